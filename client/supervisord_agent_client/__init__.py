@@ -1,0 +1,63 @@
+"""Run shell commands as durable jobs.
+
+with Client(owner="chat-42") as sva:
+    job = sva.run("pytest -q", key="turn3/call9", timeout=600)
+    if not job.done:
+        job = sva.wait(job.id)
+"""
+
+from typing import TYPE_CHECKING
+
+from ._blocking import Client
+from ._options import Options
+from .errors import (
+    CursorInvalid,
+    DuplicateJob,
+    Invalid,
+    KeyConflict,
+    KeySealed,
+    NotFound,
+    OutputExpired,
+    QueueFull,
+    StorageError,
+    SvaError,
+    Unavailable,
+)
+from .records import Chunk, Endpoints, Event, Idle, Job, State, Status
+
+if TYPE_CHECKING:
+    from ._async import AsyncClient
+else:
+
+    def __getattr__(name: str) -> object:
+        # Importing asyncio takes longer than a whole job, and blocking callers never need it.
+        if name == "AsyncClient":
+            from ._async import AsyncClient
+
+            return AsyncClient
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "AsyncClient",
+    "Chunk",
+    "Client",
+    "CursorInvalid",
+    "DuplicateJob",
+    "Endpoints",
+    "Event",
+    "Idle",
+    "Invalid",
+    "Job",
+    "KeyConflict",
+    "KeySealed",
+    "NotFound",
+    "Options",
+    "OutputExpired",
+    "QueueFull",
+    "State",
+    "Status",
+    "StorageError",
+    "SvaError",
+    "Unavailable",
+]

@@ -1,0 +1,98 @@
+"""`AsyncClient`: the calls, run by awaiting."""
+
+import asyncio
+import functools
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import closing, suppress
+from itertools import chain
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+from . import _calls, _events
+from ._link import Pending
+from ._session import Items, Session, Steps
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def _settled(pending: Pending) -> None:
+    loop = asyncio.get_running_loop()
+    settled = asyncio.Event()
+
+    def wake() -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(settled.set)
+
+    pending.when_settled(wake)
+    await settled.wait()
+
+
+def _call(
+    steps_of: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate[Session, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(steps_of)
+    async def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(steps_of(self, *args, **kwargs)) as steps:
+            try:
+                while True:
+                    await _settled(next(steps))
+            except StopIteration as finished:
+                return cast(T, finished.value)
+
+    return method
+
+
+def _stream(
+    items_of: Callable[Concatenate[Session, P], Items[T]], *, starts_at_once: bool = False
+) -> Callable[Concatenate[Session, P], AsyncGenerator[T, None]]:
+    """`starts_at_once` sends the first request in the call, not at the first `anext`."""
+
+    async def iterate(taken: list[Pending | T], items: Items[T]) -> AsyncGenerator[T, None]:
+        with closing(items):
+            for item in chain(taken, items):
+                if isinstance(item, Pending):
+                    await _settled(item)
+                else:
+                    yield item
+
+    @functools.wraps(items_of)
+    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+        items = items_of(self, *args, **kwargs)
+        return iterate([next(items)] if starts_at_once else [], items)
+
+    return method
+
+
+class AsyncClient(Session):
+    """A connection to the daemon that any number of tasks can share.
+
+    Cancelling a call ends only the wait, never the job.
+    """
+
+    start = _call(_calls.start)
+    run = _call(_calls.run)
+    wait = _call(_calls.wait)
+    wait_any = _call(_calls.wait_any)
+    get = _call(_calls.get)
+    pick_up = _call(_calls.pick_up)
+    list = _call(_calls.list_jobs)
+    read = _call(_calls.read)
+    follow = _stream(_calls.follow)
+    cancel = _call(_calls.cancel)
+    signal = _call(_calls.signal)
+    events = _stream(_events.events, starts_at_once=True)
+    inbox = _call(_calls.inbox)
+    ack = _call(_calls.ack)
+    idle = _call(_calls.idle)
+    status = _call(_calls.status)
+    shutdown = _call(_calls.shutdown)
+
+    async def close(self) -> None:
+        """Hang up. Jobs run on."""
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

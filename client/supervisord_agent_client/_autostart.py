@@ -1,0 +1,59 @@
+"""Starting a daemon for a client that found none."""
+
+import fcntl
+import os
+import sys
+
+from .errors import Unavailable
+from .home import Home
+
+# Marks the environment of a home's daemon, launcher and keepers. A job that happens to start
+# its own home's daemon becomes their ancestor, and cancelling that job must not reach them.
+SERVING = "SVA_SERVING"
+
+_START_LIMIT = 30.0
+
+
+def start_daemon(home: Home) -> None:
+    """Return once a daemon serves, or at once if another client is starting one."""
+    home.create()
+    with open(home.start_lock, "a", opener=_open_private) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        try:
+            if not home.daemon_listens():
+                _spawn(home)
+        finally:
+            # Closing would not do: a fork in another thread may hold a copy.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _spawn(home: Home) -> None:
+    import subprocess  # Few calls get here, and every call would pay for the import.
+
+    daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]
+    environment = {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"}
+    try:
+        starter = subprocess.run(
+            [*daemon, "--detach", f"--home={home}"],
+            env=environment | {SERVING: str(home)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            start_new_session=True,
+            timeout=_START_LIMIT,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unavailable(
+            f"The daemon did not start within {_START_LIMIT:g} s. See {home.log}."
+        ) from None
+    if starter.returncode > 0:
+        cause = starter.stderr.strip().removeprefix("sva: ")
+        raise Unavailable(f"The daemon could not start. {cause}")

@@ -1,0 +1,90 @@
+"""`Client`: the calls, run by blocking the calling thread."""
+
+import functools
+import threading
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+
+from . import _calls, _events
+from ._link import Pending
+from ._session import Items, Session, Steps
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _block_on(pending: Pending) -> None:
+    settled = threading.Event()
+    pending.when_settled(settled.set)
+    settled.wait()
+
+
+def _call(
+    steps_of: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate[Session, P], T]:
+    @functools.wraps(steps_of)
+    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(steps_of(self, *args, **kwargs)) as steps:
+            try:
+                while True:
+                    _block_on(next(steps))
+            except StopIteration as finished:
+                return cast(T, finished.value)
+
+    return method
+
+
+def _stream(
+    items_of: Callable[Concatenate[Session, P], Items[T]], *, starts_at_once: bool = False
+) -> Callable[Concatenate[Session, P], Generator[T, None, None]]:
+    """`starts_at_once` makes the first request in the call, not at the first `next`."""
+
+    def iterate(items: Items[T]) -> Generator[T, None, None]:
+        with closing(items):
+            for item in items:
+                if isinstance(item, Pending):
+                    _block_on(item)
+                else:
+                    yield item
+
+    @functools.wraps(items_of)
+    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = items_of(self, *args, **kwargs)
+        if starts_at_once:
+            _block_on(cast(Pending, next(items)))
+        return iterate(items)
+
+    return method
+
+
+class Client(Session):
+    """A connection to the daemon that any number of threads can share."""
+
+    start = _call(_calls.start)
+    run = _call(_calls.run)
+    wait = _call(_calls.wait)
+    wait_any = _call(_calls.wait_any)
+    get = _call(_calls.get)
+    pick_up = _call(_calls.pick_up)
+    list = _call(_calls.list_jobs)
+    read = _call(_calls.read)
+    follow = _stream(_calls.follow)
+    cancel = _call(_calls.cancel)
+    signal = _call(_calls.signal)
+    events = _stream(_events.events, starts_at_once=True)
+    inbox = _call(_calls.inbox)
+    ack = _call(_calls.ack)
+    idle = _call(_calls.idle)
+    status = _call(_calls.status)
+    shutdown = _call(_calls.shutdown)
+
+    def close(self) -> None:
+        """Hang up. Jobs run on."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,67 @@
+"""The ZeroMQ sockets to one run of a daemon. Nothing here blocks or reconnects."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import zmq
+
+from .home import Home
+
+Socket = zmq.Socket[bytes]
+
+_HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
+_READABLE = int(zmq.POLLIN)
+
+
+def has_message(socket: Socket) -> bool:
+    """Also rearms the socket's descriptor, which signals edges only, so ask after each send."""
+    return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)
+
+
+def _drain(socket: Socket) -> Iterator[bytes]:
+    while has_message(socket):
+        yield socket.recv_multipart()[-1]
+
+
+class Connection:
+    def __init__(self, home: Home) -> None:
+        self._events_endpoint = home.endpoint("events")
+        self._events: Socket | None = None
+        self._context = zmq.Context()
+        self._context.setsockopt(zmq.LINGER, 0)
+        self._control = self._context.socket(zmq.DEALER)
+        self._control.set(zmq.SNDHWM, 0)  # Callers wait for replies, which bounds the queue.
+        self._monitor = self._control.get_monitor_socket(_HUNG_UP)
+        self._control.connect(home.endpoint("control"))
+
+    def descriptors(self) -> list[int]:
+        sockets = (self._control, self._monitor, self._events)
+        return [socket.fileno() for socket in sockets if socket is not None]
+
+    def send(self, frame: bytes) -> None:
+        self._control.send(frame)
+
+    def has_reply(self) -> bool:
+        return has_message(self._control)
+
+    def replies(self) -> Iterator[bytes]:
+        return _drain(self._control)
+
+    def hung_up(self) -> bool:
+        return has_message(self._monitor)
+
+    def set_subscribed(self, subscribed: bool) -> None:
+        if subscribed and self._events is None:
+            self._events = self._context.socket(zmq.SUB)
+            self._events.subscribe(b"")
+            self._events.connect(self._events_endpoint)
+        elif not subscribed and self._events is not None:
+            self._events.close()
+            self._events = None
+
+    def broadcasts(self) -> Iterator[bytes]:
+        return iter(()) if self._events is None else _drain(self._events)
+
+    def close(self) -> None:
+        self._control.disable_monitor()
+        self._context.destroy()

@@ -1,0 +1,310 @@
+"""A client's line to the daemon, kept up by one background thread.
+
+Callers on any thread or event loop put a `Pending` here and wait for it in their own way. The
+thread matches replies to them, reconnects (starting a daemon if it may), and sends again whatever
+is unanswered, which the protocol makes harmless. The daemon sends a heartbeat while it holds a
+request, so silence means trouble however long the wait is.
+"""
+
+import itertools
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import zmq
+
+from . import wire
+from ._autostart import start_daemon
+from ._connection import Connection
+from .errors import BY_CODE, Invalid, SvaError, Unavailable
+from .home import Home
+
+_TICK = 1.0
+_RECONNECT_INTERVAL = 0.05
+# Whoever stopped the daemon gets this long to start it again before a waiting client does.
+_RESTART_GRACE = 1.0
+_FLUSH_LIMIT = 2.0
+# A slow reader loses the oldest broadcasts, and gets them back by replay.
+_FEED_LENGTH = 256
+
+_decode_reply = msgspec.json.Decoder(wire.Reply).decode
+
+
+class Pending:
+    """An answer still to come: a reply's result, or only the news that a feed has something."""
+
+    def __init__(self, number: int, since: float) -> None:
+        self.number = number
+        self.since = since
+        self.request: wire.Request | None = None
+        self.deadline: float | None = None
+        self.awaited = True
+        self.outcome: msgspec.Raw | SvaError | None = None
+        self._wake: Callable[[], object] | None = None
+
+    def when_settled(self, wake: Callable[[], object]) -> None:
+        """`wake` runs on any thread, and twice if it races with `settle`."""
+        self._wake = wake
+        if self.outcome is not None:
+            wake()
+
+    def settle(self, outcome: msgspec.Raw | SvaError) -> None:
+        self.outcome = outcome
+        if self._wake is not None:
+            self._wake()
+
+    def result(self) -> msgspec.Raw:
+        assert self.outcome is not None
+        if isinstance(self.outcome, SvaError):
+            raise self.outcome
+        return self.outcome
+
+
+class Feed:
+    """One subscriber's unread broadcasts."""
+
+    def __init__(self) -> None:
+        self.messages: deque[bytes] = deque(maxlen=_FEED_LENGTH)
+        self.reader: Pending | None = None
+
+
+class Link:
+    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+        self.pid = os.getpid()
+        self._home = home
+        self._autostart = autostart
+        self._patience = patience
+        # Guards all below, the sockets too. Reentrant, as garbage collection can close a stream.
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._pending: dict[int, Pending] = {}
+        self._feeds: list[Feed] = []
+        self._connection: Connection | None = None
+        # Runs only while we do: time spent frozen or stopped is not the daemon's silence.
+        self._clock = 0.0
+        self._last_heard = 0.0
+        self._autostart_from = 0.0
+        self._closing_by: float | None = None
+        self._dormant = True
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._thread = threading.Thread(target=self._serve, name="sva-client", daemon=True)
+        self._thread.start()
+
+    def send(
+        self, owner: str, op: wire.AnyOp, wait: float | None = 0, *, awaited: bool = True
+    ) -> Pending:
+        """Send a request. One that is not `awaited` is no reason to reconnect."""
+        request = wire.Request(wire.VERSION, next(self._numbers), op, owner, wait)
+        frame = _encode(request)
+        with self._lock:
+            pending = self._expect(request.id)
+            pending.request, pending.awaited = request, awaited
+            pending.deadline = time.monotonic() + wait if wait else None
+            self._transmit(frame)
+        return pending
+
+    def abandon(self, pending: Pending) -> None:
+        """Stop expecting an answer, and let the daemon stop working on it."""
+        with self._lock:
+            if self._pending.pop(pending.number, None) and pending.request:
+                abandon = wire.Abandon(pending.number)
+                self._transmit(_encode(wire.Request(wire.VERSION, next(self._numbers), abandon)))
+
+    def subscribe(self) -> Feed:
+        feed = Feed()
+        with self._lock:
+            self._feeds.append(feed)
+            self._ring()
+        return feed
+
+    def unsubscribe(self, feed: Feed) -> None:
+        with self._lock:
+            self._feeds.remove(feed)
+            if feed.reader is not None:
+                self.abandon(feed.reader)
+            self._ring()
+
+    def expect_broadcast(self, feed: Feed) -> Pending:
+        with self._lock:
+            feed.reader = self._expect(next(self._numbers))
+            self._wake_reader(feed)
+            return feed.reader
+
+    def close(self) -> None:
+        """Fail the calls in progress, deliver the requests that nobody awaits, and hang up."""
+        if self.pid != os.getpid():
+            return
+        with self._lock:
+            if self._closing_by is None:
+                self._closing_by = time.monotonic() + _FLUSH_LIMIT
+                self._fail_awaited(_CLOSED)
+                self._ring()
+        if threading.current_thread() is not self._thread:
+            self._thread.join(2 * _FLUSH_LIMIT)
+
+    def _expect(self, number: int) -> Pending:
+        if self._closing_by is not None:
+            raise Unavailable(_CLOSED)
+        pending = self._pending[number] = Pending(number, self._clock)
+        if self._dormant or self._connection is None:
+            self._ring()
+        return pending
+
+    def _transmit(self, frame: bytes) -> None:
+        if self._connection is not None:
+            self._connection.send(frame)
+            if self._connection.has_reply():  # The send may have used up the thread's signal.
+                self._ring()
+
+    def _ring(self) -> None:
+        if self._doorbell >= 0:
+            os.eventfd_write(self._doorbell, 1)
+
+    # The rest runs on the link's own thread.
+
+    def _serve(self) -> None:
+        while not self._finished():
+            try:
+                self._sleep()
+                if self._connection is None and self._awaited():
+                    self._connect()
+                with self._lock:
+                    self._receive()
+                    self._expire()
+            except SvaError as error:
+                self._give_up(str(error))
+            except (OSError, zmq.ZMQError, msgspec.DecodeError) as error:
+                self._give_up(f"Cannot reach the daemon of {self._home}: {error}. Try again.")
+        with self._lock:
+            self._disconnect()
+            os.close(self._doorbell)
+            self._doorbell = -1
+
+    def _finished(self) -> bool:
+        if self._closing_by is None:
+            return False
+        return not (self._pending and self._connection) or time.monotonic() > self._closing_by
+
+    def _awaited(self) -> list[Pending]:
+        with self._lock:
+            return [pending for pending in list(self._pending.values()) if pending.awaited]
+
+    def _sleep(self) -> None:
+        poller = select.poll()
+        poller.register(self._doorbell, select.POLLIN)
+        limit: float | None = _TICK
+        with self._lock:
+            if self._connection is None:
+                limit = _RECONNECT_INTERVAL if self._awaited() else None
+            else:
+                for descriptor in self._connection.descriptors():
+                    poller.register(descriptor, select.POLLIN)
+                # Ticking on for a while after the last answer spares the next call a wake-up.
+                if not self._pending and self._clock > self._last_heard + _TICK:
+                    limit = None
+            self._dormant = limit is None
+        fell_asleep = time.monotonic()
+        ready = poller.poll(None if limit is None else limit * 1000)
+        if limit is not None:
+            self._clock += min(time.monotonic() - fell_asleep, limit)
+        if (self._doorbell, select.POLLIN) in ready:
+            with suppress(BlockingIOError):
+                os.eventfd_read(self._doorbell)
+
+    def _connect(self) -> None:
+        if not self._home.daemon_listens():
+            if self._autostart and time.monotonic() >= self._autostart_from:
+                began = time.monotonic()
+                start_daemon(self._home)
+                self._clock += min(time.monotonic() - began, _TICK)
+            if not self._home.daemon_listens():
+                return
+        with self._lock:
+            self._connection = Connection(self._home)
+            for pending in list(self._pending.values()):
+                if pending.request is not None:
+                    if pending.deadline is not None:
+                        pending.request.wait = max(0, pending.deadline - time.monotonic())
+                    self._connection.send(_encode(pending.request))
+
+    def _receive(self) -> None:
+        if self._connection is None:
+            return
+        # Asked first, so that the replies which came before the hang-up are still read.
+        hung_up = self._connection.hung_up()
+        for frame in self._connection.replies():
+            self._last_heard = self._clock
+            reply = _decode_reply(frame)
+            if reply.id is not None and (pending := self._pending.pop(reply.id, None)):
+                pending.settle(reply.result if reply.error is None else _to_error(reply.error))
+        self._connection.set_subscribed(bool(self._feeds))
+        for message in self._connection.broadcasts():
+            self._last_heard = self._clock
+            for feed in list(self._feeds):
+                feed.messages.append(message)
+                self._wake_reader(feed)
+        if hung_up:
+            self._disconnect()
+            if self._awaited():
+                self._autostart_from = time.monotonic() + _RESTART_GRACE
+
+    def _wake_reader(self, feed: Feed) -> None:
+        if feed.messages and feed.reader and self._pending.pop(feed.reader.number, None):
+            feed.reader.settle(msgspec.Raw())
+
+    def _expire(self) -> None:
+        cutoff = self._clock - self._patience
+        if self._last_heard > cutoff:
+            return
+        for pending in self._awaited():
+            if pending.since <= cutoff:
+                self.abandon(pending)
+                pending.settle(Unavailable(self._explain_silence()))
+
+    def _explain_silence(self) -> str:
+        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
+        if self._connection is None and not self._autostart:
+            return f"{silence} Start one with `sva daemon`."
+        return f"{silence} Check that it is not stopped, and see {self._home.log}."
+
+    def _give_up(self, message: str) -> None:
+        with self._lock:
+            self._disconnect()
+            self._fail_awaited(message)
+
+    def _fail_awaited(self, message: str) -> None:
+        for pending in self._awaited():
+            self.abandon(pending)
+            pending.settle(Unavailable(message))
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+
+_CLOSED = "This client is closed. Make a new one."
+
+
+def _encode(request: wire.Request) -> bytes:
+    try:
+        frame = msgspec.json.encode(request)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Invalid(f"An argument cannot be sent: {error}. Pass plain UTF-8 text.") from None
+    if len(frame) > wire.MAX_FRAME:
+        raise Invalid(
+            f"The request is {len(frame):,} bytes, over the limit of {wire.MAX_FRAME >> 20} MiB "
+            f"(a command may be {wire.MAX_COMMAND >> 20} MiB). Put large data in a file."
+        )
+    return frame
+
+
+def _to_error(failure: wire.Failure) -> SvaError:
+    error = BY_CODE.get(failure.code, SvaError)(failure.message, failure.job_id, failure.key)
+    error.code = failure.code
+    return error

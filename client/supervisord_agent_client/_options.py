@@ -1,0 +1,74 @@
+"""From a Python caller's arguments to the wire's description of a job."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from . import wire
+from .errors import Invalid
+from .home import StrPath
+from .records import Stderr
+from .units import Duration, parse_duration
+
+Command = str | bytes | Sequence[StrPath | bytes]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `start` and `run`, for type checkers. `None` is the same as absent."""
+
+    key: str | None
+    name: str | None
+    labels: Mapping[str, str] | None
+    cwd: StrPath | bytes | None
+    env: Mapping[str, str] | None
+    extra_env: Mapping[str, str] | None
+    umask: int | None
+    timeout: Duration | None
+    unique: bool | None
+    stderr: Stderr | None
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
+
+
+def describe(command: Command, options: Options) -> wire.JobSpec:
+    """Fill in what the job inherits from this process. The daemon judges the values."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        known = ", ".join(Options.__annotations__)
+        raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
+    fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    fields.setdefault("key", new_token())
+    fields.setdefault("umask", _umask())
+    if "timeout" in fields:
+        fields["timeout"] = parse_duration(fields["timeout"], "timeout")
+    try:
+        if "labels" in fields:
+            fields["labels"] = dict(fields["labels"])
+        fields["cwd"] = wire.to_os_text(_absolute(fields.get("cwd", ".")))
+        variables = [*fields.get("env", os.environ).items(), *fields.pop("extra_env", {}).items()]
+        fields["env"] = {name: wire.to_os_text(value) for name, value in variables}
+        if isinstance(command, str | bytes):
+            return wire.JobSpec(command=wire.to_os_text(command), **fields)
+        return wire.JobSpec(command=[wire.to_os_text(word) for word in command], **fields)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise Invalid(
+            f"The job cannot be described: {error}. Give the command as text or a list of texts, "
+            "cwd as a path, and env and labels as mappings of text to text."
+        ) from None
+
+
+def _absolute(directory: StrPath | bytes) -> Path:
+    try:
+        return Path(os.path.expanduser(os.fsdecode(directory))).absolute()
+    except FileNotFoundError:
+        raise Invalid(
+            "The current directory was deleted. Change to another, or give cwd."
+        ) from None
+
+
+def _umask() -> int:
+    # os.umask() reads only by setting, which would race with the caller's other threads.
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)

@@ -1,0 +1,92 @@
+"""`$SVA_HOME`: where a daemon's files are, and whether it listens."""
+
+import os
+import socket
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from .errors import Invalid, StorageError, Unavailable
+
+StrPath = str | os.PathLike[str]
+
+_MAX_SOCKET_PATH = 107
+
+
+def xdg_folder(variable: str, default: str) -> Path:
+    """Our folder under an XDG base directory. The specification ignores relative values."""
+    base = Path(os.environ.get(variable, ""))
+    return (base if base.is_absolute() else Path.home() / default) / "supervisord-agent"
+
+
+class Home:
+    """One daemon's folder: `path`, else `$SVA_HOME`, else the XDG state folder."""
+
+    def __init__(self, path: StrPath | None = None) -> None:
+        chosen = path or os.environ.get("SVA_HOME") or xdg_folder("XDG_STATE_HOME", ".local/state")
+        if not str(chosen).isprintable():
+            raise Invalid(f"The home {str(chosen)!r} is not printable UTF-8. Choose another path.")
+        self.path = Path(os.path.realpath(os.path.expanduser(chosen)))
+        self.database = self.path / "sva.db"
+        self.log = self.path / "daemon.log"
+        self.daemon_lock = self.path / "daemon.lock"
+        self.start_lock = self.path / "start.lock"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def create(self) -> None:
+        """Make the folder private, since its permissions are all the access control there is."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            found = self.path.stat()
+            if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+                raise Invalid(
+                    f"{self} is shared or belongs to another user, so no daemon was started "
+                    "there. Set SVA_HOME to a folder of your own."
+                )
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot use {self} as the home: {error.strerror}. "
+                "Set SVA_HOME to a folder that you can write."
+            ) from error
+
+    def endpoint(self, name: str) -> str:
+        """The ZeroMQ address of the `control` or the `events` socket."""
+        return f"ipc://{self._socket_folder()}/{name}.sock"
+
+    def daemon_listens(self) -> bool:
+        """Ask with a plain `connect`, because ZeroMQ hides why a connection fails."""
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+                probe.connect(f"{self._socket_folder()}/control.sock")
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            return False
+        except BlockingIOError:
+            pass  # A full backlog: it listens, and is slow to accept.
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot open the daemon's socket {self}/control.sock: {error.strerror}. "
+                "Run as the user who owns it, or set SVA_HOME to a folder of your own."
+            ) from error
+        return True
+
+    def _socket_folder(self) -> Path:
+        """The home itself, or a short link to it when a socket's path would not fit."""
+        if len(bytes(self.path / "control.sock")) <= _MAX_SOCKET_PATH:
+            return self.path
+        import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
+
+        aliases = Path(f"/tmp/sva-{os.geteuid()}")
+        aliases.mkdir(mode=0o700, exist_ok=True)
+        found = aliases.lstat()
+        if found.st_uid != os.geteuid() or found.st_mode & 0o077:
+            raise Unavailable(
+                f"{self} is too long for a socket, and {aliases}, which would hold a link to it, "
+                "is not private. Remove that folder, or choose a shorter SVA_HOME."
+            )
+        alias = aliases / hashlib.sha256(bytes(self.path)).hexdigest()[:24]
+        with suppress(FileExistsError):
+            alias.symlink_to(self.path)
+        return alias

@@ -1,0 +1,238 @@
+"""The messages between a client and the daemon, which docs/protocol.md describes."""
+
+import os
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from .records import Event, Job, State, Stderr, Stream
+from .units import MAX_SECONDS
+
+VERSION = 1
+
+MAX_FRAME = 16 << 20
+MAX_COMMAND = 1 << 20
+MAX_READ = 4 << 20
+
+HEARTBEAT_INTERVAL = 1.0
+HEARTBEAT_TOPIC = b"heartbeat "
+
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Key = Annotated[str, Meta(min_length=1, max_length=1024)]
+Ids = Annotated[list[Name], Meta(max_length=20_000)]
+Labels = Annotated[dict[Name, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
+
+
+class Binary(Struct, forbid_unknown_fields=True):
+    """A path, argument or variable that is not UTF-8, so that JSON cannot carry it as text."""
+
+    base64: bytes
+
+
+OsText = str | Binary
+
+
+def to_os_text(value: str | bytes | os.PathLike[str]) -> OsText:
+    if isinstance(value, str) and value.isascii():
+        return value
+    raw = os.fsencode(value)
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return Binary(raw)
+
+
+def to_bytes(text: OsText) -> bytes:
+    return text.encode() if isinstance(text, str) else text.base64
+
+
+class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What to run. The command line offers each field that has a description as a flag."""
+
+    command: OsText | list[OsText]
+    key: Annotated[
+        Key, Meta(description="Start at most once: the same key again returns the same job.")
+    ]
+    name: Annotated[Name | None, Meta(description="A name to use in place of the id.")] = None
+    labels: Labels = {}
+    cwd: Annotated[OsText, Meta(description="Run in this directory, not the current one.")]
+    env: dict[str, OsText]
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    timeout: Annotated[
+        Seconds | None, Meta(description="Stop the job after this long: 90, 10m, 1h30m.")
+    ] = None
+    unique: Annotated[
+        bool, Meta(description="Refuse if this command is already unfinished in this directory.")
+    ] = False
+    stderr: Annotated[
+        Stderr, Meta(description="Merge stderr into the output (the default), or keep it apart.")
+    ] = "merged"
+
+
+# Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
+
+
+class Op(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Start(Op, tag="start"):
+    job: JobSpec
+    token: Name | None = None
+    attend: bool = False
+
+
+class Wait(Op, tag="wait"):
+    ids: Ids
+
+
+class PickUp(Op, tag="pick_up"):
+    key: Key
+    seal: bool = False
+
+
+class List(Op, tag="list"):
+    states: list[State] = []
+    labels: Labels = {}
+    all_owners: bool = False
+    before: Name | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+
+
+class Read(Op, tag="read"):
+    id: Name
+    offset: Count = 0
+    limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
+    stream: Stream = "output"
+
+
+class Cancel(Op, tag="cancel"):
+    id: Name
+    grace: Seconds = 5.0
+
+
+class Signal(Op, tag="signal"):
+    id: Name
+    signal: Annotated[int, Meta(ge=1, le=64)]
+    token: Name | None = None
+
+
+class Replay(Op, tag="replay"):
+    since: Count | None = None
+    store_id: Name | None = None
+
+
+class Inbox(Op, tag="inbox"):
+    after: Count = 0
+
+
+class Ack(Op, tag="ack"):
+    ids: Ids
+
+
+class GetIdle(Op, tag="idle"):
+    pass
+
+
+class GetStatus(Op, tag="status"):
+    pass
+
+
+class Shutdown(Op, tag="shutdown"):
+    pass
+
+
+class Abandon(Op, tag="abandon"):
+    request_id: Count
+
+
+AnyOp = (
+    Start
+    | Wait
+    | PickUp
+    | List
+    | Read
+    | Cancel
+    | Signal
+    | Replay
+    | Inbox
+    | Ack
+    | GetIdle
+    | GetStatus
+    | Shutdown
+    | Abandon
+)
+
+
+class Request(Struct, forbid_unknown_fields=True):
+    """`wait` is how long the daemon may park the request; `None` sets no limit."""
+
+    v: int
+    id: Count
+    request: AnyOp
+    owner: Name = "default"
+    wait: Seconds | None = 0
+
+
+# Replies
+
+
+class Failure(Struct, omit_defaults=True):
+    code: str
+    message: str
+    job_id: str | None = None
+    key: str | None = None
+
+
+class Reply(Struct):
+    """One with neither an id nor an error only says that the daemon is alive."""
+
+    v: int
+    id: int | None = None
+    result: Raw = Raw(b"null")
+    error: Failure | None = None
+
+
+class Started(Struct):
+    """`yours` is false when an earlier submission of the key made the job."""
+
+    job: Job
+    yours: bool
+
+
+class Piece(Struct):
+    """`done` says that the job had ended before these bytes were read."""
+
+    id: str
+    data: bytes
+    next_offset: int
+    dropped: int
+    size: int
+    done: bool
+
+
+class EventPage(Struct):
+    store_id: str
+    newest: int
+    events: list[Event]
+
+
+class InboxPage(Struct):
+    """`next` is the `after` of the following page, if there is one."""
+
+    jobs: list[Job]
+    next: int | None
+
+
+class Heartbeat(Struct):
+    store_id: str
+    seq: int
+    type: str
+
+
+def topic(event: Event) -> bytes:
+    """`TYPE OWNER `. Spaces are escaped, so that no owner's topic is a prefix of another's."""
+    owner = event.job.owner.replace("%", "%25").replace(" ", "%20")
+    return f"{event.type} {owner} ".encode()
