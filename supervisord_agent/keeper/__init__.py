@@ -1,0 +1,1 @@
+"""The processes that outlive the daemon. They import only the standard library and each other."""

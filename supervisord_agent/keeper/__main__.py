@@ -1,0 +1,10 @@
+"""Run as a file by `python -I -S`, which leaves even this package off the import path."""
+
+import os
+import sys
+
+sys.path.append(os.path.abspath(f"{__file__}/../../.."))
+
+from supervisord_agent.keeper.launcher import main
+
+main()

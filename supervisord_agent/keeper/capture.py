@@ -1,0 +1,102 @@
+"""Moving a job's output from its pipes to its files, without ever holding the job up.
+
+Offsets in a file are always offsets in the stream. Bytes that cannot be kept, past `max_output`
+or on a full disk, become one hole in the file, and `dropped` says where it is.
+"""
+
+import errno
+import fcntl
+import os
+import sys
+import termios
+from contextlib import suppress
+
+from . import linux
+from .folder import JobFolder
+
+_MIB = 1 << 20
+_DEFAULT_PIPE_SIZE = 1 << 16
+_BLOCK = 4096
+
+
+class DropLog:
+    """The `dropped` file. It is made beforehand, as a full disk is one reason to write it."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._file = folder.reserve_dropped()
+        self._ranges: dict[str, tuple[int, int]] = {}
+
+    def record(self, stream: str, hole: range) -> None:
+        self._ranges[stream] = (hole.start, hole.stop)
+        with suppress(OSError):
+            self._folder.write_dropped(self._file, self._ranges)
+
+    def close(self) -> None:
+        os.close(self._file)
+        if not self._ranges:
+            self._folder.remove("dropped")
+
+
+class Capture:
+    """One stream. The job gets a pipe, because `> /dev/stderr` would truncate a file."""
+
+    def __init__(self, folder: JobFolder, stream: str, limit: int, drops: DropLog) -> None:
+        self.stream = stream
+        self.size = 0
+        self._limit = limit
+        self._drops = drops
+        self._hole = range(0)
+        self._can_free = True
+        self._pipe_enlarged = False
+        self._file = os.open(folder.file(stream), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self.pipe, self.job_end = os.pipe()
+
+    def drain(self) -> int:
+        """Move what the pipe holds at this moment, and return how much that was."""
+        held = int.from_bytes(fcntl.ioctl(self.pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+        end = self.size + held
+        while self.size < end and (moved := self._move(end - self.size)):
+            self.size += moved
+        if self.size - len(self._hole) > self._limit:
+            self._free_the_middle()
+        if held >= _DEFAULT_PIPE_SIZE and not self._pipe_enlarged:
+            # Only for jobs that fill it: all of a user's pipes share one allowance.
+            self._pipe_enlarged = True
+            with suppress(OSError):
+                fcntl.fcntl(self.pipe, fcntl.F_SETPIPE_SZ, _MIB)
+        return held
+
+    def close(self) -> None:
+        os.close(self.pipe)
+        os.close(self._file)
+
+    def _move(self, count: int) -> int:
+        if self._can_free:
+            with suppress(OSError):
+                return os.splice(
+                    self.pipe, self._file, count, offset_dst=self.size, flags=os.SPLICE_F_NONBLOCK
+                )
+        discarded = len(os.read(self.pipe, count))
+        self._drop(self.size, self.size + discarded)
+        with suppress(OSError):
+            os.ftruncate(self._file, self.size + discarded)
+        return discarded
+
+    def _free_the_middle(self) -> None:
+        head = min(_MIB, self._limit // 4) // _BLOCK * _BLOCK
+        # A sixteenth more than is needed, so that this is not done for every write.
+        newest = self._limit - head - self._limit // 16
+        self._drop(head, (self.size - newest) // _BLOCK * _BLOCK)
+
+    def _drop(self, start: int, end: int) -> None:
+        if self._hole:
+            start, end = min(start, self._hole.start), max(end, self._hole.stop)
+        self._hole = range(start, end)
+        # Recorded first: a reader who finds zeros must also find out why.
+        self._drops.record(self.stream, self._hole)
+        try:
+            linux.punch_hole(self._file, start, end)
+        except OSError as error:
+            # Where old bytes cannot be freed, new ones must go, or the job would fill the disk.
+            self._can_free = error.errno != errno.EOPNOTSUPP

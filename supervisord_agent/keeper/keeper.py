@@ -1,0 +1,265 @@
+"""The keeper: the parent of one job at a time.
+
+Only a parent learns an exit status, so the parent must outlive any daemon and need none. It
+claims the ticket, starts the job, moves its output, enforces its time limit and writes `exit`.
+Daemons come and go on its socket, and are told only what is already on disk.
+"""
+
+import math
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+
+from . import messages, processes
+from .capture import Capture, DropLog
+from .folder import Ending, JobFolder, Why, timestamp
+from .tree import Tree
+
+_TIMEOUT_GRACE = 5.0
+_MAX_LISTED_PIDS = 256
+_LONGEST_SLEEP = 86400.0
+_ORPHAN_CHECK_INTERVAL = 60.0
+
+
+def serve(home: str, shell: str, daemon: socket.socket) -> None:
+    """Keep jobs for `daemon` until it goes away or a job leaves processes behind."""
+    child_ended, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
+    while (order := messages.receive(daemon)) is not None:
+        if order["type"] != "start":
+            continue
+        folder = JobFolder(home, order["job"])
+        claimed = folder.claim()
+        if claimed is None:
+            messages.send(daemon, "refused")
+        elif not Keeper(folder, claimed, daemon, child_ended).keep(shell):
+            return
+
+
+class Keeper:
+    def __init__(
+        self, folder: JobFolder, claimed: int, daemon: socket.socket, child_ended: int
+    ) -> None:
+        self._folder = folder
+        self._claimed = claimed
+        self._daemon = daemon
+        self._child_ended = child_ended
+        self._peers = {daemon.fileno(): daemon}
+        self._listener: socket.socket | None = None
+        self._exit_file: int | None = None
+        self._captures: dict[str, Capture] = {}
+        self._open_pipes: dict[int, Capture] = {}
+        self._tree: Tree | None = None
+        self._deadline = math.inf
+        self._why: Why = "exited"
+        self._watches: dict[str, int] = {}
+        self._signal_tokens: set[str] = set()
+        self._ending: Ending | None = None
+        self._reusable = False
+        self._recorded = False
+        self._has_leftovers = False
+
+    def keep(self, shell: str) -> bool:
+        """See one job through. Returns whether this process can take another."""
+        with ExitStack() as cleanup:
+            try:
+                tree = self._tree = self._start(shell, cleanup)
+            except (OSError, ValueError) as error:
+                ending = Ending("not_started", timestamp(), error=str(error))
+            else:
+                self._mark(tree)
+                while tree.status is None or tree.stopping:
+                    self._step()
+                ending = self._conclude(tree, tree.status)
+            self._hand_over(written=self._publish(ending))
+            while self._has_leftovers:
+                self._step()
+        for peer in self._peers.values():
+            if peer is not self._daemon:
+                peer.close()
+        return self._reusable and self._daemon in self._peers.values()
+
+    def _start(self, shell: str, cleanup: ExitStack) -> Tree:
+        """Whatever can fail is done before the spawn, while failing still means "never ran"."""
+        self._listener = cleanup.enter_context(self._folder.listen())
+        cleanup.callback(self._folder.remove_socket)
+        self._exit_file = self._folder.reserve_exit()
+        cleanup.callback(os.close, self._exit_file)
+        drops = DropLog(self._folder)
+        cleanup.callback(drops.close)
+        ticket = self._folder.read_ticket(self._claimed)
+        with ExitStack() as job_ends:
+            for stream in ("output", "stderr") if ticket.separate_stderr else ("output",):
+                capture = Capture(self._folder, stream, ticket.max_output, drops)
+                cleanup.callback(capture.close)
+                job_ends.callback(os.close, capture.job_end)
+                self._captures[stream] = self._open_pipes[capture.pipe] = capture
+            stdout = self._captures["output"]
+            stderr = self._captures.get("stderr", stdout)
+            tree = Tree(self._folder, ticket, shell, stdout.job_end, stderr.job_end)
+        if ticket.timeout is not None:
+            self._deadline = tree.started + ticket.timeout
+        return tree
+
+    def _mark(self, tree: Tree) -> None:
+        with suppress(OSError):  # The lock alone keeps the marker live.
+            if (process := processes.inspect(tree.pid)) is not None:
+                self._folder.write_marker(self._claimed, process)
+        self._greet(self._daemon)
+
+    def _conclude(self, tree: Tree, status: int) -> Ending:
+        duration = time.monotonic() - tree.started
+        self._deadline = math.inf
+        # What the pipes hold now, not their end: a leftover process may keep them open.
+        for capture in self._captures.values():
+            capture.drain()
+        members = tree.members()
+        self._has_leftovers = bool(members)
+        code = os.waitstatus_to_exitcode(status)
+        return Ending(
+            why=self._why,
+            finished_at=timestamp(),
+            exit_code=code if code >= 0 else 128 - code,
+            signal=None if code >= 0 else -code,
+            pid=tree.pid,
+            duration=round(duration, 6),
+            cpu_seconds=round(tree.cpu_seconds, 6),
+            max_rss=tree.max_rss,
+            output_bytes=self._captures["output"].size,
+            leftover_pids=_living(members),
+        )
+
+    def _publish(self, ending: Ending) -> bool:
+        """Write `exit`, drop the marker, tell the daemon. Returns whether `exit` is on disk."""
+        written = False
+        if self._exit_file is not None:
+            with suppress(OSError):
+                self._folder.write_exit(self._exit_file, ending)
+                written = True
+        self._folder.remove(".running")
+        os.close(self._claimed)
+        self._ending = ending
+        self._reusable = self._tree is not None and not self._tree.has_children
+        for peer in self._peers.values():
+            self._greet(peer)
+        return written
+
+    def _hand_over(self, written: bool) -> None:
+        """Stay until the ending is safe: in the database, or in a synced `exit`."""
+        while not self._recorded:
+            if self._peers:
+                self._step()
+            elif written and os.path.exists(self._folder.file("exit")):
+                self._folder.sync_exit()
+                return
+            elif self._listener is not None and os.path.exists(self._folder.socket_path):
+                # The folder was deleted. Only this process knows the ending, so wait for a daemon.
+                self._step(_ORPHAN_CHECK_INTERVAL)
+            else:
+                return
+
+    def _step(self, longest: float = _LONGEST_SLEEP) -> None:
+        """Sleep until something happens, and deal with it."""
+        poller = select.poll()
+        for descriptor in (self._child_ended, *self._open_pipes, *self._peers):
+            poller.register(descriptor, select.POLLIN)
+        if self._listener is not None:
+            poller.register(self._listener, select.POLLIN)
+        due = min(self._deadline, self._tree.next_kill if self._tree else math.inf)
+        ready = dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
+
+        # Reaped first, so that a cancel or a deadline cannot claim a job that had already ended.
+        reaped = ready.pop(self._child_ended, None) is not None
+        if reaped:
+            os.read(self._child_ended, 4096)
+            if self._tree is not None:
+                self._tree.reap()
+        for descriptor in ready:
+            if descriptor in self._open_pipes:
+                self._drain(self._open_pipes[descriptor], ready[descriptor])
+            elif descriptor in self._peers:
+                self._hear(self._peers[descriptor])
+            else:
+                self._accept()
+        if self._tree is not None:
+            self._tend(self._tree, reaped)
+
+    def _tend(self, tree: Tree, reaped: bool) -> None:
+        if time.monotonic() >= self._deadline:
+            self._stop(tree, "timed_out", _TIMEOUT_GRACE)
+        was_stopping = tree.stopping
+        if was_stopping and (reaped or time.monotonic() >= tree.next_kill):
+            tree.continue_stopping()
+        stopped = was_stopping and not tree.stopping
+        if self._ending is not None and (reaped or stopped):
+            members = tree.members()
+            self._has_leftovers = bool(members)
+            if stopped:
+                self._tell_all("stopped", survivors=_living(members))
+            if not members:
+                for capture in self._captures.values():
+                    capture.drain()
+
+    def _stop(self, tree: Tree, why: Why, grace: float) -> None:
+        self._deadline = math.inf
+        if tree.status is None and self._why == "exited":
+            self._why = why
+        if why == "cancelled" or self._why == why:
+            tree.stop(grace)
+
+    def _drain(self, capture: Capture, events: int) -> None:
+        if not capture.drain() and events & select.POLLHUP:
+            del self._open_pipes[capture.pipe]
+        self._report_growth(capture)
+
+    def _report_growth(self, capture: Capture) -> None:
+        if capture.size > self._watches.get(capture.stream, math.inf):
+            del self._watches[capture.stream]
+            self._tell_all("output", stream=capture.stream, size=capture.size)
+
+    def _accept(self) -> None:
+        assert self._listener is not None
+        with suppress(OSError):
+            peer, _ = self._listener.accept()
+            self._peers[peer.fileno()] = peer
+            self._greet(peer)
+
+    def _hear(self, peer: socket.socket) -> None:
+        match messages.receive(peer):
+            case None:
+                del self._peers[peer.fileno()]
+                peer.close()
+            case {"type": "recorded"}:
+                self._recorded = self._ending is not None
+            case {"type": "stop", "grace": grace} if self._tree is not None:
+                self._stop(self._tree, "cancelled", grace)
+            case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
+                # A client repeats its request when a daemon dies under it.
+                if token not in self._signal_tokens:
+                    self._signal_tokens.add(token)
+                    self._tree.signal_group(number)
+                messages.send(peer, "signalled", token=token)
+            case {"type": "watch", "stream": stream, "offset": int(offset)} if (
+                stream in self._captures
+            ):
+                self._watches[stream] = min(offset, self._watches.get(stream, offset))
+                self._report_growth(self._captures[stream])
+
+    def _greet(self, peer: socket.socket) -> None:
+        if self._ending is not None:
+            reusable = self._reusable and peer is self._daemon
+            messages.send(peer, "ended", ending=self._ending._asdict(), reusable=reusable)
+        elif self._tree is not None:
+            messages.send(peer, "running", pid=self._tree.pid)
+
+    def _tell_all(self, kind: str, **fields: object) -> None:
+        for peer in self._peers.values():
+            messages.send(peer, kind, **fields)
+
+
+def _living(members: list[processes.Process]) -> tuple[int, ...]:
+    return tuple(process.pid for process in members if not process.zombie)[:_MAX_LISTED_PIDS]

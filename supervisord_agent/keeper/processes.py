@@ -1,0 +1,94 @@
+"""Knowing processes apart. A PID can be reused; with its boot and its start ticks it cannot."""
+
+import errno
+import os
+import signal
+from contextlib import suppress
+from typing import NamedTuple
+
+with open("/proc/sys/kernel/random/boot_id") as _file:
+    BOOT_ID = _file.read().strip()
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+    start_ticks: int
+    zombie: bool
+
+
+def inspect(pid: int) -> Process | None:
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            stat = os.read(descriptor, 2048)
+        finally:
+            os.close(descriptor)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    # The command's name comes before these fields, and may hold anything.
+    fields = stat.rpartition(b")")[2].split()
+    # A process whose first thread has exited shows as a zombie while the others run on.
+    zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
+    return Process(pid, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]), zombie)
+
+
+def everyone() -> list[Process]:
+    found = (inspect(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in found if process is not None]
+
+
+def has_variable(pid: int, name: str, value: str) -> bool:
+    """Whether the process was started with this in its environment."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as environment:
+            return os.fsencode(f"{name}={value}") in environment.read().split(b"\0")
+    except OSError:
+        return False
+
+
+def descendants(roots: list[int], home: str, among: list[Process]) -> list[Process]:
+    """Everything below `roots`, parents first, but for the processes that serve `home`.
+
+    A job whose `sva` call found no daemon is that daemon's ancestor, and so of other jobs.
+    """
+    children: dict[int, list[Process]] = {}
+    for process in among:
+        children.setdefault(process.parent, []).append(process)
+    found, parents = [], list(roots)
+    while parents:
+        for child in children.pop(parents.pop(), ()):
+            if not has_variable(child.pid, "SVA_SERVING", home):
+                found.append(child)
+                parents.append(child.pid)
+    return found
+
+
+def open_verified(pid: int, start_ticks: int) -> int | None:
+    """A pidfd for exactly that process, if it is alive."""
+    try:
+        pidfd = os.pidfd_open(pid)
+    except (ProcessLookupError, FileNotFoundError):
+        return None
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # The number now belongs to a thread.
+            return None
+        raise
+    # Checked after the open: from then on the pidfd cannot come to mean another process.
+    process = inspect(pid)
+    if process is not None and process.start_ticks == start_ticks and not process.zombie:
+        return pidfd
+    os.close(pidfd)
+    return None
+
+
+def send_signals(process: Process, *signals: int) -> None:
+    """Signal exactly that process, if it is alive and ours to signal."""
+    pidfd = open_verified(process.pid, process.start_ticks)
+    if pidfd is not None:
+        with suppress(ProcessLookupError, PermissionError):
+            for number in signals:
+                signal.pidfd_send_signal(pidfd, number)
+        os.close(pidfd)

@@ -1,0 +1,98 @@
+"""A job's processes: starting the shell, reaping, and stopping every descendant."""
+
+import math
+import os
+import signal
+import time
+from contextlib import suppress
+
+from . import processes
+from .folder import JobFolder, Ticket
+
+_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]
+_KILL_INTERVAL = 0.1
+# What survives KILL this long belongs to another user, or is stuck in the kernel.
+_KILL_PATIENCE = 5.0
+
+
+class Tree:
+    """The keeper is a subreaper and has one job, so all of its descendants are that job's."""
+
+    def __init__(
+        self, folder: JobFolder, ticket: Ticket, shell: str, stdout: int, stderr: int
+    ) -> None:
+        self._home = folder.home
+        self.status: int | None = None
+        self.cpu_seconds = 0.0
+        self.max_rss = 0
+        self.has_children = True
+        self.next_kill = math.inf
+        self._give_up_at = math.inf
+        self.started = time.monotonic()
+        os.chdir(ticket.cwd)
+        own_umask = os.umask(ticket.umask)
+        try:
+            self.pid = os.posix_spawn(
+                shell,
+                ["bash", folder.file("command")],
+                ticket.env | {"SVA_JOB_ID": folder.job_id},
+                file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
+                setsid=True,
+                setsigdef=_ALL_SIGNALS,
+                setsigmask=(),
+            )
+        finally:
+            os.umask(own_umask)
+            os.chdir("/")
+
+    @property
+    def stopping(self) -> bool:
+        return self.next_kill < math.inf
+
+    def reap(self) -> None:
+        """Collect the processes that have ended. The shell's wait status goes to `status`."""
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = ended
+                self.cpu_seconds += usage.ru_utime + usage.ru_stime
+                self.max_rss = max(self.max_rss, usage.ru_maxrss * 1024)
+                if pid == self.pid and self.status is None:
+                    self.status = status
+        except ChildProcessError:
+            self.has_children = False
+
+    def members(self) -> list[processes.Process]:
+        """Includes zombies, so that it is never empty while a child's end is still to come."""
+        if not self.has_children:
+            return []
+        return processes.descendants([os.getpid()], self._home, processes.everyone())
+
+    def signal_group(self, number: int) -> None:
+        if self.status is None:  # Until the shell is reaped, its number cannot be reused.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def stop(self, grace: float) -> None:
+        """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
+        if not self.stopping:
+            self._signal_all(signal.SIGTERM, signal.SIGCONT)  # Stopped processes cannot act on it.
+        self.next_kill = min(self.next_kill, time.monotonic() + grace)
+
+    def continue_stopping(self) -> None:
+        now = time.monotonic()
+        if now >= self._give_up_at or (self.status is not None and not self.members()):
+            self.next_kill = self._give_up_at = math.inf
+        elif now >= self.next_kill:
+            # Repeated, because a process can fork between being listed and being killed.
+            self._signal_all(signal.SIGKILL)
+            self.next_kill = now + _KILL_INTERVAL
+            self._give_up_at = min(self._give_up_at, now + _KILL_PATIENCE)
+
+    def _signal_all(self, *numbers: int) -> None:
+        members = self.members()
+        # The group goes first and as one, or the shell would move on to its next command.
+        for number in numbers:
+            self.signal_group(number)
+        for process in members:
+            if process.group != self.pid or self.status is not None:
+                processes.send_signals(process, *numbers)
