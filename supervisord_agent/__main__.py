@@ -1,0 +1,3 @@
+from supervisord_agent.cli import main
+
+main()

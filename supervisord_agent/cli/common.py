@@ -1,0 +1,100 @@
+"""What the commands share: options, exit codes and ways to print."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+import msgspec
+
+from supervisord_agent_client import Client, Job
+from supervisord_agent_client.units import parse_duration
+
+from ..text import one_line
+
+NEVER_STARTED = 66
+STILL_GOING = 75
+TIMED_OUT = 124
+SVA_FAILED = 125
+CANCELLED = INTERRUPTED = 130
+
+EXIT_CODES = (
+    "Exits with the job's code, or: 124 timed out, 130 cancelled, 75 still going, 66 the key "
+    "never started, 125 lost or an error of sva's own."
+)
+
+Command = Callable[..., int | None]
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        if value == "forever" and param is not None and param.name == "wait":
+            return math.inf
+        return parse_duration(value, param.opts[0] if param else "The time")
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} has no '='. Write NAME=VALUE.")
+    return dict(value.split("=", 1) for value in values)
+
+
+def pairs_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, metavar="NAME=VALUE", multiple=True, callback=_pairs, help=help)
+
+
+def wait_option(default: str, help: str) -> Callable[[Command], Command]:
+    return click.option("--wait", type=Duration(), default=default, show_default=True, help=help)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+home_option = click.option(
+    "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
+)
+
+
+def with_client(command: Command) -> Command:
+    """Adds `--owner` and `--home`, and passes a client as the first argument."""
+
+    @click.option("--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]")
+    @home_option
+    @functools.wraps(command)
+    def connected(owner: str | None, home: str | None, **arguments: object) -> int | None:
+        with Client(owner, home=home) as client:
+            return command(client, **arguments)
+
+    return connected
+
+
+def named_owner() -> str | None:
+    """The owner given with `--owner`, for commands that otherwise show everyone's."""
+    return click.get_current_context().params["owner"] or None
+
+
+def exit_code(job: Job) -> int:
+    if not job.done:
+        return STILL_GOING
+    by_state = {"timed_out": TIMED_OUT, "cancelled": CANCELLED}
+    return by_state.get(job.state, SVA_FAILED if job.exit_code is None else job.exit_code)
+
+
+def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:
+    stream = (sys.stderr if to_stderr else sys.stdout).buffer
+    stream.write(data)
+    stream.flush()
+
+
+def print_json(value: object) -> None:
+    print_bytes(msgspec.json.encode(value) + b"\n")
+
+
+def tell(message: str) -> None:
+    """A remark of sva's own. It goes to stderr, since stdout is the job's."""
+    click.echo(f"sva: {one_line(message)}", err=True)

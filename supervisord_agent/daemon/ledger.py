@@ -1,0 +1,238 @@
+"""Changing the database. Each public function is work for `Store.run`.
+
+A state change and its event are written together, by `_move`, and nowhere else.
+"""
+
+import secrets
+import shutil
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisord_agent_client import (
+    DuplicateJob,
+    Event,
+    Invalid,
+    Job,
+    KeyConflict,
+    KeySealed,
+    State,
+    wire,
+)
+
+from ..keeper.folder import Ending, JobFolder, timestamp
+from ..keeper.processes import BOOT_ID
+from ..settings import Settings
+from . import queries, states
+from .store import Transaction
+from .submission import Submission, shown
+
+_ID_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def accept(tx: Transaction, submission: Submission, settings: Settings) -> wire.Started:
+    if (earlier := _by_key(tx, submission)) is not None:
+        return earlier
+    owner, spec, work = submission.owner, submission.spec, submission.work()
+    if spec.unique:
+        _refuse_duplicate(tx, work)
+    state = states.admit(*queries.running_and_queued(tx), settings)
+    job_id, now = _new_id(tx), timestamp()
+    job = Job(
+        id=job_id,
+        key=spec.key,
+        owner=owner,
+        name=spec.name,
+        labels=spec.labels,
+        command=shown(submission.command),
+        cwd=shown(submission.cwd),
+        state=state,
+        timeout=spec.timeout,
+        stderr=spec.stderr,
+        created_at=now,
+        started_at=now if state == "running" else None,
+        dir=JobFolder(tx.home, job_id).path,
+    )
+    if state == "running":
+        _issue_ticket(tx, job_id, submission.script, submission.ticket)
+    else:
+        tx.db.execute(
+            "INSERT INTO queue (job_id, script, ticket) VALUES (?, ?, ?)",
+            (job_id, submission.script, submission.ticket),
+        )
+    tx.db.execute(
+        "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)",
+        (owner, spec.key, job_id, submission.fingerprint(), submission.token, now),
+    )
+    _move(tx, None, job, work)
+    return wire.Started(job, yours=True)
+
+
+def _by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
+    key = submission.spec.key
+    row = tx.db.execute(
+        "SELECT job_id, fingerprint, token FROM keys WHERE owner = ? AND key = ?",
+        (submission.owner, key),
+    ).fetchone()
+    if row is None:
+        return None
+    job_id, fingerprint, token = row
+    if job_id is None:
+        raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
+    if fingerprint != submission.fingerprint():
+        raise KeyConflict(
+            f"The key {key!r} already started job {job_id}, with another command or directory. "
+            "Use a new key, or pick up this one.",
+            job_id,
+            key,
+        )
+    return wire.Started(queries.by_id(tx, job_id), token is not None and token == submission.token)
+
+
+def _refuse_duplicate(tx: Transaction, work: bytes) -> None:
+    twin = tx.db.execute(
+        f"SELECT id, state FROM jobs WHERE {queries.UNFINISHED} AND work = ? ORDER BY number",
+        (work,),
+    ).fetchone()
+    if twin is not None:
+        job_id, state = twin
+        raise DuplicateJob(
+            f"This command is already {state} in this directory, as job {job_id}. "
+            "Wait for that job, or cancel it first.",
+            job_id,
+        )
+
+
+def _new_id(tx: Transaction) -> str:
+    while True:
+        bits = secrets.randbits(45)
+        job_id = "j" + "".join(_ID_ALPHABET[bits >> shift & 31] for shift in range(0, 45, 5))
+        if not tx.value("SELECT 1 FROM jobs WHERE id = ?", job_id):
+            return job_id
+
+
+def _issue_ticket(tx: Transaction, job_id: str, script: bytes, ticket: bytes) -> None:
+    # No keeper hears of the ticket until the commit, so until then it can be taken back.
+    folder = JobFolder(tx.home, job_id)
+    tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
+    folder.prepare(script, ticket)
+
+
+def release_queued(tx: Transaction, settings: Settings) -> None:
+    """Fill the free slots, first in, first out."""
+    free = max(0, settings.max_running - queries.count(tx, "running"))
+    due = tx.db.execute(
+        "SELECT job_id, script, ticket FROM queue ORDER BY position LIMIT ?", (free,)
+    ).fetchall()
+    for job_id, script, ticket in due:
+        _issue_ticket(tx, job_id, script, ticket)
+        _leave_queue(tx, job_id)
+        job = queries.by_id(tx, job_id)
+        _move(tx, job.state, replace(job, state="running", started_at=timestamp()))
+
+
+def cancel_queued(tx: Transaction, job_id: str) -> Job:
+    """Returns the job as it now is. One that has left the queue is not touched."""
+    job = queries.by_id(tx, job_id)
+    if job.state != "queued":
+        return job
+    _leave_queue(tx, job_id)
+    return finish(tx, job_id, Ending("cancelled", timestamp()))
+
+
+def _leave_queue(tx: Transaction, job_id: str) -> None:
+    tx.db.execute("DELETE FROM queue WHERE job_id = ?", (job_id,))
+    # Emptying the log is slow, so it is done once for a whole queue.
+    tx.deleted_secrets |= not tx.value("SELECT 1 FROM queue")
+
+
+def finish(tx: Transaction, job_id: str, ending: Ending) -> Job:
+    job = queries.by_id(tx, job_id)
+    state, reason = states.outcome(job, ending)
+    finished = replace(
+        job,
+        state=state,
+        reason=reason,
+        exit_code=ending.exit_code,
+        signal=ending.signal,
+        pid=ending.pid,
+        leftover_pids=list(ending.leftover_pids),
+        started_at=None if ending.pid is None else job.started_at,
+        finished_at=ending.finished_at,
+        duration=ending.duration,
+        cpu_seconds=ending.cpu_seconds,
+        max_rss=ending.max_rss,
+        output_bytes=ending.output_bytes,
+    )
+    return _move(tx, job.state, finished)
+
+
+def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_bytes: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    lost = replace(
+        job,
+        state="lost",
+        reason=reason,
+        pid=pid,
+        finished_at=timestamp(),
+        output_bytes=output_bytes,
+    )
+    return _move(tx, job.state, lost)
+
+
+def _move(tx: Transaction, old: State | None, job: Job, work: bytes = b"") -> Job:
+    kind, at, record = states.event_for(old, job.state), timestamp(), _record(job)
+    seq = tx.db.execute(
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
+    ).lastrowid
+    assert seq is not None
+    boot_id = BOOT_ID if job.state == "running" else None
+    if old is None:
+        tx.db.execute(
+            "INSERT INTO jobs (id, owner, name, state, work, boot_id, record) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (job.id, job.owner, job.name, job.state, work, boot_id, record),
+        )
+    else:
+        tx.db.execute(
+            "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
+            (job.state, boot_id, seq if job.done else None, record, job.id),
+        )
+    tx.events.append(Event(tx.store_id, seq, kind, at, job))
+    return job
+
+
+def _record(job: Job) -> str:
+    return msgspec.json.encode(replace(job, dir="")).decode()
+
+
+def note_leftovers(tx: Transaction, job_id: str, pids: list[int]) -> Job:
+    job = replace(queries.by_id(tx, job_id), leftover_pids=pids)
+    tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (_record(job), job_id))
+    return job
+
+
+def pick_up(tx: Transaction, owner: str, key: str, seal: bool) -> Job | None:
+    if seal:
+        tx.db.execute(
+            "INSERT OR IGNORE INTO keys (owner, key, created_at) VALUES (?, ?, ?)",
+            (owner, key, timestamp()),
+        )
+    job_id = tx.value("SELECT job_id FROM keys WHERE owner = ? AND key = ?", owner, key)
+    return None if job_id is None else queries.by_id(tx, job_id)
+
+
+def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:
+    """All or none. Returns the ids."""
+    jobs = queries.find_all(tx, owner, ids_or_names)
+    for job in jobs:
+        if job.owner != owner:
+            raise Invalid(
+                f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.",
+                job.id,
+            )
+        if not job.done:
+            raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
+    tx.db.executemany("UPDATE jobs SET unread_seq = NULL WHERE id = ?", [(j.id,) for j in jobs])
+    return [job.id for job in jobs]

@@ -1,0 +1,62 @@
+"""Reading a job's output files. All of it blocks, so the daemon runs it on a thread."""
+
+import os
+from typing import NamedTuple
+
+from .. import text
+from ..keeper.folder import JobFolder
+
+TAIL_BYTES = 30_000
+# Cleaning shrinks output, so more is read than is kept.
+_TAIL_WINDOW = 256 << 10
+
+
+class Slice(NamedTuple):
+    offset: int
+    """Where `data` starts: past the offset asked for, if that was in a hole."""
+    data: bytes
+    size: int
+
+
+def size_of(folder: JobFolder) -> int:
+    try:
+        return os.stat(folder.file("output")).st_size
+    except OSError:
+        return 0
+
+
+def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
+    """Real bytes only: a slice stops before a hole, and the next one starts after it."""
+    with open(folder.file(stream), "rb", buffering=0) as file:
+        while True:
+            size = os.fstat(file.fileno()).st_size
+            data = os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
+            # After the data, because the keeper records a hole before it makes it.
+            hole = folder.read_dropped(stream)
+            if offset not in hole:
+                break
+            offset = hole.stop
+    if hole and offset < hole.start:
+        data = data[: hole.start - offset]
+    return Slice(offset, data, max(size, hole.stop))
+
+
+def tail(folder: JobFolder) -> str:
+    """The end of the output as clean text, with a first line that states any cut."""
+    offset = max(0, size_of(folder) - _TAIL_WINDOW)
+    hole = folder.read_dropped("output")
+    end = read(folder, "output", max(offset, hole.stop), _TAIL_WINDOW)
+    cleaned = text.clean(end.data).encode()
+    if end.offset == 0 and len(cleaned) <= TAIL_BYTES:
+        return cleaned.decode()
+    dropped = f", {len(hole):,} of them dropped from disk" if hole else ""
+    notice = (
+        f"[earlier output cut: this is the end of {end.size:,} bytes{dropped}; "
+        f"see {folder.file('output')}]\n"
+    )
+    kept = cleaned[-(TAIL_BYTES - len(notice.encode())) :]
+    # Give up the line that the cut went through, unless it is a long one.
+    line_end = kept.find(b"\n", 0, min(1000, len(kept) - 1))
+    if len(kept) < len(cleaned) and line_end >= 0:
+        kept = kept[line_end + 1 :]
+    return notice + kept.decode(errors="ignore")

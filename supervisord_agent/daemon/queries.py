@@ -1,0 +1,112 @@
+"""Reading the database. Each function is work for `Store.run`."""
+
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from supervisord_agent_client import Event, Job, NotFound, wire
+
+from ..keeper.folder import JobFolder
+from .store import Transaction
+
+# Spelled exactly as in the partial index, or SQLite would not use it.
+UNFINISHED = "state IN ('queued', 'running')"
+
+_INBOX_PAGE = 100
+_REPLAY_PAGE_BYTES = 1 << 20
+
+_decode_job = msgspec.json.Decoder(Job).decode
+
+
+def load(tx: Transaction, record: str) -> Job:
+    job = _decode_job(record)
+    return msgspec.structs.replace(job, dir=JobFolder(tx.home, job.id).path)  # Homes can move.
+
+
+def by_id(tx: Transaction, job_id: str) -> Job:
+    return load(tx, tx.value("SELECT record FROM jobs WHERE id = ?", job_id))
+
+
+def find(tx: Transaction, owner: str, id_or_name: str) -> Job:
+    record = tx.value("SELECT record FROM jobs WHERE id = ?", id_or_name) or tx.value(
+        "SELECT record FROM jobs WHERE owner = ? AND name = ? ORDER BY number DESC LIMIT 1",
+        owner,
+        id_or_name,
+    )
+    if record is None:
+        raise NotFound(
+            f"No job has the id {id_or_name!r}, and none of owner {owner!r} has that name. "
+            "List the jobs to find it."
+        )
+    return load(tx, record)
+
+
+def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[Job]:
+    return [find(tx, owner, each) for each in ids_or_names]
+
+
+def count(tx: Transaction, state: str) -> int:
+    return int(tx.value(f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = ?", state))
+
+
+def running_and_queued(tx: Transaction) -> tuple[int, int]:
+    return count(tx, "running"), count(tx, "queued")
+
+
+def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
+    """Each with the boot in which it was released."""
+    rows = tx.db.execute(f"SELECT record, boot_id FROM jobs WHERE {UNFINISHED}")
+    return [(load(tx, record), boot_id) for record, boot_id in rows]
+
+
+def listing(tx: Transaction, owner: str, op: wire.List) -> list[Job]:
+    conditions = ["1"]
+    values: list[object] = []
+    if not op.all_owners:
+        conditions.append("owner = ?")
+        values.append(owner)
+    if states := set(op.states):
+        conditions.append(f"state IN ({', '.join('?' * len(states))})")
+        values += states
+        if states <= {"queued", "running"}:
+            conditions.append(f"number IN (SELECT number FROM jobs WHERE {UNFINISHED})")
+    if op.before is not None:
+        conditions.append("number < (SELECT number FROM jobs WHERE id = ?)")
+        values.append(find(tx, owner, op.before).id)
+    for label in op.labels.items():
+        conditions.append("(?, ?) IN (SELECT key, value FROM json_each(record, '$.labels'))")
+        values += label
+    rows = tx.db.execute(
+        f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} ORDER BY number DESC LIMIT ?",
+        (*values, op.limit),
+    )
+    return [load(tx, record) for (record,) in rows]
+
+
+def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wire.InboxPage:
+    jobs: list[Job] = []
+    rows = tx.db.execute(
+        "SELECT id, unread_seq, record FROM jobs WHERE owner = ? AND unread_seq > ? "
+        "ORDER BY unread_seq",
+        (owner, after),
+    )
+    for job_id, seq, record in rows:
+        if job_id not in but:
+            jobs.append(load(tx, record))
+        if len(jobs) == _INBOX_PAGE:
+            return wire.InboxPage(jobs, next=seq)
+    return wire.InboxPage(jobs, next=None)
+
+
+def events_after(tx: Transaction, since: int) -> list[Event]:
+    """The next page of the log: at least one event, if there is any."""
+    events, size = [], 0
+    rows = tx.db.execute(
+        "SELECT seq, type, at, record FROM events WHERE seq > ? ORDER BY seq", (since,)
+    )
+    for seq, kind, at, record in rows:
+        events.append(Event(tx.store_id, seq, kind, at, load(tx, record)))
+        size += len(record)
+        if size >= _REPLAY_PAGE_BYTES:
+            break
+    return events

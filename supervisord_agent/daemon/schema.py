@@ -1,0 +1,28 @@
+"""The database's format: numbered scripts, with `user_version` counting those applied."""
+
+import sqlite3
+from pathlib import Path
+
+from supervisord_agent_client import StorageError
+from supervisord_agent_client.home import Home
+
+_MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+
+
+def check_version(db: sqlite3.Connection, home: Home) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(_MIGRATIONS):
+        raise StorageError(
+            f"{home.database} has schema version {version}, and this build knows only up to "
+            f"{len(_MIGRATIONS)}. Upgrade supervisord-agent. The database was not changed."
+        )
+    return version
+
+
+def prepare(db: sqlite3.Connection, home: Home) -> None:
+    version = check_version(db, home)  # First, because setting the journal mode is a write.
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA secure_delete = ON")
+    for number, script in enumerate(_MIGRATIONS[version:], start=version + 1):
+        db.executescript(f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT")

@@ -1,0 +1,47 @@
+"""The daemon's parts, started and stopped in order."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from contextlib import closing
+
+import zmq
+
+from supervisord_agent_client import StorageError
+from supervisord_agent_client.home import Home
+
+from .. import __version__
+from ..settings import Settings
+from .control import ControlServer
+from .publisher import Publisher
+from .service import Service
+from .store import Store
+from .supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
+    """Serve until told to stop. The caller holds the home's lock."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with Store(home) as store, Supervisor(home, store, settings) as supervisor:
+        service = Service(home, settings, store, supervisor, stop.set)
+        try:
+            with (
+                zmq.Context() as context,
+                closing(Publisher(context, home.endpoint("events"), store)),
+                closing(ControlServer(context, home.endpoint("control"), service.handle)),
+            ):
+                on_ready()
+                log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
+                await stop.wait()
+        except zmq.ZMQError as error:
+            raise StorageError(
+                f"Cannot make the sockets in {home}: {error}. "
+                "Check its free space, or set SVA_HOME to a folder on a local disk."
+            ) from error
+        log.info("Stopping. The %d unfinished jobs are not affected.", len(supervisor.live))

@@ -1,0 +1,54 @@
+"""A bound ZeroMQ socket on the event loop, without a future for each message."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+import zmq
+
+_READABLE = int(zmq.POLLIN)
+_MESSAGES_A_TURN = 64
+
+
+class BoundSocket:
+    """ZeroMQ's descriptor signals edges, and a send can use one up: so look after every send."""
+
+    def __init__(
+        self, socket: zmq.Socket[bytes], endpoint: str, on_message: Callable[[list[bytes]], None]
+    ) -> None:
+        self._socket = socket
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._look_is_due = False
+        socket.bind(endpoint)
+        self._loop.add_reader(socket.fileno(), self._look)
+        self._look_soon()
+
+    def send(self, first: bytes, second: bytes) -> bool:
+        """Returns false if the peer that `first` names has gone."""
+        self._look_soon()
+        try:
+            self._socket.send(first, zmq.SNDMORE)
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return False
+        self._socket.send(second)
+        return True
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+
+    def _look_soon(self) -> None:
+        if not self._look_is_due:
+            self._look_is_due = True
+            self._loop.call_soon(self._look)
+
+    def _look(self) -> None:
+        self._look_is_due = False
+        for _ in range(_MESSAGES_A_TURN):
+            if self._socket.closed or not cast(int, self._socket.get(zmq.EVENTS)) & _READABLE:
+                return
+            self._on_message(self._socket.recv_multipart())
+        self._look_soon()

@@ -1,0 +1,151 @@
+"""The database, behind one writer that groups commits.
+
+Work is a plain function of a `Transaction`. All that is waiting goes to the database's thread in
+one hop and shares one synced commit. Reads take the same road, so they see every earlier request
+and nothing that is not yet on disk.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+import aiosqlite
+
+from supervisord_agent_client import Event, StorageError, SvaError
+from supervisord_agent_client.home import Home
+
+from . import schema
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MAX_GROUP = 64
+
+
+@dataclass
+class Transaction:
+    """Work may raise `SvaError` only before it writes, and is run again after a rollback."""
+
+    db: sqlite3.Connection
+    home: str
+    store_id: str
+    events: list[Event] = field(default_factory=list)
+    undo: list[Callable[[], object]] = field(default_factory=list)
+    deleted_secrets: bool = False
+
+    def value(self, query: str, *parameters: object) -> Any:
+        """The first column of the first row, or `None`."""
+        row = self.db.execute(query, parameters).fetchone()
+        return None if row is None else row[0]
+
+
+Work = Callable[[Transaction], object]
+
+
+class _Database(aiosqlite.Connection):
+    async def call(self, function: Callable[[sqlite3.Connection], T]) -> T:
+        """Run many statements in one hop to the thread, where `execute` takes one for each."""
+        return cast(T, await self._execute(function, self._conn))  # type: ignore[no-untyped-call]
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self.id = ""
+        self.seq = 0
+        """That of the newest event."""
+        self.listeners: list[Callable[[Event], None]] = []
+        """Hear each event once it is synced, and before the work that made it returns."""
+        self._home = home
+        self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
+        self._waiting: asyncio.Queue[tuple[Work, asyncio.Future[Any]]] = asyncio.Queue()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._db
+            await self._db.call(self._open)
+        except BaseException as error:
+            await self._db.close()
+            if isinstance(error, sqlite3.Error):
+                raise StorageError(
+                    f"Cannot open {self._home.database}: {error}. Free some disk space or, if it "
+                    "is damaged, move sva.db* aside, which forgets past jobs and their keys."
+                ) from error
+            raise
+        self._writer = asyncio.create_task(self._write())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._writer.cancel()
+        await self._db.close()
+
+    def _open(self, db: sqlite3.Connection) -> None:
+        schema.prepare(db, self._home)
+        self.id = db.execute("SELECT id FROM store").fetchone()[0]
+        self.seq = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
+
+    def run(
+        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Queue the work. It is done even if the caller stops waiting."""
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((lambda tx: work(tx, *args, **kwargs), result))
+        return result
+
+    async def _write(self) -> None:
+        while True:
+            group = [await self._waiting.get()]
+            while len(group) < _MAX_GROUP and not self._waiting.empty():
+                group.append(self._waiting.get_nowait())
+            works = [work for work, _ in group]
+            outcomes, events = await self._db.call(partial(self._commit, works=works))
+            for event in events:
+                self.seq = event.seq
+                for listener in self.listeners:
+                    listener(event)
+            for (_, result), outcome in zip(group, outcomes, strict=True):
+                if result.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    result.set_exception(outcome)
+                else:
+                    result.set_result(outcome)
+
+    def _commit(self, db: sqlite3.Connection, works: list[Work]) -> tuple[list[Any], list[Event]]:
+        tx = Transaction(db, str(self._home), self.id)
+        try:
+            db.execute("BEGIN")
+            outcomes = [_outcome(work, tx) for work in works]
+            db.execute("COMMIT")
+        except Exception as error:
+            with suppress(sqlite3.Error):
+                db.rollback()
+            for undo in tx.undo:
+                undo()
+            if len(works) == 1:
+                return [self._explain(error)], []
+            # One at a time, so that only the work at fault fails.
+            singles = [self._commit(db, [work]) for work in works]
+            return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
+        if tx.deleted_secrets:
+            with suppress(sqlite3.Error):  # The write-ahead log still has the deleted rows.
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return outcomes, tx.events
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error | OSError):
+            return error
+        return StorageError(
+            f"Storage in {self._home} failed: {error}. "
+            "Check its free space and permissions, then try again."
+        )
+
+
+def _outcome(work: Work, tx: Transaction) -> object:
+    try:
+        return work(tx)
+    except SvaError as refusal:
+        return refusal

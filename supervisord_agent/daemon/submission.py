@@ -1,0 +1,127 @@
+"""From what a client asked for to what a keeper needs, refusing what could never run."""
+
+import hashlib
+import os
+import shlex
+import stat
+from dataclasses import dataclass
+
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
+
+from ..keeper.folder import Ticket
+from ..settings import Settings
+
+# The kernel's limits for one variable, and half of its usual one for them all.
+_MAX_VARIABLE = 128 << 10
+_MAX_ENVIRONMENT = 1 << 20
+
+
+@dataclass(frozen=True)
+class Submission:
+    owner: str
+    spec: JobSpec
+    token: str | None
+    command: bytes
+    """As shown: an argv is quoted into one line."""
+    script: bytes
+    cwd: bytes
+    ticket: bytes
+
+    def fingerprint(self) -> bytes:
+        """What a key stands for. Links stay unresolved, since the job may be what moves them."""
+        return _digest(self.command, self.cwd)
+
+    def work(self) -> bytes:
+        """What `unique` compares. Reads the file system, and refuses a missing directory."""
+        try:
+            is_directory = stat.S_ISDIR(os.stat(self.cwd).st_mode)
+            problem = None if is_directory else "Not a directory"
+        except OSError as error:
+            problem = error.strerror
+        if problem is not None:
+            raise Invalid(
+                f"Cannot run in {shown(self.cwd)!r}: {problem}. Create it, or give another cwd."
+            )
+        return _digest(self.command, os.path.realpath(self.cwd))
+
+
+def shown(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")
+
+
+def check_label(what: str, text: str) -> None:
+    if not text.isprintable():
+        raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
+
+
+def prepare(owner: str, spec: JobSpec, token: str | None, settings: Settings) -> Submission:
+    check_label("owner", owner)
+    check_label("name", spec.name or "")
+    if spec.timeout == 0:
+        raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
+    command, script = _command_and_script(spec)
+    cwd = to_bytes(spec.cwd)
+    if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:
+        raise Invalid(
+            f"The cwd {shown(cwd)[:200]!r} cannot be a directory. "
+            "Give an absolute path of up to 4,096 bytes, without NUL."
+        )
+    ticket = Ticket(
+        cwd=_escaped(cwd),
+        env=_environment(spec),
+        umask=spec.umask,
+        timeout=spec.timeout,
+        separate_stderr=spec.stderr == "separate",
+        max_output=settings.max_output,
+    )
+    return Submission(owner, spec, token, command, script, cwd, ticket.encode())
+
+
+def _command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
+    if isinstance(spec.command, list):
+        words = [_escaped(to_bytes(word)) for word in spec.command]
+        empty = not words or not words[0]
+        command = shlex.join(words).encode(errors="surrogateescape")
+        script = b"exec -- " + command + b"\n"
+    else:
+        command = script = to_bytes(spec.command)
+        empty = not command.strip()
+    if empty:
+        raise Invalid("The command is empty. Give a bash script, or a program and its arguments.")
+    if b"\0" in command:
+        raise Invalid(r"The command has a NUL byte, which bash cannot run. Use printf '\0'.")
+    if len(command) > MAX_COMMAND:
+        raise Invalid(
+            f"The command is {len(command):,} bytes, over the limit of {MAX_COMMAND >> 20} MiB. "
+            "Save it in a file, and run that."
+        )
+    return command, script
+
+
+def _environment(spec: JobSpec) -> dict[str, str]:
+    environment, total = {}, 0
+    for name, value in spec.env.items():
+        raw = to_bytes(value)
+        size = len(name.encode()) + len(raw) + 2
+        total += size
+        if not name or "=" in name or "\0" in name or b"\0" in raw or size > _MAX_VARIABLE:
+            raise Invalid(
+                f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
+                f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
+            )
+        environment[name] = value if isinstance(value, str) else _escaped(raw)
+    if total > _MAX_ENVIRONMENT:
+        raise Invalid(
+            f"The environment is {total:,} bytes, over the limit of {_MAX_ENVIRONMENT >> 20} MiB. "
+            "Put large values in files."
+        )
+    return environment
+
+
+def _escaped(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def _digest(command: bytes, directory: bytes) -> bytes:
+    return hashlib.sha256(directory + b"\0" + command).digest()
