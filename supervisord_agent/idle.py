@@ -7,8 +7,9 @@ from supervisord_agent_client import Idle, StorageError
 from supervisord_agent_client.home import Home
 
 from .daemon import schema
+from .evidence import look
 from .keeper.folder import JobFolder, jobs_with_folders
-from .keeper.processes import BOOT_ID
+from .keeper.processes import BOOT_ID, is_alive
 
 
 def from_counts(running: int, queued: int) -> Idle:
@@ -55,12 +56,14 @@ def _marker_is_live(folder: JobFolder) -> bool:
     if folder.marker_is_locked():
         return True
     marker = folder.read_marker()
-    return marker is not None and marker.is_alive()
+    if marker is None or marker["boot_id"] != BOOT_ID:
+        return False
+    return is_alive(marker["pid"], marker["start_ticks"])
 
 
 def _runs(home: Home, job_id: str) -> bool:
     folder = JobFolder(str(home), job_id)
-    evidence = folder.look()
+    evidence = look(folder)
     if evidence.ending is not None or evidence.withdrawn:
         return False
     if evidence.ticket or evidence.keeper_alive or _marker_is_live(folder):

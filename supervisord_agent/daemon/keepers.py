@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from typing import Any
 
 from supervisord_agent_client.home import Home
 
@@ -12,9 +13,9 @@ _WARM_KEEPERS = 8
 
 
 class KeeperLink:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.SocketType) -> None:
         self._connection = connection
-        self._received: asyncio.Queue[messages.Message | None] = asyncio.Queue()
+        self._received: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(connection.fileno(), self._read)
 
@@ -25,7 +26,7 @@ class KeeperLink:
     def send(self, kind: str, **fields: object) -> None:
         messages.send(self._connection, kind, **fields)
 
-    async def receive(self) -> messages.Message | None:
+    async def receive(self) -> dict[str, Any] | None:
         """`None` once the link has closed."""
         return await self._received.get()
 

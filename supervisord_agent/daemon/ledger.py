@@ -21,7 +21,8 @@ from supervisord_agent_client import (
     wire,
 )
 
-from ..keeper.folder import Ending, JobFolder, timestamp
+from ..keeper.folder import JobFolder, timestamp
+from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
 from . import queries, states
@@ -138,7 +139,7 @@ def cancel_queued(tx: Transaction, job_id: str) -> Job:
     if job.state != "queued":
         return job
     _leave_queue(tx, job_id)
-    return finish(tx, job_id, Ending("cancelled", timestamp()))
+    return finish(tx, job_id, {"why": "cancelled", "finished_at": timestamp()})
 
 
 def _leave_queue(tx: Transaction, job_id: str) -> None:
@@ -154,16 +155,16 @@ def finish(tx: Transaction, job_id: str, ending: Ending) -> Job:
         job,
         state=state,
         reason=reason,
-        exit_code=ending.exit_code,
-        signal=ending.signal,
-        pid=ending.pid,
-        leftover_pids=list(ending.leftover_pids),
-        started_at=None if ending.pid is None else job.started_at,
-        finished_at=ending.finished_at,
-        duration=ending.duration,
-        cpu_seconds=ending.cpu_seconds,
-        max_rss=ending.max_rss,
-        output_bytes=ending.output_bytes,
+        exit_code=ending.get("exit_code"),
+        signal=ending.get("signal"),
+        pid=ending.get("pid"),
+        leftover_pids=ending.get("leftover_pids", []),
+        started_at=job.started_at if "pid" in ending else None,
+        finished_at=ending["finished_at"],
+        duration=ending.get("duration"),
+        cpu_seconds=ending.get("cpu_seconds"),
+        max_rss=ending.get("max_rss"),
+        output_bytes=ending.get("output_bytes", 0),
     )
     return _move(tx, job.state, finished)
 

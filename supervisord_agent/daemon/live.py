@@ -6,7 +6,7 @@ from typing import Any
 
 from supervisord_agent_client import Job
 
-from ..keeper.folder import Ending, known_fields
+from ..keeper.formats import Ending
 from .keepers import KeeperLink
 
 
@@ -67,7 +67,7 @@ class LiveJob:
                     case None | {"type": "refused"}:
                         return None
                     case {"type": "ended", "ending": ending, "reusable": reusable}:
-                        return Ending(**known_fields(Ending, ending)), reusable
+                        return ending, reusable
                     case {"type": "running", "pid": pid} if not self.spawned.done():
                         self.spawned.set_result(pid)
                     case {"type": "signalled", "token": token} if token in self._signals:

@@ -9,7 +9,8 @@ from contextlib import suppress
 import psutil
 
 from ..keeper import processes
-from ..keeper.folder import JobFolder, Marker
+from ..keeper.folder import JobFolder
+from ..keeper.formats import Marker
 
 _PATIENCE = 5.0
 
@@ -27,15 +28,15 @@ def kill_remains(folder: JobFolder, marker: Marker | None) -> None:
 
 def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
     living = [process for process in processes.everyone() if not process.zombie]
-    leader = (marker.pid, marker.start_ticks) if marker else None
+    leader = (marker["pid"], marker["start_ticks"]) if marker else None
     proven = [
         process
         for process in living
         if (process.pid, process.start_ticks) == leader or _job_id(process.pid) == folder.job_id
     ]
     # A session's number can be reused, so it counts only while a proven process is in it.
-    if marker and any(process.session == marker.pid for process in proven):
-        proven += [process for process in living if process.session == marker.pid]
+    if marker and any(process.session == marker["pid"] for process in proven):
+        proven += [process for process in living if process.session == marker["pid"]]
     below = processes.descendants([process.pid for process in proven], folder.home, living)
     # A daemon that was started by hand from inside the job carries the job's id too.
     return [process for process in {*proven, *below} if process.pid != os.getpid()]

@@ -10,7 +10,8 @@ import signal
 
 from supervisord_agent_client import Job, QueueFull, State
 
-from ..keeper.folder import Ending, Evidence
+from ..evidence import Evidence
+from ..keeper.formats import Ending
 from ..settings import Settings
 
 TRANSITIONS: dict[State | None, set[State]] = {
@@ -63,15 +64,15 @@ def judge(evidence: Evidence, released_this_boot: bool) -> Verdict:
 
 def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
     """The final state, and the reason where the exit code does not say it all."""
-    match ending.why:
-        case "cancelled" if ending.pid is None:
+    match ending["why"]:
+        case "cancelled" if "pid" not in ending:
             return "cancelled", "Cancelled before it started."
         case "cancelled":
             return "cancelled", "Cancelled on request."
         case "timed_out":
             return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
         case "not_started":
-            return "failed", f"Could not start: {ending.error}"
-    if ending.signal is not None:
-        return "failed", f"Ended by signal {ending.signal} ({signal.strsignal(ending.signal)})."
-    return ("succeeded" if ending.exit_code == 0 else "failed"), None
+            return "failed", f"Could not start: {ending.get('error')}"
+    if (number := ending.get("signal")) is not None:
+        return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
+    return ("succeeded" if ending.get("exit_code") == 0 else "failed"), None

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 
-from ..keeper.folder import Ticket
+from ..keeper.folder import encode_ticket
+from ..keeper.formats import Ticket
 from ..settings import Settings
 
 # The kernel's limits for one variable, and half of its usual one for them all.
@@ -75,7 +76,7 @@ def prepare(owner: str, spec: JobSpec, token: str | None, settings: Settings) ->
         separate_stderr=spec.stderr == "separate",
         max_output=settings.max_output,
     )
-    return Submission(owner, spec, token, command, script, cwd, ticket.encode())
+    return Submission(owner, spec, token, command, script, cwd, encode_ticket(ticket))
 
 
 def _command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:

@@ -13,7 +13,9 @@ from typing import Any, Self
 from supervisord_agent_client import Event, Job, StorageError
 from supervisord_agent_client.home import Home
 
-from ..keeper.folder import Ending, Evidence, JobFolder, jobs_with_sockets, timestamp
+from ..evidence import Evidence, look
+from ..keeper.folder import JobFolder, jobs_with_sockets, timestamp
+from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
 from . import ledger, output, queries
@@ -133,7 +135,7 @@ class Supervisor:
         complained = False
         for pause in _back_off():
             try:
-                evidence = known or await asyncio.to_thread(folder.look)
+                evidence = known or await asyncio.to_thread(look, folder)
                 await self._act(folder, live, evidence, this_boot)
             except Exception:
                 if not complained:
@@ -156,8 +158,8 @@ class Supervisor:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
                     await self._hear_out(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
-                ending = evidence.ending or Ending("cancelled", timestamp())
-                await self._record(folder, ending)
+                withdrawn: Ending = {"why": "cancelled", "finished_at": timestamp()}
+                await self._record(folder, evidence.ending or withdrawn)
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
@@ -186,7 +188,7 @@ class Supervisor:
         else:
             cause = "The machine restarted"
         reason = f"{cause}, so nobody knows how it ended. It will not be run again."
-        pid = marker.pid if marker else live.pid
+        pid = marker["pid"] if marker else live.pid
         size = await asyncio.to_thread(output.size_of, folder)
         await asyncio.to_thread(folder.tidy)
         await self._persist(lambda: self._store.run(ledger.lose, folder.job_id, reason, pid, size))

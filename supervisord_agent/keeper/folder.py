@@ -13,79 +13,30 @@ So an observer who looks in that same order cannot fall between two steps. docs/
 gives the formats.
 """
 
+from __future__ import annotations
+
+import _socket
 import fcntl
-import json
 import os
-import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Literal, NamedTuple
 
 from . import processes
+from .bare import from_json, suppress, to_json
 
-Why = Literal["exited", "timed_out", "cancelled", "not_started"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .formats import Ending, Marker, Ticket
 
 # Space is held by writing blanks. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
-_DROPPED_WIDTH = 128
+_DROPPED_RESERVE = b" " * 128
 
 
-class Ticket(NamedTuple):
-    """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
-
-    cwd: str
-    env: dict[str, str]
-    umask: int
-    timeout: float | None
-    separate_stderr: bool
-    max_output: int
-
-    def encode(self) -> bytes:
-        # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
-        return b"\n" + json.dumps(self._asdict()).encode()
-
-
-class Marker(NamedTuple):
-    pid: int
-    boot_id: str
-    start_ticks: int
-
-    def is_alive(self) -> bool:
-        if self.boot_id != processes.BOOT_ID:
-            return False
-        pidfd = processes.open_verified(self.pid, self.start_ticks)
-        if pidfd is not None:
-            os.close(pidfd)
-        return pidfd is not None
-
-
-class Ending(NamedTuple):
-    why: Why
-    finished_at: str
-    exit_code: int | None = None
-    signal: int | None = None
-    error: str | None = None
-    pid: int | None = None
-    duration: float | None = None
-    cpu_seconds: float | None = None
-    max_rss: int | None = None
-    output_bytes: int = 0
-    leftover_pids: tuple[int, ...] = ()
-
-
-class Evidence(NamedTuple):
-    """One look at a folder."""
-
-    ticket: bool = False
-    withdrawn: bool = False
-    keeper_alive: bool = False
-    ending: Ending | None = None
-
-
-def known_fields(record: type[Ticket | Marker | Ending], fields: dict[str, Any]) -> dict[str, Any]:
-    """Drop what a newer version added."""
-    return {name: fields[name] for name in record._fields if name in fields}
+def encode_ticket(ticket: Ticket) -> bytes:
+    # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
+    return b"\n" + to_json(ticket)
 
 
 def timestamp() -> str:
@@ -152,6 +103,8 @@ class JobFolder:
 
     def prepare(self, script: bytes, ticket: bytes) -> None:
         os.makedirs(self.path, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(f"{self.home}/keepers")
         os.close(self._write("command", script))
         os.close(self._write(".start", ticket))
 
@@ -187,14 +140,14 @@ class JobFolder:
         return descriptor
 
     def read_ticket(self, claimed: int) -> Ticket:
-        fields = json.loads(os.pread(claimed, os.fstat(claimed).st_size, 0))
-        return Ticket(**known_fields(Ticket, fields))
+        ticket: Ticket = from_json(os.pread(claimed, os.fstat(claimed).st_size, 0))
+        return ticket
 
     def reserve_exit(self) -> int:
         return self._write(".exit", _EXIT_RESERVE)
 
     def reserve_dropped(self) -> int:
-        return self._write("dropped", b" " * _DROPPED_WIDTH)
+        return self._write("dropped", _DROPPED_RESERVE)
 
     def write_marker(self, claimed: int, process: processes.Process) -> None:
         details = {
@@ -204,16 +157,15 @@ class JobFolder:
             "socket": self.socket_path,
             "kind": "task",
         }
-        marker = f"{process.pid}\n{json.dumps(details)}\n".encode()
+        marker = b"%d\n%b\n" % (process.pid, to_json(details))
         _write_all(claimed, marker)
         os.ftruncate(claimed, len(marker))
 
     def write_dropped(self, reserved: int, ranges: dict[str, tuple[int, int]]) -> None:
-        _write_all(reserved, json.dumps(ranges).ljust(_DROPPED_WIDTH - 1).encode() + b"\n")
+        _write_all(reserved, to_json(ranges).ljust(len(_DROPPED_RESERVE) - 1) + b"\n")
 
     def write_exit(self, reserved: int, ending: Ending) -> None:
-        code = "-" if ending.exit_code is None else ending.exit_code
-        content = f"{code}\n{json.dumps(ending._asdict())}\n".encode()
+        content = b"%b\n%b\n" % (str(ending.get("exit_code", "-")).encode(), to_json(ending))
         _write_all(reserved, content)
         os.ftruncate(reserved, len(content))
         os.rename(self.file(".exit"), self.file("exit"))
@@ -229,36 +181,31 @@ class JobFolder:
 
     # The keeper's socket
 
-    @contextmanager
-    def _socket_address(self) -> Iterator[str]:
-        """A path that fits in a socket address, however long the home's is."""
+    def _open_socket(self, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
+        """Bind or connect through a path that fits a socket address, however long the home is."""
         directory = os.open(f"{self.home}/keepers", os.O_PATH)
         try:
-            yield f"/proc/self/fd/{directory}/{self.job_id}"
+            new = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK)
+            try:
+                join(new, f"/proc/self/fd/{directory}/{self.job_id}")
+            except OSError:
+                new.close()
+                raise
+            return new
         finally:
             os.close(directory)
 
-    def listen(self) -> socket.socket:
-        with suppress(FileExistsError):
-            os.mkdir(f"{self.home}/keepers")
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        with self._socket_address() as address:
-            listener.bind(address)
+    def listen(self) -> _socket.socket:
+        listener = self._open_socket(_socket.socket.bind)
         listener.listen()
         return listener
 
-    def connect(self) -> socket.socket | None:
+    def connect(self) -> _socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
-        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         try:
-            with self._socket_address() as address:
-                connection.connect(address)
-        except OSError as error:
-            connection.close()
-            if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-                return None
-            raise
-        return connection
+            return self._open_socket(_socket.socket.connect)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return None
 
     def remove_socket(self) -> None:
         with suppress(OSError):
@@ -266,14 +213,8 @@ class JobFolder:
 
     # Anyone's observations
 
-    def look(self) -> Evidence:
-        """Observe in the order of the job's steps: see the top of this file."""
-        return Evidence(
-            ticket=os.path.exists(self.file(".start")),
-            withdrawn=os.path.exists(self.file(".cancelled")),
-            keeper_alive=self.marker_is_locked() or self._keeper_listens(),
-            ending=self.read_exit(),
-        )
+    def has(self, name: str) -> bool:
+        return os.path.exists(self.file(name))
 
     def marker_is_locked(self) -> bool:
         try:
@@ -286,7 +227,7 @@ class JobFolder:
             pass
         return False
 
-    def _keeper_listens(self) -> bool:
+    def keeper_listens(self) -> bool:
         try:
             connection = self.connect()
         except BlockingIOError:  # Alive, and too busy or stopped to accept.
@@ -298,21 +239,27 @@ class JobFolder:
     def read_marker(self) -> Marker | None:
         try:
             pid, details = self._read(".running").split(b"\n")[:2]
-            return Marker(**known_fields(Marker, json.loads(details) | {"pid": int(pid)}))
-        except (ValueError, TypeError):
+            fields = from_json(details)
+            return {
+                "pid": int(pid),
+                "boot_id": fields["boot_id"],
+                "start_ticks": fields["start_ticks"],
+            }
+        except (ValueError, TypeError, KeyError):
             return None
 
     def read_exit(self) -> Ending | None:
         """An `exit` that does not parse counts as absent."""
         try:
             _, details, _ = self._read("exit").split(b"\n")
-            return Ending(**known_fields(Ending, json.loads(details)))
-        except (ValueError, TypeError):
+            ending: Ending = from_json(details)
+            return ending if ending["why"] and ending["finished_at"] else None
+        except (ValueError, TypeError, KeyError):
             return None
 
     def read_dropped(self, stream: str) -> range:
         """The offsets of a stream whose bytes are not on disk."""
         try:
-            return range(*json.loads(self._read("dropped"))[stream])
+            return range(*from_json(self._read("dropped"))[stream])
         except (ValueError, TypeError, KeyError):
             return range(0)

@@ -5,18 +5,22 @@ claims the ticket, starts the job, moves its output, enforces its time limit and
 Daemons come and go on its socket, and are told only what is already on disk.
 """
 
-import math
+from __future__ import annotations
+
+import _socket
 import os
 import select
-import signal
-import socket
 import time
-from contextlib import ExitStack, suppress
 
 from . import messages, processes
+from .bare import suppress
 from .capture import Capture, DropLog
-from .folder import Ending, JobFolder, Why, timestamp
-from .tree import Tree
+from .folder import JobFolder, timestamp
+from .tree import NEVER, Tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .formats import Ending, Why
 
 _TIMEOUT_GRACE = 5.0
 _MAX_LISTED_PIDS = 256
@@ -24,11 +28,8 @@ _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
 
 
-def serve(home: str, shell: str, daemon: socket.socket) -> None:
+def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> None:
     """Keep jobs for `daemon` until it goes away or a job leaves processes behind."""
-    child_ended, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
     while (order := messages.receive(daemon)) is not None:
         if order["type"] != "start":
             continue
@@ -36,102 +37,117 @@ def serve(home: str, shell: str, daemon: socket.socket) -> None:
         claimed = folder.claim()
         if claimed is None:
             messages.send(daemon, "refused")
-        elif not Keeper(folder, claimed, daemon, child_ended).keep(shell):
+            continue
+        keeper = Keeper(folder, claimed, daemon, child_ended)
+        keeper.see_out(keeper.run(shell))
+        keeper.close()
+        if not keeper.reusable:
             return
 
 
 class Keeper:
     def __init__(
-        self, folder: JobFolder, claimed: int, daemon: socket.socket, child_ended: int
+        self, folder: JobFolder, claimed: int, daemon: _socket.socket, child_ended: int
     ) -> None:
+        self.reusable = False
+        """Whether this process can take another job from the same daemon."""
         self._folder = folder
         self._claimed = claimed
         self._daemon = daemon
         self._child_ended = child_ended
         self._peers = {daemon.fileno(): daemon}
-        self._listener: socket.socket | None = None
+        self._listener: _socket.socket | None = None
         self._exit_file: int | None = None
+        self._drops: DropLog | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
         self._tree: Tree | None = None
-        self._deadline = math.inf
+        self._deadline = NEVER
         self._why: Why = "exited"
         self._watches: dict[str, int] = {}
         self._signal_tokens: set[str] = set()
         self._ending: Ending | None = None
-        self._reusable = False
         self._recorded = False
         self._has_leftovers = False
 
-    def keep(self, shell: str) -> bool:
-        """See one job through. Returns whether this process can take another."""
-        with ExitStack() as cleanup:
-            try:
-                tree = self._tree = self._start(shell, cleanup)
-            except (OSError, ValueError) as error:
-                ending = Ending("not_started", timestamp(), error=str(error))
-            else:
-                self._mark(tree)
-                while tree.status is None or tree.stopping:
-                    self._step()
-                ending = self._conclude(tree, tree.status)
-            self._hand_over(written=self._publish(ending))
-            while self._has_leftovers:
-                self._step()
-        for peer in self._peers.values():
-            if peer is not self._daemon:
-                peer.close()
-        return self._reusable and self._daemon in self._peers.values()
-
-    def _start(self, shell: str, cleanup: ExitStack) -> Tree:
-        """Whatever can fail is done before the spawn, while failing still means "never ran"."""
-        self._listener = cleanup.enter_context(self._folder.listen())
-        cleanup.callback(self._folder.remove_socket)
-        self._exit_file = self._folder.reserve_exit()
-        cleanup.callback(os.close, self._exit_file)
-        drops = DropLog(self._folder)
-        cleanup.callback(drops.close)
-        ticket = self._folder.read_ticket(self._claimed)
-        with ExitStack() as job_ends:
-            for stream in ("output", "stderr") if ticket.separate_stderr else ("output",):
-                capture = Capture(self._folder, stream, ticket.max_output, drops)
-                cleanup.callback(capture.close)
-                job_ends.callback(os.close, capture.job_end)
-                self._captures[stream] = self._open_pipes[capture.pipe] = capture
-            stdout = self._captures["output"]
-            stderr = self._captures.get("stderr", stdout)
-            tree = Tree(self._folder, ticket, shell, stdout.job_end, stderr.job_end)
-        if ticket.timeout is not None:
-            self._deadline = tree.started + ticket.timeout
-        return tree
-
-    def _mark(self, tree: Tree) -> None:
+    def run(self, shell: str) -> Ending:
+        """Start the job and tend it until its shell has ended."""
+        try:
+            tree = self._tree = self._start(shell)
+        except (OSError, ValueError) as error:
+            return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
         with suppress(OSError):  # The lock alone keeps the marker live.
             if (process := processes.inspect(tree.pid)) is not None:
                 self._folder.write_marker(self._claimed, process)
         self._greet(self._daemon)
+        while tree.status is None or tree.stopping:
+            self._step()
+        return self._conclude(tree, tree.status)
+
+    def see_out(self, ending: Ending) -> None:
+        """Make the ending known, then stay for as long as anything needs this process."""
+        written = self._publish(ending)
+        self._hand_over(written)
+        while self._has_leftovers:
+            self._step()
+
+    def close(self) -> None:
+        """Release all but the daemon's connection."""
+        if self._listener is not None:
+            self._folder.remove_socket()
+            self._listener.close()
+        for peer in self._peers.values():
+            if peer is not self._daemon:
+                peer.close()
+        for capture in self._captures.values():
+            capture.close()
+        if self._drops is not None:
+            self._drops.close()
+        if self._exit_file is not None:
+            os.close(self._exit_file)
+        os.close(self._claimed)
+
+    def _start(self, shell: str) -> Tree:
+        """Whatever can fail is done before the spawn, while failing still means "never ran"."""
+        self._listener = self._folder.listen()
+        self._exit_file = self._folder.reserve_exit()
+        self._drops = DropLog(self._folder)
+        ticket = self._folder.read_ticket(self._claimed)
+        try:
+            for stream in ("output", "stderr") if ticket["separate_stderr"] else ("output",):
+                capture = Capture(self._folder, stream, ticket["max_output"], self._drops)
+                self._captures[stream] = self._open_pipes[capture.pipe] = capture
+            stdout = self._captures["output"]
+            stderr = self._captures.get("stderr", stdout)
+            tree = Tree(self._folder, ticket, shell, stdout.job_end, stderr.job_end)
+        finally:
+            for capture in self._captures.values():
+                os.close(capture.job_end)
+        if ticket["timeout"] is not None:
+            self._deadline = tree.started + ticket["timeout"]
+        return tree
 
     def _conclude(self, tree: Tree, status: int) -> Ending:
         duration = time.monotonic() - tree.started
-        self._deadline = math.inf
+        self._deadline = NEVER
         # What the pipes hold now, not their end: a leftover process may keep them open.
         for capture in self._captures.values():
             capture.drain()
         members = tree.members()
         self._has_leftovers = bool(members)
         code = os.waitstatus_to_exitcode(status)
-        return Ending(
-            why=self._why,
-            finished_at=timestamp(),
-            exit_code=code if code >= 0 else 128 - code,
-            signal=None if code >= 0 else -code,
-            pid=tree.pid,
-            duration=round(duration, 6),
-            cpu_seconds=round(tree.cpu_seconds, 6),
-            max_rss=tree.max_rss,
-            output_bytes=self._captures["output"].size,
-            leftover_pids=_living(members),
-        )
+        return {
+            "why": self._why,
+            "finished_at": timestamp(),
+            "exit_code": code if code >= 0 else 128 - code,
+            "signal": None if code >= 0 else -code,
+            "pid": tree.pid,
+            "duration": round(duration, 6),
+            "cpu_seconds": round(tree.cpu_seconds, 6),
+            "max_rss": tree.max_rss,
+            "output_bytes": self._captures["output"].size,
+            "leftover_pids": _living(members),
+        }
 
     def _publish(self, ending: Ending) -> bool:
         """Write `exit`, drop the marker, tell the daemon. Returns whether `exit` is on disk."""
@@ -141,9 +157,9 @@ class Keeper:
                 self._folder.write_exit(self._exit_file, ending)
                 written = True
         self._folder.remove(".running")
-        os.close(self._claimed)
         self._ending = ending
-        self._reusable = self._tree is not None and not self._tree.has_children
+        self.reusable = self._tree is not None and not self._tree.has_children
+        self.reusable &= self._daemon in self._peers.values()
         for peer in self._peers.values():
             self._greet(peer)
         return written
@@ -153,7 +169,7 @@ class Keeper:
         while not self._recorded:
             if self._peers:
                 self._step()
-            elif written and os.path.exists(self._folder.file("exit")):
+            elif written and self._folder.has("exit"):
                 self._folder.sync_exit()
                 return
             elif self._listener is not None and os.path.exists(self._folder.socket_path):
@@ -169,7 +185,7 @@ class Keeper:
             poller.register(descriptor, select.POLLIN)
         if self._listener is not None:
             poller.register(self._listener, select.POLLIN)
-        due = min(self._deadline, self._tree.next_kill if self._tree else math.inf)
+        due = min(self._deadline, self._tree.next_kill if self._tree else NEVER)
         ready = dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
         # Reaped first, so that a cancel or a deadline cannot claim a job that had already ended.
@@ -205,7 +221,7 @@ class Keeper:
                     capture.drain()
 
     def _stop(self, tree: Tree, why: Why, grace: float) -> None:
-        self._deadline = math.inf
+        self._deadline = NEVER
         if tree.status is None and self._why == "exited":
             self._why = why
         if why == "cancelled" or self._why == why:
@@ -217,22 +233,23 @@ class Keeper:
         self._report_growth(capture)
 
     def _report_growth(self, capture: Capture) -> None:
-        if capture.size > self._watches.get(capture.stream, math.inf):
+        if capture.size > self._watches.get(capture.stream, NEVER):
             del self._watches[capture.stream]
             self._tell_all("output", stream=capture.stream, size=capture.size)
 
     def _accept(self) -> None:
         assert self._listener is not None
         with suppress(OSError):
-            peer, _ = self._listener.accept()
+            peer = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
             self._peers[peer.fileno()] = peer
             self._greet(peer)
 
-    def _hear(self, peer: socket.socket) -> None:
+    def _hear(self, peer: _socket.socket) -> None:
         match messages.receive(peer):
             case None:
                 del self._peers[peer.fileno()]
                 peer.close()
+                self.reusable &= peer is not self._daemon
             case {"type": "recorded"}:
                 self._recorded = self._ending is not None
             case {"type": "stop", "grace": grace} if self._tree is not None:
@@ -249,10 +266,10 @@ class Keeper:
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 self._report_growth(self._captures[stream])
 
-    def _greet(self, peer: socket.socket) -> None:
+    def _greet(self, peer: _socket.socket) -> None:
         if self._ending is not None:
-            reusable = self._reusable and peer is self._daemon
-            messages.send(peer, "ended", ending=self._ending._asdict(), reusable=reusable)
+            reusable = self.reusable and peer is self._daemon
+            messages.send(peer, "ended", ending=self._ending, reusable=reusable)
         elif self._tree is not None:
             messages.send(peer, "running", pid=self._tree.pid)
 
@@ -261,5 +278,5 @@ class Keeper:
             messages.send(peer, kind, **fields)
 
 
-def _living(members: list[processes.Process]) -> tuple[int, ...]:
-    return tuple(process.pid for process in members if not process.zombie)[:_MAX_LISTED_PIDS]
+def _living(members: list[processes.Process]) -> list[int]:
+    return [process.pid for process in members if not process.zombie][:_MAX_LISTED_PIDS]

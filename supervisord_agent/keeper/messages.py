@@ -11,30 +11,35 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     stopped    survivors a stop after the ending has done its work
 """
 
-import json
-import socket
-from contextlib import suppress
-from typing import Any
+from __future__ import annotations
+
+import _socket
+
+from .bare import from_json, suppress, to_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 VERSION = 1
 
-Message = dict[str, Any]
+_MAX_PACKET = 1 << 16
 
 
-def send(peer: socket.socket, kind: str, **fields: object) -> None:
+def send(peer: _socket.socket, kind: str, **fields: object) -> None:
     """Never blocks. A peer that takes no messages is hung up on, and can connect again."""
+    packet = to_json({"v": VERSION, "type": kind, **fields})
     try:
-        packet = json.dumps({"v": VERSION, "type": kind, **fields}).encode()
-        peer.send(packet, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        peer.send(packet, _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
     except OSError:
         with suppress(OSError):
-            peer.shutdown(socket.SHUT_RDWR)
+            peer.shutdown(_socket.SHUT_RDWR)
 
 
-def receive(peer: socket.socket) -> Message | None:
+def receive(peer: _socket.socket) -> dict[str, Any] | None:
     """The next message, or `None` when the peer has gone or makes no sense."""
     try:
-        message = json.loads(peer.recv(1 << 16))
+        message = from_json(peer.recv(_MAX_PACKET))
     except (ConnectionError, ValueError):
         return None
     return message if isinstance(message, dict) and "type" in message else None

@@ -1,22 +1,28 @@
 """Knowing processes apart. A PID can be reused; with its boot and its start ticks it cannot."""
 
+from __future__ import annotations
+
+import _signal
 import errno
 import os
-import signal
-from contextlib import suppress
-from typing import NamedTuple
+
+from .bare import suppress
 
 with open("/proc/sys/kernel/random/boot_id") as _file:
     BOOT_ID = _file.read().strip()
 
 
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    group: int
-    session: int
-    start_ticks: int
-    zombie: bool
+class Process:
+    def __init__(self, pid: int, stat: bytes) -> None:
+        # The command's name comes before these fields, and may hold anything.
+        fields = stat.rpartition(b")")[2].split()
+        self.pid = pid
+        self.parent = int(fields[1])
+        self.group = int(fields[2])
+        self.session = int(fields[3])
+        self.start_ticks = int(fields[19])
+        # A process whose first thread has exited shows as a zombie while the others run on.
+        self.zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
 
 
 def inspect(pid: int) -> Process | None:
@@ -28,11 +34,7 @@ def inspect(pid: int) -> Process | None:
             os.close(descriptor)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
-    # The command's name comes before these fields, and may hold anything.
-    fields = stat.rpartition(b")")[2].split()
-    # A process whose first thread has exited shows as a zombie while the others run on.
-    zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
-    return Process(pid, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]), zombie)
+    return Process(pid, stat)
 
 
 def everyone() -> list[Process]:
@@ -84,11 +86,18 @@ def open_verified(pid: int, start_ticks: int) -> int | None:
     return None
 
 
+def is_alive(pid: int, start_ticks: int) -> bool:
+    pidfd = open_verified(pid, start_ticks)
+    if pidfd is not None:
+        os.close(pidfd)
+    return pidfd is not None
+
+
 def send_signals(process: Process, *signals: int) -> None:
     """Signal exactly that process, if it is alive and ours to signal."""
     pidfd = open_verified(process.pid, process.start_ticks)
     if pidfd is not None:
         with suppress(ProcessLookupError, PermissionError):
             for number in signals:
-                signal.pidfd_send_signal(pidfd, number)
+                _signal.pidfd_send_signal(pidfd, number)
         os.close(pidfd)

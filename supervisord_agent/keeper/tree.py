@@ -1,15 +1,22 @@
 """A job's processes: starting the shell, reaping, and stopping every descendant."""
 
-import math
+from __future__ import annotations
+
+import _signal
 import os
-import signal
 import time
-from contextlib import suppress
 
 from . import processes
-from .folder import JobFolder, Ticket
+from .bare import suppress
+from .folder import JobFolder
 
-_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .formats import Ticket
+
+NEVER = float("inf")
+
+_ALL_SIGNALS = tuple(_signal.valid_signals())
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_PATIENCE = 5.0
@@ -26,16 +33,16 @@ class Tree:
         self.cpu_seconds = 0.0
         self.max_rss = 0
         self.has_children = True
-        self.next_kill = math.inf
-        self._give_up_at = math.inf
+        self.next_kill = NEVER
+        self._give_up_at = NEVER
         self.started = time.monotonic()
-        os.chdir(ticket.cwd)
-        own_umask = os.umask(ticket.umask)
+        os.chdir(ticket["cwd"])
+        own_umask = os.umask(ticket["umask"])
         try:
             self.pid = os.posix_spawn(
                 shell,
                 ["bash", folder.file("command")],
-                ticket.env | {"SVA_JOB_ID": folder.job_id},
+                ticket["env"] | {"SVA_JOB_ID": folder.job_id},
                 file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
                 setsid=True,
                 setsigdef=_ALL_SIGNALS,
@@ -47,7 +54,7 @@ class Tree:
 
     @property
     def stopping(self) -> bool:
-        return self.next_kill < math.inf
+        return self.next_kill < NEVER
 
     def reap(self) -> None:
         """Collect the processes that have ended. The shell's wait status goes to `status`."""
@@ -75,16 +82,18 @@ class Tree:
     def stop(self, grace: float) -> None:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
         if not self.stopping:
-            self._signal_all(signal.SIGTERM, signal.SIGCONT)  # Stopped processes cannot act on it.
+            self._signal_all(
+                _signal.SIGTERM, _signal.SIGCONT
+            )  # Stopped processes cannot act on it.
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
         now = time.monotonic()
         if now >= self._give_up_at or (self.status is not None and not self.members()):
-            self.next_kill = self._give_up_at = math.inf
+            self.next_kill = self._give_up_at = NEVER
         elif now >= self.next_kill:
             # Repeated, because a process can fork between being listed and being killed.
-            self._signal_all(signal.SIGKILL)
+            self._signal_all(_signal.SIGKILL)
             self.next_kill = now + _KILL_INTERVAL
             self._give_up_at = min(self._give_up_at, now + _KILL_PATIENCE)
 

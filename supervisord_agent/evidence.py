@@ -1,0 +1,23 @@
+"""One look at a released job's folder, for the daemon and for `idle`."""
+
+from typing import NamedTuple
+
+from .keeper.folder import JobFolder
+from .keeper.formats import Ending
+
+
+class Evidence(NamedTuple):
+    ticket: bool = False
+    withdrawn: bool = False
+    keeper_alive: bool = False
+    ending: Ending | None = None
+
+
+def look(folder: JobFolder) -> Evidence:
+    """Observe in the order of the job's steps, so that a step taken meanwhile is not missed."""
+    return Evidence(
+        ticket=folder.has(".start"),
+        withdrawn=folder.has(".cancelled"),
+        keeper_alive=folder.marker_is_locked() or folder.keeper_listens(),
+        ending=folder.read_exit(),
+    )

@@ -1,0 +1,38 @@
+"""The JSON objects in a job's folder. Keepers use these as types only, and never import them."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Why = Literal["exited", "timed_out", "cancelled", "not_started"]
+
+
+class Ticket(TypedDict):
+    """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
+
+    cwd: str
+    env: dict[str, str]
+    umask: int
+    timeout: float | None
+    separate_stderr: bool
+    max_output: int
+
+
+class Marker(TypedDict):
+    pid: int
+    boot_id: str
+    start_ticks: int
+
+
+class Ending(TypedDict):
+    """A job that never had a process has only `why`, `finished_at` and perhaps `error`."""
+
+    why: Why
+    finished_at: str
+    error: NotRequired[str]
+    exit_code: NotRequired[int]
+    signal: NotRequired[int | None]
+    pid: NotRequired[int]
+    duration: NotRequired[float]
+    cpu_seconds: NotRequired[float]
+    max_rss: NotRequired[int]
+    output_bytes: NotRequired[int]
+    leftover_pids: NotRequired[list[int]]

@@ -1,0 +1,52 @@
+"""Jobs that the launcher keeps itself, in a scratch folder, before it forks any keeper.
+
+The interpreter fills caches and rewrites bytecode as code first runs. Done here, those writes are
+shared by every keeper. Left to the keepers, they would add a third to each one's memory.
+"""
+
+import _socket
+import os
+
+from . import messages
+from .bare import suppress
+from .folder import JobFolder, encode_ticket
+from .keeper import Keeper
+
+_ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
+_TICKET = encode_ticket(
+    {
+        "cwd": "/",
+        "env": {},
+        "umask": 0o077,
+        "timeout": 5.0,
+        "separate_stderr": False,
+        "max_output": 1 << 20,
+    }
+)
+
+
+def rehearse(home: str, shell: str, child_ended: int) -> None:
+    folder = JobFolder(f"{home}/rehearsal-{os.getpid()}", "job")
+    with suppress(OSError):  # It only saves memory, so a full disk may prevent it.
+        os.mkdir(folder.home)
+        for _ in range(_ROUNDS):
+            _keep_one(folder, shell, child_ended)
+    for path in (folder.path, f"{folder.home}/jobs", f"{folder.home}/keepers", folder.home):
+        with suppress(OSError):
+            os.rmdir(path)
+
+
+def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    try:
+        folder.prepare(b"echo", _TICKET)
+        messages.send(theirs, "start", job=folder.job_id)
+        if messages.receive(ours) and (claimed := folder.claim()) is not None:
+            keeper = Keeper(folder, claimed, ours, child_ended)
+            keeper.run(shell)
+            keeper.close()
+    finally:
+        ours.close()
+        theirs.close()
+        folder.remove("command", "output")
+        folder.tidy()
