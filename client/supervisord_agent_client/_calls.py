@@ -38,7 +38,8 @@ def run(
     started = yield from _submit(self, command, options, seconds, attend=seconds != 0)
     if started.job.done and started.yours:
         # Only the caller knows that the result arrived. It need not wait to have said so.
-        self._line.link.send(self.owner, wire.Ack([started.job.id]), awaited=False)
+        receipt = wire.Ack([started.job.id], unhurried=True)
+        self._line.link.send(self.owner, receipt, awaited=False)
     return started.job
 
 

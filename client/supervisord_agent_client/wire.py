@@ -130,6 +130,7 @@ class Inbox(Op, tag="inbox"):
 
 class Ack(Op, tag="ack"):
     ids: Ids
+    unhurried: bool = False
 
 
 class GetIdle(Op, tag="idle"):

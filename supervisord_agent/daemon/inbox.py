@@ -58,8 +58,9 @@ class Inboxes:
         finally:
             del self._readers[changed]
 
-    async def acknowledge(self, owner: str, ids_or_names: list[str]) -> None:
-        for job_id in await self._store.run(ledger.acknowledge, owner, ids_or_names):
+    async def acknowledge(self, owner: str, op: wire.Ack) -> None:
+        run = self._store.run_unhurried if op.unhurried else self._store.run
+        for job_id in await run(lambda tx: ledger.acknowledge(tx, owner, op.ids)):
             self._forget(job_id)
 
     def _on_event(self, event: Event) -> None:

@@ -32,7 +32,7 @@ def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
             # After the data, because the keeper records a hole before it makes it.
-            hole = folder.read_dropped(stream)
+            hole = folder.read_hole(stream)
             if offset not in hole:
                 break
             offset = hole.stop
@@ -44,7 +44,7 @@ def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
 def tail(folder: JobFolder) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     offset = max(0, size_of(folder) - _TAIL_WINDOW)
-    hole = folder.read_dropped("output")
+    hole = folder.read_hole("output")
     end = read(folder, "output", max(offset, hole.stop), _TAIL_WINDOW)
     cleaned = text.clean(end.data).encode()
     if end.offset == 0 and len(cleaned) <= TAIL_BYTES:

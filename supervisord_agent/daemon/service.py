@@ -74,7 +74,7 @@ class Service:
                 page = await self._inboxes.read(owner, op.after, wait)
                 return wire.InboxPage(await self._describe(page.jobs, tails=True), page.next)
             case wire.Ack():
-                await self._inboxes.acknowledge(owner, op.ids)
+                await self._inboxes.acknowledge(owner, op)
             case wire.GetIdle():
                 return idle.from_counts(*await store.run(queries.running_and_queued))
             case wire.GetStatus():

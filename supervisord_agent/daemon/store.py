@@ -24,6 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_GROUP = 64
+_LINGER = 0.003
 
 
 @dataclass
@@ -61,7 +62,9 @@ class Store:
         """Hear each event once it is synced, and before the work that made it returns."""
         self._home = home
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
-        self._waiting: asyncio.Queue[tuple[Work, asyncio.Future[Any]]] = asyncio.Queue()
+        self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         try:
@@ -91,15 +94,29 @@ class Store:
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Queue the work. It is done even if the caller stops waiting."""
+        self._due.set()
+        return self._queue(lambda tx: work(tx, *args, **kwargs))
+
+    def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LINGER, self._due.set)
+        return self._queue(work)
+
+    def _queue(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((lambda tx: work(tx, *args, **kwargs), result))
+        self._waiting.append((work, result))
         return result
 
     async def _write(self) -> None:
         while True:
-            group = [await self._waiting.get()]
-            while len(group) < _MAX_GROUP and not self._waiting.empty():
-                group.append(self._waiting.get_nowait())
+            await self._due.wait()
+            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            if not self._waiting:
+                self._due.clear()
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
             works = [work for work, _ in group]
             outcomes, events = await self._db.call(partial(self._commit, works=works))
             for event in events:

@@ -1,7 +1,7 @@
 """Moving a job's output from its pipes to its files, without ever holding the job up.
 
 Offsets in a file are always offsets in the stream. Bytes that cannot be kept, past `max_output`
-or on a full disk, become one hole in the file, and `dropped` says where it is.
+or on a full disk, become one hole in the file, and the folder records where it is.
 """
 
 from __future__ import annotations
@@ -21,33 +21,14 @@ _DEFAULT_PIPE_SIZE = 1 << 16
 _BLOCK = 4096
 
 
-class DropLog:
-    """The `dropped` file. It is made beforehand, as a full disk is one reason to write it."""
-
-    def __init__(self, folder: JobFolder) -> None:
-        self._folder = folder
-        self._file = folder.reserve_dropped()
-        self._ranges: dict[str, tuple[int, int]] = {}
-
-    def record(self, stream: str, hole: range) -> None:
-        self._ranges[stream] = (hole.start, hole.stop)
-        with suppress(OSError):
-            self._folder.write_dropped(self._file, self._ranges)
-
-    def close(self) -> None:
-        os.close(self._file)
-        if not self._ranges:
-            self._folder.remove("dropped")
-
-
 class Capture:
     """One stream. The job gets a pipe, because `> /dev/stderr` would truncate a file."""
 
-    def __init__(self, folder: JobFolder, stream: str, limit: int, drops: DropLog) -> None:
+    def __init__(self, folder: JobFolder, stream: str, limit: int) -> None:
         self.stream = stream
         self.size = 0
         self._limit = limit
-        self._drops = drops
+        self._folder = folder
         self._hole = range(0)
         self._can_free = True
         self._pipe_enlarged = False
@@ -96,7 +77,8 @@ class Capture:
             start, end = min(start, self._hole.start), max(end, self._hole.stop)
         self._hole = range(start, end)
         # Recorded first: a reader who finds zeros must also find out why.
-        self._drops.record(self.stream, self._hole)
+        with suppress(OSError):
+            self._folder.record_hole(self.stream, self._hole)
         try:
             linux.punch_hole(self._file, start, end)
         except OSError as error:

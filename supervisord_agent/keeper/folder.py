@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 # Space is held by writing blanks. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
-_DROPPED_RESERVE = b" " * 128
 
 
 def encode_ticket(ticket: Ticket) -> bytes:
@@ -102,9 +101,9 @@ class JobFolder:
     # The daemon's steps
 
     def prepare(self, script: bytes, ticket: bytes) -> None:
-        os.makedirs(self.path, exist_ok=True)
-        with suppress(FileExistsError):
-            os.mkdir(f"{self.home}/keepers")
+        for directory in (f"{self.home}/keepers", f"{self.home}/jobs", self.path):
+            with suppress(FileExistsError):
+                os.mkdir(directory)
         os.close(self._write("command", script))
         os.close(self._write(".start", ticket))
 
@@ -146,9 +145,6 @@ class JobFolder:
     def reserve_exit(self) -> int:
         return self._write(".exit", _EXIT_RESERVE)
 
-    def reserve_dropped(self) -> int:
-        return self._write("dropped", _DROPPED_RESERVE)
-
     def write_marker(self, claimed: int, process: processes.Process) -> None:
         details = {
             "boot_id": processes.BOOT_ID,
@@ -161,8 +157,13 @@ class JobFolder:
         _write_all(claimed, marker)
         os.ftruncate(claimed, len(marker))
 
-    def write_dropped(self, reserved: int, ranges: dict[str, tuple[int, int]]) -> None:
-        _write_all(reserved, to_json(ranges).ljust(len(_DROPPED_RESERVE) - 1) + b"\n")
+    def record_hole(self, stream: str, hole: range) -> None:
+        """The range is in an empty file's name, which even a full disk has room for."""
+        name = f"{stream}.dropped.{hole.start}-{hole.stop}"
+        if earlier := self._hole_records(stream):
+            os.rename(self.file(earlier[0]), self.file(name))
+        else:
+            os.close(self._write(name, b""))
 
     def write_exit(self, reserved: int, ending: Ending) -> None:
         content = b"%b\n%b\n" % (str(ending.get("exit_code", "-")).encode(), to_json(ending))
@@ -257,9 +258,14 @@ class JobFolder:
         except (ValueError, TypeError, KeyError):
             return None
 
-    def read_dropped(self, stream: str) -> range:
+    def read_hole(self, stream: str) -> range:
         """The offsets of a stream whose bytes are not on disk."""
-        try:
-            return range(*from_json(self._read("dropped"))[stream])
-        except (ValueError, TypeError, KeyError):
-            return range(0)
+        hole = range(0)
+        for name in self._hole_records(stream):  # A listing that meets a rename can show both.
+            start, _, stop = name.rpartition(".")[2].partition("-")
+            with suppress(ValueError):
+                hole = max(hole, range(int(start), int(stop)), key=len)
+        return hole
+
+    def _hole_records(self, stream: str) -> list[str]:
+        return [name for name in _names_in(self.path) if name.startswith(f"{stream}.dropped.")]

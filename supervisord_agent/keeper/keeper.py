@@ -14,7 +14,7 @@ import time
 
 from . import messages, processes
 from .bare import suppress
-from .capture import Capture, DropLog
+from .capture import Capture
 from .folder import JobFolder, timestamp
 from .tree import NEVER, Tree
 
@@ -58,7 +58,6 @@ class Keeper:
         self._peers = {daemon.fileno(): daemon}
         self._listener: _socket.socket | None = None
         self._exit_file: int | None = None
-        self._drops: DropLog | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
         self._tree: Tree | None = None
@@ -101,8 +100,6 @@ class Keeper:
                 peer.close()
         for capture in self._captures.values():
             capture.close()
-        if self._drops is not None:
-            self._drops.close()
         if self._exit_file is not None:
             os.close(self._exit_file)
         os.close(self._claimed)
@@ -111,11 +108,10 @@ class Keeper:
         """Whatever can fail is done before the spawn, while failing still means "never ran"."""
         self._listener = self._folder.listen()
         self._exit_file = self._folder.reserve_exit()
-        self._drops = DropLog(self._folder)
         ticket = self._folder.read_ticket(self._claimed)
         try:
             for stream in ("output", "stderr") if ticket["separate_stderr"] else ("output",):
-                capture = Capture(self._folder, stream, ticket["max_output"], self._drops)
+                capture = Capture(self._folder, stream, ticket["max_output"])
                 self._captures[stream] = self._open_pipes[capture.pipe] = capture
             stdout = self._captures["output"]
             stderr = self._captures.get("stderr", stdout)

@@ -41,7 +41,7 @@ class Tree:
         try:
             self.pid = os.posix_spawn(
                 shell,
-                ["bash", folder.file("command")],
+                [shell, folder.file("command")],
                 ticket["env"] | {"SVA_JOB_ID": folder.job_id},
                 file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
                 setsid=True,
