@@ -1,9 +1,9 @@
 """`Client`: the calls, run by blocking the calling thread."""
 
 import functools
-import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
+from queue import SimpleQueue
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from . import _calls, _events
@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 
 def _block_on(pending: Pending) -> None:
-    settled = threading.Event()
-    pending.when_settled(settled.set)
-    settled.wait()
+    settled: SimpleQueue[None] = SimpleQueue()  # Wakes faster than an Event, which is Python.
+    pending.when_settled(lambda: settled.put(None))
+    settled.get()
 
 
 def _call(

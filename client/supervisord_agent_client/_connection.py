@@ -18,11 +18,6 @@ def has_message(socket: Socket) -> bool:
     return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)
 
 
-def _drain(socket: Socket) -> Iterator[bytes]:
-    while has_message(socket):
-        yield socket.recv_multipart()[-1]
-
-
 class Connection:
     def __init__(self, home: Home) -> None:
         self._events_endpoint = home.endpoint("events")
@@ -45,7 +40,8 @@ class Connection:
         return has_message(self._control)
 
     def replies(self) -> Iterator[bytes]:
-        return _drain(self._control)
+        while has_message(self._control):
+            yield self._control.recv()
 
     def hung_up(self) -> bool:
         return has_message(self._monitor)
@@ -60,7 +56,8 @@ class Connection:
             self._events = None
 
     def broadcasts(self) -> Iterator[bytes]:
-        return iter(()) if self._events is None else _drain(self._events)
+        while self._events is not None and has_message(self._events):
+            yield self._events.recv_multipart()[-1]
 
     def close(self) -> None:
         self._control.disable_monitor()

@@ -46,9 +46,10 @@ def describe(command: Command, options: Options) -> wire.JobSpec:
     try:
         if "labels" in fields:
             fields["labels"] = dict(fields["labels"])
-        fields["cwd"] = wire.to_os_text(_absolute(fields.get("cwd", ".")))
-        variables = [*fields.get("env", os.environ).items(), *fields.pop("extra_env", {}).items()]
-        fields["env"] = {name: wire.to_os_text(value) for name, value in variables}
+        fields["cwd"] = wire.to_os_text(_absolute(fields.get("cwd")))
+        fields["env"] = _encode(fields["env"]) if "env" in fields else _own_environment()
+        if "extra_env" in fields:
+            fields["env"] = fields["env"] | _encode(fields.pop("extra_env"))
         if isinstance(command, str | bytes):
             return wire.JobSpec(command=wire.to_os_text(command), **fields)
         return wire.JobSpec(command=[wire.to_os_text(word) for word in command], **fields)
@@ -59,8 +60,29 @@ def describe(command: Command, options: Options) -> wire.JobSpec:
         ) from None
 
 
-def _absolute(directory: StrPath | bytes) -> Path:
+def _encode(variables: Mapping[str, str]) -> dict[str, wire.OsText]:
+    return {name: wire.to_os_text(value) for name, value in variables.items()}
+
+
+_last_environment: tuple[dict[bytes, bytes], dict[str, wire.OsText]] = ({}, {})
+
+
+def _own_environment() -> dict[str, wire.OsText]:
+    """Reading `os.environ` decodes every entry, so it is read again only when it has changed."""
+    global _last_environment
+    current: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+    seen, encoded = _last_environment
+    if seen != current:
+        seen = current.copy()
+        encoded = {os.fsdecode(name): wire.to_os_text(value) for name, value in seen.items()}
+        _last_environment = seen, encoded
+    return encoded
+
+
+def _absolute(directory: StrPath | bytes | None) -> StrPath:
     try:
+        if directory is None:
+            return os.getcwd()
         return Path(os.path.expanduser(os.fsdecode(directory))).absolute()
     except FileNotFoundError:
         raise Invalid(
@@ -70,5 +92,8 @@ def _absolute(directory: StrPath | bytes) -> Path:
 
 def _umask() -> int:
     # os.umask() reads only by setting, which would race with the caller's other threads.
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
+    status = os.open("/proc/self/status", os.O_RDONLY)
+    try:
+        return int(os.read(status, 256).partition(b"\nUmask:")[2][:5], 8)
+    finally:
+        os.close(status)

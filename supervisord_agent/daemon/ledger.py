@@ -3,7 +3,7 @@
 A state change and its event are written together, by `_move`, and nowhere else.
 """
 
-import secrets
+import os
 import shutil
 from functools import partial
 
@@ -29,7 +29,7 @@ from . import queries, states
 from .store import Transaction
 from .submission import Submission, shown
 
-_ID_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 
 
 def accept(tx: Transaction, submission: Submission, settings: Settings) -> wire.Started:
@@ -107,8 +107,7 @@ def _refuse_duplicate(tx: Transaction, work: bytes) -> None:
 
 def _new_id(tx: Transaction) -> str:
     while True:
-        bits = secrets.randbits(45)
-        job_id = "j" + "".join(_ID_ALPHABET[bits >> shift & 31] for shift in range(0, 45, 5))
+        job_id = "j" + os.urandom(9).translate(_ID_LETTERS).decode()
         if not tx.value("SELECT 1 FROM jobs WHERE id = ?", job_id):
             return job_id
 
@@ -122,7 +121,8 @@ def _issue_ticket(tx: Transaction, job_id: str, script: bytes, ticket: bytes) ->
 
 def release_queued(tx: Transaction, settings: Settings) -> None:
     """Fill the free slots, first in, first out."""
-    free = max(0, settings.max_running - queries.count(tx, "running"))
+    running, _ = queries.running_and_queued(tx)
+    free = max(0, settings.max_running - running)
     due = tx.db.execute(
         "SELECT job_id, script, ticket FROM queue ORDER BY position LIMIT ?", (free,)
     ).fetchall()

@@ -45,12 +45,11 @@ def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[J
     return [find(tx, owner, each) for each in ids_or_names]
 
 
-def count(tx: Transaction, state: str) -> int:
-    return int(tx.value(f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = ?", state))
-
-
 def running_and_queued(tx: Transaction) -> tuple[int, int]:
-    return count(tx, "running"), count(tx, "queued")
+    counts = dict(
+        tx.db.execute(f"SELECT state, count(*) FROM jobs WHERE {UNFINISHED} GROUP BY state")
+    )
+    return counts.get("running", 0), counts.get("queued", 0)
 
 
 def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shlex
-import stat
 from dataclasses import dataclass
 
 from supervisord_agent_client import Invalid
@@ -36,15 +35,16 @@ class Submission:
     def work(self) -> bytes:
         """What `unique` compares. Reads the file system, and refuses a missing directory."""
         try:
-            is_directory = stat.S_ISDIR(os.stat(self.cwd).st_mode)
-            problem = None if is_directory else "Not a directory"
+            directory = os.open(self.cwd, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
-            problem = error.strerror
-        if problem is not None:
             raise Invalid(
-                f"Cannot run in {shown(self.cwd)!r}: {problem}. Create it, or give another cwd."
-            )
-        return _digest(self.command, os.path.realpath(self.cwd))
+                f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
+                "Create it, or give another cwd."
+            ) from None
+        try:
+            return _digest(self.command, os.readlink(b"/proc/self/fd/%d" % directory))
+        finally:
+            os.close(directory)
 
 
 def shown(raw: bytes) -> str:
@@ -101,23 +101,33 @@ def _command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
 
 
 def _environment(spec: JobSpec) -> dict[str, str]:
-    environment, total = {}, 0
-    for name, value in spec.env.items():
-        raw = to_bytes(value)
-        size = len(name.encode()) + len(raw) + 2
-        total += size
-        if not name or "=" in name or "\0" in name or b"\0" in raw or size > _MAX_VARIABLE:
+    environment = {
+        name: value if isinstance(value, str) else _escaped(value.base64)
+        for name, value in spec.env.items()
+    }
+    # Nearly always the whole is as clean and short as one variable must be, which settles it.
+    if "" in environment or not _fits("".join(environment), "".join(environment.values())):
+        for name, value in environment.items():
+            if not name or not _fits(name, value):
+                raise Invalid(
+                    f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
+                    f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
+                )
+        total = sum(_size(name, value) for name, value in environment.items())
+        if total > _MAX_ENVIRONMENT:
             raise Invalid(
-                f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
-                f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
+                f"The environment is {total:,} bytes, over the limit of "
+                f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
             )
-        environment[name] = value if isinstance(value, str) else _escaped(raw)
-    if total > _MAX_ENVIRONMENT:
-        raise Invalid(
-            f"The environment is {total:,} bytes, over the limit of {_MAX_ENVIRONMENT >> 20} MiB. "
-            "Put large values in files."
-        )
     return environment
+
+
+def _fits(name: str, value: str) -> bool:
+    return "=" not in name and "\0" not in name + value and _size(name, value) <= _MAX_VARIABLE
+
+
+def _size(name: str, value: str) -> int:
+    return len(f"{name}={value}\0".encode(errors="surrogateescape"))
 
 
 def _escaped(raw: bytes) -> str:

@@ -102,7 +102,7 @@ class JobFolder:
 
     def prepare(self, script: bytes, ticket: bytes) -> None:
         for directory in (f"{self.home}/keepers", f"{self.home}/jobs", self.path):
-            with suppress(FileExistsError):
+            if not os.access(directory, os.F_OK):
                 os.mkdir(directory)
         os.close(self._write("command", script))
         os.close(self._write(".start", ticket))
