@@ -137,9 +137,10 @@ class Supervisor:
             try:
                 evidence = known or await asyncio.to_thread(look, folder)
                 await self._act(folder, live, evidence, this_boot)
-            except Exception:
+            except Exception as error:
                 if not complained:
-                    log.exception("Job %s met a problem. The daemon keeps trying.", job_id)
+                    is_bug = not isinstance(error, OSError)
+                    log.warning("Job %s: %r. Trying again.", job_id, error, exc_info=is_bug)
                 complained = True
             if live.ended.done():
                 return
