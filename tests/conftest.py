@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from supervisord_agent.keeper.linux import become_subreaper
+from tests.harness import Box
+
+
+@pytest.fixture
+def box(tmp_path, monkeypatch):
+    """Fails its test if a process is left behind, or if the daemon or a keeper logged a crash."""
+    become_subreaper()
+    box = Box(tmp_path)
+    for name in [name for name in os.environ if name.startswith("SVA_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SVA_HOME", str(box.home))
+    monkeypatch.setenv("SVA_CONFIG", str(box.config))
+    monkeypatch.chdir(box.work)
+    yield box
+    box.shut_down()
+    assert "Traceback" not in box.logs()
+
+
+@pytest.fixture
+def sva(box):
+    """A client of a daemon with the default settings. It never starts another daemon."""
+    return box.serve()
+
+
+@pytest.fixture
+def gate(box):
+    return box.gate()

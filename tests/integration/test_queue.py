@@ -1,0 +1,63 @@
+"""Admission: `max_running`, the queue behind it, and `max_queued`."""
+
+from pathlib import Path
+
+import pytest
+
+from supervisord_agent_client import QueueFull
+
+
+def test_the_queue_is_first_in_first_out_through_a_restart(box, gate):
+    sva = box.serve(max_running=1)
+    sva.start(f"{gate}")
+    jobs = [sva.start("echo $N >> order", extra_env={"N": str(n)}) for n in range(20)]
+    assert {(job.state, job.pid, job.started_at) for job in jobs} == {("queued", None, None)}
+    box.stop_daemon()
+    assert box.json("idle")["queued"] == 20
+    gate.open()
+    box.start_daemon()
+    assert sva.run("echo last >> order", wait=None).ok
+    assert Path("order").read_text().split() == [*map(str, range(20)), "last"]
+
+
+def test_no_more_than_max_running_run_at_once(box, gate):
+    sva = box.serve(max_running=3)
+    jobs = [sva.start(f"{gate}") for _ in range(30)]
+    assert (sva.idle().running, sva.idle().queued) == (3, 27)
+    gate.open()
+    assert all(sva.wait(job.id).ok for job in jobs)
+    running = peak = 0
+    for event in sva.events(0, follow=False):
+        running += {"job.started": 1, "job.finished": -1}.get(event.type, 0)
+        peak = max(peak, running)
+    assert peak == 3
+
+
+def test_a_full_queue_refuses_and_keeps_the_key_free(box, gate):
+    sva = box.serve(max_running=1, max_queued=1)
+    sva.start(f"{gate}")
+    waiting = sva.start("true", key="waiting")
+    with pytest.raises(QueueFull, match="max_queued"):
+        sva.start("true", key="refused")
+    assert sva.start("true", key="waiting").id == waiting.id
+    gate.open()
+    sva.wait(waiting.id)
+    assert sva.run("true", key="refused").ok
+
+
+def test_a_cancelled_queued_job_never_runs(box, gate):
+    sva = box.serve(max_running=1)
+    sva.start(f"{gate}")
+    job = sva.cancel(sva.start("touch ran").id)
+    assert (job.state, job.exit_code, job.tail) == ("cancelled", None, "")
+    assert sva.read(job.id).eof
+    gate.open()
+    assert sva.run("test ! -e ran", wait=None).ok
+
+
+def test_time_in_the_queue_is_not_part_of_the_time_limit(box, gate):
+    sva = box.serve(max_running=1)
+    sva.start(f"{gate}")
+    job = sva.run("true", timeout=1, wait=1.2)
+    gate.open()
+    assert sva.wait(job.id).ok

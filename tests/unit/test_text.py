@@ -1,0 +1,29 @@
+import pytest
+
+from supervisord_agent.text import clean, one_line
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        ("plain\tné 日本\n\n".encode(), "plain\tné 日本\n\n"),
+        (b"\x1b[1;31mred\x1b(B\x1b[m", "red"),
+        (b"a\r\nb\r\r\n", "a\nb\n"),
+        (b"10%\r50%\r100%\r", "100%"),
+        (b"working\r\x1b[Kdone\n", "done\n"),
+        (b"one\x1b[1G\x1b[2Ktwo", "two"),
+        (b"wait |\b/\b-\b\\\bok", "wait ok"),
+        (b"top\na 1%\nb 1%\n\x1b[2Aa 9%\nb 9%\nend\n", "top\na 9%\nb 9%\nend\n"),
+        (b"a 1%\nb 1%\n\x1b[2A\x1b[2K\ra done\r\x1b[2Bend", "a done\nb 1%\nend"),
+        (b"only\x1b[99A\x1b[99B", "only"),
+        (b"\x1b]8;;file:///x\x1b\\link\x1b]8;;\x1b\\", "link"),
+        (b"\x1b]0;never ended\nnext", "\nnext"),
+        (b"a\x00\x07\xc2\x9b\xe2\x80\xaeb\xff\x1b", "ab\ufffd"),
+    ],
+)
+def test_clean(raw, text):
+    assert clean(raw) == text
+
+
+def test_one_line_spells_out_what_would_not_print():
+    assert one_line("é\n\x1b[2J\udcff") == r"é\n\x1b[2J\udcff"
