@@ -1,15 +1,18 @@
 """Whether anything is running, with or without a daemon to ask."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 from supervisord_agent_client import Idle, StorageError
 from supervisord_agent_client.home import Home
 
 from .daemon import schema
 from .evidence import look
+from .keeper import messages
 from .keeper.folder import JobFolder, jobs_with_folders
 from .keeper.processes import BOOT_ID, is_alive
+
+_KEEPER_PATIENCE = 1.0
 
 
 def from_counts(running: int, queued: int) -> Idle:
@@ -61,13 +64,25 @@ def _marker_is_live(folder: JobFolder) -> bool:
     return is_alive(marker["pid"], marker["start_ticks"])
 
 
+def _keeper_says_ended(folder: JobFolder) -> bool:
+    """When its folder was deleted, only the keeper knows."""
+    if (connection := folder.connect()) is None:
+        return False
+    with closing(connection), suppress(TimeoutError):
+        connection.settimeout(_KEEPER_PATIENCE)
+        return (messages.receive(connection) or {}).get("type") == "ended"
+    return False
+
+
 def _runs(home: Home, job_id: str) -> bool:
     folder = JobFolder(str(home), job_id)
     evidence = look(folder)
     if evidence.ending is not None or evidence.withdrawn:
         return False
-    if evidence.ticket or evidence.keeper_alive or _marker_is_live(folder):
+    if evidence.ticket or _marker_is_live(folder):
         return True
+    if evidence.keeper_alive:
+        return not _keeper_says_ended(folder)
     if folder.read_marker() is None:
         raise _cannot_tell(
             home,

@@ -7,10 +7,6 @@ import sys
 from .errors import Unavailable
 from .home import Home
 
-# Marks the environment of a home's daemon, launcher and keepers. A job that happens to start
-# its own home's daemon becomes their ancestor, and cancelling that job must not reach them.
-SERVING = "SVA_SERVING"
-
 _START_LIMIT = 30.0
 
 
@@ -38,11 +34,10 @@ def _spawn(home: Home) -> None:
     import subprocess  # Few calls get here, and every call would pay for the import.
 
     daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]
-    environment = {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"}
     try:
         starter = subprocess.run(
             [*daemon, "--detach", f"--home={home}"],
-            env=environment | {SERVING: str(home)},
+            env=home.serving_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -52,6 +52,15 @@ class Home:
                 "Set SVA_HOME to a folder that you can write."
             ) from error
 
+    def serving_environment(self) -> dict[str, str]:
+        """The environment for this home's daemon, launcher and keepers.
+
+        A job that starts its own home's daemon becomes their ancestor. The mark tells its keeper
+        that they are not the job's, so that cancelling it does not reach other jobs.
+        """
+        inherited = {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"}
+        return inherited | {"SVA_SERVING": str(self)}
+
     def endpoint(self, name: str) -> str:
         """The ZeroMQ address of the `control` or the `events` socket."""
         return f"ipc://{self._socket_folder()}/{name}.sock"

@@ -63,7 +63,7 @@ class Launcher:
         return os.posix_spawn(
             sys.executable,
             [*python, str(_PROGRAM), str(self._home), self._shell, str(self._usual_limit)],
-            {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"},
+            self._home.serving_environment(),
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
                 # Not the daemon's own output: keepers would hold its pipe open long after it.

@@ -208,8 +208,9 @@ def _record(job: Job) -> str:
     return msgspec.json.encode(replace(job, dir="")).decode()
 
 
-def note_leftovers(tx: Transaction, job_id: str, pids: list[int]) -> Job:
-    job = replace(queries.by_id(tx, job_id), leftover_pids=pids)
+def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    job = replace(job, leftover_pids=pids, output_bytes=max(output_bytes, job.output_bytes))
     tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (_record(job), job_id))
     return job
 

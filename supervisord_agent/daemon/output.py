@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from .. import text
-from ..keeper.folder import JobFolder
+from ..keeper.folder import JobFolder, open_at_once
 
 TAIL_BYTES = 30_000
 # Cleaning shrinks output, so more is read than is kept.
@@ -27,7 +27,7 @@ def size_of(folder: JobFolder) -> int:
 
 def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
     """Real bytes only: a slice stops before a hole, and the next one starts after it."""
-    with open(folder.file(stream), "rb", buffering=0) as file:
+    with open(folder.file(stream), "rb", buffering=0, opener=open_at_once) as file:
         while True:
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
@@ -43,17 +43,21 @@ def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
 
 def tail(folder: JobFolder) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
-    offset = max(0, size_of(folder) - _TAIL_WINDOW)
-    hole = folder.read_hole("output")
-    end = read(folder, "output", max(offset, hole.stop), _TAIL_WINDOW)
+    size, hole = size_of(folder), folder.read_hole("output")
+    if hole and hole.stop >= size:  # The end itself was dropped, so show the last that was kept.
+        start, stop = max(0, hole.start - _TAIL_WINDOW), hole.start
+    else:
+        start, stop = max(0, size - _TAIL_WINDOW, hole.stop), size
+    end = read(folder, "output", start, stop - start)
     cleaned = text.clean(end.data).encode()
-    if end.offset == 0 and len(cleaned) <= TAIL_BYTES:
+    if end.offset == 0 and not hole and len(cleaned) <= TAIL_BYTES:
         return cleaned.decode()
-    dropped = f", {len(hole):,} of them dropped from disk" if hole else ""
-    notice = (
-        f"[earlier output cut: this is the end of {end.size:,} bytes{dropped}; "
-        f"see {folder.file('output')}]\n"
-    )
+    if stop < max(size, hole.stop):
+        cut = f"output cut: the last {len(hole):,} of {end.size:,} bytes were dropped from disk"
+    else:
+        dropped = f", {len(hole):,} of them dropped from disk" if hole else ""
+        cut = f"earlier output cut: this is the end of {end.size:,} bytes{dropped}"
+    notice = f"[{cut}; see {folder.file('output')}]\n"
     kept = cleaned[-(TAIL_BYTES - len(notice.encode())) :]
     # Give up the line that the cut went through, unless it is a long one.
     line_end = kept.find(b"\n", 0, min(1000, len(kept) - 1))

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 import zmq
 
@@ -22,9 +24,12 @@ from .supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
+_OWN_DESCRIPTORS = 40
+
 
 async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
     """Serve until told to stop. The caller holds the home's lock."""
+    settings = _within_descriptor_limit(settings)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -45,3 +50,13 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
                 "Check its free space, or set SVA_HOME to a folder on a local disk."
             ) from error
         log.info("Stopping. The %d unfinished jobs are not affected.", len(supervisor.live))
+
+
+def _within_descriptor_limit(settings: Settings) -> Settings:
+    """Each running job takes a descriptor, and ZeroMQ aborts if none is left for a client."""
+    _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    affordable = max(1, (limit - _OWN_DESCRIPTORS) // 2)
+    if settings.max_running <= affordable:
+        return settings
+    log.warning("Running %d jobs at most, as `ulimit -Hn` is only %d.", affordable, limit)
+    return replace(settings, max_running=affordable)

@@ -76,7 +76,7 @@ class Service:
             case wire.Ack():
                 await self._inboxes.acknowledge(owner, op)
             case wire.GetIdle():
-                return idle.from_counts(*await store.run(queries.running_and_queued))
+                return idle.from_counts(*await self._counts())
             case wire.GetStatus():
                 return await self._status()
             case wire.Shutdown():
@@ -191,8 +191,12 @@ class Service:
         events = await store.run(queries.events_after, op.since)
         return wire.EventPage(store.id, store.seq, events)
 
-    async def _status(self) -> Status:
+    async def _counts(self) -> tuple[int, int]:
         running, queued = await self._store.run(queries.running_and_queued)
+        return running + len(self._supervisor.strangers), queued
+
+    async def _status(self) -> Status:
+        running, queued = await self._counts()
         return Status(
             pid=os.getpid(),
             version=__version__,

@@ -74,8 +74,8 @@ class Store:
             await self._db.close()
             if isinstance(error, sqlite3.Error):
                 raise StorageError(
-                    f"Cannot open {self._home.database}: {error}. Free some disk space or, if it "
-                    "is damaged, move sva.db* aside, which forgets past jobs and their keys."
+                    f"Cannot open {self._home.database}: {error}. Check the disk's free space. "
+                    "Only if the file is damaged, move sva.db* aside: that forgets all keys."
                 ) from error
             raise
         self._writer = asyncio.create_task(self._write())
@@ -148,8 +148,7 @@ class Store:
             singles = [self._commit(db, [work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
         if tx.deleted_secrets:
-            with suppress(sqlite3.Error):  # The write-ahead log still has the deleted rows.
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            _empty_log(db)
         return outcomes, tx.events
 
     def _explain(self, error: Exception) -> Exception:
@@ -159,6 +158,15 @@ class Store:
             f"Storage in {self._home} failed: {error}. "
             "Check its free space and permissions, then try again."
         )
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """Deleted rows live on in the write-ahead log. An outside reader is not worth waiting for."""
+    (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
+    db.execute("PRAGMA busy_timeout = 0")
+    with suppress(sqlite3.Error):
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    db.execute(f"PRAGMA busy_timeout = {usual}")
 
 
 def _outcome(work: Work, tx: Transaction) -> object:

@@ -41,6 +41,8 @@ class Supervisor:
     def __init__(self, home: Home, store: Store, settings: Settings) -> None:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
+        self.strangers: set[str] = set()
+        """Running jobs that the database does not know, because it was replaced under them."""
         self._home = str(home)
         self._store = store
         self._settings = settings
@@ -53,20 +55,21 @@ class Supervisor:
         """Recover: adopt what runs, record what ended, and start what can."""
         self._store.listeners.append(self._on_event)
         with_sockets = set(await asyncio.to_thread(jobs_with_sockets, self._home))
-        released = []
+        known: list[asyncio.Future[Any]] = []
         for job, boot_id in await self._store.run(queries.unfinished):
             live = self.live[job.id] = LiveJob()
             if job.state == "queued":
                 self._queued.add(job.id)
             else:
-                released.append(live)
+                known.append(self._spawn(live.settled(_RECOVERY_PATIENCE)))
                 self._spawn(self._supervise(job.id, this_boot=boot_id == BOOT_ID))
         for job_id in with_sockets - self.live.keys():
-            self._spawn(self._dismiss_keeper(self.folder(job_id)))
+            known.append(self._spawn(self._dismiss_keeper(self.folder(job_id))))
         self._spawn(self._release_queued())
         self._slot_freed.set()
         # So that the first answers are true. A stopped keeper must not hold them up for long.
-        await asyncio.gather(*(live.settled(_RECOVERY_PATIENCE) for live in released))
+        if known:
+            await asyncio.wait(known, timeout=_RECOVERY_PATIENCE)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -91,10 +94,11 @@ class Supervisor:
             job = await self._store.run(queries.by_id, job.id)
         return await self._stop_leftovers(job, grace) if job.leftover_pids else job
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def _on_event(self, event: Event) -> None:
         job = event.job
@@ -195,22 +199,25 @@ class Supervisor:
         await self._persist(lambda: self._store.run(ledger.lose, folder.job_id, reason, pid, size))
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
-        """Tell a recorded job's keeper that it may go or, if it is dead, tidy up after it."""
+        """Let the keeper of a job that needs no recording go or, if it is dead, tidy up."""
         with suppress(OSError):
             if (connection := await asyncio.to_thread(folder.connect)) is None:
                 await asyncio.to_thread(folder.tidy)
                 return
             with closing(KeeperLink(connection)) as link:
-                await link.receive()  # Closing with its greeting unread would reset the socket.
+                while (message := await link.receive()) and message["type"] != "ended":
+                    self.strangers.add(folder.job_id)
+                self.strangers.discard(folder.job_id)
                 link.send("recorded")
 
     async def _stop_leftovers(self, job: Job, grace: float) -> Job:
-        survivors: list[int] = []
-        if (connection := await asyncio.to_thread(self.folder(job.id).connect)) is not None:
+        folder, survivors = self.folder(job.id), None
+        if (connection := await asyncio.to_thread(folder.connect)) is not None:
             with closing(KeeperLink(connection)) as link:
                 link.send("stop", grace=grace)
-                while (message := await link.receive()) is not None:
-                    if message["type"] == "stopped":
-                        survivors = message["survivors"]
-                        break
-        return await self._store.run(ledger.note_leftovers, job.id, survivors)
+                while survivors is None and (message := await link.receive()):
+                    survivors = message.get("survivors")
+        if survivors is None:  # They had ended already, or their keeper was killed.
+            await asyncio.to_thread(kill_remains, folder, None)
+        size = await asyncio.to_thread(output.size_of, folder)
+        return await self._store.run(ledger.note_leftovers, job.id, survivors or [], size)

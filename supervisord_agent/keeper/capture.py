@@ -19,6 +19,8 @@ from .folder import JobFolder
 _MIB = 1 << 20
 _DEFAULT_PIPE_SIZE = 1 << 16
 _BLOCK = 4096
+_LEAST_LIMIT = 1 << 16
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Capture:
@@ -34,6 +36,7 @@ class Capture:
         self._pipe_enlarged = False
         self._file = os.open(folder.file(stream), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self.pipe, self.job_end = os.pipe()
+        os.set_blocking(self.pipe, False)  # A job can read its own pipe, by way of /dev/stdout.
 
     def drain(self) -> int:
         """Move what the pipe holds at this moment, and return how much that was."""
@@ -41,7 +44,7 @@ class Capture:
         end = self.size + held
         while self.size < end and (moved := self._move(end - self.size)):
             self.size += moved
-        if self.size - len(self._hole) > self._limit:
+        if self._kept > self._limit:
             self._free_the_middle()
         if held >= _DEFAULT_PIPE_SIZE and not self._pipe_enlarged:
             # Only for jobs that fill it: all of a user's pipes share one allowance.
@@ -54,13 +57,29 @@ class Capture:
         os.close(self.pipe)
         os.close(self._file)
 
+    @property
+    def _kept(self) -> int:
+        return self.size - len(self._hole)
+
     def _move(self, count: int) -> int:
-        if self._can_free:
-            with suppress(OSError):
-                return os.splice(
-                    self.pipe, self._file, count, offset_dst=self.size, flags=os.SPLICE_F_NONBLOCK
-                )
-        discarded = len(os.read(self.pipe, count))
+        while self._can_free:
+            try:
+                return os.splice(self.pipe, self._file, count, offset_dst=self.size)
+            except BlockingIOError:
+                return 0
+            except OSError as error:
+                if error.errno not in _DISK_FULL or min(self._kept, self._limit) < 2 * _LEAST_LIMIT:
+                    break
+            # The newest bytes matter most, and the daemon needs room to record any job's ending.
+            self._limit = min(self._kept, self._limit) // 2
+            self._free_the_middle()
+        return self._discard(count)
+
+    def _discard(self, count: int) -> int:
+        try:
+            discarded = len(os.read(self.pipe, count))
+        except BlockingIOError:
+            return 0
         self._drop(self.size, self.size + discarded)
         with suppress(OSError):
             os.ftruncate(self._file, self.size + discarded)

@@ -44,6 +44,11 @@ def timestamp() -> str:
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}Z"
 
 
+def open_at_once(path: str, flags: int) -> int:
+    """An `opener` that cannot hang, even if a job put a FIFO in the file's place."""
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
 def jobs_with_folders(home: str) -> list[str]:
     return _names_in(f"{home}/jobs")
 
@@ -88,8 +93,8 @@ class JobFolder:
 
     def _read(self, name: str) -> bytes:
         try:
-            with open(self.file(name), "rb", buffering=0) as file:
-                return file.read(1 << 16)
+            with open(self.file(name), "rb", buffering=0, opener=open_at_once) as file:
+                return file.read(1 << 16) or b""
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return b""
 
@@ -219,7 +224,7 @@ class JobFolder:
 
     def marker_is_locked(self) -> bool:
         try:
-            with open(self.file(".running"), "rb", buffering=0) as marker:
+            with open(self.file(".running"), "rb", buffering=0, opener=open_at_once) as marker:
                 # Shared, or two observers would take each other for the keeper.
                 fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

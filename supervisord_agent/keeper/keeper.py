@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .formats import Ending, Why
 
 _TIMEOUT_GRACE = 5.0
+_STRAGGLER_GRACE = 0.1
 _MAX_LISTED_PIDS = 256
 _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
@@ -79,9 +80,16 @@ class Keeper:
             if (process := processes.inspect(tree.pid)) is not None:
                 self._folder.write_marker(self._claimed, process)
         self._greet(self._daemon)
-        while tree.status is None or tree.stopping:
+        while tree.status is None:
             self._step()
-        return self._conclude(tree, tree.status)
+        ended = time.monotonic()
+        self._deadline = NEVER
+        # The `tee` of `exec > >(tee log)` outlives the shell by a moment, with the last output.
+        while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
+            self._step(left)
+        while tree.stopping:
+            self._step()
+        return self._conclude(tree, tree.status, ended - tree.started)
 
     def see_out(self, ending: Ending) -> None:
         """Make the ending known, then stay for as long as anything needs this process."""
@@ -123,9 +131,7 @@ class Keeper:
             self._deadline = tree.started + ticket["timeout"]
         return tree
 
-    def _conclude(self, tree: Tree, status: int) -> Ending:
-        duration = time.monotonic() - tree.started
-        self._deadline = NEVER
+    def _conclude(self, tree: Tree, status: int, duration: float) -> Ending:
         # What the pipes hold now, not their end: a leftover process may keep them open.
         for capture in self._captures.values():
             capture.drain()

@@ -115,7 +115,7 @@ def test_a_deleted_folder_costs_only_the_output(box, sva, gate, daemon):
     if daemon == "back after the end":
         assert box.json("idle")["running"] == 2
         gate.open()
-        until(lambda: not alive(job.pid))
+        until(lambda: box.json("idle").get("idle"))
     if daemon != "alive":
         box.start_daemon()
     gate.open()

@@ -1,12 +1,15 @@
 """Output is exact on disk, clean in `tail`, and bounded."""
 
+import json
 import resource
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from supervisord_agent_client import Invalid
-from tests.harness import printed, until
+from tests.harness import SVA, printed, until
 
 MIB = 1 << 20
 
@@ -105,12 +108,45 @@ def test_a_job_runs_on_when_its_output_cannot_be_written(box):
     limit = (2 * MIB, 2 * MIB)
     box.start_daemon(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
     sva = box.client()
-    job = sva.run("head -c 5000000 /dev/zero; exit 2")
+    job = sva.run("yes | head -c 5000000; exit 2")
     assert (job.exit_code, job.output_bytes) == (2, 5_000_000)
     chunks = list(sva.follow(job.id))
     assert sum(map(len, chunks)) == 2 * MIB
     assert sum(chunk.dropped for chunk in chunks) == 5_000_000 - 2 * MIB
-    assert "dropped" in job.tail
+    assert "were dropped" in job.tail.splitlines()[0]
+    assert job.tail.endswith("y\ny\n")
+
+
+def test_a_job_that_fills_the_disk_gives_up_its_own_middle(box):
+    """The daemon and its jobs live on a small tmpfs, in a mount namespace of their own."""
+    small_disk = 'mkdir "$SVA_HOME" && mount -t tmpfs -o size=8m,mode=700 none "$SVA_HOME"'
+    enter = ["unshare", "--map-root-user", "--mount", "bash", "-c"]
+    if subprocess.run([*enter, "mount -t tmpfs none /tmp"], capture_output=True).returncode:
+        pytest.skip("this machine allows no mount namespace")
+    sva = shlex.join(SVA)
+    script = f"{small_disk}; {sva} run --json --wait 30 'seq 3000000; echo FAILED; exit 1'"
+    ran = subprocess.run([*enter, f"{script}; {sva} shutdown >&2"], capture_output=True)
+    job = json.loads(ran.stdout)
+    assert (job["state"], job["exit_code"]) == ("failed", 1)
+    assert job["tail"].endswith("\n3000000\nFAILED\n")
+
+
+def test_a_job_that_reads_its_own_pipe_cannot_wedge_its_keeper(sva):
+    thief = "cat /dev/fd/3 3>&1 >/dev/null & while :; do echo x; done"
+    jobs = [sva.start(thief, timeout=1) for _ in range(4)]
+    assert [sva.wait(job.id, wait=30).state for job in jobs] == ["timed_out"] * 4
+    assert not any(list(Path(job.dir).glob("*.dropped.*")) for job in jobs)
+
+
+def test_a_fifo_in_place_of_the_output_hangs_nobody(sva):
+    job = sva.run('echo x; cd "$SVA_HOME/jobs/$SVA_JOB_ID"; rm output; mkfifo output')
+    assert job.ok
+    assert "no longer" in job.tail
+
+
+def test_output_through_a_process_substitution_is_in_the_result(sva):
+    jobs = [sva.run("exec > >(cat); echo hi") for _ in range(10)]
+    assert sum(job.tail == "hi\n" for job in jobs) >= 9  # The wait for it is short, by design.
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from supervisord_agent_client import Invalid
-from tests.harness import SVA, alive, keeper_of, named, output_of, pause, printed, until
+from tests.harness import SVA, alive, keeper_of, kill, named, output_of, pause, printed, until
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -31,7 +31,15 @@ def test_a_leftover_lives_on_until_cancel(box, sva, restart):
 def test_a_leftover_still_has_its_output_kept(sva, gate):
     job = sva.run(f"({gate}; echo late) &")
     gate.open()
-    assert printed(job, "late") == "late\n"
+    printed(job, "late")
+    assert sva.get(job.id).tail == sva.cancel(job.id).tail == "late\n"
+
+
+def test_cancel_finds_leftovers_whose_keeper_was_killed(sva):
+    job = sva.run("sleep 300 & echo $PPID")
+    kill(int(job.tail))
+    assert sva.cancel(job.id).leftover_pids == []
+    assert not alive(*job.leftover_pids)
 
 
 def test_a_leftover_that_floods_does_not_hold_up_the_ending(box):
@@ -145,6 +153,15 @@ def test_cancel_spares_a_daemon_that_the_job_started(box, sva, gate):
     assert sva.cancel(starter.id).state == "cancelled"
     assert (alive(daemon), alive(inner.pid), sva.get(inner.id).state) == (True, True, "running")
     assert output_of(inner) == ""
+
+
+def test_cancel_spares_the_jobs_of_a_daemon_started_by_hand_inside_a_job(box, sva, gate):
+    starter = sva.start(f"{gate}; {shlex.join(SVA)} daemon")
+    box.stop_daemon()
+    gate.open()
+    other = sva.start("sleep 300")
+    assert box.client(autostart=True).cancel(starter.id).state == "cancelled"
+    assert (alive(other.pid), sva.get(other.id).state) == (True, "running")
 
 
 def test_keepers_are_reused_and_leave_with_the_daemon(box, sva):

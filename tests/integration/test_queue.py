@@ -1,5 +1,6 @@
 """Admission: `max_running`, the queue behind it, and `max_queued`."""
 
+import resource
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,12 @@ def test_time_in_the_queue_is_not_part_of_the_time_limit(box, gate):
     job = sva.run("true", timeout=1, wait=1.2)
     gate.open()
     assert sva.wait(job.id).ok
+
+
+def test_a_low_descriptor_limit_queues_jobs_and_does_not_end_the_daemon(box, gate):
+    box.start_daemon(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    sva = box.client()
+    jobs = [sva.start(f"{gate}") for _ in range(60)]
+    assert all(box.client().idle().queued for _ in range(5))
+    gate.open()
+    assert all(sva.wait(job.id).ok for job in jobs)

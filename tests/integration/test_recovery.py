@@ -123,6 +123,17 @@ def test_a_killed_launcher_is_replaced(sva):
     assert alive(holder.pid)
 
 
+def test_a_job_that_a_new_database_does_not_know_keeps_the_box_busy(box, sva, gate):
+    sva.start(f"{gate}")
+    box.stop_daemon(signal.SIGTERM)
+    for path in box.home.glob("sva.db*"):
+        path.unlink()
+    box.start_daemon()
+    assert (sva.idle().idle, sva.idle().running) == (False, 1)
+    gate.open()
+    until(lambda: sva.idle().idle)
+
+
 def test_a_home_can_be_moved(box, sva):
     job = sva.run("echo kept")
     box.stop_daemon(signal.SIGTERM)
