@@ -2,9 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
-from itertools import chain
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from . import _calls, _events
@@ -42,23 +41,40 @@ def _call(
     return method
 
 
+class AsyncStream(AsyncIterator[T]):
+    """Unlike an async generator, it carries on after a cancelled or timed-out `anext`."""
+
+    def __init__(self, items: Items[T], pending: Pending | None) -> None:
+        self._items = items
+        self._pending = pending
+
+    async def __anext__(self) -> T:
+        while True:
+            if self._pending is not None:
+                await _settled(self._pending)
+                self._pending = None
+            try:
+                item = next(self._items)
+            except StopIteration:
+                raise StopAsyncIteration from None
+            if not isinstance(item, Pending):
+                return item
+            self._pending = item
+
+    async def aclose(self) -> None:
+        self._pending = None
+        self._items.close()
+
+
 def _stream(
     items_of: Callable[Concatenate[Session, P], Items[T]], *, starts_at_once: bool = False
-) -> Callable[Concatenate[Session, P], AsyncGenerator[T, None]]:
+) -> Callable[Concatenate[Session, P], AsyncStream[T]]:
     """`starts_at_once` sends the first request in the call, not at the first `anext`."""
 
-    async def iterate(taken: list[Pending | T], items: Items[T]) -> AsyncGenerator[T, None]:
-        with closing(items):
-            for item in chain(taken, items):
-                if isinstance(item, Pending):
-                    await _settled(item)
-                else:
-                    yield item
-
     @functools.wraps(items_of)
-    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
         items = items_of(self, *args, **kwargs)
-        return iterate([next(items)] if starts_at_once else [], items)
+        return AsyncStream(items, cast(Pending, next(items)) if starts_at_once else None)
 
     return method
 

@@ -4,7 +4,7 @@ import math
 import signal as signals
 import time
 from collections.abc import Iterable, Mapping
-from typing import TypeVar, Unpack
+from typing import TypeVar, Unpack, cast
 
 from . import wire
 from ._options import Command, Options, describe, new_token
@@ -48,14 +48,12 @@ def _submit(
 ) -> Steps[wire.Started]:
     spec = describe(command, options)
     try:
-        op = wire.Start(spec, new_token(), attend)
-        started: wire.Started = yield from self._ask(op, wire.Started, wait)
+        return (yield from self._ask(wire.Start(spec, new_token(), attend), wire.Started, wait))
     except Unavailable as error:
         raise Unavailable(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
             key=spec.key,
         ) from None
-    return started
 
 
 def wait(self: Session, id: JobId, wait: Duration | None = None) -> Steps[Job]:
@@ -65,7 +63,9 @@ def wait(self: Session, id: JobId, wait: Duration | None = None) -> Steps[Job]:
 
 def wait_any(self: Session, ids: Iterable[JobId], wait: Duration | None = None) -> Steps[Job]:
     """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
-    return self._ask(wire.Wait(_listed(ids)), Job, _seconds(wait))
+    seconds = _seconds(wait)
+    pinned = _listed(ids) if seconds == 0 else (yield from _pin(self, ids))
+    return (yield from self._ask(wire.Wait(pinned), Job, seconds))
 
 
 def get(self: Session, id: JobId) -> Steps[Job]:
@@ -77,7 +77,7 @@ def pick_up(
     self: Session, key: str, wait: Duration | None = 0, seal: bool = False
 ) -> Steps[Job | None]:
     """The key's job, or `None`. Never starts anything. `seal` makes a `None` final."""
-    return self._ask(wire.PickUp(key, seal), Job | None, _seconds(wait))
+    return self._ask(wire.PickUp(key, seal), cast(type[Job], Job | None), _seconds(wait))
 
 
 def list_jobs(
@@ -112,9 +112,10 @@ def follow(
     left = _seconds(wait)
     deadline = None if left is None else time.monotonic() + left
     end = math.inf
+    (id,) = yield from _pin(self, id)
     while offset < end:
         piece = yield from self._ask(wire.Read(id, offset, stream=stream), wire.Piece, left)
-        id, offset = piece.id, piece.next_offset  # A name could pass to a newer job.
+        offset = piece.next_offset
         if piece.data or piece.dropped:
             yield _to_chunk(piece)
         if piece.done or left == 0:
@@ -132,7 +133,9 @@ def _to_chunk(piece: wire.Piece) -> Chunk:
 
 def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
     """Stop the job's whole process tree (TERM, then KILL after `grace`) and return it, final."""
-    return self._ask(wire.Cancel(id, parse_duration(grace, "grace")), Job)
+    seconds = parse_duration(grace, "grace")
+    (id,) = yield from _pin(self, id)
+    return (yield from self._ask(wire.Cancel(id, seconds), Job))
 
 
 def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
@@ -142,12 +145,13 @@ def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
         if not sig.isdecimal() and name not in signals.Signals.__members__:
             raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
         sig = int(sig) if sig.isdecimal() else signals.Signals[name]
-    return self._ask(wire.Signal(id, sig, new_token()), Job)
+    (id,) = yield from _pin(self, id)
+    return (yield from self._ask(wire.Signal(id, sig, new_token()), Job))
 
 
 def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
     """This owner's finished, unacknowledged jobs in finishing order, waiting for the first."""
-    page: wire.InboxPage = yield from self._ask(wire.Inbox(), wire.InboxPage, _seconds(wait))
+    page = yield from self._ask(wire.Inbox(), wire.InboxPage, _seconds(wait))
     jobs = page.jobs
     while page.next is not None:
         page = yield from self._ask(wire.Inbox(page.next), wire.InboxPage)
@@ -157,7 +161,8 @@ def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
 
 def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
     """Take results out of this owner's inbox. Call it after saving them."""
-    return self._ask(wire.Ack(_listed(ids)), None)
+    pinned = yield from _pin(self, ids)
+    yield from self._ask(wire.Ack(pinned), type(None))
 
 
 def idle(self: Session) -> Steps[Idle]:
@@ -170,9 +175,16 @@ def status(self: Session) -> Steps[Status]:
     return self._ask(wire.GetStatus(), Status)
 
 
-def shutdown(self: Session) -> Steps[Status]:
-    """Tell the daemon to exit, which leaves jobs running. Returns its last status."""
-    return self._ask(wire.Shutdown(), Status)
+def shutdown(self: Session) -> Steps[Status | None]:
+    """Tell the daemon to exit, which leaves jobs running. Returns its last status, if one ran."""
+    if not self._line.home.daemon_listens():
+        return None
+    return (yield from self._ask(wire.Shutdown(), Status))
+
+
+def _pin(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
+    """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
+    return self._ask(wire.Resolve(_listed(ids)), list[str])
 
 
 def _seconds(wait: Duration | None) -> float | None:

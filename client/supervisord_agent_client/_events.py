@@ -27,7 +27,7 @@ def events(
     link = self._line.link
     feed = link.subscribe()
     try:
-        page: wire.EventPage = yield from self._ask(wire.Replay(since, store_id), wire.EventPage)
+        page = yield from self._ask(wire.Replay(since, store_id), wire.EventPage)
         cursor = page.newest if since is None else since
         batch, newest = page.events, page.newest
         while True:

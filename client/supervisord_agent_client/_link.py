@@ -16,7 +16,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
-import zmq
 
 from . import wire
 from ._autostart import start_daemon
@@ -75,7 +74,7 @@ class Feed:
 
 class Link:
     def __init__(self, home: Home, autostart: bool, patience: float) -> None:
-        self.pid = os.getpid()
+        self._pid = os.getpid()
         self._home = home
         self._autostart = autostart
         self._patience = patience
@@ -94,6 +93,11 @@ class Link:
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._thread = threading.Thread(target=self._serve, name="sva-client", daemon=True)
         self._thread.start()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a copy made by a fork, which neither threads nor ZeroMQ survive."""
+        return self._pid != os.getpid()
 
     def send(
         self, owner: str, op: wire.AnyOp, wait: float | None = 0, *, awaited: bool = True
@@ -123,6 +127,8 @@ class Link:
         return feed
 
     def unsubscribe(self, feed: Feed) -> None:
+        if self.inherited:
+            return
         with self._lock:
             self._feeds.remove(feed)
             if feed.reader is not None:
@@ -130,6 +136,8 @@ class Link:
             self._ring()
 
     def expect_broadcast(self, feed: Feed) -> Pending:
+        if self.inherited:
+            raise Unavailable("This stream was opened before a fork. Call events() again.")
         with self._lock:
             feed.reader = self._expect(next(self._numbers))
             self._wake_reader(feed)
@@ -137,7 +145,7 @@ class Link:
 
     def close(self) -> None:
         """Fail the calls in progress, deliver the requests that nobody awaits, and hang up."""
-        if self.pid != os.getpid():
+        if self.inherited:
             return
         with self._lock:
             if self._closing_by is None:
@@ -178,8 +186,8 @@ class Link:
                     self._expire()
             except SvaError as error:
                 self._give_up(str(error))
-            except (OSError, zmq.ZMQError, msgspec.DecodeError) as error:
-                self._give_up(f"Cannot reach the daemon of {self._home}: {error}. Try again.")
+            except Exception as error:  # If this thread died, every call would hang.
+                self._give_up(f"Cannot reach the daemon of {self._home}: {error!r}. Try again.")
         with self._lock:
             self._disconnect()
             os.close(self._doorbell)

@@ -60,7 +60,10 @@ def describe(command: Command, options: Options) -> wire.JobSpec:
         ) from None
 
 
-def _encode(variables: Mapping[str, str]) -> dict[str, wire.OsText]:
+def _encode(variables: Mapping[str, str | bytes]) -> dict[str, wire.OsText]:
+    for name in variables:
+        if wire.to_os_text(name) != name:
+            raise Invalid(f"The environment variable name {name!r} is not UTF-8 text. Unset it.")
     return {name: wire.to_os_text(value) for name, value in variables.items()}
 
 
@@ -74,7 +77,7 @@ def _own_environment() -> dict[str, wire.OsText]:
     seen, encoded = _last_environment
     if seen != current:
         seen = current.copy()
-        encoded = {os.fsdecode(name): wire.to_os_text(value) for name, value in seen.items()}
+        encoded = _encode({os.fsdecode(name): value for name, value in seen.items()})
         _last_environment = seen, encoded
     return encoded
 

@@ -4,11 +4,12 @@ Each call is written once, as a generator that yields whatever it must wait for.
 by blocking and `AsyncClient` by awaiting, so the two cannot drift apart.
 """
 
+import atexit
 import copy
 import os
 import weakref
 from collections.abc import Generator
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -30,18 +31,32 @@ class _Line:
     """Owns a link for the clients that share it, and closes it when the last of them is gone."""
 
     def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+        self.home = home
         self._settings = (home, autostart, patience)
         self._open()
 
     def _open(self) -> None:
         self._link = Link(*self._settings)
-        self.close = weakref.finalize(self, self._link.close)
+        weakref.finalize(self, self._link.close).atexit = False
+        _open_lines.add(self)
+
+    def close(self) -> None:
+        self._link.close()
 
     @property
     def link(self) -> Link:
-        if self._link.pid != os.getpid():  # Neither threads nor ZeroMQ survive a fork.
+        if self._link.inherited:
             self._open()
         return self._link
+
+
+_open_lines: weakref.WeakSet[_Line] = weakref.WeakSet()
+
+
+@atexit.register  # At import, so that it runs after the exit handlers that may use a client.
+def _close_all() -> None:
+    for line in list(_open_lines):
+        line.close()
 
 
 class Session:
@@ -59,8 +74,10 @@ class Session:
         finds no daemon starts one. A call raises `Unavailable` after `patience` of silence.
         """
         seconds = parse_duration(patience, "patience")
-        if seconds < 2 * wire.HEARTBEAT_INTERVAL:
-            raise Invalid("patience must cover two of the daemon's heartbeats. Give 2 s or more.")
+        # Two of the daemon's heartbeats, and the time that it takes to replace a dead one.
+        least = 4 if autostart else 2
+        if seconds < least:
+            raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
         self.owner = owner or os.environ.get("SVA_OWNER") or "default"
         self._line = _Line(Home(home), autostart, seconds)
         self._borrowed = False
@@ -76,7 +93,7 @@ class Session:
         if not self._borrowed:
             self._line.close()
 
-    def _ask(self, op: wire.AnyOp, result_type: Any, wait: float | None = 0) -> Steps[Any]:
+    def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
         link = self._line.link
         pending = link.send(self.owner, op, wait)
         try:

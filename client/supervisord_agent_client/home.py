@@ -23,6 +23,8 @@ class Home:
     """One daemon's folder: `path`, else `$SVA_HOME`, else the XDG state folder."""
 
     def __init__(self, path: StrPath | None = None) -> None:
+        if path == "":  # Likely an unset shell variable, and the default would be a wrong guess.
+            raise Invalid("The home is an empty path. Give a folder, or leave it out.")
         chosen = path or os.environ.get("SVA_HOME") or xdg_folder("XDG_STATE_HOME", ".local/state")
         if not str(chosen).isprintable():
             raise Invalid(f"The home {str(chosen)!r} is not printable UTF-8. Choose another path.")

@@ -84,6 +84,10 @@ class Start(Op, tag="start"):
     attend: bool = False
 
 
+class Resolve(Op, tag="resolve"):
+    ids: Ids
+
+
 class Wait(Op, tag="wait"):
     ids: Ids
 
@@ -151,6 +155,7 @@ class Abandon(Op, tag="abandon"):
 
 AnyOp = (
     Start
+    | Resolve
     | Wait
     | PickUp
     | List
@@ -206,7 +211,6 @@ class Started(Struct):
 class Piece(Struct):
     """`done` says that the job had ended before these bytes were read."""
 
-    id: str
     data: bytes
     next_offset: int
     dropped: int

@@ -1,5 +1,6 @@
 """The `sva` command: an ordinary user of the client."""
 
+import os
 import signal
 import sys
 from itertools import takewhile
@@ -7,16 +8,15 @@ from typing import NoReturn
 
 import click
 
-from supervisord_agent_client import Invalid, SvaError, wire
+from supervisord_agent_client import Invalid, SvaError
 
 from .. import __version__
-from ..text import one_line
-from . import box, jobs, logs, results
-from .common import INTERRUPTED, SVA_FAILED, print_json, tell
+from . import box, jobs, logs, results, running
+from .common import INTERRUPTED, SVA_FAILED, report, tell
 
 
 @click.group(
-    commands=[*jobs.COMMANDS, logs.logs, *results.COMMANDS, *box.COMMANDS],
+    commands=[*running.COMMANDS, *jobs.COMMANDS, logs.logs, *results.COMMANDS, *box.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="sva")
@@ -35,27 +35,21 @@ def sva() -> None:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `sva logs ID | head` ends quietly.
+    # A guess that stands only if the arguments cannot be parsed.
+    wanted = {"json": "--json" in takewhile(lambda word: word != "--", sys.argv)}
     try:
-        sys.exit(sva.main(prog_name="sva", standalone_mode=False))
+        sys.exit(sva.main(prog_name="sva", standalone_mode=False, obj=wanted))
+    except click.Abort:
+        sys.exit(INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as help_text:
         help_text.show()
-        sys.exit(SVA_FAILED)
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "sva"
-        _fail(Invalid(f"{error.format_message()} See `{command} --help`."))
+        report(Invalid(f"{error.format_message()} See `{command} --help`."), wanted["json"])
     except SvaError as error:
-        _fail(error)
-    except click.Abort:
-        sys.exit(INTERRUPTED)
-
-
-def _fail(error: SvaError) -> NoReturn:
-    own_arguments = takewhile(lambda word: word != "--", sys.argv)
-    if "--json" in own_arguments:
-        print_json(
-            {"error": wire.Failure(error.code, one_line(str(error)), error.job_id, error.key)}
-        )
-    else:
-        tell(str(error))
+        report(error, wanted["json"])
+    except OSError as error:
+        tell(f"cannot go on: {error}. Jobs are not affected.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or flushing stdout at exit fails again.
     sys.exit(SVA_FAILED)

@@ -90,10 +90,10 @@ def daemon(home: str | None, detach: bool) -> None:
 @json_option
 def shutdown(home: str | None, as_json: bool) -> None:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
-    pid = None
-    if Home(home).daemon_listens():
-        with Client(home=home, autostart=False) as client:
-            pid = client.shutdown().pid
+    with Client(home=home, autostart=False) as client:
+        last = client.shutdown()
+    pid = None if last is None else last.pid
+    if pid is not None:
         _await_exit(pid)
     if as_json:
         print_json({"stopped": pid is not None, "pid": pid})

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from supervisord_agent_client import Client, Job
+from supervisord_agent_client import Client, Job, SvaError, wire
 from supervisord_agent_client.units import parse_duration
 
 from ..text import one_line
@@ -54,7 +54,19 @@ def wait_option(default: str, help: str) -> Callable[[Command], Command]:
     return click.option("--wait", type=Duration(), default=default, show_default=True, help=help)
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+def _note_json(ctx: click.Context, param: click.Parameter, wanted: bool) -> bool:
+    ctx.obj["json"] = wanted  # For `main`, which reports errors.
+    return wanted
+
+
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=_note_json,
+    help="Print only JSON on stdout.",
+)
 home_option = click.option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
@@ -93,6 +105,15 @@ def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:
 
 def print_json(value: object) -> None:
     print_bytes(msgspec.json.encode(value) + b"\n")
+
+
+def report(error: SvaError, as_json: bool) -> None:
+    if as_json:
+        print_json(
+            {"error": wire.Failure(error.code, one_line(str(error)), error.job_id, error.key)}
+        )
+    else:
+        tell(str(error))
 
 
 def tell(message: str) -> None:

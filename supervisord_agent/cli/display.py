@@ -11,6 +11,7 @@ from supervisord_agent_client import Job
 from ..text import one_line
 from .common import print_bytes
 
+_FIXED_COLUMNS_WIDTH = 48
 _COLOURS = {"succeeded": "green", "running": "cyan", "queued": "yellow", "cancelled": "dim"}
 
 
@@ -85,9 +86,11 @@ def print_table(jobs: list[Job]) -> None:
     from rich.text import Text
 
     on_terminal = sys.stdout.isatty()
+    console = Console(width=None if on_terminal else 10_000)
+    label_width = max(5, (console.width - _FIXED_COLUMNS_WIDTH) // 4)
     table = Table(
         *(Column(heading, no_wrap=True) for heading in ("ID", "STATE", "EXIT", "AGE", "TOOK")),
-        *(Column(heading, no_wrap=True, max_width=24) for heading in ("OWNER", "NAME")),
+        *(Column(heading, no_wrap=True, max_width=label_width) for heading in ("OWNER", "NAME")),
         Column("COMMAND", no_wrap=True, ratio=1),
         box=None,
         pad_edge=False,
@@ -104,7 +107,6 @@ def print_table(jobs: list[Job]) -> None:
             Text(one_line(job.name or "-")),
             Text(one_line(job.command[:200]) + "…" * (len(job.command) > 200)),
         )
-    console = Console(width=None if on_terminal else 10_000)
     with console.capture() as captured:
         console.print(table)
     for line in captured.get().splitlines():

@@ -1,158 +1,22 @@
-"""Commands that start, await, look at and stop jobs."""
+"""Commands that look at jobs and stop them."""
 
-import os
-import threading
-from contextlib import suppress
 from typing import Any, get_args
 
 import click
 
-from supervisord_agent_client import Client, Job, OutputExpired, State, SvaError
+from supervisord_agent_client import Client, State
 
 from ..text import one_line
 from . import display
 from .common import (
-    EXIT_CODES,
-    NEVER_STARTED,
-    STILL_GOING,
     Duration,
-    exit_code,
     json_option,
     named_owner,
     pairs_option,
     print_json,
     tell,
-    wait_option,
     with_client,
 )
-from .job_options import job_arguments
-from .logs import copy_out
-
-# As with `env` and `timeout`, flags after the command's first word are the command's.
-_TAKES_A_COMMAND = {"allow_interspersed_args": False}
-
-
-@click.command(context_settings=_TAKES_A_COMMAND, epilog=EXIT_CODES)
-@wait_option("forever", "Stop waiting after this long. The job runs on.")
-@job_arguments
-@json_option
-@with_client
-def run(client: Client, command: Any, wait: float, as_json: bool, **options: Any) -> int:
-    """Run a command as a job, and show its output.
-
-    One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
-    are an exact argv. Ctrl-C ends only the wait.
-    """
-    options["key"] = options["key"] if options["key"] is not None else os.urandom(12).hex()
-    job = None
-    try:
-        job = client.start(command, attend=True, **options)
-        if not as_json:
-            _stream(client, job, wait)
-        job = client.wait(job.id, wait if as_json else 0)
-    except KeyboardInterrupt:
-        if job is None:
-            tell(f"the job may have started. `sva pickup --seal {options['key']}` settles it.")
-            return STILL_GOING
-        job = client.get(job.id)
-    if as_json:
-        print_json(job)
-    elif not job.done or job.reason or job.leftover_pids:
-        tell(display.summary(job))
-    return _collect(client, job)
-
-
-def _stream(client: Client, job: Job, wait: float) -> None:
-    def copy_stderr() -> None:
-        with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
-            copy_out(client.follow(job.id, stream="stderr", wait=wait), to_stderr=True)
-
-    helper = threading.Thread(target=copy_stderr, daemon=True)
-    if job.stderr == "separate":
-        helper.start()
-    try:
-        copy_out(client.follow(job.id, wait=wait))
-    except OutputExpired as error:
-        tell(str(error))
-        client.wait(job.id, wait)
-    if job.stderr == "separate":
-        helper.join()
-
-
-def _collect(client: Client, job: Job) -> int:
-    """The result has been printed, so the owner's inbox no longer needs it."""
-    if job.done and job.owner == client.owner:
-        try:
-            client.ack(job.id)
-        except SvaError as error:  # The job's code matters more than the bookkeeping.
-            tell(f"the result stays in the inbox. {error}")
-    return exit_code(job)
-
-
-@click.command(context_settings=_TAKES_A_COMMAND)
-@job_arguments
-@json_option
-@with_client
-def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
-    """Start a job in the background, and print its id.
-
-    One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
-    are an exact argv.
-    """
-    job = client.start(command, **options)
-    if as_json:
-        print_json(job)
-    else:
-        click.echo(job.id)
-
-
-def _await(client: Client, job: Job, wait: float, as_json: bool) -> int:
-    if not job.done and wait:
-        try:
-            job = client.wait(job.id, wait)
-        except KeyboardInterrupt:
-            job = client.get(job.id)
-    if as_json:
-        print_json(job)
-    else:
-        display.print_tail(job)
-        tell(display.summary(job))
-    return _collect(client, job)
-
-
-@click.command(epilog=EXIT_CODES)
-@click.argument("id")
-@wait_option("forever", "Stop waiting after this long. The job runs on.")
-@json_option
-@with_client
-def wait(client: Client, id: str, wait: float, as_json: bool) -> int:
-    """Wait for a job, and print the end of its output.
-
-    ID is a job's id or name. Once printed, your own result leaves your inbox.
-    """
-    return _await(client, client.get(id), wait, as_json)
-
-
-@click.command(epilog=EXIT_CODES)
-@click.argument("key")
-@wait_option("0", "Wait this long for the job to end, or `forever`.")
-@click.option("--seal", is_flag=True, help="If the key never started, refuse it from now on.")
-@json_option
-@with_client
-def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> int:
-    """Get the result of the job that a key started.
-
-    It never starts anything. Once printed, the result leaves your inbox.
-    """
-    job = client.pick_up(key, seal=seal)
-    if job is not None:
-        return _await(client, job, wait, as_json)
-    message = f"The key {key!r} of owner {client.owner!r} never started a job."
-    if as_json:
-        print_json({"error": {"code": "not_found", "message": message}})
-    else:
-        tell(message)
-    return NEVER_STARTED
 
 
 @click.command("list")
@@ -204,12 +68,12 @@ def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) ->
     from concurrent.futures import ThreadPoolExecutor
 
     known = [client.get(each).id for each in ids]  # First, so that a typo cancels nothing.
-    with ThreadPoolExecutor(max_workers=64) as pool:  # The grace periods run side by side.
-        jobs = list(pool.map(lambda each: client.cancel(each, grace), known))
-    if as_json:
-        print_json(jobs[0] if len(jobs) == 1 else jobs)
-    else:
-        for job in jobs:
+    # The grace periods run side by side. Closing the client frees the threads after a Ctrl-C.
+    pool = ThreadPoolExecutor(max_workers=64)
+    for job in pool.map(lambda each: client.cancel(each, grace), known):
+        if as_json:
+            print_json(job)
+        else:
             click.echo(one_line(display.summary(job)))
 
 
@@ -227,4 +91,4 @@ def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
         tell(display.summary(job))
 
 
-COMMANDS = [run, start, wait, pickup, list_jobs, show, cancel, signal]
+COMMANDS = [list_jobs, show, cancel, signal]

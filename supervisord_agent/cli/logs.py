@@ -20,9 +20,13 @@ def _noting_drops(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield chunk
 
 
-def copy_out(chunks: Iterable[Chunk], *, to_stderr: bool = False) -> None:
+def copy_out(chunks: Iterable[Chunk], *, to_stderr: bool = False) -> int:
+    """Returns the offset reached."""
+    offset = 0
     for chunk in _noting_drops(chunks):
         print_bytes(chunk, to_stderr=to_stderr)
+        offset = chunk.next_offset
+    return offset
 
 
 @click.command()
@@ -40,7 +44,7 @@ def logs(
     """Print a job's output, byte for byte."""
     try:
         pattern = None if grep is None else re.compile(grep)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise Invalid(f"--grep {grep!r} is not a regular expression: {error}. Fix it.") from None
     stream: Stream = "stderr" if stderr else "output"
     job_id = client.get(id).id

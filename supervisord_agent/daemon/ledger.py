@@ -5,6 +5,7 @@ A state change and its event are written together, by `_move`, and nowhere else.
 
 import os
 import shutil
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -81,7 +82,7 @@ def _by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
     job_id, fingerprint, token = row
     if job_id is None:
         raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
-    if fingerprint != submission.fingerprint():
+    if fingerprint != submission.fingerprint() and not _same_work(tx, job_id, submission):
         raise KeyConflict(
             f"The key {key!r} already started job {job_id}, with another command or directory. "
             "Use a new key, or pick up this one.",
@@ -89,6 +90,13 @@ def _by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
             key,
         )
     return wire.Started(queries.by_id(tx, job_id), token is not None and token == submission.token)
+
+
+def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
+    """Whether only the spelling of the directory differs."""
+    with suppress(Invalid):
+        return bool(tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work())
+    return False
 
 
 def _refuse_duplicate(tx: Transaction, work: bytes) -> None:

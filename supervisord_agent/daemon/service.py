@@ -52,6 +52,8 @@ class Service:
         match op := request.request:
             case wire.Start():
                 return await self._start(owner, op, wait, still_connected)
+            case wire.Resolve():
+                return [job.id for job in await store.run(queries.find_all, owner, op.ids)]
             case wire.Wait(ids=[]):
                 raise Invalid("There is nothing to wait for. Give at least one job id.")
             case wire.Wait():
@@ -145,7 +147,6 @@ class Service:
             left = None if deadline is None else deadline - loop.time()
             if found.size > op.offset or live is None or (left is not None and left <= 0):
                 return wire.Piece(
-                    id=job.id,
                     data=found.data,
                     next_offset=found.offset + len(found.data),
                     dropped=found.offset - op.offset,

@@ -69,7 +69,7 @@ def test_bad_lookups(box, sva):
         (lambda: sva.read("x", stream="../command"), "stream"),
         (lambda: sva.cancel("x", grace=-1), "grace"),
         (lambda: sva.signal("x", "NOPE"), "NOPE"),
-        (lambda: sva.signal("x", 0), "signal"),
+        (lambda: sva.start("true", env={"\udcff": ""}), "variable name"),
         (lambda: next(sva.events(since=-1)), "since"),
         (lambda: sva.for_owner("a\nb").start("true"), "owner"),
     ]:

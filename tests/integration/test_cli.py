@@ -61,6 +61,36 @@ def test_ctrl_c_ends_only_the_wait(box, sva, gate):
     assert [each.exit_code for each in sva.inbox(wait=None)] == [3]
 
 
+def test_ctrl_c_in_the_middle_of_the_output_is_no_success(box, sva):
+    running = box.popen("run", "seq 1000000")
+    assert running.stdout.readline() == "1\n"
+    job = sva.wait(sva.list()[0].id)
+    running.send_signal(signal.SIGINT)
+    assert job.id in running.communicate()[1]
+    assert running.returncode == 75
+    assert [each.id for each in sva.inbox(wait=None)] == [job.id]
+
+
+def test_a_job_that_ends_after_the_wait_but_is_reported_ended_is_printed_whole(box, sva):
+    first, second = box.gate("first"), box.gate("second")
+    script = f"seq 50000; {first}; seq 50000; echo more; {second}; echo LAST"
+    job = sva.start(script, key="k")
+    printed(job, "50000")
+    running = box.popen("run", "--key", "k", "--wait", "0", script)
+    assert running.stdout.readline() == "1\n"  # It is now stuck on our full pipe.
+    first.open(), second.open()
+    sva.wait(job.id)
+    assert running.stdout.read().endswith("LAST\n")
+    assert running.wait() == 0
+
+
+def test_a_failed_write_is_svas_error_not_the_jobs(box, sva):
+    with open("/dev/full", "w") as full:
+        running = box.popen("run", "echo hi", stdout=full)
+    assert running.communicate()[1].count("\n") == 1
+    assert running.returncode == 125
+
+
 def test_a_test_run_comes_back_through_pickup_after_the_daemon_is_killed(box, gate):
     Path("test_suite.py").write_text(
         "import os\n"
@@ -106,13 +136,14 @@ def test_what_users_wrote_stays_text_on_a_terminal(box, sva):
 
 
 def test_a_table_fits_a_narrow_terminal_and_keeps_ids_whole(box, sva):
-    job = sva.run(f"true {'long ' * 100}")
+    job = sva.for_owner("owner" * 10).run(f"true {'long ' * 100}", name="name" * 10)
     screen, terminal = pty.openpty()
     narrow = os.environ | {"COLUMNS": "80", "NO_COLOR": "1", "TERM": "xterm"}
     assert box.popen("list", stdout=terminal, env=narrow).wait() == 0
     _, row = os.read(screen, 4096).decode().splitlines()
     os.close(screen), os.close(terminal)
     assert row.split()[:3] == [job.id, "succeeded", "0"]
+    assert "true long" in row
     assert len(row) <= 80
 
 
@@ -145,7 +176,8 @@ def test_signal_and_cancel(box, sva):
     assert box.cli("cancel", a.id, "typo").returncode == 125
     assert box.cli("signal", a.id, "hup").returncode == 0
     assert sva.wait(a.id).signal == signal.SIGHUP
-    assert [job["state"] for job in box.json("cancel", b.id, c.id)] == ["cancelled"] * 2
+    lines = box.cli("cancel", "--json", b.id, c.id).stdout.splitlines()
+    assert [json.loads(line)["state"] for line in lines] == ["cancelled"] * 2
 
 
 def test_idle_counts_with_and_without_a_daemon(box, sva, gate):
@@ -162,6 +194,7 @@ def test_idle_counts_with_and_without_a_daemon(box, sva, gate):
     until(lambda: all(Path(job.dir, "exit").exists() for job in jobs))
     assert idle() == (0, "idle: 0 running\n")
     assert idle("--home", box.home, "--home", "missing") == (125, "")
+    assert idle("--home", "") == (125, "")
     assert not box.listening()
 
 

@@ -137,6 +137,31 @@ async def test_an_async_call_rides_through_a_restart(box, sva, gate):
         assert ((await running).id, running.result().exit_code) == (job.id, 9)
 
 
+async def test_a_stream_carries_on_after_a_timed_out_step(sva):
+    async with AsyncClient(autostart=False) as client:
+        events = client.events()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(events), 0.1)
+        job = await client.run("true")
+        assert (await anext(events)).job.id == job.id
+
+
+def test_a_fault_in_the_clients_own_thread_is_an_error_not_a_hang(box, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", None)
+        with pytest.raises(Unavailable, match="TypeError"):
+            box.client(autostart=True).idle()
+
+
+def test_a_client_works_in_an_exit_handler(sva):
+    program = (
+        "import atexit, supervisord_agent_client as c\n"
+        "atexit.register(lambda: print(sva.run('echo late').tail, end=''))\n"
+        "sva = c.Client()"
+    )
+    assert python(program).stdout == "late\n"
+
+
 def test_both_clients_have_the_same_calls():
     def calls(client):
         return {name for name in dir(client) if not name.startswith("_")}
@@ -163,6 +188,12 @@ def test_a_client_works_after_a_fork(sva):
         "print(sva.run('echo works').tail, end='')"
     )
     assert python(program).stdout == "works\n" * 2
+    program = (
+        "import os, supervisord_agent_client as c\n"
+        "events = c.Client().events()\n"
+        "os.wait() if os.fork() else next(events)"
+    )
+    assert "before a fork" in python(program).stderr
 
 
 def test_neither_side_leaks_descriptors(box, sva):

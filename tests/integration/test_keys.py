@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent_client import DuplicateJob, KeyConflict, KeySealed, NotFound
+from tests.harness import printed
 
 WITNESS = "echo ran >> witness; echo result"
 
@@ -34,6 +35,24 @@ def test_a_key_stands_for_one_command_in_one_directory(sva):
             sva.start(key="k", **other)
         assert (refusal.value.code, refusal.value.job_id) == ("key_conflict", job.id)
     assert sva.for_owner("someone else").run("false", key="k").id != job.id
+
+
+def test_a_key_accepts_another_spelling_of_its_directory(box, sva):
+    os.symlink(box.work, "alias")
+    assert sva.run("true", key="k").id == sva.run("true", key="k", cwd="alias").id
+
+
+def test_a_call_by_name_stays_with_its_job_through_a_restart(box, sva):
+    script = "trap 'echo ignored' TERM; echo armed; while :; do sleep 0.1; done"
+    old = sva.start(script, name="server")
+    printed(old, "armed")
+    with ThreadPoolExecutor() as pool:
+        cancelling = pool.submit(sva.cancel, "server", grace=3)
+        printed(old, "ignored")
+        new = sva.start("sleep 99", name="server")
+        box.restart_daemon()
+        assert cancelling.result().id == old.id
+    assert sva.get(new.id).state == "running"
 
 
 def test_a_key_finds_its_job_after_the_job_removed_its_own_directory(sva):
