@@ -6,6 +6,7 @@ look at the folder, do what `states.judge` says, and if that brought no ending, 
 
 import asyncio
 import logging
+import shutil
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, suppress
 from typing import Any, Self
@@ -14,7 +15,7 @@ from supervisord_agent_client import Event, Job, StorageError
 from supervisord_agent_client.home import Home
 
 from ..evidence import Evidence, look
-from ..keeper.folder import JobFolder, jobs_with_sockets, timestamp
+from ..keeper.folder import JobFolder, jobs_with_sockets, make_spare, spare_of, timestamp
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
@@ -50,10 +51,13 @@ class Supervisor:
         self._tasks: set[asyncio.Task[None]] = set()
         self._queued: set[str] = set()
         self._slot_freed = asyncio.Event()
+        self._spare_used = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         """Recover: adopt what runs, record what ended, and start what can."""
         self._store.listeners.append(self._on_event)
+        # After a power cut, the spare could be a used folder whose rename was forgotten.
+        await asyncio.to_thread(shutil.rmtree, spare_of(self._home), ignore_errors=True)
         with_sockets = set(await asyncio.to_thread(jobs_with_sockets, self._home))
         known: list[asyncio.Future[Any]] = []
         for job, boot_id in await self._store.run(queries.unfinished):
@@ -66,6 +70,7 @@ class Supervisor:
         for job_id in with_sockets - self.live.keys():
             known.append(self._spawn(self._dismiss_keeper(self.folder(job_id))))
         self._spawn(self._release_queued())
+        self._spawn(self._make_spares())
         self._slot_freed.set()
         # So that the first answers are true. A stopped keeper must not hold them up for long.
         if known:
@@ -120,6 +125,12 @@ class Supervisor:
             self._slot_freed.clear()
             await self._persist(lambda: self._store.run(ledger.release_queued, self._settings))
 
+    async def _make_spares(self) -> None:
+        while True:
+            await self._spare_used.wait()
+            self._spare_used.clear()
+            await asyncio.to_thread(make_spare, self._home)
+
     async def _persist(self, write: Callable[[], asyncio.Future[Any]]) -> None:
         """Write until it works. Meanwhile the facts are safe in the folder or with the keeper."""
         for tries, pause in enumerate(_back_off()):
@@ -158,6 +169,7 @@ class Supervisor:
             case Verdict.START:
                 link = await self._pool.take()
                 link.send("start", job=folder.job_id)
+                self._spare_used.set()
                 await self._hear_out(folder, live, link)
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:

@@ -34,7 +34,7 @@ class Capture:
         self._hole = range(0)
         self._can_free = True
         self._pipe_enlarged = False
-        self._file = os.open(folder.file(stream), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._file = folder.open(stream)
         self.pipe, self.job_end = os.pipe()
         os.set_blocking(self.pipe, False)  # A job can read its own pipe, by way of /dev/stdout.
 

@@ -64,6 +64,26 @@ def _names_in(directory: str) -> list[str]:
         return []
 
 
+def spare_of(home: str) -> str:
+    return f"{home}/spare"
+
+
+def make_spare(home: str) -> None:
+    """Have the next job's files ready, empty. Making them is the slowest part of a start."""
+    spare = spare_of(home)
+    if not os.access(spare, os.F_OK):
+        with suppress(OSError):
+            os.makedirs(f"{spare}.new", exist_ok=True)
+            for name in ("command", ".start", ".exit", "output"):
+                os.close(_open_for_writing(f"{spare}.new/{name}"))
+            os.rename(f"{spare}.new", spare)
+
+
+def _open_for_writing(path: str) -> int:
+    # Not O_TRUNC: a file has only ever one content, and ext4 flushes truncated files on close.
+    return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+
+
 def _write_all(descriptor: int, data: bytes) -> None:
     """Replace a file's content in place, in the space that it already holds."""
     written = 0
@@ -82,8 +102,11 @@ class JobFolder:
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
 
+    def open(self, name: str) -> int:
+        return _open_for_writing(self.file(name))
+
     def _write(self, name: str, data: bytes) -> int:
-        descriptor = os.open(self.file(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        descriptor = self.open(name)
         try:
             _write_all(descriptor, data)
         except OSError:
@@ -106,9 +129,13 @@ class JobFolder:
     # The daemon's steps
 
     def prepare(self, script: bytes, ticket: bytes) -> None:
-        for directory in (f"{self.home}/keepers", f"{self.home}/jobs", self.path):
+        for directory in (f"{self.home}/keepers", f"{self.home}/jobs"):
             if not os.access(directory, os.F_OK):
                 os.mkdir(directory)
+        try:
+            os.rename(spare_of(self.home), self.path)
+        except OSError:
+            os.makedirs(self.path, exist_ok=True)
         os.close(self._write("command", script))
         os.close(self._write(".start", ticket))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -132,6 +133,14 @@ def test_a_job_that_a_new_database_does_not_know_keeps_the_box_busy(box, sva, ga
     assert (sva.idle().idle, sva.idle().running) == (False, 1)
     gate.open()
     until(lambda: sva.idle().idle)
+
+
+def test_a_used_folder_that_a_power_cut_left_as_the_spare_is_not_reused(box, sva):
+    old = sva.run("echo a long line from an earlier job")
+    box.stop_daemon()
+    shutil.copytree(old.dir, box.home / "spare", dirs_exist_ok=True)
+    box.start_daemon()
+    assert sva.run("echo new").tail == "new\n"
 
 
 def test_a_home_can_be_moved(box, sva):
