@@ -1,6 +1,5 @@
 """Commands about the daemon and the box. Of these, only `daemon` ever starts one."""
 
-import os
 import select
 from contextlib import suppress
 
@@ -104,8 +103,10 @@ def shutdown(home: str | None, as_json: bool) -> None:
 
 
 def _await_exit(pid: int) -> None:
+    from ..keeper.linux import pidfd_open
+
     with suppress(ProcessLookupError):
-        if not select.select([os.pidfd_open(pid)], [], [], _EXIT_PATIENCE)[0]:
+        if not select.select([pidfd_open(pid)], [], [], _EXIT_PATIENCE)[0]:
             raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")
 
 

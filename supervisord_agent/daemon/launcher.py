@@ -11,6 +11,7 @@ from pathlib import Path
 from supervisord_agent_client.home import Home
 
 from .. import keeper
+from ..keeper import linux
 
 _PROGRAM = Path(keeper.__file__).with_name("__main__.py")
 
@@ -70,7 +71,7 @@ class Launcher:
                 (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
                 (os.POSIX_SPAWN_DUP2, 1, 2),
             ],
-            setsid=True,
+            setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
             setsigmask=(),
         )
 
@@ -89,7 +90,7 @@ async def _writable(connection: socket.socket) -> None:
 
 
 def _reap_later(pid: int) -> None:
-    loop, pidfd = asyncio.get_running_loop(), os.pidfd_open(pid)
+    loop, pidfd = asyncio.get_running_loop(), linux.pidfd_open(pid)
 
     def reap() -> None:
         loop.remove_reader(pidfd)

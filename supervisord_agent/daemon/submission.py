@@ -100,10 +100,11 @@ def _command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
     return command, script
 
 
-def _environment(spec: JobSpec) -> dict[str, str]:
+def _environment(spec: JobSpec) -> str:
     environment = {
         name: value if isinstance(value, str) else _escaped(value.base64)
         for name, value in spec.env.items()
+        if name != "SVA_JOB_ID"  # The keeper sets it.
     }
     # Nearly always the whole is as clean and short as one variable must be, which settles it.
     if "" in environment or not _fits("".join(environment), "".join(environment.values())):
@@ -119,7 +120,7 @@ def _environment(spec: JobSpec) -> dict[str, str]:
                 f"The environment is {total:,} bytes, over the limit of "
                 f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
             )
-    return environment
+    return "".join([f"{name}={value}\0" for name, value in environment.items()])
 
 
 def _fits(name: str, value: str) -> bool:

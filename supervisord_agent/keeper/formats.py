@@ -9,7 +9,8 @@ class Ticket(TypedDict):
     """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
 
     cwd: str
-    env: dict[str, str]
+    env: str
+    """`NAME=value` and a NUL for each variable: an object for each would cost a keeper pages."""
     umask: int
     timeout: float | None
     separate_stderr: bool

@@ -1,22 +1,93 @@
-"""The system calls that the standard library lacks."""
+"""The system calls that the standard library lacks.
+
+Portable builds of Python, such as conda's, also lack pidfds and `posix_spawn(setsid=True)`, which
+were left out when they were compiled. The C library that they run on has both.
+"""
 
 import ctypes
 import os
+import sys
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _FALLOC_FL_KEEP_SIZE = 1
 _FALLOC_FL_PUNCH_HOLE = 2
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
+_POSIX_SPAWN_SETSIGDEF = 0x04
+_POSIX_SPAWN_SETSIGMASK = 0x08
+_POSIX_SPAWN_SETSID = 0x80
+_SIGSET_SIZE = 128
+_POINTER_SIZE = ctypes.sizeof(ctypes.c_void_p)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl = _libc.prctl
+_memchr = _libc.memchr
+_memchr.restype = ctypes.c_void_p
 _fallocate = _libc.fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
+_spawned_pid = (ctypes.c_int * 1)()
+# Opaque to us, and larger than any C library makes them.
+_file_actions = ctypes.create_string_buffer(256)
+_fresh_session = ctypes.create_string_buffer(1024)
+_libc.posix_spawnattr_init(_fresh_session)
+_libc.posix_spawnattr_setsigdefault(_fresh_session, b"\xff" * _SIGSET_SIZE)
+_libc.posix_spawnattr_setsigmask(_fresh_session, bytes(_SIGSET_SIZE))
+if _libc.posix_spawnattr_setflags(
+    _fresh_session, _POSIX_SPAWN_SETSID | _POSIX_SPAWN_SETSIGDEF | _POSIX_SPAWN_SETSIGMASK
+):
+    raise ImportError("supervisord-agent needs glibc 2.26 or newer")
 
-def _check(result: int) -> None:
+
+def _check(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def spawn(argv: str, environment: str, stdout: int, stderr: int) -> int:
+    """Start a program in a session of its own, with default signal handling.
+
+    `argv` and `environment` are strings that each end in a NUL, joined.
+    """
+    arguments = argv.encode(errors="surrogateescape")
+    variables = environment.encode(errors="surrogateescape")
+    _libc.posix_spawn_file_actions_init(_file_actions)
+    failure = (
+        _libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
+        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stderr, 2)
+        or _libc.posix_spawn(
+            _spawned_pid,
+            arguments,
+            _file_actions,
+            _fresh_session,
+            _pointers_into(arguments),
+            _pointers_into(variables),
+        )
+    )
+    _libc.posix_spawn_file_actions_destroy(_file_actions)
+    if failure:
+        raise OSError(failure, os.strerror(failure), argv.partition("\0")[0])
+    return int(_spawned_pid[0])
+
+
+def _pointers_into(strings: bytes) -> bytes:
+    """A C array of the strings' addresses, with a null pointer at its end."""
+    base = _memchr(strings, strings[0], 1)
+    pointers, start = bytearray(), 0
+    while start < len(strings):
+        pointers += (base + start).to_bytes(_POINTER_SIZE, sys.byteorder)
+        start = strings.index(0, start) + 1
+    return bytes(pointers) + bytes(_POINTER_SIZE)
+
+
+def pidfd_open(pid: int) -> int:
+    return _check(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _check(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
 
 
 def set_name(name: bytes) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _signal
 import errno
 import os
 
+from . import linux
 from .bare import suppress
 
 with open("/proc/sys/kernel/random/boot_id") as _file:
@@ -71,7 +71,7 @@ def descendants(roots: list[int], home: str, among: list[Process]) -> list[Proce
 def open_verified(pid: int, start_ticks: int) -> int | None:
     """A pidfd for exactly that process, if it is alive."""
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = linux.pidfd_open(pid)
     except (ProcessLookupError, FileNotFoundError):
         return None
     except OSError as error:
@@ -99,5 +99,5 @@ def send_signals(process: Process, *signals: int) -> None:
     if pidfd is not None:
         with suppress(ProcessLookupError, PermissionError):
             for number in signals:
-                _signal.pidfd_send_signal(pidfd, number)
+                linux.pidfd_send_signal(pidfd, number)
         os.close(pidfd)

@@ -16,7 +16,7 @@ _ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
 _TICKET = encode_ticket(
     {
         "cwd": "/",
-        "env": {},
+        "env": "",
         "umask": 0o077,
         "timeout": 5.0,
         "separate_stderr": False,

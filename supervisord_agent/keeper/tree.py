@@ -6,7 +6,7 @@ import _signal
 import os
 import time
 
-from . import processes
+from . import linux, processes
 from .bare import suppress
 from .folder import JobFolder
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 NEVER = float("inf")
 
-_ALL_SIGNALS = tuple(_signal.valid_signals())
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_PATIENCE = 5.0
@@ -39,15 +38,9 @@ class Tree:
         os.chdir(ticket["cwd"])
         own_umask = os.umask(ticket["umask"])
         try:
-            self.pid = os.posix_spawn(
-                shell,
-                [shell, folder.file("command")],
-                ticket["env"] | {"SVA_JOB_ID": folder.job_id},
-                file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
-                setsid=True,
-                setsigdef=_ALL_SIGNALS,
-                setsigmask=(),
-            )
+            argv = f"{shell}\0{folder.file('command')}\0"
+            environment = f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0"
+            self.pid = linux.spawn(argv, environment, stdout, stderr)
         finally:
             os.umask(own_umask)
             os.chdir("/")

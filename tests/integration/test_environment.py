@@ -49,7 +49,9 @@ def test_the_callers_virtual_environment_is_the_jobs(box, monkeypatch):
 
 
 def test_env_replaces_and_extra_env_adds(sva):
-    job = sva.run("/usr/bin/env", env={"A": "1"}, extra_env={"B": "two=2"})
+    job = sva.run(
+        "/usr/bin/env", env={"A": "1"}, extra_env={"B": "two=2", "SVA_JOB_ID": "a caller's"}
+    )
     found = dict(line.split("=", 1) for line in job.tail.splitlines())
     for set_by_bash in ("PWD", "SHLVL", "_"):
         del found[set_by_bash]
@@ -87,7 +89,10 @@ def test_nothing_of_the_daemons_process_state_is_inherited(box):
     for _ in ("a new keeper", "a reused one"):
         assert sva.run("exec ls /proc/self/fd").tail.split() == ["0", "1", "2", "3"]
     assert sva.run("trap -p; ulimit -n").tail == "512\n"
-    assert sva.run("exec grep SigBlk /proc/self/status").tail.split()[1] == "0" * 16
+    masks = sva.run("exec grep -E 'SigBlk|SigIgn' /proc/self/status").tail.split()[1::2]
+    assert masks == ["0" * 16] * 2
+    job = sva.run("exec cut -d ' ' -f 5,6 /proc/self/stat")
+    assert job.tail.split() == [str(job.pid)] * 2  # It leads its own group and session.
     assert sva.run("yes | head -1; echo ${PIPESTATUS[0]}").tail == "y\n141\n"
 
 

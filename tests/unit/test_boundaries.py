@@ -15,11 +15,14 @@ def test_the_typed_keywords_are_the_wire_types_fields():
 
 def test_keepers_load_only_the_lean_part_of_the_standard_library():
     root = Path(supervisord_agent.__file__).parent.parent
-    program = (
-        f"import sys; sys.path.append({str(root)!r})\n"
-        "import supervisord_agent.keeper.launcher; print(*sys.modules)"
-    )
-    modules = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
-    packages = {name.partition(".")[0] for name in modules.split()}
-    assert packages - sys.stdlib_module_names == {"__main__", "supervisord_agent"}
+
+    def loaded_by(module):
+        program = (
+            f"import sys; sys.path.append({str(root)!r}); import {module}; print(*sys.modules)"
+        )
+        modules = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
+        return {name.partition(".")[0] for name in modules.split()}
+
+    packages = loaded_by("supervisord_agent.keeper.launcher") - loaded_by("ctypes")
+    assert packages - sys.stdlib_module_names == {"supervisord_agent"}
     assert not packages & {"typing", "re", "enum", "json", "socket", "contextlib", "threading"}
