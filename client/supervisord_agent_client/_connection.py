@@ -28,10 +28,8 @@ class Connection:
         self._control.set(zmq.SNDHWM, 0)  # Callers wait for replies, which bounds the queue.
         self._monitor = self._control.get_monitor_socket(_HUNG_UP)
         self._control.connect(home.endpoint("control"))
-
-    def descriptors(self) -> list[int]:
-        sockets = (self._control, self._monitor, self._events)
-        return [socket.fileno() for socket in sockets if socket is not None]
+        self.descriptors = [self._control.fileno(), self._monitor.fileno()]
+        """One becomes readable when there may be something to receive."""
 
     def send(self, frame: bytes) -> None:
         self._control.send(frame)
@@ -51,7 +49,9 @@ class Connection:
             self._events = self._context.socket(zmq.SUB)
             self._events.subscribe(b"")
             self._events.connect(self._events_endpoint)
+            self.descriptors.append(self._events.fileno())
         elif not subscribed and self._events is not None:
+            self.descriptors.pop()
             self._events.close()
             self._events = None
 

@@ -210,7 +210,7 @@ class Link:
             if self._connection is None:
                 limit = _RECONNECT_INTERVAL if self._awaited() else None
             else:
-                for descriptor in self._connection.descriptors():
+                for descriptor in self._connection.descriptors:
                     poller.register(descriptor, select.POLLIN)
                 # Ticking on for a while after the last answer spares the next call a wake-up.
                 if not self._pending and self._clock > self._last_heard + _TICK:

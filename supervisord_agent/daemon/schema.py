@@ -21,6 +21,7 @@ def check_version(db: sqlite3.Connection, home: Home) -> int:
 
 def prepare(db: sqlite3.Connection, home: Home) -> None:
     version = check_version(db, home)  # First, because setting the journal mode is a write.
+    db.execute("PRAGMA page_size = 1024")  # A commit changes a row or two in each of ten trees.
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA secure_delete = ON")
