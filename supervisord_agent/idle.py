@@ -41,7 +41,7 @@ def _from_files(home: Home) -> Idle:
     with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as db:
         schema.check_version(db, home)
         unfinished = db.execute(
-            "SELECT id, state, boot_id FROM jobs WHERE state IN ('queued', 'running')"
+            f"SELECT id, state, boot_id FROM jobs WHERE {schema.UNFINISHED}"
         ).fetchall()
     released = {job_id: boot for job_id, state, boot in unfinished if state == "running"}
     running = sum(_runs(home, job_id) for job_id, boot in released.items() if boot == BOOT_ID)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar, Unpack, cast
 
 from . import wire
-from ._options import Command, Options, describe, new_token
+from ._options import Command, Options, describe
 from ._session import Items, Session, Steps
 from .errors import Invalid, Unavailable
 from .records import Chunk, Idle, Job, State, Status, Stream
@@ -48,7 +48,9 @@ def _submit(
 ) -> Steps[wire.Started]:
     spec = describe(command, options)
     try:
-        return (yield from self._ask(wire.Start(spec, new_token(), attend), wire.Started, wait))
+        return (
+            yield from self._ask(wire.Start(spec, wire.new_token(), attend), wire.Started, wait)
+        )
     except Unavailable as error:
         raise Unavailable(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
@@ -146,7 +148,7 @@ def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
             raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
         sig = int(sig) if sig.isdecimal() else signals.Signals[name]
     (id,) = yield from _pin(self, id)
-    return (yield from self._ask(wire.Signal(id, sig, new_token()), Job))
+    return (yield from self._ask(wire.Signal(id, sig, wire.new_token()), Job))
 
 
 def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:

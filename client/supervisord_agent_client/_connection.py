@@ -1,21 +1,15 @@
 """The ZeroMQ sockets to one run of a daemon. Nothing here blocks or reconnects."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import zmq
 
 from .home import Home
+from .wire import has_message
 
 Socket = zmq.Socket[bytes]
 
 _HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
-_READABLE = int(zmq.POLLIN)
-
-
-def has_message(socket: Socket) -> bool:
-    """Also rearms the socket's descriptor, which signals edges only, so ask after each send."""
-    return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)
 
 
 class Connection:

@@ -29,17 +29,13 @@ class Options(TypedDict, total=False):
     stderr: Stderr | None
 
 
-def new_token() -> str:
-    return os.urandom(12).hex()
-
-
 def describe(command: Command, options: Options) -> wire.JobSpec:
     """Fill in what the job inherits from this process. The daemon judges the values."""
     if unknown := options.keys() - Options.__optional_keys__:
         known = ", ".join(Options.__annotations__)
         raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    fields.setdefault("key", new_token())
+    fields.setdefault("key", wire.new_token())
     fields.setdefault("umask", _umask())
     if "timeout" in fields:
         fields["timeout"] = parse_duration(fields["timeout"], "timeout")

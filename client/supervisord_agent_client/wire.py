@@ -1,8 +1,9 @@
 """The messages between a client and the daemon, which docs/protocol.md describes."""
 
 import os
-from typing import Annotated
+from typing import Annotated, cast
 
+import zmq
 from msgspec import Meta, Raw, Struct
 
 from .records import Event, Job, State, Stderr, Stream
@@ -16,6 +17,8 @@ MAX_READ = 4 << 20
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
+
+_READABLE = int(zmq.POLLIN)
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -241,3 +244,13 @@ def topic(event: Event) -> bytes:
     """`TYPE OWNER `. Spaces are escaped, so that no owner's topic is a prefix of another's."""
     owner = event.job.owner.replace("%", "%25").replace(" ", "%20")
     return f"{event.type} {owner} ".encode()
+
+
+def new_token() -> str:
+    """For a `token`, or a key that the caller did not choose."""
+    return os.urandom(12).hex()
+
+
+def has_message(socket: zmq.Socket[bytes]) -> bool:
+    """Also rearms the socket's descriptor, which signals edges only, so ask after each send."""
+    return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)

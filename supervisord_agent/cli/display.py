@@ -9,7 +9,7 @@ import msgspec
 from supervisord_agent_client import Job
 
 from ..text import one_line
-from .common import print_bytes
+from .common import print_bytes, print_json, tell
 
 _FIXED_COLUMNS_WIDTH = 48
 _COLOURS = {"succeeded": "green", "running": "cyan", "queued": "yellow", "cancelled": "dim"}
@@ -79,7 +79,16 @@ def print_details(job: Job) -> None:
         print_tail(job)
 
 
-def print_table(jobs: list[Job]) -> None:
+def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        _print_table(jobs)
+    else:
+        tell(if_none)
+
+
+def _print_table(jobs: list[Job]) -> None:
     # Imported late: rich takes longer to load than most commands take to run.
     from rich.console import Console
     from rich.table import Column, Table

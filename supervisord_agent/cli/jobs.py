@@ -35,12 +35,7 @@ from .common import (
 def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first: every owner's, unless --owner names one."""
     jobs = client.list(all_owners=named_owner() is None, **filters)
-    if as_json:
-        print_json(jobs)
-    elif jobs:
-        display.print_table(jobs)
-    else:
-        tell("no jobs found.")
+    display.print_jobs(jobs, as_json, if_none="no jobs found.")
 
 
 @click.command()

@@ -6,7 +6,7 @@ from supervisord_agent_client import Client
 
 from ..text import one_line
 from . import display
-from .common import Duration, json_option, named_owner, print_json, tell, with_client
+from .common import Duration, json_option, named_owner, print_json, with_client
 
 
 @click.command()
@@ -42,12 +42,7 @@ def events(client: Client, since: int | None, no_follow: bool, as_json: bool) ->
 def inbox(client: Client, wait: float, as_json: bool) -> None:
     """List your finished jobs that are not yet acknowledged."""
     jobs = client.inbox(wait)
-    if as_json:
-        print_json(jobs)
-    elif jobs:
-        display.print_table(jobs)
-    else:
-        tell(f"the inbox of {client.owner!r} is empty.")
+    display.print_jobs(jobs, as_json, if_none=f"the inbox of {client.owner!r} is empty.")
 
 
 @click.command()

@@ -1,7 +1,6 @@
 """Commands that start jobs and wait for their results."""
 
 import math
-import os
 import shlex
 import sys
 import threading
@@ -18,6 +17,7 @@ from supervisord_agent_client import (
     OutputExpired,
     SvaError,
     Unavailable,
+    wire,
 )
 from supervisord_agent_client.records import Stream
 
@@ -53,7 +53,7 @@ def run(client: Client, command: Any, wait: float, as_json: bool, **options: Any
     are an exact argv. Ctrl-C ends only the wait.
     """
     if options["key"] is None:
-        options["key"] = os.urandom(12).hex()
+        options["key"] = wire.new_token()
     job = None
     try:
         job = client.start(command, attend=True, **options)

@@ -1,4 +1,4 @@
-"""Changing the database. Each public function is work for `Store.run`.
+"""Changing the database. Each function of a transaction is work for `Store.run`.
 
 A state change and its event are written together, by `_move`, and nowhere else.
 """
@@ -27,6 +27,7 @@ from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
 from . import queries, states
+from .schema import UNFINISHED
 from .store import Transaction
 from .submission import Submission, shown
 
@@ -101,7 +102,7 @@ def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
 
 def _refuse_duplicate(tx: Transaction, work: bytes) -> None:
     twin = tx.db.execute(
-        f"SELECT id, state FROM jobs WHERE {queries.UNFINISHED} AND work = ? ORDER BY number",
+        f"SELECT id, state FROM jobs WHERE {UNFINISHED} AND work = ? ORDER BY number",
         (work,),
     ).fetchone()
     if twin is not None:
@@ -147,7 +148,12 @@ def cancel_queued(tx: Transaction, job_id: str) -> Job:
     if job.state != "queued":
         return job
     _leave_queue(tx, job_id)
-    return finish(tx, job_id, {"why": "cancelled", "finished_at": timestamp()})
+    return finish(tx, job_id, cancelled_unstarted())
+
+
+def cancelled_unstarted() -> Ending:
+    """The ending of a job that no keeper ever had."""
+    return {"why": "cancelled", "finished_at": timestamp()}
 
 
 def _leave_queue(tx: Transaction, job_id: str) -> None:

@@ -37,7 +37,7 @@ class LiveJob:
 
     def stop(self, grace: float) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)
-        self._send_orders()
+        self._send("stop", grace=self._grace)
 
     def signal(self, number: int, token: str) -> asyncio.Future[None]:
         """Resolves once the keeper has sent it."""

@@ -44,7 +44,8 @@ def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
 def tail(folder: JobFolder) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     size, hole = size_of(folder), folder.read_hole("output")
-    if hole and hole.stop >= size:  # The end itself was dropped, so show the last that was kept.
+    end_was_dropped = bool(hole) and hole.stop >= size
+    if end_was_dropped:  # Show the last that was kept.
         start, stop = max(0, hole.start - _TAIL_WINDOW), hole.start
     else:
         start, stop = max(0, size - _TAIL_WINDOW, hole.stop), size
@@ -52,7 +53,7 @@ def tail(folder: JobFolder) -> str:
     cleaned = text.clean(end.data).encode()
     if end.offset == 0 and not hole and len(cleaned) <= TAIL_BYTES:
         return cleaned.decode()
-    if stop < max(size, hole.stop):
+    if end_was_dropped:
         cut = f"output cut: the last {len(hole):,} of {end.size:,} bytes were dropped from disk"
     else:
         dropped = f", {len(hole):,} of them dropped from disk" if hole else ""

@@ -7,10 +7,8 @@ import msgspec
 from supervisord_agent_client import Event, Job, NotFound, wire
 
 from ..keeper.folder import JobFolder
+from .schema import UNFINISHED
 from .store import Transaction
-
-# Spelled exactly as in the partial index, or SQLite would not use it.
-UNFINISHED = "state IN ('queued', 'running')"
 
 _INBOX_PAGE = 100
 _REPLAY_PAGE_BYTES = 1 << 20

@@ -6,6 +6,9 @@ from pathlib import Path
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
+# Spelled exactly as in the partial index, or SQLite would not use it.
+UNFINISHED = "state IN ('queued', 'running')"
+
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
 

@@ -171,7 +171,7 @@ class Service:
                 job.id,
             )
         if (live := self._supervisor.live.get(job.id)) is not None:
-            sent = live.signal(op.signal, op.token or os.urandom(12).hex())
+            sent = live.signal(op.signal, op.token or wire.new_token())
             await any_of([sent, live.ended], None)
         return await self._wait([job], 0)
 

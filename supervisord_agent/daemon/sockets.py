@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
 
 import zmq
 
-_READABLE = int(zmq.POLLIN)
+from supervisord_agent_client.wire import has_message
+
 _MESSAGES_A_TURN = 64
 
 
@@ -48,7 +48,7 @@ class BoundSocket:
     def _look(self) -> None:
         self._look_is_due = False
         for _ in range(_MESSAGES_A_TURN):
-            if self._socket.closed or not cast(int, self._socket.get(zmq.EVENTS)) & _READABLE:
+            if self._socket.closed or not has_message(self._socket):
                 return
             self._on_message(self._socket.recv_multipart())
         self._look_soon()

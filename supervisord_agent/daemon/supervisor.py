@@ -15,7 +15,7 @@ from supervisord_agent_client import Event, Job, StorageError
 from supervisord_agent_client.home import Home
 
 from ..evidence import Evidence, look
-from ..keeper.folder import JobFolder, jobs_with_sockets, make_spare, spare_of, timestamp
+from ..keeper.folder import JobFolder, jobs_with_sockets, make_spare, spare_of
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
@@ -175,8 +175,7 @@ class Supervisor:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
                     await self._hear_out(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
-                withdrawn: Ending = {"why": "cancelled", "finished_at": timestamp()}
-                await self._record(folder, evidence.ending or withdrawn)
+                await self._record(folder, evidence.ending or ledger.cancelled_unstarted())
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)

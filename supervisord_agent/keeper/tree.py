@@ -75,9 +75,8 @@ class Tree:
     def stop(self, grace: float) -> None:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
         if not self.stopping:
-            self._signal_all(
-                _signal.SIGTERM, _signal.SIGCONT
-            )  # Stopped processes cannot act on it.
+            # CONT too, because a stopped process cannot act on TERM.
+            self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
