@@ -33,7 +33,10 @@ from .common import (
 @json_option
 @with_client
 def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
-    """List jobs, newest first: every owner's, unless --owner names one."""
+    """List jobs, newest first.
+
+    It shows every owner's, unless --owner names one.
+    """
     jobs = client.list(all_owners=named_owner() is None, **filters)
     display.print_jobs(jobs, as_json, if_none="no jobs found.")
 
@@ -84,6 +87,3 @@ def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
         print_json(job)
     elif job.done:
         tell(display.summary(job))
-
-
-COMMANDS = [list_jobs, show, cancel, signal]

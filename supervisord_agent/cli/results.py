@@ -54,6 +54,3 @@ def ack(client: Client, ids: tuple[str, ...], as_json: bool) -> None:
     client.ack(ids)
     if as_json:
         print_json({"acknowledged": ids})
-
-
-COMMANDS = [events, inbox, ack]

@@ -189,6 +189,3 @@ def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> 
         return job
 
     return _await(client, find, wait, as_json)
-
-
-COMMANDS = [run, start, wait, pickup]

@@ -1,0 +1,67 @@
+"""The table of commands. Each is imported when it is used, so none pays for another's imports."""
+
+from importlib import import_module
+
+import click
+
+# Under each heading of `sva --help`: a command's name, and its `module.attribute` in this package.
+_SECTIONS = {
+    "Run jobs": {
+        "run": "running.run",
+        "start": "running.start",
+        "wait": "running.wait",
+        "pickup": "running.pickup",
+    },
+    "Look at jobs": {
+        "list": "jobs.list_jobs",
+        "show": "jobs.show",
+        "logs": "logs.logs",
+        "events": "results.events",
+        "inbox": "results.inbox",
+        "ack": "results.ack",
+    },
+    "Steer jobs": {
+        "cancel": "jobs.cancel",
+        "signal": "jobs.signal",
+    },
+    "Look after the box": {
+        "idle": "idle.idle",
+        "status": "box.status",
+        "daemon": "box.daemon",
+        "shutdown": "box.shutdown",
+    },
+}
+_PLACES = {name: place for section in _SECTIONS.values() for name, place in section.items()}
+
+
+def _load(name: str) -> click.Command:
+    module, attribute = _PLACES[name].split(".")
+    command: click.Command = getattr(import_module(f".{module}", __package__), attribute)
+    return command
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_PLACES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name) if cmd_name in _PLACES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as typo:
+            raise click.NoSuchCommand(typo.command_name, possibilities=_PLACES, ctx=ctx) from None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (f"{name:10}", command.get_short_help_str(formatter.width - 14))
+                        for name in names
+                        if not (command := _load(name)).hidden
+                    ]
+                )

@@ -1,0 +1,68 @@
+"""What happens around every command: parsing, reporting errors and exiting."""
+
+import gc
+import os
+import signal
+import sys
+from itertools import takewhile
+from typing import NoReturn
+
+import click
+
+from supervisord_agent_client import Invalid, SvaError
+
+from .. import __version__
+from .commands import Commands
+from .common import INTERRUPTED, SVA_FAILED, report, tell
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="sva")
+def sva() -> None:
+    """Run shell commands as durable jobs.
+
+    A job starts at most once, outlives whoever waits for it, and keeps its real exit code and
+    output. The daemon starts by itself when a command needs it.
+
+    \b
+      sva run -- 'pytest -q'          run, show the output, exit with its code
+      sva start --key ci-7 -- make    start in the background
+      sva pickup --wait 10m ci-7      come back for the result
+    """
+    gc.freeze()  # The command is loaded. Sweeping the modules at exit takes longer than a job.
+    gc.enable()
+
+
+def run() -> NoReturn:
+    _open_closed_streams()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `sva logs ID | head` ends quietly.
+    # A guess that stands only if the arguments cannot be parsed.
+    wanted = {"json": "--json" in takewhile(lambda word: word != "--", sys.argv)}
+    try:
+        sys.exit(sva.main(prog_name="sva", standalone_mode=False, obj=wanted))
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except click.exceptions.NoArgsIsHelpError as help_text:
+        help_text.show()
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "sva"
+        report(Invalid(f"{error.format_message()} See `{command} --help`."), wanted["json"])
+    except SvaError as error:
+        report(error, wanted["json"])
+    except OSError as error:
+        tell(f"cannot go on: {error}. Jobs are not affected.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or flushing stdout at exit fails again.
+    sys.exit(SVA_FAILED)
+
+
+def _open_closed_streams() -> None:
+    """After `>&-`, a socket would take the free descriptor and be sent the job's output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)  # The lowest that is free.
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))
