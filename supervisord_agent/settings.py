@@ -9,12 +9,15 @@ from pathlib import Path
 
 from supervisord_agent_client.errors import Invalid
 from supervisord_agent_client.home import xdg_folder
-from supervisord_agent_client.units import parse_size
+from supervisord_agent_client.units import parse_duration, parse_size
 
-Parser = Callable[[object, str], int]
+Parser = Callable[[object, str], object]
+
+_SWITCH = {"true": True, "on": True, "yes": True, "1": True}
+_SWITCH |= {"false": False, "off": False, "no": False, "0": False}
 
 
-def _count(least: int) -> Parser:
+def _count(least: int) -> Callable[[object, str], int]:
     def parse(value: object, name: str) -> int:
         if not str(value).strip().isdecimal() or int(str(value)) < least:
             raise Invalid(f"{name} must be a whole number of {least} or more, not {value!r}.")
@@ -23,18 +26,72 @@ def _count(least: int) -> Parser:
     return parse
 
 
-def _output_size(value: object, name: str) -> int:
-    size = parse_size(value, name)
-    if size < 64 << 10:
-        raise Invalid(f'{name} must be "64KiB" or more, not {value!r}. A bare number is bytes.')
-    return size
+def _size(least: str) -> Parser:
+    def parse(value: object, name: str) -> int:
+        size = parse_size(value, name)
+        if size < parse_size(least, name):
+            raise Invalid(
+                f'{name} must be "{least}" or more, not {value!r}. A bare number is bytes.'
+            )
+        return size
+
+    return parse
+
+
+def _span(least: str) -> Parser:
+    def parse(value: object, name: str) -> float:
+        seconds = parse_duration(value, name)
+        if seconds < parse_duration(least, name):
+            raise Invalid(
+                f'{name} must be "{least}" or more, not {value!r}. A bare number is seconds.'
+            )
+        return seconds
+
+    return parse
+
+
+def _retention(value: object, name: str) -> float:
+    # Other tools count this in days, and `retention = 7` must not delete a week of logs.
+    if not any(character.isalpha() for character in str(value)):
+        raise Invalid(f'{name} needs a unit, which {value!r} lacks. Write it like "7d" or "12h".')
+    return parse_duration(value, name)
+
+
+def _switch(value: object, name: str) -> bool:
+    if (on := _SWITCH.get(str(value).strip().lower())) is None:
+        raise Invalid(f"{name} must be true or false, not {value!r}.")
+    return on
+
+
+def _queues(value: object, name: str) -> dict[str, int]:
+    form = "Write [queues.NAME] on one line, and slots = N on the next."
+    if not isinstance(value, dict):
+        raise Invalid(f"{name} must be a table. {form}")
+    for queue, table in value.items():
+        if not isinstance(table, dict) or "slots" not in table:
+            raise Invalid(f"the queue {queue!r} has no slots. {form}")
+        if not queue or not queue.isprintable() or len(queue) > 256:
+            raise Invalid(f"the queue {queue!r} needs a printable name of up to 256 characters.")
+        for stray in table.keys() - {"slots"}:
+            raise Invalid(
+                f"{stray!r} is no setting of the queue {queue!r}. Move it above the first [table]."
+            )
+    return {queue: _count(1)(table["slots"], f"slots of {queue}") for queue, table in value.items()}
 
 
 @dataclass(frozen=True)
 class Settings:
     max_running: int = field(default=256, metadata={"parse": _count(1)})
     max_queued: int = field(default=10_000, metadata={"parse": _count(0)})
-    max_output: int = field(default=256 << 20, metadata={"parse": _output_size})
+    max_output: int = field(default=256 << 20, metadata={"parse": _size("64KiB")})
+    retention: float = field(default=7 * 86400.0, metadata={"parse": _retention})
+    max_disk: int = field(default=10 << 30, metadata={"parse": _size("1MiB")})
+    idle_grace: float = field(default=60.0, metadata={"parse": parse_duration})
+    guard: bool = field(default=True, metadata={"parse": _switch})
+    shell_wait: float = field(default=10.0, metadata={"parse": parse_duration})
+    shell_timeout: float = field(default=7200.0, metadata={"parse": _span("1s")})
+    queues: dict[str, int] = field(default_factory=dict, metadata={"parse": _queues})
+    """The slots of each."""
 
 
 def load_settings() -> Settings:
@@ -61,7 +118,7 @@ def load_settings() -> Settings:
 
 
 def _interpret(table: dict[str, object]) -> Settings:
-    parsers: dict[str, Parser] = {each.name: each.metadata["parse"] for each in fields(Settings)}
+    parsers = {each.name: each.metadata["parse"] for each in fields(Settings)}
     for name in table.keys() - parsers.keys():
         close = difflib.get_close_matches(name.lower(), parsers, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(parsers)}."

@@ -23,7 +23,22 @@ from .errors import (
     SvaError,
     Unavailable,
 )
-from .records import Chunk, Endpoints, Event, Idle, Job, State, Status
+from .records import (
+    Artifact,
+    Chunk,
+    Cleaned,
+    Endpoints,
+    Event,
+    Idle,
+    Job,
+    Matches,
+    Queue,
+    Schedule,
+    Screen,
+    State,
+    Status,
+    Usage,
+)
 
 if TYPE_CHECKING:
     from ._async import AsyncClient
@@ -39,8 +54,10 @@ else:
 
 
 __all__ = [
+    "Artifact",
     "AsyncClient",
     "Chunk",
+    "Cleaned",
     "Client",
     "CursorInvalid",
     "DuplicateJob",
@@ -51,13 +68,18 @@ __all__ = [
     "Job",
     "KeyConflict",
     "KeySealed",
+    "Matches",
     "NotFound",
     "Options",
     "OutputExpired",
+    "Queue",
     "QueueFull",
+    "Schedule",
+    "Screen",
     "State",
     "Status",
     "StorageError",
     "SvaError",
     "Unavailable",
+    "Usage",
 ]

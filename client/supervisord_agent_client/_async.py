@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from . import _calls, _events
+from . import _calls, _download, _events
 from ._link import Pending
 from ._session import Items, Session, Steps
 
@@ -89,17 +89,32 @@ class AsyncClient(Session):
     run = _call(_calls.run)
     wait = _call(_calls.wait)
     wait_any = _call(_calls.wait_any)
+    wait_ready = _call(_calls.wait_ready)
     get = _call(_calls.get)
     pick_up = _call(_calls.pick_up)
     list = _call(_calls.list_jobs)
     read = _call(_calls.read)
     follow = _stream(_calls.follow)
+    search = _call(_calls.search)
+    download = _call(_download.download)
+    send = _call(_calls.send)
+    resize = _call(_calls.resize)
+    screen = _call(_calls.screen)
+    restart = _call(_calls.restart)
     cancel = _call(_calls.cancel)
     signal = _call(_calls.signal)
     events = _stream(_events.events, starts_at_once=True)
     inbox = _call(_calls.inbox)
     ack = _call(_calls.ack)
+    queues = _call(_calls.queues)
+    pause_queue = _call(_calls.pause_queue)
+    resume_queue = _call(_calls.resume_queue)
+    add_schedule = _call(_calls.add_schedule)
+    schedules = _call(_calls.schedules)
+    remove_schedule = _call(_calls.remove_schedule)
     idle = _call(_calls.idle)
+    release = _call(_calls.release)
+    clean = _call(_calls.clean)
     status = _call(_calls.status)
     shutdown = _call(_calls.shutdown)
 

@@ -4,14 +4,26 @@ import math
 import signal as signals
 import time
 from collections.abc import Iterable, Mapping
-from typing import TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from . import wire
 from ._options import Command, Options, describe
 from ._session import Items, Session, Steps
 from .errors import Invalid, Unavailable
-from .records import Chunk, Idle, Job, State, Status, Stream
-from .units import Duration, parse_duration
+from .records import (
+    Chunk,
+    Cleaned,
+    Idle,
+    Job,
+    Matches,
+    Queue,
+    Schedule,
+    Screen,
+    State,
+    Status,
+    Stream,
+)
+from .units import Duration, parse_duration, parse_size
 
 Text = TypeVar("Text", bound=str)
 
@@ -58,16 +70,42 @@ def _submit(
         ) from None
 
 
-def wait(self: Session, id: JobId, wait: Duration | None = None) -> Steps[Job]:
-    """The job, once it has finished or `wait` has run out."""
-    return wait_any(self, [id], wait)
+def wait(
+    self: Session, id: JobId, wait: Duration | None = None, *, or_input: bool = False
+) -> Steps[Job]:
+    """The job, once it has finished or `wait` has run out. With `or_input`, or once it asks."""
+    return wait_any(self, [id], wait, or_input=or_input)
 
 
-def wait_any(self: Session, ids: Iterable[JobId], wait: Duration | None = None) -> Steps[Job]:
+def wait_any(
+    self: Session, ids: Iterable[JobId], wait: Duration | None = None, *, or_input: bool = False
+) -> Steps[Job]:
     """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
     seconds = _seconds(wait)
     pinned = _listed(ids) if seconds == 0 else (yield from _pin(self, ids))
-    return (yield from self._ask(wire.Wait(pinned), Job, seconds))
+    return (yield from self._ask(wire.Wait(pinned, or_input), Job, seconds))
+
+
+def wait_ready(
+    self: Session,
+    id: JobId,
+    log: str | None = None,
+    port: int | None = None,
+    http: str | None = None,
+    fail: str | None = None,
+    wait: Duration | None = 60.0,
+    *,
+    status: int | None = None,
+) -> Steps[Job]:
+    """The job, once all that is given holds: a line matches `log`, it listens on `port`, and it
+    answers the URL `http` with `status` (or any below 400).
+
+    It comes back with `ready` false and a `reason` when the job ends, a line matches `fail`, or
+    `wait` runs out.
+    """
+    seconds = _seconds(wait)
+    (id,) = yield from _pin(self, id)
+    return (yield from self._ask(wire.WaitReady(id, log, port, http, status, fail), Job, seconds))
 
 
 def get(self: Session, id: JobId) -> Steps[Job]:
@@ -96,10 +134,16 @@ def list_jobs(
 
 
 def read(
-    self: Session, id: JobId, offset: int = 0, limit: int = 1 << 20, stream: Stream = "output"
+    self: Session,
+    id: JobId,
+    offset: int = 0,
+    limit: int = 1 << 20,
+    stream: Stream = "output",
+    *,
+    attempt: int | None = None,
 ) -> Steps[Chunk]:
-    """Up to `limit` raw bytes of output (4 MiB at most), from `offset`."""
-    op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream)
+    """Up to `limit` raw bytes of output (4 MiB at most), from `offset` in the newest attempt."""
+    op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
     return _to_chunk((yield from self._ask(op, wire.Piece)))
 
 
@@ -109,19 +153,24 @@ def follow(
     offset: int = 0,
     stream: Stream = "output",
     wait: Duration | None = None,
+    *,
+    attempt: int | None = None,
 ) -> Items[Chunk]:
-    """Output as it comes, until the job has ended or `wait` has run out."""
+    """Output as it comes, through any retries, until the job has ended or `wait` has run out."""
     left = _seconds(wait)
     deadline = None if left is None else time.monotonic() + left
     end = math.inf
     (id,) = yield from _pin(self, id)
     while offset < end:
-        piece = yield from self._ask(wire.Read(id, offset, stream=stream), wire.Piece, left)
-        offset = piece.next_offset
+        op = wire.Read(id, offset, stream=stream, attempt=attempt)
+        piece = yield from self._ask(op, wire.Piece, left)
+        offset, attempt = piece.next_offset, piece.attempt
         if piece.data or piece.dropped:
             yield _to_chunk(piece)
         if piece.done or left == 0:
             end = min(end, piece.size)  # Fixed once: a process that writes on would outrun us.
+        if piece.retried and offset >= end:
+            offset, end, attempt = 0, math.inf, attempt + 1
         if deadline is not None:
             left = max(0, deadline - time.monotonic())
 
@@ -129,8 +178,80 @@ def follow(
 def _to_chunk(piece: wire.Piece) -> Chunk:
     chunk = Chunk(piece.data)
     chunk.next_offset, chunk.dropped, chunk.size = piece.next_offset, piece.dropped, piece.size
+    chunk.attempt = piece.attempt
     chunk.eof = piece.done and piece.next_offset >= piece.size
     return chunk
+
+
+def search(
+    self: Session,
+    id: JobId,
+    pattern: str,
+    offset: int = 0,
+    limit: int = 100,
+    wait: Duration | None = 0,
+) -> Steps[Matches]:
+    """The first `limit` lines from `offset` that match, waiting for one or for the job's end."""
+    seconds = _seconds(wait)
+    (id,) = yield from _pin(self, id)
+    return (yield from self._ask(wire.Search(id, pattern, offset, limit), Matches, seconds))
+
+
+def send(
+    self: Session,
+    id: JobId,
+    data: str | bytes = "",
+    eof: bool = False,
+    *,
+    keys: str | Iterable[str] = (),
+) -> Steps[Job]:
+    """Give a job input, once: `data` as it is, then `keys` such as `"enter"`, then end of file.
+
+    In the job that is returned, `output_bytes` is where the reply begins.
+    """
+    try:
+        raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
+    (id,) = yield from _pin(self, id)
+    ops = [
+        wire.Send(id, raw[start : start + wire.MAX_SEND], token=wire.new_token())
+        for start in range(0, len(raw) or 1, wire.MAX_SEND)
+    ]
+    ops[-1].keys, ops[-1].eof = _listed(keys), eof
+    job = yield from self._ask(ops[0], Job)
+    for op in ops[1:]:
+        yield from self._ask(op, Job)
+    return job
+
+
+def resize(self: Session, id: JobId, rows: int, columns: int) -> Steps[None]:
+    """Set the size of a job's terminal."""
+    return self._ask(wire.Resize(id, rows, columns), type(None))
+
+
+def screen(self: Session, id: JobId) -> Steps[Screen]:
+    """What a job's terminal shows."""
+    return self._ask(wire.GetScreen(id), Screen)
+
+
+def restart(
+    self: Session,
+    id: JobId,
+    grace: Duration = 5.0,
+    *,
+    key: str | None = None,
+    extra_env: Mapping[str, str] | None = None,
+) -> Steps[Job]:
+    """Cancel a job and start a new one like it, with its name and a `previous_id`.
+
+    A service keeps its environment. A task's is not stored, so it gets the caller's.
+    """
+    seconds = parse_duration(grace, "grace")
+    caller = describe("", {"key": key, "cwd": "/"})
+    added = describe("", {"env": extra_env or {}, "cwd": "/"})
+    (id,) = yield from _pin(self, id)
+    return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
 
 
 def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
@@ -167,9 +288,77 @@ def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
     yield from self._ask(wire.Ack(pinned), type(None))
 
 
-def idle(self: Session) -> Steps[Idle]:
-    """Whether any owner's job is running or queued."""
-    return self._ask(wire.GetIdle(), Idle)
+def queues(self: Session) -> Steps[list[Queue]]:
+    """The default queue, and those of the settings."""
+    return self._ask(wire.GetQueues(), list[Queue])
+
+
+def pause_queue(self: Session, name: str = "default") -> Steps[Queue]:
+    """Start nothing more from a queue. Its running jobs go on."""
+    return self._ask(wire.SetQueue(name, paused=True), Queue)
+
+
+def resume_queue(self: Session, name: str = "default") -> Steps[Queue]:
+    """Undo `pause_queue`."""
+    return self._ask(wire.SetQueue(name, paused=False), Queue)
+
+
+def add_schedule(
+    self: Session,
+    name: str,
+    cron: str,
+    command: Command,
+    timezone: str | None = None,
+    **options: Any,
+) -> Steps[Schedule]:
+    """Start `command` at each instant of `cron`, in `timezone` or else the daemon's own."""
+    spec = describe(command, cast(Options, options))
+    return self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule)
+
+
+def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:
+    """This owner's schedules, by name."""
+    return self._ask(wire.GetSchedules(all_owners), list[Schedule])
+
+
+def remove_schedule(self: Session, name: str) -> Steps[Schedule]:
+    """Stop a schedule. A job that it has started goes on."""
+    return self._ask(wire.RemoveSchedule(name), Schedule)
+
+
+def idle(
+    self: Session,
+    strict: bool = False,
+    hold: Duration | None = None,
+    *,
+    quiet: Duration = 0,
+    wait: Duration | None = 0,
+) -> Steps[Idle]:
+    """Whether the box can be paused, waiting up to `wait` for that.
+
+    `strict` counts services and leftovers, and `quiet` requires that long since the last task.
+    When the box is idle, `hold` keeps new jobs queued for that long, or until `release`.
+    """
+    seconds = None if hold is None else parse_duration(hold, "hold")
+    op = wire.GetIdle(strict, parse_duration(quiet, "quiet"), seconds)
+    return self._ask(op, Idle, _seconds(wait))
+
+
+def release(self: Session) -> Steps[None]:
+    """End the hold of `idle`, if there is one."""
+    return self._ask(wire.Release(), type(None))
+
+
+def clean(
+    self: Session,
+    dry_run: bool = False,
+    retention: Duration | None = None,
+    max_disk: int | str | None = None,
+) -> Steps[Cleaned]:
+    """Remove the oldest finished jobs' files and events, by the settings or by these limits."""
+    seconds = None if retention is None else parse_duration(retention, "retention")
+    size = None if max_disk is None else parse_size(max_disk, "max_disk")
+    return self._ask(wire.Clean(dry_run, seconds, size), Cleaned)
 
 
 def status(self: Session) -> Steps[Status]:

@@ -1,7 +1,7 @@
 """From a Python caller's arguments to the wire's description of a job."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -9,7 +9,7 @@ from . import wire
 from .errors import Invalid
 from .home import StrPath
 from .records import Stderr
-from .units import Duration, parse_duration
+from .units import Duration, parse_duration, parse_size
 
 Command = str | bytes | Sequence[StrPath | bytes]
 
@@ -27,6 +27,29 @@ class Options(TypedDict, total=False):
     timeout: Duration | None
     unique: bool | None
     stderr: Stderr | None
+    service: bool | None
+    stdin: bool | None
+    pty: bool | None
+    queue: str | None
+    priority: int | None
+    after: str | Sequence[str] | None
+    retries: int | None
+    retry_delay: Duration | None
+    delay: Duration | None
+    memory: int | str | None
+    cpu: float | None
+    max_processes: int | None
+    artifacts: str | Sequence[str] | None
+
+
+_PARSERS: dict[str, Callable[[object, str], object]] = {
+    "timeout": parse_duration,
+    "retry_delay": parse_duration,
+    "delay": parse_duration,
+    "memory": parse_size,
+    "after": lambda given, _: [given] if isinstance(given, str) else given,
+    "artifacts": lambda given, _: [given] if isinstance(given, str) else given,
+}
 
 
 def describe(command: Command, options: Options) -> wire.JobSpec:
@@ -37,8 +60,8 @@ def describe(command: Command, options: Options) -> wire.JobSpec:
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     fields.setdefault("key", wire.new_token())
     fields.setdefault("umask", _umask())
-    if "timeout" in fields:
-        fields["timeout"] = parse_duration(fields["timeout"], "timeout")
+    for name in fields.keys() & _PARSERS.keys():
+        fields[name] = _PARSERS[name](fields[name], name)
     try:
         if "labels" in fields:
             fields["labels"] = dict(fields["labels"])

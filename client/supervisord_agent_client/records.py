@@ -1,6 +1,6 @@
 """What the daemon reports. Decoding skips unknown fields, so a newer daemon can add some."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 from msgspec import Struct
 
@@ -9,6 +9,26 @@ State = Literal[
 ]
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
+
+
+class Usage(Struct, frozen=True):
+    """What a running job's processes use. `cpu_percent` is 100 for each busy core."""
+
+    cpu_seconds: float
+    cpu_percent: float
+    memory: int
+    processes: int
+    ports: list[int]
+    quiet_seconds: float
+
+
+class Artifact(TypedDict):
+    """A result file: `path` names it for `download`, and `location` is where it is."""
+
+    path: str
+    location: str
+    size: int
+    sha256: str
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -30,6 +50,15 @@ class Job(Struct, frozen=True, kw_only=True):
     leftover_pids: list[int] = []
     timeout: float | None = None
     stderr: Stderr = "merged"
+    stdin: bool = False
+    pty: bool = False
+    queue: str | None = None
+    priority: int = 0
+    after: list[str] = []
+    retries: int = 0
+    schedule: str | None = None
+    waiting_for: str | None = None
+    due_at: str | None = None
     created_at: str
     started_at: str | None = None
     finished_at: str | None = None
@@ -40,9 +69,11 @@ class Job(Struct, frozen=True, kw_only=True):
     dir: str
     ready: bool = False
     needs_input: bool = False
+    prompt: str | None = None
     attempt: int = 1
     previous_id: str | None = None
-    artifacts: list[dict[str, object]] = []
+    artifacts: list[Artifact] = []
+    usage: Usage | None = None
     tail: str | None = None
 
     @property
@@ -74,6 +105,56 @@ class Idle(Struct, frozen=True):
     queued: int
     reasons: list[str]
     next_due: str | None = None
+    unread: int = 0
+    services: int = 0
+    leftovers: int = 0
+    held_until: str | None = None
+
+
+class Matches(Struct, frozen=True):
+    """Lines that match, as clean text. With `more`, search on from `next_offset`."""
+
+    lines: list[str]
+    next_offset: int
+    more: bool
+
+
+class Screen(Struct, frozen=True):
+    """A job's terminal. `full_screen` says that its output is drawn there, not printed."""
+
+    text: str
+    full_screen: bool
+    rows: int
+    columns: int
+
+
+class Queue(Struct, frozen=True):
+    name: str
+    slots: int
+    running: int
+    queued: int
+    paused: bool
+
+
+class Schedule(Struct, frozen=True):
+    """A command that becomes a job at each instant of `cron`."""
+
+    name: str
+    owner: str
+    cron: str
+    timezone: str
+    command: str
+    cwd: str
+    next_due: str | None
+    last_job_id: str | None
+
+
+class Cleaned(Struct, frozen=True):
+    """The ids of the jobs whose files went, the disk that freed, and how many events went."""
+
+    jobs: list[str]
+    bytes: int
+    events: int
 
 
 class Endpoints(Struct, frozen=True):
@@ -84,7 +165,7 @@ class Endpoints(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
-    """The daemon's account of itself. `seq` is that of the newest event."""
+    """The daemon's account of itself. Events after `oldest_cursor` are kept, up to `seq`."""
 
     pid: int
     version: str
@@ -94,6 +175,7 @@ class Status(Struct, frozen=True):
     running: int
     queued: int
     endpoints: Endpoints
+    oldest_cursor: int = 0
 
 
 class Chunk(bytes):
@@ -105,8 +187,10 @@ class Chunk(bytes):
     """How many bytes just before these were skipped, because they are no longer on disk."""
     size: int
     """The stream's length at the time of the read."""
+    attempt: int
+    """The attempt that wrote it. Each has offsets of its own."""
     eof: bool
-    """Whether the job has ended and nothing follows."""
+    """Whether the attempt has ended and nothing follows."""
 
     @property
     def data(self) -> bytes:

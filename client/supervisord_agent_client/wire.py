@@ -14,6 +14,7 @@ VERSION = 1
 MAX_FRAME = 16 << 20
 MAX_COMMAND = 1 << 20
 MAX_READ = 4 << 20
+MAX_SEND = 32 << 10
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
@@ -25,6 +26,8 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Key = Annotated[str, Meta(min_length=1, max_length=1024)]
 Ids = Annotated[list[Name], Meta(max_length=20_000)]
+Text = Annotated[str, Meta(min_length=1, max_length=4096)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
 Labels = Annotated[dict[Name, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
 
 
@@ -51,27 +54,62 @@ def to_bytes(text: OsText) -> bytes:
     return text.encode() if isinstance(text, str) else text.base64
 
 
+def _flag(description: str, unit: str | None = None) -> Meta:
+    return Meta(description=description, extra={"unit": unit})
+
+
 class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What to run. The command line offers each field that has a description as a flag."""
 
     command: OsText | list[OsText]
-    key: Annotated[
-        Key, Meta(description="Start at most once: the same key again returns the same job.")
-    ]
-    name: Annotated[Name | None, Meta(description="A name to use in place of the id.")] = None
+    key: Annotated[Key, _flag("Start at most once: the same key again returns the same job.")]
+    name: Annotated[Name | None, _flag("A name to use in place of the id.")] = None
     labels: Labels = {}
-    cwd: Annotated[OsText, Meta(description="Run in this directory, not the current one.")]
+    cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
     env: dict[str, OsText]
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
-        Seconds | None, Meta(description="Stop the job after this long: 90, 10m, 1h30m.")
+        Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
     ] = None
     unique: Annotated[
-        bool, Meta(description="Refuse if this command is already unfinished in this directory.")
+        bool, _flag("Refuse if this command is already unfinished in this directory.")
     ] = False
     stderr: Annotated[
-        Stderr, Meta(description="Merge stderr into the output (the default), or keep it apart.")
+        Stderr, _flag("Merge stderr into the output (the default), or keep it apart.")
     ] = "merged"
+    service: Annotated[
+        bool, _flag("Start it unless its name is running. It does not keep the box awake.")
+    ] = False
+    stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
+    pty: Annotated[bool, _flag("Give it a terminal.")] = False
+    queue: Annotated[Name | None, _flag("Take a slot in this queue of the settings.")] = None
+    priority: Annotated[
+        int, Meta(ge=-1_000_000, le=1_000_000), _flag("Higher leaves the queue sooner.")
+    ] = 0
+    after: Annotated[
+        list[Name], Meta(max_length=1000), _flag("Run only once this job has succeeded.")
+    ] = []
+    retries: Annotated[
+        int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
+    ] = 0
+    retry_delay: Annotated[
+        Seconds, _flag("Pause before the first retry (1s). It doubles each time.", "duration")
+    ] = 1.0
+    delay: Annotated[Seconds, _flag("Start no sooner than this long from now.", "duration")] = 0.0
+    memory: Annotated[
+        Annotated[int, Meta(ge=1 << 20, le=2**62)] | None,
+        _flag("Kill the job if it needs more memory than this: 500M, 2G.", "size"),
+    ] = None
+    cpu: Annotated[
+        Annotated[float, Meta(ge=0.01, le=100_000)] | None, _flag("Use at most this many cores.")
+    ] = None
+    max_processes: Annotated[
+        Annotated[int, Meta(ge=1, le=1 << 22)] | None,
+        _flag("Allow at most this many processes and threads."),
+    ] = None
+    artifacts: Annotated[
+        list[Text], Meta(max_length=64), _flag("List files that match this glob in the result.")
+    ] = []
 
 
 # Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
@@ -93,6 +131,16 @@ class Resolve(Op, tag="resolve"):
 
 class Wait(Op, tag="wait"):
     ids: Ids
+    or_input: bool = False
+
+
+class WaitReady(Op, tag="wait_ready"):
+    id: Name
+    log: Text | None = None
+    port: Port | None = None
+    http: Text | None = None
+    status: Annotated[int, Meta(ge=100, le=599)] | None = None
+    fail: Text | None = None
 
 
 class PickUp(Op, tag="pick_up"):
@@ -113,6 +161,46 @@ class Read(Op, tag="read"):
     offset: Count = 0
     limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
     stream: Stream = "output"
+    attempt: Annotated[int, Meta(ge=1, le=1001)] | None = None
+
+
+class Search(Op, tag="search"):
+    id: Name
+    pattern: Text
+    offset: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+
+
+class Download(Op, tag="download"):
+    id: Name
+    path: Text
+    offset: Count = 0
+
+
+class Send(Op, tag="send"):
+    id: Name
+    data: Annotated[bytes, Meta(max_length=MAX_SEND)] = b""
+    keys: Annotated[list[Name], Meta(max_length=1000)] = []
+    eof: bool = False
+    token: Name | None = None
+
+
+class Resize(Op, tag="resize"):
+    id: Name
+    rows: Annotated[int, Meta(ge=1, le=1000)]
+    columns: Annotated[int, Meta(ge=1, le=1000)]
+
+
+class GetScreen(Op, tag="screen"):
+    id: Name
+
+
+class Restart(Op, tag="restart"):
+    id: Name
+    key: Key
+    env: dict[str, OsText]
+    extra_env: dict[str, OsText] = {}
+    grace: Seconds = 5.0
 
 
 class Cancel(Op, tag="cancel"):
@@ -140,8 +228,44 @@ class Ack(Op, tag="ack"):
     unhurried: bool = False
 
 
-class GetIdle(Op, tag="idle"):
+class GetQueues(Op, tag="queues"):
     pass
+
+
+class SetQueue(Op, tag="set_queue"):
+    name: Name
+    paused: bool
+
+
+class AddSchedule(Op, tag="add_schedule"):
+    name: Name
+    cron: Name
+    job: JobSpec
+    timezone: Name | None = None
+
+
+class GetSchedules(Op, tag="schedules"):
+    all_owners: bool = False
+
+
+class RemoveSchedule(Op, tag="remove_schedule"):
+    name: Name
+
+
+class GetIdle(Op, tag="idle"):
+    strict: bool = False
+    quiet: Seconds = 0.0
+    hold: Seconds | None = None
+
+
+class Release(Op, tag="release"):
+    pass
+
+
+class Clean(Op, tag="clean"):
+    dry_run: bool = False
+    retention: Seconds | None = None
+    max_disk: Count | None = None
 
 
 class GetStatus(Op, tag="status"):
@@ -160,15 +284,29 @@ AnyOp = (
     Start
     | Resolve
     | Wait
+    | WaitReady
     | PickUp
     | List
     | Read
+    | Search
+    | Download
+    | Send
+    | Resize
+    | GetScreen
+    | Restart
     | Cancel
     | Signal
     | Replay
     | Inbox
     | Ack
+    | GetQueues
+    | SetQueue
+    | AddSchedule
+    | GetSchedules
+    | RemoveSchedule
     | GetIdle
+    | Release
+    | Clean
     | GetStatus
     | Shutdown
     | Abandon
@@ -212,13 +350,15 @@ class Started(Struct):
 
 
 class Piece(Struct):
-    """`done` says that the job had ended before these bytes were read."""
+    """`done`: the attempt had ended before these bytes were read. `retried`: another follows."""
 
     data: bytes
     next_offset: int
     dropped: int
     size: int
     done: bool
+    attempt: int = 1
+    retried: bool = False
 
 
 class EventPage(Struct):

@@ -3,7 +3,8 @@
 import os
 from typing import NamedTuple
 
-from .. import text
+from supervisord_agent_client import text
+
 from ..keeper.folder import JobFolder, open_at_once
 
 TAIL_BYTES = 30_000

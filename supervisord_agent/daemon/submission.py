@@ -61,6 +61,8 @@ def prepare(owner: str, spec: JobSpec, token: str | None, settings: Settings) ->
     check_label("name", spec.name or "")
     if spec.timeout == 0:
         raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
+    if (spec.memory, spec.cpu, spec.max_processes) != (None, None, None):
+        raise Invalid("This daemon cannot enforce limits. Leave them out.")
     command, script = _command_and_script(spec)
     cwd = to_bytes(spec.cwd)
     if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:

@@ -1,6 +1,6 @@
 import pytest
 
-from supervisord_agent.text import clean, one_line
+from supervisord_agent_client.text import clean, one_line
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,78 @@
+"""Fetching a result file through the daemon, which may be on another machine."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from . import wire
+from ._link import Pending
+from ._session import Session, Steps
+from .errors import NotFound, OutputExpired, StorageError
+from .home import StrPath
+from .records import Job
+
+T = TypeVar("T")
+
+
+def download(self: Session, id: str, path: str, to: StrPath) -> Steps[Path]:
+    """Copy one of a job's `artifacts` to the file `to`, or into that folder.
+
+    The file appears only once it is whole, and has the SHA-256 that the job lists.
+    """
+    import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
+
+    job = yield from self._ask(wire.Wait([id]), Job)
+    listed = {artifact["path"]: artifact for artifact in job.artifacts}
+    if (artifact := listed.get(path)) is None:
+        have = f"Choose from {', '.join(list(listed)[:20])}." if listed else "It lists none."
+        advice = have if job.done else "They are listed when it ends, so wait for it."
+        raise NotFound(f"Job {job.id} has no result file {path!r}. {advice}", job.id)
+    target = Path(os.path.expanduser(to))
+    if os.fspath(to).endswith("/") or target.is_dir():
+        target /= Path(path).name
+    partial = target.with_name(f".sva-{wire.new_token()}")
+    digest, offset = hashlib.sha256(), 0
+    try:
+        with (yield from _aside(partial.open, "xb")) as file:
+            while offset < artifact["size"]:
+                data = yield from self._ask(wire.Download(job.id, path, offset), bytes)
+                if not data:
+                    break
+                yield from _aside(file.write, data)
+                yield from _aside(digest.update, data)
+                offset += len(data)
+        if digest.hexdigest() != artifact["sha256"]:
+            raise OutputExpired(
+                f"{artifact['location']} has changed since job {job.id} ended, so it was not "
+                "copied. Write files to $SVA_ARTIFACTS, where later jobs leave them alone.",
+                job.id,
+            )
+        return (yield from _aside(partial.replace, target))
+    except OSError as error:
+        raise StorageError(f"Cannot write {target}: {error.strerror}. Choose another.") from None
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+
+
+def _aside(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
+    """Run on another thread, since the caller may be an event loop."""
+    from concurrent.futures import Future
+
+    outcome: Future[T] = Future()
+    done = Pending(0, 0)
+
+    def run() -> None:
+        try:
+            outcome.set_result(blocking(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+        done.settle(msgspec.Raw())
+
+    threading.Thread(target=run).start()
+    yield done
+    return outcome.result()

@@ -1,0 +1,90 @@
+"""Terminal output as clean text: what a person would have been left looking at."""
+
+import re
+
+# A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
+_MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
+# Each kind of escape ends at the line's end at the latest, so that a broken one hides little.
+_OTHER_ESCAPE = re.compile(
+    r"\x1b(?![78]|\[\d{0,4}[ABDEFGJKsu])(?:"
+    r"\[[0-?]*[ -/]*[@-~]?"  # colours and modes
+    r"|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links and other strings
+    r"|[ -/]*[0-~]?"  # character sets
+    r")"
+)
+# Controls that move nothing, and the marks that make text display in another order than it reads.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
+
+
+def clean(raw: bytes) -> str:
+    """Remove escapes and overwritten frames, and replace invalid bytes."""
+    text = _UNPRINTABLE.sub("", _OTHER_ESCAPE.sub("", raw.decode(errors="replace")))
+    if not any(control in text for control in "\r\b\x1b"):
+        return text
+    page, position = _Page(), 0
+    for move in _MOVE.finditer(text):
+        page.write(text[position : move.start()])
+        page.move(move[1] or move[3], int(move[2] or 0))
+        position = move.end()
+    page.write(text[position:])
+    return page.text()
+
+
+class _Page:
+    """A terminal with no width and endless scrollback, so nothing wraps or scrolls away."""
+
+    def __init__(self) -> None:
+        self._lines: list[list[str]] = [[]]
+        self._row = self._column = 0
+        self._saved = (0, 0)
+
+    def write(self, text: str) -> None:
+        if not text:
+            return
+        line = self._lines[self._row]
+        if self._column == 0:  # A new frame. The end of a longer old one would only confuse.
+            line.clear()
+        line[self._column : self._column + len(text)] = text
+        self._column += len(text)
+
+    def move(self, how: str, count: int) -> None:
+        row, column, steps = self._row, self._column, max(1, count)
+        match how:
+            case "\r":
+                column = 0
+            case "\n" | "E":
+                row, column = row + steps, 0
+            case "\b" | "D":
+                column -= steps
+            case "A":
+                row -= steps
+            case "B":
+                row += steps
+            case "F":
+                row, column = row - steps, 0
+            case "G":
+                column = steps - 1
+            case "K" if count != 1:
+                del self._lines[row][0 if count else column :]
+            case "J" if count == 0:  # Clearing the whole screen is left out: its lines were real.
+                del self._lines[row][column:], self._lines[row + 1 :]
+            case "s" | "\x1b7":
+                self._saved = (row, column)
+            case "u" | "\x1b8":
+                row, column = self._saved
+        if row >= len(self._lines):
+            self._lines.append([])
+        self._row = max(0, min(row, len(self._lines) - 1))
+        self._column = max(0, min(column, len(self._lines[self._row])))
+
+    def text(self) -> str:
+        while len(self._lines) > self._row + 1 and not self._lines[-1]:
+            self._lines.pop()
+        return "\n".join(map("".join, self._lines))
+
+
+def one_line(text: str) -> str:
+    """Text that is safe in a table or a message: whatever would not print is spelled out."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
