@@ -1,0 +1,21 @@
+"""A shell for language models: the tools that the MCP server and the adapter both offer.
+
+tools = AgentTools(AsyncClient(owner="chat-42"))
+result = await tools.call("shell", '{"command": "pytest -q"}', key="turn3/call9")
+save(result.text)
+await tools.acknowledge(result.endings)
+"""
+
+from ._definitions import INSTRUCTIONS, TOOLS, Tool
+from ._results import ToolResult, job_result, notification
+from ._toolbox import AgentTools
+
+__all__ = [
+    "INSTRUCTIONS",
+    "TOOLS",
+    "AgentTools",
+    "Tool",
+    "ToolResult",
+    "job_result",
+    "notification",
+]

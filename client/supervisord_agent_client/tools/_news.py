@@ -1,0 +1,70 @@
+"""What the model has yet to hear: its owner's endings, and the prompts that jobs are waiting at."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import aclosing
+from typing import Protocol, TypeVar
+
+from .._async import AsyncClient
+from ..records import Job
+
+T = TypeVar("T")
+
+
+class Prompts(Protocol):
+    """For each job, the size of its output when its prompt was last shown. A dict will do."""
+
+    def get(self, job_id: str, /) -> int | None: ...
+    def __setitem__(self, job_id: str, size: int, /) -> None: ...
+
+
+class News:
+    def __init__(self, client: AsyncClient, prompts: Prompts) -> None:
+        self._client = client
+        self._prompts = prompts
+        # Still in the inbox, so that they outlive a crash, but not to be told twice meanwhile.
+        self._unacknowledged: set[str] = set()
+
+    async def endings(self) -> list[Job]:
+        """In finishing order."""
+        acknowledged_meanwhile = set(self._unacknowledged)
+        jobs = await self._client.inbox()
+        told = acknowledged_meanwhile | self._unacknowledged
+        return [job for job in jobs if job.id not in told]
+
+    async def unfinished(self) -> list[Job]:
+        """The owner's, newest first."""
+        return await self._client.list(state=["running", "queued"], limit=100_000)
+
+    def has_new_prompt(self, job: Job) -> bool:
+        return job.needs_input and self._prompts.get(job.id) != job.output_bytes
+
+    def told(self, jobs: Iterable[Job]) -> tuple[str, ...]:
+        """Note that the model is being shown these. Returns the ids to acknowledge."""
+        endings = []
+        for job in jobs:
+            if job.done:
+                endings.append(job.id)
+            elif job.needs_input:
+                self._prompts[job.id] = job.output_bytes
+        self._unacknowledged.update(endings)
+        return tuple(endings)
+
+    async def acknowledge(self, ids: Collection[str]) -> None:
+        try:
+            if ids:
+                await self._client.ack(ids)
+        finally:
+            self._unacknowledged.difference_update(ids)
+
+    async def watch(
+        self, look: Callable[[], Awaitable[T | None]], ids: Collection[str] | None = None
+    ) -> T:
+        """`look` now, and whenever one of these jobs (default: the owner's) has news."""
+        owner = self._client.owner if ids is None else None
+        async with aclosing(self._client.events(owner=owner)) as events:
+            while (found := await look()) is None:
+                async for event in events:
+                    newsworthy = event.type in ("job.finished", "job.needs_input")
+                    if newsworthy and (ids is None or event.job.id in ids):
+                        break
+            return found

@@ -1,0 +1,177 @@
+"""Jobs in words that a model can act on: the state first, then the output, then the next move."""
+
+import html
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from ..records import Job
+from ..text import one_line
+
+OUTPUT_LIMIT = 20_000
+"""Characters of output in one result."""
+_SUMMARY_LIMIT = 2_000
+_COMMAND_LIMIT = 300
+_FILES_NAMED = 10
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """`text` and `structured` each hold all of it, since a harness may show only one."""
+
+    text: str
+    structured: dict[str, object]
+    is_error: bool = False
+    """The call was refused or failed. A command that exits with an error is no such thing."""
+    job: Job | None = None
+    """The job that it is about."""
+    endings: tuple[str, ...] = ()
+    """The ids to `acknowledge` once this result is saved."""
+
+
+def message(text: str, *, is_error: bool = False) -> ToolResult:
+    return ToolResult(text, {"message": text}, is_error)
+
+
+def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult:
+    """The job as `shell` reports it, with its tail unless other `output` is given."""
+    if output is None:
+        output = last(job.tail or "", job)
+        if not output.strip():
+            remarks = ("It printed nothing." if job.done else "No output so far.", *remarks)
+    before, after = status(job), [*remarks, *_aftermath(job), *_next_move(job)]
+    text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
+    structured: dict[str, object] = {
+        "id": job.id,
+        "state": job.state,
+        "exit_code": job.exit_code,
+        "message": " ".join([before, *after]),
+        "tail": output,
+    }
+    return ToolResult(text, structured, job=job)
+
+
+def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) -> ToolResult:
+    notes = [notification(job) for job in jobs]
+    if held_back:
+        notes.append(f"{held_back} more jobs have finished. Call job_wait for their results.")
+    return replace(
+        result,
+        text="\n\n".join([result.text, *notes]),
+        structured=result.structured | {"notifications": notes},
+    )
+
+
+def notification(job: Job) -> str:
+    """A `<task_notification>` for a job that has ended or waits for input. All in it is escaped."""
+    asks = job.needs_input and not job.done
+    fields = {
+        "task_id": job.id,
+        "name": job.name,
+        "status": "needs_input" if asks else job.state,
+        "exit_code": job.exit_code,
+        "command": _shortened(job.command),
+        "summary": last(job.tail or "", job, _SUMMARY_LIMIT).rstrip() or "It printed nothing.",
+        "note": " ".join(filter(None, [job.reason, *_aftermath(job), *_next_move(job)])) or None,
+        "output_file": _output_file(job),
+    }
+    lines = [
+        f"<{tag}>{html.escape(str(value), quote=False)}</{tag}>"
+        for tag, value in fields.items()
+        if value is not None
+    ]
+    return "\n".join(["<task_notification>", *lines, "</task_notification>"])
+
+
+def listing(jobs: Iterable[Job]) -> str:
+    return "\n".join(
+        f"- {status(job)} Command: `{one_line(_shortened(job.command))}` in {one_line(job.cwd)}"
+        for job in jobs
+    )
+
+
+def status(job: Job) -> str:
+    subject = f"Job {job.id}" + (f" ({job.name})" if job.name else "")
+    if job.done:
+        line = f"{subject} {'was ' * (job.state in ('cancelled', 'lost', 'skipped'))}"
+        line += job.state.replace("_", " ")
+        if job.exit_code is not None:
+            line += f" with exit code {job.exit_code}"
+        if job.duration is not None:
+            line += f" after {job.duration:.1f} s"
+        return f"{line}. {job.reason}" if job.reason else f"{line}."
+    if job.state == "queued":
+        return f"{subject} is STILL QUEUED and has not started. {job.waiting_for or ''}".rstrip()
+    if job.needs_input:
+        prompt = f" at {_shortened(job.prompt)!r}" if job.prompt else ""
+        return f"{subject} is still running, and WAITING FOR INPUT{prompt}."
+    ports = ", ".join(map(str, job.usage.ports if job.usage else ()))
+    listens = f", listening on port {ports}" if ports else ""
+    if job.ready or job.kind == "service":
+        return f"{subject} is {'READY and ' * job.ready}running as a {job.kind}{listens}."
+    age = datetime.now(UTC) - datetime.fromisoformat(job.started_at or job.created_at)
+    return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
+
+
+def _aftermath(job: Job) -> Iterable[str]:
+    if job.state == "timed_out":
+        yield "If it needs longer, run it with a larger `timeout`."
+    if job.state == "lost":
+        yield "Check what it did before you run it again."
+    if job.leftover_pids:
+        pids = ", ".join(map(str, job.leftover_pids[:_FILES_NAMED]))
+        yield f"It left processes running (PID {pids}), which job_cancel ends."
+    if job.artifacts:
+        files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
+        if more := files[_FILES_NAMED:]:
+            files[_FILES_NAMED:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
+        yield f"Result files: {one_line(', '.join(files))}."
+
+
+def _next_move(job: Job) -> Iterable[str]:
+    if job.done:
+        return
+    if job.needs_input:
+        yield "Answer with job_send, or end it with job_cancel."
+    elif job.ready or job.kind == "service":
+        yield "It keeps running: read it with job_output, and stop it with job_cancel."
+    else:
+        yield (
+            "This is not its result. Do not start it again: call job_wait, or do other work "
+            "until its <task_notification> comes."
+        )
+
+
+def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
+    """The end of the job's `text`, under a line that says what was cut and how to get it."""
+    text = collapse(text)
+    if len(text) <= limit:
+        return text
+    kept = text[-limit:]
+    # Give up the line that the cut went through, unless it is a long one.
+    kept = kept[kept.find("\n", 0, limit // 10) + 1 :]
+    return (
+        f"[Cut: these are the last {len(kept):,} characters of {job.output_bytes:,} bytes. "
+        f"For the rest, call job_output with grep or offset.]\n{kept}"
+    )
+
+
+def collapse(text: str) -> str:
+    """Replace a run of equal lines by one and a count, wherever that is shorter."""
+    pieces = []
+    for line, run in itertools.groupby(text.split("\n")):
+        lines = list(run)
+        if len(lines) > 2:
+            counted = [line, f"[the line above repeats {len(lines) - 1:,} more times]"]
+            lines = min(lines, counted, key=lambda each: len("\n".join(each)))
+        pieces += lines
+    return "\n".join(pieces)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _COMMAND_LIMIT else text[:_COMMAND_LIMIT] + "…"
+
+
+def _output_file(job: Job) -> str:
+    return f"{job.dir}/output"

@@ -1,0 +1,227 @@
+"""What each tool does."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+import msgspec
+
+from .._async import AsyncClient
+from .._options import Options
+from ..errors import DuplicateJob, Invalid, SvaError, Unavailable
+from ..records import Job
+from ..units import Duration, parse_duration
+from . import _definitions as tools
+from ._environment import ON_A_TERMINAL, UNATTENDED
+from ._news import News, Prompts
+from ._reading import Reader
+from ._results import ToolResult, listing, message, with_notifications
+from ._waiting import Waiter
+
+_NOTIFICATIONS_A_RESULT = 8
+_UNFINISHED_LISTED = 50
+_FINISHED_LISTED = 10
+
+
+class AgentTools:
+    """The tools for one conversation, whose jobs are those of the client's owner."""
+
+    def __init__(
+        self,
+        client: AsyncClient,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        extra_env: Mapping[str, str] | None = None,
+        shell_wait: Duration = 10.0,
+        shell_timeout: Duration = 7200.0,
+        max_wait: Duration = 50.0,
+        guard: bool = True,
+        prompts: Prompts | None = None,
+    ) -> None:
+        """`shell` returns a handle after `shell_wait`, and no call waits longer than `max_wait`.
+
+        Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
+        otherwise. Processes that serve one conversation share `prompts`, so each is told once.
+        """
+        self._client = client
+        self._cwd = cwd
+        self._extra_env = dict(extra_env or {})
+        self._max_wait = parse_duration(max_wait, "max_wait")
+        self._shell_wait = min(parse_duration(shell_wait, "shell_wait"), self._max_wait)
+        self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
+        self._refusal: Callable[..., str | None] | None = None
+        if guard:
+            from .guard import refusal  # It loads a parser, which is of no use without it.
+
+            self._refusal = refusal
+        self._news = News(client, {} if prompts is None else prompts)
+        self._reader = Reader(client)
+        self._waiter = Waiter(client, self._news, self._reader)
+
+    async def call(
+        self,
+        name: str,
+        arguments: object = None,
+        *,
+        key: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> ToolResult:
+        """Run a tool, with its arguments as the model sent them: an object or its JSON.
+
+        Whatever goes wrong is an error result. `key` and `labels` go to the job that `shell`
+        starts. The result also carries the owner's unread endings, and acknowledges none.
+        """
+        try:
+            result = await self._run(tools.parse(name, arguments), Options(key=key, labels=labels))
+        except Unavailable as error:
+            advice = "Jobs run on. Call job_list before you start a command again."
+            return message(f"{error} {advice}", is_error=True)
+        except SvaError as error:
+            result = message(str(error), is_error=True)
+        return await self._with_news(result)
+
+    async def acknowledge(self, ids: Collection[str]) -> None:
+        """Take endings out of the inbox, once what told of them is saved."""
+        await self._news.acknowledge(ids)
+
+    async def take_news(self, limit: int | None = None) -> list[Job]:
+        """Jobs that have ended, in order, or wait for input, which no result has told of yet.
+
+        They now count as told. `acknowledge` those that are done, once they are saved.
+        """
+        jobs = (await self._untold())[:limit]
+        self._news.told(jobs)
+        return jobs
+
+    async def wait_for_news(self, *, or_idle: bool = False) -> bool:
+        """Wait for news to take. With `or_idle`, false once no job is left to bring any."""
+
+        async def look() -> bool | None:
+            idle = or_idle and not await self._news.unfinished()
+            return True if await self._untold() else False if idle else None
+
+        return await self._news.watch(look)
+
+    async def _untold(self) -> list[Job]:
+        asking = filter(self._news.has_new_prompt, await self._news.unfinished())
+        with_tails = [await self._client.get(job.id) for job in asking]
+        return await self._news.endings() + list(filter(self._news.has_new_prompt, with_tails))
+
+    async def _with_news(self, result: ToolResult) -> ToolResult:
+        try:
+            unread = await self._news.endings()
+        except SvaError:
+            return result  # They stay in the inbox, and the result at hand matters more.
+        subject = [result.job] if result.job else []
+        others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
+        shown = others[:_NOTIFICATIONS_A_RESULT]
+        if shown:
+            result = with_notifications(result, shown, len(others) - len(shown))
+        owed = [job for job in subject if not job.done or job.id in _ids(unread)]
+        return replace(result, endings=self._news.told(owed + shown))
+
+    async def _run(self, arguments: tools.Arguments, options: Options) -> ToolResult:
+        match arguments:
+            case tools.Shell():
+                return await self._shell(arguments, options)
+            case tools.JobWait(job_ids, wait, until):
+                seconds = self._max_wait if wait is None else min(wait, self._max_wait)
+                return await self._waiter.wait(job_ids, seconds, until)
+            case tools.JobOutput():
+                return await self._output(arguments)
+            case tools.JobSend():
+                return await self._send(arguments)
+            case tools.JobCancel(job_id):
+                return self._reader.tail(await self._client.cancel(job_id))
+            case _:
+                return await self._list()
+
+    async def _shell(self, shell: tools.Shell, options: Options) -> ToolResult:
+        endless = shell.service or shell.pty
+        if self._refusal and (refusal := self._refusal(shell.command, may_run_forever=endless)):
+            raise Invalid(refusal)
+        options |= self._options(shell)
+        try:
+            if not shell.ready and not shell.pty:
+                job = await self._client.run(shell.command, self._shell_wait, **options)
+                return self._reader.tail(job)
+            job = await self._client.start(shell.command, **options)
+        except DuplicateJob as twin:
+            raise Invalid(
+                f"Not started: this command is already running in this directory, as job "
+                f'{twin.job_id}. Get its result with job_wait and job_ids=["{twin.job_id}"], '
+                "or stop it with job_cancel first."
+            ) from None
+        if shell.ready:
+            return await self._await_ready(job, shell.ready)
+        return self._reader.tail(await self._client.wait(job.id, self._shell_wait, or_input=True))
+
+    def _options(self, shell: tools.Shell) -> Options:
+        cwd = shell.cwd or self._cwd
+        if self._cwd and shell.cwd and not shell.cwd.startswith("~"):
+            cwd = os.path.join(self._cwd, shell.cwd)
+        default_timeout = None if shell.service else self._shell_timeout
+        return Options(
+            name=shell.name,
+            cwd=cwd,
+            extra_env=self._extra_env | (ON_A_TERMINAL if shell.pty else UNATTENDED),
+            timeout=default_timeout if shell.timeout is None else shell.timeout,
+            unique=True,
+            service=shell.service or None,
+            pty=shell.pty or None,
+        )
+
+    async def _await_ready(self, job: Job, ready: tools.Ready) -> ToolResult:
+        signs = msgspec.structs.asdict(ready)
+        try:
+            job = await self._client.wait_ready(job.id, **signs, wait=self._max_wait)
+        except Invalid as error:
+            problem = f"The command was started, but `ready` is wrong: {error}"
+            return replace(self._reader.tail(job, problem), is_error=True)
+        if job.ready or job.done:
+            return self._reader.tail(job)
+        return self._reader.tail(job, f"It is NOT READY. {job.reason}")
+
+    async def _output(self, asked: tools.JobOutput) -> ToolResult:
+        job = await self._client.get(asked.job_id)
+        if asked.grep is not None:
+            return await self._reader.matches(job, asked.grep, asked.offset or 0)
+        if asked.offset is not None:
+            return await self._reader.page(job, asked.offset)
+        return await self._reader.new(job)
+
+    async def _send(self, send: tools.JobSend) -> ToolResult:
+        job = await self._client.get(send.job_id)
+        if job.done:
+            return replace(self._reader.tail(job, "Nothing was sent."), is_error=True)
+        if not job.pty and not job.stdin:
+            raise Invalid(
+                f"Job {job.id} takes no input. To type into a command, run it with pty=true."
+            )
+        keys = send.keys or []
+        ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
+        enter = not ends_in_a_key if send.enter is None else send.enter
+        await self._client.send(job.id, send.input, keys=keys + ["enter"] * enter)
+        return await self._reader.new(
+            await self._client.wait(job.id, self._shell_wait, or_input=True)
+        )
+
+    async def _list(self) -> ToolResult:
+        unfinished = await self._news.unfinished()
+        newest = await self._client.list(limit=len(unfinished) + _FINISHED_LISTED)
+        finished = [job for job in newest if job.done and job.id not in _ids(unfinished)]
+        if not unfinished and not finished:
+            return message("You have no jobs, running or finished.")
+        parts = ["None of your jobs is running."]
+        if unfinished:
+            parts = [
+                f"Unfinished jobs ({len(unfinished)}). Do not start them again: use job_wait.",
+                listing(unfinished[:_UNFINISHED_LISTED]),
+            ]
+        if finished:
+            parts += ["Latest finished, newest first:", listing(finished[:_FINISHED_LISTED])]
+        return message("\n".join(parts))
+
+
+def _ids(jobs: list[Job]) -> set[str]:
+    return {job.id for job in jobs}
