@@ -49,6 +49,9 @@ class News:
         self._unacknowledged.update(endings)
         return tuple(endings)
 
+    def forget_unacknowledged(self) -> None:
+        self._unacknowledged.clear()
+
     async def acknowledge(self, ids: Collection[str]) -> None:
         try:
             if ids:

@@ -65,22 +65,20 @@ def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) 
 
 def notification(job: Job) -> str:
     """A `<task_notification>` for a job that has ended or waits for input. All in it is escaped."""
-    asks = job.needs_input and not job.done
+    note = " ".join(filter(None, [job.reason, *_aftermath(job), *_next_move(job)]))
+    # Escaped before it is cut, so that its length has a bound.
+    summary = last(_escaped(job.tail or ""), job, _SUMMARY_LIMIT).rstrip()
     fields = {
         "task_id": job.id,
-        "name": job.name,
-        "status": "needs_input" if asks else job.state,
-        "exit_code": job.exit_code,
-        "command": _shortened(job.command),
-        "summary": last(job.tail or "", job, _SUMMARY_LIMIT).rstrip() or "It printed nothing.",
-        "note": " ".join(filter(None, [job.reason, *_aftermath(job), *_next_move(job)])) or None,
-        "output_file": _output_file(job),
+        "name": _escaped(job.name or ""),
+        "status": "needs_input" if job.needs_input and not job.done else job.state,
+        "exit_code": "" if job.exit_code is None else str(job.exit_code),
+        "command": _escaped(_shortened(job.command)),
+        "summary": summary or "It printed nothing.",
+        "note": _escaped(note),
+        "output_file": _escaped(f"{job.dir}/output"),
     }
-    lines = [
-        f"<{tag}>{html.escape(str(value), quote=False)}</{tag}>"
-        for tag, value in fields.items()
-        if value is not None
-    ]
+    lines = [f"<{tag}>{value}</{tag}>" for tag, value in fields.items() if value]
     return "\n".join(["<task_notification>", *lines, "</task_notification>"])
 
 
@@ -173,5 +171,5 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _COMMAND_LIMIT else text[:_COMMAND_LIMIT] + "…"
 
 
-def _output_file(job: Job) -> str:
-    return f"{job.dir}/output"
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False)

@@ -80,6 +80,16 @@ class AgentTools:
             result = message(str(error), is_error=True)
         return await self._with_news(result)
 
+    async def recover(self, key: str) -> ToolResult | None:
+        """What the `shell` call with this key came to. `None` if it never started: nor will it."""
+        if (job := await self._client.pick_up(key, seal=True)) is None:
+            return None
+        return replace(self._reader.tail(job), endings=self._news.told([job]))
+
+    def tell_again(self) -> None:
+        """Count every ending that was told but not acknowledged as untold."""
+        self._news.forget_unacknowledged()
+
     async def acknowledge(self, ids: Collection[str]) -> None:
         """Take endings out of the inbox, once what told of them is saved."""
         await self._news.acknowledge(ids)

@@ -1,0 +1,68 @@
+"""What each harness must be told, in its own format."""
+
+import json
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+_NAME = "sva"
+_WEEK = 7 * 86400
+# Nothing wakes the other harnesses, so they are given long waits, and the time to sit them out.
+_LONG_WAIT = ["--max-wait", "10m"]
+_CALL_SECONDS = 660
+
+
+class Step(NamedTuple):
+    instruction: str
+    text: str
+
+
+Sva = Callable[[str], list[str]]
+"""The argv for one of our commands."""
+
+
+def _claude_code(sva: Sva) -> list[Step]:
+    hook = {"type": "command", "command": shlex.join(sva("hook"))}
+    waking = hook | {"asyncRewake": True, "timeout": _WEEK}
+    hooks = {
+        "SessionStart": [{"hooks": [hook]}],
+        "PostToolUse": [{"matcher": f"mcp__{_NAME}__(shell|job_send)", "hooks": [waking]}],
+        "Stop": [{"hooks": [waking]}],
+    }
+    add = ["claude", "mcp", "add", "--scope", "user", _NAME, "--", *sva("mcp")]
+    return [
+        Step("Run this", shlex.join(add)),
+        Step("Merge this into ~/.claude/settings.json", _json({"hooks": hooks})),
+    ]
+
+
+def _codex(sva: Sva) -> list[Step]:
+    command, *arguments = sva("mcp")
+    table = {
+        "command": command,
+        "args": arguments + _LONG_WAIT,
+        "tool_timeout_sec": _CALL_SECONDS,
+    }
+    # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
+    return [Step("Add this to ~/.codex/config.toml", "\n".join([f"[mcp_servers.{_NAME}]", *lines]))]
+
+
+def _gemini(sva: Sva) -> list[Step]:
+    command, *arguments = sva("mcp")
+    server = {"command": command, "args": arguments + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
+    return [Step("Merge this into ~/.gemini/settings.json", _json({"mcpServers": {_NAME: server}}))]
+
+
+def _opencode(sva: Sva) -> list[Step]:
+    server = {"type": "local", "command": sva("mcp") + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
+    return [
+        Step("Merge this into ~/.config/opencode/opencode.json", _json({"mcp": {_NAME: server}}))
+    ]
+
+
+def _json(settings: object) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False)
+
+
+HARNESSES = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini, "opencode": _opencode}

@@ -1,0 +1,1 @@
+"""`sva mcp`. Only this package imports the MCP SDK, which takes a second to load."""

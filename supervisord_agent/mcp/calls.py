@@ -1,0 +1,83 @@
+"""The agent tools as MCP tools."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from mcp import types
+from mcp.server import ServerRequestContext
+from mcp.server.session import ServerSession
+from mcp_types.version import is_version_at_least
+
+from supervisord_agent_client import SvaError
+from supervisord_agent_client.tools import TOOLS, AgentTools
+
+from .resources import link_to
+from .updates import Updates
+
+_HEARTBEAT = 2
+_SENDING = 0.05
+_FIRST_WITH_LINKS = "2025-06-18"
+
+
+class Calls:
+    def __init__(self, tools: AgentTools, updates: Updates) -> None:
+        self._tools = tools
+        self._updates = updates
+        self._receipts: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._receipts)
+
+    async def definitions(
+        self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(
+                    name=tool.name,
+                    description=tool.description,
+                    input_schema=tool.schema,
+                    annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
+                )
+                for tool in TOOLS
+            ]
+        )
+
+    async def call(
+        self, context: ServerRequestContext, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        heartbeat = asyncio.create_task(_beat(context.session))
+        try:
+            result = await self._tools.call(params.name, params.arguments)
+        except asyncio.CancelledError:
+            self._updates.catch_up(context)
+            raise
+        finally:
+            heartbeat.cancel()
+        # Nothing is awaited from here on, so a cancellation cannot swallow what counts as told.
+        content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
+        if params.name == "shell" and result.job and not result.job.done:
+            self._updates.promoted(context, result.job.id)
+            if is_version_at_least(context.protocol_version, _FIRST_WITH_LINKS):
+                content.append(link_to(result.job))
+        if result.endings:
+            receipt = asyncio.create_task(self._acknowledge(result.endings))
+            self._receipts.add(receipt)
+            receipt.add_done_callback(self._receipts.discard)
+        return types.CallToolResult(
+            content=content, structured_content=result.structured, is_error=result.is_error
+        )
+
+    async def _acknowledge(self, ids: tuple[str, ...]) -> None:
+        # MCP has no receipt for a result. The nearest thing is to outlive its sending.
+        await asyncio.sleep(_SENDING)
+        with suppress(SvaError):  # They are then told again.
+            await self._tools.acknowledge(ids)
+
+
+async def _beat(session: ServerSession) -> None:
+    """The SDK sends these only to a client that asked for progress."""
+    for seconds in itertools.count(_HEARTBEAT, _HEARTBEAT):
+        await asyncio.sleep(_HEARTBEAT)
+        await session.report_progress(seconds, message=f"still running after {seconds} s")

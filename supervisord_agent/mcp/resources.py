@@ -1,0 +1,81 @@
+"""Jobs as MCP resources."""
+
+import msgspec
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+
+from supervisord_agent_client import AsyncClient, Job, NotFound, SvaError
+from supervisord_agent_client.text import one_line
+
+_PREFIX = "sva://jobs/"
+_MIME_TYPE = "application/json"
+_PAGE = 100
+
+
+def uri_of(job_id: str) -> str:
+    return _PREFIX + job_id
+
+
+def job_id_in(uri: str) -> str:
+    if not uri.startswith(_PREFIX):
+        raise NotFound(f"There is no resource {uri!r}. A job's is {uri_of('<id>')}.")
+    return uri.removeprefix(_PREFIX)
+
+
+def link_to(job: Job) -> types.ResourceLink:
+    return types.ResourceLink(uri=uri_of(job.id), name=_name(job), mime_type=_MIME_TYPE)
+
+
+def as_mcp_error(error: SvaError) -> MCPError:
+    callers_fault = error.code in ("not_found", "invalid")
+    return MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error))
+
+
+def _name(job: Job) -> str:
+    return f"{job.id}: {one_line(job.command[:200])}"
+
+
+class Resources:
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+
+    async def page(
+        self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourcesResult:
+        try:
+            jobs = await self._client.list(before=params.cursor if params else None, limit=_PAGE)
+        except SvaError as error:
+            raise as_mcp_error(error) from None
+        return types.ListResourcesResult(
+            resources=[
+                types.Resource(
+                    uri=uri_of(job.id), name=_name(job), description=job.state, mime_type=_MIME_TYPE
+                )
+                for job in jobs
+            ],
+            next_cursor=jobs[-1].id if len(jobs) == _PAGE else None,
+        )
+
+    async def templates(
+        self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourceTemplatesResult:
+        template = types.ResourceTemplate(
+            uri_template=uri_of("{id}"),
+            name="job",
+            description="A job's state, exit code and the last 30,000 bytes of its output.",
+            mime_type=_MIME_TYPE,
+        )
+        return types.ListResourceTemplatesResult(resource_templates=[template])
+
+    async def read(
+        self, context: ServerRequestContext, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        """Acknowledges nothing: a harness may read for its user, and not show its model."""
+        try:
+            job = await self._client.get(job_id_in(params.uri))
+        except SvaError as error:
+            raise as_mcp_error(error) from None
+        text = msgspec.json.encode(job).decode()
+        return types.ReadResourceResult(
+            contents=[types.TextResourceContents(uri=params.uri, mime_type=_MIME_TYPE, text=text)]
+        )
