@@ -8,8 +8,8 @@ import msgspec
 
 from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
 
-from ..text import one_line
 from . import display
 from .common import home_option, json_option, print_json
 

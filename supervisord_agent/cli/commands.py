@@ -9,26 +9,36 @@ _SECTIONS = {
     "Run jobs": {
         "run": "running.run",
         "start": "running.start",
-        "wait": "running.wait",
-        "pickup": "running.pickup",
+        "wait": "waiting.wait",
+        "pickup": "waiting.pickup",
+        "ready": "waiting.ready",
+        "schedule": "schedules.schedule",
     },
     "Look at jobs": {
         "list": "jobs.list_jobs",
+        "top": "top.top",
         "show": "jobs.show",
         "logs": "logs.logs",
+        "download": "files.download",
         "events": "results.events",
         "inbox": "results.inbox",
         "ack": "results.ack",
     },
     "Steer jobs": {
         "cancel": "jobs.cancel",
+        "restart": "running.restart",
         "signal": "jobs.signal",
+        "send": "talking.send",
+        "attach": "talking.attach",
+        "queue": "queues.queue",
     },
     "Look after the box": {
         "idle": "idle.idle",
+        "clean": "files.clean",
         "status": "box.status",
         "daemon": "box.daemon",
         "shutdown": "box.shutdown",
+        "completion": "completion.completion",
     },
 }
 _PLACES = {name: place for section in _SECTIONS.values() for name, place in section.items()}
@@ -65,3 +75,13 @@ class Commands(click.Group):
                         if not (command := _load(name)).hidden
                     ]
                 )
+
+
+class Listing(click.Group):
+    """A group that runs its `list` command when none is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        if bare and not ctx.resilient_parsing:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)

@@ -9,10 +9,9 @@ from typing import Any
 import click
 import msgspec
 
-from supervisord_agent_client import Client, Job, SvaError, wire
-from supervisord_agent_client.units import parse_duration
-
-from ..text import one_line
+from supervisord_agent_client import Client, SvaError, wire
+from supervisord_agent_client.text import one_line
+from supervisord_agent_client.units import parse_duration, parse_size
 
 NEVER_STARTED = 66
 STILL_GOING = 75
@@ -22,7 +21,7 @@ CANCELLED = INTERRUPTED = 130
 
 EXIT_CODES = (
     "Exits with the job's code, or: 124 timed out, 130 cancelled, 75 still going, 66 the key "
-    "never started, 125 lost or an error of sva's own."
+    "never started, 125 lost, skipped or an error of sva's own."
 )
 
 Command = Callable[..., int | None]
@@ -37,6 +36,13 @@ class Duration(click.ParamType[float]):
         if value == "forever" and param is not None and param.name == "wait":
             return math.inf
         return parse_duration(value, param.opts[0] if param else "The time")
+
+
+class Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return parse_size(value, param.opts[0] if param else "The size")
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -71,12 +77,25 @@ home_option = click.option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
 
+env_option = pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated.")
+grace_option = click.option(
+    "--grace",
+    type=Duration(),
+    default="5s",
+    show_default=True,
+    help="The time between TERM and KILL.",
+)
+
+
+def client_options(command: Command) -> Command:
+    help = "Whose jobs and inbox. [default: $SVA_OWNER]"
+    return click.option("--owner", metavar="NAME", help=help)(home_option(command))
+
 
 def with_client(command: Command) -> Command:
-    """Adds `--owner` and `--home`, and passes a client as the first argument."""
+    """Adds `client_options`, and passes their client as the first argument."""
 
-    @click.option("--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]")
-    @home_option
+    @client_options
     @functools.wraps(command)
     def connected(owner: str | None, home: str | None, **arguments: object) -> int | None:
         with Client(owner, home=home) as client:
@@ -88,13 +107,6 @@ def with_client(command: Command) -> Command:
 def named_owner() -> str | None:
     """The owner given with `--owner`, for commands that otherwise show everyone's."""
     return click.get_current_context().params["owner"] or None
-
-
-def exit_code(job: Job) -> int:
-    if not job.done:
-        return STILL_GOING
-    by_state = {"timed_out": TIMED_OUT, "cancelled": CANCELLED}
-    return by_state.get(job.state, SVA_FAILED if job.exit_code is None else job.exit_code)
 
 
 def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:

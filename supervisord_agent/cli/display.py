@@ -1,54 +1,31 @@
 """Jobs as people read them. Whatever a user or a job wrote is printed as plain text."""
 
 import sys
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import click
 import msgspec
 
 from supervisord_agent_client import Job
+from supervisord_agent_client.text import one_line
 
-from ..text import one_line
+from . import phrases
 from .common import print_bytes, print_json, tell
 
 _FIXED_COLUMNS_WIDTH = 48
-_COLOURS = {"succeeded": "green", "running": "cyan", "queued": "yellow", "cancelled": "dim"}
-
-
-def span(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.2f}s" if seconds < 10 else f"{seconds:.0f}s"
-    minutes, hours = int(seconds // 60), int(seconds // 3600)
-    if hours == 0:
-        return f"{minutes}m{int(seconds % 60):02}s"
-    return f"{hours}h{minutes % 60:02}m" if hours < 48 else f"{hours // 24}d"
-
-
-def _since(moment: str) -> float:
-    return max(0, (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds())
-
-
-def _took(job: Job) -> str:
-    if job.state == "running" and job.started_at is not None:
-        return span(_since(job.started_at))
-    return "" if job.duration is None else span(job.duration)
-
-
-def summary(job: Job) -> str:
-    """One line on how the job stands, and what to do about it."""
-    if not job.done:
-        return (
-            f"job {job.id} is still {job.state}. "
-            f"Wait with `sva wait {job.id}`, or stop it with `sva cancel {job.id}`."
-        )
-    line = f"job {job.id} {job.state.replace('_', ' ')}"
-    if job.exit_code is not None:
-        line += f", exit code {job.exit_code}, after {_took(job)}"
-    line += f". {job.reason}" if job.reason else "."
-    if job.leftover_pids:
-        pids = ", ".join(map(str, job.leftover_pids))
-        line += f" It left processes running ({pids}); `sva cancel {job.id}` ends them."
-    return line
+_LABEL_COLUMNS = ("HOST", "OWNER", "NAME")
+_COLOURS = {
+    "succeeded": "green",
+    "running": "cyan",
+    "queued": "yellow",
+    "paused": "yellow",
+    "cancelled": "dim",
+    "skipped": "dim",
+    "failed": "red",
+    "timed_out": "red",
+    "lost": "red",
+}
 
 
 def print_tail(job: Job) -> None:
@@ -57,16 +34,28 @@ def print_tail(job: Job) -> None:
 
 
 def print_fields(fields: dict[str, object]) -> None:
+    """A list takes a line for each item."""
     width = max(map(len, fields))
     for name, value in fields.items():
-        click.echo(f"{name:{width}}  {one_line(str(value))}")
+        for label, line in zip_longest([name], value if isinstance(value, list) else [value]):
+            click.echo(f"{label or '':{width}}  {one_line(str(line))}")
 
 
 def print_details(job: Job) -> None:
     fields = msgspec.structs.asdict(job) | {
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
+        "priority": job.priority or None,
+        "retries": job.retries or None,
+        "artifacts": [
+            f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256']}"
+            for each in job.artifacts
+        ],
         "tail": None,
     }
+    if usage := job.usage:
+        processes = phrases.counted(usage.processes, "process", "es")
+        fields["usage"] = f"{processes}, {phrases.load(usage)}"
+        fields["cpu_seconds"] = round(usage.cpu_seconds, 2)
     print_fields(
         {
             name: value
@@ -83,12 +72,26 @@ def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
     if as_json:
         print_json(jobs)
     elif jobs:
-        _print_table(jobs)
+        print_table([job_row(job) for job in jobs], [phrases.note(job) for job in jobs])
     else:
         tell(if_none)
 
 
-def _print_table(jobs: list[Job]) -> None:
+def job_row(job: Job) -> dict[str, object]:
+    return {
+        "ID": job.id,
+        "STATE": job.state,
+        "EXIT": job.exit_code,
+        "AGE": phrases.since(job.created_at),
+        "TOOK": phrases.took(job) or None,
+        "OWNER": job.owner,
+        "NAME": job.name,
+        "COMMAND": job.command,
+    }
+
+
+def print_table(rows: Sequence[Mapping[str, object]], notes: Sequence[str] = ()) -> None:
+    """The keys are the headings. A row's note goes under it, or in a pipe on the same line."""
     # Imported late: rich takes longer to load than most commands take to run.
     from rich.console import Console
     from rich.table import Column, Table
@@ -98,25 +101,35 @@ def _print_table(jobs: list[Job]) -> None:
     console = Console(width=None if on_terminal else 10_000)
     label_width = max(5, (console.width - _FIXED_COLUMNS_WIDTH) // 4)
     table = Table(
-        *(Column(heading, no_wrap=True) for heading in ("ID", "STATE", "EXIT", "AGE", "TOOK")),
-        *(Column(heading, no_wrap=True, max_width=label_width) for heading in ("OWNER", "NAME")),
-        Column("COMMAND", no_wrap=True, ratio=1),
+        *(
+            Column(
+                heading,
+                no_wrap=True,
+                max_width=label_width if heading in _LABEL_COLUMNS else None,
+                ratio=1 if heading == "COMMAND" else None,
+            )
+            for heading in rows[0]
+        ),
         box=None,
         pad_edge=False,
-        expand=on_terminal,  # The command takes the width that is left, and ids stay whole.
+        # The command takes the width that is left, and ids stay whole.
+        expand=on_terminal and "COMMAND" in rows[0],
     )
-    for job in jobs:
+    for row in rows:
         table.add_row(
-            job.id,
-            Text(job.state, style=_COLOURS.get(job.state, "red")),
-            "-" if job.exit_code is None else str(job.exit_code),
-            span(_since(job.created_at)),
-            _took(job) or "-",
-            Text(one_line(job.owner)),
-            Text(one_line(job.name or "-")),
-            Text(one_line(job.command[:200]) + "…" * (len(job.command) > 200)),
+            *(
+                Text(_cell(value), style=_COLOURS.get(str(value), "") if heading == "STATE" else "")
+                for heading, value in row.items()
+            )
         )
     with console.capture() as captured:
         console.print(table)
-    for line in captured.get().splitlines():
-        click.echo(line.rstrip())
+    for line, note in zip_longest(captured.get().splitlines(), ["", *notes]):
+        click.echo(line.rstrip() + (f"  # {_cell(note)}" if note and not on_terminal else ""))
+        if note and on_terminal:
+            console.print(Text(f"  └ {_cell(note)}", "dim"), no_wrap=True, overflow="ellipsis")
+
+
+def _cell(value: object) -> str:
+    text = "-" if value is None else str(value)
+    return one_line(text[:200]) + "…" * (len(text) > 200)

@@ -1,6 +1,7 @@
-"""The arguments of `run` and `start`. The flags come from the wire type, so they cannot drift."""
+"""The arguments that describe a job. The flags come from the wire type, so they cannot drift."""
 
 import sys
+from collections.abc import Callable, Container
 from typing import Any
 
 import click
@@ -8,43 +9,66 @@ from msgspec import inspect
 
 from supervisord_agent_client import wire
 
-from .common import Command, Duration, pairs_option
+from .common import Command, Duration, Size, env_option, pairs_option
+from .completion import job_ids, queue_names
+
+_UNITS = {"duration": Duration(), "size": Size()}
+_NICETIES: dict[str, dict[str, Any]] = {
+    "after": {"metavar": "ID", "shell_complete": job_ids},
+    "artifacts": {"metavar": "GLOB"},
+    "cpu": {"metavar": "CORES"},
+    "cwd": {"metavar": "DIR", "type": click.Path(readable=False)},
+    "queue": {"metavar": "NAME", "shell_complete": queue_names},
+}
 
 
-def job_arguments(command: Command) -> Command:
+def job_arguments(without: Container[str] = ()) -> Callable[[Command], Command]:
     spec = inspect.type_info(wire.JobSpec)
     assert isinstance(spec, inspect.StructType)
     decorators = [
         click.argument("command", nargs=-1, required=True, callback=_script_or_argv),
         *(
-            click.option(f"--{field.name.replace('_', '-')}", **_flag_settings(field.type))
+            click.option(
+                f"--{field.name.replace('_', '-')}",
+                **_flag_settings(field.type) | _NICETIES.get(field.name, {}),
+            )
             for field in spec.fields
-            if isinstance(field.type, inspect.Metadata)
+            if isinstance(field.type, inspect.Metadata) and field.name not in without
         ),
-        pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated."),
+        env_option,
         pairs_option("--label", "labels", "Attach a label. Can be repeated."),
     ]
-    for decorate in reversed(decorators):
-        command = decorate(command)
-    return command
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 def _flag_settings(described: inspect.Metadata) -> dict[str, Any]:
-    settings: dict[str, Any] = {"help": (described.extra_json_schema or {})["description"]}
+    help = (described.extra_json_schema or {})["description"]
+    if unit := (described.extra or {}).get("unit"):
+        return {"help": help, "type": _UNITS[unit]}
     kind = described.type
     match kind.types[0] if isinstance(kind, inspect.UnionType) else kind:
         case inspect.BoolType():
-            settings["is_flag"] = True
+            return {"help": help, "is_flag": True}
+        case inspect.IntType():
+            return {"help": help, "type": int, "metavar": "N"}
         case inspect.FloatType():
-            settings["type"] = Duration()
+            return {"help": help, "type": float}
         case inspect.LiteralType(values=values):
-            settings["type"] = click.Choice(values)
-    return settings
+            return {"help": help, "type": click.Choice(values)}
+        case inspect.ListType():
+            return {"help": f"{help} Can be repeated.", "multiple": True}
+    return {"help": help}
 
 
 def _script_or_argv(
     ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
 ) -> str | bytes | list[str]:
-    if words == ("-",):
+    if words == ("-",) and not ctx.resilient_parsing:  # Completion must leave the keyboard alone.
         return sys.stdin.buffer.read()
     return words[0] if len(words) == 1 else list(words)

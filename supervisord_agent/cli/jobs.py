@@ -5,11 +5,11 @@ from typing import Any, get_args
 import click
 
 from supervisord_agent_client import Client, State
+from supervisord_agent_client.text import one_line
 
-from ..text import one_line
-from . import display
+from . import display, phrases
 from .common import (
-    Duration,
+    grace_option,
     json_option,
     named_owner,
     pairs_option,
@@ -17,6 +17,7 @@ from .common import (
     tell,
     with_client,
 )
+from .completion import id_argument, ids_argument, job_ids
 
 
 @click.command("list")
@@ -28,7 +29,9 @@ from .common import (
     help=f"Only these: {', '.join(get_args(State))}. Can be repeated.",
 )
 @pairs_option("--label", "labels", "Only jobs with this label. Can be repeated.")
-@click.option("--before", metavar="ID", help="Only jobs older than this one.")
+@click.option(
+    "--before", metavar="ID", shell_complete=job_ids, help="Only jobs older than this one."
+)
 @click.option("--limit", type=int, default=100, show_default=True, help="At most this many.")
 @json_option
 @with_client
@@ -42,7 +45,7 @@ def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
 
 
 @click.command()
-@click.argument("id")
+@id_argument
 @json_option
 @with_client
 def show(client: Client, id: str, as_json: bool) -> None:
@@ -51,14 +54,8 @@ def show(client: Client, id: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
-@click.option(
-    "--grace",
-    type=Duration(),
-    default="5s",
-    show_default=True,
-    help="The time between TERM and KILL.",
-)
+@ids_argument
+@grace_option
 @json_option
 @with_client
 def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) -> None:
@@ -72,11 +69,11 @@ def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) ->
         if as_json:
             print_json(job)
         else:
-            click.echo(one_line(display.summary(job)))
+            click.echo(one_line(phrases.summary(job)))
 
 
 @click.command()
-@click.argument("id")
+@id_argument
 @click.argument("sig", metavar="SIGNAL")
 @json_option
 @with_client
@@ -86,4 +83,4 @@ def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
     if as_json:
         print_json(job)
     elif job.done:
-        tell(display.summary(job))
+        tell(phrases.summary(job))

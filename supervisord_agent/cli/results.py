@@ -3,28 +3,32 @@
 import click
 
 from supervisord_agent_client import Client
+from supervisord_agent_client.text import one_line
 
-from ..text import one_line
 from . import display
 from .common import Duration, json_option, named_owner, print_json, with_client
+from .completion import ids_argument
 
 
 @click.command()
-@click.option("--since", type=int, metavar="SEQ", help="Start after this event. 0 gives them all.")
+@click.option("--since", type=int, metavar="SEQ", help="Start after this event.")
 @click.option("--no-follow", is_flag=True, help="Print the log so far, and stop.")
 @json_option
 @with_client
 def events(client: Client, since: int | None, no_follow: bool, as_json: bool) -> None:
-    """Print events in order: every owner's, unless --owner names one."""
+    """Print events in order.
+
+    It shows every owner's, unless --owner names one.
+    """
     if since is None and no_follow:
-        since = 0
+        since = client.status().oldest_cursor
     for event in client.events(since, named_owner(), follow=not no_follow):
         if as_json:
             print_json(event)
             continue
         job = event.job
         state = job.state if job.exit_code is None else f"{job.state} {job.exit_code}"
-        line = f"{event.seq:>6}  {event.at[:19]}Z  {event.type:12}  {job.id}  {state:13}"
+        line = f"{event.seq:>6}  {event.at[:19]}Z  {event.type:15}  {job.id}  {state:13}"
         click.echo(one_line(f"{line}  {job.owner}  {job.command[:200]}"))
 
 
@@ -46,7 +50,7 @@ def inbox(client: Client, wait: float, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@ids_argument
 @json_option
 @with_client
 def ack(client: Client, ids: tuple[str, ...], as_json: bool) -> None:

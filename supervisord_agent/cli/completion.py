@@ -1,0 +1,90 @@
+"""Shell completion. It asks a daemon that is running, and never starts one."""
+
+import functools
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from supervisord_agent_client import Client, SvaError
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem[str]"]]
+
+_PATIENCE = 2.0
+# Bash puts a suggestion on the command line unquoted, so any other name would become shell code.
+_PLAIN_WORD = r"\w[\w@%+./-]*"
+
+
+def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
+    """`words_of` gives each word with its description."""
+
+    @functools.wraps(words_of)
+    def complete(
+        ctx: click.Context, param: click.Parameter, typed: str
+    ) -> list["CompletionItem[str]"]:
+        from click.shell_completion import CompletionItem
+
+        words = {}
+        with suppress(SvaError):
+            owner, home = ctx.params["owner"], ctx.params["home"]
+            if Home(home).daemon_listens():
+                with Client(owner, home=home, autostart=False, patience=_PATIENCE) as client:
+                    words = words_of(client)
+        return [
+            CompletionItem(word, help=one_line(description[:60]))
+            for word, description in words.items()
+            if word.startswith(typed) and re.fullmatch(_PLAIN_WORD, word)
+        ]
+
+    return complete
+
+
+@_completer
+def job_ids(client: Client) -> dict[str, str]:
+    newest = client.list(all_owners=True)
+    unfinished = client.list(("running", "queued"), all_owners=True)
+    words: dict[str, str] = {}
+    for job in newest + unfinished:
+        own_name = job.name if job.owner == client.owner else None
+        for word in filter(None, (own_name, job.id)):
+            words.setdefault(word, f"{job.state}: {job.command}")
+    return words
+
+
+@_completer
+def queue_names(client: Client) -> dict[str, str]:
+    return {queue.name: f"{queue.queued} queued" for queue in client.queues()}
+
+
+@_completer
+def schedule_names(client: Client) -> dict[str, str]:
+    return {each.name: f"{each.cron}: {each.command}" for each in client.schedules()}
+
+
+id_argument = click.argument("id", shell_complete=job_ids)
+ids_argument = click.argument(
+    "ids", nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
+)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> int:
+    """Print the script that completes commands and job ids.
+
+    \b
+      eval "$(sva completion bash)"     in ~/.bashrc
+      eval "$(sva completion zsh)"      in ~/.zshrc, after compinit
+      sva completion fish | source      in ~/.config/fish/config.fish
+    """
+    from click.shell_completion import shell_complete
+
+    return shell_complete(ctx.find_root().command, {}, "sva", "_SVA_COMPLETE", f"{shell}_source")

@@ -1,0 +1,61 @@
+"""Passing our stdin on to a job."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
+
+from .common import print_bytes, tell
+from .streaming import Show
+
+
+def read_stdin() -> Iterator[bytes]:
+    """Unbuffered: Python cannot exit while a thread holds the lock of `sys.stdin`."""
+    return iter(lambda: os.read(0, wire.MAX_SEND), b"")
+
+
+@contextmanager
+def feeding(client: Client, job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
+    """Runs `feed` on a thread, from when the job has started."""
+    leaving = threading.Event()
+
+    def run() -> None:
+        try:
+            _await_start(client, job)
+            feed()
+        except Invalid:
+            pass  # The job has ended or closed its input, as `head` does.
+        except (SvaError, OSError) as error:
+            if not leaving.is_set():
+                tell(f"input no longer reaches job {job.id}: {error}")
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        leaving.set()
+
+
+def _await_start(client: Client, job: Job) -> None:
+    if job.state == "queued":
+        with closing(client.events(owner=job.owner)) as events:
+            job = client.get(job.id)
+            while job.state == "queued":
+                if (changed := next(events).job).id == job.id:
+                    job = changed
+
+
+@contextmanager
+def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
+    """All of stdin goes to the job, and then its end."""
+
+    def feed() -> None:
+        for data in read_stdin():
+            client.send(job.id, data)
+        client.send(job.id, eof=True)
+
+    with feeding(client, job, feed):
+        yield print_bytes

@@ -1,0 +1,44 @@
+"""How a command that waits for a job ends."""
+
+import shlex
+
+from supervisord_agent_client import Client, Job, SvaError, Unavailable
+
+from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, print_json, report, tell
+
+
+def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
+    """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
+    if job is not None:
+        again = (
+            f"attach {job.id}` goes back" if job.pty or job.stdin else f"wait {job.id}` waits again"
+        )
+        advice = f"`sva {again}, and `sva cancel {job.id}` stops it."
+    elif key is not None:
+        advice = f"`sva pickup --seal {shlex.quote(key)}` tells whether it started."
+    else:
+        advice = "Run this again to go on waiting."
+    if as_json and job is not None:
+        print_json(job)
+    else:
+        report(
+            Unavailable(f"Stopped watching; the job is not affected. {advice}", key=key), as_json
+        )
+    return STILL_GOING
+
+
+def collect(client: Client, job: Job) -> int:
+    """The result has been printed, so the owner's inbox no longer needs it."""
+    if job.done and job.owner == client.owner:
+        try:
+            client.ack(job.id)
+        except SvaError as error:  # The job's code matters more than the bookkeeping.
+            tell(f"the result stays in the inbox. {error}")
+    return exit_code(job)
+
+
+def exit_code(job: Job) -> int:
+    if not job.done:
+        return STILL_GOING
+    by_state = {"timed_out": TIMED_OUT, "cancelled": CANCELLED}
+    return by_state.get(job.state, SVA_FAILED if job.exit_code is None else job.exit_code)

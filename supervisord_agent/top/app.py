@@ -1,0 +1,182 @@
+"""The screen, its keys, and the tasks that keep it fresh."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.theme import Theme
+from textual.widgets import Footer, Input, Static
+
+from supervisord_agent_client import AsyncClient, Job, SvaError
+from supervisord_agent_client.text import one_line
+
+from . import rows
+from .board import Board
+from .confirm import Confirm
+from .output import Output
+from .table import JobTable
+
+_FRAME = 0.2
+_CLOCK_TICK = 1.0
+_THEME = Theme(
+    "sva",
+    primary=rows.BLUE,
+    accent=rows.AMBER,
+    error=rows.RED,
+    foreground="#d5dbe5",
+    background="#14181f",
+    surface="#1b212b",
+    panel="#232b38",
+)
+
+
+class Top(App[SvaError]):
+    """`run` returns the error that ended it, if one did."""
+
+    TITLE = "sva top"
+    CSS_PATH = "top.tcss"
+    AUTO_FOCUS = "JobTable"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "cancel", "cancel"),
+        Binding("r", "restart", "restart"),
+        Binding("slash", "filter", "filter"),
+        Binding("escape", "unfilter", show=False),
+        Binding("q", "quit", "quit"),
+        Binding("ctrl+c", "quit", show=False, priority=True),
+    ]
+
+    def __init__(self, client: AsyncClient, only_owner: str | None = None) -> None:
+        super().__init__()
+        self.register_theme(_THEME)
+        self.theme = _THEME.name
+        self._client = client
+        self._board = Board(client, only_owner)
+        self._stale = asyncio.Event()
+        self._followed: str | None = None
+        self._restarted: str | None = None
+        self._counts = Static(id="counts")
+        self._table = JobTable()
+        self._output = Output(client)
+        self._filter = Input(placeholder="id, state, owner, name or command", compact=True)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._counts, self._filter, self._table, self._output, Footer())
+
+    def on_mount(self) -> None:
+        self._keep_up(partial(self._board.follow_events, self._stale.set), "events")
+        self._keep_up(self._refresh_forever, "refresh")
+
+    async def on_unmount(self) -> None:
+        await self._client.close()
+
+    def _keep_up(self, task: Callable[[], Awaitable[None]], group: str) -> None:
+        async def run() -> None:
+            try:
+                await task()
+            except SvaError as error:  # A view that silently went stale would mislead.
+                if self.is_running:
+                    self.exit(error)
+
+        worker: Callable[[], Any] = run  # Not yet called: it may be cancelled before it starts.
+        self.run_worker(worker, group=group)
+
+    async def _refresh_forever(self) -> None:
+        await self._stale.wait()
+        while True:
+            self._stale.clear()
+            self._draw()
+            await self._board.measure(self._table.in_sight)
+            self._draw()
+            await asyncio.sleep(_FRAME)  # A burst of events makes one frame.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stale.wait(), _CLOCK_TICK - _FRAME)
+
+    def _draw(self) -> None:
+        jobs = self._board.ordered()
+        self._counts.update(_counts(jobs))
+        words = self._filter.value.lower().split()
+        self._table.show(
+            [job for job in jobs if _matches(job, words)] if words else jobs,
+            select=self._restarted if self._restarted in self._board.jobs else None,
+        )
+        if self._restarted in self._board.jobs:
+            self._restarted = None
+        self._follow_selection()
+
+    def _follow_selection(self) -> None:
+        job = self._table.selected
+        self._output.describe(job)
+        if (job_id := job.id if job else None) != self._followed:
+            self._followed = job_id
+            self.workers.cancel_group(self, "output")
+            if job_id is not None:
+                self._keep_up(partial(self._output.follow, job_id), "output")
+
+    def on_job_table_moved(self) -> None:
+        self._follow_selection()
+        self._stale.set()
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self._filter.focus()
+
+    def action_unfilter(self) -> None:
+        self._filter.clear()
+        self._filter.display = False
+        self._table.focus()
+
+    def on_input_changed(self) -> None:
+        self._draw()
+        self._stale.set()
+
+    def on_input_submitted(self) -> None:
+        self._filter.display = bool(self._filter.value)
+        self._table.focus()
+
+    def action_cancel(self) -> None:
+        self._offer("Cancel", self._client.cancel)
+
+    def action_restart(self) -> None:
+        async def restart(job_id: str) -> None:
+            self._restarted = (await self._client.restart(job_id)).id
+
+        self._offer("Restart", restart)
+
+    def _offer(self, verb: str, act: Callable[[str], Awaitable[object]]) -> None:
+        async def ask(job: Job) -> None:
+            if await self.push_screen_wait(Confirm(verb, job)):
+                try:
+                    await act(job.id)
+                except SvaError as error:
+                    self.notify(one_line(str(error)), severity="error", markup=False)
+
+        if (job := self._table.selected) is not None:
+            self.run_worker(ask(job))
+
+
+def _matches(job: Job, words: list[str]) -> bool:
+    about = (job.id, job.state, rows.standing(job), job.owner, job.name, job.queue, job.command)
+    text = " ".join(filter(None, about)).lower()
+    return all(word in text for word in words)
+
+
+def _counts(jobs: list[Job]) -> Text:
+    states = Counter(job.state for job in jobs)
+    counts = (
+        (states["running"], "running", rows.BLUE),
+        (sum(job.needs_input for job in jobs), "asking for input", rows.VIOLET),
+        (states["queued"], "queued", rows.AMBER),
+        (states["succeeded"], "succeeded", rows.GREEN),
+        (states["failed"] + states["timed_out"] + states["lost"], "failed", rows.RED),
+    )
+    return Text.assemble(
+        ("sva top", "bold"),
+        *((f"   {count:,} {label}", colour) for count, label, colour in counts if count),
+    )
