@@ -32,6 +32,11 @@ _SECTIONS = {
         "attach": "talking.attach",
         "queue": "queues.queue",
     },
+    "Serve agents": {
+        "mcp": "agents.mcp",
+        "hook": "agents.hook",
+        "setup": "agents.setup",
+    },
     "Look after the box": {
         "idle": "idle.idle",
         "clean": "files.clean",

@@ -9,11 +9,15 @@ _NOTABLE_QUIET = 10.0
 
 def span(seconds: float) -> str:
     if seconds < 60:
-        return f"{seconds:.2f}s" if seconds < 10 else f"{int(seconds)}s"
+        return f"{int(seconds)}s"
     minutes, hours = int(seconds // 60), int(seconds // 3600)
     if hours == 0:
         return f"{minutes}m{int(seconds % 60):02}s"
     return f"{hours}h{minutes % 60:02}m" if hours < 48 else f"{hours // 24}d"
+
+
+def _exact(seconds: float) -> str:
+    return f"{seconds:.2f}s" if seconds < 10 else span(seconds)
 
 
 def size(count: int) -> str:
@@ -42,7 +46,7 @@ def until(moment: str) -> str:
 def took(job: Job) -> str:
     if job.state == "running" and job.started_at is not None:
         return since(job.started_at)
-    return "" if job.duration is None else span(job.duration)
+    return "" if job.duration is None else _exact(job.duration)
 
 
 def last_line(text: str) -> str:

@@ -46,8 +46,9 @@ class Top(App[SvaError]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "cancel", "cancel"),
         Binding("r", "restart", "restart"),
-        Binding("slash", "filter", "filter"),
-        Binding("escape", "unfilter", show=False),
+        # Ahead of the keys that follow it, or the `c` of a quickly typed word would cancel a job.
+        Binding("slash", "filter", "filter", priority=True),
+        Binding("escape", "unfilter", "clear filter"),
         Binding("q", "quit", "quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
@@ -64,7 +65,7 @@ class Top(App[SvaError]):
         self._counts = Static(id="counts")
         self._table = JobTable()
         self._output = Output(client)
-        self._filter = Input(placeholder="id, state, owner, name or command", compact=True)
+        self._filter = Input(placeholder="Filter by id, state, owner, name or command", compact=True)
 
     def compose(self) -> ComposeResult:
         yield from (self._counts, self._filter, self._table, self._output, Footer())
@@ -123,9 +124,14 @@ class Top(App[SvaError]):
         self._follow_selection()
         self._stale.set()
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "unfilter":
+            return self._filter.display
+        return action != "filter" or self.focused in (self._table, self._output)
+
     def action_filter(self) -> None:
         self._filter.display = True
-        self._filter.focus()
+        self.set_focus(self._filter)
 
     def action_unfilter(self) -> None:
         self._filter.clear()

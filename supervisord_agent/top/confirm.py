@@ -14,7 +14,7 @@ from supervisord_agent_client.text import one_line
 
 class Confirm(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("y,enter", "dismiss(True)"),
+        ("y", "dismiss(True)"),
         ("n,q,escape", "dismiss(False)"),
     ]
 
