@@ -1,0 +1,136 @@
+"""From a conversation to the messages that it is owed: results, then notifications."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from .._async import AsyncClient
+from ..errors import Invalid
+from ..records import Job
+from ..tools import TOOLS, AgentTools, ToolResult, notification
+from ._formats import FORMATS, Answer, Api, Json, ToolCall
+from ._keys import Step
+
+_READ_ONLY = {tool.name for tool in TOOLS if tool.read_only}
+_INTERRUPTED = "The harness was interrupted before it answered this call."
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Messages to add to the conversation. Save them, then pass this to `Adapter.saved`."""
+
+    messages: list[Json]
+    jobs: list[Job]
+    """The jobs that they tell of, each with the labels of the call that started it."""
+    endings: tuple[str, ...]
+    """The ids that `saved` takes out of the inbox."""
+
+
+class Adapter:
+    """The tools for one conversation, whose jobs are those of the client's owner."""
+
+    def __init__(self, client: AsyncClient, api: Api, **options: Any) -> None:
+        """`options` are those of `AgentTools`, such as `cwd`, `shell_wait` and `guard`."""
+        if not isinstance(client, AsyncClient):
+            raise Invalid(f"The adapter needs an AsyncClient, not a {type(client).__name__}.")
+        if api not in FORMATS:
+            raise Invalid(f"Unknown API {api!r}. The APIs are {', '.join(FORMATS)}.")
+        self._client = client
+        self._format = FORMATS[api]
+        self._tools = AgentTools(client, **options)
+
+    @property
+    def tools(self) -> list[Json]:
+        """The request's `tools`: a copy, which you can add to or change."""
+        return deepcopy([self._format.tool(tool) for tool in TOOLS])
+
+    def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
+        """The calls in the model's newest reply that have no result yet."""
+        return self._format.unanswered(messages)
+
+    async def answer(
+        self,
+        messages: Sequence[object],
+        step: Step,
+        *,
+        labels: Mapping[str, str] | None = None,
+        results: Mapping[str, str] | None = None,
+    ) -> Delivery:
+        """Run the unanswered calls in order, and give one result for each call id.
+
+        `labels` go on the jobs. `results` has the answers of your own tools, by call id.
+        """
+
+        def run(call: ToolCall, key: str) -> Awaitable[ToolResult]:
+            return self._tools.call(call.name, call.arguments, key=key, labels=labels)
+
+        return await self._resolve(messages, step, results or {}, run)
+
+    async def recover(
+        self, messages: Sequence[object], step: Step, *, results: Mapping[str, str] | None = None
+    ) -> Delivery:
+        """Answer the calls of an interrupted step with what became of them. Starts nothing."""
+        return await self._resolve(messages, step, results or {}, self._recover)
+
+    async def notifications(self, messages: Sequence[object], limit: int | None = None) -> Delivery:
+        """A user message for each job that has ended, in order, or that waits for input.
+
+        An ending comes again until it is `saved`. Nothing comes while a call is unanswered,
+        because the APIs allow no message between a call and its result.
+        """
+        if self.unanswered(messages):
+            return Delivery([], [], ())
+        self._tools.tell_again()
+        jobs = await self._tools.take_news(limit)
+        notes = [{"role": "user", "content": notification(job)} for job in jobs]
+        return Delivery(notes, jobs, tuple(job.id for job in jobs if job.done))
+
+    async def saved(self, delivery: Delivery) -> None:
+        """Say that these messages will outlive a crash, so that their endings come no more."""
+        await self._tools.acknowledge(delivery.endings)
+
+    async def wait(self, *, or_idle: bool = False) -> bool:
+        """Wait until there are `notifications`. With `or_idle`, false once no job is unfinished."""
+        self._tools.tell_again()
+        return await self._tools.wait_for_news(or_idle=or_idle)
+
+    async def _resolve(
+        self,
+        messages: Sequence[object],
+        step: Step,
+        given: Mapping[str, str],
+        outcome: Callable[[ToolCall, str], Awaitable[ToolResult]],
+    ) -> Delivery:
+        calls = self.unanswered(messages)
+        by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
+        for position, call in enumerate(calls):
+            # Some models give one id to several calls in a reply, or say the same call twice.
+            if call.id in given:
+                by_id[call.id] = [ToolResult(given[call.id], {})]
+            elif call not in calls[:position]:
+                key = step.key(call.id, repeat=len(by_id[call.id]))
+                by_id[call.id].append(await outcome(call, key))
+        answers = [
+            Answer(id, "\n\n".join(r.text for r in group), any(r.is_error for r in group))
+            for id, group in by_id.items()
+        ]
+        results = [result for group in by_id.values() for result in group]
+        endings = tuple(id for result in results for id in result.endings)
+        jobs = {result.job.id: result.job for result in results if result.job}
+        for id in endings:
+            if id not in jobs or not jobs[id].done:
+                jobs[id] = await self._client.get(id)
+        return Delivery(self._format.results(answers), list(jobs.values()), endings)
+
+    async def _recover(self, call: ToolCall, key: str) -> ToolResult:
+        if call.name == "shell":
+            if result := await self._tools.recover(key):
+                return result
+            outcome = "Its command never started, and now never will. Call shell again to run it."
+        elif call.name in _READ_ONLY:
+            outcome = "It changes nothing, so call it again."
+        else:
+            outcome = "It may or may not have taken effect. Check before you repeat it."
+        return ToolResult(f"{_INTERRUPTED} {outcome}", {}, is_error=True)

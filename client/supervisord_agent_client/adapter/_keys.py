@@ -1,0 +1,28 @@
+"""A job's key from a call's place in the conversation. A call id alone won't do: ids repeat."""
+
+import hashlib
+from typing import NamedTuple
+from urllib.parse import quote
+
+_LONGEST_PART = 200
+
+
+class Step(NamedTuple):
+    """Where a reply of the model stands. Save it with the reply: `recover` needs the same one."""
+
+    turn: str | int
+    """The user's request."""
+    run: str | int
+    """The attempt at that turn. It changes when you regenerate, and not when you restart."""
+    step: str | int
+    """The reply within that run."""
+
+    def key(self, call_id: str, repeat: int = 0) -> str:
+        """The key of a call's job. `repeat` counts the earlier calls with that id in this reply."""
+        parts = [*self, call_id, repeat] if repeat else [*self, call_id]
+        return "/".join(_escaped(str(part)) for part in parts)
+
+
+def _escaped(part: str) -> str:
+    text = quote(part, safe="", errors="surrogatepass")
+    return text if len(text) <= _LONGEST_PART else "#" + hashlib.sha256(text.encode()).hexdigest()
