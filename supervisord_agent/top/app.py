@@ -65,7 +65,9 @@ class Top(App[SvaError]):
         self._counts = Static(id="counts")
         self._table = JobTable()
         self._output = Output(client)
-        self._filter = Input(placeholder="Filter by id, state, owner, name or command", compact=True)
+        self._filter = Input(
+            placeholder="Filter by id, state, owner, name or command", compact=True
+        )
 
     def compose(self) -> ComposeResult:
         yield from (self._counts, self._filter, self._table, self._output, Footer())
