@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import zmq
 
-from .home import Home
+from .records import Endpoints
 from .wire import has_message
 
 Socket = zmq.Socket[bytes]
@@ -13,15 +13,15 @@ _HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
 
 
 class Connection:
-    def __init__(self, home: Home) -> None:
-        self._events_endpoint = home.endpoint("events")
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._events_endpoint = endpoints.events
         self._events: Socket | None = None
         self._context = zmq.Context()
         self._context.setsockopt(zmq.LINGER, 0)
         self._control = self._context.socket(zmq.DEALER)
         self._control.set(zmq.SNDHWM, 0)  # Callers wait for replies, which bounds the queue.
         self._monitor = self._control.get_monitor_socket(_HUNG_UP)
-        self._control.connect(home.endpoint("control"))
+        self._control.connect(endpoints.control)
         self.descriptors = [self._control.fileno(), self._monitor.fileno()]
         """One becomes readable when there may be something to receive."""
 

@@ -11,17 +11,21 @@ import os
 import select
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 
 from . import wire
 from ._autostart import start_daemon
 from ._connection import Connection
+from ._origin import Origin
 from .errors import BY_CODE, Invalid, SvaError, Unavailable
 from .home import Home
+from .records import Endpoints
 
 _TICK = 1.0
 _RECONNECT_INTERVAL = 0.05
@@ -64,6 +68,12 @@ class Pending:
         return self.outcome
 
 
+T = TypeVar("T")
+
+Steps = Generator[Pending, None, T]
+"""A call that returns a `T`."""
+
+
 class Feed:
     """One subscriber's unread broadcasts."""
 
@@ -72,10 +82,9 @@ class Feed:
         self.reader: Pending | None = None
 
 
-class Link:
-    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+class Link(ABC):
+    def __init__(self, autostart: bool, patience: float) -> None:
         self._pid = os.getpid()
-        self._home = home
         self._autostart = autostart
         self._patience = patience
         # Guards all below, the sockets too. Reentrant, as garbage collection can close a stream.
@@ -111,6 +120,22 @@ class Link:
             pending.deadline = time.monotonic() + wait if wait else None
             self._transmit(frame)
         return pending
+
+    def outcome(self, pending: Pending, result_type: type[T]) -> Steps[T]:
+        try:
+            yield pending
+        except BaseException:
+            self.abandon(pending)
+            raise
+        return msgspec.json.decode(pending.result(), type=result_type)
+
+    @abstractmethod
+    def daemon_listens(self) -> Steps[bool]:
+        """Starts none."""
+
+    @abstractmethod
+    def origin(self) -> Steps[Origin | None]:
+        """What a job inherits, unless that is this process's to give."""
 
     def abandon(self, pending: Pending) -> None:
         """Stop expecting an answer, and let the daemon stop working on it."""
@@ -175,21 +200,25 @@ class Link:
 
     # The rest runs on the link's own thread.
 
+    @abstractmethod
+    def _tend(self) -> None:
+        """Do what is due to get a connection, or to keep one."""
+
+    @abstractmethod
+    def _explain_silence(self) -> str: ...
+
     def _serve(self) -> None:
         while not self._finished():
             try:
                 self._sleep()
-                if self._connection is None and self._awaited():
-                    self._connect()
-                with self._lock:
-                    self._receive()
-                    self._expire()
+                self._tend()
+                self._exchange()
             except SvaError as error:
                 self._give_up(str(error))
             except Exception as error:  # If this thread died, every call would hang.
-                self._give_up(f"Cannot reach the daemon of {self._home}: {error!r}. Try again.")
+                self._give_up(f"Cannot reach the daemon: {error!r}. Try again.")
+        self._hang_up()
         with self._lock:
-            self._disconnect()
             os.close(self._doorbell)
             self._doorbell = -1
 
@@ -202,7 +231,8 @@ class Link:
         with self._lock:
             return [pending for pending in list(self._pending.values()) if pending.awaited]
 
-    def _sleep(self) -> None:
+    def _sleep(self, also: int | None = None) -> bool:
+        """Returns whether the descriptor `also` can be read."""
         poller = select.poll()
         poller.register(self._doorbell, select.POLLIN)
         limit: float | None = _TICK
@@ -215,6 +245,9 @@ class Link:
                 # Ticking on for a while after the last answer spares the next call a wake-up.
                 if not self._pending and self._clock > self._last_heard + _TICK:
                     limit = None
+            if also is not None:
+                poller.register(also, select.POLLIN)
+                limit = _TICK
             self._dormant = limit is None
         fell_asleep = time.monotonic()
         ready = poller.poll(None if limit is None else limit * 1000)
@@ -223,22 +256,24 @@ class Link:
         if (self._doorbell, select.POLLIN) in ready:
             with suppress(BlockingIOError):
                 os.eventfd_read(self._doorbell)
+        return also in dict(ready)
 
-    def _connect(self) -> None:
-        if not self._home.daemon_listens():
-            if self._autostart and time.monotonic() >= self._autostart_from:
-                began = time.monotonic()
-                start_daemon(self._home)
-                self._clock += min(time.monotonic() - began, _TICK)
-            if not self._home.daemon_listens():
-                return
+    def _may_start(self) -> bool:
+        return self._autostart and time.monotonic() >= self._autostart_from
+
+    def _connect(self, endpoints: Endpoints) -> None:
         with self._lock:
-            self._connection = Connection(self._home)
+            self._connection = Connection(endpoints)
             for pending in list(self._pending.values()):
                 if pending.request is not None:
                     if pending.deadline is not None:
                         pending.request.wait = max(0, pending.deadline - time.monotonic())
                     self._connection.send(_encode(pending.request))
+
+    def _exchange(self) -> None:
+        with self._lock:
+            self._receive()
+            self._expire()
 
     def _receive(self) -> None:
         if self._connection is None:
@@ -274,15 +309,9 @@ class Link:
                 self.abandon(pending)
                 pending.settle(Unavailable(self._explain_silence()))
 
-    def _explain_silence(self) -> str:
-        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
-        if self._connection is None and not self._autostart:
-            return f"{silence} Start one with `sva daemon`."
-        return f"{silence} Check that it is not stopped, and see {self._home.log}."
-
     def _give_up(self, message: str) -> None:
+        self._hang_up()
         with self._lock:
-            self._disconnect()
             self._fail_awaited(message)
 
     def _fail_awaited(self, message: str) -> None:
@@ -290,10 +319,45 @@ class Link:
             self.abandon(pending)
             pending.settle(Unavailable(message))
 
+    def _hang_up(self) -> None:
+        with self._lock:
+            self._disconnect()
+
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
+
+
+class LocalLink(Link):
+    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+        self._home = home
+        super().__init__(autostart, patience)
+
+    def daemon_listens(self) -> Steps[bool]:
+        yield from ()
+        return self._home.daemon_listens()
+
+    def origin(self) -> Steps[None]:
+        yield from ()
+
+    def _tend(self) -> None:
+        if self._connection is not None or not self._awaited():
+            return
+        if not self._home.daemon_listens():
+            if self._may_start():
+                began = time.monotonic()
+                start_daemon(self._home)
+                self._clock += min(time.monotonic() - began, _TICK)
+            if not self._home.daemon_listens():
+                return
+        self._connect(Endpoints(self._home.endpoint("control"), self._home.endpoint("events")))
+
+    def _explain_silence(self) -> str:
+        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
+        if self._connection is None and not self._autostart:
+            return f"{silence} Start one with `sva daemon`."
+        return f"{silence} Check that it is not stopped, and see {self._home.log}."
 
 
 _CLOSED = "This client is closed. Make a new one."

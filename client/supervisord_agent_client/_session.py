@@ -8,35 +8,37 @@ import atexit
 import copy
 import os
 import weakref
-from collections.abc import Generator
-from typing import Self, TypeVar
-
-import msgspec
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Literal, Self, TypeVar
 
 from . import wire
-from ._link import Link, Pending
+from ._link import Link, LocalLink, Pending
+from ._link import Steps as Steps
 from .errors import Invalid
 from .home import Home, StrPath
 from .units import Duration, parse_duration
 
 T = TypeVar("T")
 
-Steps = Generator[Pending, None, T]
-"""A call that returns a `T`."""
 Items = Generator[Pending | T, None, None]
 """A call that yields `T`s between its waits."""
+
+LOCAL_PATIENCE = 10.0
+REMOTE_PATIENCE = 30.0
 
 
 class _Line:
     """Owns a link for the clients that share it, and closes it when the last of them is gone."""
 
-    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
-        self.home = home
-        self._settings = (home, autostart, patience)
+    home: Home
+
+    def __init__(self, make_link: Callable[[], Link]) -> None:
+        self._make_link = make_link
         self._open()
 
     def _open(self) -> None:
-        self._link = Link(*self._settings)
+        self._link = self._make_link()
         weakref.finalize(self, self._link.close).atexit = False
         _open_lines.add(self)
 
@@ -65,21 +67,36 @@ class Session:
         owner: str | None = None,
         *,
         home: StrPath | None = None,
+        host: str | Literal[False] | None = None,
         autostart: bool = True,
-        patience: Duration = 10.0,
+        patience: Duration | None = None,
     ) -> None:
         """Nothing connects until the first call.
 
         `owner` defaults to `$SVA_OWNER`, and `home` to `$SVA_HOME`. With `autostart`, a call that
         finds no daemon starts one. A call raises `Unavailable` after `patience` of silence.
+
+        `host` is a machine to reach through ssh, on which `home` then lies. It defaults to
+        `$SVA_HOST`, and `False` means this machine whatever that says.
         """
+        if host is None:
+            host = os.environ.get("SVA_HOST") or False
+        self.host = None if host is False else host
+        if patience is None:
+            patience = LOCAL_PATIENCE if host is False else REMOTE_PATIENCE
         seconds = parse_duration(patience, "patience")
         # Two of the daemon's heartbeats, and the time that it takes to replace a dead one.
         least = 4 if autostart else 2
         if seconds < least:
             raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
         self.owner = owner or os.environ.get("SVA_OWNER") or "default"
-        self._line = _Line(Home(home), autostart, seconds)
+        if host is False:
+            self._line = _Line(partial(LocalLink, Home(home), autostart, seconds))
+        else:
+            from ._remote import RemoteLink  # Local callers are spared `subprocess`.
+
+            self._line = _Line(partial(RemoteLink, host, home, autostart, seconds))
+        self._line.home = Home(home)
         self._borrowed = False
 
     def for_owner(self, owner: str) -> Self:
@@ -95,10 +112,4 @@ class Session:
 
     def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
         link = self._line.link
-        pending = link.send(self.owner, op, wait)
-        try:
-            yield pending
-        except BaseException:
-            link.abandon(pending)
-            raise
-        return msgspec.json.decode(pending.result(), type=result_type)
+        return (yield from link.outcome(link.send(self.owner, op, wait), result_type))

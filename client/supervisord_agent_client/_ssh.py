@@ -1,0 +1,256 @@
+"""One login to another machine, made by the system's `ssh`.
+
+The login runs `sva remote` there, which answers questions, one line each. Where the daemon's
+sockets are is known only from an answer, so they are forwarded afterwards, through the control
+socket of the connection: the user's own master if one is open, and else one of ours.
+"""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+import msgspec
+
+from . import wire
+from ._origin import Origin
+from ._ssh_failures import LinkDown, explain_exit, last_words
+from ._sweeper import Sweeper
+from .errors import Invalid, Unavailable
+from .records import Endpoints
+
+T = TypeVar("T")
+
+Readable = Callable[[int, float], bool]
+"""Waits up to so many seconds for a descriptor, and says whether it can be read."""
+
+MARK = b"sva-remote "
+"""Starts each answer. Any other line was printed by a shell's start-up files."""
+
+
+class Look(msgspec.Struct, tag="look"):
+    home: str | None
+    start: bool = False
+
+
+class Sight(msgspec.Struct):
+    home: str
+    endpoints: Endpoints
+    listens: bool
+
+
+class Run(msgspec.Struct, tag="run"):
+    arguments: list[wire.OsText]
+
+
+class Ran(msgspec.Struct):
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+
+
+# sshd runs a command without the profile, so a login shell comes in between. That may replace the
+# PATH on which `ssh HOST sva` finds us, and must not read our stdin. csh has no `-l -c`.
+_AFTER_PROFILE = (
+    'sva=$(PATH="$PATH:$SVA_SSH_PATH:$HOME/.local/bin"; command -v sva) || exit 127; '
+    'unset SVA_SSH_PATH; exec "$sva" remote <&3 3<&-'
+)
+_BEFORE_PROFILE = (
+    "case $SHELL in *csh) shell=/bin/sh;; *) shell=$SHELL;; esac; "
+    'SVA_SSH_PATH=$PATH; export SVA_SSH_PATH; exec "$shell" -l -c "$0" 3<&0 </dev/null'
+)
+_COMMAND = shlex.join(
+    [
+        "exec",
+        "/bin/sh",
+        "-c",
+        _BEFORE_PROFILE,
+        shlex.join(["exec", "/bin/sh", "-c", _AFTER_PROFILE]),
+    ]
+)
+
+_OPTIONS = [
+    "-oBatchMode=yes",
+    "-oClearAllForwardings=yes",  # The ports are for the user's own sessions.
+    "-oControlPersist=no",
+    "-oLogLevel=ERROR",
+    "-oRemoteCommand=none",
+    "-oRequestTTY=no",
+]
+# An ssh before 8.7 refuses these, so each is given only if `ssh -G` lists it.
+_NEWER_OPTIONS = {"forkafterauthentication": "no", "sessiontype": "default", "stdinnull": "no"}
+
+# A host reaches a shell through a ProxyCommand's %h and %r, so `--` alone is not enough.
+_NOT_IN_A_HOST = re.compile(r"""(^|[@/])-|[\s'"`$;&|<>(){}]""")
+
+
+def check_host(host: str) -> None:
+    if not (isinstance(host, str) and host and host.isprintable()) or _NOT_IN_A_HOST.search(host):
+        raise Invalid(
+            f"{host!r} is not a host. Give NAME, USER@NAME or ssh://USER@NAME:PORT, and put any "
+            "options in ~/.ssh/config."
+        )
+
+
+class Login:
+    """Raises `LinkDown` for what another login may cure, and `Unavailable` for what it cannot."""
+
+    def __init__(self, host: str, patience: float, readable: Readable) -> None:
+        self.origin: Origin | None = None
+        self.borrowed = False
+        """Whether it goes through a master connection of the user's."""
+        self._host = host
+        self._patience = patience
+        self._readable = readable
+        self._unread = bytearray()
+        self._forwarded: dict[str, str] = {}
+        self._resources = ExitStack()
+
+    def open(self, may_borrow: bool = True) -> None:
+        settings = self._settings()
+        master = settings.get("controlpath")
+        self._sweeper = Sweeper()
+        self._resources.callback(self._sweeper.sweep)
+        # Not in $TMPDIR, which can be too long for a socket.
+        self._folder = f"/tmp/sva-ssh-{wire.new_token()}"
+        self._sweeper.at_end("rm", "-rf", self._folder)
+        os.mkdir(self._folder, 0o700)
+        if may_borrow and master and self._run(_to_master(master, "check")).returncode == 0:
+            self._master, self.borrowed = master, True
+        else:
+            self._master = f"{self._folder}/master"
+        connect_limit = max(5, round(self._patience / 3))
+        self._spawn(
+            *(f"-o{name}={value}" for name, value in _NEWER_OPTIONS.items() if name in settings),
+            f"-oControlMaster={'no' if self.borrowed else 'yes'}",
+            f"-oConnectTimeout={connect_limit}",
+            f"-S{_without_tokens(self._master)}",
+        )
+        # A master whose link has died takes a session and says nothing: leave time for our own.
+        limit = connect_limit if self.borrowed else max(self._patience, 2 * connect_limit)
+        self.origin = self._answer(Origin, limit)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def ask(self, question: Look | Run, answer_type: type[T], limit: float) -> T:
+        with suppress(ConnectionError):  # Reading says why ssh has gone.
+            self._channel.sendall(msgspec.json.encode(question) + b"\n", socket.MSG_NOSIGNAL)
+        return self._answer(answer_type, limit)
+
+    def forward(self, endpoint: str) -> str:
+        """An endpoint on this machine that leads to that one on the other."""
+        if endpoint not in self._forwarded:
+            here = f"{self._folder}/{len(self._forwarded)}.sock"
+            there = re.sub(r"[\\:\[{]", r"\\\g<0>", endpoint.removeprefix("ipc://"))
+            forwarding = f"-L{here}:{_without_tokens(there)}"
+            if self.borrowed:
+                self._sweeper.at_end(*_to_master(self._master, "cancel"), forwarding)
+            asked = self._run([*_to_master(self._master, "forward"), forwarding])
+            if asked.returncode:
+                raise LinkDown(f"ssh cannot forward from {self._host}: {last_words(asked.stderr)}")
+            self._forwarded[endpoint] = f"ipc://{here}"
+        return self._forwarded[endpoint]
+
+    def passes(self, endpoint: str, limit: float) -> bool:
+        """ssh accepts any connection, and hangs up if sshd refuses it. A daemon speaks first."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            try:
+                probe.connect(self.forward(endpoint).removeprefix("ipc://"))
+                return not self._readable(probe.fileno(), limit) or bool(probe.recv(1))
+            except (ConnectionError, FileNotFoundError):
+                raise self._dropped() from None
+
+    def _settings(self) -> dict[str, str]:
+        shown = self._run(["ssh", "-G", *_OPTIONS, "--", self._host])
+        if shown.returncode:
+            raise Unavailable(
+                f"ssh refuses its settings for {self._host}: {last_words(shown.stderr)} "
+                "Correct the name, or ~/.ssh/config."
+            )
+        lines = os.fsdecode(shown.stdout).splitlines()
+        return {name: value for name, _, value in (line.partition(" ") for line in lines)}
+
+    def _run(self, command: list[str]) -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                start_new_session=True,
+                timeout=self._patience,
+            )
+        except FileNotFoundError:
+            raise Unavailable(
+                f"Cannot reach {self._host}, as no `ssh` is on the PATH. Install OpenSSH's client."
+            ) from None
+        except subprocess.TimeoutExpired:
+            raise LinkDown(f"`{shlex.join(command)}` hangs. Find out why.") from None
+
+    def _spawn(self, *options: str) -> None:
+        # A file, which unlike a pipe cannot fill up and stall ssh.
+        self._stderr = os.memfd_create("ssh-stderr")
+        self._resources.callback(os.close, self._stderr)
+        self._channel, theirs = socket.socketpair()
+        self._resources.enter_context(self._channel)
+        with theirs:
+            self._ssh = subprocess.Popen(
+                ["ssh", *_OPTIONS, *options, "--", self._host, _COMMAND],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._stderr,
+                start_new_session=True,  # No terminal to prompt on, and no Ctrl-C meant for us.
+            )
+        # Last in, first out: ssh is reaped after the sweep, so its id is not reused before it.
+        self._resources.callback(self._ssh.wait)
+        self._resources.callback(self._sweeper.sweep)
+        # TERM lets a proxy tidy up. ssh itself would try to say goodbye over a dead link.
+        self._sweeper.at_end("kill", "-s", "KILL", str(self._ssh.pid))
+        self._sweeper.at_end("kill", "-s", "TERM", "--", f"-{self._ssh.pid}")
+
+    def _answer(self, answer_type: type[T], limit: float) -> T:
+        while not (line := self._line(limit)).startswith(MARK):
+            pass
+        reply = msgspec.json.decode(line.removeprefix(MARK), type=wire.Reply)
+        if reply.error is not None:
+            raise Unavailable(f"On {self._host}: {reply.error.message}")
+        return msgspec.json.decode(reply.result, type=answer_type)
+
+    def _line(self, limit: float) -> bytes:
+        while b"\n" not in self._unread:
+            if not self._readable(self._channel.fileno(), limit):
+                raise LinkDown(
+                    f"{self._host} did not answer for {limit:g} s. "
+                    f"Check that `ssh {self._host} true` returns."
+                )
+            received = b""
+            with suppress(ConnectionResetError):
+                received = self._channel.recv(1 << 16)
+            if not received:
+                raise self._explain_end()
+            self._unread += received
+        line, _, self._unread = self._unread.partition(b"\n")
+        return bytes(line)
+
+    def _explain_end(self) -> Unavailable:
+        if self.origin is not None:
+            return self._dropped()
+        code = self._ssh.wait()
+        stderr = os.pread(self._stderr, os.fstat(self._stderr).st_size, 0)
+        return explain_exit(self._host, code, stderr)
+
+    def _dropped(self) -> LinkDown:
+        return LinkDown(f"The link to {self._host} dropped. Try again.")
+
+
+def _to_master(path: str, order: str) -> list[str]:
+    """Without the user's settings, or their forwardings would be made and cancelled with ours."""
+    return ["ssh", "-F/dev/null", f"-S{_without_tokens(path)}", f"-O{order}", "master"]
+
+
+def _without_tokens(path: str) -> str:
+    return path.replace("%", "%%")

@@ -1,0 +1,11 @@
+"""`sva remote`: what a client runs on another machine when it logs in there."""
+
+import click
+
+
+@click.command(hidden=True)
+def remote() -> None:
+    """Answer a client that has come in through ssh, until stdin ends."""
+    from ..far_end import serve
+
+    serve()

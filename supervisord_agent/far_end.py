@@ -1,0 +1,78 @@
+"""The far end of a client's ssh login: it describes the login, then answers questions."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import msgspec
+
+from supervisord_agent_client import Endpoints, SvaError, wire
+from supervisord_agent_client._autostart import start_daemon
+from supervisord_agent_client._options import describe
+from supervisord_agent_client._origin import Origin
+from supervisord_agent_client._ssh import MARK, Look, Ran, Run, Sight
+from supervisord_agent_client.home import Home
+
+from .keeper.linux import pidfd_open
+
+
+def serve() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    own = describe("", {})
+    _reply(result=Origin(own.env, own.cwd, own.umask, wire.to_os_text(Path.home())))
+    os.environ.pop("SVA_HOST", None)  # The client means this machine.
+    for line in sys.stdin.buffer:
+        try:
+            match msgspec.json.decode(line, type=Look | Run):
+                case Look(home, start):
+                    _reply(result=_look(Home(home), start))
+                case Run(arguments):
+                    _reply(result=_run([wire.to_bytes(word) for word in arguments]))
+        except SvaError as error:
+            _reply(error=wire.Failure(error.code, str(error)))
+
+
+def _look(home: Home, start: bool) -> Sight:
+    if start:
+        start_daemon(home)
+    endpoints = Endpoints(home.endpoint("control"), home.endpoint("events"))
+    return Sight(str(home), endpoints, home.daemon_listens())
+
+
+def _run(arguments: list[bytes]) -> Ran:
+    command = [sys.executable, "-P", "-m", "supervisord_agent", *map(os.fsdecode, arguments)]
+    with TemporaryFile() as stdout, TemporaryFile() as stderr:
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+        ) as child:
+            _accompany(child)
+        stdout.seek(0)
+        stderr.seek(0)
+        return Ran(child.returncode, stdout.read(), stderr.read())
+
+
+def _accompany(child: subprocess.Popen[bytes]) -> None:
+    """Show the client that the link lives until the child ends, and end it if the client goes."""
+    ended = pidfd_open(child.pid)
+    try:
+        while not select.select([ended, sys.stdin], [], [], wire.HEARTBEAT_INTERVAL)[0]:
+            _write(b"\n")
+    finally:
+        os.close(ended)
+        child.terminate()
+
+
+def _reply(**outcome: object) -> None:
+    # On a fresh line, as the profile may have left one open.
+    _write(b"\n" + MARK + msgspec.json.encode({"v": wire.VERSION} | outcome) + b"\n")
+
+
+def _write(data: bytes) -> None:
+    with suppress(BrokenPipeError):  # Stdin ends too.
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()

@@ -1,0 +1,3 @@
+from tests.remote.sshd import far
+
+__all__ = ["far"]

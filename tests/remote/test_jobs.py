@@ -1,0 +1,89 @@
+"""Jobs on another machine."""
+
+import asyncio
+import os
+import pwd
+
+import pytest
+
+from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
+from tests.harness import until
+from tests.remote.sshd import write_script
+
+
+def test_a_job_inherits_from_the_remote_login_and_nothing_from_here(box, far, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "secret")
+    far.add_to_profile("umask 027; export RAW=$(printf 'a\\377')")
+    (far.work / "sub").mkdir()
+    (far.login_home / "mine").mkdir()
+    sva = far.client()
+
+    job = sva.run("umask; env; exit 3", wait=None, extra_env={"ADDED": "yes"})
+    umask, *variables = sva.read(job.id).splitlines()
+    assert (job.exit_code, job.cwd, umask) == (3, str(far.work), b"0027")
+    assert {b"WHERE=far", b"ADDED=yes", b"RAW=a\xff", f"PATH={os.defpath}".encode()} < {*variables}
+    assert not [line for line in variables if line.startswith((b"ONLY_HERE", b"SVA_SSH"))]
+
+    for cwd, meant in {
+        "sub": far.work / "sub",
+        "~": far.login_home,
+        "~/mine": far.login_home / "mine",
+        "/": "/",
+    }.items():
+        assert sva.run("pwd", cwd=cwd, wait=None).tail == f"{meant}\n"
+    with pytest.raises(Invalid, match="whole path"):
+        sva.run("pwd", cwd=f"~{pwd.getpwuid(os.getuid()).pw_name}")
+    whole = sva.run("echo $WHERE$A; umask", env={"A": "1"}, umask=0o77, wait=None)
+    assert whole.tail == "1\n0077\n"
+
+    assert sva.status().home == str(far.home)
+    assert far.wire.logins == 1
+    assert not box.home.exists()
+
+
+async def test_the_async_client_follows_sva_host_through_a_jump_host(box, far, monkeypatch):
+    monkeypatch.setenv("SVA_HOST", far.alias("inner", ProxyJump=far.alias("gateway")))
+    async with AsyncClient() as sva:
+        events = sva.events()
+        jobs = await asyncio.gather(*(sva.run(f"echo $WHERE {n}", wait=None) for n in range(3)))
+        assert [job.tail for job in jobs] == ["far 0\n", "far 1\n", "far 2\n"]
+        assert (await anext(events)).job.id in {job.id for job in jobs}
+        big = await sva.start("head -c 3000000 /dev/zero")
+        assert sum([len(chunk) async for chunk in sva.follow(big.id)]) == 3_000_000
+        await events.aclose()
+    assert (sva.host, far.wire.logins) == ("inner", 2)
+    with Client(host=False) as here:
+        assert (here.host, here.daemon_listens()) == (None, False)
+
+
+def test_home_is_a_folder_there_whatever_its_name(far):
+    name = "a b:[c]%d${E}\\"
+    far.home = far.login_home / name
+    sva = far.client(home=f"~/{name}")
+    assert sva.run("true", wait=None).dir.startswith(f"{far.home}/jobs/")
+
+
+def test_only_autostart_starts_a_daemon_there(far):
+    sva, passive = far.client(), far.client(autostart=False, patience=2)
+    assert (sva.daemon_listens(), sva.shutdown()) == (False, None)
+    assert not passive.daemon_listens()
+    with pytest.raises(Unavailable, match=f"No daemon answered in {far.home} on far"):
+        passive.list()
+    assert not far.home.exists()
+
+    pid = sva.status().pid
+    assert passive.daemon_listens()
+    assert passive.shutdown().pid == pid
+    until(lambda: not sva.daemon_listens())
+
+    far.config.write_text("max_running = 'many'")
+    with pytest.raises(Unavailable, match=r"On far: The daemon could not start.*max_running"):
+        sva.status()
+
+
+def test_sva_is_found_where_ssh_finds_it_though_the_profile_replaces_the_path(far):
+    elsewhere = far.root / "opt"
+    write_script(elsewhere / "sva", far.sva.read_text())
+    far.sva.unlink()
+    port = far.start_sshd(SetEnv=f"HOME={far.login_home} SHELL=/bin/sh PATH={elsewhere}:/bin")
+    assert not far.client(host=far.alias("other", Port=port)).daemon_listens()
