@@ -105,6 +105,8 @@ ALLOWED = [
     "tail -f log | grep -m1 ready",
     "tail -f log | grep ready 2>&1 | head -1",
     "cd logs && tail -f log 2>&1 | sed '/ready/q'",
+    "tail -f log | tee >(grep -m1 ready)",
+    "tail -f log | cat-until ready",
     "grep -q ready <(tail -f log)",
     "tail --pid=$pid -f /dev/null",
     "make | tail -f",

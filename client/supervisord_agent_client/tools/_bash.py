@@ -19,7 +19,8 @@ _LOOPS = {"while_statement", "for_statement", "c_style_for_statement"}
 _NOT_WAITED_FOR = {"function_definition", "process_substitution", "heredoc_body"}
 _CLOSING_WORDS = {"done", "fi", "esac", "}"}
 _READS_TO_THE_END = re.compile(
-    r"(cat|cut|sort|tail|tee|tr|uniq|wc)\b.*|[ef]?grep\b(?!.*(\s-\w*[mqlL]|--[mqsf]|/dev/null)).*"
+    r"(cat|cut|sort|tail|tee|tr|uniq|wc)( [^(]*)?"
+    r"|[ef]?grep(?!.*( -\w*[mqlL]|--[mqsf]|/dev/null)) .*"  # With these it stops at a match.
 )
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
