@@ -15,7 +15,7 @@ _SECTIONS = {
         "schedule": "schedules.schedule",
     },
     "Look at jobs": {
-        "list": "jobs.list_jobs",
+        "list": "listing.list_jobs",
         "top": "top.top",
         "show": "jobs.show",
         "logs": "logs.logs",
@@ -44,6 +44,7 @@ _SECTIONS = {
         "daemon": "box.daemon",
         "shutdown": "box.shutdown",
         "completion": "completion.completion",
+        "remote": "remote.remote",
     },
 }
 _PLACES = {name: place for section in _SECTIONS.values() for name, place in section.items()}

@@ -77,6 +77,12 @@ home_option = click.option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
 
+host_option = click.option(
+    "--host", metavar="NAME", help="Use the daemon of this ssh host. [default: $SVA_HOST]"
+)
+owner_option = click.option(
+    "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
+)
 env_option = pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated.")
 grace_option = click.option(
     "--grace",
@@ -87,18 +93,17 @@ grace_option = click.option(
 )
 
 
-def client_options(command: Command) -> Command:
-    help = "Whose jobs and inbox. [default: $SVA_OWNER]"
-    return click.option("--owner", metavar="NAME", help=help)(home_option(command))
-
-
 def with_client(command: Command) -> Command:
-    """Adds `client_options`, and passes their client as the first argument."""
+    """Adds `--owner`, `--home` and `--host`, and passes their client as the first argument."""
 
-    @client_options
+    @owner_option
+    @home_option
+    @host_option
     @functools.wraps(command)
-    def connected(owner: str | None, home: str | None, **arguments: object) -> int | None:
-        with Client(owner, home=home) as client:
+    def connected(
+        owner: str | None, home: str | None, host: str | None, **arguments: object
+    ) -> int | None:
+        with Client(owner, home=home, host=host) as client:
             return command(client, **arguments)
 
     return connected

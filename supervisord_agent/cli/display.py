@@ -99,13 +99,14 @@ def print_table(rows: Sequence[Mapping[str, object]], notes: Sequence[str] = ())
 
     on_terminal = sys.stdout.isatty()
     console = Console(width=None if on_terminal else 10_000)
-    label_width = max(5, (console.width - _FIXED_COLUMNS_WIDTH) // 4)
+    labels = [heading for heading in _LABEL_COLUMNS if heading in rows[0]]
+    label_width = max(5, (console.width - _FIXED_COLUMNS_WIDTH) // (len(labels) + 2))
     table = Table(
         *(
             Column(
                 heading,
                 no_wrap=True,
-                max_width=label_width if heading in _LABEL_COLUMNS else None,
+                max_width=label_width if heading in labels else None,
                 ratio=1 if heading == "COMMAND" else None,
             )
             for heading in rows[0]

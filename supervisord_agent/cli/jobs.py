@@ -1,47 +1,19 @@
-"""Commands that look at jobs and stop them."""
-
-from typing import Any, get_args
+"""Commands that look at a job or stop it."""
 
 import click
 
-from supervisord_agent_client import Client, State
+from supervisord_agent_client import Client
 from supervisord_agent_client.text import one_line
 
 from . import display, phrases
 from .common import (
     grace_option,
     json_option,
-    named_owner,
-    pairs_option,
     print_json,
     tell,
     with_client,
 )
-from .completion import id_argument, ids_argument, job_ids
-
-
-@click.command("list")
-@click.option(
-    "--state",
-    type=click.Choice(get_args(State)),
-    multiple=True,
-    metavar="STATE",
-    help=f"Only these: {', '.join(get_args(State))}. Can be repeated.",
-)
-@pairs_option("--label", "labels", "Only jobs with this label. Can be repeated.")
-@click.option(
-    "--before", metavar="ID", shell_complete=job_ids, help="Only jobs older than this one."
-)
-@click.option("--limit", type=int, default=100, show_default=True, help="At most this many.")
-@json_option
-@with_client
-def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
-    """List jobs, newest first.
-
-    It shows every owner's, unless --owner names one.
-    """
-    jobs = client.list(all_owners=named_owner() is None, **filters)
-    display.print_jobs(jobs, as_json, if_none="no jobs found.")
+from .completion import id_argument, ids_argument
 
 
 @click.command()

@@ -7,12 +7,14 @@ import click
 
 from supervisord_agent_client import Invalid
 
-from .common import SVA_FAILED, client_options, named_owner
+from .common import SVA_FAILED, home_option, host_option, owner_option
 
 
 @click.command()
-@client_options
-def top(owner: str | None, home: str | None) -> int:
+@owner_option
+@home_option
+@host_option
+def top(owner: str | None, home: str | None, host: str | None) -> int:
     """Watch jobs and their output, live.
 
     It shows every owner's, unless --owner names one. Arrows select a job, `c` cancels it, `r`
@@ -28,7 +30,7 @@ def top(owner: str | None, home: str | None) -> int:
 
     from ..top import Top
 
-    app = Top(AsyncClient(owner, home=home), only_owner=named_owner())
+    app = Top(AsyncClient(owner, home=home, host=host), only_owner=owner or None)
     if (failure := app.run()) is not None:
         raise failure
     return SVA_FAILED if app.return_code else 0

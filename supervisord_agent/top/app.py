@@ -137,8 +137,7 @@ class Top(App[SvaError]):
 
     def action_unfilter(self) -> None:
         self._filter.clear()
-        self._filter.display = False
-        self._table.focus()
+        self.on_input_submitted()
 
     def on_input_changed(self) -> None:
         self._draw()
@@ -146,7 +145,8 @@ class Top(App[SvaError]):
 
     def on_input_submitted(self) -> None:
         self._filter.display = bool(self._filter.value)
-        self._table.focus()
+        self.set_focus(self._table)
+        self.refresh_bindings()
 
     def action_cancel(self) -> None:
         self._offer("Cancel", self._client.cancel)
