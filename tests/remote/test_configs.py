@@ -1,0 +1,140 @@
+"""Users' ssh settings and profiles, and every way in which a login can fail."""
+
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from supervisord_agent_client import Client, Invalid, Unavailable
+from tests.harness import named, until
+from tests.remote.sshd import LOOPBACK, write_script
+
+
+def listeners(pid):
+    sockets = psutil.Process(pid).net_connections("unix")
+    return {connection.laddr for connection in sockets if "sva-ssh-" in connection.laddr}
+
+
+def test_settings_meant_for_people_and_a_chatty_login_do_no_harm(far):
+    banner = far.root / "banner"
+    banner.write_text("Permission denied (unless you work here).\n")
+    (far.login_home / ".bashrc").write_text("echo from bashrc")
+    far.add_to_profile("read answer; echo oops >&2; head -c 200000 /dev/zero; printf '{\\377'")
+    with socket.create_server((LOOPBACK, 0)) as taken:
+        host = far.alias(
+            "cosy",
+            Port=far.start_sshd(Banner=banner),
+            ControlMaster="auto",
+            ControlPath=far.root / "m",
+            ControlPersist="10m",
+            RemoteCommand="tmux attach",
+            RequestTTY="force",
+            SessionType="none",
+            StdinNull="yes",
+            ForkAfterAuthentication="yes",
+            LogLevel="DEBUG3",
+            PermitLocalCommand="yes",
+            LocalCommand="echo hello",
+            LocalForward=f"{taken.getsockname()[1]} {LOOPBACK}:{far.wire.port}",
+            ExitOnForwardFailure="yes",
+        )
+        with far.client(host=host) as sva:
+            assert sva.run("echo $WHERE", wait=None).tail == "far\n"
+    assert not named("ssh")
+
+
+def test_an_open_master_is_used_left_as_found_and_passed_over_when_silent(box, far):
+    control, theirs = far.root / "m%", far.root / "theirs"
+    host = far.alias(
+        "shared",
+        ControlMaster="auto",
+        ControlPath=f"{control}%",
+        LocalForward=f"{theirs} {far.home}/control.sock",
+    )
+    master = box.cleanup.enter_context(subprocess.Popen(["ssh", "-N", host]))
+    box.cleanup.callback(master.kill)
+    until(control.exists)
+
+    with far.client(host=host) as sva:
+        job = sva.run("echo $WHERE", wait=None)
+        assert (job.tail, far.wire.logins, len(listeners(master.pid))) == ("far\n", 1, 2)
+    assert not listeners(master.pid)
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.connect(str(theirs))
+        assert probe.recv(1)
+
+    sva = far.client(host=host, patience=20)
+    sva.status()
+    far.wire.silence()
+    assert sva.get(job.id).ok
+    assert (far.wire.logins, master.poll()) == (2, None)
+
+
+def failure(far, host=None):
+    # Far more patience than the test has: none of these may be waited out.
+    with far.client(host=host or far.host, patience="1h") as sva:
+        with pytest.raises(Unavailable) as caught:
+            sva.run("true", key="k")
+        assert not named("ssh")
+    assert caught.value.key == "k"
+    return str(caught.value)
+
+
+def test_each_way_that_ssh_fails_is_named(far, monkeypatch):
+    far.alias("locked", IdentityFile=far.make_key("other"))
+    assert "locked refused the login" in failure(far, "locked")
+    assert far.wire.logins == 1  # Another try could get the user banned.
+    assert "inner refused the login" in failure(far, far.alias("inner", ProxyJump="locked"))
+
+    far.alias("stranger", UserKnownHostsFile="/dev/null")
+    assert "host key of stranger is unknown" in failure(far, "stranger")
+    # No resolver sends out a query for a name with an empty label.
+    assert "The host no..where is unknown" in failure(far, "no..where")
+    with socket.socket() as closed:
+        closed.bind((LOOPBACK, 0))
+        far.alias("down", Port=closed.getsockname()[1])
+        assert "Cannot connect to down" in failure(far, "down")
+    assert "The link to rude dropped" in failure(far, far.alias("rude", ProxyCommand="false"))
+
+    far.alias("typo", Prot=22)
+    assert "ssh refuses its settings" in failure(far, "typo")
+    monkeypatch.setenv("PATH", str(far.work))
+    assert "Install OpenSSH's client" in failure(far)
+
+
+def test_each_way_that_the_other_side_fails_is_named(far):
+    for setting in "AllowStreamLocalForwarding", "AllowTcpForwarding":
+        far.alias("strict", Port=far.start_sshd(**{setting: "no"}))
+        assert "strict refuses to forward" in failure(far, "strict")
+
+    write_script(far.sva, "echo \"sva: No such command '$1'.\" >&2; exit 125")
+    assert "The sva on far is too old" in failure(far)
+    far.sva.unlink()
+    assert "sva is not installed on far" in failure(far)
+    far.add_to_profile(r"printf 'go \033[31maway\n' >&2; exit 9")
+    message = failure(far)
+    assert "ended with code 9" in message
+    assert "away" in message
+    assert message.isprintable()
+
+
+def test_a_login_that_hangs_runs_out_of_patience(far):
+    sva = far.client(host=far.alias("stuck", ProxyCommand="sleep 300"), autostart=False, patience=2)
+    with pytest.raises(Unavailable, match=r"stuck was out of reach for 2 s\. The login hangs"):
+        sva.list()
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["-oProxyCommand=x", "-V", "me@-V", "ssh://-V", "", "a b", "a\n", "a\0", "`x`", "a;x", 7, True],
+)
+def test_what_is_no_host_never_reaches_ssh(host):
+    with pytest.raises(Invalid, match="is not a host"):
+        Client(host=host)
+
+
+def test_a_host_is_given_in_any_form_that_ssh_takes(far):
+    far.alias(LOOPBACK, Port=1)
+    user = far.root.owner()
+    assert not far.client(host=f"ssh://{user}@{LOOPBACK}:{far.wire.port}").daemon_listens()
