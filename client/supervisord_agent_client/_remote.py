@@ -3,6 +3,7 @@
 import os
 import select
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -13,14 +14,12 @@ from ._link import Link, Pending, Steps
 from ._origin import Origin
 from ._session import REMOTE_PATIENCE
 from ._ssh import Login, Look, Ran, Run, Sight, check_host
-from ._ssh_failures import LinkDown, Unreachable
+from ._ssh_failures import LinkDown
 from .errors import Unavailable
 from .home import Home, StrPath
 from .records import Endpoints
 
-_FIRST_BACKOFF = 0.1
-_LONGEST_BACKOFF = 3.0
-# A busy sshd turns some connections away at random, so one hang-up proves nothing.
+_BACKOFFS = (0.1, 0.25, 0.5, 1.0, 2.0, 3.0)
 _FIRST_LOGIN_TRIES = 4
 
 
@@ -119,12 +118,10 @@ class RemoteLink(Link):
         self._hang_up()
         self._trouble = str(error)
         self._failures += 1
-        hopeless = isinstance(error, Unreachable) or self._failures >= _FIRST_LOGIN_TRIES
-        if hopeless and not self._ever_logged_in:
+        if not (self._ever_logged_in or _worth_another_first_try(error, self._failures)):
             self._failures = 0
             raise error
-        backoff = _FIRST_BACKOFF * 2 ** min(self._failures - 1, 10)
-        self._retry_at = self._clock + min(backoff, _LONGEST_BACKOFF, self._patience / 10)
+        self._retry_at = self._clock + min(_backoff(self._failures), self._patience / 10)
 
     def _readable(self, descriptor: int, limit: float) -> bool:
         """Wait for the login, while replies still reach their callers and calls still expire."""
@@ -160,10 +157,34 @@ class RemoteLink(Link):
 def run_sva(host: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     """Run `sva ARGUMENTS` on a host, in its login environment. Needs no daemon or forwarding."""
     check_host(host)
-    with closing(Login(host, REMOTE_PATIENCE, _readable)) as login:
-        login.open()
+    with closing(_first_login(host)) as login:
         ran = login.ask(Run([wire.to_os_text(word) for word in arguments]), Ran, REMOTE_PATIENCE)
     return subprocess.CompletedProcess(arguments, ran.returncode, ran.stdout, ran.stderr)
+
+
+def _first_login(host: str) -> Login:
+    give_up_at = time.monotonic() + REMOTE_PATIENCE
+    failures = 0
+    while True:
+        login = Login(host, REMOTE_PATIENCE, _readable)
+        try:
+            login.open(may_borrow=not failures)
+            return login
+        except BaseException as error:
+            login.close()
+            failures += 1
+            if not _worth_another_first_try(error, failures) or time.monotonic() > give_up_at:
+                raise
+        time.sleep(_backoff(failures))
+
+
+def _worth_another_first_try(error: BaseException, failures: int) -> bool:
+    """A busy sshd turns some connections away at random, so one hang-up proves nothing."""
+    return type(error) is LinkDown and failures < _FIRST_LOGIN_TRIES
+
+
+def _backoff(failures: int) -> float:
+    return _BACKOFFS[min(failures, len(_BACKOFFS)) - 1]
 
 
 def _readable(descriptor: int, limit: float) -> bool:

@@ -117,7 +117,7 @@ class Login:
         self._resources.callback(self._sweeper.sweep)
         # Not in $TMPDIR, which can be too long for a socket.
         self._folder = f"/tmp/sva-ssh-{wire.new_token()}"
-        self._sweeper.at_end("rm", "-rf", self._folder)
+        self._sweeper.at_end("command", "-p", "rm", "-rf", self._folder)
         os.mkdir(self._folder, 0o700)
         if may_borrow and master and self._run(_to_master(master, "check")).returncode == 0:
             self._master, self.borrowed = master, True

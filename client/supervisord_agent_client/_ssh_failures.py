@@ -36,7 +36,7 @@ _CAUSES: list[tuple[bytes, type[Unavailable], str]] = [
         "The host {host} is unknown: {said} Check the name, and ~/.ssh/config.",
     ),
     (
-        rb"connect to host|open failed",
+        rb"connect to host|open failed|timed out",
         Unreachable,
         "Cannot connect to {host}: {said} Check that it is up, and that `ssh {host}` works.",
     ),

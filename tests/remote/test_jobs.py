@@ -7,6 +7,7 @@ import pwd
 import pytest
 
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
+from supervisord_agent_client._remote import run_sva
 from tests.harness import until
 from tests.remote.sshd import write_script
 
@@ -87,3 +88,11 @@ def test_sva_is_found_where_ssh_finds_it_though_the_profile_replaces_the_path(fa
     far.sva.unlink()
     port = far.start_sshd(SetEnv=f"HOME={far.login_home} SHELL=/bin/sh PATH={elsewhere}:/bin")
     assert not far.client(host=far.alias("other", Port=port)).daemon_listens()
+
+
+def test_a_command_runs_there_with_its_exact_words_and_needs_no_forwarding(far):
+    far.add_to_profile("echo chatter; export SVA_HOST=no..where")
+    host = far.alias("strict", Port=far.start_sshd(DisableForwarding="yes"))
+    ran = run_sva(host, ["shutdown", "--home", "$(a) 'b'; c"])
+    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert ran.stdout.decode() == f"No daemon is running in {far.work}/$(a) 'b'; c.\n"

@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from supervisord_agent_client import Unavailable
+from supervisord_agent_client._remote import run_sva
 from tests.harness import alive, kill, named, printed, until
+from tests.remote.sshd import LOOPBACK, write_script
 
 
 def folder_of_the_login():
@@ -124,3 +126,25 @@ def test_nothing_outlives_a_killed_client_though_its_fork_lives_and_the_link_is_
             os.killpg(client.pid, signal.SIGKILL)
     until(lambda: not folder.exists() and not any(map(alive, helpers)))
     kill(fork)
+
+
+def test_a_first_login_that_is_hung_up_on_is_tried_again(far):
+    turned_away = far.root / "turned-away"
+    write_script(
+        far.root / "busy",
+        f"mkdir {turned_away} && exit; exec ssh -W {LOOPBACK}:{far.wire.port} {far.host}",
+    )
+    host = far.alias("busy", ProxyCommand=far.root / "busy")
+    assert not far.client(host=host).daemon_listens()
+    turned_away.rmdir()
+    assert run_sva(host, ["--version"]).returncode == 0
+    assert turned_away.exists()
+
+
+def test_a_command_that_runs_there_ends_with_its_link(far):
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(run_sva, far.host, ["daemon"])
+        until(far.listening)
+        far.wire.cut()
+        assert "The link to far dropped" in str(call.exception())
+    until(lambda: not far.listening())
