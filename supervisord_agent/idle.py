@@ -1,30 +1,100 @@
-"""Whether anything is running, with or without a daemon to ask."""
+"""Whether the box can be paused, with or without a daemon to ask."""
 
 import sqlite3
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
 
-from supervisord_agent_client import Idle, StorageError
+import msgspec
+
+from supervisord_agent_client import Idle, Job, StorageError
 from supervisord_agent_client.home import Home
 
-from .daemon import schema
+from . import hold
+from .daemon import schema, states
 from .evidence import look
 from .keeper import messages
-from .keeper.folder import JobFolder, jobs_with_folders
+from .keeper.folder import JobFolder, all_folders, folders_with_sockets, timestamp
+from .keeper.formats import Ending
 from .keeper.processes import BOOT_ID, is_alive
 
 _KEEPER_PATIENCE = 1.0
 
 
-def from_counts(running: int, queued: int) -> Idle:
-    reasons = [
-        f"{count} {'job' if count == 1 else 'jobs'} {state}"
-        for state, count in (("running", running), ("queued", queued))
-        if count
+@dataclass
+class Survey:
+    """The counts are of tasks, but for `services` and `leftovers`."""
+
+    running: int
+    queued: int
+    startable: int
+    unread: int
+    services: int
+    leftovers: int
+    grace: float
+    last_ending: str
+    next_due: str | None
+    held_until: str | None
+
+
+def judge(survey: Survey, strict: bool = False, quiet: float = 0) -> Idle:
+    counted = [
+        (survey.running, "job", "running"),
+        (survey.startable, "job", "queued"),
+        (survey.unread, "result", f"unread from the last {survey.grace:g} s"),
+        (survey.services * strict, "service", "running"),
+        (survey.leftovers * strict, "job", "with leftover processes"),
     ]
-    return Idle(idle=not reasons, running=running, queued=queued, reasons=reasons)
+    reasons = [f"{n} {noun}{'s' * (n > 1)} {state}" for n, noun, state in counted if n]
+    if survey.next_due is not None and survey.next_due <= timestamp():
+        reasons.append("a schedule is due")
+    if quiet and not reasons and survey.last_ending > timestamp(-quiet):
+        since = (datetime.now(UTC) - datetime.fromisoformat(survey.last_ending)).total_seconds()
+        reasons.append(f"quiet for only {max(0, since):.0f} s of {quiet:g} s")
+    return Idle(
+        idle=not reasons,
+        running=survey.running,
+        queued=survey.queued,
+        reasons=reasons,
+        next_due=survey.next_due,
+        unread=survey.unread,
+        services=survey.services,
+        leftovers=survey.leftovers,
+        held_until=survey.held_until,
+    )
 
 
-def from_files(home: Home) -> Idle:
+def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
+    """The box as the database has it. `strangers` are running jobs that it does not know."""
+
+    def value(query: str, *parameters: object) -> Any:
+        return db.execute(query, parameters).fetchone()[0]
+
+    now, grace = timestamp(), value("SELECT idle_grace FROM store")
+    running = f"SELECT count(*) FROM jobs WHERE {schema.UNFINISHED} AND state = 'running'"
+    tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
+    return Survey(
+        running=value(f"{running} AND queue > ''") + strangers,
+        queued=value(tasks),
+        startable=value(f"{tasks} AND blockers = 0 AND due_at <= ? AND queue NOT IN paused", now),
+        unread=value(
+            "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
+            "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL",
+            timestamp(-grace),
+        )
+        if grace
+        else 0,
+        services=value(f"{running} AND queue = ''"),
+        leftovers=sum(folder.has_leftovers() for folder in folders_with_sockets(home)),
+        grace=grace,
+        last_ending=value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or "",
+        next_due=schema.next_due(db, now),
+        held_until=hold.until(home),
+    )
+
+
+def from_files(home: Home) -> Survey:
     """Read the database and the markers, and change nothing. Raises when it cannot be sure."""
     try:
         return _from_files(home)
@@ -36,23 +106,56 @@ def _cannot_tell(home: Home, why: str) -> StorageError:
     return StorageError(f"Cannot tell whether {home} is idle: {why}.")
 
 
-def _from_files(home: Home) -> Idle:
+def _from_files(home: Home) -> Survey:
     home.database.stat()
-    with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as db:
-        schema.check_version(db, home)
-        unfinished = db.execute(
-            f"SELECT id, state, boot_id FROM jobs WHERE {schema.UNFINISHED}"
+    with (
+        closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as stored,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        version = schema.check_version(stored, home)
+        if version == 0 and all_folders(str(home)):
+            raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
+        if not schema.is_current(version):  # No daemon has run since an upgrade.
+            stored.backup(copy)
+            schema.migrate(copy, version)
+        db = stored if schema.is_current(version) else copy
+        db.execute("BEGIN")  # One snapshot, in case a daemon is starting.
+        found = survey(db, str(home))
+        released = db.execute(
+            "SELECT record, boot_id, id IN (SELECT after_id FROM dependencies) FROM jobs "
+            f"WHERE {schema.UNFINISHED} AND state = 'running'"
         ).fetchall()
-    released = {job_id: boot for job_id, state, boot in unfinished if state == "running"}
-    running = sum(_runs(home, job_id) for job_id, boot in released.items() if boot == BOOT_ID)
-    for job_id in jobs_with_folders(str(home)):
-        if released.get(job_id) != BOOT_ID and _marker_is_live(JobFolder(str(home), job_id)):
+    alive = set()
+    for record, boot_id, has_dependants in released:
+        job = msgspec.json.decode(record, type=Job)
+        folder = JobFolder(str(home), job.id, job.attempt)
+        if boot_id == BOOT_ID and _runs(home, folder):
+            alive.add(folder.name)
+        else:
+            _discount(found, job, folder.read_exit(), has_dependants)
+    for folder in all_folders(str(home)):
+        if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
             raise _cannot_tell(
                 home,
-                f"job {job_id} has a live marker, but the database does not have it running. "
-                "Ask again, and if it stays so, look at that job's process",
+                f"job {folder.job_id} has a live marker, but the database does not have it "
+                "running. Ask again, and if it stays so, look at that job's process",
             )
-    return from_counts(running, len(unfinished) - len(released))
+    return found
+
+
+def _discount(found: Survey, job: Job, ending: Ending | None, has_dependants: bool) -> None:
+    """Allow for an ending that no daemon has recorded."""
+    if job.kind == "service":
+        found.services -= 1
+        return
+    found.running -= 1
+    if ending is not None:
+        found.last_ending = max(found.last_ending, ending["finished_at"])
+        found.unread += ending["finished_at"] > timestamp(-found.grace)
+        state = states.outcome(job, ending)[0]
+        found.startable += states.is_retried(job, state) or (
+            has_dependants and state == "succeeded"
+        )
 
 
 def _marker_is_live(folder: JobFolder) -> bool:
@@ -74,8 +177,7 @@ def _keeper_says_ended(folder: JobFolder) -> bool:
     return False
 
 
-def _runs(home: Home, job_id: str) -> bool:
-    folder = JobFolder(str(home), job_id)
+def _runs(home: Home, folder: JobFolder) -> bool:
     evidence = look(folder)
     if evidence.ending is not None or evidence.withdrawn:
         return False
@@ -86,7 +188,7 @@ def _runs(home: Home, job_id: str) -> bool:
     if folder.read_marker() is None:
         raise _cannot_tell(
             home,
-            f"the database has job {job_id} running, but its marker is gone. "
+            f"the database has job {folder.job_id} running, but its marker is gone. "
             "Start the daemon (`sva list` does), which will settle it",
         )
     return False

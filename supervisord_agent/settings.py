@@ -50,7 +50,7 @@ def _span(least: str) -> Parser:
     return parse
 
 
-def _retention(value: object, name: str) -> float:
+def parse_retention(value: object, name: str) -> float:
     # Other tools count this in days, and `retention = 7` must not delete a week of logs.
     if not any(character.isalpha() for character in str(value)):
         raise Invalid(f'{name} needs a unit, which {value!r} lacks. Write it like "7d" or "12h".')
@@ -84,7 +84,7 @@ class Settings:
     max_running: int = field(default=256, metadata={"parse": _count(1)})
     max_queued: int = field(default=10_000, metadata={"parse": _count(0)})
     max_output: int = field(default=256 << 20, metadata={"parse": _size("64KiB")})
-    retention: float = field(default=7 * 86400.0, metadata={"parse": _retention})
+    retention: float = field(default=7 * 86400.0, metadata={"parse": parse_retention})
     max_disk: int = field(default=10 << 30, metadata={"parse": _size("1MiB")})
     idle_grace: float = field(default=60.0, metadata={"parse": parse_duration})
     guard: bool = field(default=True, metadata={"parse": _switch})

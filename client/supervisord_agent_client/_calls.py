@@ -305,6 +305,7 @@ def resume_queue(self: Session, name: str = "default") -> Steps[Queue]:
 
 def add_schedule(
     self: Session,
+    /,
     name: str,
     cron: str,
     command: Command,

@@ -4,6 +4,7 @@ import re
 
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
 _MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
+_SILENT_MOVE = re.compile(r"\x08|\x1b[78]|\x1b\[\d{0,4}[ABDEFGJKsu]")
 # Each kind of escape ends at the line's end at the latest, so that a broken one hides little.
 _OTHER_ESCAPE = re.compile(
     r"\x1b(?![78]|\[\d{0,4}[ABDEFGJKsu])(?:"
@@ -30,6 +31,12 @@ def clean(raw: bytes) -> str:
         position = move.end()
     page.write(text[position:])
     return page.text()
+
+
+def plain(raw: bytes) -> str:
+    """Remove escapes, but keep all that was printed: each overwritten frame becomes a line."""
+    text = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n").decode(errors="replace")
+    return _UNPRINTABLE.sub("", _SILENT_MOVE.sub("", _OTHER_ESCAPE.sub("", text)))
 
 
 class _Page:

@@ -64,7 +64,7 @@ class Inboxes:
             self._forget(job_id)
 
     def _on_event(self, event: Event) -> None:
-        if event.job.done:
+        if event.type == "job.finished":
             if event.job.id in self._attended:
                 self._reveal_later(event.job.id)
             self._wake(event.job.owner)

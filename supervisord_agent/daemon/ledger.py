@@ -1,154 +1,71 @@
-"""Changing the database. Each function of a transaction is work for `Store.run`.
+"""What happens to a job after it is accepted. Each function of a transaction is work for `Store`.
 
-A state change and its event are written together, by `_move`, and nowhere else.
+A change and its event are written together, by `announce`, and nowhere else.
 """
-
-import os
-import shutil
-from contextlib import suppress
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent_client import (
-    DuplicateJob,
-    Event,
-    Invalid,
-    Job,
-    KeyConflict,
-    KeySealed,
-    State,
-    wire,
-)
+from supervisord_agent_client import Artifact, Event, Invalid, Job, State
 
 from ..keeper.folder import JobFolder, timestamp
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
-from ..settings import Settings
 from . import queries, states
-from .schema import UNFINISHED
 from .store import Transaction
-from .submission import Submission, shown
 
-_ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+# What a job's folder takes before it has any output.
+_FOLDER_BYTES = 16 << 10
 
 
-def accept(tx: Transaction, submission: Submission, settings: Settings) -> wire.Started:
-    if (earlier := _by_key(tx, submission)) is not None:
-        return earlier
-    owner, spec, work = submission.owner, submission.spec, submission.work()
-    if spec.unique:
-        _refuse_duplicate(tx, work)
-    state = states.admit(*queries.running_and_queued(tx), settings)
-    job_id, now = _new_id(tx), timestamp()
-    job = Job(
-        id=job_id,
-        key=spec.key,
-        owner=owner,
-        name=spec.name,
-        labels=spec.labels,
-        command=shown(submission.command),
-        cwd=shown(submission.cwd),
-        state=state,
-        timeout=spec.timeout,
-        stderr=spec.stderr,
-        created_at=now,
-        started_at=now if state == "running" else None,
-        dir=JobFolder(tx.home, job_id).path,
-    )
-    if state == "running":
-        _issue_ticket(tx, job_id, submission.script, submission.ticket)
-    else:
-        tx.db.execute(
-            "INSERT INTO queue (job_id, script, ticket) VALUES (?, ?, ?)",
-            (job_id, submission.script, submission.ticket),
-        )
+def announce(tx: Transaction, kind: str, job: Job) -> int:
+    """Add an event, and return its `seq`."""
+    at = timestamp()
+    seq = tx.db.execute(
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
+    ).lastrowid
+    assert seq is not None
+    tx.events.append(Event(tx.store_id, seq, kind, at, job))
+    return seq
+
+
+def to_record(job: Job) -> str:
+    return msgspec.json.encode(replace(job, dir="")).decode()
+
+
+def boot_of(job: Job) -> str | None:
+    return BOOT_ID if job.state == "running" else None
+
+
+def move(tx: Transaction, old: State, job: Job) -> int:
+    seq = announce(tx, states.event_for(old, job.state), job)
     tx.db.execute(
-        "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)",
-        (owner, spec.key, job_id, submission.fingerprint(), submission.token, now),
+        "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
+        (job.state, boot_of(job), seq if job.done else None, to_record(job), job.id),
     )
-    _move(tx, None, job, work)
-    return wire.Started(job, yours=True)
+    return seq
 
 
-def _by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
-    key = submission.spec.key
-    row = tx.db.execute(
-        "SELECT job_id, fingerprint, token FROM keys WHERE owner = ? AND key = ?",
-        (submission.owner, key),
-    ).fetchone()
-    if row is None:
-        return None
-    job_id, fingerprint, token = row
-    if job_id is None:
-        raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
-    if fingerprint != submission.fingerprint() and not _same_work(tx, job_id, submission):
-        raise KeyConflict(
-            f"The key {key!r} already started job {job_id}, with another command or directory. "
-            "Use a new key, or pick up this one.",
-            job_id,
-            key,
+def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
+    tx.db.execute(
+        "INSERT INTO waiting (job_id, queue, priority, due_at, blockers) VALUES (?, ?, ?, ?, ?)",
+        (job.id, states.queue_of(job), job.priority, job.due_at or "", blockers),
+    )
+
+
+def drop_ticket(tx: Transaction, job_id: str) -> None:
+    if tx.db.execute("DELETE FROM tickets WHERE job_id = ?", (job_id,)).rowcount:
+        # Emptying the log is slow, so it is done once for a whole queue.
+        tx.deleted_secrets |= not tx.value(
+            "SELECT 1 FROM waiting WHERE due_at <= ? AND queue NOT IN paused AND blockers = 0",
+            timestamp(),
         )
-    return wire.Started(queries.by_id(tx, job_id), token is not None and token == submission.token)
-
-
-def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
-    """Whether only the spelling of the directory differs."""
-    with suppress(Invalid):
-        return bool(tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work())
-    return False
-
-
-def _refuse_duplicate(tx: Transaction, work: bytes) -> None:
-    twin = tx.db.execute(
-        f"SELECT id, state FROM jobs WHERE {UNFINISHED} AND work = ? ORDER BY number",
-        (work,),
-    ).fetchone()
-    if twin is not None:
-        job_id, state = twin
-        raise DuplicateJob(
-            f"This command is already {state} in this directory, as job {job_id}. "
-            "Wait for that job, or cancel it first.",
-            job_id,
-        )
-
-
-def _new_id(tx: Transaction) -> str:
-    while True:
-        job_id = "j" + os.urandom(9).translate(_ID_LETTERS).decode()
-        if not tx.value("SELECT 1 FROM jobs WHERE id = ?", job_id):
-            return job_id
-
-
-def _issue_ticket(tx: Transaction, job_id: str, script: bytes, ticket: bytes) -> None:
-    # No keeper hears of the ticket until the commit, so until then it can be taken back.
-    folder = JobFolder(tx.home, job_id)
-    tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
-    folder.prepare(script, ticket)
-
-
-def release_queued(tx: Transaction, settings: Settings) -> None:
-    """Fill the free slots, first in, first out."""
-    running, _ = queries.running_and_queued(tx)
-    free = max(0, settings.max_running - running)
-    due = tx.db.execute(
-        "SELECT job_id, script, ticket FROM queue ORDER BY position LIMIT ?", (free,)
-    ).fetchall()
-    for job_id, script, ticket in due:
-        _issue_ticket(tx, job_id, script, ticket)
-        _leave_queue(tx, job_id)
-        job = queries.by_id(tx, job_id)
-        _move(tx, job.state, replace(job, state="running", started_at=timestamp()))
 
 
 def cancel_queued(tx: Transaction, job_id: str) -> Job:
     """Returns the job as it now is. One that has left the queue is not touched."""
     job = queries.by_id(tx, job_id)
-    if job.state != "queued":
-        return job
-    _leave_queue(tx, job_id)
-    return finish(tx, job_id, cancelled_unstarted())
+    return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
 
 
 def cancelled_unstarted() -> Ending:
@@ -156,15 +73,14 @@ def cancelled_unstarted() -> Ending:
     return {"why": "cancelled", "finished_at": timestamp()}
 
 
-def _leave_queue(tx: Transaction, job_id: str) -> None:
-    tx.db.execute("DELETE FROM queue WHERE job_id = ?", (job_id,))
-    # Emptying the log is slow, so it is done once for a whole queue.
-    tx.deleted_secrets |= not tx.value("SELECT 1 FROM queue")
-
-
-def finish(tx: Transaction, job_id: str, ending: Ending) -> Job:
+def finish(
+    tx: Transaction, job_id: str, ending: Ending, artifacts: list[Artifact] | None = None
+) -> Job:
+    """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
     state, reason = states.outcome(job, ending)
+    if states.is_retried(job, state):
+        return _retry(tx, job, reason or f"Exit code {ending.get('exit_code')}.")
     finished = replace(
         job,
         state=state,
@@ -179,8 +95,25 @@ def finish(tx: Transaction, job_id: str, ending: Ending) -> Job:
         cpu_seconds=ending.get("cpu_seconds"),
         max_rss=ending.get("max_rss"),
         output_bytes=ending.get("output_bytes", 0),
+        artifacts=artifacts or [],
     )
-    return _move(tx, job.state, finished)
+    return _conclude(tx, job.state, finished)
+
+
+def _retry(tx: Transaction, job: Job, cause: str) -> Job:
+    pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
+    again = replace(
+        _no_longer_running(job),
+        state="queued",
+        reason=f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}",
+        attempt=job.attempt + 1,
+        dir=JobFolder(tx.home, job.id, job.attempt + 1).path,
+        started_at=None,
+        due_at=timestamp(pause),
+    )
+    enqueue(tx, again)
+    move(tx, job.state, again)
+    return again
 
 
 def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_bytes: int) -> Job:
@@ -193,50 +126,96 @@ def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_byte
         finished_at=timestamp(),
         output_bytes=output_bytes,
     )
-    return _move(tx, job.state, lost)
+    return _conclude(tx, job.state, lost)
 
 
-def _move(tx: Transaction, old: State | None, job: Job, work: bytes = b"") -> Job:
-    kind, at, record = states.event_for(old, job.state), timestamp(), _record(job)
-    seq = tx.db.execute(
-        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
-    ).lastrowid
-    assert seq is not None
-    boot_id = BOOT_ID if job.state == "running" else None
-    if old is None:
-        tx.db.execute(
-            "INSERT INTO jobs (id, owner, name, state, work, boot_id, record) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (job.id, job.owner, job.name, job.state, work, boot_id, record),
-        )
-    else:
-        tx.db.execute(
-            "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
-            (job.state, boot_id, seq if job.done else None, record, job.id),
-        )
-    tx.events.append(Event(tx.store_id, seq, kind, at, job))
+def skip(tx: Transaction, job: Job, culprit: Job) -> Job:
+    return _conclude(tx, job.state, _skipped(job, culprit))
+
+
+def _skipped(job: Job, culprit: Job) -> Job:
+    reason = f"It was to run after job {culprit.id}, which ended as {culprit.state}."
+    return replace(job, state="skipped", reason=reason, finished_at=timestamp())
+
+
+def _conclude(tx: Transaction, old: State, job: Job) -> Job:
+    """Make the job final, and with it all that can now never run. A chain can be very long."""
+    job = _no_longer_running(job)
+    _make_final(tx, old, job)
+    ended = [job]
+    for earlier in ended:
+        for later in _take_dependants(tx, earlier.id):
+            if earlier.ok:
+                tx.db.execute(
+                    "UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,)
+                )
+            else:
+                ended.append(_skipped(later, earlier))
+                _make_final(tx, later.state, ended[-1])
     return job
 
 
-def _record(job: Job) -> str:
-    return msgspec.json.encode(replace(job, dir="")).decode()
+def _take_dependants(tx: Transaction, job_id: str) -> list[Job]:
+    rows = tx.db.execute(
+        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
+        "ORDER BY position",
+        (job_id,),
+    ).fetchall()
+    if rows:
+        tx.db.execute("DELETE FROM dependencies WHERE after_id = ?", (job_id,))
+    return [queries.by_id(tx, dependant) for (dependant,) in rows]
+
+
+def _make_final(tx: Transaction, old: State, job: Job) -> None:
+    if old == "queued":
+        tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
+        tx.db.executemany(
+            "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
+            [(earlier, job.id) for earlier in job.after],
+        )
+    if job.kind == "task" and (old == "queued" or job.retries):
+        drop_ticket(tx, job.id)
+    tx.db.execute(
+        "INSERT INTO endings VALUES (?, ?, ?, ?, ?)",
+        (job.finished_at, job.id, job.kind, move(tx, old, job), disk_estimate(job)),
+    )
+
+
+def disk_estimate(job: Job) -> int:
+    return _FOLDER_BYTES + job.output_bytes
+
+
+def _no_longer_running(job: Job) -> Job:
+    return replace(job, ready=False, needs_input=False, prompt=None)
+
+
+def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    if job.state == "running" and job.attempt == attempt and not job.ready:
+        job = _amend(tx, replace(job, ready=True))
+        announce(tx, "job.ready", job)
+    return job
+
+
+def note_prompt(tx: Transaction, job_id: str, prompt: str | None) -> Job:
+    """`None` says that the job no longer waits for input."""
+    job = queries.by_id(tx, job_id)
+    if job.needs_input != (prompt is not None):
+        job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt))
+        if job.needs_input:
+            announce(tx, "job.needs_input", job)
+    return job
 
 
 def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:
     job = queries.by_id(tx, job_id)
-    job = replace(job, leftover_pids=pids, output_bytes=max(output_bytes, job.output_bytes))
-    tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (_record(job), job_id))
+    output_bytes = max(output_bytes, job.output_bytes)
+    return _amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
+
+
+def _amend(tx: Transaction, job: Job) -> Job:
+    tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (to_record(job), job.id))
     return job
-
-
-def pick_up(tx: Transaction, owner: str, key: str, seal: bool) -> Job | None:
-    if seal:
-        tx.db.execute(
-            "INSERT OR IGNORE INTO keys (owner, key, created_at) VALUES (?, ?, ?)",
-            (owner, key, timestamp()),
-        )
-    job_id = tx.value("SELECT job_id FROM keys WHERE owner = ? AND key = ?", owner, key)
-    return None if job_id is None else queries.by_id(tx, job_id)
 
 
 def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:

@@ -1,13 +1,17 @@
-"""An unfinished job, as requests meet it: something to wait on, and a way to its keeper."""
+"""A job as requests meet it: its newest record, something to wait on, and a way to its keeper."""
 
 import asyncio
-from collections.abc import Iterable
+import math
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from supervisord_agent_client import Job
 
+from ..keeper.folder import JobFolder
 from ..keeper.formats import Ending
 from .keepers import KeeperLink
+
+Message = dict[str, Any]
 
 
 async def any_of(futures: Iterable[asyncio.Future[Any]], seconds: float | None) -> None:
@@ -15,49 +19,98 @@ async def any_of(futures: Iterable[asyncio.Future[Any]], seconds: float | None) 
     await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 
+class Deadline:
+    """The end of a request's `wait`."""
+
+    def __init__(self, wait: float | None) -> None:
+        self._clock = asyncio.get_running_loop().time
+        self._at = math.inf if wait is None else self._clock() + wait
+
+    @property
+    def passed(self) -> bool:
+        return self._clock() >= self._at
+
+    @property
+    def left(self) -> float:
+        return max(0, self._at - self._clock())
+
+    async def wait(self, *futures: asyncio.Future[Any], at_most: float = math.inf) -> None:
+        left = min(at_most, self.left)
+        await any_of(futures, None if left == math.inf else left)
+
+
 class LiveJob:
-    def __init__(self) -> None:
+    def __init__(self, home: str, job: Job) -> None:
         self._loop = asyncio.get_running_loop()
+        self._home = home
+        self.job = job
+        self.pid = job.pid
         self.ended: asyncio.Future[Job] = self._loop.create_future()
-        self.spawned: asyncio.Future[int] = self._loop.create_future()
-        self._news: asyncio.Future[dict[str, int]] = self._loop.create_future()
+        self.news: asyncio.Future[None] = self._loop.create_future()
+        """Resolves at the next change. Take it before looking, and none can be missed."""
+        self.sending = asyncio.Lock()
+        self.cpu_sample: tuple[float, float, float] | None = None
         self._link: KeeperLink | None = None
         # Orders are kept until they are answered, so that a keeper met later still gets them.
         self._grace: float | None = None
-        self._signals: dict[str, tuple[int, asyncio.Future[None]]] = {}
+        self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
         self._watches: dict[str, int] = {}
+        self._written: dict[str, int] = {}
+        if job.done:
+            self.ended.set_result(job)
 
-    @property
-    def pid(self) -> int | None:
-        return self.spawned.result() if self.spawned.done() else None
+    def folder(self, attempt: int | None = None) -> JobFolder:
+        return JobFolder(self._home, self.job.id, attempt or self.job.attempt)
+
+    def update(self, job: Job) -> None:
+        if job.done or job.attempt != self.job.attempt:
+            self.pid, self.cpu_sample = job.pid, None
+            self._watches.clear()
+            self._written.clear()
+            while self._orders:
+                self._orders.popitem()[1][2].set_result(None)
+        self.job = job
+        if job.done:
+            self.ended.set_result(job)
+        self._tell()
+
+    def _tell(self) -> None:
+        self.news.set_result(None)
+        self.news = self._loop.create_future()
 
     async def settled(self, seconds: float) -> None:
-        """Wait until the job has a process or an ending."""
-        await any_of([self.spawned, self.ended], seconds)
+        """Wait until a released job has a process or an ending."""
+        if self.job.state == "running" and self.pid is None:
+            await any_of([self.news], seconds)
 
     def stop(self, grace: float) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)
         self._send("stop", grace=self._grace)
 
-    def signal(self, number: int, token: str) -> asyncio.Future[None]:
-        """Resolves once the keeper has sent it."""
-        if token not in self._signals:
-            self._signals[token] = (number, self._loop.create_future())
-            self._send("signal", signal=number, token=token)
-        return self._signals[token][1]
+    async def order(self, kind: str, token: str, **fields: object) -> Message | None:
+        """The keeper's answer, or `None` if the attempt ends first. A token is obeyed once."""
+        if self.job.done:
+            return None
+        if token not in self._orders:
+            self._orders[token] = (kind, fields, self._loop.create_future())
+            self._send(kind, token=token, **fields)
+        return await asyncio.shield(self._orders[token][2])
 
-    def watch(self, stream: str, offset: int) -> asyncio.Future[dict[str, int]]:
-        """Resolves when the stream has grown past `offset`, or sooner, with a stream's size."""
+    def watch(self, stream: str, offset: int) -> None:
+        """Have `news` come when the stream has grown past `offset`."""
+        # The keeper's count is ahead of the file's size if someone truncated the file.
+        offset = max(offset, self._written.get(stream, 0))
         if offset < self._watches.get(stream, offset + 1):
             self._watches[stream] = offset
             self._send("watch", stream=stream, offset=offset)
-        return self._news
 
     def hang_up(self) -> None:
         if self._link is not None:
             self._link.close()
 
-    async def follow(self, link: KeeperLink) -> tuple[Ending, bool] | None:
+    async def follow(
+        self, link: KeeperLink, on_prompt: Callable[[bool], Awaitable[None]]
+    ) -> tuple[Ending, bool] | None:
         """The ending and whether the keeper can be reused, or `None` if it has no more to say."""
         self._link = link
         try:
@@ -68,20 +121,23 @@ class LiveJob:
                         return None
                     case {"type": "ended", "ending": ending, "reusable": reusable}:
                         return ending, reusable
-                    case {"type": "running", "pid": pid} if not self.spawned.done():
-                        self.spawned.set_result(pid)
-                    case {"type": "signalled", "token": token} if token in self._signals:
-                        self._signals.pop(token)[1].set_result(None)
+                    case {"type": "running", "pid": pid}:
+                        self.pid = pid
+                        self._tell()
                     case {"type": "output", "stream": stream, "size": size}:
+                        self._written[stream] = size
                         self._watches.clear()
-                        self._news.set_result({stream: size})
-                        self._news = self._loop.create_future()
+                        self._tell()
+                    case {"type": "needs_input", "waiting": waiting}:
+                        await on_prompt(waiting)
+                    case {"token": token} as answer if token in self._orders:
+                        self._orders.pop(token)[2].set_result(answer)
         finally:
             self._link = None
 
     def _send_orders(self) -> None:
-        for token, (number, _) in self._signals.items():
-            self._send("signal", signal=number, token=token)
+        for token, (kind, fields, _) in self._orders.items():
+            self._send(kind, token=token, **fields)
         for stream, offset in self._watches.items():
             self._send("watch", stream=stream, offset=offset)
         if self._grace is not None:

@@ -1,11 +1,14 @@
 """Reading a job's output files. All of it blocks, so the daemon runs it on a thread."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from supervisord_agent_client import text
+from supervisord_agent_client import OutputExpired, text
 
 from ..keeper.folder import JobFolder, open_at_once
+from .live import LiveJob
 
 TAIL_BYTES = 30_000
 # Cleaning shrinks output, so more is read than is kept.
@@ -24,6 +27,35 @@ def size_of(folder: JobFolder) -> int:
         return os.stat(folder.file("output")).st_size
     except OSError:
         return 0
+
+
+@contextmanager
+def expiring(live: LiveJob, attempt: int | None = None) -> Iterator[None]:
+    """Around a read: a missing file is no output yet, unless the attempt has had a process."""
+    job, folder = live.job, live.folder(attempt)
+    spawned = live.pid is not None or (attempt or job.attempt) < job.attempt
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        if spawned:
+            raise OutputExpired(
+                f"The output of job {job.id} was cleaned up or deleted from {folder.path}. "
+                "Its state and exit code are still there to get.",
+                job.id,
+            ) from None
+
+
+def prompt(folder: JobFolder) -> str:
+    """The last line that has any text."""
+    with suppress(OSError):
+        end = read(folder, "output", max(0, size_of(folder) - 4096), 4096).data
+        lines = [line for line in text.clean(end).split("\n") if line.strip()]
+        return lines[-1][-500:] if lines else ""
+    return ""
+
+
+def last_bytes(screen: str) -> str:
+    return screen.encode()[-TAIL_BYTES:].decode(errors="ignore")
 
 
 def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:

@@ -1,16 +1,19 @@
 """Reading the database. Each function is work for `Store.run`."""
 
+import json
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 import msgspec
 
-from supervisord_agent_client import Event, Job, NotFound, wire
+from supervisord_agent_client import CursorInvalid, Event, Job, NotFound, wire
 
 from ..keeper.folder import JobFolder
 from .schema import UNFINISHED
 from .store import Transaction
 
 _INBOX_PAGE = 100
+_IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
 _REPLAY_PAGE_BYTES = 1 << 20
 
 _decode_job = msgspec.json.Decoder(Job).decode
@@ -18,7 +21,8 @@ _decode_job = msgspec.json.Decoder(Job).decode
 
 def load(tx: Transaction, record: str) -> Job:
     job = _decode_job(record)
-    return msgspec.structs.replace(job, dir=JobFolder(tx.home, job.id).path)  # Homes can move.
+    folder = JobFolder(tx.home, job.id, job.attempt)
+    return msgspec.structs.replace(job, dir=folder.path)  # Homes can move.
 
 
 def by_id(tx: Transaction, job_id: str) -> Job:
@@ -43,11 +47,24 @@ def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[J
     return [find(tx, owner, each) for each in ids_or_names]
 
 
-def running_and_queued(tx: Transaction) -> tuple[int, int]:
-    counts = dict(
-        tx.db.execute(f"SELECT state, count(*) FROM jobs WHERE {UNFINISHED} GROUP BY state")
+def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
+    """What was asked for. It has the environment only while the job's ticket is kept."""
+    if (stored := tx.value("SELECT spec FROM jobs WHERE id = ?", job.id)) is None:
+        known = {name: getattr(job, name) for name in _IN_FIRST_FORMAT}
+        return wire.JobSpec(env={}, **known)
+    spec = msgspec.json.decode(stored, type=wire.JobSpec)
+    if (ticket := tx.value("SELECT ticket FROM tickets WHERE job_id = ?", job.id)) is not None:
+        variables = (each.partition("=") for each in json.loads(ticket)["env"].split("\0")[:-1])
+        spec.env = {name: wire.to_os_text(value) for name, _, value in variables}
+    return spec
+
+
+def running(tx: Transaction) -> Counter[str]:
+    """How many jobs run in each queue."""
+    rows = tx.db.execute(
+        f"SELECT queue, count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running' GROUP BY queue"
     )
-    return counts.get("running", 0), counts.get("queued", 0)
+    return Counter(dict(rows))
 
 
 def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
@@ -97,6 +114,11 @@ def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wir
 
 def events_after(tx: Transaction, since: int) -> list[Event]:
     """The next page of the log: at least one event, if there is any."""
+    if since < (oldest := tx.value("SELECT cleaned_seq FROM store")):
+        raise CursorInvalid(
+            f"The events after {since} were cleaned away, up to {oldest}. List the jobs to catch "
+            f"up, and go on from {oldest}."
+        )
     events, size = [], 0
     rows = tx.db.execute(
         "SELECT seq, type, at, record FROM events WHERE seq > ? ORDER BY seq", (since,)

@@ -4,9 +4,6 @@ import os
 import select
 import signal
 import time
-from contextlib import suppress
-
-import psutil
 
 from ..keeper import processes
 from ..keeper.folder import JobFolder
@@ -32,20 +29,16 @@ def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
     proven = [
         process
         for process in living
-        if (process.pid, process.start_ticks) == leader or _job_id(process.pid) == folder.job_id
+        if (process.pid, process.start_ticks) == leader
+        or processes.has_variable(process.pid, "SVA_JOB_ID", folder.job_id)
     ]
     # A session's number can be reused, so it counts only while a proven process is in it.
     if marker and any(process.session == marker["pid"] for process in proven):
         proven += [process for process in living if process.session == marker["pid"]]
-    below = processes.descendants([process.pid for process in proven], folder.home, living)
+    roots = [process.pid for process in proven]
+    below = processes.descendants(roots, folder.home, processes.by_parent(living))
     # A daemon that was started by hand from inside the job carries the job's id too.
     return [process for process in {*proven, *below} if process.pid != os.getpid()]
-
-
-def _job_id(pid: int) -> str | None:
-    with suppress(psutil.Error, OSError):
-        return psutil.Process(pid).environ().get("SVA_JOB_ID")
-    return None
 
 
 def _await_end(process: processes.Process, deadline: float) -> None:

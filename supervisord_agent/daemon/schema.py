@@ -28,5 +28,23 @@ def prepare(db: sqlite3.Connection, home: Home) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA secure_delete = ON")
+    migrate(db, version)
+
+
+def is_current(version: int) -> bool:
+    return version == len(_MIGRATIONS)
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
     for number, script in enumerate(_MIGRATIONS[version:], start=version + 1):
         db.executescript(f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT")
+
+
+def next_due(db: sqlite3.Connection, after: str) -> str | None:
+    """When a schedule next fires, or a delay that ends later than `after` does."""
+    due: str | None = db.execute(
+        "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
+        "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ?)",
+        (after,),
+    ).fetchone()[0]
+    return due

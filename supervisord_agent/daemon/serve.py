@@ -16,7 +16,9 @@ from supervisord_agent_client.home import Home
 
 from .. import __version__
 from ..settings import Settings
+from .cleaner import Cleaner
 from .control import ControlServer
+from .dispatcher import Dispatcher
 from .publisher import Publisher
 from .service import Service
 from .store import Store
@@ -33,8 +35,13 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Store(home) as store, Supervisor(home, store, settings) as supervisor:
-        service = Service(home, settings, store, supervisor, stop.set)
+    async with (
+        Store(home, settings) as store,
+        Supervisor(home, store) as supervisor,
+        Dispatcher(str(home), store) as dispatcher,
+        Cleaner(str(home), store, settings) as cleaner,
+    ):
+        service = Service(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
         try:
             with (
                 zmq.Context() as context,

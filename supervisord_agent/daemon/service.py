@@ -2,33 +2,52 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from supervisord_agent_client import (
     CursorInvalid,
     Endpoints,
+    Idle,
     Invalid,
     Job,
-    OutputExpired,
     Status,
     wire,
 )
 from supervisord_agent_client.home import Home
 
-from .. import __version__, idle
+from .. import __version__, hold, idle
 from ..settings import Settings
-from . import ledger, output, queries, submission
+from . import (
+    admission,
+    artifacts,
+    ledger,
+    queries,
+    queueing,
+    readiness,
+    schedules,
+    search,
+    streams,
+    submission,
+)
+from .cleaner import Cleaner
 from .control import StillConnected
+from .dispatcher import Dispatcher
 from .inbox import Inboxes
-from .live import any_of
-from .store import Store
+from .live import Deadline, LiveJob
+from .store import Store, Transaction
 from .supervisor import Supervisor
+from .views import Views
+
+T = TypeVar("T")
 
 # `start` waits this long at most to be able to give the job's PID.
 _SPAWN_PATIENCE = 2.0
+# What keeps a box busy once no job runs lapses without an event: by time, or with a process.
+_IDLE_RECHECK = 1.0
 
 
 class Service:
@@ -38,142 +57,156 @@ class Service:
         settings: Settings,
         store: Store,
         supervisor: Supervisor,
+        dispatcher: Dispatcher,
+        cleaner: Cleaner,
         shut_down: Callable[[], None],
     ) -> None:
         self._home = home
         self._settings = settings
         self._store = store
         self._supervisor = supervisor
+        self._dispatcher = dispatcher
+        self._cleaner = cleaner
         self._shut_down = shut_down
         self._inboxes = Inboxes(store)
+        self._views = Views(store, supervisor)
 
     async def handle(self, request: wire.Request, still_connected: StillConnected) -> object:
         owner, wait, store = request.owner, request.wait, self._store
+
+        async def track(id_or_name: str) -> LiveJob:
+            return (await self._supervisor.track(owner, [id_or_name]))[0]
+
         match op := request.request:
             case wire.Start():
                 return await self._start(owner, op, wait, still_connected)
+            case wire.Ack():
+                await self._inboxes.acknowledge(owner, op)
             case wire.Resolve():
                 return [job.id for job in await store.run(queries.find_all, owner, op.ids)]
             case wire.Wait(ids=[]):
                 raise Invalid("There is nothing to wait for. Give at least one job id.")
             case wire.Wait():
-                return await self._wait(await store.run(queries.find_all, owner, op.ids), wait)
+                job = await _first(await self._supervisor.track(owner, op.ids), wait, op.or_input)
+                return await self._views.one(job, measured=True)
+            case wire.WaitReady():
+                return await self._wait_ready(await track(op.id), op, wait)
             case wire.PickUp():
-                job = await store.run(ledger.pick_up, owner, op.key, op.seal)
-                return job and await self._wait([job], wait)
+                found = await store.run(admission.pick_up, owner, op.key, op.seal)
+                return found and await self._await(found, wait)
             case wire.List():
-                return await self._describe(await store.run(queries.listing, owner, op))
+                jobs = await store.run(queries.listing, owner, op)
+                return await self._views.many(jobs, measured=True)
             case wire.Read():
-                return await self._read(await store.run(queries.find, owner, op.id), op, wait)
+                return await streams.read(await track(op.id), op, wait)
+            case wire.Search():
+                return await search.search(await track(op.id), op, wait)
+            case wire.Download():
+                return await asyncio.to_thread(artifacts.read, (await track(op.id)).job, op)
+            case wire.Send():
+                return await streams.send(await track(op.id), op)
+            case wire.Resize():
+                await streams.resize(await track(op.id), op)
+            case wire.GetScreen():
+                return await streams.screen(await track(op.id))
+            # These two are shielded: once here, they are carried out, whoever stops waiting.
             case wire.Cancel():
-                # Shielded: a cancel that has arrived is carried out, whoever stops waiting.
                 return await asyncio.shield(self._cancel(owner, op))
+            case wire.Restart():
+                return await asyncio.shield(self._restart(owner, op))
             case wire.Signal():
-                return await self._signal(await store.run(queries.find, owner, op.id), op)
+                return await self._signal(await track(op.id), op)
             case wire.Replay():
                 return await self._replay(op)
             case wire.Inbox():
                 page = await self._inboxes.read(owner, op.after, wait)
-                return wire.InboxPage(await self._describe(page.jobs, tails=True), page.next)
-            case wire.Ack():
-                await self._inboxes.acknowledge(owner, op)
+                return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
+            case wire.GetQueues():
+                return await store.run(queueing.list_queues)
+            case wire.SetQueue():
+                return await self._dispatch_after(
+                    store.run(queueing.set_paused, op.name, op.paused)
+                )
+            case wire.AddSchedule():
+                return await self._dispatch_after(store.run(schedules.add, owner, op))
+            case wire.RemoveSchedule():
+                return await self._dispatch_after(store.run(schedules.remove, owner, op.name))
+            case wire.GetSchedules():
+                return await store.run(schedules.listing, None if op.all_owners else owner)
             case wire.GetIdle():
-                return idle.from_counts(*await self._counts())
+                return await self._idle(op, wait)
+            case wire.Release():
+                await self._dispatch_after(store.run(lambda tx: hold.release(tx.home)))
+            case wire.Clean():
+                return await self._cleaner.clean(op)
             case wire.GetStatus():
-                return await self._status()
+                return self._status()
             case wire.Shutdown():
-                status = await self._status()
+                status = self._status()
                 self._shut_down()
                 return status
         return None
+
+    def _dispatch_after(self, work: asyncio.Future[T]) -> asyncio.Future[T]:
+        self._dispatcher.wake()  # The store keeps the order, so it will see what the work did.
+        return work
 
     async def _start(
         self, owner: str, op: wire.Start, wait: float | None, still_connected: StillConnected
     ) -> wire.Started:
         prepared = submission.prepare(owner, op.job, op.token, self._settings)
-        started = await self._store.run(ledger.accept, prepared, self._settings)
+        started = await self._store.run(admission.accept, prepared)
         job = started.job
         attending = op.attend and started.yours
         if attending:
             self._inboxes.attend(job, still_connected)
         if wait == 0:
-            if job.state == "running" and (live := self._supervisor.live.get(job.id)):
-                await live.settled(_SPAWN_PATIENCE)
-            return wire.Started(await self._wait([job], 0), started.yours)
+            return wire.Started(await self._once_spawned(job), started.yours)
         try:
-            job = await self._wait([job], wait)
+            job = await self._await(job, wait)
         finally:
             if attending and not job.done:
                 self._inboxes.reveal(job.id)
         return wire.Started(job, started.yours)
 
-    async def _wait(self, jobs: list[Job], wait: float | None) -> Job:
-        """The first of the jobs to have finished, else the first listed. They may be stale."""
-        live = [self._supervisor.live.get(job.id) for job in jobs]
-        endings = [each.ended for each in live if each is not None]
-        if len(endings) == len(jobs) and wait != 0:
-            await any_of(endings, wait)
-        if ended := [ending.result() for ending in endings if ending.done()]:
-            jobs = ended
-        elif not all(job.done for job in jobs):
-            jobs = await self._store.run(queries.find_all, "", [job.id for job in jobs])
-        finished = (job for job in jobs if job.done)
-        first = min(finished, key=lambda job: job.finished_at or "", default=jobs[0])
-        return await self._with_tail(first)
+    async def _await(self, job: Job, wait: float | None) -> Job:
+        return await self._views.one(await _first([await self._supervisor.current(job)], wait))
 
-    async def _read(self, job: Job, op: wire.Read, wait: float | None) -> wire.Piece:
-        if op.stream == "stderr" and job.stderr == "merged":
-            raise Invalid(
-                f"Job {job.id} has its stderr merged into its output. Read the output, or start "
-                "jobs with stderr set to separate."
-            )
-        loop, folder = asyncio.get_running_loop(), self._supervisor.folder(job.id)
-        deadline = None if wait is None else loop.time() + wait
-        written = op.offset
-        while True:
-            # Both are noted before the read, so that its bytes are at least as new.
-            live = self._supervisor.live.get(job.id)
-            spawned = (live or job).pid is not None
-            try:
-                found = await asyncio.to_thread(output.read, folder, op.stream, op.offset, op.limit)
-            except (FileNotFoundError, NotADirectoryError):
-                if spawned:
-                    raise OutputExpired(
-                        f"The output of job {job.id} was deleted from {job.dir}. "
-                        "Its state and exit code are still there to get.",
-                        job.id,
-                    ) from None
-                found = output.Slice(op.offset, b"", 0)
-            left = None if deadline is None else deadline - loop.time()
-            if found.size > op.offset or live is None or (left is not None and left <= 0):
-                return wire.Piece(
-                    data=found.data,
-                    next_offset=found.offset + len(found.data),
-                    dropped=found.offset - op.offset,
-                    size=found.size,
-                    done=live is None,
-                )
-            news = live.watch(op.stream, written)
-            await any_of([news, live.ended], left)
-            if news.done():  # The keeper's count differs from the file's if someone truncated it.
-                written = max(written, news.result().get(op.stream, 0))
-            if live.ended.done():
-                job = live.ended.result()
+    async def _once_spawned(self, job: Job) -> Job:
+        live = await self._supervisor.current(job)
+        await live.settled(_SPAWN_PATIENCE)
+        return await self._views.one(live.job)
+
+    async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
+        if (why_not := await readiness.wait_ready(live, op, wait)) is not None:
+            return await self._views.one(replace(live.job, ready=False, reason=why_not))
+        job = await self._store.run(ledger.note_ready, live.job.id, live.job.attempt)
+        return await self._views.one(job, measured=True)
 
     async def _cancel(self, owner: str, op: wire.Cancel) -> Job:
-        job = await self._store.run(queries.find, owner, op.id)
-        return await self._with_tail(await self._supervisor.cancel(job, op.grace))
+        (live,) = await self._supervisor.track(owner, [op.id])
+        return await self._views.one(await self._supervisor.cancel(live, op.grace))
 
-    async def _signal(self, job: Job, op: wire.Signal) -> Job:
-        if job.state == "queued":
+    async def _restart(self, owner: str, op: wire.Restart) -> Job:
+        (live,) = await self._supervisor.track(owner, [op.id])
+        old = live.job
+        spec = await self._store.run(queries.spec_of, old)
+        env = spec.env if spec.service and spec.env else op.env
+        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
+        new = submission.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
+        # Whatever would refuse the new job must do so while the old one still runs.
+        if await self._store.run(admission.vet, new) is None:
+            await self._supervisor.cancel(live, op.grace)
+        return await self._once_spawned((await self._store.run(admission.accept, new)).job)
+
+    async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
+        if live.job.state == "queued":
             raise Invalid(
-                f"Job {job.id} is queued, so it has no process yet. Wait for it, or cancel it.",
-                job.id,
+                f"Job {live.job.id} is queued, so it has no process. Wait for it, or cancel it.",
+                live.job.id,
             )
-        if (live := self._supervisor.live.get(job.id)) is not None:
-            sent = live.signal(op.signal, op.token or wire.new_token())
-            await any_of([sent, live.ended], None)
-        return await self._wait([job], 0)
+        await live.order("signal", op.token or wire.new_token(), signal=op.signal)
+        return await self._views.one(live.job)
 
     async def _replay(self, op: wire.Replay) -> wire.EventPage:
         store = self._store
@@ -192,41 +225,49 @@ class Service:
         events = await store.run(queries.events_after, op.since)
         return wire.EventPage(store.id, store.seq, events)
 
-    async def _counts(self) -> tuple[int, int]:
-        running, queued = await self._store.run(queries.running_and_queued)
-        return running + len(self._supervisor.strangers), queued
+    async def _idle(self, op: wire.GetIdle, wait: float | None) -> Idle:
+        def judge_and_hold(tx: Transaction) -> Idle:
+            """As one work, so that no start comes between the two."""
+            survey = idle.survey(tx.db, tx.home, len(self._supervisor.strangers))
+            answer = idle.judge(survey, op.strict, op.quiet)
+            if answer.idle and op.hold:
+                return replace(answer, held_until=hold.begin(tx.home, op.hold))
+            return answer
 
-    async def _status(self) -> Status:
-        running, queued = await self._counts()
+        deadline = Deadline(wait)
+        while not (answer := await self._store.run(judge_and_hold)).idle and not deadline.passed:
+            running = (
+                live for live in self._supervisor.live.values() if live.job.state == "running"
+            )
+            if task := next((live for live in running if live.job.kind == "task"), None):
+                await deadline.wait(task.news)
+            else:
+                await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))
+        return answer
+
+    def _status(self) -> Status:
+        counts = Counter(live.job.state for live in self._supervisor.live.values())
         return Status(
             pid=os.getpid(),
             version=__version__,
             home=str(self._home),
             store_id=self._store.id,
             seq=self._store.seq,
-            running=running,
-            queued=queued,
+            running=counts["running"] + len(self._supervisor.strangers),
+            queued=counts["queued"],
             endpoints=Endpoints(self._home.endpoint("control"), self._home.endpoint("events")),
+            oldest_cursor=self._store.cleaned_seq,
         )
 
-    async def _with_tail(self, job: Job) -> Job:
-        if job.done and not job.output_bytes and not job.leftover_pids:
-            return replace(job, tail="")
-        return (await self._describe([job], tails=True))[0]
 
-    async def _describe(self, jobs: list[Job], *, tails: bool = False) -> list[Job]:
-        """Add what the database does not hold."""
-        pids = {job.id: live.pid for job in jobs if (live := self._supervisor.live.get(job.id))}
-
-        def describe(job: Job) -> Job:
-            folder = self._supervisor.folder(job.id)
-            if job.state == "running":
-                job = replace(job, pid=pids.get(job.id), output_bytes=output.size_of(folder))
-            if not tails:
-                return job
-            with suppress(OSError):
-                return replace(job, tail=output.tail(folder))
-            missing = f"[the output is no longer in {job.dir}]\n"
-            return replace(job, tail=missing if job.output_bytes else "")
-
-        return await asyncio.to_thread(lambda: [describe(job) for job in jobs]) if jobs else []
+async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> Job:
+    """The first of the jobs to have finished, else one that asks for input, else the first."""
+    deadline = Deadline(wait)
+    while True:
+        if finished := [live.job for live in jobs if live.job.done]:
+            return min(finished, key=lambda job: job.finished_at or "")
+        if or_input and (asking := [live.job for live in jobs if live.job.needs_input]):
+            return asking[0]
+        if deadline.passed:
+            return jobs[0].job
+        await deadline.wait(*(live.news if or_input else live.ended for live in jobs))

@@ -1,14 +1,16 @@
 """Every decision about a job's state, with no I/O.
 
-A job is accepted as `running` when a slot is free and nobody is ahead of it, otherwise as
+A job is accepted as `running` when it waits for nothing and nobody is ahead of it, otherwise as
 `queued`. `running` means released: from that commit on the command may have started, so the job
-never returns to the queue. A final state has no way out.
+returns to the queue only for a retry that was asked for, after an attempt whose ending is known.
+A final state has no way out.
 """
 
 import enum
 import signal
+from collections import Counter
 
-from supervisord_agent_client import Job, QueueFull, State
+from supervisord_agent_client import Invalid, Job, QueueFull, State
 
 from ..evidence import Evidence
 from ..keeper.formats import Ending
@@ -16,9 +18,15 @@ from ..settings import Settings
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},
-    "queued": {"running", "cancelled"},
-    "running": {"succeeded", "failed", "timed_out", "cancelled", "lost"},
+    "queued": {"running", "cancelled", "skipped"},
+    "running": {"queued", "succeeded", "failed", "timed_out", "cancelled", "lost"},
 }
+
+DEFAULT_QUEUE = "default"
+SERVICES = ""
+"""In place of a queue's name: services take no slot from tasks."""
+
+_LONGEST_RETRY_PAUSE = 600.0
 
 
 def event_for(old: State | None, new: State) -> str:
@@ -28,15 +36,50 @@ def event_for(old: State | None, new: State) -> str:
     return {"queued": "job.queued", "running": "job.started"}.get(new, "job.finished")
 
 
-def admit(running: int, queued: int, settings: Settings) -> State:
-    if running < settings.max_running and not queued:
-        return "running"
-    if queued < settings.max_queued:
-        return "queued"
-    raise QueueFull(
-        f"{running} jobs are running and {queued} are queued, which is the limit. "
-        "Wait for some to finish, cancel some, or raise max_queued in the settings."
+def queue_of(job: Job) -> str:
+    return SERVICES if job.kind == "service" else job.queue or DEFAULT_QUEUE
+
+
+def slots(queue: str, settings: Settings) -> int:
+    """A queue that has left the settings finishes its jobs one at a time."""
+    built_in = queue in (DEFAULT_QUEUE, SERVICES)
+    return settings.queues.get(queue, settings.max_running if built_in else 1)
+
+
+def free_slots(queue: str, running: Counter[str], settings: Settings) -> int:
+    free = slots(queue, settings) - running[queue]
+    if queue != SERVICES:
+        free = min(free, settings.max_running - running.total() + running[SERVICES])
+    return max(0, free)
+
+
+def check_room(queued: int, settings: Settings) -> None:
+    if queued >= settings.max_queued:
+        raise QueueFull(
+            f"The job would have to wait, and {queued} are queued, which is the limit. "
+            "Wait for some to finish, cancel some, or raise max_queued in the settings."
+        )
+
+
+def unknown_queue(name: str, settings: Settings) -> Invalid:
+    known = ", ".join(dict.fromkeys([DEFAULT_QUEUE, *settings.queues]))
+    return Invalid(
+        f"There is no queue {name!r}, only {known}. Add [queues.NAME] with its slots to the "
+        "settings, and apply them with `sva shutdown`."
     )
+
+
+def is_retried(job: Job, outcome: State) -> bool:
+    return outcome in ("failed", "timed_out") and job.attempt <= job.retries
+
+
+def retry_pause(first: float, failed_attempt: int) -> float:
+    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, _LONGEST_RETRY_PAUSE))
+
+
+def keeps_ticket(job: Job) -> bool:
+    """Whether a released job may need its environment again."""
+    return job.kind == "service" or job.attempt <= job.retries
 
 
 class Verdict(enum.Enum):
@@ -66,7 +109,10 @@ def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
     """The final state, and the reason where the exit code does not say it all."""
     match ending["why"]:
         case "cancelled" if "pid" not in ending:
-            return "cancelled", "Cancelled before it started."
+            return (
+                "cancelled",
+                f"Cancelled before {'it' if job.attempt == 1 else 'its retry'} started.",
+            )
         case "cancelled":
             return "cancelled", "Cancelled on request."
         case "timed_out":

@@ -8,7 +8,7 @@ and nothing that is not yet on disk.
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
@@ -18,6 +18,7 @@ import aiosqlite
 from supervisord_agent_client import Event, StorageError, SvaError
 from supervisord_agent_client.home import Home
 
+from ..settings import Settings
 from . import schema
 
 P = ParamSpec("P")
@@ -34,8 +35,10 @@ class Transaction:
     db: sqlite3.Connection
     home: str
     store_id: str
+    settings: Settings
     events: list[Event] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
+    until_the_end: ExitStack = field(default_factory=ExitStack)
     deleted_secrets: bool = False
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -54,13 +57,16 @@ class _Database(aiosqlite.Connection):
 
 
 class Store:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, settings: Settings) -> None:
         self.id = ""
         self.seq = 0
         """That of the newest event."""
+        self.cleaned_seq = 0
+        """That of the newest event that clean-up has removed."""
         self.listeners: list[Callable[[Event], None]] = []
         """Hear each event once it is synced, and before the work that made it returns."""
         self._home = home
+        self._settings = settings
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
         self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
         self._due = asyncio.Event()
@@ -87,8 +93,12 @@ class Store:
 
     def _open(self, db: sqlite3.Connection) -> None:
         schema.prepare(db, self._home)
-        self.id = db.execute("SELECT id FROM store").fetchone()[0]
-        self.seq = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
+        self.id, self.cleaned_seq, grace = db.execute(
+            "SELECT id, cleaned_seq, idle_grace FROM store"
+        ).fetchone()
+        if grace != self._settings.idle_grace:
+            db.execute("UPDATE store SET idle_grace = ?", (self._settings.idle_grace,))
+        self.seq = db.execute("SELECT max(seq) FROM events").fetchone()[0] or self.cleaned_seq
 
     def run(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
@@ -132,11 +142,12 @@ class Store:
                     result.set_result(outcome)
 
     def _commit(self, db: sqlite3.Connection, works: list[Work]) -> tuple[list[Any], list[Event]]:
-        tx = Transaction(db, str(self._home), self.id)
+        tx = Transaction(db, str(self._home), self.id, self._settings)
         try:
-            db.execute("BEGIN")
-            outcomes = [_outcome(work, tx) for work in works]
-            db.execute("COMMIT")
+            with tx.until_the_end:
+                db.execute("BEGIN")
+                outcomes = [_outcome(work, tx) for work in works]
+                db.execute("COMMIT")
         except Exception as error:
             with suppress(sqlite3.Error):
                 db.rollback()

@@ -11,6 +11,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
+from . import states
 
 # The kernel's limits for one variable, and half of its usual one for them all.
 _MAX_VARIABLE = 128 << 10
@@ -27,6 +28,8 @@ class Submission:
     script: bytes
     cwd: bytes
     ticket: bytes
+    schedule: str | None
+    previous_id: str | None
 
     def fingerprint(self) -> bytes:
         """What a key stands for. Links stay unresolved, since the job may be what moves them."""
@@ -56,14 +59,41 @@ def check_label(what: str, text: str) -> None:
         raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
 
 
-def prepare(owner: str, spec: JobSpec, token: str | None, settings: Settings) -> Submission:
-    check_label("owner", owner)
-    check_label("name", spec.name or "")
+def check_queue(spec: JobSpec, settings: Settings) -> None:
+    if spec.queue not in (None, states.DEFAULT_QUEUE, *settings.queues):
+        raise states.unknown_queue(spec.queue, settings)
+
+
+def _check_options(spec: JobSpec) -> None:
     if spec.timeout == 0:
         raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
+    if spec.service and spec.name is None:
+        raise Invalid("A service is known by its name. Give it one.")
+    if spec.service and spec.queue is not None:
+        raise Invalid("A service takes no slot in a queue. Leave the queue out.")
+    for pattern in spec.artifacts:
+        if "\0" in pattern or pattern.startswith("~") or pattern.count("**") > 2:
+            raise Invalid(
+                f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl, "
+                "from the job's directory or from /, with ** twice at most."
+            )
+
+
+def prepare(
+    owner: str,
+    spec: JobSpec,
+    token: str | None,
+    settings: Settings,
+    *,
+    schedule: str | None = None,
+    previous_id: str | None = None,
+) -> Submission:
+    check_label("owner", owner)
+    check_label("name", spec.name or "")
+    _check_options(spec)
     if (spec.memory, spec.cpu, spec.max_processes) != (None, None, None):
         raise Invalid("This daemon cannot enforce limits. Leave them out.")
-    command, script = _command_and_script(spec)
+    command, script = command_and_script(spec)
     cwd = to_bytes(spec.cwd)
     if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:
         raise Invalid(
@@ -77,11 +107,15 @@ def prepare(owner: str, spec: JobSpec, token: str | None, settings: Settings) ->
         timeout=spec.timeout,
         separate_stderr=spec.stderr == "separate",
         max_output=settings.max_output,
+        kind="service" if spec.service else "task",
+        input="pty" if spec.pty else "pipe" if spec.stdin else None,
+        artifacts=bool(spec.artifacts),
     )
-    return Submission(owner, spec, token, command, script, cwd, encode_ticket(ticket))
+    encoded = encode_ticket(ticket)
+    return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)
 
 
-def _command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
+def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
     if isinstance(spec.command, list):
         words = [_escaped(to_bytes(word)) for word in spec.command]
         empty = not words or not words[0]
@@ -106,8 +140,10 @@ def _environment(spec: JobSpec) -> str:
     environment = {
         name: value if isinstance(value, str) else _escaped(value.base64)
         for name, value in spec.env.items()
-        if name != "SVA_JOB_ID"  # The keeper sets it.
+        if name not in ("SVA_JOB_ID", "SVA_ARTIFACTS")  # The keeper sets them.
     }
+    if spec.pty:
+        environment.setdefault("TERM", "xterm-256color")
     # Nearly always the whole is as clean and short as one variable must be, which settles it.
     if "" in environment or not _fits("".join(environment), "".join(environment.values())):
         for name, value in environment.items():

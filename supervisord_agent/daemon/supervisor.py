@@ -7,23 +7,26 @@ look at the folder, do what `states.judge` says, and if that brought no ending, 
 import asyncio
 import logging
 import shutil
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, Self
 
-from supervisord_agent_client import Event, Job, StorageError
+from msgspec.structs import replace
+
+from supervisord_agent_client import Event, Job
 from supervisord_agent_client.home import Home
 
 from ..evidence import Evidence, look
-from ..keeper.folder import JobFolder, jobs_with_sockets, make_spare, spare_of
+from ..keeper.folder import JobFolder, folders_with_sockets, make_spare, spare_of
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
-from ..settings import Settings
-from . import ledger, output, queries
+from . import artifacts, ledger, output, queries
 from .keepers import KeeperLink, KeeperPool
 from .live import LiveJob
 from .remains import kill_remains
-from .states import Verdict, judge
+from .retrying import back_off, persist
+from .states import Verdict, is_retried, judge, outcome
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -31,47 +34,34 @@ log = logging.getLogger(__name__)
 _RECOVERY_PATIENCE = 1.0
 
 
-def _back_off() -> Iterator[float]:
-    """Pauses between tries at something that no event will announce, such as free disk space."""
-    yield from (0, 0.01, 0.05, 0.25)
-    while True:
-        yield 1.0
-
-
 class Supervisor:
-    def __init__(self, home: Home, store: Store, settings: Settings) -> None:
+    def __init__(self, home: Home, store: Store) -> None:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
         self.strangers: set[str] = set()
         """Running jobs that the database does not know, because it was replaced under them."""
         self._home = str(home)
         self._store = store
-        self._settings = settings
         self._pool = KeeperPool(home)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._queued: set[str] = set()
-        self._slot_freed = asyncio.Event()
         self._spare_used = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        """Recover: adopt what runs, record what ended, and start what can."""
+        """Recover: adopt what runs, and record what ended."""
         self._store.listeners.append(self._on_event)
         # After a power cut, the spare could be a used folder whose rename was forgotten.
         await asyncio.to_thread(shutil.rmtree, spare_of(self._home), ignore_errors=True)
-        with_sockets = set(await asyncio.to_thread(jobs_with_sockets, self._home))
+        sockets = await asyncio.to_thread(folders_with_sockets, self._home)
+        unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []
         for job, boot_id in await self._store.run(queries.unfinished):
-            live = self.live[job.id] = LiveJob()
-            if job.state == "queued":
-                self._queued.add(job.id)
-            else:
+            live = self.live[job.id] = LiveJob(self._home, job)
+            if job.state == "running":
+                unclaimed.pop(live.folder().name, None)
                 known.append(self._spawn(live.settled(_RECOVERY_PATIENCE)))
-                self._spawn(self._supervise(job.id, this_boot=boot_id == BOOT_ID))
-        for job_id in with_sockets - self.live.keys():
-            known.append(self._spawn(self._dismiss_keeper(self.folder(job_id))))
-        self._spawn(self._release_queued())
+                self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
+        known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
         self._spawn(self._make_spares())
-        self._slot_freed.set()
         # So that the first answers are true. A stopped keeper must not hold them up for long.
         if known:
             await asyncio.wait(known, timeout=_RECOVERY_PATIENCE)
@@ -84,20 +74,33 @@ class Supervisor:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._pool.close()
 
-    def folder(self, job_id: str) -> JobFolder:
-        return JobFolder(self._home, job_id)
+    def folder(self, job: Job) -> JobFolder:
+        return JobFolder(self._home, job.id, job.attempt)
 
-    async def cancel(self, job: Job, grace: float) -> Job:
-        if job.state == "queued":
-            job = await self._store.run(ledger.cancel_queued, job.id)
-        if (live := self.live.get(job.id)) is not None:
-            if live.pid is None and await asyncio.to_thread(self.folder(job.id).withdraw):
-                live.hang_up()  # No keeper can start it now, so none need be heard from.
-            live.stop(grace)
-            job = await asyncio.shield(live.ended)
-        elif not job.done:
+    async def track(self, owner: str, ids_or_names: list[str]) -> list[LiveJob]:
+        """The jobs as they are now, finished or not."""
+        jobs = await self._store.run(queries.find_all, owner, ids_or_names)
+        return [await self.current(job) for job in jobs]
+
+    async def current(self, job: Job) -> LiveJob:
+        if job.id not in self.live and not job.done:  # It has ended since that record was read.
             job = await self._store.run(queries.by_id, job.id)
-        return await self._stop_leftovers(job, grace) if job.leftover_pids else job
+        return self.live.get(job.id) or LiveJob(self._home, job)
+
+    async def cancel(self, live: LiveJob, grace: float) -> Job:
+        live.stop(grace)
+        while not live.job.done:  # An attempt that fails just now puts it back in the queue.
+            news = live.news
+            if live.job.state == "queued":
+                await self._store.run(ledger.cancel_queued, live.job.id)
+            elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
+                live.hang_up()  # No keeper can start it now, so none need be heard from.
+            await asyncio.shield(news)
+        job = live.job
+        if not job.leftover_pids and job.attempt == 1:
+            return job
+        folders = [live.folder(attempt + 1) for attempt in range(job.attempt)]
+        return await self._stop_leftovers(job, folders, grace)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -107,23 +110,14 @@ class Supervisor:
 
     def _on_event(self, event: Event) -> None:
         job = event.job
-        if job.id not in self.live:
-            self.live[job.id] = LiveJob()
-        self._queued.discard(job.id)
-        if job.state == "queued":
-            self._queued.add(job.id)
-        elif job.state == "running":
-            self._spawn(self._supervise(job.id, known=Evidence(ticket=True)))
+        if (live := self.live.get(job.id)) is None:
+            live = self.live[job.id] = LiveJob(self._home, job)
         else:
-            self.live.pop(job.id).ended.set_result(job)
-            if self._queued:
-                self._slot_freed.set()
-
-    async def _release_queued(self) -> None:
-        while True:
-            await self._slot_freed.wait()
-            self._slot_freed.clear()
-            await self._persist(lambda: self._store.run(ledger.release_queued, self._settings))
+            live.update(job)
+        if event.type == "job.started":
+            self._spawn(self._supervise(live, live.folder(), known=Evidence(ticket=True)))
+        elif job.done:
+            del self.live[job.id]
 
     async def _make_spares(self) -> None:
         while True:
@@ -131,33 +125,24 @@ class Supervisor:
             self._spare_used.clear()
             await asyncio.to_thread(make_spare, self._home)
 
-    async def _persist(self, write: Callable[[], asyncio.Future[Any]]) -> None:
-        """Write until it works. Meanwhile the facts are safe in the folder or with the keeper."""
-        for tries, pause in enumerate(_back_off()):
-            try:
-                await write()
-            except StorageError as error:
-                if tries == 0:
-                    log.error("%s The daemon keeps trying.", error)
-                await asyncio.sleep(pause)
-            else:
-                return
-
     async def _supervise(
-        self, job_id: str, this_boot: bool = True, known: Evidence | None = None
+        self,
+        live: LiveJob,
+        folder: JobFolder,
+        this_boot: bool = True,
+        known: Evidence | None = None,
     ) -> None:
-        folder, live = self.folder(job_id), self.live[job_id]
         complained = False
-        for pause in _back_off():
+        for pause in back_off():
             try:
                 evidence = known or await asyncio.to_thread(look, folder)
                 await self._act(folder, live, evidence, this_boot)
             except Exception as error:
                 if not complained:
                     is_bug = not isinstance(error, OSError)
-                    log.warning("Job %s: %r. Trying again.", job_id, error, exc_info=is_bug)
+                    log.warning("Job %s: %r. Trying again.", folder.name, error, exc_info=is_bug)
                 complained = True
-            if live.ended.done():
+            if live.job.done or live.folder().name != folder.name:
                 return
             known = None
             await asyncio.sleep(pause)
@@ -168,14 +153,14 @@ class Supervisor:
         match judge(evidence, this_boot):
             case Verdict.START:
                 link = await self._pool.take()
-                link.send("start", job=folder.job_id)
+                link.send("start", job=folder.name)
                 self._spare_used.set()
                 await self._hear_out(folder, live, link)
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
                     await self._hear_out(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
-                await self._record(folder, evidence.ending or ledger.cancelled_unstarted())
+                await self._record(folder, live, evidence.ending or ledger.cancelled_unstarted())
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
@@ -183,8 +168,8 @@ class Supervisor:
     async def _hear_out(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
         reusable = False
         try:
-            if (heard := await live.follow(link)) is not None:
-                await self._record(folder, heard[0])
+            if (heard := await live.follow(link, partial(self._note_prompt, live))) is not None:
+                await self._record(folder, live, heard[0])
                 link.send("recorded")
                 reusable = heard[1]
         finally:
@@ -193,8 +178,18 @@ class Supervisor:
             else:
                 link.close()
 
-    async def _record(self, folder: JobFolder, ending: Ending) -> None:
-        await self._persist(lambda: self._store.run(ledger.finish, folder.job_id, ending))
+    async def _note_prompt(self, live: LiveJob, waiting: bool) -> None:
+        if waiting != live.job.needs_input:
+            prompt = await asyncio.to_thread(output.prompt, live.folder()) if waiting else None
+            job = await persist(lambda: self._store.run(ledger.note_prompt, live.job.id, prompt))
+            if not waiting:  # No event announces this.
+                live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
+
+    async def _record(self, folder: JobFolder, live: LiveJob, ending: Ending) -> None:
+        job, files = live.job, []
+        if ending.get("artifacts") and not is_retried(job, outcome(job, ending)[0]):
+            files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
+        await persist(lambda: self._store.run(ledger.finish, job.id, ending, files))
 
     async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
         marker = await asyncio.to_thread(folder.read_marker)
@@ -207,7 +202,7 @@ class Supervisor:
         pid = marker["pid"] if marker else live.pid
         size = await asyncio.to_thread(output.size_of, folder)
         await asyncio.to_thread(folder.tidy)
-        await self._persist(lambda: self._store.run(ledger.lose, folder.job_id, reason, pid, size))
+        await persist(lambda: self._store.run(ledger.lose, folder.job_id, reason, pid, size))
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
         """Let the keeper of a job that needs no recording go or, if it is dead, tidy up."""
@@ -221,14 +216,21 @@ class Supervisor:
                 self.strangers.discard(folder.job_id)
                 link.send("recorded")
 
-    async def _stop_leftovers(self, job: Job, grace: float) -> Job:
-        folder, survivors = self.folder(job.id), None
-        if (connection := await asyncio.to_thread(folder.connect)) is not None:
-            with closing(KeeperLink(connection)) as link:
-                link.send("stop", grace=grace)
-                while survivors is None and (message := await link.receive()):
-                    survivors = message.get("survivors")
-        if survivors is None:  # They had ended already, or their keeper was killed.
-            await asyncio.to_thread(kill_remains, folder, None)
-        size = await asyncio.to_thread(output.size_of, folder)
-        return await self._store.run(ledger.note_leftovers, job.id, survivors or [], size)
+    async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:
+        answers = await asyncio.gather(*(_ask_to_stop(folder, grace) for folder in folders))
+        if None in answers:  # They had ended already, or their keeper was killed.
+            await asyncio.to_thread(kill_remains, folders[-1], None)
+        survivors = [pid for answer in answers for pid in answer or ()]
+        size = await asyncio.to_thread(output.size_of, folders[-1])
+        return await self._store.run(ledger.note_leftovers, job.id, survivors, size)
+
+
+async def _ask_to_stop(folder: JobFolder, grace: float) -> list[int] | None:
+    """The processes that survived, if their keeper answers."""
+    survivors = None
+    if (connection := await asyncio.to_thread(folder.connect)) is not None:
+        with closing(KeeperLink(connection)) as link:
+            link.send("stop", grace=grace)
+            while survivors is None and (message := await link.receive()):
+                survivors = message.get("survivors")
+    return survivors

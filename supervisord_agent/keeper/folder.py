@@ -38,9 +38,9 @@ def encode_ticket(ticket: Ticket) -> bytes:
     return b"\n" + to_json(ticket)
 
 
-def timestamp() -> str:
-    """Now, in RFC 3339. The width is fixed, so these sort as text."""
-    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+def timestamp(from_now: float = 0) -> str:
+    """In RFC 3339. The width is fixed, so these sort as text."""
+    seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}Z"
 
 
@@ -49,12 +49,12 @@ def open_at_once(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def jobs_with_folders(home: str) -> list[str]:
-    return _names_in(f"{home}/jobs")
+def all_folders(home: str) -> list[JobFolder]:
+    return [JobFolder(home, name) for name in _names_in(f"{home}/jobs")]
 
 
-def jobs_with_sockets(home: str) -> list[str]:
-    return _names_in(f"{home}/keepers")
+def folders_with_sockets(home: str) -> list[JobFolder]:
+    return [JobFolder(home, name) for name in _names_in(f"{home}/keepers")]
 
 
 def _names_in(directory: str) -> list[str]:
@@ -73,7 +73,7 @@ def make_spare(home: str) -> None:
     spare = spare_of(home)
     if not os.access(spare, os.F_OK):
         with suppress(OSError):
-            os.makedirs(f"{spare}.new", exist_ok=True)
+            os.makedirs(f"{spare}.new/artifacts", exist_ok=True)
             for name in ("command", ".start", ".exit", "output"):
                 os.close(_open_for_writing(f"{spare}.new/{name}"))
             os.rename(f"{spare}.new", spare)
@@ -92,12 +92,16 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 
 class JobFolder:
-    def __init__(self, home: str, job_id: str) -> None:
+    """Each attempt has a folder of its own, `ID`, `ID.2` and so on, so that none is used twice."""
+
+    def __init__(self, home: str, name: str, attempt: int = 1) -> None:
         self.home = home
-        self.job_id = job_id
-        self.path = f"{home}/jobs/{job_id}"
+        self.name = name if attempt == 1 else f"{name}.{attempt}"
+        self.job_id = name.partition(".")[0]
+        self.path = f"{home}/jobs/{self.name}"
+        self.artifacts = f"{self.path}/artifacts"
         # Outside the folder, so that deleting the folder does not cut the keeper off.
-        self.socket_path = f"{home}/keepers/{job_id}"
+        self.socket_path = f"{home}/keepers/{self.name}"
 
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
@@ -135,7 +139,7 @@ class JobFolder:
         try:
             os.rename(spare_of(self.home), self.path)
         except OSError:
-            os.makedirs(self.path, exist_ok=True)
+            os.makedirs(self.artifacts, exist_ok=True)
         os.close(self._write("command", script))
         os.close(self._write(".start", ticket))
 
@@ -177,13 +181,13 @@ class JobFolder:
     def reserve_exit(self) -> int:
         return self._write(".exit", _EXIT_RESERVE)
 
-    def write_marker(self, claimed: int, process: processes.Process) -> None:
+    def write_marker(self, claimed: int, process: processes.Process, kind: str) -> None:
         details = {
             "boot_id": processes.BOOT_ID,
             "start_ticks": process.start_ticks,
             "keeper_pid": os.getpid(),
             "socket": self.socket_path,
-            "kind": "task",
+            "kind": kind,
         }
         marker = b"%d\n%b\n" % (process.pid, to_json(details))
         _write_all(claimed, marker)
@@ -196,6 +200,14 @@ class JobFolder:
             os.rename(self.file(earlier[0]), self.file(name))
         else:
             os.close(self._write(name, b""))
+
+    def record_terminal(self, rows: int, columns: int) -> None:
+        os.close(self._write("terminal", b"%4d %4d\n" % (rows, columns)))
+
+    def has_artifacts(self) -> bool:
+        with suppress(OSError):
+            return bool(os.listdir(self.artifacts))
+        return False
 
     def write_exit(self, reserved: int, ending: Ending) -> None:
         content = b"%b\n%b\n" % (str(ending.get("exit_code", "-")).encode(), to_json(ending))
@@ -220,7 +232,7 @@ class JobFolder:
         try:
             new = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK)
             try:
-                join(new, f"/proc/self/fd/{directory}/{self.job_id}")
+                join(new, f"/proc/self/fd/{directory}/{self.name}")
             except OSError:
                 new.close()
                 raise
@@ -269,6 +281,11 @@ class JobFolder:
             connection.close()
         return connection is not None
 
+    def has_leftovers(self) -> bool:
+        """Whether the shell has ended, and its keeper is still there for other processes."""
+        ending = self.read_exit()
+        return bool(ending and ending.get("leftover_pids")) and self.keeper_listens()
+
     def read_marker(self) -> Marker | None:
         try:
             pid, details = self._read(".running").split(b"\n")[:2]
@@ -289,6 +306,13 @@ class JobFolder:
             return ending if ending["why"] and ending["finished_at"] else None
         except (ValueError, TypeError, KeyError):
             return None
+
+    def read_terminal(self) -> tuple[int, int] | None:
+        """Its rows and columns."""
+        with suppress(ValueError):
+            rows, columns = map(int, self._read("terminal").split())
+            return rows, columns
+        return None
 
     def read_hole(self, stream: str) -> range:
         """The offsets of a stream whose bytes are not on disk."""

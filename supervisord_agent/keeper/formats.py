@@ -15,6 +15,10 @@ class Ticket(TypedDict):
     timeout: float | None
     separate_stderr: bool
     max_output: int
+    kind: NotRequired[Literal["task", "service"]]
+    input: NotRequired[Literal["pipe", "pty"] | None]
+    artifacts: NotRequired[bool]
+    """Whether the job has patterns for result files."""
 
 
 class Marker(TypedDict):
@@ -37,3 +41,5 @@ class Ending(TypedDict):
     max_rss: NotRequired[int]
     output_bytes: NotRequired[int]
     leftover_pids: NotRequired[list[int]]
+    artifacts: NotRequired[bool]
+    """Whether there may be result files to list."""

@@ -15,7 +15,10 @@ import time
 from . import messages, processes
 from .bare import suppress
 from .capture import Capture
+from .dialogue import Dialogue
 from .folder import JobFolder, timestamp
+from .inputs import Pipe, Terminal
+from .prompts import Sampler
 from .tree import NEVER, Tree
 
 TYPE_CHECKING = False
@@ -61,6 +64,10 @@ class Keeper:
         self._exit_file: int | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
+        self._input: Pipe | None = None
+        self._dialogue: Dialogue | None = None
+        self._kind = "task"
+        self._wants_artifacts = False
         self._tree: Tree | None = None
         self._deadline = NEVER
         self._why: Why = "exited"
@@ -78,11 +85,13 @@ class Keeper:
             return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
         with suppress(OSError):  # The lock alone keeps the marker live.
             if (process := processes.inspect(tree.pid)) is not None:
-                self._folder.write_marker(self._claimed, process)
+                self._folder.write_marker(self._claimed, process, self._kind)
         self._greet(self._daemon)
         while tree.status is None:
             self._step()
         ended = time.monotonic()
+        if self._dialogue is not None:
+            self._dialogue.stop_sampling()
         self._deadline = NEVER
         # The `tee` of `exec > >(tee log)` outlives the shell by a moment, with the last output.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
@@ -108,6 +117,8 @@ class Keeper:
                 peer.close()
         for capture in self._captures.values():
             capture.close()
+        if self._input is not None:
+            self._input.close()
         if self._exit_file is not None:
             os.close(self._exit_file)
         os.close(self._claimed)
@@ -121,20 +132,31 @@ class Keeper:
             for stream in ("output", "stderr") if ticket["separate_stderr"] else ("output",):
                 capture = Capture(self._folder, stream, ticket["max_output"])
                 self._captures[stream] = self._open_pipes[capture.pipe] = capture
-            stdout = self._captures["output"]
-            stderr = self._captures.get("stderr", stdout)
-            tree = Tree(self._folder, ticket, shell, stdout.job_end, stderr.job_end)
+            output = self._captures["output"]
+            stdout = output.job_end
+            if ticket.get("input") == "pty":
+                self._input = Terminal(self._folder, output)
+                stdout = self._input.job_end
+            elif ticket.get("input") == "pipe":
+                self._input = Pipe()
+            stderr = self._captures["stderr"].job_end if ticket["separate_stderr"] else stdout
+            stdin = None if self._input is None else self._input.job_end
+            tree = Tree(self._folder, ticket, shell, stdin, stdout, stderr)
         finally:
             for capture in self._captures.values():
                 os.close(capture.job_end)
+        if self._input is not None:
+            sampler = Sampler(self._folder, tree, self._input)
+            self._dialogue = Dialogue(self._input, sampler, output, self._tell_all)
+        self._kind = ticket.get("kind", "task")
+        self._wants_artifacts = ticket.get("artifacts", False)
         if ticket["timeout"] is not None:
             self._deadline = tree.started + ticket["timeout"]
         return tree
 
     def _conclude(self, tree: Tree, status: int, duration: float) -> Ending:
         # What the pipes hold now, not their end: a leftover process may keep them open.
-        for capture in self._captures.values():
-            capture.drain()
+        self._drain_all()
         members = tree.members()
         self._has_leftovers = bool(members)
         code = os.waitstatus_to_exitcode(status)
@@ -149,7 +171,14 @@ class Keeper:
             "max_rss": tree.max_rss,
             "output_bytes": self._captures["output"].size,
             "leftover_pids": _living(members),
+            "artifacts": self._wants_artifacts or self._folder.has_artifacts(),
         }
+
+    def _drain_all(self) -> None:
+        if self._dialogue is not None:
+            self._dialogue.collect_output()
+        for capture in self._captures.values():
+            capture.drain()
 
     def _publish(self, ending: Ending) -> bool:
         """Write `exit`, drop the marker, tell the daemon. Returns whether `exit` is on disk."""
@@ -188,6 +217,9 @@ class Keeper:
         if self._listener is not None:
             poller.register(self._listener, select.POLLIN)
         due = min(self._deadline, self._tree.next_kill if self._tree else NEVER)
+        if self._dialogue is not None:
+            self._dialogue.register(poller)
+            due = min(due, self._dialogue.due)
         ready = dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
         # Reaped first, so that a cancel or a deadline cannot claim a job that had already ended.
@@ -201,8 +233,11 @@ class Keeper:
                 self._drain(self._open_pipes[descriptor], ready[descriptor])
             elif descriptor in self._peers:
                 self._hear(self._peers[descriptor])
-            else:
+            elif self._listener is not None and descriptor == self._listener.fileno():
                 self._accept()
+        if self._dialogue is not None:
+            self._dialogue.tend()
+            self._report_growth(self._captures["output"])
         if self._tree is not None:
             self._tend(self._tree, reaped)
 
@@ -219,8 +254,7 @@ class Keeper:
             if stopped:
                 self._tell_all("stopped", survivors=_living(members))
             if not members:
-                for capture in self._captures.values():
-                    capture.drain()
+                self._drain_all()
 
     def _stop(self, tree: Tree, why: Why, grace: float) -> None:
         self._deadline = NEVER
@@ -262,6 +296,11 @@ class Keeper:
                     self._signal_tokens.add(token)
                     self._tree.signal_group(number)
                 messages.send(peer, "signalled", token=token)
+            case {"type": "send", "token": token, "hex": data, "eof": eof} if self._dialogue:
+                self._dialogue.take(token, bytes.fromhex(data), eof)
+            case {"type": "resize", "token": token, "size": [rows, columns]} if self._dialogue:
+                self._dialogue.resize(rows, columns)
+                messages.send(peer, "resized", token=token)
             case {"type": "watch", "stream": stream, "offset": int(offset)} if (
                 stream in self._captures
             ):
@@ -274,6 +313,8 @@ class Keeper:
             messages.send(peer, "ended", ending=self._ending, reusable=reusable)
         elif self._tree is not None:
             messages.send(peer, "running", pid=self._tree.pid)
+            if self._dialogue is not None:
+                self._dialogue.report()
 
     def _tell_all(self, kind: str, **fields: object) -> None:
         for peer in self._peers.values():

@@ -8,6 +8,8 @@ import ctypes
 import os
 import sys
 
+_SIGKILL = 9
+_PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _FALLOC_FL_KEEP_SIZE = 1
@@ -46,7 +48,7 @@ def _check(result: int) -> int:
     return result
 
 
-def spawn(argv: str, environment: str, stdout: int, stderr: int) -> int:
+def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: int) -> int:
     """Start a program in a session of its own, with default signal handling.
 
     `argv` and `environment` are strings that each end in a NUL, joined.
@@ -55,7 +57,8 @@ def spawn(argv: str, environment: str, stdout: int, stderr: int) -> int:
     variables = environment.encode(errors="surrogateescape")
     _libc.posix_spawn_file_actions_init(_file_actions)
     failure = (
-        _libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
+        (stdin is not None and _give_stdin(stdin))
+        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
         or _libc.posix_spawn_file_actions_adddup2(_file_actions, stderr, 2)
         or _libc.posix_spawn(
             _spawned_pid,
@@ -70,6 +73,13 @@ def spawn(argv: str, environment: str, stdout: int, stderr: int) -> int:
     if failure:
         raise OSError(failure, os.strerror(failure), argv.partition("\0")[0])
     return int(_spawned_pid[0])
+
+
+def _give_stdin(descriptor: int) -> int:
+    if os.isatty(descriptor):  # A session's leader gains a controlling terminal by opening it.
+        path = os.ttyname(descriptor).encode()
+        return int(_libc.posix_spawn_file_actions_addopen(_file_actions, 0, path, os.O_RDWR, 0))
+    return int(_libc.posix_spawn_file_actions_adddup2(_file_actions, descriptor, 0))
 
 
 def _pointers_into(strings: bytes) -> bytes:
@@ -93,6 +103,10 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 def set_name(name: bytes) -> None:
     """Name this process for `ps`, which also takes it out of reach of `pkill python`."""
     _check(_prctl(_PR_SET_NAME, name, 0, 0, 0))
+
+
+def die_with_parent() -> None:
+    _check(_prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0))
 
 
 def become_subreaper() -> None:

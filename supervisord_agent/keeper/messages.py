@@ -6,6 +6,9 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
     start     job                   refused              another won the ticket
     stop      grace                 running    pid       also greets a new connection
     signal    signal, token         signalled  token
+    send      token, hex, eof       sent       token, offset   null once the input is closed
+    resize    token, size           resized    token
+                                    needs_input  waiting   also greets a new connection
     watch     stream, offset        output     stream, size   it has grown past the offset
     recorded                        ended      ending, reusable   also greets a new connection
                                     stopped    survivors a stop after the ending has done its work

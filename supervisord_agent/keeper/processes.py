@@ -51,14 +51,19 @@ def has_variable(pid: int, name: str, value: str) -> bool:
         return False
 
 
-def descendants(roots: list[int], home: str, among: list[Process]) -> list[Process]:
-    """Everything below `roots`, parents first, but for the processes that serve `home`.
-
-    A job whose `sva` call found no daemon is that daemon's ancestor, and so of other jobs.
-    """
+def by_parent(among: list[Process]) -> dict[int, list[Process]]:
     children: dict[int, list[Process]] = {}
     for process in among:
         children.setdefault(process.parent, []).append(process)
+    return children
+
+
+def descendants(roots: list[int], home: str, children: dict[int, list[Process]]) -> list[Process]:
+    """Everything below `roots`, parents first, but for the processes that serve `home`.
+
+    A job whose `sva` call found no daemon is that daemon's ancestor, and so of other jobs.
+    What is found is taken out of `children`.
+    """
     found, parents = [], list(roots)
     while parents:
         for child in children.pop(parents.pop(), ()):

@@ -31,7 +31,8 @@ def rehearse(home: str, shell: str, child_ended: int) -> None:
         os.mkdir(folder.home)
         for _ in range(_ROUNDS):
             _keep_one(folder, shell, child_ended)
-    for path in (folder.path, f"{folder.home}/jobs", f"{folder.home}/keepers", folder.home):
+    made = (folder.artifacts, folder.path, f"{folder.home}/jobs", f"{folder.home}/keepers")
+    for path in (*made, folder.home):
         with suppress(OSError):
             os.rmdir(path)
 

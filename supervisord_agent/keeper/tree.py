@@ -25,7 +25,13 @@ class Tree:
     """The keeper is a subreaper and has one job, so all of its descendants are that job's."""
 
     def __init__(
-        self, folder: JobFolder, ticket: Ticket, shell: str, stdout: int, stderr: int
+        self,
+        folder: JobFolder,
+        ticket: Ticket,
+        shell: str,
+        stdin: int | None,
+        stdout: int,
+        stderr: int,
     ) -> None:
         self._home = folder.home
         self.status: int | None = None
@@ -40,7 +46,8 @@ class Tree:
         try:
             argv = f"{shell}\0{folder.file('command')}\0"
             environment = f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0"
-            self.pid = linux.spawn(argv, environment, stdout, stderr)
+            environment += f"SVA_ARTIFACTS={folder.artifacts}\0"
+            self.pid = linux.spawn(argv, environment, stdin, stdout, stderr)
         finally:
             os.umask(own_umask)
             os.chdir("/")
@@ -65,7 +72,9 @@ class Tree:
         """Includes zombies, so that it is never empty while a child's end is still to come."""
         if not self.has_children:
             return []
-        return processes.descendants([os.getpid()], self._home, processes.everyone())
+        return processes.descendants(
+            [os.getpid()], self._home, processes.by_parent(processes.everyone())
+        )
 
     def signal_group(self, number: int) -> None:
         if self.status is None:  # Until the shell is reaped, its number cannot be reused.

@@ -1,0 +1,41 @@
+"""A timer on the wall clock. asyncio's own would ring late by however long the box was paused."""
+
+import asyncio
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+_TFD_TIMER_ABSTIME = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)  # `os` has these calls only from Python 3.13.
+
+
+class Alarm:
+    def __init__(self, ring: Callable[[], object]) -> None:
+        self._ring = ring
+        self._loop = asyncio.get_running_loop()
+        self._timer = _libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._timer < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._loop.add_reader(self._timer, self._on_expiry)
+
+    def set(self, moment: str | None, later_by: float = 0) -> None:
+        """Replaces the earlier setting. `None` turns it off."""
+        microseconds = 0
+        if moment is not None:  # Rounded up, or it could ring with nothing yet to do.
+            microseconds = int((datetime.fromisoformat(moment).timestamp() + later_by) * 1e6) + 2
+        seconds, rest = divmod(microseconds, 10**6)
+        setting = (ctypes.c_long * 4)(0, 0, seconds, rest * 1000)
+        _libc.timerfd_settime(self._timer, _TFD_TIMER_ABSTIME, setting, None)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._timer)
+        os.close(self._timer)
+
+    def _on_expiry(self) -> None:
+        with suppress(BlockingIOError):  # It was set again meanwhile.
+            os.read(self._timer, 8)
+            self._ring()

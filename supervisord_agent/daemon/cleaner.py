@@ -1,0 +1,262 @@
+"""Clean-up: the oldest finished jobs' files and events go, by `retention` and `max_disk`.
+
+Files go first and the commit follows, so a crash between them leaves only work to do again. A
+job's record and its key outlive its files.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple, Self, TypeVar
+
+from supervisord_agent_client import Cleaned, Event, StorageError, wire
+
+from ..keeper.folder import JobFolder, all_folders, folders_with_sockets, timestamp
+from ..settings import Settings
+from . import ledger
+from .alarm import Alarm
+from .store import Store, Transaction
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+KEY_MEMORY = 30 * 86400
+
+# Small steps, so that requests get their turns at the database in between.
+_BATCH = 500
+# A clean-up frees more than it must, and comes a little late, so that there are few of them.
+_LOW_WATER = 0.9
+_LONGEST_LAG = 3600.0
+_ORPHAN_AGE = 3600.0
+_FOLDER_NAME = re.compile(r"j[0-9a-z]{9}(\.\d+)?")
+
+
+class _Kept(NamedTuple):
+    finished_at: str
+    job_id: str
+    seq: int
+    disk: int
+    unread: bool
+    attempts: int
+
+
+class Cleaner:
+    def __init__(self, home: str, store: Store, settings: Settings) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._turn = asyncio.Lock()
+        self._due = asyncio.Event()
+        self._used = 0
+        self._alarm_is_set = False
+        self._unmeasured: list[tuple[str, str, int, int]] = []
+
+    async def __aenter__(self) -> Self:
+        self._alarm = Alarm(self._due.set)
+        self._store.listeners.append(self._on_event)
+        self._task = asyncio.create_task(self._run())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._store.listeners.remove(self._on_event)
+        self._task.cancel()
+        self._alarm.close()
+
+    def _on_event(self, event: Event) -> None:
+        job = event.job
+        if job.finished_at is None:
+            return
+        estimate = ledger.disk_estimate(job)
+        self._used += estimate
+        beyond_output = job.artifacts or job.attempt > 1 or job.stderr == "separate"
+        if beyond_output or job.output_bytes > self._settings.max_output:
+            self._unmeasured.append((job.finished_at, job.id, job.attempt, estimate))
+        if self._unmeasured or self._used > self._settings.max_disk or not self._alarm_is_set:
+            self._due.set()
+
+    async def _run(self) -> None:
+        retention, max_disk = self._settings.retention, self._settings.max_disk
+        lag = min(_LONGEST_LAG, max(1, retention / 10))
+        oldest: str | None = ""
+        while True:
+            self._due.clear()
+            try:
+                await self._measure()
+                if not oldest:
+                    self._used, oldest = await self._store.run(_totals)
+                expired = oldest is not None and oldest <= timestamp(-retention - lag)
+                if expired or self._used > max_disk:
+                    room = int(max_disk * _LOW_WATER) if self._used > max_disk else max_disk
+                    await self.clean(wire.Clean(max_disk=room))
+                    self._used, oldest = await self._store.run(_totals)
+            except (StorageError, OSError) as error:
+                log.warning("Clean-up failed, and will be tried again: %s", error)
+                oldest = oldest or timestamp(-retention)
+            # What could not go yet, because it has leftover processes, is looked at again later.
+            self._alarm.set(oldest and max(oldest, timestamp(-retention)), retention + lag)
+            self._alarm_is_set = oldest is not None
+            await self._due.wait()
+
+    async def _measure(self) -> None:
+        """Correct the estimates that `output_bytes` alone gets wrong."""
+        while self._unmeasured:
+            finished_at, job_id, attempts, estimate = self._unmeasured.pop()
+            disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
+            await self._store.run(_set_disk, finished_at, job_id, disk)
+            self._used += disk - estimate
+
+    def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
+        return [JobFolder(self._home, job_id, attempt + 1) for attempt in range(attempts)]
+
+    async def clean(self, op: wire.Clean) -> Cleaned:
+        retention = self._settings.retention if op.retention is None else op.retention
+        max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
+        async with self._turn:
+            await self._measure()
+            in_use = await asyncio.to_thread(_with_live_keepers, self._home)
+            victims = _choose(await self._kept(), in_use, timestamp(-retention), max_disk)
+            last_event = max((victim.seq for victim in victims), default=0)
+            events, freed = max(0, last_event - self._store.cleaned_seq), 0
+            for batch in _batches(victims):
+                folders = [f for each in batch for f in self._folders(each.job_id, each.attempts)]
+                freed += await asyncio.to_thread(_disk_use, folders)
+                if not op.dry_run:
+                    await asyncio.to_thread(_remove, [folder.path for folder in folders])
+                    await self._store.run(_mark_cleaned, batch)
+            if not op.dry_run:
+                await self._remove_the_rest(last_event)
+            return Cleaned([victim.job_id for victim in victims], freed, events)
+
+    async def _kept(self) -> list[_Kept]:
+        kept: list[_Kept] = []
+        while page := await self._store.run(_kept_after, *(kept[-1][:2] if kept else ("", ""))):
+            kept += page
+        return kept
+
+    async def _remove_the_rest(self, last_event: int) -> None:
+        store = self._store
+        while store.cleaned_seq < last_event:
+            store.cleaned_seq = await store.run(_drop_events, last_event)
+        while await store.run(_forget_jobs):
+            pass
+        await store.run(_forget_seals)
+        for batch in _batches(await asyncio.to_thread(all_folders, self._home)):
+            orphans = await store.run(_unknown, batch)
+            await asyncio.to_thread(_remove_orphans, orphans)
+
+
+def _batches(items: list[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
+
+
+def _choose(kept: list[_Kept], in_use: set[str], cutoff: str, max_disk: int) -> list[_Kept]:
+    """All that has expired, and then the oldest until the rest fits, unread results last."""
+    excess, chosen = sum(each.disk for each in kept) - max_disk, []
+    for each in sorted(kept, key=lambda each: (each.finished_at > cutoff, each.unread)):
+        if each.job_id not in in_use and (each.finished_at <= cutoff or excess > 0):
+            chosen.append(each)
+            excess -= each.disk
+    return chosen
+
+
+def _with_live_keepers(home: str) -> set[str]:
+    """Leftover processes still write to their job's folder."""
+    return {folder.job_id for folder in folders_with_sockets(home) if folder.has_leftovers()}
+
+
+def _disk_use(folders: list[JobFolder]) -> int:
+    total = 0
+    for folder in folders:
+        for directory, _, names in os.walk(folder.path):
+            for name in (".", *names):
+                with suppress(OSError):
+                    total += 512 * os.lstat(f"{directory}/{name}").st_blocks
+    return total
+
+
+def _remove(paths: list[str]) -> None:
+    for path in paths:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _remove_orphans(folders: list[JobFolder]) -> None:
+    """A daemon that died just before a commit leaves a ticket that no keeper will ever hear of."""
+    for folder in folders:
+        with suppress(OSError):
+            ticket_age = time.time() - os.stat(folder.file(".start")).st_mtime
+            if _FOLDER_NAME.fullmatch(folder.name) and ticket_age > _ORPHAN_AGE:
+                _remove([folder.path])
+
+
+# Work for the store
+
+
+def _totals(tx: Transaction) -> tuple[int, str | None]:
+    used, oldest = tx.db.execute(
+        "SELECT total(disk), min(finished_at) FROM endings WHERE disk IS NOT NULL"
+    ).fetchone()
+    return int(used), oldest
+
+
+def _kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[_Kept]:
+    rows = tx.db.execute(
+        "SELECT finished_at, job_id, seq, disk, unread_seq IS NOT NULL, "
+        "json_extract(record, '$.attempt') FROM endings JOIN jobs ON id = job_id "
+        "WHERE (finished_at, job_id) > (?, ?) AND disk IS NOT NULL "
+        "ORDER BY finished_at, job_id LIMIT ?",
+        (finished_at, job_id, _BATCH),
+    )
+    return [_Kept(*row) for row in rows]
+
+
+def _set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -> None:
+    tx.db.execute(
+        "UPDATE endings SET disk = ? WHERE finished_at = ? AND job_id = ? AND disk IS NOT NULL",
+        (disk, finished_at, job_id),
+    )
+
+
+def _mark_cleaned(tx: Transaction, victims: list[_Kept]) -> None:
+    for victim in victims:
+        _set_disk(tx, victim.finished_at, victim.job_id, None)
+        ledger.drop_ticket(tx, victim.job_id)
+
+
+def _drop_events(tx: Transaction, last: int) -> int:
+    """From the start of the log only, so that what is left has no gaps."""
+    upto = min(last, int(tx.value("SELECT cleaned_seq FROM store")) + 4 * _BATCH)
+    tx.db.execute("DELETE FROM events WHERE seq <= ?", (upto,))
+    tx.db.execute("UPDATE store SET cleaned_seq = max(cleaned_seq, ?)", (upto,))
+    return upto
+
+
+def _forget_jobs(tx: Transaction) -> bool:
+    rows = tx.db.execute(
+        "SELECT finished_at, job_id FROM endings WHERE finished_at < ? AND disk IS NULL LIMIT ?",
+        (timestamp(-KEY_MEMORY), _BATCH),
+    ).fetchall()
+    if rows:
+        ids = [job_id for _, job_id in rows]
+        marks = ", ".join("?" * len(ids))
+        tx.db.executemany("DELETE FROM endings WHERE finished_at = ? AND job_id = ?", rows)
+        tx.db.execute(f"DELETE FROM keys WHERE job_id IN ({marks})", ids)
+        tx.db.execute(f"DELETE FROM jobs WHERE id IN ({marks})", ids)
+    return bool(rows)
+
+
+def _forget_seals(tx: Transaction) -> None:
+    cutoff = timestamp(-KEY_MEMORY)
+    tx.db.execute("DELETE FROM keys WHERE job_id IS NULL AND created_at < ?", (cutoff,))
+
+
+def _unknown(tx: Transaction, folders: list[JobFolder]) -> list[JobFolder]:
+    return [f for f in folders if not tx.value("SELECT 1 FROM jobs WHERE id = ?", f.job_id)]

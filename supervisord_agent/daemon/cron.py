@@ -1,0 +1,49 @@
+"""When a cron expression fires. Daylight saving is handled as Debian's cron handles it."""
+
+import os
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from supervisord_agent_client import Invalid
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def local_timezone() -> str:
+    named = os.environ.get("TZ", "").removeprefix(":") or "/etc/localtime"
+    if not named.startswith("/"):
+        return named
+    if not os.path.exists(named):
+        return "UTC"
+    return os.path.realpath(named).rpartition("zoneinfo/")[2]
+
+
+def next_after(cron: str, timezone: str, moment: str) -> str | None:
+    """The first instant after `moment`, if there is one within 50 years. Both are timestamps."""
+    try:
+        zone = UTC if timezone.upper() == "UTC" else ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Invalid(
+            f"The time zone {timezone!r} is unknown. Give one like Europe/Berlin or UTC."
+        ) from None
+    after = datetime.fromisoformat(moment)
+    try:
+        instants = CronSim(_NICKNAMES.get(cron.strip().lower(), cron), after.astimezone(zone))
+    except (CronSimError, ValueError) as error:
+        raise Invalid(
+            f"The cron expression {cron!r} is wrong: {error}. Give minute, hour, day, month and "
+            "weekday, like '0 9 * * mon-fri'."
+        ) from None
+    # In an hour that is repeated, the first that cronsim offers can be in the past.
+    due = next((each for each in instants if each.astimezone(UTC) > after), None)
+    return None if due is None else due.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

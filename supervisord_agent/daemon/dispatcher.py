@@ -1,0 +1,81 @@
+"""Starting queued jobs and firing schedules, whenever something that they wait for has changed."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from typing import Self
+
+from supervisord_agent_client import Event
+
+from .. import hold
+from ..keeper.folder import timestamp
+from . import queueing, schedules, schema
+from .alarm import Alarm
+from .retrying import persist
+from .store import Store, Transaction
+
+
+class Dispatcher:
+    def __init__(self, home: str, store: Store) -> None:
+        self._home = home
+        self._store = store
+        self._due = asyncio.Event()
+        self._any_queued = True
+        self._watching_hold = False
+
+    async def __aenter__(self) -> Self:
+        self._alarm = Alarm(self.wake)
+        self._store.listeners.append(self._on_event)
+        self._task = asyncio.create_task(self._run())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._store.listeners.remove(self._on_event)
+        self._task.cancel()
+        self._alarm.close()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    def _on_event(self, event: Event) -> None:
+        if event.type == "job.queued":
+            self._any_queued = True
+            self.wake()
+        elif event.job.done and self._any_queued:
+            self.wake()
+
+    async def _run(self) -> None:
+        while True:
+            self._due.clear()
+            locked, wake_at, self._any_queued = await persist(lambda: self._store.run(_dispatch))
+            self._alarm.set(wake_at)
+            if locked and not self._watching_hold:
+                self._watch_hold()
+            await self._due.wait()
+
+    def _watch_hold(self) -> None:
+        """A lock can be waited for only by blocking, on a thread that must not delay our exit."""
+        loop = asyncio.get_running_loop()
+
+        def on_release() -> None:
+            self._watching_hold = False
+            self.wake()
+
+        def wait() -> None:
+            with suppress(OSError, RuntimeError):
+                hold.wait_for_unlock(self._home)
+                loop.call_soon_threadsafe(on_release)
+
+        self._watching_hold = True
+        threading.Thread(target=wait, daemon=True).start()
+
+
+def _dispatch(tx: Transaction) -> tuple[bool, str | None, bool]:
+    """Returns whether a hold's lock is in the way, when to look again, and if jobs still wait."""
+    # Read before the work, so that whatever falls due during it is not passed over.
+    began = timestamp()
+    schedules.fire_due(tx)
+    held = not queueing.release(tx)
+    held_until = hold.until(tx.home) if held else None
+    wake_at = min(filter(None, [held_until, schema.next_due(tx.db, began)]), default=None)
+    return held and held_until is None, wake_at, bool(tx.value("SELECT 1 FROM waiting"))

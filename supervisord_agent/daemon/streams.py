@@ -1,0 +1,77 @@
+"""Requests that move bytes from and to a job."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from supervisord_agent_client import Invalid, Job, Screen, wire
+
+from . import output, terminal
+from .live import Deadline, LiveJob
+
+
+async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
+    job = live.job
+    if op.stream == "stderr" and job.stderr == "merged":
+        raise Invalid(
+            f"Job {job.id} has its stderr merged into its output. Read the output, or start "
+            "jobs with stderr set to separate."
+        )
+    attempt, deadline = op.attempt or job.attempt, Deadline(wait)
+    if attempt > job.attempt:
+        raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
+    while True:
+        # Noted before the read, so that its bytes are at least as new.
+        news, retried = live.news, live.job.attempt > attempt
+        done = retried or live.job.done
+        found = output.Slice(op.offset, b"", 0)
+        with output.expiring(live, attempt):
+            folder = live.folder(attempt)
+            found = await asyncio.to_thread(output.read, folder, op.stream, op.offset, op.limit)
+        if found.size > op.offset or done or deadline.passed:
+            return wire.Piece(
+                data=found.data,
+                next_offset=found.offset + len(found.data),
+                dropped=found.offset - op.offset,
+                size=found.size,
+                done=done,
+                attempt=attempt,
+                retried=retried,
+            )
+        live.watch(op.stream, op.offset)
+        await deadline.wait(news)
+
+
+async def send(live: LiveJob, op: wire.Send) -> Job:
+    job = live.job
+    if not job.stdin:
+        raise Invalid(f"Job {job.id} takes no input. Start it with stdin or pty.", job.id)
+    if not (op.data or op.keys or op.eof):
+        return replace(job, output_bytes=await asyncio.to_thread(output.size_of, live.folder()))
+    if job.done and (op.data or op.keys):
+        raise Invalid(f"Job {job.id} has ended, so it takes no input. Restart it.", job.id)
+    async with live.sending:  # One at a time keeps the order, and fits the keeper's socket.
+        data = op.data
+        if op.keys:
+            data += await asyncio.to_thread(terminal.encode_keys, op.keys, job, live.folder())
+        answer = await live.order("send", op.token or wire.new_token(), hex=data.hex(), eof=op.eof)
+    if answer is not None and answer["offset"] is not None:
+        return replace(live.job, pid=live.pid, output_bytes=answer["offset"])
+    if answer is not None and data:
+        raise Invalid(f"The input of job {job.id} was closed. Restart the job.", job.id)
+    return live.job
+
+
+async def resize(live: LiveJob, op: wire.Resize) -> None:
+    _require_terminal(live.job)
+    await live.order("resize", wire.new_token(), size=[op.rows, op.columns])
+
+
+async def screen(live: LiveJob) -> Screen:
+    _require_terminal(live.job)
+    return await asyncio.to_thread(terminal.screen, live.folder())
+
+
+def _require_terminal(job: Job) -> None:
+    if not job.pty:
+        raise Invalid(f"Job {job.id} has no terminal. Start it with pty.", job.id)

@@ -1,0 +1,102 @@
+"""A job's terminal as a person sees it: its screen, and its keys. Reading it blocks."""
+
+import os
+import re
+import string
+from contextlib import suppress
+
+from supervisord_agent_client import Invalid, Job, Screen
+
+from ..keeper.folder import JobFolder
+from ..keeper.inputs import DEFAULT_SIZE
+from . import output
+
+_WINDOW = 512 << 10
+# Output that ends in this much without placing the cursor is being printed, not drawn.
+_RECENT = 4 << 10
+
+_ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
+_PLACES_CURSOR = re.compile(rb"\x1b\[(?:\d*;\d*)?H")
+_CLEARS = re.compile(rb"\x1b\[H\x1b\[2?J|\x1b\[\?1049h")
+# Colours and queries change no text, and pyte trips over some of them.
+_IRRELEVANT = re.compile(rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1bP[^\x1b]*\x1b\\")
+_REPEAT = re.compile(rb"([ -~]|[\xc2-\xf4][\x80-\xbf]{1,3})\x1b\[(\d{1,3})b")
+
+_CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
+_KEYS = {
+    "enter": "\r",
+    "tab": "\t",
+    "space": " ",
+    "esc": "\x1b",
+    "escape": "\x1b",
+    "backspace": "\x7f",
+    "delete": "\x1b[3~",
+    "pageup": "\x1b[5~",
+    "pagedown": "\x1b[6~",
+    **{f"ctrl-{key}": chr(ord(key.upper()) ^ 64) for key in string.ascii_lowercase + "@[\\]^_"},
+}
+_PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
+
+
+def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
+    keys = _PIPE_KEYS
+    if job.pty:
+        written = _window(folder)
+        # A program chooses which of two codes the cursor keys send.
+        prefix = "\x1bO" if written.rfind(b"\x1b[?1h") > written.rfind(b"\x1b[?1l") else "\x1b["
+        keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
+    codes = []
+    for name in names:
+        spelled = re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
+        if spelled in keys:
+            codes.append(keys[spelled])
+        elif spelled in _KEYS or spelled in _CURSOR_KEYS:
+            raise Invalid(
+                f"Job {job.id} has a pipe, not a terminal, so it has no key {name!r}. "
+                "Send a signal or end of file, or start it with pty."
+            )
+        else:
+            known = ", ".join(key for key in (*_KEYS, *_CURSOR_KEYS) if "ctrl" not in key)
+            raise Invalid(f"Unknown key {name!r}. The keys are {known}, and ctrl-a to ctrl-z.")
+    return "".join(codes).encode()
+
+
+def full_screen_text(folder: JobFolder) -> str | None:
+    written = _window(folder)
+    return _render(folder, written).text if _is_drawn(written) else None
+
+
+def screen(folder: JobFolder) -> Screen:
+    return _render(folder, _window(folder))
+
+
+def _window(folder: JobFolder) -> bytes:
+    """The end of the output, less what a program drew on the alternate screen and took back."""
+    written = b""
+    with suppress(FileNotFoundError):
+        start = max(0, os.stat(folder.file("output")).st_size - _WINDOW)
+        written = output.read(folder, "output", start, _WINDOW).data
+    kept, position, entered = [], 0, None
+    for switch in _ALTERNATE.finditer(written):
+        if switch[1] == b"l":
+            kept.append(written[position : switch.start() if entered is None else entered])
+            position, entered = switch.end(), None
+        elif entered is None:
+            entered = switch.start()
+    return b"".join([*kept, written[position:]])
+
+
+def _is_drawn(written: bytes) -> bool:
+    return bool(_ALTERNATE.search(written) or _PLACES_CURSOR.search(written[-_RECENT:]))
+
+
+def _render(folder: JobFolder, written: bytes) -> Screen:
+    from .emulator import emulate  # Most daemons never need pyte's memory.
+
+    rows, columns = folder.read_terminal() or DEFAULT_SIZE
+    drawn = _is_drawn(written)
+    start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
+    if not drawn:  # Only as much as can still be in sight.
+        start = max(start, len(written) - 8 * rows * columns)
+    simple = _REPEAT.sub(lambda it: it[1] * (1 + int(it[2])), _IRRELEVANT.sub(b"", written[start:]))
+    return Screen(emulate(simple[-_WINDOW:], rows, columns), drawn, rows, columns)

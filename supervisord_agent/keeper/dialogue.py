@@ -1,0 +1,91 @@
+"""The keeper's work for a job that has input: passing it on, and saying when more is wanted."""
+
+from __future__ import annotations
+
+import select
+import time
+
+from .capture import Capture
+from .inputs import Pipe, Terminal
+from .prompts import Sampler
+from .tree import NEVER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_REMEMBERED_TOKENS = 1024
+
+
+class Dialogue:
+    def __init__(
+        self, source: Pipe, sampler: Sampler, output: Capture, tell_all: Callable[..., None]
+    ) -> None:
+        self._source = source
+        self._sampler = sampler
+        self._output = output
+        self._tell_all = tell_all
+        self._sampling = True
+        self._size_seen = 0
+        # A client repeats its request when a daemon dies under it.
+        self._offsets: dict[str, int] = {}
+        self._unconfirmed: list[tuple[str, int]] = []
+
+    @property
+    def due(self) -> float:
+        return self._sampler.due if self._sampling else NEVER
+
+    def register(self, poller: select.poll) -> None:
+        events = select.POLLOUT if self._source.unwritten else 0
+        if isinstance(self._source, Terminal):
+            events |= select.POLLIN
+        if events:
+            poller.register(self._source.descriptor, events)
+
+    def stop_sampling(self) -> None:
+        self._sampling = False
+
+    def report(self) -> None:
+        self._tell_all("needs_input", waiting=self._sampler.waiting)
+
+    def take(self, token: str, data: bytes, eof: bool) -> None:
+        if token not in self._offsets:
+            if not self._source.is_open:
+                self._tell_all("sent", token=token, offset=None)
+                return
+            self.collect_output()
+            self._offsets[token] = self._output.size
+            if len(self._offsets) > _REMEMBERED_TOKENS:
+                del self._offsets[next(iter(self._offsets))]
+            self._source.write(data, eof)
+            if self._sampler.waiting:
+                self._sampler.waiting = False
+                self.report()
+            self._sampler.note_activity()
+        self._unconfirmed.append((token, self._offsets[token]))
+
+    def resize(self, rows: int, columns: int) -> None:
+        if isinstance(self._source, Terminal):
+            self._source.resize(rows, columns)
+
+    def collect_output(self) -> None:
+        if isinstance(self._source, Terminal):
+            self._source.pass_on_output()
+        self._output.drain()
+
+    def tend(self) -> None:
+        self._source.flush()
+        self.collect_output()
+        # Holding back the answer is what stops a sender from outrunning the job.
+        while self._unconfirmed and not self._source.is_backed_up:
+            token, offset = self._unconfirmed.pop(0)
+            self._tell_all("sent", token=token, offset=offset)
+        if self._output.size > self._size_seen:
+            self._size_seen = self._output.size
+            self._sampler.note_activity()
+        if time.monotonic() >= self.due:
+            was_waiting = self._sampler.waiting
+            self._sampler.sample()
+            if self._sampler.waiting != was_waiting:
+                self.collect_output()  # The prompt must be on disk before anyone looks for it.
+                self.report()
