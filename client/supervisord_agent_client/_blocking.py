@@ -91,6 +91,7 @@ class Client(Session):
     idle = _call(_calls.idle)
     release = _call(_calls.release)
     clean = _call(_calls.clean)
+    daemon_listens = _call(_calls.daemon_listens)
     status = _call(_calls.status)
     shutdown = _call(_calls.shutdown)
 

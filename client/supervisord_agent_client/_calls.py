@@ -58,7 +58,11 @@ def run(
 def _submit(
     self: Session, command: Command, options: Options, wait: float | None, attend: bool
 ) -> Steps[wire.Started]:
-    spec = describe(command, options)
+    try:
+        spec = yield from _describe(self, command, options)
+    except Unavailable as error:
+        key = options.get("key") or wire.new_token()
+        raise Unavailable(f"{error} The job was not sent.", key=key) from None
     try:
         return (
             yield from self._ask(wire.Start(spec, wire.new_token(), attend), wire.Started, wait)
@@ -68,6 +72,10 @@ def _submit(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
             key=spec.key,
         ) from None
+
+
+def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
+    return describe(command, options, (yield from self._line.link.origin()))
 
 
 def wait(
@@ -248,7 +256,7 @@ def restart(
     A service keeps its environment. A task's is not stored, so it gets the caller's.
     """
     seconds = parse_duration(grace, "grace")
-    caller = describe("", {"key": key, "cwd": "/"})
+    caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
     added = describe("", {"env": extra_env or {}, "cwd": "/"})
     (id,) = yield from _pin(self, id)
     return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
@@ -313,8 +321,8 @@ def add_schedule(
     **options: Any,
 ) -> Steps[Schedule]:
     """Start `command` at each instant of `cron`, in `timezone` or else the daemon's own."""
-    spec = describe(command, cast(Options, options))
-    return self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule)
+    spec = yield from _describe(self, command, cast(Options, options))
+    return (yield from self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule))
 
 
 def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:
@@ -362,6 +370,11 @@ def clean(
     return self._ask(wire.Clean(dry_run, seconds, size), Cleaned)
 
 
+def daemon_listens(self: Session) -> Steps[bool]:
+    """Whether a daemon is running. Never starts one."""
+    return self._line.link.daemon_listens()
+
+
 def status(self: Session) -> Steps[Status]:
     """The daemon's process id, version, store and endpoints."""
     return self._ask(wire.GetStatus(), Status)
@@ -369,7 +382,7 @@ def status(self: Session) -> Steps[Status]:
 
 def shutdown(self: Session) -> Steps[Status | None]:
     """Tell the daemon to exit, which leaves jobs running. Returns its last status, if one ran."""
-    if not self._line.home.daemon_listens():
+    if not (yield from daemon_listens(self)):
         return None
     return (yield from self._ask(wire.Shutdown(), Status))
 

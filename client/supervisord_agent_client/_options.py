@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from . import wire
+from ._origin import Origin
 from .errors import Invalid
 from .home import StrPath
 from .records import Stderr
@@ -52,21 +53,25 @@ _PARSERS: dict[str, Callable[[object, str], object]] = {
 }
 
 
-def describe(command: Command, options: Options) -> wire.JobSpec:
-    """Fill in what the job inherits from this process. The daemon judges the values."""
+def describe(command: Command, options: Options, origin: Origin | None = None) -> wire.JobSpec:
+    """Fill in what the job inherits from `origin` or this process. The daemon judges the values."""
     if unknown := options.keys() - Options.__optional_keys__:
         known = ", ".join(Options.__annotations__)
         raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     fields.setdefault("key", wire.new_token())
-    fields.setdefault("umask", _umask())
+    fields.setdefault("umask", origin.umask if origin else _umask())
     for name in fields.keys() & _PARSERS.keys():
         fields[name] = _PARSERS[name](fields[name], name)
     try:
         if "labels" in fields:
             fields["labels"] = dict(fields["labels"])
-        fields["cwd"] = wire.to_os_text(_absolute(fields.get("cwd")))
-        fields["env"] = _encode(fields["env"]) if "env" in fields else _own_environment()
+        absolute = origin.absolute if origin else _absolute
+        fields["cwd"] = wire.to_os_text(absolute(fields.get("cwd")))
+        if "env" in fields:
+            fields["env"] = _encode(fields["env"])
+        else:
+            fields["env"] = origin.env if origin else _own_environment()
         if "extra_env" in fields:
             fields["env"] = fields["env"] | _encode(fields.pop("extra_env"))
         if isinstance(command, str | bytes):
