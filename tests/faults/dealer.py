@@ -1,0 +1,17 @@
+"""The control socket with no client in between, so that any frame can be sent."""
+
+import zmq
+
+
+def connect_dealer(box):
+    """Returns a function from the frames of one request to its reply."""
+    context = box.cleanup.enter_context(zmq.Context())
+    dealer = box.cleanup.enter_context(context.socket(zmq.DEALER))
+    dealer.rcvtimeo, dealer.linger = 60_000, 0
+    dealer.connect(box.client().status().endpoints.control)
+
+    def ask(*frames):
+        dealer.send_multipart(frames)
+        return next(reply for reply in iter(dealer.recv_json, None) if "id" in reply)
+
+    return ask

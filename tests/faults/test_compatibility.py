@@ -1,0 +1,104 @@
+"""What was released keeps working: stored homes, Python names, flags and wire messages."""
+
+import sqlite3
+from contextlib import closing
+from itertools import islice
+
+import msgspec
+import pytest
+
+from supervisord_agent.daemon.states import TRANSITIONS
+from supervisord_agent_client import Client, KeyConflict, KeySealed, wire
+from tests.faults import stored_homes, surface
+from tests.faults.stored_homes import CURRENT_VERSION, HOMES
+
+VERSIONS = sorted(int(folder.name) for folder in HOMES.iterdir())
+
+
+def as_far_as(expected, found):
+    """`found`, without the fields that later builds added."""
+    if isinstance(found, msgspec.Struct):
+        return {name: as_far_as(expected[name], getattr(found, name)) for name in expected}
+    return msgspec.to_builtins(found)
+
+
+def assert_opens_whole(box, expected):
+    box.start_daemon()
+    sva = box.client()
+    assert sva.status().store_id == expected["store_id"]
+    for job_id, ending in expected["settles_as"].items():
+        assert as_far_as(ending, sva.wait(job_id)) == ending
+
+    for old, job in zip(expected["jobs"], sva.list(all_owners=True), strict=True):
+        owner = sva.for_owner(job.owner)
+        assert owner.pick_up(old["key"]).id == owner.get(old["name"]).id == old["id"] == job.id
+        with pytest.raises(KeyConflict):
+            owner.start("echo another command", key=old["key"])
+        if job.id not in expected["settles_as"]:
+            assert as_far_as(old, job) == old
+            assert stored_homes.read_streams(sva, job) == expected["output"][job.id]
+    assert sva.start("echo fine", cwd="/", key="key/acknowledged").name == "acknowledged"
+    assert [job.name for job in sva.list(labels={"turn": "3"})] == ["acknowledged"]
+    for key in expected["sealed"]:
+        with pytest.raises(KeySealed):
+            sva.start("true", key=key)
+
+    events = list(islice(sva.events(since=0), sva.status().seq))
+    assert [event.seq for event in events] == list(range(1, len(events) + 1))
+    for old, event in zip(expected["events"], events, strict=False):
+        assert as_far_as(old, event) == old
+    ended = [e.job for e in events[len(expected["events"]) :] if e.type == "job.finished"]
+    assert sorted(job.id for job in ended) == sorted(expected["settles_as"])
+    for owner, unread in expected["unread"].items():
+        since = [job.id for job in ended if job.owner == owner]
+        assert [job.id for job in sva.for_owner(owner).inbox()] == unread + since
+
+    assert sva.run("head -c 300000 /dev/zero", wait=None, name="new").ok
+    assert any(chunk.dropped for chunk in sva.follow("new"))  # The stored max_output holds.
+    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert db.execute("PRAGMA user_version").fetchone() == (CURRENT_VERSION,)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_home_opens_whole(box, version):
+    assert_opens_whole(box, stored_homes.restore(HOMES / str(version), box))
+
+
+def test_every_format_version_has_a_stored_home():
+    assert list(range(1, CURRENT_VERSION + 1)) == VERSIONS, stored_homes.__doc__
+
+
+def test_the_newest_stored_home_has_a_job_in_every_state(box):
+    jobs = stored_homes.restore(HOMES / str(VERSIONS[-1]), box)["jobs"]
+    assert {job["state"] for job in jobs} == set().union(*TRANSITIONS.values())
+
+
+def test_a_home_stored_today_has_nothing_of_this_machine(box, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "not for publishing")
+    stored_homes.store(box, box.root / "stored")
+    text = "".join(path.read_text() for path in (box.root / "stored").iterdir())
+    assert "echo fine" in text
+    for private in (str(box.root), "not for publishing", stored_homes.BOOT_ID):
+        assert private not in text
+        assert private.encode().hex().upper() not in text
+
+
+def test_nothing_public_was_removed_or_changed():
+    assert surface.broken(surface.pinned(), surface.current()) == []
+
+
+def test_the_pins_catch_breaks_and_let_additions_through(monkeypatch):
+    before = surface.current()
+
+    def breaks(owner, name, replacement):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, replacement)
+            return bool(surface.broken(before, surface.current()))
+
+    assert not breaks(Client, "cancel", lambda self, id, grace=5.0, novel=None: None)
+    assert breaks(Client, "cancel", lambda self, id, novel=None, grace=5.0: None)
+    assert breaks(Client, "cancel", lambda self, id, grace=5.0, *, novel: None)
+    assert breaks(Client, "cancel", lambda self, id, grace=9.0: None)
+    assert breaks(surface.sva.get_command(None, "cancel"), "params", [])
+    assert breaks(wire, "Piece", msgspec.defstruct("Piece", [("data", str)]))

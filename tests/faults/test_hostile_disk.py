@@ -1,0 +1,197 @@
+"""A full disk, deleted folders and a damaged database: a clear error or a true state."""
+
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from supervisord_agent_client import OutputExpired, StorageError, Unavailable
+from tests.faults.surroundings import SmallDisk, witnessed, witnesses
+from tests.harness import SVA, printed, until
+
+
+@pytest.fixture
+def disk(box):
+    return SmallDisk(box)
+
+
+def history(sva):
+    return list(islice(sva.events(since=0), sva.status().seq))
+
+
+def test_a_full_disk_under_the_output_and_the_exit_file_costs_no_ending(box, disk, gate):
+    disk.start_daemon()
+    sva = box.client()
+    job = sva.start(f"echo kept; {gate}; head -c 300000 /dev/zero; exit 5")
+    folder = disk.home / "jobs" / job.id
+    until(lambda: (folder / "output").read_text())
+    box.stop_daemon()
+    disk.fill()
+    gate.open()
+    until((folder / "exit").exists)
+    assert (folder / "exit").read_text().startswith("5\n")
+
+    disk.free()
+    disk.start_daemon()
+    job = sva.wait(job.id)
+    assert (job.state, job.exit_code, job.output_bytes) == ("failed", 5, 300_005)
+    assert "dropped" in job.tail.splitlines()[0]
+    chunks = list(sva.follow(job.id))
+    assert chunks[0].startswith(b"kept\n")
+    assert sum(len(chunk) + chunk.dropped for chunk in chunks) == 300_005
+    assert sum(chunk.dropped for chunk in chunks) > 200_000
+
+
+def test_a_full_disk_under_the_database_only_delays_endings_and_the_queue(box, disk, gate):
+    box.configure(max_running=1)
+    disk.start_daemon()
+    sva = box.client()
+    first = sva.start(witnessed("first", f"{gate}; exit 3"))
+    queued = sva.start(witnessed("queued"))
+    disk.fill()
+    with pytest.raises(StorageError, match="free space"):
+        sva.start(witnessed("refused"), key="refused")
+    gate.open()
+    until(lambda: "keeps trying" in box.logs())
+    assert [job.state for job in sva.list()] == ["queued", "running"]
+    assert sva.pick_up("refused") is None
+
+    disk.free()
+    assert sva.wait(first.id).exit_code == 3
+    assert sva.wait(queued.id).ok
+    assert sva.run(witnessed("refused"), key="refused", wait=None).ok
+    assert witnesses() == ["first", "queued", "refused"]
+    assert [event.type for event in history(sva)].count("job.finished") == 3
+
+
+@pytest.mark.parametrize("what", ["blocks", "inodes"])
+def test_wherever_in_a_start_the_disk_runs_out_the_answer_is_true(box, disk, what):
+    """Each try has one more block or inode than the last, so each write fails in turn."""
+    disk.start_daemon()
+    sva = box.client()
+    assert sva.run("true", wait=None).ok
+    ran, refused = [], []
+    for room in range(1, 20):
+        key = f"room-{room:02}"
+        disk.fill(what)
+        disk.free(room)
+        with suppress(StorageError):
+            sva.start(witnessed(key, "exit 7"), key=key)
+        disk.free()
+        job = sva.pick_up(key, wait=None)
+        if job is None:
+            refused.append(key)
+        elif job.exit_code is None:
+            assert job.state == "failed"
+            assert "No space left" in job.reason
+        else:
+            assert (job.state, job.exit_code) == ("failed", 7)
+            ran.append(key)
+    assert witnesses() == ran
+    assert ran
+    assert len(ran) < 19
+    assert {path.name for path in (disk.home / "jobs").iterdir()} == {j.id for j in sva.list()}
+    assert "Traceback" not in box.logs()
+
+
+def test_a_daemon_that_cannot_start_on_a_full_disk_says_so(box, disk):
+    disk.start_daemon()
+    job = box.client().run("exit 3", key="kept", wait=None)
+    box.stop_daemon(signal.SIGTERM)
+    disk.fill()
+    refused = subprocess.run([*disk.enter, *SVA, "list"], capture_output=True, text=True)
+    assert refused.returncode == 125
+    assert "space" in refused.stderr
+    disk.free()
+    disk.start_daemon()
+    assert box.client().pick_up("kept") == job
+
+
+@pytest.mark.parametrize("daemon", ["alive", "dead"])
+def test_deleting_all_of_jobs_costs_only_output(box, gate, daemon):
+    sva = box.serve(max_running=1)
+    finished = sva.run(witnessed("finished", "echo old"), key="finished", wait=None)
+    running = sva.start(witnessed("running", f"echo up; {gate}; exit 4"))
+    queued = sva.start(witnessed("queued", "echo new"))
+    printed(running, "up")
+    if daemon == "dead":
+        box.stop_daemon()
+    shutil.rmtree(box.home / "jobs")
+    if daemon == "dead":
+        box.start_daemon()
+    assert sva.idle().running == 1
+    gate.open()
+    assert sva.wait(running.id).exit_code == 4
+    assert sva.wait(queued.id).tail == "new\n"
+    assert sva.run(finished.command, key="finished").id == finished.id
+    assert witnesses() == ["finished", "queued", "running"]
+    with pytest.raises(OutputExpired, match="deleted"):
+        sva.read(finished.id)
+
+
+def test_a_job_that_deletes_its_own_folder_still_has_its_ending(box, sva):
+    job = sva.run(f"rm -r {box.home}/jobs/$SVA_JOB_ID; echo unseen; exit 6", wait=None)
+    assert (job.state, job.exit_code) == ("failed", 6)
+    assert "no longer" in job.tail
+    assert sva.idle().idle
+
+
+def emptied(database):
+    database.write_bytes(b"")
+
+
+def cut_short(database):
+    database.write_bytes(database.read_bytes()[: database.stat().st_size // 2])
+
+
+def overwrite_root_page(database, tree):
+    with closing(sqlite3.connect(database)) as db:
+        (size,) = db.execute("PRAGMA page_size").fetchone()
+        (page,) = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = ?", [tree]).fetchone()
+    with database.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xa5" * size)
+
+
+def with_a_bad_index(database):
+    overwrite_root_page(database, "jobs_unfinished")
+
+
+@pytest.mark.parametrize("damage", [emptied, cut_short, with_a_bad_index])
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_a_damaged_database_is_never_replaced_and_the_way_out_works(box, sva, damage):
+    job = sva.run(witnessed("once", "echo kept"), key="once", wait=None)
+    old_store = sva.status().store_id
+    box.stop_daemon(signal.SIGTERM)
+    database = box.home / "sva.db"
+    damage(database)
+    damaged = database.read_bytes()
+
+    with pytest.raises(Unavailable, match=r"damaged.* move sva\.db\* aside"):
+        box.client(autostart=True).run(job.command, key="once")
+    assert database.read_bytes() == damaged
+    assert witnesses() == ["once"]
+
+    for path in box.home.glob("sva.db*"):
+        path.rename(box.root / path.name)
+    box.start_daemon()
+    assert sva.status().store_id != old_store
+    assert sva.run("true", wait=None).ok
+    assert Path(job.dir, "output").read_text() == "kept\n"
+
+
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_damage_that_shows_only_in_use_is_named_and_starts_nothing_twice(box, sva):
+    job = sva.run(witnessed("once"), key="once", wait=None)
+    box.stop_daemon(signal.SIGTERM)
+    overwrite_root_page(box.home / "sva.db", "keys")
+    box.start_daemon()
+    with pytest.raises(StorageError, match=r"damaged.* move sva\.db\* aside"):
+        sva.run(job.command, key="once")
+    assert sva.get(job.id).ok
+    assert witnesses() == ["once"]

@@ -1,0 +1,151 @@
+"""No descriptors, no processes, or a clock that jumps: a clear error or a true state."""
+
+import os
+import resource
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import psutil
+import pytest
+
+from supervisord_agent_client import StorageError
+from tests.faults.surroundings import (
+    Clock,
+    as_unprivileged,
+    start_daemon_under,
+    witnessed,
+    witnesses,
+)
+from tests.harness import named, our_processes, until
+
+
+def limit_leaving(spare, process):
+    """A descriptor limit bounds their numbers, so gaps below it count as room."""
+    used = {int(name) for name in os.listdir(f"/proc/{process.pid}/fd")}
+    free = (number for number in count() if number not in used)
+    return [next(free) for _ in range(spare + 1)][-1]
+
+
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_wherever_the_daemon_runs_out_of_descriptors_the_answer_is_true(box, sva, gate):
+    daemon = psutil.Process(box.daemon.pid)
+    sva.status()
+    usual = daemon.rlimit(resource.RLIMIT_NOFILE)
+    accepted, errors = {}, []
+    for spare in range(4):
+        key = f"spare-{spare}"
+        daemon.rlimit(resource.RLIMIT_NOFILE, (limit_leaving(spare, daemon), usual[1]))
+        try:
+            accepted[key] = sva.run(witnessed(key, f"{gate}; exit 7"), key=key, wait=0.2)
+        except StorageError as error:
+            errors.append(str(error))
+            assert sva.pick_up(key) is None
+        finally:
+            daemon.rlimit(resource.RLIMIT_NOFILE, usual)
+    gate.open()
+    assert {sva.wait(job.id).exit_code for job in accepted.values()} == {7}
+    assert witnesses() == list(accepted)
+    assert errors
+    assert all("Too many open files" in error and "ulimit" in error for error in errors)
+
+
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_output_that_cannot_be_opened_for_now_is_not_reported_as_gone(box, sva):
+    job = sva.run("echo there", wait=None)
+    daemon = psutil.Process(box.daemon.pid)
+    usual = daemon.rlimit(resource.RLIMIT_NOFILE)
+    daemon.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
+    try:
+        assert "Too many open files" in sva.get(job.id).tail
+        with pytest.raises(StorageError, match="Too many open files"):
+            sva.read(job.id)
+    finally:
+        daemon.rlimit(resource.RLIMIT_NOFILE, usual)
+    assert sva.get(job.id).tail == "there\n"
+
+
+def test_more_clients_than_descriptors_cost_no_job(box, gate):
+    """ZeroMQ aborts when it cannot accept. That must be no worse than a `kill -9`."""
+    start_daemon_under(box, "prlimit", "--nofile=64", "--core=0")
+    sva = box.client(autostart=True, patience=60)
+    job = sva.start(witnessed("once", f"{gate}; echo whole; exit 7"))
+    with ExitStack() as crowd:
+        for _ in range(100):
+            with suppress(ConnectionError):
+                client = crowd.enter_context(socket.socket(socket.AF_UNIX))
+                client.connect(str(box.home / "control.sock"))
+        gate.open()
+        job = sva.wait(job.id)
+    assert (job.exit_code, job.tail, witnesses()) == (7, "whole\n", ["once"])
+    assert sva.run("true", wait=None).ok
+
+
+@pytest.mark.parametrize("launcher", ["not yet started", "running"])
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launcher):
+    unprivileged = as_unprivileged(box)
+
+    def limit_processes(soft):
+        for pid in (box.daemon.pid, *(process.pid for process in named("sva-launcher"))):
+            subprocess.run(
+                [*unprivileged, "prlimit", f"--pid={pid}", f"--nproc={soft}:"], check=True
+            )
+
+    start_daemon_under(box, *unprivileged)
+    sva = box.client()
+    earlier = [sva.start(f"{gate}; exit 7")] if launcher == "running" else []
+    until(lambda: all(sva.get(job.id).pid for job in earlier))
+    limit_processes(1)
+    waiting = sva.run(witnessed("once", "exit 7"), wait=0.1)
+    until(lambda: "temporarily unavailable" in box.logs())
+    assert (sva.get(waiting.id).pid, sva.idle().idle, witnesses()) == (None, False, [])
+    assert sva.cancel(sva.run(witnessed("never"), wait=0.1).id).state == "cancelled"
+
+    limit_processes(resource.getrlimit(resource.RLIMIT_NPROC)[0])
+    gate.open()
+    assert {sva.wait(job.id).exit_code for job in [*earlier, waiting]} == {7}
+    assert witnesses() == ["once"]
+
+
+def test_a_keeper_that_cannot_fork_fails_its_job_with_the_cause(box):
+    unprivileged = as_unprivileged(box)
+    start_daemon_under(box, *unprivileged)
+    sva = box.client()
+    assert sva.run("true", wait=None).ok
+    (warm,) = named("sva-keeper")
+    subprocess.run([*unprivileged, "prlimit", f"--pid={warm.pid}", "--nproc=1:"], check=True)
+    job = sva.run(witnessed("never"), wait=None)
+    assert (job.state, job.exit_code, witnesses()) == ("failed", None, [])
+    assert "temporarily unavailable" in job.reason
+    assert sva.run("true", wait=None).ok
+
+
+@pytest.mark.parametrize("days", [3, -3])
+def test_a_jump_of_the_wall_clock_moves_only_the_timestamps(box, gate, days):
+    clock = Clock(box)
+    box.start_daemon(env=clock.environment)
+    sva = box.client()
+    patient = sva.start(witnessed("once", f"{gate}; exit 7"), timeout="1h")
+    before = sva.cancel(sva.start("sleep 99").id)
+    hasty = sva.start("sleep 99", timeout=1)
+
+    clock.move(days)
+    hasty = sva.wait(hasty.id, wait=30)
+    assert hasty.state == "timed_out"
+    assert 1 <= hasty.duration < 30
+    assert sva.wait(patient.id, wait=0.1).state == "running"
+    box.stop_daemon()
+    box.start_daemon(env=clock.environment)
+    assert sva.get(patient.id).pid in {process.pid for process in our_processes()}
+    gate.open()
+
+    patient = sva.wait(patient.id)
+    assert (patient.state, patient.exit_code, witnesses()) == ("failed", 7, ["once"])
+    assert 0 < patient.duration < 120
+    shift = datetime.fromisoformat(patient.finished_at) - datetime.now(UTC)
+    assert abs(shift - timedelta(days=days)) < timedelta(minutes=2)
+    assert [job.id for job in sva.inbox()] == [before.id, hasty.id, patient.id]
+    assert [job.id for job in sva.list()] == [hasty.id, before.id, patient.id]

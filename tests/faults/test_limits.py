@@ -1,0 +1,132 @@
+"""Every request field has a limit, above real use, and is refused quickly past it.
+
+The fields are found by walking the wire types, so a new one is tested as soon as it exists.
+"""
+
+import psutil
+import pytest
+from msgspec import inspect as types
+from msgspec.json import encode
+
+from supervisord_agent_client import wire
+from tests.faults.dealer import connect_dealer
+
+# Limits that the daemon states, as a type cannot: each field's bound, and its name in the refusal.
+STATED_BY_THE_DAEMON = {
+    "v": (wire.VERSION, "version"),
+    "command": (wire.MAX_COMMAND, "command"),
+    "cwd": (4096, "cwd"),
+    "env": (128 << 10, "environment"),
+}
+CLOSED = (types.BoolType, types.NoneType, types.LiteralType, types.EnumType)
+NO_LIMIT = object()
+
+
+def smallest(kind):
+    """A small value that is within the limits. A slash is good as a path, a name and a key."""
+    match kind:
+        case types.Metadata():
+            return smallest(kind.type)
+        case types.UnionType():
+            return smallest(kind.types[0])
+        case types.StructType():
+            tag = {kind.tag_field: kind.tag} if kind.tag else {}
+            return tag | {f.encode_name: smallest(f.type) for f in kind.fields if f.required}
+        case types.LiteralType():
+            return kind.values[0]
+        case types.IntType() | types.FloatType():
+            return max(1, kind.ge or 1)
+        case types.ListType():
+            return [smallest(kind.item_type)]
+    values = {types.StrType: "/", types.BytesType: b"/", types.BoolType: False, types.DictType: {}}
+    return values[type(kind)]
+
+
+def excesses(kind, path=(), stated=None):
+    """Yields a field's path with a value of `kind` that is just past one limit of that field."""
+    match kind:
+        case types.Metadata():
+            yield from excesses(kind.type, path, stated)
+        case types.UnionType():
+            for member in kind.types:
+                yield from excesses(member, path, stated)
+        case types.StructType(cls=wire.Binary):
+            for where, value in excesses(kind.fields[0].type, path, stated):
+                yield where, value if value is NO_LIMIT else {"base64": value}
+        case types.StructType():
+            for field in kind.fields:
+                name = field.encode_name
+                inner = (*path, kind.tag, name) if kind.tag else (*path, name)
+                bound, _ = STATED_BY_THE_DAEMON.get(name, (None, None))
+                for where, value in excesses(field.type, inner, bound):
+                    yield where, value if value is NO_LIMIT else smallest(kind) | {name: value}
+        case types.IntType() | types.FloatType():
+            most = next((n for n in (kind.le, kind.lt, stated) if n is not None), None)
+            least = next((n for n in (kind.ge, kind.gt, stated) if n is not None), None)
+            yield path, NO_LIMIT if most is None else most + 1
+            yield path, NO_LIMIT if least is None else least - 1
+        case types.StrType() | types.BytesType():
+            most = kind.max_length or stated
+            yield path, NO_LIMIT if most is None else smallest(kind) * (most + 1)
+        case types.ListType():
+            most = kind.max_length
+            yield path, NO_LIMIT if most is None else smallest(kind) * (most + 1)
+            for where, value in excesses(kind.item_type, path, stated):
+                yield where, value if value is NO_LIMIT else [value]
+        case types.DictType():
+            most, item = kind.max_length, smallest(kind.value_type)
+            yield path, NO_LIMIT if most is None else {f"k{n}": item for n in range(most + 1)}
+            for where, key in excesses(kind.key_type, path, stated):
+                yield where, key if key is NO_LIMIT else {key: item}
+            for where, value in excesses(kind.value_type, path, stated):
+                yield where, value if value is NO_LIMIT else {"k": value}
+        case _ if not isinstance(kind, CLOSED):
+            yield path, NO_LIMIT
+
+
+def every_excess():
+    return excesses(types.type_info(wire.Request))
+
+
+@pytest.mark.xfail(reason="a known fault of the daemon")
+def test_every_request_field_has_a_limit():
+    unlimited = {".".join(path) for path, request in every_excess() if request is NO_LIMIT}
+    assert not unlimited, "Bound each with Meta: ge and le, or max_length."
+
+
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
+def test_past_any_limit_a_request_is_refused_by_name_with_little_work(box, sva):
+    ask, daemon = connect_dealer(box), psutil.Process(box.daemon.pid)
+    tried = set()
+    for path, request in every_excess():
+        if request is NO_LIMIT:
+            continue
+        before = cpu_seconds(daemon)
+        error = ask(encode(request)).get("error", {})
+        assert cpu_seconds(daemon) - before < 0.5, path  # Not wall time, which load stretches.
+        assert error.get("code") == "invalid", (path, error)
+        _, name = STATED_BY_THE_DAEMON.get(path[-1], (None, path[-1]))
+        assert name in error["message"] or path[-1] in error["message"], (path, error)
+        assert len(error["message"]) < 1000, path
+        tried.add(".".join(path))
+    assert {"owner", "request.start.job.labels", "request.read.offset"} <= tried
+    assert (sva.status().seq, sva.list(all_owners=True)) == (0, [])
+
+
+def test_the_limits_lie_above_heavy_real_use(sva):
+    files = [f"src/package/file{number}.py" for number in range(20_000)]
+    job = sva.for_owner("team/" + "o" * 200).run(
+        ["bash", "-c", 'echo $# ${#CERTIFICATES} "$SERVICE_999_PORT"', "bash", *files],
+        key="conversation/turn/step/" + "k" * 500,
+        name="n" * 200,
+        labels={f"label-{number}": "v" * 1000 for number in range(50)},
+        env={f"SERVICE_{number}_PORT": "8080" for number in range(1000)},
+        extra_env={"CERTIFICATES": "c" * 100_000, "PATH": "/usr/bin:/bin"},
+        timeout="365d",
+        wait="30d",
+    )
+    assert job.tail == "20000 100000 8080\n"
+    assert sva.wait_any([job.id] * 1000).id == job.id
