@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from tests import harness
+from tests.harness import until
 
 NOBODY = 65534
 
@@ -23,6 +24,12 @@ def start_daemon_under(box, *wrapper):
     """The wrapper must exec its command, so that `box.daemon` is the daemon itself."""
     with mock.patch.object(harness, "SVA", [*wrapper, *harness.SVA]):
         box.start_daemon()
+
+
+def spawned(sva, job):
+    """The job once it has a process, which on a busy machine `start` does not wait for."""
+    until(lambda: sva.get(job.id).pid)
+    return sva.get(job.id)
 
 
 def witnessed(name, script="true"):
@@ -42,7 +49,7 @@ class SmallDisk:
         self._box = box
         self._ballast = []
         box.home.mkdir()
-        mount = 'mount -t tmpfs -o size=2m,nr_inodes=400,mode=700 none "$0" && echo && exec cat'
+        mount = 'mount -t tmpfs -o size=4m,nr_inodes=400,mode=700 none "$0" && echo && exec cat'
         holder = subprocess.Popen(
             ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, box.home],
             stdin=subprocess.PIPE,

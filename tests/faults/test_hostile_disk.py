@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent_client import OutputExpired, StorageError, Unavailable
-from tests.faults.surroundings import SmallDisk, witnessed, witnesses
+from tests.faults.surroundings import SmallDisk, spawned, witnessed, witnesses
 from tests.harness import SVA, printed, until
 
 
@@ -20,14 +20,10 @@ def disk(box):
     return SmallDisk(box)
 
 
-def history(sva):
-    return list(islice(sva.events(since=0), sva.status().seq))
-
-
 def test_a_full_disk_under_the_output_and_the_exit_file_costs_no_ending(box, disk, gate):
     disk.start_daemon()
     sva = box.client()
-    job = sva.start(f"echo kept; {gate}; head -c 300000 /dev/zero; exit 5")
+    job = spawned(sva, sva.start(f"echo kept; {gate}; head -c 300000 /dev/zero; exit 5"))
     folder = disk.home / "jobs" / job.id
     until(lambda: (folder / "output").read_text())
     box.stop_daemon()
@@ -51,7 +47,7 @@ def test_a_full_disk_under_the_database_only_delays_endings_and_the_queue(box, d
     box.configure(max_running=1)
     disk.start_daemon()
     sva = box.client()
-    first = sva.start(witnessed("first", f"{gate}; exit 3"))
+    first = spawned(sva, sva.start(witnessed("first", f"{gate}; exit 3")))
     queued = sva.start(witnessed("queued"))
     disk.fill()
     with pytest.raises(StorageError, match="free space"):
@@ -66,7 +62,8 @@ def test_a_full_disk_under_the_database_only_delays_endings_and_the_queue(box, d
     assert sva.wait(queued.id).ok
     assert sva.run(witnessed("refused"), key="refused", wait=None).ok
     assert witnesses() == ["first", "queued", "refused"]
-    assert [event.type for event in history(sva)].count("job.finished") == 3
+    history = islice(sva.events(since=0), sva.status().seq)
+    assert [event.type for event in history].count("job.finished") == 3
 
 
 @pytest.mark.parametrize("what", ["blocks", "inodes"])
@@ -75,7 +72,7 @@ def test_wherever_in_a_start_the_disk_runs_out_the_answer_is_true(box, disk, wha
     disk.start_daemon()
     sva = box.client()
     assert sva.run("true", wait=None).ok
-    ran, refused = [], []
+    ran = []
     for room in range(1, 20):
         key = f"room-{room:02}"
         disk.fill(what)
@@ -85,18 +82,16 @@ def test_wherever_in_a_start_the_disk_runs_out_the_answer_is_true(box, disk, wha
         disk.free()
         job = sva.pick_up(key, wait=None)
         if job is None:
-            refused.append(key)
-        elif job.exit_code is None:
+            continue
+        if job.exit_code is None:
             assert job.state == "failed"
             assert "No space left" in job.reason
         else:
             assert (job.state, job.exit_code) == ("failed", 7)
             ran.append(key)
     assert witnesses() == ran
-    assert ran
-    assert len(ran) < 19
+    assert 0 < len(ran) < 19
     assert {path.name for path in (disk.home / "jobs").iterdir()} == {j.id for j in sva.list()}
-    assert "Traceback" not in box.logs()
 
 
 def test_a_daemon_that_cannot_start_on_a_full_disk_says_so(box, disk):

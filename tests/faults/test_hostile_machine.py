@@ -15,15 +15,18 @@ from supervisord_agent_client import StorageError
 from tests.faults.surroundings import (
     Clock,
     as_unprivileged,
+    spawned,
     start_daemon_under,
     witnessed,
     witnesses,
 )
-from tests.harness import named, our_processes, until
+from tests.harness import named, until
 
 
 def limit_leaving(spare, process):
     """A descriptor limit bounds their numbers, so gaps below it count as room."""
+    if not spare:
+        return 3
     used = {int(name) for name in os.listdir(f"/proc/{process.pid}/fd")}
     free = (number for number in count() if number not in used)
     return [next(free) for _ in range(spare + 1)][-1]
@@ -57,7 +60,7 @@ def test_output_that_cannot_be_opened_for_now_is_not_reported_as_gone(box, sva):
     job = sva.run("echo there", wait=None)
     daemon = psutil.Process(box.daemon.pid)
     usual = daemon.rlimit(resource.RLIMIT_NOFILE)
-    daemon.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
+    daemon.rlimit(resource.RLIMIT_NOFILE, (limit_leaving(0, daemon), usual[1]))
     try:
         assert "Too many open files" in sva.get(job.id).tail
         with pytest.raises(StorageError, match="Too many open files"):
@@ -96,8 +99,7 @@ def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launch
 
     start_daemon_under(box, *unprivileged)
     sva = box.client()
-    earlier = [sva.start(f"{gate}; exit 7")] if launcher == "running" else []
-    until(lambda: all(sva.get(job.id).pid for job in earlier))
+    earlier = [spawned(sva, sva.start(f"{gate}; exit 7"))] if launcher == "running" else []
     limit_processes(1)
     waiting = sva.run(witnessed("once", "exit 7"), wait=0.1)
     until(lambda: "temporarily unavailable" in box.logs())
@@ -128,7 +130,7 @@ def test_a_jump_of_the_wall_clock_moves_only_the_timestamps(box, gate, days):
     clock = Clock(box)
     box.start_daemon(env=clock.environment)
     sva = box.client()
-    patient = sva.start(witnessed("once", f"{gate}; exit 7"), timeout="1h")
+    patient = spawned(sva, sva.start(witnessed("once", f"{gate}; exit 7"), timeout="1h"))
     before = sva.cancel(sva.start("sleep 99").id)
     hasty = sva.start("sleep 99", timeout=1)
 
@@ -139,7 +141,7 @@ def test_a_jump_of_the_wall_clock_moves_only_the_timestamps(box, gate, days):
     assert sva.wait(patient.id, wait=0.1).state == "running"
     box.stop_daemon()
     box.start_daemon(env=clock.environment)
-    assert sva.get(patient.id).pid in {process.pid for process in our_processes()}
+    assert spawned(sva, patient).pid == patient.pid
     gate.open()
 
     patient = sva.wait(patient.id)

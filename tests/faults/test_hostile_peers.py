@@ -12,24 +12,17 @@ import psutil
 import pytest
 import zmq
 
-from tests.faults.surroundings import NOBODY
-from tests.harness import alive, keeper_of, printed, until
+from tests.faults.surroundings import NOBODY, spawned
+from tests.harness import alive, keeper_of, until
 
 
 def stopped(job):
     return psutil.Process(job.pid).status() == psutil.STATUS_STOPPED
 
 
-def start_and_see(sva, script, **options):
-    """The job once it has a process, which a `start` under load need not wait for."""
-    job = sva.start(f"echo up; {script}", **options)
-    printed(job, "up")
-    until(lambda: sva.get(job.id).pid)
-    return sva.get(job.id)
-
-
 def test_a_job_that_closes_its_output_runs_on_and_its_keeper_sleeps(sva, gate):
-    job = start_and_see(sva, f"exec >&- 2>&-; touch closed; {gate}; exit 9", stderr="separate")
+    script = f"echo up; exec >&- 2>&-; touch closed; {gate}; exit 9"
+    job = spawned(sva, sva.start(script, stderr="separate"))
     until(Path("closed").exists)
     keeper = psutil.Process(keeper_of(job))
     until(lambda: keeper.status() == psutil.STATUS_SLEEPING)  # Not spinning on the pipe's end.
@@ -41,8 +34,8 @@ def test_a_job_that_closes_its_output_runs_on_and_its_keeper_sleeps(sva, gate):
 
 
 def test_a_job_that_stops_itself_is_running_until_it_is_continued_or_ended(box, sva):
-    continued = start_and_see(sva, "kill -STOP $$; echo on; exit 3")
-    cancelled = start_and_see(sva, "kill -STOP 0")
+    continued = spawned(sva, sva.start("kill -STOP $$; echo on; exit 3"))
+    cancelled = spawned(sva, sva.start("kill -STOP 0"))
     limited = sva.start("kill -STOP 0", timeout=0.5)
     until(lambda: stopped(continued) and stopped(cancelled))
     box.restart_daemon()
@@ -51,11 +44,11 @@ def test_a_job_that_stops_itself_is_running_until_it_is_continued_or_ended(box, 
     assert sva.cancel(cancelled.id).state == "cancelled"
     sva.signal(continued.id, "CONT")
     continued = sva.wait(continued.id)
-    assert (continued.exit_code, continued.tail) == (3, "up\non\n")
+    assert (continued.exit_code, continued.tail) == (3, "on\n")
 
 
 def test_a_job_that_kills_its_process_group_kills_only_itself(box, sva, gate):
-    bystander = start_and_see(sva, f"{gate}")
+    bystander = spawned(sva, sva.start(f"{gate}"))
     for number in (1, 2, 9, 15):
         job = sva.run(f"echo last; kill -{number} 0; sleep 99", wait=None)
         assert (job.state, job.signal, job.exit_code) == ("failed", number, 128 + number)
@@ -76,7 +69,7 @@ def test_a_subscriber_that_never_reads_holds_nobody_up_and_its_backlog_is_bounde
         deaf.connect(sva.status().endpoints.events)
         deaf.recv_multipart()  # The first heartbeat shows that it is subscribed.
         for _ in range(700):
-            sva.cancel(sva.start("true", env={}, labels={"padding": "x" * 2000}).id)
+            sva.cancel(sva.start("true", env={}, labels={"padding": "x" * 4000}).id)
         gate.open()
         assert sva.run("echo served", wait=None).tail == "served\n"
 
@@ -128,7 +121,7 @@ def test_another_user_can_neither_connect_nor_read(public_folder, box, gate, mon
     box.start_daemon(umask=0)
     sva = box.client()
     finished = sva.run("echo secret", umask=0, stderr="separate", wait=None)
-    running = start_and_see(sva, f"{gate}; : secret", umask=0)
+    running = spawned(sva, sva.start(f"{gate}; : secret", umask=0))
     private = [box.home, *box.home.glob("*.*"), *box.home.glob("keepers/*")]
     private += [*Path(finished.dir).iterdir(), *Path(running.dir).iterdir()]
     assert {"control.sock", "events.sock", "sva.db", "output", running.id} <= {

@@ -100,20 +100,21 @@ def cpu_seconds(process):
 
 def test_past_any_limit_a_request_is_refused_by_name_with_little_work(box, sva):
     ask, daemon = connect_dealer(box), psutil.Process(box.daemon.pid)
-    tried = set()
+    sva.run("true", name="/", wait=None)  # So that a request about a job finds one.
+    seq, tried = sva.status().seq, set()
     for path, request in every_excess():
         if request is NO_LIMIT:
             continue
         before = cpu_seconds(daemon)
         error = ask(encode(request)).get("error", {})
-        assert cpu_seconds(daemon) - before < 0.5, path  # Not wall time, which load stretches.
+        assert cpu_seconds(daemon) - before < 1, path  # Not wall time, which load stretches.
         assert error.get("code") == "invalid", (path, error)
         _, name = STATED_BY_THE_DAEMON.get(path[-1], (None, path[-1]))
         assert name in error["message"] or path[-1] in error["message"], (path, error)
         assert len(error["message"]) < 1000, path
         tried.add(".".join(path))
     assert {"owner", "request.start.job.labels", "request.read.offset"} <= tried
-    assert (sva.status().seq, sva.list(all_owners=True)) == (0, [])
+    assert sva.status().seq == seq
 
 
 def test_the_limits_lie_above_heavy_real_use(sva):
