@@ -1,0 +1,115 @@
+"""The processes on a rig. Any can be killed at any moment, and is then simply run again."""
+
+import fcntl
+import json
+import os
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from supervisord_agent import cli
+from supervisord_agent_client import Client
+from supervisord_agent_client.home import Home
+
+from . import tripwires
+from .journal import note, notes
+from .orders import Order, live_tasks
+
+PATIENCE = 60
+
+
+def connect(home, owner=None):
+    return Client(owner, home=home.path, autostart=False, patience=PATIENCE)
+
+
+def _sva(*arguments):
+    sys.argv = ["sva", *arguments]
+    cli.main()
+
+
+def daemon(root):
+    # A launcher that its daemon was still spawning holds the lock until its exec.
+    with suppress(FileNotFoundError), Home().daemon_lock.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    tripwires.wire_daemon()
+    _sva("daemon")
+
+
+def client(root, owner, batches):
+    """A careful harness: it repeats its keys after a crash, and saves before it acknowledges."""
+    tripwires.wire_client("client")
+    journal = f"{root}/clients/{owner}"
+    saved = {entry["key"] for entry in notes(journal) if entry["what"] == "result"}
+    with connect(Home(), owner) as sva:
+        for batch in msgspec.convert(batches, list[list[Order]]):
+            owed = [order for order in batch if order.key not in saved]
+            jobs = [_submit(sva, root, journal, order) for order in owed]
+            for order, job in zip(owed, jobs, strict=True):
+                if order.cancel == "once it prints":
+                    next(sva.follow(job.id), None)
+                if order.cancel:
+                    sva.cancel(job.id, grace=0.05)
+                if order.wait is not None and job.done:
+                    saved.add(_save(sva, journal, job, "run"))
+            while any(order.key not in saved for order in owed):
+                saved.update(collect(sva, journal, wait=None))
+    note(journal, what="finished")
+
+
+def _submit(sva, root, journal, order):
+    options = {"key": order.key, "env": {"PATH": os.environ["PATH"]}, **order.options}
+    if order.wait is None:
+        job = sva.start(order.script(root), **options)
+    else:
+        job = sva.run(order.script(root), order.wait, **options)
+    note(journal, what="accepted", key=order.key, id=job.id)
+    return job
+
+
+def collect(sva, journal, wait):
+    """Save and acknowledge what the inbox has. Returns the keys."""
+    jobs = sva.inbox(wait)
+    keys = [_save(sva, journal, job, "inbox") for job in jobs]
+    if jobs:
+        sva.ack([job.id for job in jobs])
+        note(journal, what="acknowledged", keys=keys)
+    return keys
+
+
+def _save(sva, journal, job, source):
+    if job.leftover_pids:
+        sva.cancel(job.id, grace=0)
+    with tripwires.step("save"):
+        note(journal, what="result", key=job.key, source=source, told=summary(job, job.tail))
+    return job.key
+
+
+def summary(job, output):
+    return [job.id, job.state, job.exit_code, output[-20:]]
+
+
+def subscriber(root, name):
+    tripwires.wire_client("subscriber")
+    journal = f"{root}/subscribers/{name}"
+    with connect(Home()) as sva:
+        for event in sva.events(since=cursor(journal)):
+            with tripwires.step("save"):
+                note(journal, event=[event.seq, event.type, event.job.id, event.job.state])
+
+
+def cursor(journal):
+    return max((entry["event"][0] for entry in notes(journal)), default=0)
+
+
+def probe(root, name):
+    """Ask `sva idle`, and count the tasks that were alive from before until after."""
+    before = live_tasks(root)
+    os.dup2(os.memfd_create("answer"), 1)
+    try:
+        _sva("idle", "--json")
+    except SystemExit as ending:
+        sys.stdout.flush()
+        alive = len(before & live_tasks(root))
+        running = json.loads(os.pread(1, 1 << 16, 0)).get("running")
+        note(f"{root}/probes", name=name, exit_code=ending.code, running=running, alive=alive)

@@ -1,0 +1,149 @@
+"""A home with its daemon, clients and subscribers, and the means to hurt them."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from supervisord_agent_client.home import Home
+from tests.harness import until
+
+from . import tripwires
+from .actors import PATIENCE
+from .journal import notes
+from .nursery import Nursery
+
+PROJECT = Path(__file__).parents[2]
+
+
+class Rig:
+    def __init__(self, root, source=PROJECT, **settings):
+        """`source` is the checkout whose product runs."""
+        self.root = root = root.resolve()
+        self.home = Home(root / "home")
+        self.orders = {}
+        """Each owner's."""
+        self.daemon = None
+        self.clients = {}
+        self.subscribers = {}
+        self.deaths = []
+        """The role and PID of each actor that ended before its work was done."""
+        self._batches = {}
+        for folder in ("traps", "witnesses", "tasks", "clients", "subscribers"):
+            (root / folder).mkdir()
+        config = root / "config.toml"
+        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("SVA_")} | {
+            "SVA_HOME": str(self.home),
+            "SVA_CONFIG": str(config),
+            "PYTHONPATH": f"{source}:{source}/client:{PROJECT}",
+            tripwires.ROOT_VARIABLE: str(root),
+        }
+        self.log = root / "actors.log"
+        self._nursery = Nursery(root, environment, self.log)
+
+    def close(self):
+        self._nursery.close()
+
+    # Actors
+
+    def _start(self, *request):
+        return self._nursery.start(msgspec.json.encode(request))
+
+    def submit(self, *batches):
+        """Start a client, as a new owner. It submits a batch once the last one has ended."""
+        owner = f"owner-{len(self.orders)}"
+        self.orders[owner] = [order for batch in batches for order in batch]
+        self._batches[owner] = batches
+        self.clients[owner] = self._start("client", owner, batches)
+        return owner
+
+    def subscribe(self, name):
+        (self.root / "subscribers" / name).touch()
+        self.subscribers[name] = self._start("subscriber", name)
+
+    def probe(self, name="probe"):
+        return self._start("probe", name)
+
+    def journal(self, owner, what):
+        return [entry for entry in notes(self.root / "clients" / owner) if entry["what"] == what]
+
+    def tend(self, *, daemon=True):
+        """Replace the actors that have died."""
+        if daemon and (self.daemon is None or self.daemon.ended()):
+            if self.daemon is not None:
+                self.deaths.append(("daemon", self.daemon.pid))
+            self.daemon = self._start("daemon")
+        for owner, client in list(self.clients.items()):
+            if client.ended():
+                if self.journal(owner, "finished"):
+                    del self.clients[owner]
+                else:
+                    self.deaths.append(("client", client.pid))
+                    self.clients[owner] = self._start("client", owner, self._batches[owner])
+        for name, subscriber in self.subscribers.items():
+            if subscriber.ended():
+                self.deaths.append(("subscriber", subscriber.pid))
+                self.subscribe(name)
+
+    def tend_until(self, condition):
+        until(lambda: self.tend() or condition(), PATIENCE)
+
+    def serve(self):
+        self.tend_until(self.home.daemon_listens)
+
+    def finish(self):
+        self.tend_until(lambda: not self.clients)
+
+    def stop_daemon(self):
+        self.daemon.signal(signal.SIGTERM)
+        assert self.daemon.ended(PATIENCE)
+        self.daemon = None
+
+    def processes(self, name=None):
+        found = []
+        for process in self._nursery.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE and name in (None, process.name()):
+                    found.append(process)
+        return found
+
+    # Faults
+
+    def arm(self, trap, number=signal.SIGKILL):
+        with suppress(FileExistsError):
+            (self.root / "traps" / trap).symlink_to(str(int(number)))
+
+    def disarm(self):
+        for trap in (self.root / "traps").iterdir():
+            trap.unlink(missing_ok=True)
+
+    def blows(self):
+        return notes(self.root / "blows")
+
+    def strike(self, victim, pid, number=signal.SIGKILL):
+        """Returns whether the process was still there to be hit."""
+        with suppress(psutil.NoSuchProcess, OSError):
+            process = psutil.Process(pid)
+            # Its PID may have gone to a stranger since the caller saw it.
+            if not self._nursery.has(process):
+                return False
+            process.suspend()
+            until(lambda: process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+            if process.status() == psutil.STATUS_STOPPED:
+                if process.name() == "sva-keeper":  # A new one has its launcher's name at first.
+                    victim = "keeper"
+                tripwires.note_blow(self.root, victim, pid, number)
+                process.send_signal(number)
+                return True
+        return False
+
+    def thaw(self):
+        for process in self._nursery.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if process.status() == psutil.STATUS_STOPPED:
+                    process.resume()

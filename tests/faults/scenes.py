@@ -1,0 +1,170 @@
+"""Scenes that lead one job up to a trap, see it spring, and play on to the job's result."""
+
+import signal
+from contextlib import closing, suppress
+
+import psutil
+
+from tests.harness import Gate, alive, until
+
+from . import actors
+from .orders import FOREVER, Order
+
+
+def new_order(rig, name, **fields):
+    """Its key says which scene a complaint is about, and its code differs from its neighbours'."""
+    number = len(rig.orders)
+    return Order(f"{number} {name}", code=number % 100, **fields)
+
+
+def spring(rig, trap, number=signal.SIGKILL):
+    """Arm a trap. Returns a function that waits until it has acted, and gives the PID."""
+    earlier = len(rig.blows())
+    rig.arm(trap, number)
+
+    def victim():
+        return next((blow["pid"] for blow in rig.blows()[earlier:] if blow["trap"] == trap), None)
+
+    def sprung():
+        with suppress(AssertionError):
+            until(victim, actors.PATIENCE)
+        pid = victim()
+        assert pid, f"nobody reached the trap {trap!r}"
+        if number == signal.SIGKILL:
+            until(lambda: not alive(pid))
+        elif number == signal.SIGSTOP:
+            until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+        ask_idle(rig)
+        return pid
+
+    return sprung
+
+
+def ask_idle(rig):
+    assert rig.probe().ended(actors.PATIENCE)
+
+
+def kill_daemon(rig):
+    assert rig.strike("daemon", rig.daemon.pid)
+    assert rig.daemon.ended(actors.PATIENCE)
+
+
+def await_print(rig, order):
+    until(lambda: "printed" in order.witness(rig.root), actors.PATIENCE)
+
+
+def closed_gate(rig):
+    return closing(Gate(rig.root / "gate"))
+
+
+def straight_through(rig, trap, **fields):
+    sprung = spring(rig, trap)
+    owner = rig.submit([new_order(rig, trap, **fields)])
+    sprung()
+    rig.finish()
+    return owner
+
+
+def with_a_listener(rig, trap):
+    """The daemon broadcasts only to a subscriber that has joined, which takes it a moment."""
+    joined = "daemon after send" if trap.startswith("daemon") else "subscriber after receive"
+    spring(rig, f"{joined} heartbeat", signal.SIGCONT)()
+    straight_through(rig, trap)
+
+
+def on_the_way_in(rig, trap):
+    """The job waits at a gate, so a new daemon finds it running or yet to start."""
+    sprung = spring(rig, trap)
+    with closed_gate(rig) as gate:
+        rig.submit([new_order(rig, trap, pause=str(gate))])
+        sprung()
+        rig.serve()
+    rig.finish()
+
+
+def with_a_long_outage(rig, trap):
+    """A job that had reached a keeper ends before there is a daemon again."""
+    sprung = spring(rig, trap)
+    with closed_gate(rig) as gate:
+        rig.submit([new_order(rig, trap, pause=str(gate))])
+        sprung()
+    for name in ("sva-launcher", "sva-keeper"):
+        until(lambda name=name: not rig.processes(name), actors.PATIENCE)
+    ask_idle(rig)
+    rig.finish()
+
+
+def from_the_queue(rig, trap):
+    """The rig must have one slot."""
+    with closed_gate(rig) as gate:
+        ahead = new_order(rig, "ahead", pause=str(gate))
+        rig.submit([ahead])
+        await_print(rig, ahead)
+        sprung = spring(rig, trap)
+        owner = rig.submit([new_order(rig, trap)])
+        until(lambda: rig.journal(owner, "accepted") or rig.daemon.ended(), actors.PATIENCE)
+    sprung()
+    rig.finish()
+
+
+def with_no_daemon(rig, trap):
+    with closed_gate(rig) as gate:
+        order = new_order(rig, trap, pause=str(gate))
+        rig.submit([order])
+        await_print(rig, order)
+        kill_daemon(rig)
+        ask_idle(rig)
+        sprung = spring(rig, trap)
+    sprung()
+    rig.finish()
+
+
+def in_run(rig, trap):
+    owner = straight_through(rig, trap, wait=actors.PATIENCE)
+    if trap in ("client after receive start", "client before send ack"):
+        # Its successor got the result by key. One that had forgotten the key needs the inbox.
+        with actors.connect(rig.home, owner) as sva:
+            assert [job.key for job in sva.inbox(actors.PATIENCE)] == [rig.orders[owner][0].key]
+
+
+def in_cancel(rig, trap):
+    straight_through(rig, trap, pause=FOREVER, cancel="once it prints")
+
+
+def in_withdrawal(rig, trap):
+    """The cancel overtakes a keeper that has its order and has not claimed the ticket."""
+    stopped = spring(rig, "keeper after hear start", signal.SIGSTOP)
+    sprung = spring(rig, trap)
+    order = new_order(rig, trap, cancel="at once")
+    rig.submit([order])
+    stopped()
+    sprung()
+    rig.thaw()
+    rig.finish()
+
+
+def in_loss(rig, trap):
+    order = new_order(rig, trap, pause=FOREVER)
+    rig.submit([order])
+    await_print(rig, order)
+    sprung = spring(rig, trap)
+    for keeper in rig.processes("sva-keeper"):
+        rig.strike("keeper", keeper.pid)
+    sprung()
+    rig.finish()
+
+
+def behind_a_stopped_keeper(rig, trap):
+    """All else dies while a keeper stands at a step, and a new daemon judges what it finds."""
+    stopped = spring(rig, trap, signal.SIGSTOP)
+    owner = rig.submit([new_order(rig, trap)])
+    stopped()
+    kill_daemon(rig)
+    for launcher in rig.processes("sva-launcher"):
+        rig.strike("launcher", launcher.pid)
+    rig.strike("client", rig.clients[owner].pid)
+    ask_idle(rig)
+    rig.serve()  # It listens only after its recovery has had a look at each job.
+    ask_idle(rig)
+    rig.thaw()
+    rig.finish()

@@ -1,0 +1,12 @@
+from .campaign import Plan, run
+
+
+def test_a_short_campaign_breaks_no_promise(tmp_path):
+    plan = Plan(seed=1, jobs=400, daemon_kills=10, keeper_kills=4)
+    violations, counts = run(tmp_path, plan)
+    assert not violations, "\n".join(map(str, violations))
+    assert counts["jobs"] >= plan.jobs
+    assert counts["daemon kills"] >= plan.daemon_kills
+    assert counts["keeper kills"] >= plan.keeper_kills
+    for state in ("succeeded", "failed", "cancelled", "timed_out"):
+        assert counts[f"jobs {state}"]

@@ -1,0 +1,28 @@
+"""What a kill leaves in the home goes when the next daemon starts. A ticket holds secrets."""
+
+
+def plant(folder, *names):
+    folder.mkdir(parents=True)
+    for name in names:
+        (folder / name).write_text("SECRET=hunter2")
+    return folder
+
+
+def test_the_next_daemon_clears_dead_tickets_and_nothing_else(box, gate):
+    sva, jobs = box.serve(max_running=1), box.home / "jobs"
+    running = sva.start(f"{gate}; echo ahead")
+    queued, cancelled = sva.start("echo behind"), sva.cancel(sva.start("true").id)
+    box.stop_daemon()
+    never_accepted = plant(jobs / "j000000000", "command", ".start")
+    never_released = plant(jobs / queued.id, "command", ".start")
+    withdrawn = plant(jobs / cancelled.id, "command", ".cancelled")
+    rehearsal = plant(box.home / "rehearsal-1", ".running")
+    of_a_replaced_database = plant(jobs / "j111111111", "command", "output")
+
+    box.start_daemon()
+
+    assert [path for path in (never_accepted, never_released, rehearsal) if path.exists()] == []
+    assert [path.name for path in withdrawn.iterdir()] == ["command"]
+    assert (of_a_replaced_database / "output").exists()
+    gate.open()
+    assert [sva.wait(job.id).tail for job in (running, queued)] == ["ahead\n", "behind\n"]

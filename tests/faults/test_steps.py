@@ -1,0 +1,64 @@
+"""A kill before and after every step. A scene fails unless its trap has sprung."""
+
+from contextlib import closing
+
+import pytest
+
+from . import scenes
+from .checker import check
+from .rig import Rig
+from .steps import STEPS, traps
+
+SCENES = {
+    "accept": scenes.on_the_way_in,
+    "release": scenes.from_the_queue,
+    "claim": scenes.on_the_way_in,
+    "spawn": scenes.on_the_way_in,
+    "exit": scenes.straight_through,
+    "exit alone": scenes.with_no_daemon,
+    "commit": scenes.straight_through,
+    "publish": scenes.with_a_listener,
+    "acknowledge": scenes.straight_through,
+    "run": scenes.in_run,
+    "cancel": scenes.in_cancel,
+    "withdraw": scenes.in_withdrawal,
+    "lose": scenes.in_loss,
+}
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with closing(Rig(tmp_path, max_running=1)) as rig:
+        rig.subscribe("early")
+        yield rig
+
+
+def play(rig, scene, traps, *, new_daemon=False):
+    for trap in traps:
+        rig.serve()
+        if new_daemon:  # So that it has no launcher and no warm keeper.
+            rig.stop_daemon()
+            rig.serve()
+        scene(rig, trap)
+    violations = check(rig).violations
+    assert not violations, "\n".join(map(str, violations))
+
+
+@pytest.mark.parametrize(("phase", "victim"), STEPS)
+def test_a_kill_at_every_step(rig, phase, victim):
+    play(rig, SCENES[phase], traps(phase, victim), new_daemon=phase == "claim")
+
+
+def test_a_job_ends_while_its_daemon_stays_dead(rig):
+    handed_over = [
+        "daemon after tell start",
+        "daemon after hear running",
+        "daemon after send start",
+    ]
+    play(rig, scenes.with_a_long_outage, handed_over)
+
+
+@pytest.mark.parametrize("phase", ["claim", "spawn", "exit"])
+def test_all_else_is_killed_at_every_step_of_the_keeper(rig, phase):
+    after_each = [trap for trap in traps(phase, "keeper") if " after " in trap]
+    play(rig, scenes.behind_a_stopped_keeper, after_each)

@@ -1,0 +1,222 @@
+"""Traps at the product's steps, laid from outside: the product has no hook for them.
+
+Calls that change the disk or tell another process something are wrapped, and named for what they
+do, such as `rename exit` or `commit job.finished`. A trap is a link in `traps/`, named like
+`keeper before rename exit`, whose target is a signal's number. The first process to reach that
+step removes the link, notes the fact and signals itself.
+
+The launcher runs this under `python -I -S`, so only the standard library is imported at the top.
+"""
+
+import fcntl
+import functools
+import json
+import os
+import sys
+from contextlib import contextmanager, suppress
+
+from .journal import note
+
+ROOT_VARIABLE = "FAULTS_ROOT"
+
+_LAUNCHER = f"""
+import sys
+sys.path.append({os.path.abspath(f"{__file__}/../../..")!r})
+from tests.faults.tripwires import run_launcher
+run_launcher()
+"""
+
+_role = None
+
+
+def open_files(pid):
+    targets = []
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            targets.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return targets
+
+
+def note_blow(root, victim, pid, number, trap=None):
+    """Call it while the victim stands still. `orphan` is the only job that a kill may lose."""
+    held = [os.path.dirname(path) for path in open_files(pid) if path.endswith("/.running")]
+    unended = [folder for folder in held if not os.path.exists(f"{folder}/exit")]
+    orphan = unended[0] if victim == "keeper" and unended else None
+    note(f"{root}/blows", victim=victim, pid=pid, signal=number, trap=trap, orphan=orphan)
+
+
+def _reach(moment, name):
+    if _role is None:
+        return
+    root, trap = os.environ[ROOT_VARIABLE], f"{_role} {moment} {name}"
+    try:
+        number = int(os.readlink(f"{root}/traps/{trap}"))
+        os.unlink(f"{root}/traps/{trap}")
+    except FileNotFoundError:
+        return
+    note_blow(root, _role, os.getpid(), number, trap)
+    os.kill(os.getpid(), number)
+
+
+@contextmanager
+def step(*names):
+    for name in names:
+        _reach("before", name)
+    yield
+    for name in names:
+        _reach("after", name)
+
+
+def _wrap(owner, attribute, name_of):
+    """`name_of` is the step's name, or makes it from the call's arguments."""
+    original = getattr(owner, attribute)
+
+    @functools.wraps(original)
+    def wrapper(*args, **kwargs):
+        with step(name_of(*args) if callable(name_of) else name_of):
+            return original(*args, **kwargs)
+
+    setattr(owner, attribute, wrapper)
+
+
+def _file(where):
+    path = os.readlink(f"/proc/self/fd/{where}") if isinstance(where, int) else os.fspath(where)
+    return "socket" if "/keepers/" in path else os.path.basename(path)
+
+
+def _wire_folder():
+    _wrap(os, "pwrite", lambda file, *_: f"write {_file(file)}")
+    _wrap(os, "splice", lambda pipe, file, *_: f"write {_file(file)}")
+    _wrap(os, "ftruncate", lambda file, _: f"truncate {_file(file)}")
+    _wrap(os, "truncate", lambda file, _: f"truncate {_file(file)}")
+    _wrap(os, "rename", lambda _, new: f"rename {_file(new)}")
+    _wrap(os, "unlink", lambda file: f"unlink {_file(file)}")
+    _wrap(os, "fsync", lambda file: f"sync {_file(file)}")
+    _wrap(fcntl, "flock", lambda file, _: f"lock {_file(_descriptor(file))}")
+
+
+def _descriptor(file):
+    return file if isinstance(file, int) else file.fileno()
+
+
+def _wire_keeper_messages():
+    from supervisord_agent.keeper import messages
+
+    _wrap(messages, "send", lambda peer, kind: f"tell {kind}")
+    receive = messages.receive
+
+    def hear(peer):
+        if (message := receive(peer)) is not None:
+            _reach("after", f"hear {message['type']}")
+        return message
+
+    messages.receive = hear
+
+
+def _wire_zmq():
+    """A request and its reply are both named for the request's op, an event for its type."""
+    import zmq
+
+    send, receive = zmq.Socket.send, zmq.Socket.recv
+    peers, ops = {}, {}
+
+    def subject(socket, frame):
+        if not frame.startswith(b"{"):
+            peers[socket] = frame  # On a ROUTER, whose message comes next.
+            return None
+        message = json.loads(frame)
+        request = (peers.get(socket), message.get("id"))
+        if "request" in message:
+            ops[request] = message["request"]["op"]
+        return ops.get(request) or message.get("type")
+
+    def sending(socket, frame, *args, **kwargs):
+        with step(f"send {subject(socket, frame)}"):
+            return send(socket, frame, *args, **kwargs)
+
+    def receiving(socket, *args, **kwargs):
+        frame = receive(socket, *args, **kwargs)
+        _reach("after", f"receive {subject(socket, frame)}")
+        return frame
+
+    zmq.Socket.send, zmq.Socket.recv = sending, receiving
+
+
+def _wire_commits():
+    """A commit is named for each event that it holds, and `ack` if it marks a result read."""
+    import sqlite3
+
+    class Connection(sqlite3.Connection):
+        def execute(self, sql, *args):
+            if sql == "BEGIN":
+                self.statements = []
+                self.set_trace_callback(self.statements.append)
+            with step(*(self.subjects() if sql == "COMMIT" else ())):
+                return super().execute(sql, *args)
+
+        def subjects(self):
+            for statement in self.statements:  # With their parameters filled in.
+                if statement.startswith("INSERT INTO events"):
+                    yield "commit " + statement.split("'")[1]
+                elif "SET unread_seq = NULL" in statement:
+                    yield "commit ack"
+
+        statements = ()
+
+    sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
+
+
+def _wire_launch():
+    import socket
+
+    _wrap(socket, "send_fds", "ask for keeper")
+    spawn = os.posix_spawn
+
+    def spawning(program, argv, *args, **kwargs):
+        for at, word in enumerate(argv):
+            if word.endswith("keeper/__main__.py"):
+                with step("spawn launcher"):
+                    wired = [*argv[:at], "-c", _LAUNCHER, *argv[at:]]
+                    return spawn(program, wired, *args, **kwargs)
+        return spawn(program, argv, *args, **kwargs)
+
+    os.posix_spawn = spawning
+
+
+def _become(role):
+    global _role
+    _role = role
+
+
+def wire_client(role):
+    _become(role)
+    _wire_zmq()
+
+
+def wire_daemon():
+    wire_client("daemon")
+    _wire_folder()
+    _wire_keeper_messages()
+    _wire_commits()
+    _wire_launch()
+
+
+def run_launcher():
+    """Run the launcher's own program, which is the first argument, with the wires in place."""
+    del sys.argv[0]
+    program = sys.argv[0]
+    sys.path.insert(0, os.path.abspath(f"{program}/../../.."))
+    from supervisord_agent.keeper import folder, linux
+
+    _become("launcher")
+    os.register_at_fork(after_in_child=lambda: _become("keeper"))
+    _wire_folder()
+    _wire_keeper_messages()
+    _wrap(os, "fork", "fork")
+    _wrap(os, "wait4", "reap")
+    _wrap(os, "killpg", "signal job")
+    _wrap(linux, "spawn", "spawn")
+    _wrap(folder.JobFolder, "listen", "listen")
+    with open(program) as source:
+        code = compile(source.read(), program, "exec")
+    exec(code, {"__name__": "__main__", "__file__": program})
