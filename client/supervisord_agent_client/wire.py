@@ -54,14 +54,14 @@ def to_bytes(text: OsText) -> bytes:
 class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What to run. The command line offers each field that has a description as a flag."""
 
-    command: OsText | list[OsText]
+    command: OsText | Annotated[list[OsText], Meta(max_length=MAX_COMMAND // 2)]
     key: Annotated[
         Key, Meta(description="Start at most once: the same key again returns the same job.")
     ]
     name: Annotated[Name | None, Meta(description="A name to use in place of the id.")] = None
     labels: Labels = {}
     cwd: Annotated[OsText, Meta(description="Run in this directory, not the current one.")]
-    env: dict[str, OsText]
+    env: Annotated[dict[str, OsText], Meta(max_length=1 << 18)]
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
         Seconds | None, Meta(description="Stop the job after this long: 90, 10m, 1h30m.")
@@ -101,7 +101,7 @@ class PickUp(Op, tag="pick_up"):
 
 
 class List(Op, tag="list"):
-    states: list[State] = []
+    states: Annotated[list[State], Meta(max_length=64)] = []
     labels: Labels = {}
     all_owners: bool = False
     before: Name | None = None

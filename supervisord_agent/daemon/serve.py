@@ -5,7 +5,9 @@ import logging
 import os
 import resource
 import signal
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -25,11 +27,13 @@ from .supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 _OWN_DESCRIPTORS = 40
+_THREADS = 8
 
 
 async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
     """Serve until told to stop. The caller holds the home's lock."""
     settings = _within_descriptor_limit(settings)
+    asyncio.get_running_loop().set_default_executor(_started_threads())
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -50,6 +54,18 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
                 "Check its free space, or set SVA_HOME to a folder on a local disk."
             ) from error
         log.info("Stopping. The %d unfinished jobs are not affected.", len(supervisor.live))
+
+
+def _started_threads() -> ThreadPoolExecutor:
+    """All up front: once a job has used up the user's processes, no thread can be started."""
+    pool, everyone = ThreadPoolExecutor(_THREADS), threading.Barrier(_THREADS)
+    try:
+        for _ in range(_THREADS):
+            pool.submit(everyone.wait)
+    except RuntimeError:
+        everyone.abort()  # Or those that did start would keep the process from exiting.
+        raise
+    return pool
 
 
 def _within_descriptor_limit(settings: Settings) -> Settings:

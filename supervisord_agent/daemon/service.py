@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from supervisord_agent_client.home import Home
 
 from .. import __version__, idle
 from ..settings import Settings
-from . import ledger, output, queries, submission
+from . import ledger, output, queries, submission, trouble
 from .control import StillConnected
 from .inbox import Inboxes
 from .live import any_of
@@ -144,6 +143,8 @@ class Service:
                         job.id,
                     ) from None
                 found = output.Slice(op.offset, b"", 0)
+            except OSError as error:
+                raise trouble.explain(self._home, error) from error
             left = None if deadline is None else deadline - loop.time()
             if found.size > op.offset or live is None or (left is not None and left <= 0):
                 return wire.Piece(
@@ -224,8 +225,11 @@ class Service:
                 job = replace(job, pid=pids.get(job.id), output_bytes=output.size_of(folder))
             if not tails:
                 return job
-            with suppress(OSError):
+            try:
                 return replace(job, tail=output.tail(folder))
+            except OSError as error:
+                if trouble.out_of_descriptors(error):
+                    return replace(job, tail=f"[the output cannot be read just now: {error}]\n")
             missing = f"[the output is no longer in {job.dir}]\n"
             return replace(job, tail=missing if job.output_bytes else "")
 

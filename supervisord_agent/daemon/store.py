@@ -15,10 +15,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import aiosqlite
 
-from supervisord_agent_client import Event, StorageError, SvaError
+from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
 
-from . import schema
+from ..keeper.folder import jobs_with_folders
+from . import schema, trouble
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,16 +68,14 @@ class Store:
         self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
+        self._refuse_emptied()
         try:
             await self._db
             await self._db.call(self._open)
         except BaseException as error:
             await self._db.close()
             if isinstance(error, sqlite3.Error):
-                raise StorageError(
-                    f"Cannot open {self._home.database}: {error}. Check the disk's free space. "
-                    "Only if the file is damaged, move sva.db* aside: that forgets all keys."
-                ) from error
+                raise trouble.explain(self._home, error) from error
             raise
         self._writer = asyncio.create_task(self._write())
         return self
@@ -84,6 +83,12 @@ class Store:
     async def __aexit__(self, *exception: object) -> None:
         self._writer.cancel()
         await self._db.close()
+
+    def _refuse_emptied(self) -> None:
+        """SQLite takes an empty file for a new database, in which every key would start again."""
+        with suppress(FileNotFoundError):
+            if not self._home.database.stat().st_size and jobs_with_folders(str(self._home)):
+                raise trouble.damaged(self._home, "it is empty, though jobs have run here")
 
     def _open(self, db: sqlite3.Connection) -> None:
         schema.prepare(db, self._home)
@@ -154,10 +159,7 @@ class Store:
     def _explain(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error | OSError):
             return error
-        return StorageError(
-            f"Storage in {self._home} failed: {error}. "
-            "Check its free space and permissions, then try again."
-        )
+        return trouble.explain(self._home, error)
 
 
 def _empty_log(db: sqlite3.Connection) -> None:

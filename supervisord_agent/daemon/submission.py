@@ -11,6 +11,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
+from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
 _MAX_VARIABLE = 128 << 10
@@ -37,6 +38,8 @@ class Submission:
         try:
             directory = os.open(self.cwd, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
+            if out_of_descriptors(error):
+                raise
             raise Invalid(
                 f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
                 "Create it, or give another cwd."

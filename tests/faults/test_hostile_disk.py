@@ -158,7 +158,6 @@ def with_a_bad_index(database):
 
 
 @pytest.mark.parametrize("damage", [emptied, cut_short, with_a_bad_index])
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_a_damaged_database_is_never_replaced_and_the_way_out_works(box, sva, damage):
     job = sva.run(witnessed("once", "echo kept"), key="once", wait=None)
     old_store = sva.status().store_id
@@ -180,7 +179,6 @@ def test_a_damaged_database_is_never_replaced_and_the_way_out_works(box, sva, da
     assert Path(job.dir, "output").read_text() == "kept\n"
 
 
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_damage_that_shows_only_in_use_is_named_and_starts_nothing_twice(box, sva):
     job = sva.run(witnessed("once"), key="once", wait=None)
     box.stop_daemon(signal.SIGTERM)

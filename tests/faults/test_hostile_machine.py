@@ -32,7 +32,6 @@ def limit_leaving(spare, process):
     return [next(free) for _ in range(spare + 1)][-1]
 
 
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_wherever_the_daemon_runs_out_of_descriptors_the_answer_is_true(box, sva, gate):
     daemon = psutil.Process(box.daemon.pid)
     sva.status()
@@ -55,7 +54,6 @@ def test_wherever_the_daemon_runs_out_of_descriptors_the_answer_is_true(box, sva
     assert all("Too many open files" in error and "ulimit" in error for error in errors)
 
 
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_output_that_cannot_be_opened_for_now_is_not_reported_as_gone(box, sva):
     job = sva.run("echo there", wait=None)
     daemon = psutil.Process(box.daemon.pid)
@@ -87,7 +85,6 @@ def test_more_clients_than_descriptors_cost_no_job(box, gate):
 
 
 @pytest.mark.parametrize("launcher", ["not yet started", "running"])
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launcher):
     unprivileged = as_unprivileged(box)
 

@@ -4,7 +4,6 @@ The fields are found by walking the wire types, so a new one is tested as soon a
 """
 
 import psutil
-import pytest
 from msgspec import inspect as types
 from msgspec.json import encode
 
@@ -88,7 +87,6 @@ def every_excess():
     return excesses(types.type_info(wire.Request))
 
 
-@pytest.mark.xfail(reason="a known fault of the daemon")
 def test_every_request_field_has_a_limit():
     unlimited = {".".join(path) for path, request in every_excess() if request is NO_LIMIT}
     assert not unlimited, "Bound each with Meta: ge and le, or max_length."

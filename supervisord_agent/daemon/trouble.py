@@ -1,0 +1,34 @@
+"""Failures of the disk, the database and the machine, each with its own next step."""
+
+import errno
+import sqlite3
+
+from supervisord_agent_client import StorageError
+from supervisord_agent_client.home import Home
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def out_of_descriptors(error: Exception) -> bool:
+    """Then the error says nothing about the file that it names."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+def damaged(home: Home, how: object) -> StorageError:
+    return StorageError(
+        f"{home.database} is damaged: {how}. Stop the daemon and restore a copy, "
+        "or move sva.db* aside: that forgets all keys."
+    )
+
+
+def explain(home: Home, error: sqlite3.Error | OSError) -> StorageError:
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:  # The low byte is its kind.
+        return damaged(home, error)
+    if out_of_descriptors(error):
+        return StorageError(
+            f"The daemon of {home} is out of descriptors: {error}. "
+            "Close some clients, or start it with a higher `ulimit -Hn`, then try again."
+        )
+    return StorageError(
+        f"Storage in {home} failed: {error}. Check its free space and permissions, then try again."
+    )
