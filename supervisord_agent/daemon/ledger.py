@@ -22,7 +22,7 @@ from supervisord_agent_client import (
     wire,
 )
 
-from ..keeper.folder import JobFolder, timestamp
+from ..keeper.folder import JobFolder, jobs_with_folders, timestamp
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
@@ -126,6 +126,21 @@ def _issue_ticket(tx: Transaction, job_id: str, script: bytes, ticket: bytes) ->
     folder = JobFolder(tx.home, job_id)
     tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
     folder.prepare(script, ticket)
+
+
+def clear_dead_tickets(tx: Transaction) -> None:
+    """Undo what the last daemon left half done. A ticket holds secrets, so none may stay."""
+    folders = set(jobs_with_folders(tx.home))
+    released = tx.db.execute("SELECT id FROM jobs WHERE state != 'queued'")
+    for job_id in folders.difference(job_id for (job_id,) in released):
+        # Issued and never committed. The folders of a replaced database's jobs have no ticket.
+        if (folder := JobFolder(tx.home, job_id)).withdraw():
+            shutil.rmtree(folder.path, ignore_errors=True)
+    withdrawn = tx.db.execute(
+        "SELECT id FROM jobs WHERE state = 'cancelled' AND json_extract(record, '$.pid') IS NULL"
+    )
+    for job_id in folders.intersection(job_id for (job_id,) in withdrawn):
+        JobFolder(tx.home, job_id).tidy()
 
 
 def release_queued(tx: Transaction, settings: Settings) -> None:

@@ -9,6 +9,7 @@ import logging
 import shutil
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from supervisord_agent_client import Event, Job, StorageError
@@ -38,6 +39,13 @@ def _back_off() -> Iterator[float]:
         yield 1.0
 
 
+def _remove_scratch(home: str) -> None:
+    # After a power cut, the spare could be a used folder whose rename was forgotten.
+    # A rehearsal's folder stays behind when its launcher is killed.
+    for path in (Path(spare_of(home)), *Path(home).glob("rehearsal-*")):
+        shutil.rmtree(path, ignore_errors=True)
+
+
 class Supervisor:
     def __init__(self, home: Home, store: Store, settings: Settings) -> None:
         self.live: dict[str, LiveJob] = {}
@@ -56,8 +64,9 @@ class Supervisor:
     async def __aenter__(self) -> Self:
         """Recover: adopt what runs, record what ended, and start what can."""
         self._store.listeners.append(self._on_event)
-        # After a power cut, the spare could be a used folder whose rename was forgotten.
-        await asyncio.to_thread(shutil.rmtree, spare_of(self._home), ignore_errors=True)
+        await asyncio.to_thread(_remove_scratch, self._home)
+        with suppress(StorageError):  # Only tidiness, so it must not keep jobs from being served.
+            await self._store.run(ledger.clear_dead_tickets)
         with_sockets = set(await asyncio.to_thread(jobs_with_sockets, self._home))
         known: list[asyncio.Future[Any]] = []
         for job, boot_id in await self._store.run(queries.unfinished):
