@@ -15,7 +15,7 @@ from . import hold
 from .daemon import schema, states
 from .evidence import look
 from .keeper import messages
-from .keeper.folder import JobFolder, all_folders, folders_with_sockets, timestamp
+from .keeper.folder import JobFolder, folder_names, folders_with_sockets, timestamp
 from .keeper.formats import Ending
 from .keeper.processes import BOOT_ID, is_alive
 
@@ -113,7 +113,7 @@ def _from_files(home: Home) -> Survey:
         closing(sqlite3.connect(":memory:")) as copy,
     ):
         version = schema.check_version(stored, home)
-        if version == 0 and all_folders(str(home)):
+        if version == 0 and any(folder_names(str(home))):
             raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
         if not schema.is_current(version):  # No daemon has run since an upgrade.
             stored.backup(copy)
@@ -133,8 +133,9 @@ def _from_files(home: Home) -> Survey:
             alive.add(folder.name)
         else:
             _discount(found, job, folder.read_exit(), has_dependants)
-    for folder in all_folders(str(home)):
-        if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
+    for name in folder_names(str(home)):
+        folder = JobFolder(str(home), name)
+        if name not in alive and _marker_is_live(folder) and not folder.read_exit():
             raise _cannot_tell(
                 home,
                 f"job {folder.job_id} has a live marker, but the database does not have it "

@@ -170,7 +170,7 @@ class Box:
                     pass
 
     def _cancel_everything(self):
-        with Client(home=self.home) as client:
+        with Client(home=self.home, host=False) as client:
             for job in client.list(all_owners=True, limit=100_000):
                 if not job.done or job.leftover_pids:
                     client.cancel(job.id, grace=0)

@@ -38,6 +38,7 @@ class Binary(Struct, forbid_unknown_fields=True):
 
 
 OsText = str | Binary
+Environment = Annotated[dict[str, OsText], Meta(max_length=1 << 18)]
 
 
 def to_os_text(value: str | bytes | os.PathLike[str]) -> OsText:
@@ -61,12 +62,12 @@ def _flag(description: str, unit: str | None = None) -> Meta:
 class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What to run. The command line offers each field that has a description as a flag."""
 
-    command: OsText | list[OsText]
+    command: OsText | Annotated[list[OsText], Meta(max_length=MAX_COMMAND // 2)]
     key: Annotated[Key, _flag("Start at most once: the same key again returns the same job.")]
     name: Annotated[Name | None, _flag("A name to use in place of the id.")] = None
     labels: Labels = {}
     cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
-    env: dict[str, OsText]
+    env: Environment
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
         Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
@@ -149,7 +150,7 @@ class PickUp(Op, tag="pick_up"):
 
 
 class List(Op, tag="list"):
-    states: list[State] = []
+    states: Annotated[list[State], Meta(max_length=64)] = []
     labels: Labels = {}
     all_owners: bool = False
     before: Name | None = None
@@ -198,8 +199,8 @@ class GetScreen(Op, tag="screen"):
 class Restart(Op, tag="restart"):
     id: Name
     key: Key
-    env: dict[str, OsText]
-    extra_env: dict[str, OsText] = {}
+    env: Environment
+    extra_env: Environment = {}
     grace: Seconds = 5.0
 
 

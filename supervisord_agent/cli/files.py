@@ -57,7 +57,7 @@ def _inside(folder: Path, listed: str) -> Path:
 def _retention(ctx: click.Context, param: click.Parameter, given: str | None) -> float | None:
     from .. import settings
 
-    return None if given is None else settings._retention(given, "--retention")
+    return None if given is None else settings.parse_retention(given, "--retention")
 
 
 @click.command()

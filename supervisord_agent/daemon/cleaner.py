@@ -7,9 +7,7 @@ job's record and its key outlive its files.
 import asyncio
 import logging
 import os
-import re
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -17,7 +15,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from supervisord_agent_client import Cleaned, Event, StorageError, wire
 
-from ..keeper.folder import JobFolder, all_folders, folders_with_sockets, timestamp
+from ..keeper.folder import JobFolder, folders_with_sockets, timestamp
 from ..settings import Settings
 from . import ledger
 from .alarm import Alarm
@@ -34,8 +32,6 @@ _BATCH = 500
 # A clean-up frees more than it must, and comes a little late, so that there are few of them.
 _LOW_WATER = 0.9
 _LONGEST_LAG = 3600.0
-_ORPHAN_AGE = 3600.0
-_FOLDER_NAME = re.compile(r"j[0-9a-z]{9}(\.\d+)?")
 
 
 class _Kept(NamedTuple):
@@ -147,9 +143,6 @@ class Cleaner:
         while await store.run(_forget_jobs):
             pass
         await store.run(_forget_seals)
-        for batch in _batches(await asyncio.to_thread(all_folders, self._home)):
-            orphans = await store.run(_unknown, batch)
-            await asyncio.to_thread(_remove_orphans, orphans)
 
 
 def _batches(items: list[T]) -> Iterator[list[T]]:
@@ -186,15 +179,6 @@ def _disk_use(folders: list[JobFolder]) -> int:
 def _remove(paths: list[str]) -> None:
     for path in paths:
         shutil.rmtree(path, ignore_errors=True)
-
-
-def _remove_orphans(folders: list[JobFolder]) -> None:
-    """A daemon that died just before a commit leaves a ticket that no keeper will ever hear of."""
-    for folder in folders:
-        with suppress(OSError):
-            ticket_age = time.time() - os.stat(folder.file(".start")).st_mtime
-            if _FOLDER_NAME.fullmatch(folder.name) and ticket_age > _ORPHAN_AGE:
-                _remove([folder.path])
 
 
 # Work for the store
@@ -256,7 +240,3 @@ def _forget_jobs(tx: Transaction) -> bool:
 def _forget_seals(tx: Transaction) -> None:
     cutoff = timestamp(-KEY_MEMORY)
     tx.db.execute("DELETE FROM keys WHERE job_id IS NULL AND created_at < ?", (cutoff,))
-
-
-def _unknown(tx: Transaction, folders: list[JobFolder]) -> list[JobFolder]:
-    return [f for f in folders if not tx.value("SELECT 1 FROM jobs WHERE id = ?", f.job_id)]

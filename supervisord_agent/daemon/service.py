@@ -32,6 +32,7 @@ from . import (
     search,
     streams,
     submission,
+    trouble,
 )
 from .cleaner import Cleaner
 from .control import StillConnected
@@ -72,6 +73,12 @@ class Service:
         self._views = Views(store, supervisor)
 
     async def handle(self, request: wire.Request, still_connected: StillConnected) -> object:
+        try:
+            return await self._handle(request, still_connected)
+        except OSError as error:
+            raise trouble.explain(self._home, error) from error
+
+    async def _handle(self, request: wire.Request, still_connected: StillConnected) -> object:
         owner, wait, store = request.owner, request.wait, self._store
 
         async def track(id_or_name: str) -> LiveJob:

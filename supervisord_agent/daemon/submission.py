@@ -12,6 +12,7 @@ from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
 from . import states
+from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
 _MAX_VARIABLE = 128 << 10
@@ -40,6 +41,8 @@ class Submission:
         try:
             directory = os.open(self.cwd, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
+            if out_of_descriptors(error):
+                raise
             raise Invalid(
                 f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
                 "Create it, or give another cwd."

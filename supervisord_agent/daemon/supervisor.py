@@ -6,7 +6,6 @@ look at the folder, do what `states.judge` says, and if that brought no ending, 
 
 import asyncio
 import logging
-import shutil
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from functools import partial
@@ -18,10 +17,10 @@ from supervisord_agent_client import Event, Job
 from supervisord_agent_client.home import Home
 
 from ..evidence import Evidence, look
-from ..keeper.folder import JobFolder, folders_with_sockets, make_spare, spare_of
+from ..keeper.folder import JobFolder, folders_with_sockets, make_spare
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
-from . import artifacts, ledger, output, queries
+from . import artifacts, debris, ledger, output, queries
 from .keepers import KeeperLink, KeeperPool
 from .live import LiveJob
 from .remains import kill_remains
@@ -49,8 +48,8 @@ class Supervisor:
     async def __aenter__(self) -> Self:
         """Recover: adopt what runs, and record what ended."""
         self._store.listeners.append(self._on_event)
-        # After a power cut, the spare could be a used folder whose rename was forgotten.
-        await asyncio.to_thread(shutil.rmtree, spare_of(self._home), ignore_errors=True)
+        await asyncio.to_thread(debris.remove_scratch, self._home)
+        self._spawn(debris.sweep_tickets(self._home, self._store))
         sockets = await asyncio.to_thread(folders_with_sockets, self._home)
         unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []

@@ -1,14 +1,13 @@
 """Jobs as clients see them: the record, with what only the files and the processes can tell."""
 
 import asyncio
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from supervisord_agent_client import Job
 
 from ..keeper.folder import JobFolder
-from . import output, queueing, terminal, usage
+from . import output, queueing, terminal, trouble, usage
 from .store import Store
 from .supervisor import Supervisor
 
@@ -54,7 +53,10 @@ class Views:
 
 
 def _tail(job: Job, folder: JobFolder) -> str:
-    with suppress(OSError):
+    try:
         drawn = terminal.full_screen_text(folder) if job.pty else None
         return output.tail(folder) if drawn is None else output.last_bytes(drawn)
+    except OSError as error:
+        if trouble.out_of_descriptors(error):
+            return f"[the output cannot be read just now: {error}]\n"
     return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""

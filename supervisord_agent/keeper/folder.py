@@ -25,7 +25,7 @@ from .bare import from_json, suppress, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from .formats import Ending, Marker, Ticket
 
@@ -49,8 +49,11 @@ def open_at_once(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def all_folders(home: str) -> list[JobFolder]:
-    return [JobFolder(home, name) for name in _names_in(f"{home}/jobs")]
+def folder_names(home: str) -> Iterator[str]:
+    """One at a time, as there can be very many."""
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{home}/jobs") as entries:
+        for entry in entries:
+            yield entry.name
 
 
 def folders_with_sockets(home: str) -> list[JobFolder]:

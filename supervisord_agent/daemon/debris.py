@@ -1,0 +1,50 @@
+"""Removing what a crash left half done."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from supervisord_agent_client import StorageError
+
+from ..keeper.folder import JobFolder, folder_names, spare_of
+from . import queries
+from .store import Store, Transaction
+
+_BATCH = 200
+
+
+def remove_scratch(home: str) -> None:
+    # After a power cut, the spare could be a used folder whose rename was forgotten.
+    # A rehearsal's folder stays behind when its launcher is killed.
+    for path in (Path(spare_of(home)), *Path(home).glob("rehearsal-*")):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+async def sweep_tickets(home: str, store: Store) -> None:
+    """A ticket holds secrets, so none may stay. In small steps, while the daemon serves."""
+    names = folder_names(home)
+
+    def next_suspects() -> list[JobFolder] | None:
+        folders = [JobFolder(home, name) for name in islice(names, _BATCH)]
+        suspects = [each for each in folders if each.has(".start") or each.has(".cancelled")]
+        return suspects if folders else None
+
+    with suppress(StorageError, OSError):  # Only tidiness, and the next daemon tries again.
+        while (suspects := await asyncio.to_thread(next_suspects)) is not None:
+            if suspects:
+                await store.run(_settle, suspects)
+
+
+def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
+    """As work for the store, so that no ticket is issued meanwhile."""
+    for folder in folders:
+        state = tx.value("SELECT state FROM jobs WHERE id = ?", folder.job_id)
+        if state is not None and queries.by_id(tx, folder.job_id).dir != folder.path:
+            continue
+        if state in (None, "queued"):  # Issued, and never committed.
+            if folder.withdraw():
+                shutil.rmtree(folder.path, ignore_errors=True)
+        elif state != "running":
+            folder.tidy()
