@@ -30,7 +30,7 @@ async def collect(folder: JobFolder, spec: wire.JobSpec) -> list[Artifact]:
 
 
 def _find(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str]]:
-    """Each file's name and location. What JSON cannot name, because it is not UTF-8, is left out."""
+    """Each file's name and location. One that is not UTF-8 cannot be named, and is left out."""
     cwd = os.fsdecode(wire.to_bytes(spec.cwd))
     own = (
         os.path.relpath(f"{directory}/{name}", folder.artifacts)

@@ -63,7 +63,7 @@ def check_label(what: str, text: str) -> None:
 
 
 def check_queue(spec: JobSpec, settings: Settings) -> None:
-    if spec.queue not in (None, states.DEFAULT_QUEUE, *settings.queues):
+    if spec.queue is not None and spec.queue not in (states.DEFAULT_QUEUE, *settings.queues):
         raise states.unknown_queue(spec.queue, settings)
 
 

@@ -161,7 +161,12 @@ def test_the_folder_has_the_documented_format(sva, gate):
     assert Path(json.loads(details)["socket"]).is_socket()
     gate.open()
     sva.wait(job.id)
-    assert sorted(path.name for path in folder.iterdir()) == ["command", "exit", "output"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "artifacts",
+        "command",
+        "exit",
+        "output",
+    ]
     code, details = (folder / "exit").read_text().splitlines()
     assert (code, json.loads(details)["why"]) == ("9", "exited")
     assert ((folder / "command").read_text(), output_of(job)) == (script, "out\n")

@@ -55,7 +55,8 @@ def test_env_replaces_and_extra_env_adds(sva):
     found = dict(line.split("=", 1) for line in job.tail.splitlines())
     for set_by_bash in ("PWD", "SHLVL", "_"):
         del found[set_by_bash]
-    assert found == {"A": "1", "B": "two=2", "SVA_JOB_ID": job.id}
+    ours = {"SVA_JOB_ID": job.id, "SVA_ARTIFACTS": f"{job.dir}/artifacts"}
+    assert found == {"A": "1", "B": "two=2"} | ours
     assert sva.run("echo ${B-unset}").tail == "unset\n"
 
 

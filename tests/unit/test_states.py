@@ -1,28 +1,43 @@
+from collections import Counter
+
 import pytest
 
-from supervisord_agent.daemon.states import Verdict, admit, event_for, judge
+from supervisord_agent.daemon.states import (
+    SERVICES,
+    Verdict,
+    event_for,
+    free_slots,
+    judge,
+    retry_pause,
+)
 from supervisord_agent.evidence import Evidence
 from supervisord_agent.settings import Settings
-from supervisord_agent_client import QueueFull
 
 ENDING = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("running", "queued"), ("lost", "running"), ("failed", "succeeded"), ("queued", "succeeded")],
+    [("running", "skipped"), ("lost", "running"), ("failed", "succeeded"), ("queued", "succeeded")],
 )
 def test_an_unlisted_transition_raises(old, new):
     with pytest.raises(ValueError, match="cannot go"):
         event_for(old, new)
 
 
-def test_admission_never_jumps_the_queue():
-    settings = Settings(max_running=2, max_queued=2)
-    assert admit(1, 0, settings) == "running"
-    assert admit(2, 0, settings) == admit(1, 1, settings) == "queued"
-    with pytest.raises(QueueFull):
-        admit(2, 2, settings)
+def test_a_task_needs_a_slot_in_its_queue_and_on_the_box_and_a_service_neither():
+    settings = Settings(max_running=3, queues={"heavy": 2})
+    assert free_slots("heavy", Counter(), settings) == 2
+    assert free_slots("heavy", Counter(heavy=2), settings) == 0
+    assert free_slots("heavy", Counter(default=2), settings) == 1
+    assert free_slots("default", Counter({SERVICES: 3}), settings) == 3
+    assert free_slots(SERVICES, Counter(default=3), settings) == 3
+    assert free_slots("left the settings", Counter(), settings) == 1
+
+
+def test_the_pause_before_a_retry_doubles_up_to_a_limit():
+    assert [retry_pause(1, attempt) for attempt in (1, 2, 3, 11, 1000)] == [1, 2, 4, 600, 600]
+    assert retry_pause(3600, 5) == 3600
 
 
 @pytest.mark.parametrize(
