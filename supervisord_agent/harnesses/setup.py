@@ -29,7 +29,10 @@ def _claude_code(sva: Sva) -> list[Step]:
         "PostToolUse": [{"matcher": f"mcp__{_NAME}__(shell|job_send)", "hooks": [waking]}],
         "Stop": [{"hooks": [waking]}],
     }
-    add = ["claude", "mcp", "add", "--scope", "user", _NAME, "--", *sva("mcp")]
+    command, *arguments = sva("mcp")
+    # Without alwaysLoad, the model must search for the tools before it sees them.
+    server = {"type": "stdio", "command": command, "args": arguments, "alwaysLoad": True}
+    add = ["claude", "mcp", "add-json", "--scope", "user", _NAME, json.dumps(server)]
     return [
         Step("Run this", shlex.join(add)),
         Step("Merge this into ~/.claude/settings.json", _json({"hooks": hooks})),
@@ -42,6 +45,7 @@ def _codex(sva: Sva) -> list[Step]:
         "command": command,
         "args": arguments + _LONG_WAIT,
         "tool_timeout_sec": _CALL_SECONDS,
+        "required": True,  # Or the first turn may begin before the tools are there.
     }
     # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
