@@ -2,61 +2,22 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import msgspec
 
-from supervisord_agent_client import Client, Invalid
+from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import Home
 
 from ..harnesses.setup import HARNESSES
-from .common import Duration, home_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from supervisord_agent_client import AsyncClient
-    from supervisord_agent_client.tools import AgentTools
-
-    from ..keeper.processes import Process
-
-owner_option = click.option(
-    "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER, or the harness]"
-)
+from .common import Command, Duration, home_option, host_option, json_option, print_json
 
 
-class _Conversation(NamedTuple):
-    """What the server and the hooks of one harness agree on."""
-
-    harness: "Process"
-    home: Home
-    client: "AsyncClient"
-
-    @classmethod
-    def join(cls, owner: str | None, home_path: str | None) -> "_Conversation":
-        from supervisord_agent_client import AsyncClient
-
-        from ..harnesses.owners import claim_seat
-        from ..harnesses.process import find_harness, restore_environment
-
-        harness = find_harness()
-        restore_environment(harness)
-        home = Home(home_path)
-
-        def has_work(seat: str) -> bool:
-            with Client(seat, home=home_path) as client:
-                return bool(client.list(state=["running", "queued"], limit=1) or client.inbox())
-
-        owner = owner or os.environ.get("SVA_OWNER")
-        owner = owner or claim_seat(home, harness, os.getcwd(), has_work)
-        return cls(harness, home, AsyncClient(owner, home=home_path))
-
-    def tools(self, **options: Any) -> "AgentTools":
-        from supervisord_agent_client.tools import AgentTools
-
-        from ..harnesses.owners import SharedPrompts
-
-        prompts = SharedPrompts(self.home, self.client.owner)
-        return AgentTools(self.client, prompts=prompts, **options)
+def _where(command: Command) -> Command:
+    owner_option = click.option(
+        "--owner", metavar="NAME", help="Whose jobs. [default: $SVA_OWNER, else the harness's own]"
+    )
+    return owner_option(home_option(host_option(command)))
 
 
 @click.command()
@@ -67,29 +28,28 @@ class _Conversation(NamedTuple):
     show_default=True,
     help="The longest that a call waits. Keep it under the harness's own limit.",
 )
-@owner_option
-@home_option
-def mcp(max_wait: float, owner: str | None, home: str | None) -> None:
+@_where
+def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) -> None:
     """Serve the agent tools over MCP, on stdio."""
     import importlib.util
 
     import uvloop
 
+    from ..harnesses.conversation import Conversation
     from ..settings import load_settings
 
     if importlib.util.find_spec("mcp") is None:
         raise Invalid("The MCP SDK is missing. Run: pip install 'supervisord-agent[mcp]'")
-    from ..mcp.server import serve
-
-    conversation = _Conversation.join(owner, home)
+    conversation = Conversation(owner, home, host)
     settings = load_settings()
     tools = conversation.tools(
-        extra_env={"SVA_HOME": str(conversation.home)},
         shell_wait=settings.shell_wait,
         shell_timeout=settings.shell_timeout,
         max_wait=max_wait,
         guard=settings.guard,
     )
+    from ..mcp.server import serve  # Last, so that a mistake is reported at once.
+
     uvloop.run(serve(conversation.client, tools))
 
 
@@ -98,9 +58,8 @@ class _HookInput(msgspec.Struct):
 
 
 @click.command()
-@owner_option
-@home_option
-def hook(owner: str | None, home: str | None) -> int:
+@_where
+def hook(owner: str | None, home: str | None, host: str | None) -> int:
     """Wake Claude Code when a job has news.
 
     It reads the hook's JSON on stdin. For SessionStart it lists the jobs. For any other event it
@@ -108,33 +67,33 @@ def hook(owner: str | None, home: str | None) -> int:
     """
     import asyncio
 
+    from ..harnesses.conversation import Conversation
     from ..harnesses.hook import give_bearings, wake_on_news
-    from ..harnesses.owners import hook_lock
 
+    given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read().strip()
     try:
-        event = msgspec.json.decode(sys.stdin.buffer.read().strip() or b"{}", type=_HookInput)
+        event = msgspec.json.decode(given or b"{}", type=_HookInput)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    conversation = _Conversation.join(owner, home)
-    client, tools = conversation.client, conversation.tools(guard=False)
-    if event.hook_event_name == "SessionStart":
-        return asyncio.run(give_bearings(client, tools))
-    lock = hook_lock(conversation.home, client.owner)
-    return asyncio.run(wake_on_news(tools, conversation.harness, lock))
+    react = give_bearings if event.hook_event_name == "SessionStart" else wake_on_news
+    return asyncio.run(react(Conversation(owner, home, host)))
 
 
 @click.command()
 @click.argument("harness", type=click.Choice(list(HARNESSES), case_sensitive=False))
-@owner_option
-@home_option
+@_where
 @json_option
-def setup(harness: str, owner: str | None, home: str | None, as_json: bool) -> None:
+def setup(
+    harness: str, owner: str | None, home: str | None, host: str | None, as_json: bool
+) -> None:
     """Print what to add to a harness. It changes nothing."""
-    options = [f"--owner={owner}"] if owner else []
-    if home is not None or os.environ.get("SVA_HOME"):
-        options.append(f"--home={Home(home)}")
+    host = host or os.environ.get("SVA_HOST")
+    if not host and (home is not None or os.environ.get("SVA_HOME")):
+        home = str(Home(home))
+    given = {"owner": owner, "home": home, "host": host}
+    options = [f"--{name}={value}" for name, value in given.items() if value]
 
     def sva(command: str) -> list[str]:
         # In full, for a harness whose PATH lacks us. -P keeps the project from shadowing modules.
