@@ -90,6 +90,8 @@ class RemoteLink(Link):
             for looker in lookers:
                 if self._pending.pop(looker.number, None):
                     looker.settle(msgspec.Raw(msgspec.json.encode(sight)))
+            if self._lookers:
+                self._ring()  # Their own ring was used up while we waited.
             needed = any(pending not in self._lookers for pending in self._awaited())
         if needed and self._connection is None:
             self._reach_daemon(login, sight)
