@@ -73,6 +73,12 @@ def keeper_of(job):
     return json.loads(Path(job.dir, ".running").read_text().splitlines()[1])["keeper_pid"]
 
 
+def _toml(value):
+    if not isinstance(value, dict):
+        return json.dumps(value)
+    return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+
+
 class Gate:
     """Holds up every script that starts with `f"{gate}; ..."` until it is opened."""
 
@@ -104,7 +110,7 @@ class Box:
         self.config.touch()
 
     def configure(self, **settings):
-        self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in settings.items()))
 
     def start_daemon(self, env=None, **popen_options):
         with self.log.open("a") as log:
@@ -171,6 +177,8 @@ class Box:
 
     def _cancel_everything(self):
         with Client(home=self.home, host=False) as client:
+            for schedule in client.schedules(all_owners=True):
+                client.for_owner(schedule.owner).remove_schedule(schedule.name)
             for job in client.list(all_owners=True, limit=100_000):
                 if not job.done or job.leftover_pids:
                     client.cancel(job.id, grace=0)

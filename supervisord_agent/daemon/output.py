@@ -54,10 +54,6 @@ def prompt(folder: JobFolder) -> str:
     return ""
 
 
-def last_bytes(screen: str) -> str:
-    return screen.encode()[-TAIL_BYTES:].decode(errors="ignore")
-
-
 def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
     """Real bytes only: a slice stops before a hole, and the next one starts after it."""
     with open(folder.file(stream), "rb", buffering=0, opener=open_at_once) as file:
@@ -91,7 +87,16 @@ def tail(folder: JobFolder) -> str:
     else:
         dropped = f", {len(hole):,} of them dropped from disk" if hole else ""
         cut = f"earlier output cut: this is the end of {end.size:,} bytes{dropped}"
-    notice = f"[{cut}; see {folder.file('output')}]\n"
+    return _cut(folder, cleaned, cut)
+
+
+def within_tail(folder: JobFolder, shown: str) -> str:
+    encoded = shown.encode()
+    return shown if len(encoded) <= TAIL_BYTES else _cut(folder, encoded, "earlier output cut")
+
+
+def _cut(folder: JobFolder, cleaned: bytes, why: str) -> str:
+    notice = f"[{why}; see {folder.file('output')}]\n"
     kept = cleaned[-(TAIL_BYTES - len(notice.encode())) :]
     # Give up the line that the cut went through, unless it is a long one.
     line_end = kept.find(b"\n", 0, min(1000, len(kept) - 1))

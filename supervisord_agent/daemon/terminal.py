@@ -1,11 +1,10 @@
 """A job's terminal as a person sees it: its screen, and its keys. Reading it blocks."""
 
-import os
 import re
 import string
 from contextlib import suppress
 
-from supervisord_agent_client import Invalid, Job, Screen
+from supervisord_agent_client import Invalid, Job, Screen, text
 
 from ..keeper.folder import JobFolder
 from ..keeper.inputs import DEFAULT_SIZE
@@ -41,7 +40,7 @@ _PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
 def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     keys = _PIPE_KEYS
     if job.pty:
-        written = _window(folder)
+        written = _end(folder)
         # A program chooses which of two codes the cursor keys send.
         prefix = "\x1bO" if written.rfind(b"\x1b[?1h") > written.rfind(b"\x1b[?1l") else "\x1b["
         keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
@@ -61,21 +60,27 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     return "".join(codes).encode()
 
 
-def full_screen_text(folder: JobFolder) -> str | None:
-    written = _window(folder)
-    return _render(folder, written).text if _is_drawn(written) else None
+def tail(folder: JobFolder) -> str | None:
+    """What to show in place of the plain end of the output, if a program has drawn there."""
+    written = _end(folder)
+    visible = _still_visible(written)
+    if _is_drawn(visible):
+        return _render(folder, visible).text
+    return text.clean(visible) if visible != written else None
 
 
 def screen(folder: JobFolder) -> Screen:
-    return _render(folder, _window(folder))
+    return _render(folder, _still_visible(_end(folder)))
 
 
-def _window(folder: JobFolder) -> bytes:
-    """The end of the output, less what a program drew on the alternate screen and took back."""
-    written = b""
+def _end(folder: JobFolder) -> bytes:
     with suppress(FileNotFoundError):
-        start = max(0, os.stat(folder.file("output")).st_size - _WINDOW)
-        written = output.read(folder, "output", start, _WINDOW).data
+        return output.read(folder, "output", max(0, output.size_of(folder) - _WINDOW), _WINDOW).data
+    return b""
+
+
+def _still_visible(written: bytes) -> bytes:
+    """Less what a program drew on the alternate screen, and took back when it left."""
     kept, position, entered = [], 0, None
     for switch in _ALTERNATE.finditer(written):
         if switch[1] == b"l":

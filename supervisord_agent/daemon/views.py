@@ -54,8 +54,8 @@ class Views:
 
 def _tail(job: Job, folder: JobFolder) -> str:
     try:
-        drawn = terminal.full_screen_text(folder) if job.pty else None
-        return output.tail(folder) if drawn is None else output.last_bytes(drawn)
+        drawn = terminal.tail(folder) if job.pty else None
+        return output.tail(folder) if drawn is None else output.within_tail(folder, drawn)
     except OSError as error:
         if trouble.out_of_descriptors(error):
             return f"[the output cannot be read just now: {error}]\n"

@@ -105,7 +105,8 @@ def test_a_keeper_shrugs_off_a_stray_term(sva):
 
 
 @pytest.mark.parametrize("daemon", ["alive", "back before the end", "back after the end"])
-def test_a_deleted_folder_costs_only_the_output(box, sva, gate, daemon):
+def test_a_deleted_folder_costs_only_the_output(box, gate, daemon):
+    sva = box.serve(idle_grace=0)
     job = sva.start(f"echo ran >> witness; echo up; {gate}; exit 4", key="once")
     other = sva.start(f"{gate}; echo fine")
     printed(job, "up")

@@ -1,0 +1,79 @@
+"""Clean-up by age and by size."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from supervisord_agent_client import CursorInvalid, OutputExpired
+from tests.harness import until
+
+MEGABYTE = "head -c 1000000 /dev/zero"
+
+
+def kept(*jobs):
+    return [Path(job.dir).exists() for job in jobs]
+
+
+def test_the_oldest_go_first_unread_last_and_live_never(sva):
+    running = sva.start(f"{MEGABYTE}; sleep 99")
+    leftover = sva.run(f"{MEGABYTE}; sleep 99 &", wait=None)
+    unread = sva.wait(sva.start(MEGABYTE).id)
+    old, new = sva.run(MEGABYTE, wait=None), sva.run(MEGABYTE, wait=None)
+    sva.ack([leftover.id, old.id, new.id])
+
+    plan = sva.clean(dry_run=True, max_disk="3.5MB")
+    assert (plan.jobs, kept(old), sva.status().oldest_cursor) == ([old.id], [True], 0)
+    assert 1_000_000 <= plan.bytes < 1_100_000
+    assert sva.clean(max_disk="3.5MB") == plan
+    assert sva.clean(max_disk=0).jobs == [new.id, unread.id]
+    assert kept(running, leftover, unread, old, new) == [True, True, False, False, False]
+    assert [job.id for job in sva.inbox()] == [unread.id]
+
+
+def test_keys_and_records_outlive_the_files_and_a_subscriber_is_told(box, sva):
+    job = sva.run("echo ran | tee -a witness; exit 3", key="once", wait=None)
+    assert sva.clean(retention=0).events == 2
+    box.restart_daemon()
+    again = sva.run(job.command, key="once")
+    assert (again.id, again.exit_code, Path("witness").read_text()) == (job.id, 3, "ran\n")
+    assert "no longer" in again.tail
+    with pytest.raises(OutputExpired, match="cleaned up"):
+        sva.read(job.id)
+    with pytest.raises(CursorInvalid, match="go on from 2"):
+        next(sva.events(since=1))
+    later = sva.start("true")
+    event = next(sva.events(since=sva.status().oldest_cursor))
+    assert (event.seq, event.job.id) == (3, later.id)
+
+
+def test_retention_applies_by_itself(box):
+    sva = box.serve(retention="1s")
+    for _ in range(2):
+        job = sva.run("echo soon gone", wait=None)
+        until(lambda job=job: kept(job) == [False])
+
+
+def test_max_disk_applies_by_itself_and_counts_result_files_and_attempts(box):
+    sva = box.serve(max_disk="2500KB")
+    first = sva.run(f"{MEGABYTE} > $SVA_ARTIFACTS/file", wait=None)
+    second = sva.run(f"{MEGABYTE}; false", retries=1, retry_delay=0, wait=None)
+    until(lambda: kept(first) == [False])
+    assert kept(second) == [True]
+    sva.clean(max_disk=0)
+    assert list((box.home / "jobs").iterdir()) == []
+
+
+def test_a_key_is_forgotten_only_after_30_days(box, sva):
+    def after_days(days):
+        with closing(sqlite3.connect(box.home / "sva.db")) as db, db:
+            then = f"strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '-{days} days')"
+            db.execute(f"UPDATE endings SET finished_at = {then}")
+        sva.clean()
+        return sva.pick_up("k")
+
+    job = sva.run("true", key="k", wait=None)
+    assert (after_days(6).id, kept(job)) == (job.id, [True])
+    assert (after_days(29).id, kept(job)) == (job.id, [False])
+    assert (after_days(31), sva.list()) == (None, [])
