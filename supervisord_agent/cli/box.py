@@ -11,21 +11,20 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
 from . import display
-from .common import home_option, json_option, print_json
+from .common import home_option, host_option, json_option, print_bytes, print_json
 
 _EXIT_PATIENCE = 30.0
 
 
 @click.command()
 @home_option
+@host_option
 @json_option
-def status(home: str | None, as_json: bool) -> None:
+def status(home: str | None, host: str | None, as_json: bool) -> None:
     """Show the daemon's process id, version and endpoints."""
-    if not Home(home).daemon_listens():
-        raise Unavailable(
-            f"No daemon is running in {Home(home)}. `sva daemon --detach` starts one."
-        )
-    with Client(home=home, autostart=False) as client:
+    with Client(home=home, host=host, autostart=False) as client:
+        if not client.daemon_listens():
+            raise Unavailable(f"{_no_daemon(client, home)} `sva daemon --detach` starts one there.")
         found = client.status()
     if as_json:
         print_json(found)
@@ -47,10 +46,13 @@ def daemon(home: str | None, detach: bool) -> None:
 
 @click.command()
 @home_option
+@host_option
 @json_option
-def shutdown(home: str | None, as_json: bool) -> None:
+def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
-    with Client(home=home, autostart=False) as client:
+    with Client(home=home, host=host, autostart=False) as client:
+        if client.host is not None:
+            return _shut_down_there(client.host, home, as_json)
         last = client.shutdown()
     pid = None if last is None else last.pid
     if pid is not None:
@@ -58,9 +60,25 @@ def shutdown(home: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"stopped": pid is not None, "pid": pid})
     elif pid is None:
-        click.echo(one_line(f"No daemon is running in {Home(home)}."))
+        click.echo(one_line(_no_daemon(client, home)))
     else:
         click.echo(f"Stopped the daemon (process {pid}). Jobs run on.")
+    return 0
+
+
+def _no_daemon(client: Client, home: str | None) -> str:
+    return f"No daemon is running {f'on {client.host}' if client.host else f'in {Home(home)}'}."
+
+
+def _shut_down_there(host: str, home: str | None, as_json: bool) -> int:
+    """Only a process on that machine can see the daemon exit."""
+    from supervisord_agent_client._remote import run_sva
+
+    flags = ["--json"] * as_json + [f"--home={home}"] * (home is not None)
+    ran = run_sva(host, ["shutdown", *flags])
+    print_bytes(ran.stdout)
+    print_bytes(ran.stderr, to_stderr=True)
+    return ran.returncode
 
 
 def _await_exit(pid: int) -> None:

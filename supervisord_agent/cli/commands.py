@@ -8,7 +8,7 @@ import click
 _SECTIONS = {
     "Run jobs": {
         "run": "running.run",
-        "start": "running.start",
+        "start": "starting.start",
         "wait": "waiting.wait",
         "pickup": "waiting.pickup",
         "ready": "waiting.ready",
@@ -26,7 +26,7 @@ _SECTIONS = {
     },
     "Steer jobs": {
         "cancel": "jobs.cancel",
-        "restart": "running.restart",
+        "restart": "starting.restart",
         "signal": "jobs.signal",
         "send": "talking.send",
         "attach": "talking.attach",

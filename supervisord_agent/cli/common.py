@@ -10,7 +10,6 @@ import click
 import msgspec
 
 from supervisord_agent_client import Client, SvaError, wire
-from supervisord_agent_client.text import one_line
 from supervisord_agent_client.units import parse_duration, parse_size
 
 NEVER_STARTED = 66
@@ -124,10 +123,16 @@ def print_json(value: object) -> None:
     print_bytes(msgspec.json.encode(value) + b"\n")
 
 
+def _one_line(text: str) -> str:
+    from supervisord_agent_client.text import one_line  # A quiet `sva run` is spared its patterns.
+
+    return one_line(text)
+
+
 def report(error: SvaError, as_json: bool) -> None:
     if as_json:
         print_json(
-            {"error": wire.Failure(error.code, one_line(str(error)), error.job_id, error.key)}
+            {"error": wire.Failure(error.code, _one_line(str(error)), error.job_id, error.key)}
         )
     else:
         tell(str(error))
@@ -135,4 +140,4 @@ def report(error: SvaError, as_json: bool) -> None:
 
 def tell(message: str) -> None:
     """A remark of sva's own. It goes to stderr, since stdout is the job's."""
-    click.echo(f"sva: {one_line(message)}", err=True)
+    click.echo(f"sva: {_one_line(message)}", err=True)

@@ -1,4 +1,4 @@
-"""Shell completion. It asks a daemon that is running, and never starts one."""
+"""Shell completion. It asks a daemon that is running here, and never starts one."""
 
 import functools
 import re
@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from supervisord_agent_client import Client, SvaError
-from supervisord_agent_client.home import Home
-from supervisord_agent_client.text import one_line
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -31,12 +29,14 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
     ) -> list["CompletionItem[str]"]:
         from click.shell_completion import CompletionItem
 
+        from supervisord_agent_client.text import one_line
+
         words = {}
-        with suppress(SvaError):
-            owner, home = ctx.params["owner"], ctx.params["home"]
-            if Home(home).daemon_listens():
-                with Client(owner, home=home, autostart=False, patience=_PATIENCE) as client:
-                    words = words_of(client)
+        where = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
+        with suppress(SvaError), Client(**where, autostart=False, patience=_PATIENCE) as client:
+            # A login could be slow, or ask for a passphrase in the middle of the line.
+            if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
+                words = words_of(client)
         return [
             CompletionItem(word, help=one_line(description[:60]))
             for word, description in words.items()

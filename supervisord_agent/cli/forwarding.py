@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
 
@@ -17,13 +17,12 @@ def read_stdin() -> Iterator[bytes]:
 
 
 @contextmanager
-def feeding(client: Client, job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
-    """Runs `feed` on a thread, from when the job has started."""
+def feeding(job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
+    """Runs `feed` on a thread, and says so if it fails while we still wait."""
     leaving = threading.Event()
 
     def run() -> None:
         try:
-            _await_start(client, job)
             feed()
         except Invalid:
             pass  # The job has ended or closed its input, as `head` does.
@@ -39,15 +38,6 @@ def feeding(client: Client, job: Job, feed: Callable[[], None]) -> Iterator[thre
         leaving.set()
 
 
-def _await_start(client: Client, job: Job) -> None:
-    if job.state == "queued":
-        with closing(client.events(owner=job.owner)) as events:
-            job = client.get(job.id)
-            while job.state == "queued":
-                if (changed := next(events).job).id == job.id:
-                    job = changed
-
-
 @contextmanager
 def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
     """All of stdin goes to the job, and then its end."""
@@ -57,5 +47,5 @@ def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
             client.send(job.id, data)
         client.send(job.id, eof=True)
 
-    with feeding(client, job, feed):
+    with feeding(job, feed):
         yield print_bytes

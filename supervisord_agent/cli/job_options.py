@@ -12,6 +12,9 @@ from supervisord_agent_client import wire
 from .common import Command, Duration, Size, env_option, pairs_option
 from .completion import job_ids, queue_names
 
+# As with `env` and `timeout`, flags after the command's first word are the command's.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
 _UNITS = {"duration": Duration(), "size": Size()}
 _NICETIES: dict[str, dict[str, Any]] = {
     "after": {"metavar": "ID", "shell_complete": job_ids},

@@ -1,7 +1,5 @@
 """How a command that waits for a job ends."""
 
-import shlex
-
 from supervisord_agent_client import Client, Job, SvaError, Unavailable
 
 from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, print_json, report, tell
@@ -9,6 +7,8 @@ from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, print_json, r
 
 def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
     """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
+    import shlex
+
     if job is not None:
         again = (
             f"attach {job.id}` goes back" if job.pty or job.stdin else f"wait {job.id}` waits again"

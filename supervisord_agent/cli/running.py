@@ -1,4 +1,4 @@
-"""Commands that start jobs."""
+"""`sva run`: start a job, and see it through."""
 
 import os
 import threading
@@ -12,8 +12,6 @@ from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
 from . import phrases
 from .common import (
     EXIT_CODES,
-    env_option,
-    grace_option,
     json_option,
     print_bytes,
     print_json,
@@ -21,22 +19,17 @@ from .common import (
     wait_option,
     with_client,
 )
-from .completion import id_argument
-from .job_options import job_arguments
+from .job_options import TAKES_A_COMMAND, job_arguments
 from .outcome import collect, interrupted
 from .streaming import Show, stream
 
-# As with `env` and `timeout`, flags after the command's first word are the command's.
-_TAKES_A_COMMAND = {"allow_interspersed_args": False}
-_job_arguments = job_arguments()
 
-
-@click.command(context_settings=_TAKES_A_COMMAND, epilog=EXIT_CODES)
+@click.command(context_settings=TAKES_A_COMMAND, epilog=EXIT_CODES)
 @wait_option("forever", "Stop waiting after this long. The job runs on.")
 @click.option(
     "-i", "--interactive", is_flag=True, help="Forward stdin. With --pty, hand over this terminal."
 )
-@_job_arguments
+@job_arguments()
 @json_option
 @with_client
 def run(
@@ -88,38 +81,3 @@ def _tell_of_a_prompt(client: Client, job: Job) -> None:
     with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
             tell(phrases.summary(job))
-
-
-@click.command(context_settings=_TAKES_A_COMMAND)
-@_job_arguments
-@json_option
-@with_client
-def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
-    """Start a job in the background, and print its id.
-
-    One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
-    are an exact argv.
-    """
-    _print_started(client.start(command, **options), as_json)
-
-
-@click.command()
-@id_argument
-@grace_option
-@click.option("--key", help="Restart at most once: the same key again returns the same new job.")
-@env_option
-@json_option
-@with_client
-def restart(client: Client, id: str, as_json: bool, **options: Any) -> None:
-    """Stop a job and start it anew, and print the new id.
-
-    The new job has the old one's name. A service keeps its environment, and a task gets yours.
-    """
-    _print_started(client.restart(id, **options), as_json)
-
-
-def _print_started(job: Job, as_json: bool) -> None:
-    if as_json:
-        print_json(job)
-    else:
-        click.echo(job.id)

@@ -95,7 +95,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
     calls.put(fit)
     signal.signal(signal.SIGWINCH, lambda *_: calls.put(fit))
     tell(f"attached to job {job.id}. Ctrl-{detach_key.upper()} detaches.")
-    with feeding(client, job, make_calls) as caller:
+    with feeding(job, make_calls) as caller:
         try:
             with _raw() as display:
                 threading.Thread(target=read_keys, daemon=True).start()

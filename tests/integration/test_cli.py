@@ -180,7 +180,9 @@ def test_signal_and_cancel(box, sva):
     assert [json.loads(line)["state"] for line in lines] == ["cancelled"] * 2
 
 
-def test_idle_counts_with_and_without_a_daemon(box, sva, gate):
+def test_idle_counts_with_and_without_a_daemon(box, gate):
+    sva = box.serve(idle_grace=0)
+
     def idle(*arguments):
         result = box.cli("idle", *arguments)
         return result.returncode, result.stdout

@@ -1,0 +1,28 @@
+"""What happens before and around a command."""
+
+import subprocess
+import sys
+
+from tests.harness import SVA
+
+
+def test_run_loads_nothing_that_it_does_not_use(sva):
+    command = [sys.executable, "-X", "importtime", *SVA[1:], "run", "true"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "supervisord_agent.cli.streaming" in loaded
+    assert not loaded & {"asyncio", "rich", "textual", "mcp", "sqlite3", "subprocess", "psutil"}
+    assert not loaded & {f"supervisord_agent.cli.{name}" for name in ("display", "terminal")}
+
+
+def test_help_loads_every_command_and_a_typo_gets_a_suggestion(box):
+    listed = box.cli("--help").stdout
+    assert "Steer jobs:\n  cancel" in listed
+    assert "remote" not in listed
+    assert "Did you mean 'list'?" in box.cli("lisst").stderr
+
+
+def test_closed_streams_read_as_dev_null(sva):
+    closed = ["bash", "-c", '"$@" <&- >&-', "-", *SVA, "run", "-i", "cat; echo out; exit 3"]
+    result = subprocess.run(closed, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (3, "")
