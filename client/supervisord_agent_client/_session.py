@@ -31,8 +31,6 @@ REMOTE_PATIENCE = 30.0
 class _Line:
     """Owns a link for the clients that share it, and closes it when the last of them is gone."""
 
-    home: Home
-
     def __init__(self, make_link: Callable[[], Link]) -> None:
         self._make_link = make_link
         self._open()
@@ -96,7 +94,6 @@ class Session:
             from ._remote import RemoteLink  # Local callers are spared `subprocess`.
 
             self._line = _Line(partial(RemoteLink, host, home, autostart, seconds))
-        self._line.home = Home(home)
         self._borrowed = False
 
     def for_owner(self, owner: str) -> Self:

@@ -37,6 +37,12 @@ def test_a_job_inherits_from_the_remote_login_and_nothing_from_here(box, far, mo
     whole = sva.run("echo $WHERE$A; umask", env={"A": "1"}, umask=0o77, wait=None)
     assert whole.tail == "1\n0077\n"
 
+    task = sva.run("echo $WHERE$ONLY_HERE | tee made", wait=None, artifacts="made")
+    assert sva.download(task.id, "made", "fetched").read_text() == "far\n"
+    assert (box.work / "fetched").exists()
+    assert sva.wait(sva.restart(task.id).id).tail == "far\n"
+    assert sva.add_schedule("yearly", "0 0 1 1 *", "true").cwd == str(far.work)
+
     assert sva.status().home == str(far.home)
     assert far.wire.logins == 1
     assert not box.home.exists()
