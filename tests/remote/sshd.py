@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisord_agent_client import Unavailable
 from tests.harness import SVA, Box, named, until
 
 LOOPBACK = "127.0.0.1"
@@ -177,6 +178,17 @@ class Far(Box):
         if self.listening() or named("sva-keeper"):
             self._cancel_everything()
         self.cleanup.close()
+
+
+def log_in(client):
+    """For a client with so little patience that, on a busy machine, a login can outlast it."""
+
+    def answered():
+        with suppress(Unavailable):
+            client.daemon_listens()
+            return True
+
+    until(answered)
 
 
 def write_script(path, text):

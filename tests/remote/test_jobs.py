@@ -9,7 +9,7 @@ import pytest
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
 from supervisord_agent_client._remote import run_sva
 from tests.harness import until
-from tests.remote.sshd import write_script
+from tests.remote.sshd import log_in, write_script
 
 
 def test_a_job_inherits_from_the_remote_login_and_nothing_from_here(box, far, monkeypatch):
@@ -73,7 +73,7 @@ def test_home_is_a_folder_there_whatever_its_name(far):
 def test_only_autostart_starts_a_daemon_there(far):
     sva, passive = far.client(), far.client(autostart=False, patience=2)
     assert (sva.daemon_listens(), sva.shutdown()) == (False, None)
-    assert not passive.daemon_listens()
+    log_in(passive)
     with pytest.raises(Unavailable, match=f"No daemon answered in {far.home} on far"):
         passive.list()
     assert not far.home.exists()

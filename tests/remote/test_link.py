@@ -14,7 +14,7 @@ import pytest
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client._remote import run_sva
 from tests.harness import alive, kill, named, printed, until
-from tests.remote.sshd import LOOPBACK, write_script
+from tests.remote.sshd import LOOPBACK, log_in, write_script
 
 
 def folder_of_the_login():
@@ -56,6 +56,7 @@ def test_a_link_lost_mid_job_loses_no_result_event_or_output(far, gate, mishap):
 def test_an_outage_past_the_patience_is_reported_and_the_client_recovers(far, gate):
     far.start_daemon()
     sva = far.client(autostart=False, patience=3)
+    log_in(sva)
     job = sva.start(f"echo begun; {gate}; exit 4")
     printed(job, "begun")
     far.wire.up = False
@@ -64,6 +65,7 @@ def test_an_outage_past_the_patience_is_reported_and_the_client_recovers(far, ga
         sva.wait(job.id)
     gate.open()
     far.wire.up = True
+    log_in(sva)
     assert [result.exit_code for result in sva.inbox(wait=30)] == [4]
 
 
