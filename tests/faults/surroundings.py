@@ -88,17 +88,23 @@ class Clock:
     """The wall clock of the daemon and its keepers, by way of libfaketime."""
 
     def __init__(self, box):
+        self._box = box
         self._file = box.root / "clock"
         self.move(0)
         library = next(Path("/usr").glob("lib*/**/faketime/libfaketimeMT.so.1"), None)
         require(library, "libfaketime")
-        self.environment = {
+        self._environment = {
             "LD_PRELOAD": str(library),
             "FAKETIME_TIMESTAMP_FILE": str(self._file),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "FAKETIME_DISABLE_SHM": "1",
         }
+
+    def start_daemon(self):
+        self._box.start_daemon(env=self._environment)
+        for name in ("faketime_shm", "sem.faketime_sem"):  # A killed daemon would leave these.
+            shared = Path(f"/dev/shm/{name}_{self._box.daemon.pid}")
+            self._box.cleanup.callback(shared.unlink, missing_ok=True)
 
     def move(self, days):
         self._file.with_suffix(".new").write_text(f"{days:+}d\n")

@@ -4,6 +4,7 @@ import os
 import resource
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -100,7 +101,9 @@ def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launch
     limit_processes(1)
     waiting = sva.run(witnessed("once", "exit 7"), wait=0.1)
     until(lambda: "temporarily unavailable" in box.logs())
-    assert (sva.get(waiting.id).pid, sva.idle().idle, witnesses()) == (None, False, [])
+    with ThreadPoolExecutor(16) as callers:  # Enough at once for the daemon to want more threads.
+        assert {job.pid for job in callers.map(sva.get, [waiting.id] * 64)} == {None}
+    assert (sva.idle().idle, witnesses()) == (False, [])
     assert sva.cancel(sva.run(witnessed("never"), wait=0.1).id).state == "cancelled"
 
     limit_processes(resource.getrlimit(resource.RLIMIT_NPROC)[0])
@@ -125,7 +128,7 @@ def test_a_keeper_that_cannot_fork_fails_its_job_with_the_cause(box):
 @pytest.mark.parametrize("days", [3, -3])
 def test_a_jump_of_the_wall_clock_moves_only_the_timestamps(box, gate, days):
     clock = Clock(box)
-    box.start_daemon(env=clock.environment)
+    clock.start_daemon()
     sva = box.client()
     patient = spawned(sva, sva.start(witnessed("once", f"{gate}; exit 7"), timeout="1h"))
     before = sva.cancel(sva.start("sleep 99").id)
@@ -137,7 +140,7 @@ def test_a_jump_of_the_wall_clock_moves_only_the_timestamps(box, gate, days):
     assert 1 <= hasty.duration < 30
     assert sva.wait(patient.id, wait=0.1).state == "running"
     box.stop_daemon()
-    box.start_daemon(env=clock.environment)
+    clock.start_daemon()
     assert spawned(sva, patient).pid == patient.pid
     gate.open()
 

@@ -1,5 +1,6 @@
 """Jobs, subscribers and other users that misbehave hurt nobody else."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ import psutil
 import pytest
 import zmq
 
+from supervisord_agent_client import AsyncClient
 from tests.faults.surroundings import NOBODY, spawned
 from tests.harness import alive, keeper_of, until
 
@@ -60,7 +62,7 @@ def test_a_job_that_kills_its_process_group_kills_only_itself(box, sva, gate):
     assert sva.wait(bystander.id).ok
 
 
-def test_a_subscriber_that_never_reads_holds_nobody_up_and_its_backlog_is_bounded(box, gate):
+async def test_a_subscriber_that_never_reads_holds_nobody_up_and_its_backlog_is_bounded(box, gate):
     sva = box.serve(max_running=1)
     sva.start(f"{gate}")
     with zmq.Context() as context, context.socket(zmq.SUB) as deaf:
@@ -68,8 +70,10 @@ def test_a_subscriber_that_never_reads_holds_nobody_up_and_its_backlog_is_bounde
         deaf.subscribe(b"")
         deaf.connect(sva.status().endpoints.events)
         deaf.recv_multipart()  # The first heartbeat shows that it is subscribed.
-        for _ in range(700):
-            sva.cancel(sva.start("true", env={}, labels={"padding": "x" * 4000}).id)
+        async with AsyncClient(autostart=False) as client:
+            bulky = {"env": {}, "labels": {"padding": "x" * 4000}}
+            jobs = await asyncio.gather(*(client.start("true", **bulky) for _ in range(700)))
+            await asyncio.gather(*(client.cancel(job.id) for job in jobs))
         gate.open()
         assert sva.run("echo served", wait=None).tail == "served\n"
 

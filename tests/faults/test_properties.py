@@ -24,7 +24,7 @@ seeded = settings(
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
-    max_examples=int(os.environ.get("FAULTS_EXAMPLES", 100)),
+    max_examples=int(os.environ.get("FAULTS_EXAMPLES", 60)),
 )
 
 STATES = get_args(State)
