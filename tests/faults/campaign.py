@@ -21,7 +21,7 @@ from .rig import Rig
 from .steps import STEPS, traps
 
 _CLIENTS = 8
-_SLOTS = 10  # Fewer than the clients can fill, so that jobs queue.
+_SLOTS = 6  # Fewer than the clients can fill, so that jobs queue.
 _BATCHES_A_CLIENT = 8
 _SUBSCRIBERS = ("first", "second")
 _TRAPS = sorted({trap for phase, victim in STEPS for trap in traps(phase, victim)})
