@@ -37,7 +37,7 @@ _RUN = re.compile(r"(.)\1{99,}", re.DOTALL)
 
 def make_history(box):
     """Use the product, and return what a later build must report. Leaves no daemon running."""
-    sva = box.serve(max_running=2, max_queued=50, max_output="64KiB")
+    sva = box.serve(max_running=2, max_queued=50, max_output="64KiB", queues={"q": {"slots": 1}})
     other = sva.for_owner("other owner")
 
     def start(name, command, client=sva, **options):
@@ -55,6 +55,14 @@ def make_history(box):
     sva.wait("lost")
     sva.wait(start("dropped", r"head -c 300000 /dev/zero | tr '\0' x; echo end").id)
     other.wait(start("binary", ["printf", r"caf\303\251 \0\377"], other).id)
+    sva.wait(start("skipped", "true", after="failed").id)
+    sva.wait(start("retried", "echo again; exit 1", retries=1, retry_delay=0).id)
+    sva.wait(start("with a result file", "echo x > $SVA_ARTIFACTS/file").id)
+    sva.cancel(start("service", "sleep 99", service=True, pty=True).id)
+    sva.pause_queue("q")
+    start("paused", "true", queue="q", priority=3)
+    start("delayed", "true", delay="365d")
+    sva.add_schedule("yearly", "@yearly", "true", "Europe/Berlin", cwd="/", env={})
     sva.pick_up("key/sealed", seal=True)
 
     unseen = start("ended unseen", "echo early; sleep 99")
@@ -65,6 +73,7 @@ def make_history(box):
     settings = {"env": {"WORD": "stored"}, "umask": 0o027, "timeout": 600, "cwd": "/usr"}
     queued = start("queued", "echo $WORD $PWD; umask; exit 5", **settings)
     queued_argv = start("queued argv", ["printf", "%s|", "a b", "$c"], other)
+    dependant = start("dependant", "echo never", after=queued.id)
 
     jobs = sva.list(all_owners=True)
     expected = {
@@ -73,11 +82,13 @@ def make_history(box):
         "events": list(islice(sva.events(since=0), sva.status().seq)),
         "output": {job.id: read_streams(sva, job) for job in jobs if job.done},
         "unread": {each.owner: [job.id for job in each.inbox()] for each in (sva, other)},
+        "schedules": [[each.name, each.cron, each.timezone] for each in sva.schedules()],
         "sealed": ["key/sealed"],
         "settles_as": {
             unseen.id: {"state": "failed", "exit_code": 143, "signal": 15, "tail": "early\n"},
             cut_off.id: {"state": "lost", "exit_code": None, "tail": "so far\n"},
             queued.id: {"state": "failed", "exit_code": 5, "tail": "stored /usr\n0027\n"},
+            dependant.id: {"state": "skipped", "exit_code": None},
             queued_argv.id: {"state": "succeeded", "tail": "a b|$c|"},
         },
     }
@@ -91,14 +102,14 @@ def read_streams(sva, job):
     """For each stream, how many bytes were dropped, and those that were not."""
     streams = {}
     for stream in ("output", "stderr") if job.stderr == "separate" else ("output",):
-        chunks = list(sva.follow(job.id, stream=stream))
+        chunks = list(sva.follow(job.id, stream=stream, wait=0, attempt=1))
         streams[stream] = [sum(chunk.dropped for chunk in chunks), _pack(b"".join(chunks))]
     return streams
 
 
 def store(box, folder):
     expected = make_history(box)
-    paths = sorted(box.home.glob("jobs/*/*"))
+    paths = sorted(path for path in box.home.glob("jobs/**/*") if path.is_file())
     files = {str(path.relative_to(box.home)): _pack(path.read_bytes()) for path in paths}
     texts = {
         "config.toml": box.config.read_text(),

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import inspect as types
 
 import supervisord_agent_client as package
-from supervisord_agent.cli import sva
+from supervisord_agent.cli.program import sva
 from supervisord_agent.settings import Settings
 from supervisord_agent_client import records, wire
 

@@ -13,6 +13,7 @@ from tests.faults import stored_homes, surface
 from tests.faults.stored_homes import CURRENT_VERSION, HOMES
 
 VERSIONS = sorted(int(folder.name) for folder in HOMES.iterdir())
+NO_OUTPUT = {"output": [0, []]}
 
 
 def as_far_as(expected, found):
@@ -30,13 +31,16 @@ def assert_opens_whole(box, expected):
         assert as_far_as(ending, sva.wait(job_id)) == ending
 
     for old, job in zip(expected["jobs"], sva.list(all_owners=True), strict=True):
+        old.pop("waiting_for", None)  # Words, worked out when asked for.
         owner = sva.for_owner(job.owner)
         assert owner.pick_up(old["key"]).id == owner.get(old["name"]).id == old["id"] == job.id
         with pytest.raises(KeyConflict):
             owner.start("echo another command", key=old["key"])
         if job.id not in expected["settles_as"]:
             assert as_far_as(old, job) == old
-            assert stored_homes.read_streams(sva, job) == expected["output"][job.id]
+            assert stored_homes.read_streams(sva, job) == expected["output"].get(job.id, NO_OUTPUT)
+    schedules = [[each.name, each.cron, each.timezone] for each in sva.schedules()]
+    assert schedules == expected.get("schedules", [])
     assert sva.start("echo fine", cwd="/", key="key/acknowledged").name == "acknowledged"
     assert [job.name for job in sva.list(labels={"turn": "3"})] == ["acknowledged"]
     for key in expected["sealed"]:

@@ -16,6 +16,7 @@ STATED_BY_THE_DAEMON = {
     "command": (wire.MAX_COMMAND, "command"),
     "cwd": (4096, "cwd"),
     "env": (128 << 10, "environment"),
+    "extra_env": (128 << 10, "environment"),
 }
 CLOSED = (types.BoolType, types.NoneType, types.LiteralType, types.EnumType)
 NO_LIMIT = object()
