@@ -134,7 +134,9 @@ def clear_dead_tickets(tx: Transaction) -> None:
     released = tx.db.execute("SELECT id FROM jobs WHERE state != 'queued'")
     for job_id in folders.difference(job_id for (job_id,) in released):
         # Issued and never committed. The folders of a replaced database's jobs have no ticket.
-        if (folder := JobFolder(tx.home, job_id)).withdraw():
+        if (folder := JobFolder(tx.home, job_id)).has(".start"):
+            # The ticket goes last, so that a sweep which is cut short is done again.
+            folder.remove("command", "output", ".exit")
             shutil.rmtree(folder.path, ignore_errors=True)
     withdrawn = tx.db.execute(
         "SELECT id FROM jobs WHERE state = 'cancelled' AND json_extract(record, '$.pid') IS NULL"
