@@ -39,7 +39,9 @@ def start(
     With `attend`, the caller means to see the job end and `ack` it, so the result stays out of
     the inbox unless this client disconnects or lets two seconds pass after the end.
     """
-    return (yield from _submit(self, command, options, 0, attend)).job
+    job = (yield from _submit(self, command, options, 0, attend)).job
+    self._known_id = job.id
+    return job
 
 
 def run(
@@ -389,7 +391,13 @@ def shutdown(self: Session) -> Steps[Status | None]:
 
 def _pin(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
     """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
-    return self._ask(wire.Resolve(_listed(ids)), list[str])
+    listed = _listed(ids)
+    if listed == [self._known_id]:
+        return listed
+    pinned = yield from self._ask(wire.Resolve(listed), list[str])
+    if len(pinned) == 1:
+        self._known_id = pinned[0]
+    return pinned
 
 
 def _seconds(wait: Duration | None) -> float | None:

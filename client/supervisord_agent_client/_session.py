@@ -95,6 +95,8 @@ class Session:
 
             self._line = _Line(partial(RemoteLink, host, home, autostart, seconds))
         self._borrowed = False
+        self._known_id: str | None = None
+        """The last word that turned out to be an id, and so needs no looking up again."""
 
     def for_owner(self, owner: str) -> Self:
         """The same connection, as another owner. Closing the result leaves the connection open."""

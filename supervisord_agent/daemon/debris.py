@@ -44,7 +44,9 @@ def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
         if state is not None and queries.by_id(tx, folder.job_id).dir != folder.path:
             continue
         if state in (None, "queued"):  # Issued, and never committed.
-            if folder.withdraw():
+            if folder.has(".start"):
+                # The ticket goes last, so that a sweep which is cut short is done again.
+                folder.remove("command", "output", ".exit")
                 shutil.rmtree(folder.path, ignore_errors=True)
         elif state != "running":
             folder.tidy()
