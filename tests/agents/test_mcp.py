@@ -1,0 +1,192 @@
+"""`sva mcp`, driven by the official Python client in both eras of the protocol."""
+
+import asyncio
+import json
+import os
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import pytest
+
+from tests.harness import SVA, kill, our_processes
+
+pytestmark = pytest.mark.filterwarnings("ignore:resources/.*subscribe is removed")
+
+LEGACY, MODERN = "2025-11-25", "2026-07-28"
+
+
+class Harness:
+    def __init__(self):
+        self.client = None
+        self.stack = AsyncExitStack()
+        self._updates = asyncio.Queue()
+
+    async def on_message(self, message):
+        if getattr(message, "method", None) == "notifications/resources/updated":
+            self._updates.put_nowait(str(message.params.uri))
+
+    async def call(self, tool, **arguments):
+        return await self.client.call_tool(tool, arguments)
+
+    async def subscribe(self, uri, *, if_it_must=False):
+        if self.client.protocol_version == MODERN:
+            await self.stack.enter_async_context(self.client.listen(resource_subscriptions=[uri]))
+        elif not if_it_must:
+            await self.client.subscribe_resource(uri)
+
+    async def next_update(self):
+        return await asyncio.wait_for(self._updates.get(), 40)
+
+    async def read(self, uri):
+        return json.loads((await self.client.read_resource(uri)).contents[0].text)
+
+
+@asynccontextmanager
+async def connected(era, *arguments):
+    from mcp import Client, StdioServerParameters  # Here, or every test worker would load it.
+
+    server = StdioServerParameters(
+        command=SVA[0], args=[*SVA[1:], "mcp", *arguments], env=os.environ | {"SVA_HOST": ""}
+    )
+    harness = Harness()
+    mode = "legacy" if era == LEGACY else era
+    async with Client(server, mode=mode, message_handler=harness.on_message) as harness.client:
+        assert harness.client.protocol_version == era
+        async with harness.stack:
+            yield harness
+
+
+async def eventually(condition):
+    async with asyncio.timeout(40):
+        while not (value := condition()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    return value
+
+
+async def result_of(harness, command):
+    """A command's final result, even if the machine is so slow that it is promoted."""
+    result = await harness.call("shell", command=command)
+    if result.structured_content["state"] == "running":
+        result = await harness.call("job_wait", job_ids=[result.structured_content["id"]])
+    return result
+
+
+def kill_the_server():
+    (server,) = (process for process in our_processes() if "mcp" in process.cmdline())
+    kill(server.pid)
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+async def test_a_session_and_the_next_one(box, era):
+    from mcp import MCPError
+
+    sva = box.serve(shell_wait=1)
+    build, deploy = box.gate("build"), box.gate("deploy")
+    async with connected(era) as harness:
+        client = harness.client
+        assert len((await client.list_tools()).tools) == 6
+        assert (await harness.call("shell", cmd="ls")).is_error
+        assert (await harness.call("shell", command="sleep 240")).is_error
+        with pytest.raises(MCPError, match="No job has"):
+            await harness.read("sva://jobs/nothing")
+
+        # Promotion, and a notification that survives the daemon.
+        command = f"{build}; seq 20000; exit 7"
+        text, link = (await harness.call("shell", command=command)).content
+        assert "STILL RUNNING" in text.text
+        assert command in link.name
+        assert [each.uri for each in (await client.list_resources()).resources] == [link.uri]
+        assert (await harness.read(link.uri))["state"] == "running"
+        await harness.subscribe(link.uri, if_it_must=True)
+        box.stop_daemon()
+        build.open()
+        assert await harness.next_update() == link.uri
+        job = await harness.read(link.uri)
+        assert (job["state"], job["exit_code"]) == ("failed", 7)
+        assert job["tail"].endswith("\n20000\n")
+        assert 29_000 < len(job["tail"]) <= 30_000
+        sva = sva.for_owner(job["owner"])
+
+        # A late subscriber, and a model that nothing woke.
+        await harness.subscribe(link.uri)
+        assert await harness.next_update() == link.uri
+        listed = await harness.call("job_list")
+        assert f"<task_id>{job['id']}</task_id>" in listed.content[0].text
+        assert job["id"] in listed.structured_content["notifications"][0]
+        await eventually(lambda: not sva.inbox())
+
+        quick = await result_of(harness, "echo hello; exit 3")
+        (text,) = quick.content
+        assert text.text.endswith("\nhello")
+        assert quick.structured_content["exit_code"] == 3
+        assert not quick.is_error
+
+        # Heartbeats while a call is held. Cancelling it, or killing the server, ends no job.
+        handle = await harness.call("shell", command=f"echo run >> runs; {deploy}; echo deployed")
+        beats = []
+
+        async def on_progress(progress, total, message):
+            beats.append(progress)
+
+        call = asyncio.create_task(client.call_tool("job_wait", {}, progress_callback=on_progress))
+        await eventually(lambda: len(beats) >= 2)
+        assert beats[0] < beats[1]
+        call.cancel()
+        await asyncio.wait([call])
+        assert "STILL RUNNING" in (await harness.call("job_list")).content[0].text
+        kill_the_server()
+
+    async with connected(era) as harness:
+        uri = handle.content[1].uri
+        assert handle.structured_content["id"] in (await harness.call("job_list")).content[0].text
+        await harness.subscribe(uri, if_it_must=True)
+        deploy.open()
+        while await harness.next_update() != uri:
+            pass
+        assert (await harness.call("job_wait")).structured_content["tail"] == "deployed\n"
+    assert (box.work / "runs").read_text() == "run\n"
+    assert sva.inbox() == []
+
+
+async def test_a_suite_that_outlasts_the_clients_timeout_runs_once(box):
+    """Ten seconds, sixty and four minutes, shortened. Two runs at once would fail each other."""
+    from mcp import MCPError
+
+    box.serve(shell_wait=0.5)
+    patience, seconds = 4, 6
+    suite = box.work / "suite"
+    suite.write_text(
+        f"echo run >> runs; mkdir db || exit 1; sleep {seconds}; rmdir db; echo 120 passed"
+    )
+    async with connected(MODERN) as harness:
+        await harness.call("job_list")  # The harness's start-up is no part of the story.
+        calls, answer = [], None
+        while answer is None or answer["state"] == "running":
+            if answer is None:  # As a model does after a timeout, too.
+                calls.append(("shell", {"command": "bash suite"}))
+            else:
+                await harness.subscribe(f"sva://jobs/{answer['id']}")
+                await harness.next_update()
+                calls.append(("job_wait", {}))
+            try:
+                answer = (await harness.client.call_tool(*calls[-1], patience)).structured_content
+            except MCPError:
+                answer = None
+    assert (answer["exit_code"], answer["tail"]) == (0, "120 passed\n")
+    assert [name for name, _ in calls] == ["shell", "job_wait"]
+    assert (box.work / "runs").read_text() == "run\n"
+
+
+async def test_a_cancelled_shell_call_leaves_its_job_running_and_announced(box, gate):
+    sva = box.serve(shell_wait=45, guard=False).for_owner("me")
+    command = f"{gate}; echo done; exit; sleep 240"
+    async with connected(LEGACY, "--owner=me") as harness:
+        call = asyncio.create_task(harness.call("shell", command=command))
+        (job,) = await eventually(sva.list)
+        call.cancel()
+        await asyncio.wait([call])
+        again = await harness.call("shell", command=command)
+        assert again.is_error
+        assert job.id in again.structured_content["message"]
+        gate.open()
+        assert await harness.next_update() == f"sva://jobs/{job.id}"
+        assert (await harness.call("job_wait")).structured_content["tail"] == "done\n"
