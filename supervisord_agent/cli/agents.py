@@ -68,7 +68,7 @@ def hook(owner: str | None, home: str | None, host: str | None) -> int:
     import asyncio
 
     from ..harnesses.conversation import Conversation
-    from ..harnesses.hook import give_bearings, wake_on_news
+    from ..harnesses.hook import react
 
     given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read().strip()
     try:
@@ -77,8 +77,7 @@ def hook(owner: str | None, home: str | None, host: str | None) -> int:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    react = give_bearings if event.hook_event_name == "SessionStart" else wake_on_news
-    return asyncio.run(react(Conversation(owner, home, host)))
+    return asyncio.run(react(event.hook_event_name, Conversation(owner, home, host)))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """Claude Code's hooks. It wakes its model when an `asyncRewake` hook exits 2, and shows stderr."""
 
 import asyncio
+import os
 import sys
 
 from supervisord_agent_client.tools import AgentTools, notification
@@ -17,7 +18,19 @@ _FULL = 5_000
 _FIRST_REFUSAL = 0.5
 
 
-async def give_bearings(conversation: Conversation) -> int:
+async def react(event: str, conversation: Conversation) -> int:
+    """Returns the hook's exit code."""
+    if event == "SessionStart":
+        return await _give_bearings(conversation)
+    # `claude -p` stands still until a hook returns. That would undo a promotion, and at the end of
+    # a turn it is of use only for jobs that will end.
+    stands_still = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+    if stands_still and event != "Stop":
+        return 0
+    return await _wake_on_news(conversation, tasks_only=stands_still)
+
+
+async def _give_bearings(conversation: Conversation) -> int:
     """Remind a new or compacted context of its jobs, if any are unfinished or unread."""
     client = conversation.client
     if await client.list(state=["running", "queued"], limit=1) or await client.inbox():
@@ -28,21 +41,21 @@ async def give_bearings(conversation: Conversation) -> int:
     return 0
 
 
-async def wake_on_news(conversation: Conversation) -> int:
+async def _wake_on_news(conversation: Conversation, *, tasks_only: bool) -> int:
     """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
     if harness is None or not conversation.notes.become_the_waiter():
         return 0
     loop = asyncio.get_running_loop()
-    delivery = loop.create_task(_deliver(conversation.tools(guard=False)))
+    delivery = loop.create_task(_deliver(conversation.tools(guard=False), tasks_only))
     loop.add_reader(harness, delivery.cancel)  # Once it is gone, its results are for the next.
     await asyncio.wait([delivery])
     loop.remove_reader(harness)
     return 0 if delivery.cancelled() else delivery.result()
 
 
-async def _deliver(tools: AgentTools) -> int:
-    while await tools.wait_for_news(or_idle=True):
+async def _deliver(tools: AgentTools, tasks_only: bool) -> int:
+    while await tools.wait_for_news(or_idle=True, tasks_only=tasks_only):
         await asyncio.sleep(_FIRST_REFUSAL)
         text, endings = "", []
         while len(text) < _FULL and (news := await tools.take_news(limit=1)):

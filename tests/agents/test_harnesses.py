@@ -25,7 +25,7 @@ class StandIn:
         self.process = box.cleanup.enter_context(
             subprocess.Popen(
                 [sys.executable, "-I", "-S", Path(__file__).with_name("stand_in.py")],
-                env=os.environ | env,
+                env=os.environ | {"CLAUDE_CODE_ENTRYPOINT": "cli"} | env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -121,6 +121,35 @@ def test_one_hook_waits_for_an_owner_and_its_news_fits_what_is_shown(box, sva, g
     garbled = box.cli("hook", input="{")
     assert garbled.returncode == 125
     assert "sva setup claude-code" in garbled.stderr
+
+
+def test_a_prompt_wakes_the_hook_once(box, sva, gate):
+    mine, harness = sva.for_owner("me"), StandIn(box, SVA_OWNER="me")
+    job = mine.start(f"{gate}; read -p 'Overwrite? ' answer; echo got $answer", pty=True)
+    harness.start_waiting()
+    gate.open()
+    code, _, news = harness.outcome()
+    assert code == 2
+    assert "<status>needs_input</status>" in news
+    assert "<summary>Overwrite?</summary>" in news
+
+    harness.start_waiting()
+    mine.send(job.id, "yes\n")  # As a person would, through `sva attach`.
+    news = harness.outcome()[2]
+    assert "got yes" in news
+    assert "needs_input" not in news
+
+
+def test_a_hook_that_holds_up_its_harness_waits_only_at_the_end_and_for_tasks(box, sva, gate):
+    mine = sva.for_owner("me")
+    harness = StandIn(box, SVA_OWNER="me", CLAUDE_CODE_ENTRYPOINT="sdk-cli")
+    mine.start("sleep 999", service=True, name="web")
+    mine.start(f"{gate}; echo built")
+    assert harness.hook("PostToolUse") == (0, "", "")
+    harness.start_waiting()
+    gate.open()
+    assert "<summary>built</summary>" in harness.outcome()[2]
+    assert harness.hook("Stop") == (0, "", "")
 
 
 def test_a_stripped_server_finds_the_daemon_and_the_users_tools_but_no_secrets(box):

@@ -120,6 +120,15 @@ async def test_a_slow_command_is_promoted_and_cannot_be_started_twice(hasty, gat
     assert await hasty.client.inbox() == []
 
 
+async def test_a_repeated_list_of_ids_waits_for_the_rest(hasty, gate):
+    ids = [(await hasty.client.start(command)).id for command in ("true", str(gate))]
+    assert (await hasty("job_wait", job_ids=ids)).job.id == ids[0]
+    assert "STILL RUNNING" in (await hasty("job_wait", job_ids=ids, wait=0)).text
+    gate.open()
+    assert (await hasty("job_wait", job_ids=ids)).job.id == ids[1]
+    assert (await hasty("job_wait", job_ids=ids)).job.ok
+
+
 async def test_no_call_outlasts_the_longest_wait(agent, gate):
     capped = Agent(agent.client, shell_wait="1h", max_wait=0.1)
     for number in range(2):

@@ -17,6 +17,10 @@ class Prompts(Protocol):
     def __setitem__(self, job_id: str, size: int, /) -> None: ...
 
 
+def ends_by_itself(job: Job) -> bool:
+    return job.kind == "task" and not job.needs_input
+
+
 class News:
     def __init__(self, client: AsyncClient, prompts: Prompts) -> None:
         self._client = client

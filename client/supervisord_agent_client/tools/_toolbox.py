@@ -13,7 +13,7 @@ from ..records import Job
 from ..units import Duration, parse_duration
 from . import _definitions as tools
 from ._environment import ON_A_TERMINAL, UNATTENDED
-from ._news import News, Prompts
+from ._news import News, Prompts, ends_by_itself
 from ._reading import Reader
 from ._results import ToolResult, listing, message, with_notifications
 from ._waiting import Waiter
@@ -56,7 +56,7 @@ class AgentTools:
             self._refusal = refusal
         self._news = News(client, {} if prompts is None else prompts)
         self._reader = Reader(client)
-        self._waiter = Waiter(client, self._news, self._reader)
+        self._waiter = Waiter(client, self._news, self._reader, self._max_wait)
 
     async def call(
         self,
@@ -99,21 +99,28 @@ class AgentTools:
 
         They now count as told. `acknowledge` those that are done, once they are saved.
         """
-        jobs = (await self._untold())[:limit]
+        jobs = (await self._untold(await self._news.unfinished()))[:limit]
         self._news.told(jobs)
         return jobs
 
-    async def wait_for_news(self, *, or_idle: bool = False) -> bool:
-        """Wait for news to take. With `or_idle`, false once no job is left to bring any."""
+    async def wait_for_news(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
+        """Wait for news to take. With `or_idle`, false once no job is left to bring any.
+
+        With `tasks_only`, services and jobs that sit at a prompt do not count as left.
+        """
 
         async def look() -> bool | None:
-            idle = or_idle and not await self._news.unfinished()
-            return True if await self._untold() else False if idle else None
+            # The inbox comes second, so that a job which ends in between is in one of the two.
+            jobs = await self._news.unfinished()
+            if await self._untold(jobs):
+                return True
+            left = [job for job in jobs if ends_by_itself(job) or not tasks_only]
+            return False if or_idle and not left else None
 
         return await self._news.watch(look)
 
-    async def _untold(self) -> list[Job]:
-        asking = filter(self._news.has_new_prompt, await self._news.unfinished())
+    async def _untold(self, unfinished: list[Job]) -> list[Job]:
+        asking = filter(self._news.has_new_prompt, unfinished)
         with_tails = [await self._client.get(job.id) for job in asking]
         return await self._news.endings() + list(filter(self._news.has_new_prompt, with_tails))
 
@@ -134,9 +141,8 @@ class AgentTools:
         match arguments:
             case tools.Shell():
                 return await self._shell(arguments, options)
-            case tools.JobWait(job_ids, wait, until):
-                seconds = self._max_wait if wait is None else min(wait, self._max_wait)
-                return await self._waiter.wait(job_ids, seconds, until)
+            case tools.JobWait():
+                return await self._waiter.wait(arguments)
             case tools.JobOutput():
                 return await self._output(arguments)
             case tools.JobSend():

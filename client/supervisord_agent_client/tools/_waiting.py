@@ -2,91 +2,118 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 from .._async import AsyncClient
-from ..records import Job
-from ._news import News
+from ..records import Job, Matches
+from ._definitions import JobWait
+from ._news import News, ends_by_itself
 from ._reading import Reader, as_text
 from ._results import ToolResult, job_result, listing, message
 
-T = TypeVar("T")
-
+# Characters of a running job's output, which a long wait would otherwise pile up in a context.
 _PROGRESS_LIMIT = 2_000
-"""Characters of a running job's output, which a long wait would otherwise pile up in a context."""
 _LISTED = 20
+# Even a wait of 0 must leave a search the time to find what is there already.
+_SHORTEST = 0.25
+
+
+class _Match(NamedTuple):
+    job: Job
+    pattern: str
+    found: Matches
+
+
+class _Standstill(NamedTuple):
+    """No news can come from these jobs unless somebody acts."""
+
+    jobs: list[Job]
+
+
+_Finding = Job | _Match | _Standstill
 
 
 class Waiter:
-    def __init__(self, client: AsyncClient, news: News, reader: Reader) -> None:
+    def __init__(self, client: AsyncClient, news: News, reader: Reader, max_wait: float) -> None:
         self._client = client
         self._news = news
         self._reader = reader
+        self._max_wait = max_wait
         self._matched_to: dict[tuple[str, int, str], int] = {}
+        self._returned: set[str] = set()
 
-    async def wait(self, names: list[str] | None, seconds: float, until: str | None) -> ToolResult:
-        jobs = await self._jobs(names)
-        ids = [job.id for job in jobs] if names else None
-        waits = [self._match(job, until, None) for job in jobs] if until else []
-
-        async def look() -> Job | ToolResult | None:
-            return await self._look(ids, patient=until is not None)
-
-        found = await _first([*waits, self._news.watch(look, ids)], seconds) or await look()
-        if isinstance(found, ToolResult):
-            return found
-        if found is not None:
-            job = await self._client.get(found.id)
-            return self._reader.tail(job) if job.done else await self._reader.new(job)
-        return await self._still_going(await self._jobs(ids), until)
+    async def wait(self, asked: JobWait) -> ToolResult:
+        seconds = self._max_wait if asked.wait is None else min(asked.wait, self._max_wait)
+        jobs = await self._jobs(asked.job_ids)
+        ids = [job.id for job in jobs] if asked.job_ids else None
+        look = partial(self._look, ids, patient=bool(asked.until or asked.wait))
+        # These race, so they only find. What the winner found is noted as told below.
+        searches = [self._search(job, asked.until) for job in jobs] if asked.until else []
+        match await _first([*searches, self._news.watch(look, ids)], seconds) or await look():
+            case Job(id=job_id):
+                job = await self._client.get(job_id)
+                if not job.done:
+                    return await self._reader.new(job)
+                self._returned.add(job.id)
+                return self._reader.tail(job)
+            case _Match(job, pattern, found):
+                mark = (job.id, job.attempt, pattern)
+                self._matched_to[mark] = max(found.next_offset, job.output_bytes)
+                return job_result(job, as_text(found.lines), f"That line matches {pattern!r}.")
+            case _Standstill([]):
+                return message("You have no running job and no unread result: nothing to wait for.")
+            case _Standstill(jobs):
+                return await self._report(
+                    jobs,
+                    "Nothing here will end by itself. To wait all the same, as for a person to "
+                    "type, call job_wait with `wait`.",
+                )
+            case _:
+                remarks = [f"No new line matches {asked.until!r} yet."] if asked.until else []
+                return await self._report(await self._jobs(ids), *remarks)
 
     async def _jobs(self, names: list[str] | None) -> list[Job]:
         if names is None:
             return await self._news.unfinished()
         return [await self._client.get(name) for name in names]
 
-    async def _look(self, ids: list[str] | None, *, patient: bool) -> Job | ToolResult | None:
-        """The job with news, or the reason why no news can come."""
+    async def _look(self, ids: list[str] | None, *, patient: bool) -> _Finding | None:
         jobs = await self._jobs(ids)
-        # The inbox comes second, so that a job which ends in between is in one of the two.
-        ended = [job for job in jobs if job.done] if ids else await self._news.endings()
-        if news := ended or list(filter(self._news.has_new_prompt, jobs)):
+        unfinished = [job for job in jobs if not job.done]
+        if ids is None:
+            # The inbox comes second, so that a job which ends in between is in one of the two.
+            ended = await self._news.endings()
+        else:  # A model may repeat its list, with the ids that it has had already.
+            ended = [job for job in jobs if job.done and job.id not in self._returned]
+        if news := ended or list(filter(self._news.has_new_prompt, unfinished)):
             return news[0]
-        if not jobs:
-            return message("You have no running job and no unread result: nothing to wait for.")
-        if ids or patient or any(job.kind == "task" and not job.needs_input for job in jobs):
-            return None
-        return message(
-            f"None of your jobs will end by itself:\n{listing(jobs[:_LISTED])}\n"
-            "To wait for one anyway, name it in job_ids."
-        )
+        if not unfinished:
+            return jobs[0] if jobs else _Standstill([])
+        return None if patient or any(map(ends_by_itself, unfinished)) else _Standstill(unfinished)
 
-    async def _match(self, job: Job, pattern: str, seconds: float | None) -> ToolResult | None:
-        mark = (job.id, job.attempt, pattern)
-        offset = self._matched_to.get(mark, 0)
-        found = await self._client.search(job.id, pattern, offset, limit=1, wait=seconds)
+    async def _search(self, job: Job, pattern: str) -> _Finding | None:
+        offset = self._matched_to.get((job.id, job.attempt, pattern), 0)
+        found = await self._client.search(job.id, pattern, offset, limit=1, wait=None)
         job = await self._client.get(job.id)
-        if job.done or not found.lines:
-            return None
-        self._matched_to[mark] = max(found.next_offset, job.output_bytes)
-        return job_result(job, as_text(found.lines), f"That line matches {pattern!r}.")
+        return _Match(job, pattern, found) if found.lines and not job.done else None
 
-    async def _still_going(self, jobs: list[Job], until: str | None) -> ToolResult:
-        remarks = [f"No new line matches {until!r} yet."] if until else []
+    async def _report(self, jobs: list[Job], *remarks: str) -> ToolResult:
         if len(jobs) == 1:
             job = await self._client.get(jobs[0].id)
             return await self._reader.new(job, *remarks, limit=_PROGRESS_LIMIT)
-        advice = "Do not start them again: call job_wait, or do other work."
-        lines = [f"{len(jobs)} jobs are STILL RUNNING:", listing(jobs[:_LISTED]), *remarks, advice]
-        return message("\n".join(lines))
+        headline = f"{sum(not job.done for job in jobs)} jobs are STILL RUNNING."
+        advice = remarks or ["Do not start them again: call job_wait, or do other work."]
+        return message("\n".join([headline, listing(jobs[:_LISTED]), *advice]))
 
 
-async def _first(waits: Iterable[Coroutine[Any, Any, T | None]], seconds: float) -> T | None:
+async def _first(
+    waits: Iterable[Coroutine[Any, Any, _Finding | None]], seconds: float
+) -> _Finding | None:
     """The first result other than `None` that comes in time."""
     tasks = [asyncio.create_task(each) for each in waits]
     try:
-        # Even no wait at all must leave time to find what is there already.
-        for finished in asyncio.as_completed(tasks, timeout=max(seconds, 0.25)):
+        for finished in asyncio.as_completed(tasks, timeout=max(seconds, _SHORTEST)):
             if (result := await finished) is not None:
                 return result
     except TimeoutError:
