@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from supervisord_agent_client import Client
-from tests.agents.scripted_model import Call, offered, serve
+from tests.agents.streaming_model import Call, offered, serve
 from tests.harness import SVA, until
 
 # The verdict is computed, so only the output has it. The suite outlasts a 60-second client.

@@ -1,105 +1,128 @@
-"""A model on loopback that real harnesses can talk to. It streams four APIs' formats."""
+"""A model API on loopback that replies from a script, and rejects wrongly paired messages."""
 
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
-from uuid import uuid4
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+APIS = ["openai-chat", "openai-responses", "anthropic"]
+PATHS = dict(zip(["/v1/chat/completions", "/v1/responses", "/v1/messages"], APIS, strict=True))
 
 
-class Call(NamedTuple):
-    tool: dict
-    arguments: dict
+def reply(api, calls=(), text="Working."):
+    """The model's messages for `calls`, each an id, a name and arguments."""
+    if api == "anthropic":
+        blocks = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *blocks]}]
+    functions = [
+        (id, {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)})
+        for id, name, given in calls
+    ]
+    if api == "openai-chat":
+        listed = [{"type": "function", "id": id, "function": each} for id, each in functions]
+        return [{"role": "assistant", "content": text, "tool_calls": listed or None}]
+    said = {"type": "output_text", "text": text, "annotations": []}
+    return [
+        {"type": "reasoning", "id": "rs_1", "summary": []},
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": [said]},
+        *({"type": "function_call", "call_id": id, **each} for id, each in functions),
+    ]
 
 
-def offered(request):
-    """The sva tools in a request, by their own names."""
-    found = {}
-    for entry in request.get("tools", []):
-        inside = entry.get("functionDeclarations") or entry.get("tools")
-        for tool in inside or [entry.get("function", entry)]:
-            where = {"namespace": entry["name"]} if entry.get("type") == "namespace" else {}
-            name = tool.get("name", "")
-            for ours in ("shell", "job_wait"):
-                if name.endswith(ours) and "sva" in name + where.get("namespace", ""):
-                    found[ours] = {"name": name} | where
-    return found
+def parts(api, message):
+    """A message as `(kind, id, text)`, where kind is call, result, user or model."""
+    content = message.get("content")
+    if message.get("role") == "user" and isinstance(content, str):
+        return [("user", None, content)]
+    match api, message:
+        case "openai-chat", {"role": "tool", "tool_call_id": id, "content": str()}:
+            return [("result", id, content)]
+        case "openai-chat", {"role": "assistant"}:
+            calls = [("call", call["id"], None) for call in message.get("tool_calls") or ()]
+            return [("model", None, content), *calls]
+        case "openai-responses", {"type": "function_call", "call_id": id}:
+            return [("call", id, None)]
+        case "openai-responses", {"type": "function_call_output", "call_id": id, "output": str()}:
+            return [("result", id, message["output"])]
+        case "openai-responses", {"type": "reasoning"} | {"role": "assistant"}:
+            return [("model", None, None)]
+        case "anthropic", {"role": "assistant"}:
+            calls = [("call", b["id"], None) for b in content if b["type"] == "tool_use"]
+            return [("model", None, None), *calls]
+        case "anthropic", {"role": "user", "content": [{"type": "tool_result"}, *_]}:
+            return [("result", block["tool_use_id"], block["content"]) for block in content]
+    raise ValueError(f"not a message of {api}: {message}")
 
 
-def anthropic(move):
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    if isinstance(move, Call):
-        block = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "input": {}} | move.tool
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(move.arguments)}
-    else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": move}
-    message = {"id": uuid4().hex, "type": "message", "role": "assistant", "model": "scripted"}
-    stop = "tool_use" if isinstance(move, Call) else "end_turn"
-    yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
-    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
-    yield {"type": "message_stop"}
+def check_pairing(api, messages):
+    """Raises `ValueError` unless each call has one result, with nothing in between."""
+    waiting = set()
+    for message in messages:
+        for kind, id, _ in parts(api, message):
+            if kind == "call":
+                waiting.add(id)
+            elif kind == "result":
+                if id not in waiting:
+                    raise ValueError(f"the result for {id} answers no call")
+                waiting.remove(id)
+            elif waiting:
+                raise ValueError(f"a message comes before the results for {waiting}")
+        if waiting and api == "anthropic" and message["role"] == "user":
+            raise ValueError(f"the results for {waiting} are not in the next message")
+    if waiting:
+        raise ValueError(f"no results for {waiting}")
 
 
-def responses(move):
-    if isinstance(move, Call):
-        item = {"type": "function_call", "call_id": uuid4().hex} | move.tool
-        item["arguments"] = json.dumps(move.arguments)
-    else:
-        content = [{"type": "output_text", "text": move}]
-        item = {"type": "message", "role": "assistant", "content": content}
-    yield {"type": "response.output_item.done", "item": item}
-    yield {"type": "response.completed", "response": {"id": uuid4().hex}}
+def check_tools(api, tools):
+    for tool in tools:
+        match api, tool:
+            case (
+                ("openai-chat", {"type": "function", "function": {"name": _, "parameters": schema}})
+                | ("openai-responses", {"type": "function", "name": _, "parameters": schema})
+                | ("anthropic", {"name": _, "input_schema": schema})
+            ) if schema["type"] == "object":
+                continue
+        raise ValueError(f"not a tool of {api}: {tool}")
 
 
-def chat(move):
-    if isinstance(move, Call):
-        function = move.tool | {"arguments": json.dumps(move.arguments)}
-        call = {"index": 0, "id": uuid4().hex, "type": "function", "function": function}
-        delta, stop = {"tool_calls": [call]}, "tool_calls"
-    else:
-        delta, stop = {"content": move}, "stop"
-    yield {"choices": [{"index": 0, "delta": delta, "finish_reason": stop}]}
+class ScriptedModel(HTTPServer):
+    """Gives the calls in `script`, one list a request. `heard` has each accepted conversation."""
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script, self.heard, self.rejected = script, [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05]).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def respond(self, api, request):
+        messages = request["input" if api == "openai-responses" else "messages"]
+        try:
+            check_tools(api, request["tools"])
+            check_pairing(api, messages)
+        except ValueError as error:
+            self.rejected.append(str(error))
+            return 400, {"error": {"type": "invalid_request_error", "message": str(error)}}
+        said = reply(api, self.script[len(self.heard)])
+        self.heard.append([part for message in messages for part in parts(api, message)])
+        body = {
+            "openai-chat": {"choices": [{"index": 0, "message": said[0]}]},
+            "openai-responses": {"output": said},
+            "anthropic": {"type": "message", **said[0]},
+        }
+        return 200, {"id": "reply", "model": request["model"], **body[api]}
 
 
-def gemini(move):
-    part = {"text": move}
-    if isinstance(move, Call):
-        part = {"functionCall": move.tool | {"args": move.arguments}}
-    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
-
-
-FORMATS = {
-    "/messages": anthropic,
-    "/responses": responses,
-    "/chat/completions": chat,
-    ":streamGenerateContent": gemini,
-}
-
-
-def serve(decide):
-    """Answer each request with `decide(request)`: text or a `Call`. Returns the server's URL."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            path = self.path.partition("?")[0]
-            stream = next((each for end, each in FORMATS.items() if path.endswith(end)), None)
-            if stream is None:
-                self.send_error(404)
-                return
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            for event in stream(decide(json.loads(body))):
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-
-        def log_message(self, *arguments):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://127.0.0.1:{server.server_port}"
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, body = self.server.respond(PATHS[self.path], request)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())

@@ -1,0 +1,105 @@
+"""A model on loopback that real harnesses can talk to. It streams four APIs' formats."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+from uuid import uuid4
+
+
+class Call(NamedTuple):
+    tool: dict
+    arguments: dict
+
+
+def offered(request):
+    """The sva tools in a request, by their own names."""
+    found = {}
+    for entry in request.get("tools", []):
+        inside = entry.get("functionDeclarations") or entry.get("tools")
+        for tool in inside or [entry.get("function", entry)]:
+            where = {"namespace": entry["name"]} if entry.get("type") == "namespace" else {}
+            name = tool.get("name", "")
+            for ours in ("shell", "job_wait"):
+                if name.endswith(ours) and "sva" in name + where.get("namespace", ""):
+                    found[ours] = {"name": name} | where
+    return found
+
+
+def anthropic(move):
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    if isinstance(move, Call):
+        block = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "input": {}} | move.tool
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(move.arguments)}
+    else:
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": move}
+    message = {"id": uuid4().hex, "type": "message", "role": "assistant", "model": "scripted"}
+    stop = "tool_use" if isinstance(move, Call) else "end_turn"
+    yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
+    yield {"type": "content_block_start", "index": 0, "content_block": block}
+    yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def responses(move):
+    if isinstance(move, Call):
+        item = {"type": "function_call", "call_id": uuid4().hex} | move.tool
+        item["arguments"] = json.dumps(move.arguments)
+    else:
+        content = [{"type": "output_text", "text": move}]
+        item = {"type": "message", "role": "assistant", "content": content}
+    yield {"type": "response.output_item.done", "item": item}
+    yield {"type": "response.completed", "response": {"id": uuid4().hex}}
+
+
+def chat(move):
+    if isinstance(move, Call):
+        function = move.tool | {"arguments": json.dumps(move.arguments)}
+        call = {"index": 0, "id": uuid4().hex, "type": "function", "function": function}
+        delta, stop = {"tool_calls": [call]}, "tool_calls"
+    else:
+        delta, stop = {"content": move}, "stop"
+    yield {"choices": [{"index": 0, "delta": delta, "finish_reason": stop}]}
+
+
+def gemini(move):
+    part = {"text": move}
+    if isinstance(move, Call):
+        part = {"functionCall": move.tool | {"args": move.arguments}}
+    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+
+
+FORMATS = {
+    "/messages": anthropic,
+    "/responses": responses,
+    "/chat/completions": chat,
+    ":streamGenerateContent": gemini,
+}
+
+
+def serve(decide):
+    """Answer each request with `decide(request)`: text or a `Call`. Returns the server's URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            path = self.path.partition("?")[0]
+            stream = next((each for end, each in FORMATS.items() if path.endswith(end)), None)
+            if stream is None:
+                self.send_error(404)
+                return
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for event in stream(decide(json.loads(body))):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
