@@ -1,5 +1,6 @@
 """The daemon as a process: its lock, its log, and going into the background."""
 
+import faulthandler
 import fcntl
 import logging
 import os
@@ -9,16 +10,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
+from supervisord_agent_client import Client, Invalid, StorageError, SvaError, Unavailable
 from supervisord_agent_client.home import Home
 
 from ..settings import Settings, load_settings
+from . import notify
 
 _READY = b"\0"
 
 
-def run(home: Home, *, detach: bool) -> None:
-    """Serve `home`. With `detach`, do so in the background, and return once it is served."""
+def run(home: Home, *, detach: bool, take_over: bool = False) -> None:
+    """Serve `home`. With `detach`, do so in the background, and return once it is served.
+
+    With `take_over`, a daemon that serves it already is stopped, which leaves its jobs running.
+    """
     settings = load_settings()
     home.create()
     os.umask(0o077)
@@ -29,7 +34,7 @@ def run(home: Home, *, detach: bool) -> None:
     try:
         # Before any socket is bound, because a second bind silently steals the path.
         lock = os.open(home.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _acquire(lock, home, take_over)
         if detach:
             _serve_in_background(home, settings)
             return
@@ -44,13 +49,30 @@ def run(home: Home, *, detach: bool) -> None:
     _serve(home, settings, on_ready=lambda: None)
 
 
+def _acquire(lock: int, home: Home, take_over: bool) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        if not take_over:
+            raise
+        print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
+        with suppress(Unavailable), Client(home=home.path, host=False, autostart=False) as client:
+            client.status()  # It waits for a daemon that is still starting. `shutdown` does not.
+            client.shutdown()
+        # Waiting in the kernel puts us ahead of the clients that will now try to start one.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
 def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
     # Imported late, so that a daemon which loses the race for the lock gives up quickly.
     import uvloop
 
     from .serve import serve
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(notify.log_format())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
     uvloop.run(serve(home, settings, on_ready))
 
 
@@ -73,6 +95,7 @@ def _be_background_daemon(home: Home, settings: Settings, log: int, report: int)
             os.write(report, outcome)
 
     os.setsid()
+    notify.take_variables()  # They are those of the client's own service, if it is one.
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(source, target)
     try:
