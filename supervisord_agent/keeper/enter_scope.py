@@ -1,0 +1,53 @@
+"""The last step before a job with limits: see that they hold, then become the job's shell.
+
+systemd accepts a limit that it cannot enforce, so only the cgroup's own files are proof. Run as a
+file by `scope.py`, with a descriptor, the scope's name, and the files to check. The descriptor
+holds the job's argv and environment, and takes the report at its end.
+"""
+
+import _signal
+import os
+import sys
+
+
+def _read(path: str) -> str:
+    with open(path) as file:
+        return file.read()
+
+
+def _verified_cgroup(name: str, files: list[str]) -> str:
+    own = _read("/proc/self/cgroup").partition("0::")[2].strip()
+    if not own.endswith(f"/{name}.scope"):
+        raise OSError("systemd did not move it into its scope")
+    cgroup = f"/sys/fs/cgroup{own}"
+    for file in files:
+        if not os.path.exists(f"{cgroup}/{file}") or _read(f"{cgroup}/{file}").startswith("max"):
+            raise OSError(f"systemd did not set {file} in its scope")
+    if "memory.max" in files:
+        # The whole job dies, not one step of its script. Older scopes have no OOMPolicy for it.
+        with open(f"{cgroup}/memory.oom.group", "w") as whole_group:
+            whole_group.write("1")
+    return cgroup
+
+
+def main() -> None:
+    descriptor, name, *files = sys.argv[1:]
+    exchange = int(descriptor)
+    os.set_inheritable(exchange, False)
+    order = os.pread(exchange, os.fstat(exchange).st_size, 0)
+    arguments, _, variables = order.partition(b"\0\0")
+    argv = arguments.split(b"\0")
+    environment = dict(each.split(b"=", 1) for each in variables.split(b"\0")[:-1])
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.pwrite(exchange, os.fsencode(os.path.dirname(_verified_cgroup(name, files))), len(order))
+        os.execve(argv[0], argv, environment)
+    except OSError as error:
+        os.ftruncate(exchange, len(order))
+        os.pwrite(exchange, os.fsencode(f"{error}. `sva doctor` checks the limits."), len(order))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

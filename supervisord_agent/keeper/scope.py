@@ -1,0 +1,109 @@
+"""A job with limits: its own transient systemd scope, with the keeper outside it.
+
+The keeper spawns `systemd-run --scope`, which becomes `enter_scope.py`, which becomes the job's
+shell. It is one process throughout, so the PID and the exit status are the job's own.
+
+systemd removes a scope as soon as it is empty, and the count of out-of-memory kills with it. So
+each scope has a slice to itself, which inherits that count and stays until the keeper stops it.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import linux
+from .bare import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .formats import Ending
+
+_ENTER = f"{os.path.dirname(__file__)}/enter_scope.py"
+_NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
+
+
+def runtime_folder() -> str:
+    return f"/run/user/{os.geteuid()}"
+
+
+class Scope:
+    def __init__(self, job_id: str, limits: dict[str, float]) -> None:
+        self._name = f"sva-{job_id}_{os.getpid()}"  # Each attempt has its own keeper.
+        self._limits = limits
+        self._exchange: int | None = None
+        self._order_size = 0
+
+    def wrap(self, argv: str, environment: str) -> tuple[str, str]:
+        """What to spawn in place of the job's own `argv` and `environment`."""
+        files, properties = self._settings()
+        # In a file with no name, because an argv is public and an environment holds secrets.
+        self._exchange = os.memfd_create("sva-job", 0)
+        with open(self._exchange, "wb", closefd=False) as order:
+            self._order_size = order.write(os.fsencode(f"{argv}\0{environment}"))
+        return _tool(
+            *("systemd-run", "--scope", "--collect", *(f"--property={p}" for p in properties)),
+            *(f"--unit={self._name}.scope", f"--slice={self._name}.slice"),
+            f"--description=Job {self._name}",
+            *(sys.executable, "-I", "-S", _ENTER, str(self._exchange), self._name, *files),
+        )
+
+    def explain(self, ending: Ending) -> Ending:
+        """Correct the ending of a job that never got into its scope, or ran out of memory."""
+        report = self._report()
+        if report.startswith("/"):
+            counts = _counts(f"{report}/memory.events")
+            if counts.get("oom_kill") and counts.get("oom") and "memory" in self._limits:
+                ending["memory_limit_hit"] = int(self._limits["memory"])
+        elif ending["why"] == "exited" and ending.get("signal") is None:
+            return {
+                "why": "not_started",
+                "finished_at": ending["finished_at"],
+                "output_bytes": ending["output_bytes"],
+                "error": report or _NOT_ENTERED,
+            }
+        return ending
+
+    def close(self) -> None:
+        """Let the slice go. The keeper exits next, so it does not wait for the answer."""
+        if self._exchange is None:
+            return
+        # Stopping kills what is inside, which by now could only be something that is not the job.
+        if not _counts(f"{self._report()}/cgroup.events").get("populated"):
+            os.set_inheritable(self._exchange, False)
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                stop = _tool("systemctl", "stop", f"{self._name}.slice")
+                linux.spawn(*stop, None, nowhere.fileno(), nowhere.fileno())
+        os.close(self._exchange)
+
+    def _settings(self) -> tuple[list[str], list[str]]:
+        """The cgroup's files that must hold a limit, and the properties that put it there."""
+        files, properties = [], []
+        if memory := self._limits.get("memory"):
+            files.append("memory.max")
+            properties += [f"MemoryMax={memory}", "MemorySwapMax=0"]  # Or it would swap instead.
+        if cpu := self._limits.get("cpu"):
+            files.append("cpu.max")
+            properties.append(f"CPUQuota={cpu * 100:.1f}%")
+        if max_processes := self._limits.get("max_processes"):
+            files.append("pids.max")
+            properties.append(f"TasksMax={max_processes}")
+        return files, properties
+
+    def _report(self) -> str:
+        """From `enter_scope.py`: the slice's cgroup, why the job did not start, or nothing."""
+        assert self._exchange is not None
+        return os.fsdecode(os.pread(self._exchange, 4096, self._order_size))
+
+
+def _tool(name: str, *arguments: str) -> tuple[str, str]:
+    """The argv and the environment for one of systemd's tools."""
+    argv = ("/usr/bin/env", name, "--user", "--quiet", "--no-ask-password", *arguments)
+    path = f"{os.environ.get('PATH', os.defpath)}:{os.defpath}"
+    return "\0".join(argv) + "\0", f"PATH={path}\0XDG_RUNTIME_DIR={runtime_folder()}\0"
+
+
+def _counts(path: str) -> dict[str, int]:
+    with suppress(OSError), open(path) as file:
+        return {name: int(count) for name, count in map(str.split, file)}
+    return {}
