@@ -3,6 +3,8 @@
 import fcntl
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from .errors import Unavailable
 from .home import Home
@@ -20,7 +22,7 @@ def start_daemon(home: Home) -> None:
             return
         try:
             if not home.daemon_listens():
-                _spawn(home)
+                _start(home)
         finally:
             # Closing would not do: a fork in another thread may hold a copy.
             fcntl.flock(lock, fcntl.LOCK_UN)
@@ -30,14 +32,28 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _spawn(home: Home) -> None:
-    import subprocess  # Few calls get here, and every call would pay for the import.
+def _start(home: Home) -> None:
+    # Few calls get here, and every call would pay for these imports.
+    import subprocess
 
+    from . import systemd
+
+    if (unit := systemd.unit_serving(home)) is not None:
+        # A unit that cannot start must not cost the call. `sva doctor` tells of it.
+        with suppress(OSError, subprocess.TimeoutExpired):
+            unit.systemctl("start", unit.name)
+        if home.daemon_listens():
+            return
     daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]
+    environment = home.serving_environment()
+    if _within_limits():
+        # Or the calling job's limits would bind the daemon, and every later job.
+        daemon = ["systemd-run", "--user", "--scope", "--quiet", "--collect", *daemon]
+        environment = systemd.with_manager(environment)
     try:
         starter = subprocess.run(
             [*daemon, "--detach", f"--home={home}"],
-            env=home.serving_environment(),
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -52,3 +68,8 @@ def _spawn(home: Home) -> None:
     if starter.returncode > 0:
         cause = starter.stderr.strip().removeprefix("sva: ")
         raise Unavailable(f"The daemon could not start. {cause}")
+
+
+def _within_limits() -> bool:
+    cgroups = Path("/proc/self/cgroup")
+    return cgroups.exists() and b"/sva.slice/" in cgroups.read_bytes()

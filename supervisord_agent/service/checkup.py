@@ -1,0 +1,237 @@
+"""What `sva doctor` checks. No check starts a daemon or repairs anything."""
+
+import os
+import shlex
+import sqlite3
+import stat
+import subprocess
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+from msgspec import Struct
+
+from supervisord_agent_client import Client, Invalid, Status, StorageError, Unavailable, systemd
+from supervisord_agent_client.home import Home
+
+from .. import __version__
+from ..daemon import limits, schema
+from ..settings import load_settings
+from .installation import lingers
+
+Level = Literal["ok", "warn", "fail"]
+
+_PATIENCE = 5.0
+_LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
+_LOW_FILES, _FULL_FILES = 1000, 10
+
+
+class Check(Struct, frozen=True):
+    name: str
+    status: Level
+    detail: str
+    fix: str | None
+
+
+class Finding(NamedTuple):
+    status: Level
+    detail: str
+    fix: str | None = None
+
+
+def examine(home: Home) -> list[Check]:
+    reached, daemon = _reach(home)
+    probes: dict[str, Callable[[], Finding]] = {
+        "permissions": partial(_permissions, home),
+        "socket": lambda: reached,
+        "version": partial(_version, daemon),
+        "settings": _settings,
+        "database": partial(_database, home),
+        "disk": partial(_disk, home),
+        "service": partial(_service, home, daemon),
+        "lingering": partial(_lingering, home),
+        "limits": _limits,
+    }
+    return [Check(name, *_attempt(probe)) for name, probe in probes.items()]
+
+
+def _attempt(probe: Callable[[], Finding]) -> Finding:
+    try:
+        return probe()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Finding("fail", f"Cannot check: {error}.", "Mend that, and run `sva doctor` again.")
+
+
+def _permissions(home: Home) -> Finding:
+    existing, quoted = _nearest_existing(home), shlex.quote(str(home))
+    elsewhere = "set SVA_HOME to a folder of your own"
+    if not existing.is_dir():
+        return Finding("fail", f"{existing} is not a folder.", f"Move it, or {elsewhere}.")
+    if existing != home.path:
+        if os.access(existing, os.W_OK | os.X_OK):
+            return Finding("ok", f"{home} will be made on first use.")
+        return Finding("fail", f"You may not make {home}.", f"Have it made, or {elsewhere}.")
+    mode = home.path.stat().st_mode
+    if mode & stat.S_ISVTX:
+        return Finding("fail", f"{home} is a shared folder.", f"Leave it alone, and {elsewhere}.")
+    for path in (home.path, *home.path.iterdir()):
+        if os.path.exists(path) and (owner := path.stat().st_uid) != os.geteuid():
+            return Finding(
+                "fail",
+                f"{path} belongs to user {owner}.",
+                f"Run sva as that user, {elsewhere}, or run "
+                f"`sudo chown -R {os.geteuid()} {quoted}`.",
+            )
+    if stat.S_IMODE(mode) != 0o700:
+        return Finding(
+            "fail",
+            f"{home} has mode {stat.S_IMODE(mode):o}, and its mode is all that guards the jobs.",
+            f"Run `chmod 700 {quoted}`.",
+        )
+    return Finding("ok", f"{home} is private.")
+
+
+def _nearest_existing(home: Home) -> Path:
+    return next(path for path in (home.path, *home.path.parents) if os.path.exists(path))
+
+
+def _reach(home: Home) -> tuple[Finding, Status | None]:
+    try:
+        listens = home.daemon_listens()
+    except Unavailable as error:
+        return Finding("fail", str(error), "Mend the permissions."), None
+    if listens:
+        try:
+            with Client(home=home.path, host=False, autostart=False, patience=_PATIENCE) as client:
+                daemon = client.status()
+            return Finding("ok", f"Process {daemon.pid} answers."), daemon
+        except Unavailable:
+            trouble = f"A daemon listens, but gave no answer in {_PATIENCE:g} s."
+        except (Invalid, StorageError) as error:
+            trouble = f"The daemon answers with an error: {error}"
+    else:
+        trouble = "A daemon holds the home, but its socket is gone."
+    holder = _lock_holder(home)
+    if holder is None and not listens:
+        return Finding("ok", "No daemon is running. The next command starts one."), None
+    ending = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
+    return Finding("fail", trouble, f"{ending}. Jobs run on, and the next one adopts them."), None
+
+
+def _lock_holder(home: Home) -> int | None:
+    """Found by its open files: trying the lock could turn away a daemon that is starting."""
+    for process in psutil.process_iter(["cmdline"]):
+        if "daemon" in (process.info["cmdline"] or ()):
+            with suppress(psutil.Error):
+                if any(file.path == str(home.daemon_lock) for file in process.open_files()):
+                    return process.pid
+    return None
+
+
+def _version(daemon: Status | None) -> Finding:
+    if daemon is None or daemon.version == __version__:
+        return Finding("ok", f"This is version {__version__}{', as is the daemon' * bool(daemon)}.")
+    return Finding(
+        "warn",
+        f"This is version {__version__}, but the daemon is {daemon.version}.",
+        "With the newer sva, run `sva shutdown`, or `sva service install` if you use the service. "
+        "Jobs run on.",
+    )
+
+
+def _settings() -> Finding:
+    try:
+        load_settings()
+    except Invalid as error:
+        return Finding("fail", str(error), "Correct the file. No daemon can start until then.")
+    return Finding("ok", "They are valid.")
+
+
+def _database(home: Home) -> Finding:
+    if not home.database.exists():
+        return Finding("ok", "There is none yet.")
+    try:
+        with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as db:
+            version = schema.check_version(db, home)
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    except StorageError as error:
+        return Finding("fail", str(error), "Install the version that last ran here, or a newer.")
+    except sqlite3.OperationalError as error:
+        return Finding(
+            "fail", f"Cannot read {home.database}: {error}.", "Mend the permissions and the disk."
+        )
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict == "ok":
+        return Finding("ok", f"It is sound, at schema version {version}.")
+    return Finding(
+        "fail",
+        f"{home.database} is damaged: {verdict}.",
+        "Run `sva shutdown` and restore a copy. Or, when no job is running, move sva.db* aside, "
+        "which forgets past jobs and keys.",
+    )
+
+
+def _disk(home: Home) -> Finding:
+    disk = os.statvfs(_nearest_existing(home))
+    if disk.f_flag & os.ST_RDONLY:
+        return Finding("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
+    free = disk.f_bavail * disk.f_frsize
+    files = disk.f_favail if disk.f_files else _LOW_FILES  # Some file systems count none.
+    detail = f"{free >> 20:,} MiB are free" + f", but only {files} inodes" * (files < _LOW_FILES)
+    if free >= _LOW_BYTES and files >= _LOW_FILES:
+        return Finding("ok", f"{detail}.")
+    return Finding(
+        "fail" if free < _FULL_BYTES or files < _FULL_FILES else "warn",
+        f"{detail}. On a full disk, starts are refused and output is lost.",
+        "Make room. `sva clean --max-disk 1G` removes old jobs' files.",
+    )
+
+
+def _service(home: Home, daemon: Status | None) -> Finding:
+    if (unit := systemd.unit_serving(home)) is None:
+        return Finding("ok", "No unit serves this home, so the daemon starts on demand.")
+    shown = unit.systemctl("show", "--property=ActiveState,MainPID", unit.name)
+    start = f"{'sudo ' * bool(unit.user)}systemctl {unit.scope} restart {unit.name}"
+    if shown.returncode:
+        return Finding(
+            "warn",
+            f"{unit.name} is installed, but systemd cannot be reached: {shown.stderr.strip()}",
+            f"Run `sudo loginctl enable-linger {os.geteuid()}`.",
+        )
+    state = dict(line.split("=", 1) for line in shown.stdout.splitlines())
+    if state["ActiveState"] == "failed":
+        return Finding(
+            "fail",
+            f"{unit.name} has failed.",
+            f"`journalctl {unit.scope} -u {unit.name}` says why. Then run `{start}`, or "
+            "`sva service install` if sva has moved.",
+        )
+    if daemon is not None and state["MainPID"] != str(daemon.pid):
+        return Finding(
+            "warn", f"The daemon runs outside {unit.name}.", f"Run `{start}`. Jobs run on."
+        )
+    return Finding("ok", f"{unit.name} is {state['ActiveState']}.")
+
+
+def _lingering(home: Home) -> Finding:
+    unit = systemd.unit_serving(home)
+    if unit is None and not limits.BOOTED.is_dir():
+        return Finding("ok", "It does not apply without systemd.")
+    if lingers(str(os.geteuid())):
+        return Finding("ok", "It is on.")
+    affected = "the service and its jobs" if unit and not unit.user else "jobs with limits"
+    return Finding(
+        "warn",
+        f"It is off, so {affected} end at logout.",
+        f"Run `sudo loginctl enable-linger {os.geteuid()}`.",
+    )
+
+
+def _limits() -> Finding:
+    if (found := limits.obstacle(list(limits.CONTROLLERS))) is None:
+        return Finding("ok", "memory, cpu and max_processes can be enforced.")
+    return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)

@@ -1,0 +1,189 @@
+"""Putting the units in place, and taking them away.
+
+The units are copied as shipped. All that differs between installations goes in a drop-in.
+"""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from supervisord_agent_client import Invalid, Unavailable, systemd
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.systemd import Unit
+
+from ..settings import load_settings
+
+_SHIPPED = Path(__file__).with_name("units")
+_SVA = [sys.executable, "-P", "-m", "supervisord_agent"]
+_SETTINGS_VARIABLES = ("SVA_CONFIG", "XDG_CONFIG_HOME")
+
+
+@dataclass(frozen=True)
+class Pause:
+    """What the timer runs, and after how many quiet seconds."""
+
+    command: str
+    quiet: float
+
+
+class Installation:
+    """The caller's user units or, with `user`, the system units for that user."""
+
+    def __init__(self, user: str | None) -> None:
+        if user is not None and not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
+            raise Invalid(f"{user!r} cannot be part of a unit's name. Install a user unit instead.")
+        self.user = user
+        self.daemon = Unit(user)
+        self.check = Unit(user, "-idle")
+        self.timer = Unit(user, "-idle", "timer")
+
+    def home(self, given: str | None) -> Home:
+        """For another user, the caller's own variables would be a wrong guess."""
+        if self.user is None or given is not None:
+            return Home(given)
+        return Home(Path(self._account().pw_dir, systemd.DEFAULT_HOME))
+
+    def write(self, folder: Path, home: Home, pause: Pause | None) -> list[Unit]:
+        """Write the files, and return the units to enable."""
+        environment = [systemd.variable(*each) for each in self._variables(home).items()]
+        drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
+        if pause is not None:
+            quiet = f"{pause.quiet:.3f}s"
+            idle = _command("idle", f"--for={quiet}", f"--exec={pause.command}")
+            drop_ins[self.check] = [*idle, *environment]
+            drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]
+        umask = os.umask(0o022)  # A user's clients read the drop-in that root wrote.
+        try:
+            for unit, lines in drop_ins.items():
+                drop_in = folder / unit.drop_in.relative_to(unit.folder)
+                drop_in.parent.mkdir(parents=True, exist_ok=True)
+                section = "[Timer]" if unit is self.timer else "[Service]"
+                heading = "# Written by `sva service install`. Make changes with `systemctl edit`."
+                drop_in.write_text("\n".join([heading, section, *lines, ""]), "utf-8")
+                (folder / unit.file_name).unlink(missing_ok=True)  # It may be a link, or a mask.
+                shutil.copyfile(_SHIPPED / unit.file_name, folder / unit.file_name)
+        finally:
+            os.umask(umask)
+        return [unit for unit in drop_ins if unit is not self.check]
+
+    def install(self, home: Home, pause: Pause | None) -> list[Unit]:
+        """Returns the units that it started. The daemon takes over from any other as it starts."""
+        self._require_manager()
+        self._require_program()
+        if self.user is None:
+            load_settings()
+        units = self.write(self.daemon.folder, home, pause)
+        self._systemctl("daemon-reload")
+        self._systemctl("enable", *(unit.name for unit in units))
+        for unit in units:
+            if unit.systemctl("restart", unit.name).returncode:
+                raise Unavailable(
+                    f"{unit.name} is installed, but did not start. "
+                    f"`journalctl {unit.scope} -u {unit.name}` says why."
+                )
+        return units
+
+    def uninstall(self) -> list[Unit]:
+        """Returns the units that were there. Jobs run on, and lingering stays as it is."""
+        units = [self.timer, self.check, self.daemon]
+        # A template may be there for other users alone.
+        found = [
+            unit
+            for unit in units
+            if unit.enabled or unit.drop_in.exists() or (unit.folder / unit.name).exists()
+        ]
+        if not found:
+            return []
+        self._require_manager()
+        self._systemctl("disable", "--now", *(unit.name for unit in found))
+        for unit in found:
+            unit.drop_in.unlink(missing_ok=True)
+            with suppress(OSError):  # It stays if it holds the user's own changes.
+                unit.drop_in.parent.rmdir()
+            instances = unit.file_name.replace("@", "@?*")
+            uses = [*unit.folder.glob(f"*.wants/{instances}"), *unit.folder.glob(f"{instances}.d")]
+            if self.user is None or not uses:
+                (unit.folder / unit.file_name).unlink(missing_ok=True)
+        self._systemctl("daemon-reload")
+        return found
+
+    def linger(self, turn_on: bool) -> bool:
+        """Whether the user's manager runs with nobody logged in. Turning it on may be refused."""
+        uid = str(os.geteuid() if self.user is None else self._account().pw_uid)
+        if turn_on and not lingers(uid):
+            systemd.run("loginctl", "--no-ask-password", "enable-linger", uid)
+        return lingers(uid)
+
+    def _account(self) -> pwd.struct_passwd:
+        assert self.user is not None
+        try:
+            return pwd.getpwnam(self.user)
+        except KeyError:
+            raise Invalid(f"There is no user {self.user!r}. Give a login name.") from None
+
+    def _variables(self, home: Home) -> dict[str, str]:
+        """A unit has none of the caller's environment, and must find the same files."""
+        passed = _SETTINGS_VARIABLES if self.user is None else ()
+        paths = {name: os.path.expanduser(os.environ.get(name, "")) for name in passed}
+        return {"SVA_HOME": str(home)} | {
+            name: os.path.abspath(path) for name, path in paths.items() if path
+        }
+
+    def _require_manager(self) -> None:
+        if self.user is not None and os.geteuid() != 0:
+            raise Invalid("System units need root. Use sudo, or leave out --system.")
+        try:
+            answer = self.daemon.systemctl("show", "--property=Version")
+            cause = answer.stderr.strip() if answer.returncode else None
+        except FileNotFoundError:
+            cause = "there is no systemctl"
+        if cause is not None:
+            raise Unavailable(
+                f"Cannot reach systemd ({cause}). Where it runs, log in directly, or first run "
+                f"`sudo loginctl enable-linger {os.geteuid()}`. Elsewhere no service is needed, "
+                "as the daemon starts on demand."
+            )
+
+    def _require_program(self) -> None:
+        """Try sva as the unit will run it, before a daemon that works is stopped for it."""
+        command, home = [*_SVA, "--version"], Path.home()
+        if self.user is not None:
+            account = self._account()
+            identity = [f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"]
+            command = ["setpriv", *identity, *command]
+            home = Path(account.pw_dir)
+        tried = subprocess.run(
+            command, env={"HOME": str(home)}, cwd="/", capture_output=True, errors="replace"
+        )
+        if tried.returncode:
+            raise Invalid(
+                f"A unit could not run {sys.executable}: {tried.stderr.strip()[-300:]}. Install "
+                "supervisord-agent where its user can read it, with no need for PYTHONPATH."
+            )
+
+    def _systemctl(self, *arguments: str) -> None:
+        if (answer := self.daemon.systemctl(*arguments)).returncode:
+            raise Unavailable(
+                f"`systemctl {self.daemon.scope} {' '.join(arguments)}` failed: "
+                f"{answer.stderr.strip()} Mend that, and run this again."
+            )
+
+
+def lingers(uid: str) -> bool:
+    return systemd.run("loginctl", "show-user", "--value", "-p", "Linger", uid).stdout == "yes\n"
+
+
+def _command(*arguments: str) -> list[str]:
+    if not sys.executable.isprintable() or re.search(r"""['"\\]""", sys.executable):
+        raise Invalid(
+            f"systemd runs no program with a quote or a backslash in its path: {sys.executable}. "
+            "Install supervisord-agent in another folder."
+        )
+    program, *words = [*_SVA, *arguments]
+    return ["ExecStart=", f"ExecStart={' '.join(map(systemd.quote, [f':{program}', *words]))}"]
