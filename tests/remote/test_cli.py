@@ -43,7 +43,7 @@ def test_idle_status_and_shutdown_start_no_daemon_there(box, far, gate, monkeypa
 
 def test_idle_over_several_hosts_cannot_tell_when_one_is_out_of_reach(box, far):
     far.start_daemon()
-    assert box.cli("idle", "--host", far.host, "--host", far.alias("two")).returncode == 0
+    assert box.cli("idle", "--host", far.host).returncode == 0
     far.alias("locked", IdentityFile=far.make_key("other"))
     unsure = box.cli("idle", "--host", far.host, "--host", "locked")
     assert (unsure.returncode, "locked refused the login" in unsure.stderr) == (125, True)

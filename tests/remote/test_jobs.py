@@ -3,6 +3,8 @@
 import asyncio
 import os
 import pwd
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -63,11 +65,12 @@ async def test_the_async_client_follows_sva_host_through_a_jump_host(box, far, m
         assert (here.host, here.daemon_listens()) == (None, False)
 
 
-def test_home_is_a_folder_there_whatever_its_name(far):
-    name = "a b:[c]%d${E}\\"
-    far.home = far.login_home / name
-    sva = far.client(home=f"~/{name}")
-    assert sva.run("true", wait=None).dir.startswith(f"{far.home}/jobs/")
+def test_home_is_a_folder_there_whatever_its_name(box, far):
+    # A long path would get an alias, and ssh would never see the name.
+    short = box.cleanup.enter_context(TemporaryDirectory(dir="/tmp"))
+    far.home = Path(short, "a b:[c]%d${E}\\")
+    (far.login_home / "link").symlink_to(far.home)
+    assert far.client(home="~/link").run("true", wait=None).dir.startswith(f"{far.home}/jobs/")
 
 
 def test_only_autostart_starts_a_daemon_there(far):
