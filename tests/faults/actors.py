@@ -17,6 +17,7 @@ from .journal import note, notes
 from .orders import Order, live_tasks
 
 PATIENCE = 60
+ENVIRONMENT = {"PATH": os.environ["PATH"]}
 
 
 def connect(home, owner=None):
@@ -44,44 +45,46 @@ def client(root, owner, batches):
     with connect(Home(), owner) as sva:
         for batch in msgspec.convert(batches, list[list[Order]]):
             owed = [order for order in batch if order.key not in saved]
-            jobs = [_submit(sva, root, journal, order) for order in owed]
-            for order, job in zip(owed, jobs, strict=True):
-                if order.cancel == "once it prints":
-                    next(sva.follow(job.id), None)
-                if order.cancel:
-                    sva.cancel(job.id, grace=0.05)
-                if order.wait is not None and job.done:
-                    saved.add(_save(sva, journal, job, "run"))
+            for order in owed:
+                if not order.scheduled:
+                    job = _submit(sva, root, journal, order)
+                    if order.wait is not None and job.done:
+                        saved.add(_save(sva, journal, job))
             while any(order.key not in saved for order in owed):
                 saved.update(collect(sva, journal, wait=None))
     note(journal, what="finished")
 
 
 def _submit(sva, root, journal, order):
-    options = {"key": order.key, "env": {"PATH": os.environ["PATH"]}, **order.options}
+    options = {"key": order.key, "env": ENVIRONMENT, **order.options}
+    options["after"] = [sva.pick_up(key).id for key in order.after]
     if order.wait is None:
         job = sva.start(order.script(root), **options)
     else:
         job = sva.run(order.script(root), order.wait, **options)
     note(journal, what="accepted", key=order.key, id=job.id)
+    if order.cancel == "once it prints":
+        next(sva.follow(job.id), None)
+    if order.cancel:
+        sva.cancel(job.id, grace=0.05)
     return job
 
 
 def collect(sva, journal, wait):
     """Save and acknowledge what the inbox has. Returns the keys."""
     jobs = sva.inbox(wait)
-    keys = [_save(sva, journal, job, "inbox") for job in jobs]
+    keys = [_save(sva, journal, job) for job in jobs]
     if jobs:
         sva.ack([job.id for job in jobs])
         note(journal, what="acknowledged", keys=keys)
     return keys
 
 
-def _save(sva, journal, job, source):
+def _save(sva, journal, job):
     if job.leftover_pids:
         sva.cancel(job.id, grace=0)
     with tripwires.step("save"):
-        note(journal, what="result", key=job.key, source=source, told=summary(job, job.tail))
+        note(journal, what="result", key=job.key, told=summary(job, job.tail))
     return job.key
 
 

@@ -41,28 +41,48 @@ def _nap(rng):
     return f"sleep {rng.uniform(0, 0.06):.3f}"
 
 
-def _moment(rng):
-    return rng.choice(["at once", "once it prints"])
+def _retried(rng, **options):
+    options |= {"retries": rng.randint(1, 2), "retry_delay": 0.01}
+    return {"failures": rng.randint(0, 2), "pause": _nap(rng), "options": options}
+
+
+def _queued(rng):
+    return {"pause": _nap(rng), "options": {"queue": "narrow", "priority": rng.randint(0, 1)}}
+
+
+def _after(rng, earlier):
+    return {"after": [order.key for order in earlier if rng.random() < 0.7]}
+
+
+def _limited(pause):
+    return {"pause": pause, "options": {"timeout": 0.04}}
+
+
+def _cancelled(rng, pause, **fields):
+    return {"pause": pause, "cancel": rng.choice(["at once", "once it prints"]), **fields}
 
 
 # A kind is its weight and its fields, made from the generator and the batch's earlier orders.
 KINDS = {
-    "quick": (40, lambda rng, earlier: {}),
-    "slow": (25, lambda rng, earlier: {"pause": _nap(rng)}),
-    "loud": (2, lambda rng, earlier: {"lines": 20_000}),
-    "run": (12, lambda rng, earlier: {"pause": _nap(rng), "wait": rng.choice([0.03, 0.3])}),
-    "cancelled": (5, lambda rng, earlier: {"pause": FOREVER, "cancel": _moment(rng)}),
-    "racing a cancel": (5, lambda rng, earlier: {"pause": _nap(rng), "cancel": _moment(rng)}),
-    "stubborn": (
-        2,
-        lambda rng, earlier: {"pause": FOREVER, "cancel": _moment(rng), "ignores_term": True},
-    ),
-    "timed out": (4, lambda rng, earlier: {"pause": FOREVER, "options": {"timeout": 0.05}}),
-    "racing its limit": (
-        4,
-        lambda rng, earlier: {"pause": _nap(rng), "options": {"timeout": 0.03}},
-    ),
+    "quick": (24, lambda rng, earlier: {}),
+    "slow": (14, lambda rng, earlier: {"pause": _nap(rng)}),
+    "loud": (1, lambda rng, earlier: {"lines": 20_000}),
+    "run": (10, lambda rng, earlier: {"pause": _nap(rng), "wait": rng.choice([0.03, 0.3])}),
+    "cancelled": (4, lambda rng, earlier: _cancelled(rng, FOREVER)),
+    "racing a cancel": (4, lambda rng, earlier: _cancelled(rng, _nap(rng))),
+    "stubborn": (2, lambda rng, earlier: _cancelled(rng, FOREVER, ignores_term=True)),
+    "timed out": (3, lambda rng, earlier: _limited(FOREVER)),
+    "racing its limit": (3, lambda rng, earlier: _limited(_nap(rng))),
     "with a leftover": (1, lambda rng, earlier: {"pause": f"{FOREVER} &"}),
+    "in a queue": (12, lambda rng, earlier: _queued(rng)),
+    "dependent": (12, _after),
+    "dependent and cancelled": (
+        2,
+        lambda rng, earlier: _cancelled(rng, "", **_after(rng, earlier)),
+    ),
+    "retried": (4, lambda rng, earlier: _retried(rng)),
+    "retried at its limit": (2, lambda rng, earlier: _retried(rng, timeout=0.04)),
+    "retried and cancelled": (2, lambda rng, earlier: _cancelled(rng, "") | _retried(rng)),
 }
 
 
@@ -167,12 +187,13 @@ class Campaign:
 
 def run(root, plan):
     """Returns the violations, and the counts of what really happened."""
-    with closing(Rig(root, max_running=_SLOTS)) as rig:
+    with closing(Rig(root, max_running=_SLOTS, narrow=1)) as rig:
         Campaign(rig, plan).run()
         verdict = check(rig)
     counts = Counter({"jobs": len(verdict.jobs), "events": len(verdict.events)})
     counts.update(f"jobs {job.state}" for job in verdict.jobs)
     for blow in rig.blows():
         counts[f"{blow['victim']} {'kills' if blow['signal'] == signal.SIGKILL else 'stops'}"] += 1
+    counts["retries"] = sum(job.attempt - 1 for job in verdict.jobs)
     counts["idle probes"] = len(notes(root / "probes"))
     return verdict.violations, counts

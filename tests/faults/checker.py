@@ -9,13 +9,17 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from supervisord_agent_client import Job
+
 from . import actors
 from .journal import notes
+from .orders import Mark, Order
 from .tripwires import open_files
 
 _SETTLING = 30
@@ -34,6 +38,30 @@ class Verdict(NamedTuple):
     violations: list[Violation]
     jobs: list
     events: list
+
+
+class Case(NamedTuple):
+    """What was ordered, what the product says became of it, and what the job itself says."""
+
+    order: Order
+    job: Job
+    marks: list[Mark]
+
+    def reached(self, attempt):
+        return {mark.what for mark in self.marks if mark.attempt == attempt}
+
+    def folder(self, attempt):
+        name = self.job.id if attempt == 1 else f"{self.job.id}.{attempt}"
+        return str(Path(self.job.dir).with_name(name))
+
+    def output(self, attempt):
+        path = Path(self.folder(attempt), "output")
+        return path.read_text() if path.exists() else ""
+
+    def __str__(self):
+        job = self.job
+        claim = f"{job.state} in attempt {job.attempt}, {job.exit_code}, {job.output_bytes} bytes"
+        return f"{job.id} ({claim}) for {self.order}, with {self.marks}"
 
 
 def check(rig):
@@ -55,6 +83,7 @@ def check(rig):
         for owner in rig.orders:
             actors.collect(sva.for_owner(owner), rig.root / "clients" / owner, wait=0)
         jobs = _all_jobs(sva)
+    violations += _eventually(lambda: [*_markers(rig)])  # The daemon sweeps while it serves.
     rig.probe("at rest").ended(actors.PATIENCE)
     rig.stop_daemon()
     violations += _eventually(lambda: [_leak(process) for process in rig.processes()])
@@ -64,7 +93,6 @@ def check(rig):
         *_jobs(rig, jobs),
         *_events(rig, jobs, events),
         *_idle(rig),
-        *_markers(rig),
         *_crashes(rig),
     ]
     return Verdict(violations, jobs, events)
@@ -104,52 +132,95 @@ def _jobs(rig, jobs):
     for job in jobs:
         by_key[job.owner, job.key].append(job)
     orphans = {blow["orphan"] for blow in rig.blows() if blow["signal"] == signal.SIGKILL}
+    cases = {}
     for owner, orders in rig.orders.items():
         journal = notes(rig.root / "clients" / owner)
         for order in orders:
-            witness = order.witness(rig.root)
+            marks = order.marks(rig.root)
             found = by_key.pop((owner, order.key), [])
             ids = {job.id for job in found} | {
                 e["id"] for e in journal if e["what"] == "accepted" and e["key"] == order.key
             }
-            if witness.count("started") > 1 or len(ids) > 1:
-                yield Violation("double start", f"{order.key}: jobs {ids}, witness {witness}")
+            starts = [mark.attempt for mark in marks if mark.what == "started"]
+            if len(set(starts)) < len(starts) or len(ids) > 1:
+                yield Violation("double start", f"{order.key}: jobs {ids}, {marks}")
             elif not found or not found[0].done:
                 yield Violation("forgotten job", f"{order.key}: {found}")
             else:
-                job, path = found[0], Path(found[0].dir, "output")
-                output = path.read_text() if path.exists() else ""
-                yield from _ending(order, job, witness, orphans)
-                yield from _output(order, job, witness, output)
-                yield from _delivery(job, output, journal)
+                case = cases[order.key] = Case(order, found[0], marks)
+                earlier = [cases[key] for key in order.after if key in cases]
+                yield from _ending(case, earlier, orphans)
+                yield from _attempts(case, orphans)
+                yield from _dependencies(case, earlier)
+                yield from _output(case)
+                yield from _delivery(case.job, case.output(case.job.attempt), journal)
     for strays in by_key.values():
         yield Violation("invented job", f"nobody ordered {strays}")
+    yield from _slots("max_running", rig.max_running, cases.values())
+    for queue, slots in rig.queues.items():
+        members = [case for case in cases.values() if case.order.options.get("queue") == queue]
+        yield from _slots(queue, slots, members)
 
 
-def _ending(order, job, witness, orphans):
-    own_code = {order.code} if "ended" in witness else set()
-    stopped = own_code | {_KILL} | (set() if order.ignores_term and witness else {_TERM})
-    possible = {"failed" if order.code else "succeeded": own_code, "lost": {None}}
+def _ending(case, earlier, orphans):
+    order, job = case.order, case.job
+    reached, code = case.reached(job.attempt), order.exit_code(job.attempt)
+    own_code = {code} if "ended" in reached else set()
+    stopped = own_code | {_KILL} | (set() if order.ignores_term and reached else {_TERM})
+    possible = {"failed" if code else "succeeded": own_code, "lost": {None}}
     if order.cancel:
-        possible["cancelled"] = stopped if witness else stopped | {None}
+        possible["cancelled"] = stopped if reached else stopped | {None}
     if "timeout" in order.options:
         possible["timed_out"] = stopped
+    if not all(each.job.ok for each in earlier):
+        possible = {"skipped": {None}, "cancelled": {None} if order.cancel else set()}
     if job.exit_code not in possible.get(job.state, ()):
-        yield Violation("wrong ending", f"{order}: {job.state}, {job.exit_code}, witness {witness}")
+        yield Violation("wrong ending", str(case))
     if job.state == "lost" and job.dir not in orphans:
-        yield Violation("needless loss", f"{order.key}: nobody killed the keeper of {job.id}")
+        yield Violation("needless loss", f"nobody killed the keeper of {case}")
 
 
-def _output(order, job, witness, output):
-    whole = order.output()
-    least = len(whole) if "ended" in witness else len(order.key) + 1 if "printed" in witness else 0
-    if job.state == "lost":  # What was in the pipe went with the keeper.
-        least = 0
-    if not whole.startswith(output) or not least <= len(output) == job.output_bytes:
-        yield Violation(
-            "wrong output",
-            f"{order.key}: {len(output)} bytes, reported as {job.output_bytes}, witness {witness}",
-        )
+def _attempts(case, orphans):
+    order, job = case.order, case.job
+    last = 1 + order.options.get("retries", 0)
+    attempts = [mark.attempt for mark in case.marks]
+    if attempts != sorted(attempts) or not max(attempts, default=1) <= job.attempt <= last:
+        yield Violation("wrong retry", f"attempts overlap, or there are too many: {case}")
+    if job.state in ("failed", "timed_out") and job.attempt < last:
+        yield Violation("wrong retry", f"retries were left: {case}")
+    for attempt in range(1, job.attempt):
+        failed = "ended" in case.reached(attempt) and order.exit_code(attempt)
+        if case.folder(attempt) in orphans or not (failed or "timeout" in order.options):
+            yield Violation("wrong retry", f"attempt {attempt} is not known to have failed: {case}")
+
+
+def _dependencies(case, earlier):
+    for other in earlier if case.marks else ():
+        if not other.job.ok or case.marks[0].time < other.marks[-1].time:
+            yield Violation("early start", f"{case} came after {other}")
+
+
+def _slots(name, slots, cases):
+    """An attempt was certainly running from its first mark to its last."""
+    changes = []
+    for case in cases:
+        for _, marks in groupby(case.marks, key=lambda mark: mark.attempt):
+            times = [mark.time for mark in marks]
+            changes += [(times[0], +1), (times[-1], -1)]
+    if (most := max(accumulate(change for _, change in sorted(changes)), default=0)) > slots:
+        yield Violation("too many at once", f"{most} ran under {name}, which allows {slots}")
+
+
+def _output(case):
+    for attempt in range(1, case.job.attempt + 1):
+        lines, reached = case.order.output(attempt), case.reached(attempt)
+        least = lines if "ended" in reached else lines[:1] if "printed" in reached else []
+        output, is_last = case.output(attempt), attempt == case.job.attempt
+        if is_last and case.job.state == "lost":  # What was in the pipe went with the keeper.
+            least = []
+        genuine = "".join(lines).startswith(output) and output.startswith("".join(least))
+        if not genuine or (is_last and len(output) != case.job.output_bytes):
+            yield Violation("wrong output", f"{len(output)} bytes from attempt {attempt} of {case}")
 
 
 def _delivery(job, output, journal):

@@ -22,7 +22,13 @@ from supervisord_agent.keeper import linux
 
 from . import actors
 
-_PRELOADED = ("uvloop", "supervisord_agent.daemon.serve", "supervisord_agent.idle")
+_PRELOADED = (
+    "uvloop",
+    *(
+        f"supervisord_agent.{name}"
+        for name in ("cli.program", "cli.box", "cli.idle", "daemon.main", "daemon.serve")
+    ),
+)
 _MAX_REQUEST = 1 << 17
 
 

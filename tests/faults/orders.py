@@ -4,16 +4,28 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 FOREVER = "sleep 600"
 
+_FAILURE = 111
+
+
+class Mark(NamedTuple):
+    """A line of a witness file."""
+
+    what: Literal["started", "printed", "ended"]
+    attempt: int
+    time: float
+
 
 class Order(Struct, frozen=True):
     key: str
     code: int = 0
+    failures: int = 0
+    """This many attempts exit with another code, which is not 0."""
     lines: int = 3
     pause: str = ""
     """Shell that runs between the job's first line of output and the rest."""
@@ -21,28 +33,43 @@ class Order(Struct, frozen=True):
     wait: float | None = None
     """Submit with `run` and this wait, instead of `start`."""
     cancel: Literal["at once", "once it prints"] | None = None
+    after: list[str] = []
+    """The keys of earlier orders of the same owner."""
+    scheduled: bool = False
+    """A schedule starts it, and the client only collects its result."""
     options: dict[str, object] = {}
 
     def script(self, root):
-        witness = quote(f"{root}/witnesses/{self.key}")
         return f"""
             {"trap '' TERM" if self.ignores_term else ""}
-            echo started >> {witness}
+            mark() {{ echo $1 $attempt $EPOCHREALTIME >> {quote(str(self._witness(root)))}; }}
+            folder=${{0%/command}}
+            attempt=${{folder##*$SVA_JOB_ID}}
+            attempt=${{attempt#.}}
+            : ${{attempt:=1}}
+            mark started
             : > {quote(f"{root}/tasks")}/$$.$SVA_JOB_ID
-            echo {quote(self.key)}
-            echo printed >> {witness}
+            echo {quote(self.key)} $attempt
+            mark printed
             {self.pause}
             printf '%s\\n' {{1..{self.lines}}}
-            echo ended >> {witness}
-            exit {self.code}
+            mark ended
+            exit $((attempt <= {self.failures} ? {_FAILURE} : {self.code}))
         """
 
-    def output(self):
-        return "".join(f"{line}\n" for line in (self.key, *range(1, self.lines + 1)))
+    def exit_code(self, attempt):
+        return _FAILURE if attempt <= self.failures else self.code
 
-    def witness(self, root):
-        path = Path(root, "witnesses", self.key)
-        return path.read_text().split() if path.exists() else []
+    def output(self, attempt):
+        return [f"{line}\n" for line in (f"{self.key} {attempt}", *range(1, self.lines + 1))]
+
+    def marks(self, root):
+        path = self._witness(root)
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [Mark(what, int(n), float(time)) for what, n, time in map(str.split, lines)]
+
+    def _witness(self, root):
+        return Path(root, "witnesses", self.key.replace("/", " "))
 
 
 def live_tasks(root):

@@ -1,6 +1,5 @@
 """A home with its daemon, clients and subscribers, and the means to hurt them."""
 
-import json
 import os
 import signal
 from contextlib import suppress
@@ -21,10 +20,12 @@ PROJECT = Path(__file__).parents[2]
 
 
 class Rig:
-    def __init__(self, root, source=PROJECT, **settings):
-        """`source` is the checkout whose product runs."""
+    def __init__(self, root, source=PROJECT, max_running=8, **queues):
+        """`source` is the checkout whose product runs, and `queues` gives each queue's slots."""
         self.root = root = root.resolve()
         self.home = Home(root / "home")
+        self.max_running = max_running
+        self.queues = queues
         self.orders = {}
         """Each owner's."""
         self.daemon = None
@@ -36,7 +37,9 @@ class Rig:
         for folder in ("traps", "witnesses", "tasks", "clients", "subscribers"):
             (root / folder).mkdir()
         config = root / "config.toml"
-        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+        settings = {f"queues.{name}.slots": slots for name, slots in queues.items()}
+        settings["max_running"] = max_running
+        config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
         environment = {k: v for k, v in os.environ.items() if not k.startswith("SVA_")} | {
             "SVA_HOME": str(self.home),
             "SVA_CONFIG": str(config),

@@ -1,6 +1,7 @@
 """Scenes that lead one job up to a trap, see it spring, and play on to the job's result."""
 
 import signal
+import sqlite3
 from contextlib import closing, suppress
 
 import psutil
@@ -50,7 +51,7 @@ def kill_daemon(rig):
 
 
 def await_print(rig, order):
-    until(lambda: "printed" in order.witness(rig.root), actors.PATIENCE)
+    until(lambda: any(mark.what == "printed" for mark in order.marks(rig.root)), actors.PATIENCE)
 
 
 def closed_gate(rig):
@@ -105,6 +106,35 @@ def from_the_queue(rig, trap):
         until(lambda: rig.journal(owner, "accepted") or rig.daemon.ended(), actors.PATIENCE)
     sprung()
     rig.finish()
+
+
+def in_a_retry(rig, trap):
+    """The trap is armed once the first attempt is under way. The third is one too many."""
+    options = {"retries": 2, "retry_delay": 0.01}
+    with closed_gate(rig) as gate:
+        name = f"{len(rig.orders)} {trap}"
+        order = Order(name, failures=1, pause=str(gate), options=options)
+        rig.submit([order])
+        await_print(rig, order)
+        sprung = spring(rig, trap)
+    sprung()
+    rig.finish()
+
+
+def in_a_firing(rig, trap):
+    """A schedule fell due while there was no daemon."""
+    name, instant = f"timer-{len(rig.orders)}", "2004-02-29T00:00:00"
+    order = Order(f"schedule/{name}/{instant}Z", code=7, scheduled=True)
+    with actors.connect(rig.home, rig.submit([order])) as sva:
+        sva.add_schedule(name, "0 0 29 2 *", order.script(rig.root), "UTC", env=actors.ENVIRONMENT)
+        rig.stop_daemon()
+        with closing(sqlite3.connect(rig.home.database)) as db, db:
+            db.execute("UPDATE schedules SET next_due = ?", (f"{instant}.000000Z",))
+        sprung = spring(rig, trap)
+        rig.tend()
+        sprung()
+        rig.finish()
+        assert sva.remove_schedule(name).next_due > "2020"
 
 
 def with_no_daemon(rig, trap):

@@ -8,5 +8,6 @@ def test_a_short_campaign_breaks_no_promise(tmp_path):
     assert counts["jobs"] >= plan.jobs
     assert counts["daemon kills"] >= plan.daemon_kills
     assert counts["keeper kills"] >= plan.keeper_kills
-    for state in ("succeeded", "failed", "cancelled", "timed_out"):
+    assert counts["retries"]
+    for state in ("succeeded", "failed", "cancelled", "timed_out", "skipped"):
         assert counts[f"jobs {state}"]

@@ -20,6 +20,8 @@ SCENES = {
     "publish": scenes.with_a_listener,
     "acknowledge": scenes.straight_through,
     "run": scenes.in_run,
+    "retry": scenes.in_a_retry,
+    "fire": scenes.in_a_firing,
     "cancel": scenes.in_cancel,
     "withdraw": scenes.in_withdrawal,
     "lose": scenes.in_loss,
