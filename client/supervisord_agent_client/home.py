@@ -85,7 +85,8 @@ class Home:
 
     def _socket_folder(self) -> Path:
         """The home itself, or a short link to it when a socket's path would not fit."""
-        if len(bytes(self.path / "control.sock")) <= _MAX_SOCKET_PATH:
+        # To forward the socket, ssh needs each % doubled, and measures the path like that.
+        if len(bytes(self.path / "control.sock").replace(b"%", b"%%")) <= _MAX_SOCKET_PATH:
             return self.path
         import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
 
