@@ -68,6 +68,11 @@ def schedule_names(client: Client) -> dict[str, str]:
     return {each.name: f"{each.cron}: {each.command}" for each in client.schedules()}
 
 
+def paths(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem[str]"]:
+    """Leaves it to the shell."""
+    return click.Path().shell_complete(ctx, param, typed)
+
+
 id_argument = click.argument("id", shell_complete=job_ids)
 ids_argument = click.argument(
     "ids", nargs=-1, required=True, metavar="ID...", shell_complete=job_ids

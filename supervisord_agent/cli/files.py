@@ -9,7 +9,7 @@ from supervisord_agent_client.text import one_line
 
 from . import phrases
 from .common import Size, json_option, print_json, with_client
-from .completion import id_argument
+from .completion import id_argument, paths
 
 
 @click.command()
@@ -18,7 +18,8 @@ from .completion import id_argument
 @click.option(
     "-o",
     "--to",
-    type=click.Path(readable=False),
+    metavar="DIR",
+    shell_complete=paths,
     default=".",
     help="The folder to copy into or, for one PATH, the file to write. [default: here]",
 )

@@ -10,7 +10,7 @@ from msgspec import inspect
 from supervisord_agent_client import wire
 
 from .common import Command, Duration, Size, env_option, pairs_option
-from .completion import job_ids, queue_names
+from .completion import job_ids, paths, queue_names
 
 # As with `env` and `timeout`, flags after the command's first word are the command's.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -20,7 +20,7 @@ _NICETIES: dict[str, dict[str, Any]] = {
     "after": {"metavar": "ID", "shell_complete": job_ids},
     "artifacts": {"metavar": "GLOB"},
     "cpu": {"metavar": "CORES"},
-    "cwd": {"metavar": "DIR", "type": click.Path(readable=False)},
+    "cwd": {"metavar": "DIR", "shell_complete": paths},
     "queue": {"metavar": "NAME", "shell_complete": queue_names},
 }
 
@@ -29,7 +29,9 @@ def job_arguments(without: Container[str] = ()) -> Callable[[Command], Command]:
     spec = inspect.type_info(wire.JobSpec)
     assert isinstance(spec, inspect.StructType)
     decorators = [
-        click.argument("command", nargs=-1, required=True, callback=_script_or_argv),
+        click.argument(
+            "command", nargs=-1, required=True, callback=_script_or_argv, shell_complete=paths
+        ),
         *(
             click.option(
                 f"--{field.name.replace('_', '-')}",

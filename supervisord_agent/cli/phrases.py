@@ -71,8 +71,8 @@ def load(usage: Usage) -> str:
 def obstacle(job: Job) -> str:
     """What keeps an unfinished job from going on, if anything does."""
     if job.needs_input:
-        return f"needs input: {job.prompt.strip()}" if job.prompt else "needs input"
-    return (job.waiting_for or "").removesuffix(".")
+        return f'needs input at "{job.prompt.strip()}"' if job.prompt else "needs input"
+    return f"waiting for {job.waiting_for}" if job.waiting_for else ""
 
 
 def note(job: Job) -> str:
@@ -90,10 +90,10 @@ def note(job: Job) -> str:
 def summary(job: Job) -> str:
     """One line on how the job stands, and what to do about it."""
     if job.needs_input:
-        return f"job {job.id} {obstacle(job)} Answer with `sva attach {job.id}`, or `sva send`."
+        return f"job {job.id} {obstacle(job)}. Answer with `sva attach {job.id}`, or `sva send`."
     if not job.done:
         return (
-            f"job {job.id} is still {job.state}{f' ({why})' if (why := obstacle(job)) else ''}. "
+            f"job {job.id} is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
             f"Wait with `sva wait {job.id}`, or stop it with `sva cancel {job.id}`."
         )
     line = f"job {job.id} {job.state.replace('_', ' ')}"

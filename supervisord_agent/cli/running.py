@@ -50,7 +50,7 @@ def run(
     try:
         job = client.start(command, attend=True, **options)
         if job.state == "queued" and not as_json:
-            tell(f"job {job.id} is queued. {job.waiting_for or ''}".rstrip())
+            tell(f"job {job.id} is {phrases.obstacle(job) or 'queued'}.")
         with _input(client, job, interactive, as_json) as show:
             job = client.wait(job.id, wait) if as_json else stream(client, job, wait, show)
     except KeyboardInterrupt:
@@ -80,4 +80,5 @@ def _input(
 def _tell_of_a_prompt(client: Client, job: Job) -> None:
     with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
+            click.echo(err=True)  # The prompt has left its line open.
             tell(phrases.summary(job))

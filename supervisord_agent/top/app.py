@@ -1,6 +1,7 @@
 """The screen, its keys, and the tasks that keep it fresh."""
 
 import asyncio
+import signal
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -73,6 +74,8 @@ class Top(App[SvaError]):
         yield from (self._counts, self._filter, self._table, self._output, Footer())
 
     def on_mount(self) -> None:
+        # Dying on the spot would leave the terminal in raw mode.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         self._keep_up(partial(self._board.follow_events, self._stale.set), "events")
         self._keep_up(self._refresh_forever, "refresh")
 

@@ -31,10 +31,10 @@ def test_a_paused_queue_holds_jobs_that_say_what_they_wait_for(box):
     first, second = sva.run("true", name="a"), sva.start("false", queue="heavy")
     flags = ["--queue", "heavy", "--priority", "-3", "--after", "a", "--after", second.id]
     running = box.popen("run", *flags, "true")
-    assert "is queued" in running.stderr.readline()
+    assert "is waiting for" in running.stderr.readline()
     job = sva.list()[0]
     assert (job.priority, job.after) == (-3, [first.id, second.id])
-    assert sva.get(second.id).waiting_for.rstrip(".") in box.cli("list").stdout
+    assert f"waiting for {sva.get(second.id).waiting_for}" in box.cli("list").stdout
     assert {each["name"]: each["queued"] for each in box.json("queue")}["heavy"] == 2
     box.cli("queue", "resume", "heavy")
     assert "skipped" in running.stderr.read()

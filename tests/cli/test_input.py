@@ -20,7 +20,7 @@ def test_a_password_typed_through_attach_is_stored_nowhere(box, sva, terminal):
     job = sva.start([sys.executable, "-c", program], pty=True)
     asked = next(event for event in events if event.type == "job.needs_input")
     assert (asked.job.id, asked.job.prompt.strip()) == (job.id, "Password:")
-    assert "needs input: Password:" in box.cli("list").stdout
+    assert 'needs input at "Password:"' in box.cli("list").stdout
 
     terminal.run("attach", job.id)
     terminal.shows("Password:")
@@ -46,8 +46,9 @@ def test_attach_passes_on_size_and_ctrl_c_and_detaches(sva, terminal):
     terminal.run("attach", job.id)
     terminal.shows("up", "31 77")
     terminal.resize(33, 91)
+    terminal.shows("33 91")
     terminal.type("\x03")
-    terminal.shows("33 91", "caught")
+    terminal.shows("caught")
     terminal.type(f"last keys{DETACH}not these")
     assert (terminal.exit_code(), terminal.restored) == (75, True)
     assert "not these" not in printed(job, "last keys")
