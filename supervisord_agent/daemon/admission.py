@@ -17,7 +17,7 @@ from supervisord_agent_client import (
 )
 
 from ..keeper.folder import JobFolder, timestamp
-from . import ledger, queries, queueing, states
+from . import ledger, limits, queries, queueing, states
 from .schema import UNFINISHED
 from .store import Transaction
 from .submission import Submission, check_queue, shown
@@ -33,16 +33,18 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if spec.service and (serving := _serving(tx, submission, work)) is not None:
         _bind_key(tx, submission, serving.id, token=None)
         return wire.Started(serving, yours=False)
+    limits.require(spec)
     if spec.unique:
         _refuse_duplicate(tx, work)
     return wire.Started(create(tx, submission, work), yours=True)
 
 
 def vet(tx: Transaction, submission: Submission) -> wire.Started | None:
-    """Refuse what `accept` would for its key, directory or queue. Returns the key's job, if any."""
+    """Refuse what `accept` would for its key, directory, queue or limits. Returns the key's job."""
     if (earlier := by_key(tx, submission)) is None:
         submission.work()
         check_queue(submission.spec, tx.settings)
+        limits.require(submission.spec)
     return earlier
 
 

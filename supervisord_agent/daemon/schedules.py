@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
 
 from ..keeper.folder import timestamp
-from . import admission, cron, submission
+from . import admission, cron, limits, submission
 from .schema import UNFINISHED
 from .store import Transaction
 
@@ -28,6 +28,7 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
             raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
     spec = replace(op.job, key="-", name=op.name)
     submission.check_queue(spec, tx.settings)
+    limits.require(spec)
     submission.prepare(owner, spec, None, tx.settings).work()
     timezone = op.timezone or cron.local_timezone()
     if (due := cron.next_after(op.cron, timezone, timestamp())) is None:

@@ -21,6 +21,7 @@ from ..settings import Settings
 from .cleaner import Cleaner
 from .control import ControlServer
 from .dispatcher import Dispatcher
+from .notify import Notifier
 from .publisher import Publisher
 from .service import Service
 from .store import Store
@@ -35,6 +36,7 @@ _THREADS = 8
 async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
     """Serve until told to stop. The caller holds the home's lock."""
     settings = _within_descriptor_limit(settings)
+    notifier = Notifier()
     asyncio.get_running_loop().set_default_executor(_started_threads())
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -54,7 +56,8 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
             ):
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
-                await stop.wait()
+                async with notifier.serving(service.status, store.listeners):
+                    await stop.wait()
         except zmq.ZMQError as error:
             raise StorageError(
                 f"Cannot make the sockets in {home}: {error}. "

@@ -147,9 +147,9 @@ class Service:
             case wire.Clean():
                 return await self._cleaner.clean(op)
             case wire.GetStatus():
-                return self._status()
+                return self.status()
             case wire.Shutdown():
-                status = self._status()
+                status = self.status()
                 self._shut_down()
                 return status
         return None
@@ -252,7 +252,7 @@ class Service:
                 await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))
         return answer
 
-    def _status(self) -> Status:
+    def status(self) -> Status:
         counts = Counter(live.job.state for live in self._supervisor.live.values())
         return Status(
             pid=os.getpid(),

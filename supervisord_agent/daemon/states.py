@@ -119,6 +119,8 @@ def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
             return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
         case "not_started":
             return "failed", f"Could not start: {ending.get('error')}"
+    if (limit := ending.get("memory_limit_hit")) is not None:
+        return "failed", f"Out of memory: killed at its limit of {limit / 2**20:g} MiB."
     if (number := ending.get("signal")) is not None:
         return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
     return ("succeeded" if ending.get("exit_code") == 0 else "failed"), None

@@ -11,7 +11,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
-from . import states
+from . import limits, states
 from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
@@ -94,8 +94,6 @@ def prepare(
     check_label("owner", owner)
     check_label("name", spec.name or "")
     _check_options(spec)
-    if (spec.memory, spec.cpu, spec.max_processes) != (None, None, None):
-        raise Invalid("This daemon cannot enforce limits. Leave them out.")
     command, script = command_and_script(spec)
     cwd = to_bytes(spec.cwd)
     if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:
@@ -113,6 +111,7 @@ def prepare(
         kind="service" if spec.service else "task",
         input="pty" if spec.pty else "pipe" if spec.stdin else None,
         artifacts=bool(spec.artifacts),
+        limits=limits.of(spec),
     )
     encoded = encode_ticket(ticket)
     return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)

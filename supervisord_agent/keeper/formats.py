@@ -19,6 +19,8 @@ class Ticket(TypedDict):
     input: NotRequired[Literal["pipe", "pty"] | None]
     artifacts: NotRequired[bool]
     """Whether the job has patterns for result files."""
+    limits: NotRequired[dict[str, float]]
+    """Those of `memory`, `cpu` and `max_processes` that were asked for."""
 
 
 class Marker(TypedDict):
@@ -43,3 +45,5 @@ class Ending(TypedDict):
     leftover_pids: NotRequired[list[int]]
     artifacts: NotRequired[bool]
     """Whether there may be result files to list."""
+    memory_limit_hit: NotRequired[int]
+    """The limit in bytes, if the kernel killed the job for it."""

@@ -98,7 +98,8 @@ class Keeper:
             self._step(left)
         while tree.stopping:
             self._step()
-        return self._conclude(tree, tree.status, ended - tree.started)
+        ending = self._conclude(tree, tree.status, ended - tree.started)
+        return ending if tree.scope is None else tree.scope.explain(ending)
 
     def see_out(self, ending: Ending) -> None:
         """Make the ending known, then stay for as long as anything needs this process."""
@@ -122,6 +123,8 @@ class Keeper:
         if self._exit_file is not None:
             os.close(self._exit_file)
         os.close(self._claimed)
+        if self._tree is not None and self._tree.scope is not None:
+            self._tree.scope.close()
 
     def _start(self, shell: str) -> Tree:
         """Whatever can fail is done before the spawn, while failing still means "never ran"."""
@@ -189,7 +192,7 @@ class Keeper:
                 written = True
         self._folder.remove(".running")
         self._ending = ending
-        self.reusable = self._tree is not None and not self._tree.has_children
+        self.reusable = self._tree is not None and not (self._tree.has_children or self._tree.scope)
         self.reusable &= self._daemon in self._peers.values()
         for peer in self._peers.values():
             self._greet(peer)

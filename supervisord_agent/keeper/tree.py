@@ -9,6 +9,7 @@ import time
 from . import linux, processes
 from .bare import suppress
 from .folder import JobFolder
+from .scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Tree:
         self.has_children = True
         self.next_kill = NEVER
         self._give_up_at = NEVER
+        self.scope = Scope(folder.job_id, limits) if (limits := ticket.get("limits")) else None
         self.started = time.monotonic()
         os.chdir(ticket["cwd"])
         own_umask = os.umask(ticket["umask"])
@@ -47,6 +49,8 @@ class Tree:
             argv = f"{shell}\0{folder.file('command')}\0"
             environment = f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0"
             environment += f"SVA_ARTIFACTS={folder.artifacts}\0"
+            if self.scope is not None:
+                argv, environment = self.scope.wrap(argv, environment)
             self.pid = linux.spawn(argv, environment, stdin, stdout, stderr)
         finally:
             os.umask(own_umask)
