@@ -38,22 +38,31 @@ def wait_for_unlock(home: str) -> None:
         pass
 
 
+def last_end(home: str) -> str:
+    """When the newest hold ended or will end, or `""` if there never was one."""
+    with suppress(FileNotFoundError):
+        return os.readlink(f"{home}/hold")
+    return ""
+
+
 def until(home: str) -> str | None:
     """When the timed hold ends, if one is in force."""
-    with suppress(FileNotFoundError):
-        if (end := os.readlink(f"{home}/hold")) > timestamp():
-            return end
-    return None
+    return end if (end := last_end(home)) and end > timestamp() else None
 
 
 def begin(home: str, seconds: float) -> str:
-    """Start the timed hold, or extend it. A link is readable by the daemon even if root made it."""
-    end, new = max(timestamp(seconds), until(home) or ""), f"{home}/hold.{os.urandom(4).hex()}"
-    os.symlink(end, new)
-    os.rename(new, f"{home}/hold")
-    return end
+    """Start the timed hold, or extend it."""
+    return _set(home, max(timestamp(seconds), until(home) or ""))
 
 
 def release(home: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(f"{home}/hold")
+    if until(home) is not None:
+        _set(home, timestamp())
+
+
+def _set(home: str, end: str) -> str:
+    """A link is readable by the daemon even if root made it."""
+    new = f"{home}/hold.{os.urandom(4).hex()}"
+    os.symlink(end, new)
+    os.rename(new, f"{home}/hold")
+    return end

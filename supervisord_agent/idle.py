@@ -1,6 +1,7 @@
 """Whether the box can be paused, with or without a daemon to ask."""
 
 import sqlite3
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -33,7 +34,7 @@ class Survey:
     services: int
     leftovers: int
     grace: float
-    last_ending: str
+    last_activity: str
     next_due: str | None
     held_until: str | None
 
@@ -49,8 +50,8 @@ def judge(survey: Survey, strict: bool = False, quiet: float = 0) -> Idle:
     reasons = [f"{n} {noun}{'s' * (n > 1)} {state}" for n, noun, state in counted if n]
     if survey.next_due is not None and survey.next_due <= timestamp():
         reasons.append("a schedule is due")
-    if quiet and not reasons and survey.last_ending > timestamp(-quiet):
-        since = (datetime.now(UTC) - datetime.fromisoformat(survey.last_ending)).total_seconds()
+    if quiet and not reasons and survey.last_activity > timestamp(-quiet):
+        since = (datetime.now(UTC) - datetime.fromisoformat(survey.last_activity)).total_seconds()
         reasons.append(f"quiet for only {max(0, since):.0f} s of {quiet:g} s")
     return Idle(
         idle=not reasons,
@@ -74,6 +75,9 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
     running = f"SELECT count(*) FROM jobs WHERE {schema.UNFINISHED} AND state = 'running'"
     tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
+    # A box that has just booted or resumed has not been quiet: its user has had no time yet.
+    booted, last_hold = timestamp(-time.clock_gettime(time.CLOCK_BOOTTIME)), hold.last_end(home)
+    last_task = value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or ""
     return Survey(
         running=value(f"{running} AND queue > ''") + strangers,
         queued=value(tasks),
@@ -88,7 +92,7 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
         services=value(f"{running} AND queue = ''"),
         leftovers=sum(folder.has_leftovers() for folder in folders_with_sockets(home)),
         grace=grace,
-        last_ending=value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or "",
+        last_activity=max(last_task, booted, "" if last_hold > now else last_hold),
         next_due=schema.next_due(db, now),
         held_until=hold.until(home),
     )
@@ -151,7 +155,7 @@ def _discount(found: Survey, job: Job, ending: Ending | None, has_dependants: bo
         return
     found.running -= 1
     if ending is not None:
-        found.last_ending = max(found.last_ending, ending["finished_at"])
+        found.last_activity = max(found.last_activity, ending["finished_at"])
         found.unread += ending["finished_at"] > timestamp(-found.grace)
         state = states.outcome(job, ending)[0]
         found.startable += states.is_retried(job, state) or (

@@ -96,7 +96,7 @@ def idle(
                 answer = _confirm(boxes, question, held)
                 if answer.idle and pause:
                     _report(answer, as_json)
-                    return _pause(pause, boxes if held else [], as_json)
+                    return _pause(pause, boxes, bool(held), as_json)
         if answer.idle or not until_idle:
             _report(answer, as_json)
             return 0 if answer.idle else BUSY
@@ -211,15 +211,18 @@ def _confirm(boxes: list[_Box], question: _Question, held: float | None) -> Idle
     return _total(answers)
 
 
-def _pause(command: str, held: list[_Box], as_json: bool) -> int:
+def _pause(command: str, boxes: list[_Box], held: bool, as_json: bool) -> int:
     # If we are killed the hold ends, so the pause must not happen after all.
     ran = subprocess.run(
         ["bash", "-c", command], stdout=2 if as_json else None, preexec_fn=die_with_parent
     )
     if ran.returncode == 0:
+        for box in boxes:
+            assert isinstance(box, _Here)
+            hold.begin(str(box.home), 0)  # Its end is where `--for` counts from.
         return 0
     tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
-    for box in held:
+    for box in boxes if held else ():
         box.release()
     return PAUSE_FAILED
 

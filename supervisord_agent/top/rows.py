@@ -58,7 +58,9 @@ def headings(widths: dict[str, int]) -> Text:
 
 def row(job: Job, widths: dict[str, int]) -> Text:
     usage = job.usage
-    latest = (job.needs_input and job.prompt) or phrases.obstacle(job) or job.tail or job.reason or ""
+    latest = (
+        (job.needs_input and job.prompt) or phrases.obstacle(job) or job.tail or job.reason or ""
+    )
     name = f"{one_line(job.name)} " if job.name else ""
     cells = {
         "ID": Text(job.id, GREY),

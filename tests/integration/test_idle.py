@@ -94,6 +94,12 @@ def test_a_busy_box_is_neither_held_nor_paused(box, sva):
     assert sva.run("true", wait=None).ok
 
 
+def test_a_box_that_has_just_resumed_is_not_paused_again(box, sva):
+    assert box.cli("idle", "--for", "20s", "--exec", "true").returncode == 0
+    assert not sva.idle(quiet="20s").idle
+    assert sva.start("true").state != "queued"
+
+
 def test_a_failed_pause_exits_3_and_holds_nothing(box, sva):
     assert box.cli("idle", "--exec", "exit 9", "--hold", "1h").returncode == 3
     assert sva.start("true").state != "queued"
