@@ -52,7 +52,11 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
 
 def _inside(folder: Path, listed: str) -> Path:
     """A result file may come from anywhere, but its copy must not leave the folder."""
-    return folder.expanduser().joinpath(*(part for part in listed.split("/") if part != ".."))
+    return (
+        folder.expanduser()
+        .absolute()
+        .joinpath(*(part for part in listed.split("/") if part != ".."))
+    )
 
 
 def _retention(ctx: click.Context, param: click.Parameter, given: str | None) -> float | None:
