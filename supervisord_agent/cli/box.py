@@ -37,11 +37,12 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
 @click.command()
 @home_option
 @click.option("--detach", is_flag=True, help="Serve in the background, unless a daemon does.")
-def daemon(home: str | None, detach: bool) -> None:
+@click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
+def daemon(home: str | None, detach: bool, take_over: bool) -> None:
     """Serve in the foreground, until TERM or Ctrl-C."""
     from ..daemon import main
 
-    main.run(Home(home), detach=detach)
+    main.run(Home(home), detach=detach, take_over=take_over)
 
 
 @click.command()

@@ -43,6 +43,8 @@ _SECTIONS = {
         "status": "box.status",
         "daemon": "box.daemon",
         "shutdown": "box.shutdown",
+        "service": "service.service",
+        "doctor": "doctor.doctor",
         "completion": "completion.completion",
         "remote": "remote.remote",
     },

@@ -103,5 +103,5 @@ def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
         tell(f"job {job.id} is ready.")
     else:
         display.print_tail(job)
-        tell(f"job {job.id} is not ready. {job.reason}")
+        tell(f"job {job.id} ({job.state}): {job.reason}")
     return 0 if job.ready else 1
