@@ -20,7 +20,10 @@ def test_a_server_is_started_awaited_shown_and_restarted(box, sva):
     assert (second.previous_id, sva.get(first["id"]).state) == (first["id"], "cancelled")
     gave_up = box.cli("ready", "web", "--log", "never", "--fail", "Serving")
     assert gave_up.returncode == 1
-    assert ("Serving HTTP" in gave_up.stdout, f"{second.id} (running)" in gave_up.stderr) == (True, True)
+    assert ("Serving HTTP" in gave_up.stdout, f"{second.id} (running)" in gave_up.stderr) == (
+        True,
+        True,
+    )
 
 
 def test_a_paused_queue_holds_jobs_that_say_what_they_wait_for(box):

@@ -29,10 +29,11 @@ def test_a_password_typed_through_attach_is_stored_nowhere(box, sva, terminal):
     assert (terminal.exit_code(), terminal.restored) == (0, True)
     assert [each.id for each in sva.inbox(wait=None)] == [job.id]
 
-    assert secret.encode() not in terminal.received
+    typed = secret.encode()
+    assert typed not in terminal.received
     files = [path for path in [box.log, *box.home.rglob("*")] if path.is_file()]
     assert {"sva.db", "output"} <= {path.name for path in files}
-    for spelling in (secret.encode(), base64.b64encode(secret.encode())):
+    for spelling in (typed, base64.b64encode(typed), base64.b16encode(typed).lower()):
         assert not [path for path in files if spelling in path.read_bytes()]
 
 
