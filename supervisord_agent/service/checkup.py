@@ -232,6 +232,8 @@ def _lingering(home: Home) -> Finding:
 
 
 def _limits() -> Finding:
+    if not limits.BOOTED.is_dir():
+        return Finding("ok", "Without systemd, jobs that ask for limits are refused.")
     if (found := limits.obstacle(list(limits.CONTROLLERS))) is None:
         return Finding("ok", "memory, cpu and max_processes can be enforced.")
     return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)
