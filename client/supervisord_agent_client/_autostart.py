@@ -38,12 +38,12 @@ def _start(home: Home) -> None:
 
     from . import systemd
 
-    if (unit := systemd.unit_serving(home)) is not None:
-        # A unit that cannot start must not cost the call. `sva doctor` tells of it.
-        with suppress(OSError, subprocess.TimeoutExpired):
+    # A unit that cannot start must not cost the call. `sva doctor` tells of it.
+    with suppress(OSError):
+        if (unit := systemd.unit_serving(home)) is not None:
             unit.systemctl("start", unit.name)
-        if home.daemon_listens():
-            return
+            if home.daemon_listens():
+                return
     daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]
     environment = home.serving_environment()
     if _within_limits():

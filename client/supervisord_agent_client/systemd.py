@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from .errors import Unavailable
 from .home import Home
 
 DEFAULT_HOME = ".local/state/supervisord-agent"
@@ -21,7 +22,7 @@ class Unit:
         if user is None:
             self.name = self.file_name = f"supervisord-agent{role}.{kind}"
             # Not $XDG_CONFIG_HOME: the manager does not see what a shell's profile sets.
-            self.folder = Path.home() / ".config/systemd/user"
+            self.folder = Path(os.path.expanduser("~/.config/systemd/user"))
         else:
             self.name = f"supervisord-agent{role}@{user}.{kind}"
             self.file_name = f"supervisord-agent{role}@.{kind}"
@@ -56,14 +57,19 @@ def unit_serving(home: Home) -> Unit | None:
 
 def run(*command: str) -> subprocess.CompletedProcess[str]:
     """Run one of systemd's tools."""
-    return subprocess.run(
-        command,
-        env=with_manager(os.environ),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        timeout=_PATIENCE,
-    )
+    try:
+        return subprocess.run(
+            command,
+            env=with_manager(os.environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unavailable(
+            f"`{' '.join(command)}` took over {_PATIENCE:g} s. See `systemctl status`."
+        ) from None
 
 
 def with_manager(environment: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,8 @@ from supervisord_agent_client.text import one_line
 
 from .common import Duration, home_option, json_option, print_json, tell
 
+_USUAL_QUIET = 600.0
+
 _system_option = click.option(
     "--system", "user", metavar="USER", help="The system units for this user. Needs root."
 )
@@ -29,13 +31,7 @@ def service() -> None:
     help="Turn lingering on, so that jobs outlive a logout. [default: on]",
 )
 @click.option("--when-idle", metavar="CMD", help="Add a timer that pauses the box with this.")
-@click.option(
-    "--idle-for",
-    type=Duration(),
-    default="10m",
-    show_default=True,
-    help="How long the box must be quiet before that.",
-)
+@click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
 @click.option(
     "--to",
     type=click.Path(file_okay=False, path_type=Path),
@@ -47,7 +43,7 @@ def install(
     home: str | None,
     linger: bool,
     when_idle: str | None,
-    idle_for: float,
+    idle_for: float | None,
     to: Path | None,
     as_json: bool,
 ) -> None:
@@ -60,9 +56,12 @@ def install(
 
     if when_idle is not None and not when_idle.strip():
         raise Invalid("--when-idle is empty. Give the command that pauses this box.")
+    if when_idle is None and idle_for is not None:
+        raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
     installation = Installation(user)
     served = installation.home(home)
-    pause = None if when_idle is None else Pause(when_idle, idle_for)
+    quiet = _USUAL_QUIET if idle_for is None else idle_for
+    pause = None if when_idle is None else Pause(when_idle, quiet)
     if to is None:
         names = [unit.name for unit in installation.install(served, pause)]
         lingering = installation.linger(turn_on=linger)

@@ -4,7 +4,6 @@ import os
 import shlex
 import sqlite3
 import stat
-import subprocess
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -61,8 +60,8 @@ def examine(home: Home) -> list[Check]:
 def _attempt(probe: Callable[[], Finding]) -> Finding:
     try:
         return probe()
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return Finding("fail", f"Cannot check: {error}.", "Mend that, and run `sva doctor` again.")
+    except (OSError, Unavailable) as error:
+        return Finding("fail", f"Cannot check: {error}", "Mend that, and run `sva doctor` again.")
 
 
 def _permissions(home: Home) -> Finding:
@@ -77,7 +76,8 @@ def _permissions(home: Home) -> Finding:
     mode = home.path.stat().st_mode
     if mode & stat.S_ISVTX:
         return Finding("fail", f"{home} is a shared folder.", f"Leave it alone, and {elsewhere}.")
-    for path in (home.path, *home.path.iterdir()):
+    inside = home.path.iterdir() if os.access(home.path, os.R_OK) else ()
+    for path in (home.path, *inside):
         if os.path.exists(path) and (owner := path.stat().st_uid) != os.geteuid():
             return Finding(
                 "fail",

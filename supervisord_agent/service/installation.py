@@ -10,8 +10,9 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from supervisord_agent_client import Invalid, Unavailable, systemd
 from supervisord_agent_client.home import Home
@@ -21,11 +22,11 @@ from ..settings import load_settings
 
 _SHIPPED = Path(__file__).with_name("units")
 _SVA = [sys.executable, "-P", "-m", "supervisord_agent"]
+_PAUSE_NOTE = "# For the next installation: "
 _SETTINGS_VARIABLES = ("SVA_CONFIG", "XDG_CONFIG_HOME")
 
 
-@dataclass(frozen=True)
-class Pause:
+class Pause(msgspec.Struct, frozen=True):
     """What the timer runs, and after how many quiet seconds."""
 
     command: str
@@ -56,7 +57,8 @@ class Installation:
         if pause is not None:
             quiet = f"{pause.quiet:.3f}s"
             idle = _command("idle", f"--for={quiet}", f"--exec={pause.command}")
-            drop_ins[self.check] = [*idle, *environment]
+            note = _PAUSE_NOTE + msgspec.json.encode(pause).decode()
+            drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]
         umask = os.umask(0o022)  # A user's clients read the drop-in that root wrote.
         try:
@@ -78,7 +80,10 @@ class Installation:
         self._require_program()
         if self.user is None:
             load_settings()
-        units = self.write(self.daemon.folder, home, pause)
+        # An earlier timer moves along, or it would judge by a home that no job uses any more.
+        units = self.write(self.daemon.folder, home, pause or self._earlier_pause())
+        if pause is None and not self.timer.enabled:
+            units = [self.daemon]
         self._systemctl("daemon-reload")
         self._systemctl("enable", *(unit.name for unit in units))
         for unit in units:
@@ -119,6 +124,12 @@ class Installation:
         if turn_on and not lingers(uid):
             systemd.run("loginctl", "--no-ask-password", "enable-linger", uid)
         return lingers(uid)
+
+    def _earlier_pause(self) -> Pause | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            note = self.check.drop_in.read_text("utf-8").rpartition(f"\n{_PAUSE_NOTE}")[2]
+            return msgspec.json.decode(note.partition("\n")[0], type=Pause)
+        return None
 
     def _account(self) -> pwd.struct_passwd:
         assert self.user is not None

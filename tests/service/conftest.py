@@ -27,7 +27,9 @@ class Tools:
 def tools(box, monkeypatch):
     """They come first in PATH, and HOME is an empty folder."""
     tools = Tools(box.root / "tools")
-    enable = "cd ~/.config/systemd/user; mkdir -p default.target.wants; ln -sf ../$4 $_"
+    enable = (
+        "cd ~/.config/systemd/user; mkdir -p a.wants; for u in ${@:4}; do touch a.wants/$u; done"
+    )
     tools.define("systemctl", f"if [ $3 = enable ]; then {enable}; fi")
     tools.define("loginctl", "echo no")
     (box.root / "user").mkdir()

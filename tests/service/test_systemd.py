@@ -91,6 +91,16 @@ def test_a_unit_that_was_copied_by_hand_serves_the_default_home(box, tools):
     assert systemd.unit_serving(Home(box.home)) is None
 
 
+def test_the_timer_follows_a_new_home_unless_it_was_disabled(box, tools):
+    installation, moved = Installation(None), Home(box.root / "moved")
+    installation.install(Home(), Pause("pause\nnow", 1.5))
+    before = installation.check.drop_in.read_text()
+    assert installation.timer in installation.install(moved, None)
+    assert installation.check.drop_in.read_text() == before.replace(str(box.home), str(moved))
+    (installation.timer.folder / "a.wants" / installation.timer.name).unlink()
+    assert installation.install(Home(), None) == [installation.daemon]
+
+
 def test_uninstall_keeps_only_the_users_own_changes(box, tools):
     installation, folder = Installation(None), Path.home() / ".config/systemd/user"
     assert installation.uninstall() == []

@@ -4,7 +4,7 @@ import json
 import select
 import subprocess
 
-_PATIENCE = 900  # Emulated, on a host that may be busy.
+_PATIENCE = 1800  # Emulated, on a host that may be busy.
 
 
 class Machine:
@@ -14,6 +14,8 @@ class Machine:
         self._command = [
             *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-nic", "none"),
             *("-display", "none", "-m", "1G", "-smp", "1"),
+            # The guest's clock counts instructions, so a busy host trips none of its time limits.
+            *("-icount", "shift=1"),
             *("-kernel", base / "vmlinuz", "-initrd", base / "initrd.img"),
             *("-append", "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off"),
             *("-drive", f"file={root},format=raw,if=virtio"),

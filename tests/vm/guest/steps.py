@@ -30,7 +30,7 @@ def until(condition):
     deadline = time.monotonic() + 400
     while not (value := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.5)
+        time.sleep(1)
     return value
 
 
@@ -195,7 +195,7 @@ def unchanged_by_limits():
 
 def cpu_and_processes():
     """`cpu` and `max_processes` hold"""
-    job = sva.run("while ((SECONDS < 20)); do :; done", cpu=0.1, wait=None)
+    job = sva.run("while ((SECONDS < 10)); do :; done", cpu=0.1, wait=None)
     assert job.ok, job
     assert job.cpu_seconds < 0.2 * job.duration, job
     print(f"cpu=0.1 gave {job.cpu_seconds:.1f} s of CPU in {job.duration:.1f} s")
