@@ -22,6 +22,7 @@ SUITE = "echo run >> runs; echo $VIRTUAL_ENV > venv; until ((SECONDS > 75)); do 
 SUITE += "echo verdict-$((6*7)); exit 3"
 VERDICT = "verdict-42"
 PROMPT = "Run the suite."
+DONE = "That is all for now."
 
 
 class Model:
@@ -38,7 +39,7 @@ class Model:
             return "No tools."
         self.heard.append(said)
         if VERDICT in said or (self.calls and self.can_be_woken) or len(self.calls) > 4:
-            return "That is all for now."
+            return DONE
         name, arguments = ("job_wait", {}) if self.calls else ("shell", {"command": SUITE})
         self.calls.append(name)
         return Call(tools[name], arguments)
@@ -53,34 +54,56 @@ def write(path, text):
     path.write_text(text)
 
 
-def claude_code(steps, url, model):
+def set_up_claude_code(steps, url):
+    key = "scripted"
     os.environ.update(
-        ANTHROPIC_BASE_URL=url,
-        ANTHROPIC_API_KEY="scripted",
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY=key, CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1"
     )
+    first_run = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [key]},
+        "projects": {os.getcwd(): {"hasTrustDialogAccepted": True}},
+    }
+    write("~/.claude.json", json.dumps(first_run))
     subprocess.run(steps[0], shell=True, check=True)
     write("~/.claude/settings.json", steps[1])
-    command = "claude -p --verbose --input-format stream-json --output-format stream-json"
-    with subprocess.Popen(
-        [*command.split(), "--allowedTools", "mcp__sva"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as claude:
+    return ["claude", "--permission-mode=default", "--allowedTools=mcp__sva"]
 
-        def turn(text):
-            message = {"type": "user", "message": {"role": "user", "content": text}}
-            print(json.dumps(message), file=claude.stdin, flush=True)
-            next(line for line in claude.stdout if json.loads(line)["type"] == "result")
 
-        turn(PROMPT)
-        turn("/compact")
-        turn("Where were we?")
-        assert model.knows("Unfinished jobs (1)"), "the jobs were not listed after compaction"
-        assert not model.knows(VERDICT)
-        until(lambda: model.knows(VERDICT), seconds=120)
-        claude.communicate()
+def claude_code(steps, url, model):
+    """On a terminal, which sva itself provides. It is compacted while the suite runs."""
+    with Client("person") as sva:
+        job = sva.start(set_up_claude_code(steps, url), pty=True)
+
+        def enter(text, answer):
+            sva.send(job.id, text)
+            shows(text)
+            sva.send(job.id, keys="enter")
+            shows(answer)
+
+        def shows(text):
+            until(lambda: text in sva.screen(job.id).text, seconds=60)
+
+        try:
+            shows("for shortcuts")
+            enter("/mcp", "6 tools")  # On a busy machine, a first turn can outrun the server.
+            sva.send(job.id, keys="esc")
+            shows("for shortcuts")
+            enter(PROMPT, DONE)
+            enter("/compact", "Compacted")
+            enter("Where were we?", "Where were we?")
+            until(lambda: model.knows("Unfinished jobs (1)"))
+            assert not model.knows(VERDICT)
+            until(lambda: model.knows(VERDICT), seconds=120)
+        finally:
+            print(sva.screen(job.id).text)
+            sva.cancel(job.id)
+
+
+def claude_code_print(steps, url, model):
+    run(*set_up_claude_code(steps, url), "-p")
+    assert model.knows("STILL RUNNING")
+    assert VERDICT not in next(said for said in model.heard if "STILL RUNNING" in said)
 
 
 def codex(steps, url, model):
@@ -120,9 +143,18 @@ def run(*command):
     subprocess.run([*command, PROMPT], stdin=subprocess.DEVNULL, check=True, timeout=400)
 
 
+HARNESSES = {
+    "claude-code": ("claude-code", claude_code),
+    "claude-code-print": ("claude-code", claude_code_print),
+    "codex": ("codex", codex),
+    "gemini": ("gemini", gemini),
+    "opencode": ("opencode", opencode),
+}
+
+
 def main(name):
-    harness = {"claude-code": claude_code, "codex": codex, "gemini": gemini, "opencode": opencode}
-    model = Model(can_be_woken=name == "claude-code")
+    kind, harness = HARNESSES[name]
+    model = Model(can_be_woken=kind == "claude-code")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         path = os.environ["PATH"]
         os.environ.clear()
@@ -130,11 +162,11 @@ def main(name):
             PATH=path, HOME=scratch, XDG_STATE_HOME=f"{scratch}/state", VIRTUAL_ENV=sys.prefix
         )
         os.chdir(scratch)
-        printed = json.loads(subprocess.check_output([*SVA, "setup", name, "--json"]))
+        printed = json.loads(subprocess.check_output([*SVA, "setup", kind, "--json"]))
         with Client() as client:
             try:
-                harness[name]([step["text"] for step in printed["steps"]], serve(model), model)
-                (job,) = client.list(all_owners=True)
+                harness([step["text"] for step in printed["steps"]], serve(model), model)
+                (job,) = (each for each in client.list(all_owners=True) if not each.pty)
                 assert model.knows(VERDICT)
                 assert model.calls == ["shell"] + ["job_wait"] * (not model.can_be_woken)
                 assert Path("runs").read_text() == "run\n"
