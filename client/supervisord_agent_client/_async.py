@@ -90,6 +90,7 @@ class AsyncClient(Session):
     wait = _call(_calls.wait)
     wait_any = _call(_calls.wait_any)
     wait_ready = _call(_calls.wait_ready)
+    check_ready = _call(_calls.check_ready)
     get = _call(_calls.get)
     pick_up = _call(_calls.pick_up)
     list = _call(_calls.list_jobs)

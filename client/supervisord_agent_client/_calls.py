@@ -115,7 +115,21 @@ def wait_ready(
     """
     seconds = _seconds(wait)
     (id,) = yield from _pin(self, id)
-    return (yield from self._ask(wire.WaitReady(id, log, port, http, status, fail), Job, seconds))
+    op = wire.WaitReady(log, port, http, status, fail, id=id)
+    return (yield from self._ask(op, Job, seconds))
+
+
+def check_ready(
+    self: Session,
+    log: str | None = None,
+    port: int | None = None,
+    http: str | None = None,
+    fail: str | None = None,
+    *,
+    status: int | None = None,
+) -> Steps[None]:
+    """Raise what `wait_ready` would for these arguments, before there is a job to wait for."""
+    return self._ask(wire.CheckReady(log, port, http, status, fail), type(None))
 
 
 def get(self: Session, id: JobId) -> Steps[Job]:

@@ -135,13 +135,16 @@ class Wait(Op, tag="wait"):
     or_input: bool = False
 
 
-class WaitReady(Op, tag="wait_ready"):
-    id: Name
+class CheckReady(Op, tag="check_ready"):
     log: Text | None = None
     port: Port | None = None
     http: Text | None = None
     status: Annotated[int, Meta(ge=100, le=599)] | None = None
     fail: Text | None = None
+
+
+class WaitReady(CheckReady, tag="wait_ready", kw_only=True):
+    id: Name
 
 
 class PickUp(Op, tag="pick_up"):
@@ -285,6 +288,7 @@ AnyOp = (
     Start
     | Resolve
     | Wait
+    | CheckReady
     | WaitReady
     | PickUp
     | List

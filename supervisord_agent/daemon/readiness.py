@@ -39,8 +39,7 @@ class _Lookout:
         return self.line
 
 
-async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
-    """`None` once it is ready, and otherwise why it is not."""
+async def parse(op: wire.CheckReady) -> tuple[SplitResult | None, _Lookout | None, _Lookout | None]:
     if not (op.log or op.port or op.http):
         raise Invalid("Say what ready means: give log, port or http.")
     if op.status and not op.http:
@@ -48,6 +47,12 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
     url = _parse_url(op.http, op.port) if op.http else None
     log = _Lookout(await Pattern.compile("log pattern", op.log)) if op.log else None
     fail = _Lookout(await Pattern.compile("fail pattern", op.fail)) if op.fail else None
+    return url, log, fail
+
+
+async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
+    """`None` once it is ready, and otherwise why it is not."""
+    url, log, fail = await parse(op)
     deadline, pause = Deadline(wait), _FIRST_PAUSE
     while True:
         news, job = live.news, live.job

@@ -98,6 +98,8 @@ class Service:
                 return await self._views.one(job, measured=True)
             case wire.WaitReady():
                 return await self._wait_ready(await track(op.id), op, wait)
+            case wire.CheckReady():
+                await readiness.parse(op)
             case wire.PickUp():
                 found = await store.run(admission.pick_up, owner, op.key, op.seal)
                 return found and await self._await(found, wait)

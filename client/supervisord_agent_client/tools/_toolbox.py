@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -157,8 +158,11 @@ class AgentTools:
         if self._refusal and (refusal := self._refusal(shell.command, may_run_forever=endless)):
             raise Invalid(refusal)
         options |= self._options(shell)
+        signs = msgspec.structs.asdict(shell.ready) if shell.ready else {}
+        if signs:
+            await self._client.check_ready(**signs)
         try:
-            if not shell.ready and not shell.pty:
+            if not signs and not shell.pty:
                 job = await self._client.run(shell.command, self._shell_wait, **options)
                 return self._reader.tail(job)
             job = await self._client.start(shell.command, **options)
@@ -168,8 +172,8 @@ class AgentTools:
                 f'{twin.job_id}. Get its result with job_wait and job_ids=["{twin.job_id}"], '
                 "or stop it with job_cancel first."
             ) from None
-        if shell.ready:
-            return await self._await_ready(job, shell.ready)
+        if signs:
+            return await self._await_ready(job, signs)
         return self._reader.tail(await self._client.wait(job.id, self._shell_wait, or_input=True))
 
     def _options(self, shell: tools.Shell) -> Options:
@@ -187,13 +191,8 @@ class AgentTools:
             pty=shell.pty or None,
         )
 
-    async def _await_ready(self, job: Job, ready: tools.Ready) -> ToolResult:
-        signs = msgspec.structs.asdict(ready)
-        try:
-            job = await self._client.wait_ready(job.id, **signs, wait=self._max_wait)
-        except Invalid as error:
-            problem = f"The command was started, but `ready` is wrong: {error}"
-            return replace(self._reader.tail(job, problem), is_error=True)
+    async def _await_ready(self, job: Job, signs: dict[str, Any]) -> ToolResult:
+        job = await self._client.wait_ready(job.id, **signs, wait=self._max_wait)
         if job.ready or job.done:
             return self._reader.tail(job)
         return self._reader.tail(job, f"It is NOT READY. {job.reason}")
