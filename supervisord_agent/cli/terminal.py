@@ -5,6 +5,7 @@ import re
 import signal
 import termios
 import threading
+import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,21 +21,11 @@ DETACH_KEY = "]"
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LAST_KEYS_PATIENCE = 2.0
+_DETACH_REPEAT = 0.2
 
 _SET_MODES = re.compile(rb"\x1b\[\?([\d;]{1,40})([hl])")
 # Cursor keys, alternate screens, mouse and focus reports, and bracketed paste.
-_OFF_BY_DEFAULT = (
-    b"1",
-    b"47",
-    b"1047",
-    b"1049",
-    b"1000",
-    b"1002",
-    b"1003",
-    b"1004",
-    b"1006",
-    b"2004",
-)
+_OFF_BY_DEFAULT = b"1 47 1047 1049 1000 1002 1003 1004 1006 2004".split()
 # Colours, the cursor, wrapping, the keypad, both keyboard protocols, and the scrolling region.
 _RESET = b"\x1b[m\x1b[?25h\x1b[?7h\x1b>\x1b[>4m\x1b[<u\x1b7\x1b[r\x1b8"
 
@@ -89,7 +80,9 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
                     calls.put(partial(client.send, job.id, keys))
                 if after_detach:
                     break
-        signal.pthread_kill(main_thread, signal.SIGINT)
+        while True:  # Python misses a signal that comes just as it starts to wait.
+            signal.pthread_kill(main_thread, signal.SIGINT)
+            time.sleep(_DETACH_REPEAT)
 
     fit = partial(resize, client, job)
     calls.put(fit)
