@@ -1,0 +1,69 @@
+"""Taking measurements: of time, in turns, and of what processes use."""
+
+import math
+import time
+from pathlib import Path
+
+from .bench import MIB
+
+
+def in_turns(contestants, rounds, turn):
+    """Each contestant's samples, by name, from `turn(contestant)`, which returns a list.
+
+    They take turns, so that they share the machine's moods. An extra first round only warms up.
+    """
+    samples = {name: [] for name in contestants}
+    for number in range(rounds + 1):
+        for name, contestant in contestants.items():
+            taken = turn(contestant)
+            samples[name] += taken if number else []
+    return samples
+
+
+def time_in_turns(calls, rounds, seconds=0.1):
+    return in_turns(calls, rounds, lambda call: repeat(call, seconds))
+
+
+def milliseconds(call):
+    began = time.perf_counter()
+    call()
+    return (time.perf_counter() - began) * 1000
+
+
+def repeat(call, seconds):
+    """The time of each call. They are back to back, so each pays for what the last left undone."""
+    deadline, times = time.perf_counter() + seconds, []
+    while time.perf_counter() < deadline:
+        times.append(milliseconds(call))
+    return times
+
+
+def each(statistic, samples):
+    return {name: statistic(taken) for name, taken in samples.items()}
+
+
+def p99(samples):
+    return sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def rss(process):
+    return process.memory_info().rss / MIB
+
+
+def peak_rss(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def pss(processes):
+    return sum(process.memory_full_info().pss for process in processes) / MIB
+
+
+def cpu_milliseconds(processes):
+    """By the scheduler's count, which shows a single wake-up. psutil's has steps of 10 ms."""
+    threads = [path for p in processes for path in Path(f"/proc/{p.pid}/task").glob("*/schedstat")]
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
