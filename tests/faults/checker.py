@@ -86,7 +86,7 @@ def check(rig):
     violations += _eventually(lambda: [*_markers(rig)])  # The daemon sweeps while it serves.
     rig.probe("at rest").ended(actors.PATIENCE)
     rig.stop_daemon()
-    violations += _eventually(lambda: [_leak(process) for process in rig.processes()])
+    violations += _eventually(lambda: [_leak(process) for process in rig.census()])
     rig.probe("at rest, with no daemon").ended(actors.PATIENCE)
     events = _stored_events(rig)
     violations += [
@@ -285,12 +285,12 @@ def _leak(process):
 
 def _busy_processes(rig):
     """With no job left, only the daemon, its launcher and idle keepers have reason to live."""
-    for process in rig.processes():
-        with suppress(psutil.NoSuchProcess, OSError):
-            if process.name() == "sva-keeper":
+    for process, name in rig.census().items():
+        with suppress(OSError):
+            if name == "sva-keeper":
                 if len(files := open_files(process.pid)) > _IDLE_KEEPER_DESCRIPTORS:
                     yield Violation("leaked descriptor", f"a keeper holds {files}")
-            elif process.name() != "sva-launcher" and process.pid != rig.daemon.pid:
+            elif name != "sva-launcher" and process.pid != rig.daemon.pid:
                 yield _leak(process)
 
 
@@ -311,9 +311,11 @@ def _own_descriptors(rig):
     readings = []
     while len(readings) < 5 or any(reading != readings[-1] for reading in readings[-5:]):
         time.sleep(0.03)
-        launchers, keepers = len(rig.processes("sva-launcher")), len(rig.processes("sva-keeper"))
+        names = Counter(rig.census().values())
         kinds = Counter(path.partition(":")[0] for path in open_files(rig.daemon.pid))
-        readings.append(kinds - Counter(socket=keepers, anon_inode=launchers))
+        readings.append(
+            kinds - Counter(socket=names["sva-keeper"], anon_inode=names["sva-launcher"])
+        )
     return readings[-1]
 
 

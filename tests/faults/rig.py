@@ -107,13 +107,17 @@ class Rig:
         assert self.daemon.ended(PATIENCE)
         self.daemon = None
 
-    def processes(self, name=None):
-        found = []
+    def census(self):
+        """Each living process, and its name."""
+        found = {}
         for process in self._nursery.descendants():
-            with suppress(psutil.NoSuchProcess):
-                if process.status() != psutil.STATUS_ZOMBIE and name in (None, process.name()):
-                    found.append(process)
+            with suppress(psutil.NoSuchProcess), process.oneshot():
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    found[process] = process.name()
         return found
+
+    def processes(self, name):
+        return [process for process, its_name in self.census().items() if its_name == name]
 
     # Faults
 

@@ -1,6 +1,9 @@
+import pytest
+
 from .campaign import Plan, run
 
 
+@pytest.mark.timeout(300)  # Some twenty processes, on a machine that may be busy.
 def test_a_short_campaign_breaks_no_promise(tmp_path):
     plan = Plan(seed=1, jobs=400, daemon_kills=10, keeper_kills=4)
     violations, counts = run(tmp_path, plan)

@@ -46,9 +46,10 @@ def play(rig, scene, traps, *, new_daemon=False):
     assert not violations, "\n".join(map(str, violations))
 
 
-@pytest.mark.parametrize(("phase", "victim"), STEPS)
-def test_a_kill_at_every_step(rig, phase, victim):
-    play(rig, SCENES[phase], traps(phase, victim), new_daemon=phase == "claim")
+@pytest.mark.parametrize("phase", dict.fromkeys(phase for phase, _ in STEPS))
+def test_a_kill_at_every_step(rig, phase):
+    every_trap = [trap for key in STEPS if key[0] == phase for trap in traps(*key)]
+    play(rig, SCENES[phase], every_trap, new_daemon=phase == "claim")
 
 
 def test_a_job_ends_while_its_daemon_stays_dead(rig):
