@@ -8,10 +8,12 @@ whoever has the lock finds every released job in the database, and there will be
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .keeper.folder import timestamp
+from .keeper.processes import BOOT_ID
 
 
 @contextmanager
@@ -38,31 +40,42 @@ def wait_for_unlock(home: str) -> None:
         pass
 
 
-def last_end(home: str) -> str:
-    """When the newest hold ended or will end, or `""` if there never was one."""
-    with suppress(FileNotFoundError):
-        return os.readlink(f"{home}/hold")
-    return ""
-
-
 def until(home: str) -> str | None:
     """When the timed hold ends, if one is in force."""
-    return end if (end := last_end(home)) and end > timestamp() else None
+    with suppress(FileNotFoundError):
+        if (end := os.readlink(f"{home}/hold")) > timestamp():
+            return end
+    return None
 
 
 def begin(home: str, seconds: float) -> str:
     """Start the timed hold, or extend it."""
-    return _set(home, max(timestamp(seconds), until(home) or ""))
+    end = max(timestamp(seconds), until(home) or "")
+    _link(f"{home}/hold", end)
+    note_pause(home)
+    return end
 
 
 def release(home: str) -> None:
-    if until(home) is not None:
-        _set(home, timestamp())
+    with suppress(FileNotFoundError):
+        os.unlink(f"{home}/hold")
 
 
-def _set(home: str, end: str) -> str:
+def note_pause(home: str) -> None:
+    _link(f"{home}/paused", f"{BOOT_ID} {time.monotonic()}")
+
+
+def awake_for(home: str) -> float:
+    """Seconds since the boot or the last pause, on the clock that stops while the box sleeps."""
+    with suppress(FileNotFoundError, ValueError):
+        boot_id, then = os.readlink(f"{home}/paused").split()
+        if boot_id == BOOT_ID:
+            return time.monotonic() - float(then)
+    return time.monotonic()
+
+
+def _link(path: str, content: str) -> None:
     """A link is readable by the daemon even if root made it."""
-    new = f"{home}/hold.{os.urandom(4).hex()}"
-    os.symlink(end, new)
-    os.rename(new, f"{home}/hold")
-    return end
+    new = f"{path}.{os.urandom(4).hex()}"
+    os.symlink(content, new)
+    os.rename(new, path)

@@ -1,7 +1,6 @@
 """Whether the box can be paused, with or without a daemon to ask."""
 
 import sqlite3
-import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -76,12 +75,17 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
     running = f"SELECT count(*) FROM jobs WHERE {schema.UNFINISHED} AND state = 'running'"
     tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
     # A box that has just booted or resumed has not been quiet: its user has had no time yet.
-    booted, last_hold = timestamp(-time.clock_gettime(time.CLOCK_BOOTTIME)), hold.last_end(home)
+    woke = timestamp(-hold.awake_for(home))
     last_task = value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or ""
     return Survey(
         running=value(f"{running} AND queue > ''") + strangers,
         queued=value(tasks),
-        startable=value(f"{tasks} AND blockers = 0 AND due_at <= ? AND queue NOT IN paused", now),
+        startable=value(
+            f"{tasks} AND {schema.STARTABLE} AND (due_at <= ? OR "
+            "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
+            timestamp(states.LONGEST_RETRY_PAUSE),  # A task is not done between its attempts.
+            now,
+        ),
         unread=value(
             "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
             "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL",
@@ -92,7 +96,7 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
         services=value(f"{running} AND queue = ''"),
         leftovers=sum(folder.has_leftovers() for folder in folders_with_sockets(home)),
         grace=grace,
-        last_activity=max(last_task, booted, "" if last_hold > now else last_hold),
+        last_activity=max(last_task, woke),
         next_due=schema.next_due(db, now),
         held_until=hold.until(home),
     )

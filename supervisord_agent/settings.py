@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -54,6 +55,8 @@ def parse_retention(value: object, name: str) -> float:
     # Other tools count this in days, and `retention = 7` must not delete a week of logs.
     if not any(character.isalpha() for character in str(value)):
         raise Invalid(f'{name} needs a unit, which {value!r} lacks. Write it like "7d" or "12h".')
+    if re.search(r"\d\s*M\b", str(value)):
+        raise Invalid(f'{name} {value!r} could be months or minutes. Write "180d" or "6min".')
     return parse_duration(value, name)
 
 

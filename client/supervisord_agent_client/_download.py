@@ -37,6 +37,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps[Path]:
     partial = target.with_name(f".sva-{wire.new_token()}")
     digest, offset = hashlib.sha256(), 0
     try:
+        yield from _aside(os.makedirs, target.parent, 0o777, True)
         with (yield from _aside(partial.open, "xb")) as file:
             while offset < artifact["size"]:
                 data = yield from self._ask(wire.Download(job.id, path, offset), bytes)

@@ -1,5 +1,6 @@
 """From a Python caller's arguments to the wire's description of a job."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -43,11 +44,18 @@ class Options(TypedDict, total=False):
     artifacts: str | Sequence[str] | None
 
 
+def _finite(value: object, name: str) -> object:
+    if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null.
+        raise Invalid(f"{name} must be a finite number, not {value}. Leave it out for no limit.")
+    return value
+
+
 _PARSERS: dict[str, Callable[[object, str], object]] = {
     "timeout": parse_duration,
     "retry_delay": parse_duration,
     "delay": parse_duration,
     "memory": parse_size,
+    "cpu": _finite,
     "after": lambda given, _: [given] if isinstance(given, str) else given,
     "artifacts": lambda given, _: [given] if isinstance(given, str) else given,
 }

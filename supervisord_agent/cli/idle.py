@@ -219,7 +219,7 @@ def _pause(command: str, boxes: list[_Box], held: bool, as_json: bool) -> int:
     if ran.returncode == 0:
         for box in boxes:
             assert isinstance(box, _Here)
-            hold.begin(str(box.home), 0)  # Its end is where `--for` counts from.
+            hold.note_pause(str(box.home))
         return 0
     tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
     for box in boxes if held else ():

@@ -40,11 +40,13 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
 
 
 def vet(tx: Transaction, submission: Submission) -> wire.Started | None:
-    """Refuse what `accept` would for its key, directory, queue or limits. Returns the key's job."""
+    """Refuse what `accept` would, once the old job is gone. Returns the key's job."""
     if (earlier := by_key(tx, submission)) is None:
-        submission.work()
+        work = submission.work()
         check_queue(submission.spec, tx.settings)
         limits.require(submission.spec)
+        if submission.spec.unique:
+            _refuse_duplicate(tx, work, but=submission.previous_id)
     return earlier
 
 
@@ -81,7 +83,8 @@ def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
         job = replace(job, state="running", started_at=now)
         queueing.issue_ticket(tx, job, submission.script, submission.ticket)
     else:
-        if submission.schedule is None:  # A firing has no caller to try again.
+        # A firing has no caller to try again, and a restart has given up its old job.
+        if submission.schedule is None and submission.previous_id is None:
             states.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         ledger.enqueue(tx, job, len(blockers))
     _insert(tx, job, submission, work)
@@ -171,11 +174,11 @@ def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None
     return queries.by_id(tx, row[0])
 
 
-def _refuse_duplicate(tx: Transaction, work: bytes) -> None:
+def _refuse_duplicate(tx: Transaction, work: bytes, but: str | None = None) -> None:
     twin = tx.db.execute(
         f"SELECT id, state FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} AND work = ? "
-        "ORDER BY number",
-        (work,),
+        "AND id IS NOT ? ORDER BY number",
+        (work, but),
     ).fetchone()
     if twin is not None:
         job_id, state = twin

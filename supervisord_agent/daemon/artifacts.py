@@ -4,53 +4,93 @@ import asyncio
 import glob
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 from itertools import islice
+from typing import NamedTuple
 
-from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, wire
+from supervisord_agent_client import Artifact, Invalid, Job, NotFound, OutputExpired, wire
 
 from ..keeper.folder import JobFolder, open_at_once
-from .submission import shown
 
-MAX_LISTED = 1000
-
+_MAX_LISTED = 1000
+_MAX_STEPS = 200_000
+_STEPS_A_HOP = 200
 _BLOCK = 4 << 20
 
 
-async def collect(folder: JobFolder, spec: wire.JobSpec) -> list[Artifact]:
-    found = await asyncio.to_thread(lambda: dict(islice(_find(folder, spec), MAX_LISTED)))
+class Listing(NamedTuple):
+    files: list[Artifact]
+    shortfall: str | None
+
+
+def check_pattern(pattern: str) -> None:
+    stray_stars = any("**" in part and part != "**" for part in pattern.split("/"))
+    if stray_stars or pattern.count("**") > 2 or re.search(r"\0|^~|\{.*,.*\}", pattern):
+        raise Invalid(
+            f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl or "
+            "**/*.xml, from the job's directory or from /, with no ~ and no {a,b}."
+        )
+
+
+async def collect(folder: JobFolder, spec: wire.JobSpec) -> Listing:
+    """In short hops, so that a large tree neither keeps a thread nor delays the daemon's exit."""
+    search = _search(folder, spec)
+    found: dict[str, str] = {}
+    shortfall = None
+    for _ in range(_MAX_STEPS // _STEPS_A_HOP):
+        steps = await asyncio.to_thread(lambda: list(islice(search, _STEPS_A_HOP)))
+        for path, location in filter(None, steps):
+            found[path if found.get(path, location) == location else location] = location
+        if len(found) > _MAX_LISTED:
+            shortfall = f"Only {_MAX_LISTED:,} of its result files are listed."
+        if shortfall or len(steps) < _STEPS_A_HOP:
+            break
+    else:
+        shortfall = "The search for its result files was too wide, and was cut short."
     listed = []
-    for path, location in sorted(found.items()):
+    for path, location in sorted(islice(found.items(), _MAX_LISTED)):
         with suppress(OSError):  # It has gone, or may not be read.
             listed.append(await _hash(path, location))
-    return listed
+    return Listing(listed, shortfall)
 
 
-def _find(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str]]:
-    """Each file's name and location. One that is not UTF-8 cannot be named, and is left out."""
+def _search(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str] | None]:
+    """Each file's name and location, and `None` for a step that found none."""
     cwd = os.fsdecode(wire.to_bytes(spec.cwd))
-    own = (
-        os.path.relpath(f"{directory}/{name}", folder.artifacts)
-        for directory, _, names in os.walk(folder.artifacts)
-        for name in names
-    )
-    matched = (
-        path
-        for pattern in spec.artifacts
-        for path in glob.iglob(pattern, root_dir=cwd, recursive=True)
-    )
-    taken: dict[str, str] = {}
-    for root, paths in ((folder.artifacts, own), (cwd, matched)):
-        for path in map(os.path.normpath, paths):
-            location = os.path.join(root, path)
-            if shown(os.fsencode(location)) == location and os.path.isfile(location):
-                name = path if taken.get(path, location) == location else location
-                if name not in taken:
-                    taken[name] = location
-                    yield name, location
+    for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
+        for path in _match(
+            root, "/" * pattern.startswith("/"), [*filter(None, pattern.split("/"))]
+        ):
+            location = os.path.join(root, path := os.path.normpath(path))
+            nameable = (
+                os.fsencode(location).decode(errors="replace") == location
+            )  # JSON needs UTF-8.
+            yield (path, location) if nameable and os.path.isfile(location) else None
+
+
+def _match(root: str, path: str, parts: list[str]) -> Iterator[str]:
+    """The files, with a folder for each step. A folder that matches stands for all below it.
+
+    The `glob` module would follow links under `**`, and a workspace's links go round in circles.
+    """
+    top = os.path.join(root, path)
+    if not parts or parts == ["**"]:
+        yield path
+        for directory, _, names in os.walk(top):
+            below = os.path.join(path, os.path.relpath(directory, top))
+            yield from (os.path.join(below, name) for name in (".", *names))
+    elif parts[0] == "**":
+        for directory, subfolders, _ in os.walk(top):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            yield from _match(root, os.path.join(path, os.path.relpath(directory, top)), parts[1:])
+    else:
+        yield "."
+        for name in glob.iglob(parts[0], root_dir=top):
+            yield from _match(root, os.path.join(path, name), parts[1:])
 
 
 def _open(location: str) -> FileIO:

@@ -50,9 +50,8 @@ class Cleaner:
         self._settings = settings
         self._turn = asyncio.Lock()
         self._due = asyncio.Event()
-        self._used = 0
+        self._used = self._irremovable = 0
         self._alarm_is_set = False
-        self._unmeasured: list[tuple[str, str, int, int]] = []
 
     async def __aenter__(self) -> Self:
         self._alarm = Alarm(self._due.set)
@@ -66,16 +65,11 @@ class Cleaner:
         self._alarm.close()
 
     def _on_event(self, event: Event) -> None:
-        job = event.job
-        if job.finished_at is None:
-            return
-        estimate = ledger.disk_estimate(job)
-        self._used += estimate
-        beyond_output = job.artifacts or job.attempt > 1 or job.stderr == "separate"
-        if beyond_output or job.output_bytes > self._settings.max_output:
-            self._unmeasured.append((job.finished_at, job.id, job.attempt, estimate))
-        if self._unmeasured or self._used > self._settings.max_disk or not self._alarm_is_set:
-            self._due.set()
+        if event.job.done:
+            estimate = ledger.disk_estimate(event.job, self._settings)
+            self._used += estimate or 0
+            if estimate is None or self._used > self._settings.max_disk or not self._alarm_is_set:
+                self._due.set()
 
     async def _run(self) -> None:
         retention, max_disk = self._settings.retention, self._settings.max_disk
@@ -84,14 +78,16 @@ class Cleaner:
         while True:
             self._due.clear()
             try:
-                await self._measure()
-                if not oldest:
-                    self._used, oldest = await self._store.run(_totals)
+                async with self._turn:
+                    await self._measure()
+                    if not oldest:
+                        self._used, oldest = await self._store.run(_totals)
                 expired = oldest is not None and oldest <= timestamp(-retention - lag)
                 if expired or self._used > max_disk:
                     room = int(max_disk * _LOW_WATER) if self._used > max_disk else max_disk
-                    await self.clean(wire.Clean(max_disk=room))
-                    self._used, oldest = await self._store.run(_totals)
+                    await self.clean(wire.Clean(max_disk=room), spare_newest=True)
+                    used, oldest = await self._store.run(_totals)
+                    self._used = used - self._irremovable
             except (StorageError, OSError) as error:
                 log.warning("Clean-up failed, and will be tried again: %s", error)
                 oldest = oldest or timestamp(-retention)
@@ -101,23 +97,29 @@ class Cleaner:
             await self._due.wait()
 
     async def _measure(self) -> None:
-        """Correct the estimates that `output_bytes` alone gets wrong."""
-        while self._unmeasured:
-            finished_at, job_id, attempts, estimate = self._unmeasured.pop()
-            disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
-            await self._store.run(_set_disk, finished_at, job_id, disk)
-            self._used += disk - estimate
+        while unmeasured := await self._store.run(_unmeasured):
+            for finished_at, job_id, attempts in unmeasured:
+                disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
+                await self._store.run(_set_disk, finished_at, job_id, disk)
+                self._used += disk
 
     def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
         return [JobFolder(self._home, job_id, attempt + 1) for attempt in range(attempts)]
 
-    async def clean(self, op: wire.Clean) -> Cleaned:
+    async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
+        """`spare_newest` gives a result that is too large by itself time to be fetched."""
         retention = self._settings.retention if op.retention is None else op.retention
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
             in_use = await asyncio.to_thread(_with_live_keepers, self._home)
-            victims = _choose(await self._kept(), in_use, timestamp(-retention), max_disk)
+            kept, cutoff = await self._kept(), timestamp(-retention)
+            self._irremovable = sum(each.disk for each in kept if each.job_id in in_use)
+            kept = [each for each in kept if each.job_id not in in_use]
+            if spare_newest and kept and kept[-1].finished_at > cutoff:
+                newest = kept.pop()
+                max_disk -= newest.disk if newest.disk <= max_disk else 0
+            victims = _choose(kept, cutoff, max_disk)
             last_event = max((victim.seq for victim in victims), default=0)
             events, freed = max(0, last_event - self._store.cleaned_seq), 0
             for batch in _batches(victims):
@@ -151,11 +153,11 @@ def _batches(items: list[T]) -> Iterator[list[T]]:
         yield batch
 
 
-def _choose(kept: list[_Kept], in_use: set[str], cutoff: str, max_disk: int) -> list[_Kept]:
+def _choose(kept: list[_Kept], cutoff: str, max_disk: int) -> list[_Kept]:
     """All that has expired, and then the oldest until the rest fits, unread results last."""
     excess, chosen = sum(each.disk for each in kept) - max_disk, []
     for each in sorted(kept, key=lambda each: (each.finished_at > cutoff, each.unread)):
-        if each.job_id not in in_use and (each.finished_at <= cutoff or excess > 0):
+        if each.finished_at <= cutoff or excess > 0:
             chosen.append(each)
             excess -= each.disk
     return chosen
@@ -178,6 +180,12 @@ def _disk_use(folders: list[JobFolder]) -> int:
 
 def _remove(paths: list[str]) -> None:
     for path in paths:
+        # A job can leave read-only folders, as Go's and Nix's tools do.
+        for directory, subfolders, _ in os.walk(path):
+            for subfolder in (f"{directory}/{name}" for name in subfolders):
+                with suppress(OSError):
+                    if not os.path.islink(subfolder):
+                        os.chmod(subfolder, 0o700)
         shutil.rmtree(path, ignore_errors=True)
 
 
@@ -202,9 +210,17 @@ def _kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[_Kept]:
     return [_Kept(*row) for row in rows]
 
 
+def _unmeasured(tx: Transaction) -> list[tuple[str, str, int]]:
+    return tx.db.execute(
+        "SELECT finished_at, job_id, json_extract(record, '$.attempt') "
+        "FROM endings JOIN jobs ON id = job_id WHERE NOT measured LIMIT ?",
+        (_BATCH,),
+    ).fetchall()
+
+
 def _set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -> None:
     tx.db.execute(
-        "UPDATE endings SET disk = ? WHERE finished_at = ? AND job_id = ? AND disk IS NOT NULL",
+        "UPDATE endings SET disk = ?, measured = 1 WHERE finished_at = ? AND job_id = ?",
         (disk, finished_at, job_id),
     )
 

@@ -1,10 +1,18 @@
 """pyte, with the scrolling of xterm that curses relies on."""
 
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 import pyte
+
+_KEPT_TERMINALS = 16
+
+# Colours and queries change no text, and pyte trips over some of them.
+_IRRELEVANT = re.compile(rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1bP[^\x1b]*\x1b\\")
+_REPEAT = re.compile(rb"([ -~]|[\xc2-\xf4][\x80-\xbf]{1,3})\x1b\[(\d{1,3})b")
+_UNFINISHED_ESCAPE = re.compile(rb"\x1b(\[[0-?]*)?\Z")
 
 
 class _Screen(pyte.Screen):
@@ -26,11 +34,46 @@ class _Stream(pyte.ByteStream):
     events = pyte.ByteStream.events | {"scroll_up", "scroll_down"}
 
 
-def emulate(written: bytes, rows: int, columns: int) -> str:
-    screen = _Screen(columns, rows)
-    stream = _Stream(screen)
-    for piece in re.split(rb"(?=\x1b)", written):
-        with suppress(TypeError, ValueError, UnboundLocalError):  # pyte, at a malformed escape.
-            stream.feed(piece)
-    lines = ("".join(screen.buffer[y][x].data for x in range(columns)) for y in range(rows))
-    return "\n".join(line.rstrip() for line in lines).rstrip("\n") + "\n"
+class _Terminal:
+    def __init__(self, rows: int, columns: int) -> None:
+        self.size = rows, columns
+        self.offset = 0
+        self._screen = _Screen(columns, rows)
+        self._stream = _Stream(self._screen)
+
+    def feed(self, written: bytes) -> None:
+        simple = _REPEAT.sub(lambda it: it[1] * (1 + int(it[2])), _IRRELEVANT.sub(b"", written))
+        for piece in re.split(rb"(?=\x1b)", simple):
+            with suppress(TypeError, ValueError, UnboundLocalError):  # pyte, at a malformed escape.
+                self._stream.feed(piece)
+
+    def text(self) -> str:
+        (rows, columns), cells = self.size, self._screen.buffer
+        lines = ("".join(cells[y][x].data for x in range(columns)) for y in range(rows))
+        return "\n".join(line.rstrip() for line in lines).rstrip("\n") + "\n"
+
+
+_kept: dict[str, _Terminal] = {}
+_turn = threading.Lock()
+
+
+def emulate(written: bytes, rows: int, columns: int, source: tuple[str, int] | None) -> str:
+    """pyte is slow. Given the output's path and where `written` ends in it, it is fed only news."""
+    if source is None:
+        terminal = _Terminal(rows, columns)
+        terminal.feed(written)
+        return terminal.text()
+    path, end = source
+    if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
+        written, end = written[: unfinished.start()], end - len(unfinished[0])
+    with _turn:
+        terminal = _kept.pop(path, None) or _Terminal(0, 0)
+        if terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
+            written = written[len(written) - (end - terminal.offset) :]
+        else:
+            terminal = _Terminal(rows, columns)
+        terminal.feed(written)
+        terminal.offset, _kept[path] = end, terminal
+        if len(_kept) > _KEPT_TERMINALS:
+            del _kept[next(iter(_kept))]
+        return terminal.text()

@@ -6,16 +6,19 @@ A change and its event are written together, by `announce`, and nowhere else.
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent_client import Artifact, Event, Invalid, Job, State
+from supervisord_agent_client import Event, Invalid, Job, State
 
 from ..keeper.folder import JobFolder, timestamp
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
+from ..settings import Settings
 from . import queries, states
+from .artifacts import Listing
 from .store import Transaction
 
 # What a job's folder takes before it has any output.
 _FOLDER_BYTES = 16 << 10
+_ALWAYS_MEASURED = 1 << 20
 
 
 def announce(tx: Transaction, kind: str, job: Job) -> int:
@@ -55,11 +58,7 @@ def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
 
 def drop_ticket(tx: Transaction, job_id: str) -> None:
     if tx.db.execute("DELETE FROM tickets WHERE job_id = ?", (job_id,)).rowcount:
-        # Emptying the log is slow, so it is done once for a whole queue.
-        tx.deleted_secrets |= not tx.value(
-            "SELECT 1 FROM waiting WHERE due_at <= ? AND queue NOT IN paused AND blockers = 0",
-            timestamp(),
-        )
+        tx.deleted_secrets = True
 
 
 def cancel_queued(tx: Transaction, job_id: str) -> Job:
@@ -73,18 +72,17 @@ def cancelled_unstarted() -> Ending:
     return {"why": "cancelled", "finished_at": timestamp()}
 
 
-def finish(
-    tx: Transaction, job_id: str, ending: Ending, artifacts: list[Artifact] | None = None
-) -> Job:
+def finish(tx: Transaction, job_id: str, ending: Ending, artifacts: Listing | None = None) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
     state, reason = states.outcome(job, ending)
     if states.is_retried(job, state):
         return _retry(tx, job, reason or f"Exit code {ending.get('exit_code')}.")
+    files, shortfall = artifacts or Listing([], None)
     finished = replace(
         job,
         state=state,
-        reason=reason,
+        reason=" ".join(filter(None, (reason, shortfall))) or None,
         exit_code=ending.get("exit_code"),
         signal=ending.get("signal"),
         pid=ending.get("pid"),
@@ -95,7 +93,7 @@ def finish(
         cpu_seconds=ending.get("cpu_seconds"),
         max_rss=ending.get("max_rss"),
         output_bytes=ending.get("output_bytes", 0),
-        artifacts=artifacts or [],
+        artifacts=files,
     )
     return _conclude(tx, job.state, finished)
 
@@ -175,13 +173,18 @@ def _make_final(tx: Transaction, old: State, job: Job) -> None:
         )
     if job.kind == "task" and (old == "queued" or job.retries):
         drop_ticket(tx, job.id)
+    seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
     tx.db.execute(
-        "INSERT INTO endings VALUES (?, ?, ?, ?, ?)",
-        (job.finished_at, job.id, job.kind, move(tx, old, job), disk_estimate(job)),
+        "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?)",
+        (job.finished_at, job.id, job.kind, seq, estimate or 0, estimate is not None),
     )
 
 
-def disk_estimate(job: Job) -> int:
+def disk_estimate(job: Job, settings: Settings) -> int | None:
+    """What a finished job's files take, unless that must be measured."""
+    has_more = job.artifacts or job.attempt > 1 or job.stderr == "separate" or job.state == "lost"
+    if has_more or job.output_bytes > min(settings.max_output, _ALWAYS_MEASURED):
+        return None
     return _FOLDER_BYTES + job.output_bytes
 
 
@@ -197,12 +200,12 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     return job
 
 
-def note_prompt(tx: Transaction, job_id: str, prompt: str | None) -> Job:
+def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool) -> Job:
     """`None` says that the job no longer waits for input."""
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
         job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt))
-        if job.needs_input:
+        if job.needs_input and is_news:
             announce(tx, "job.needs_input", job)
     return job
 

@@ -49,6 +49,9 @@ class LiveJob:
         self.news: asyncio.Future[None] = self._loop.create_future()
         """Resolves at the next change. Take it before looking, and none can be missed."""
         self.sending = asyncio.Lock()
+        self.last_prompt = ""
+        self.mid_line = False
+        """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None
         self._link: KeeperLink | None = None
         # Orders are kept until they are answered, so that a keeper met later still gets them.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from supervisord_agent_client import OutputExpired, text
@@ -43,15 +43,6 @@ def expiring(live: LiveJob, attempt: int | None = None) -> Iterator[None]:
                 "Its state and exit code are still there to get.",
                 job.id,
             ) from None
-
-
-def prompt(folder: JobFolder) -> str:
-    """The last line that has any text."""
-    with suppress(OSError):
-        end = read(folder, "output", max(0, size_of(folder) - 4096), 4096).data
-        lines = [line for line in text.clean(end).split("\n") if line.strip()]
-        return lines[-1][-500:] if lines else ""
-    return ""
 
 
 def read(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:

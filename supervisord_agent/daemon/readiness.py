@@ -26,12 +26,10 @@ class _Lookout:
 
     def __init__(self, pattern: Pattern) -> None:
         self._pattern = pattern
-        self._attempt = self._offset = 0
+        self._offset = 0
         self.line: str | None = None
 
     async def look(self, live: LiveJob) -> str | None:
-        if self._attempt != live.job.attempt:
-            self._attempt, self._offset, self.line = live.job.attempt, 0, None
         if self.line is None:
             matches, seen = await self._pattern.find(live, self._offset, 1)
             self._offset, self.line = matches.next_offset, next(iter(matches.lines), None)
@@ -53,11 +51,13 @@ async def parse(op: wire.CheckReady) -> tuple[SplitResult | None, _Lookout | Non
 async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
     """`None` once it is ready, and otherwise why it is not."""
     url, log, fail = await parse(op)
-    deadline, pause = Deadline(wait), _FIRST_PAUSE
+    deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
     while True:
         news, job = live.news, live.job
         if job.done:
             return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
+        if job.attempt > first_attempt or (job.state == "queued" and job.attempt > 1):
+            return f"Attempt {job.attempt - 1} ended, so it is not ready. It is retried."
         if job.state == "queued":
             lacking = "it has not started"
         elif log and await log.look(live) is None:

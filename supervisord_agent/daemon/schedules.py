@@ -51,6 +51,10 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
         raise Invalid(
             f"There is another schedule named {op.name!r}. Remove it first, or change the name."
         )
+    elif _decode_spec(earlier[2]).env != spec.env:
+        renewed = (msgspec.json.encode(spec).decode(), owner, op.name)
+        tx.db.execute("UPDATE schedules SET spec = ? WHERE owner = ? AND name = ?", renewed)
+        tx.deleted_secrets = True
     return _find(tx, owner, op.name)
 
 

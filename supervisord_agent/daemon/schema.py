@@ -8,6 +8,8 @@ from supervisord_agent_client.home import Home
 
 # Spelled exactly as in the partial index, or SQLite would not use it.
 UNFINISHED = "state IN ('queued', 'running')"
+# Of `waiting`, given the time: those that lack only a slot.
+STARTABLE = "blockers = 0 AND due_at <= ? AND queue NOT IN paused"
 
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
@@ -44,7 +46,8 @@ def next_due(db: sqlite3.Connection, after: str) -> str | None:
     """When a schedule next fires, or a delay that ends later than `after` does."""
     due: str | None = db.execute(
         "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
-        "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ?)",
+        "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "
+        "AND blockers = 0 AND queue NOT IN paused)",
         (after,),
     ).fetchone()[0]
     return due

@@ -26,7 +26,7 @@ DEFAULT_QUEUE = "default"
 SERVICES = ""
 """In place of a queue's name: services take no slot from tasks."""
 
-_LONGEST_RETRY_PAUSE = 600.0
+LONGEST_RETRY_PAUSE = 600.0
 
 
 def event_for(old: State | None, new: State) -> str:
@@ -74,7 +74,7 @@ def is_retried(job: Job, outcome: State) -> bool:
 
 
 def retry_pause(first: float, failed_attempt: int) -> float:
-    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, _LONGEST_RETRY_PAUSE))
+    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, LONGEST_RETRY_PAUSE))
 
 
 def keeps_ticket(job: Job) -> bool:

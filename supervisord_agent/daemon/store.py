@@ -18,7 +18,7 @@ import aiosqlite
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
 
-from ..keeper.folder import folder_names
+from ..keeper.folder import folder_names, timestamp
 from ..settings import Settings
 from . import schema, trouble
 
@@ -70,6 +70,7 @@ class Store:
         self._settings = settings
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
         self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
+        self._secrets_in_log = False
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -163,8 +164,9 @@ class Store:
             # One at a time, so that only the work at fault fails.
             singles = [self._commit(db, [work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
-        if tx.deleted_secrets:
-            _empty_log(db)
+        self._secrets_in_log |= tx.deleted_secrets
+        if self._secrets_in_log:
+            self._secrets_in_log = not _empty_log(db)
         return outcomes, tx.events
 
     def _explain(self, error: Exception) -> Exception:
@@ -173,13 +175,19 @@ class Store:
         return trouble.explain(self._home, error)
 
 
-def _empty_log(db: sqlite3.Connection) -> None:
-    """Deleted rows live on in the write-ahead log. An outside reader is not worth waiting for."""
-    (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
-    db.execute("PRAGMA busy_timeout = 0")
+def _empty_log(db: sqlite3.Connection) -> bool:
+    """Deleted rows live on in the write-ahead log. Returns whether they have gone."""
     with suppress(sqlite3.Error):
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    db.execute(f"PRAGMA busy_timeout = {usual}")
+        # It is slow, so it is done once for a whole queue.
+        if db.execute(f"SELECT 1 FROM waiting WHERE {schema.STARTABLE}", (timestamp(),)).fetchone():
+            return False
+        (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
+        db.execute("PRAGMA busy_timeout = 0")  # An outside reader is not worth waiting for.
+        try:
+            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {usual}")
+    return False
 
 
 def _outcome(work: Work, tx: Transaction) -> object:

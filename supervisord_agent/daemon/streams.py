@@ -54,11 +54,13 @@ async def send(live: LiveJob, op: wire.Send) -> Job:
         data = op.data
         if op.keys:
             data += await asyncio.to_thread(terminal.encode_keys, op.keys, job, live.folder())
+        live.mid_line = not op.eof and not set(data) & set(b"\r\n\x03\x04")
         answer = await live.order("send", op.token or wire.new_token(), hex=data.hex(), eof=op.eof)
     if answer is not None and answer["offset"] is not None:
         return replace(live.job, pid=live.pid, output_bytes=answer["offset"])
-    if answer is not None and data:
-        raise Invalid(f"The input of job {job.id} was closed. Restart the job.", job.id)
+    if data:
+        cause = "it ended first" if answer is None else "its input was closed"
+        raise Invalid(f"Job {job.id} did not take this, as {cause}. Restart it.", job.id)
     return live.job
 
 

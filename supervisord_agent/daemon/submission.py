@@ -11,7 +11,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
-from . import limits, states
+from . import artifacts, limits, states
 from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
@@ -75,11 +75,7 @@ def _check_options(spec: JobSpec) -> None:
     if spec.service and spec.queue is not None:
         raise Invalid("A service takes no slot in a queue. Leave the queue out.")
     for pattern in spec.artifacts:
-        if "\0" in pattern or pattern.startswith("~") or pattern.count("**") > 2:
-            raise Invalid(
-                f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl, "
-                "from the job's directory or from /, with ** twice at most."
-            )
+        artifacts.check_pattern(pattern)
 
 
 def prepare(

@@ -20,7 +20,7 @@ from ..evidence import Evidence, look
 from ..keeper.folder import JobFolder, folders_with_sockets, make_spare
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
-from . import artifacts, debris, ledger, output, queries
+from . import artifacts, debris, ledger, output, queries, terminal
 from .keepers import KeeperLink, KeeperPool
 from .live import LiveJob
 from .remains import kill_remains
@@ -178,14 +178,22 @@ class Supervisor:
                 link.close()
 
     async def _note_prompt(self, live: LiveJob, waiting: bool) -> None:
-        if waiting != live.job.needs_input:
-            prompt = await asyncio.to_thread(output.prompt, live.folder()) if waiting else None
-            job = await persist(lambda: self._store.run(ledger.note_prompt, live.job.id, prompt))
-            if not waiting:  # No event announces this.
-                live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
+        if waiting == live.job.needs_input:
+            return
+        prompt = (
+            await asyncio.to_thread(terminal.prompt, live.job, live.folder()) if waiting else None
+        )
+        # Or each key of a password would be an event, and the log would keep its length.
+        is_news = prompt is not None and not (live.mid_line and prompt.startswith(live.last_prompt))
+        note = partial(self._store.run, ledger.note_prompt, live.job.id, prompt, is_news)
+        job = await persist(note)
+        if is_news:
+            live.last_prompt = job.prompt or ""
+        else:  # No event brings this.
+            live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
 
     async def _record(self, folder: JobFolder, live: LiveJob, ending: Ending) -> None:
-        job, files = live.job, []
+        job, files = live.job, None
         if ending.get("artifacts") and not is_retried(job, outcome(job, ending)[0]):
             files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
         await persist(lambda: self._store.run(ledger.finish, job.id, ending, files))

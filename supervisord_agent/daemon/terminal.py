@@ -1,5 +1,6 @@
 """A job's terminal as a person sees it: its screen, and its keys. Reading it blocks."""
 
+import os
 import re
 import string
 from contextlib import suppress
@@ -17,9 +18,6 @@ _RECENT = 4 << 10
 _ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
 _PLACES_CURSOR = re.compile(rb"\x1b\[(?:\d*;\d*)?H")
 _CLEARS = re.compile(rb"\x1b\[H\x1b\[2?J|\x1b\[\?1049h")
-# Colours and queries change no text, and pyte trips over some of them.
-_IRRELEVANT = re.compile(rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1bP[^\x1b]*\x1b\\")
-_REPEAT = re.compile(rb"([ -~]|[\xc2-\xf4][\x80-\xbf]{1,3})\x1b\[(\d{1,3})b")
 
 _CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
 _KEYS = {
@@ -40,7 +38,7 @@ _PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
 def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     keys = _PIPE_KEYS
     if job.pty:
-        written = _end(folder)
+        written, _ = _end(folder)
         # A program chooses which of two codes the cursor keys send.
         prefix = "\x1bO" if written.rfind(b"\x1b[?1h") > written.rfind(b"\x1b[?1l") else "\x1b["
         keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
@@ -62,21 +60,38 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
 
 def tail(folder: JobFolder) -> str | None:
     """What to show in place of the plain end of the output, if a program has drawn there."""
-    written = _end(folder)
+    written, end = _end(folder)
     visible = _still_visible(written)
     if _is_drawn(visible):
-        return _render(folder, visible).text
+        return _render(folder, visible, end).text
     return text.clean(visible) if visible != written else None
 
 
 def screen(folder: JobFolder) -> Screen:
-    return _render(folder, _still_visible(_end(folder)))
+    written, end = _end(folder)
+    return _render(folder, _still_visible(written), end)
 
 
-def _end(folder: JobFolder) -> bytes:
+def prompt(job: Job, folder: JobFolder) -> str:
+    """The last line that has any text."""
+    with suppress(OSError):
+        shown = tail(folder) if job.pty and job.stderr == "merged" else None
+        if shown is None:
+            streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
+            # A prompt leaves its line open.
+            ends = [text.clean(_end(folder, stream, _RECENT)[0]) for stream in streams]
+            shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
+        return next((line[-500:] for line in reversed(shown.split("\n")) if line.strip()), "")
+    return ""
+
+
+def _end(folder: JobFolder, stream: str = "output", most: int = _WINDOW) -> tuple[bytes, int]:
+    """A stream's last bytes, and the offset after them."""
     with suppress(FileNotFoundError):
-        return output.read(folder, "output", max(0, output.size_of(folder) - _WINDOW), _WINDOW).data
-    return b""
+        start = max(0, os.stat(folder.file(stream)).st_size - most)
+        found = output.read(folder, stream, start, most)
+        return found.data, found.offset + len(found.data)
+    return b"", 0
 
 
 def _still_visible(written: bytes) -> bytes:
@@ -95,7 +110,7 @@ def _is_drawn(written: bytes) -> bool:
     return bool(_ALTERNATE.search(written) or _PLACES_CURSOR.search(written[-_RECENT:]))
 
 
-def _render(folder: JobFolder, written: bytes) -> Screen:
+def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
     from .emulator import emulate  # Most daemons never need pyte's memory.
 
     rows, columns = folder.read_terminal() or DEFAULT_SIZE
@@ -103,5 +118,5 @@ def _render(folder: JobFolder, written: bytes) -> Screen:
     start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
     if not drawn:  # Only as much as can still be in sight.
         start = max(start, len(written) - 8 * rows * columns)
-    simple = _REPEAT.sub(lambda it: it[1] * (1 + int(it[2])), _IRRELEVANT.sub(b"", written[start:]))
-    return Screen(emulate(simple[-_WINDOW:], rows, columns), drawn, rows, columns)
+    shown = emulate(written[start:], rows, columns, (folder.path, end) if drawn else None)
+    return Screen(shown, drawn, rows, columns)

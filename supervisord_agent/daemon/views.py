@@ -18,7 +18,7 @@ class Views:
         self._supervisor = supervisor
 
     async def one(self, job: Job, *, measured: bool = False) -> Job:
-        if job.done and not job.output_bytes and not job.leftover_pids:
+        if job.done and not job.output_bytes and not job.leftover_pids and job.attempt == 1:
             return replace(job, tail="")
         return (await self.many([job], tails=True, measured=measured))[0]
 
@@ -53,6 +53,8 @@ class Views:
 
 
 def _tail(job: Job, folder: JobFolder) -> str:
+    if job.attempt > 1 and job.started_at is None and not folder.has("exit"):
+        folder = JobFolder(folder.home, job.id, job.attempt - 1)  # This attempt has not begun.
     try:
         drawn = terminal.tail(folder) if job.pty else None
         return output.tail(folder) if drawn is None else output.within_tail(folder, drawn)

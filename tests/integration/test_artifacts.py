@@ -71,3 +71,14 @@ def test_the_daemon_serves_and_stops_while_it_hashes(box, sva):
     Path("huge").write_text("small")
     box.start_daemon()
     assert listed(sva.wait(job.id)) == {"huge": described(b"small")}
+
+
+def test_links_that_go_round_are_not_followed_and_a_cut_is_stated(sva):
+    script = "mkdir -p a/b many; ln -s .. a/up; ln -s .. a/b/up; touch a/b/r.xml many/{0..1000}"
+    job = sva.run(script, artifacts="**/*.xml", wait=None)
+    assert (list(listed(job)), job.reason) == (["a/b/r.xml"], None)
+    job = sva.run("true", artifacts="many", wait=None)
+    assert (job.ok, len(job.artifacts), "Only 1,000" in job.reason) == (True, 1000, True)
+    for pattern in ("**.whl", "dist/*.{whl,gz}"):
+        with pytest.raises(Invalid, match="artifacts pattern"):
+            sva.start("true", artifacts=pattern)

@@ -26,6 +26,7 @@ BAD_STARTS = [
     ("true", {"timeout": 0}, "timeout"),
     ("true", {"timeout": math.nan}, "timeout"),
     ("true", {"timeout": "soon"}, "timeout"),
+    ("true", {"cpu": math.nan}, "cpu"),
     ("true", {"wait": -1}, "wait"),
     ("true", {"key": ""}, "key"),
     ("true", {"key": "k" * 1025}, "key"),

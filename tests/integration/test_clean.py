@@ -77,3 +77,26 @@ def test_a_key_is_forgotten_only_after_30_days(box, sva):
     assert (after_days(6).id, kept(job)) == (job.id, [True])
     assert (after_days(29).id, kept(job)) == (job.id, [False])
     assert (after_days(31), sva.list()) == (None, [])
+
+
+def test_dropped_output_does_not_count_though_the_job_ended_with_no_daemon(box, gate):
+    sva = box.serve(max_output="64KiB", max_disk="5MiB")
+    precious = sva.wait(sva.start("echo precious").id)
+    flood = sva.start(f"{gate}; head -c 30M /dev/zero")
+    box.stop_daemon()
+    gate.open()
+    until(lambda: Path(flood.dir, "exit").exists())
+    box.start_daemon()
+    sva.wait(flood.id)
+    assert (sva.clean().jobs, kept(precious, flood)) == ([], [True, True])
+
+
+def test_what_is_too_large_alone_or_cannot_go_costs_no_fresh_result(box):
+    sva = box.serve(max_disk="1MiB", retention="2h")
+    first = sva.run("head -c 900K /dev/zero", wait=None)
+    sva.run("head -c 2M /dev/zero; sleep 99 &", wait=None)
+    second = sva.run("head -c 900K /dev/zero", wait=None)
+    until(lambda: kept(first) == [False])
+    large = sva.run("head -c 2M /dev/zero > $SVA_ARTIFACTS/large", wait=None)
+    assert sva.download(large.id, "large", "new/folder/").stat().st_size == 2 << 20
+    assert kept(second, large) == [True, True]

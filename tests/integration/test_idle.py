@@ -44,6 +44,12 @@ def test_services_and_leftovers_are_reported_and_count_only_when_strict(sva, ask
     assert ask("--strict")["reasons"] == ["1 service running", "1 job with leftover processes"]
 
 
+def test_a_task_between_its_attempts_is_busy(sva, ask):
+    job = sva.start("false", retries=1, retry_delay="5m")
+    until(lambda: sva.get(job.id).attempt == 2)
+    assert ask()["reasons"] == ["1 job queued"]
+
+
 def test_an_ending_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(box, gate):
     sva = box.serve(idle_grace="1h")
     job = sva.start(f"{gate}")

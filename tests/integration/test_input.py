@@ -142,3 +142,12 @@ def test_a_full_screen_program_reads_as_its_screen(sva):
     sva.send(job.id, "q")
     assert sva.wait(job.id).tail.endswith("after\n")
     assert sva.screen(job.id).text.split() == ["before", "after"]
+
+
+def test_typing_a_password_key_by_key_leaves_no_trace_of_its_length(sva):
+    job = sva.start("read -sp 'Password: '", pty=True, stderr="separate")
+    for key in "abc":
+        assert asking(sva, job).prompt == "Password: "
+        sva.send(job.id, key)
+    asking(sva, job)
+    assert [event.type for event in sva.events(since=0, follow=False)][1:] == ["job.needs_input"]

@@ -102,6 +102,9 @@ def test_a_bad_schedule_is_refused_by_name(box, sva):
             sva.add_schedule("s", *arguments, **options)
     assert sva.schedules(all_owners=True) == []
     assert sva.add_schedule("s", "@yearly", "true") == sva.add_schedule("s", "@yearly", "true")
+    sva.add_schedule("s", "@yearly", "true", extra_env={"TOKEN": "rotated"})
+    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+        assert "rotated" in db.execute("SELECT spec FROM schedules").fetchone()[0]
     with pytest.raises(Invalid, match="another schedule"):
         sva.add_schedule("s", "@yearly", "false")
     with pytest.raises(NotFound, match="'s'"):

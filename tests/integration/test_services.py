@@ -176,3 +176,16 @@ def test_usage_covers_the_whole_tree(sva):
     assert (listed.usage.processes, listed.usage.ports) == (3, [])
     assert 80 << 20 < listed.usage.memory < 200 << 20
     assert sva.cancel(job.id).usage is None
+
+
+def test_waiting_ends_when_an_attempt_dies_and_shows_its_tail(sva):
+    sva.start("echo EADDRINUSE; exit 1", service=True, name="web", retries=5, retry_delay="1h")
+    job = sva.wait_ready("web", log="listening", wait=None)
+    assert (job.ready, job.state, job.tail) == (False, "queued", "EADDRINUSE\n")
+
+
+def test_a_full_queue_does_not_refuse_a_restart(box):
+    sva = box.serve(max_queued=0)
+    job = sva.start("sleep 99", unique=True)
+    sva.pause_queue()
+    assert sva.restart(job.id).state == "queued"

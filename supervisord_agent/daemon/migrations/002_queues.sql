@@ -56,12 +56,16 @@ CREATE TABLE endings (
     kind        TEXT NOT NULL,
     seq         INTEGER NOT NULL,
     disk        INTEGER,              -- about what its files take; null once they are removed
+    measured    INTEGER NOT NULL,     -- false while `disk` may be far off
     PRIMARY KEY (finished_at, job_id)
 ) WITHOUT ROWID;
 INSERT INTO endings
 SELECT json_extract(record, '$.finished_at'), json_extract(record, '$.id'), 'task', seq,
-       16384 + json_extract(record, '$.output_bytes')
+       16384 + json_extract(record, '$.output_bytes'),
+       json_extract(record, '$.output_bytes') < 65536
+           AND json_extract(record, '$.stderr') = 'merged'
 FROM events WHERE type = 'job.finished';
+CREATE INDEX endings_unmeasured ON endings (finished_at) WHERE NOT measured;
 
 -- Events up to this one were removed.
 ALTER TABLE store ADD COLUMN cleaned_seq INTEGER NOT NULL DEFAULT 0;
