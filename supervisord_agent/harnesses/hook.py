@@ -3,7 +3,9 @@
 import asyncio
 import os
 import sys
+from contextlib import suppress
 
+from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.tools import AgentTools, notification
 
 from ..keeper.processes import open_verified
@@ -16,6 +18,7 @@ _PREFACE = "The hook worked. A job that you started with the sva tools has news:
 _FULL = 5_000
 # A `job_wait` in progress hears of an ending at the same moment, and takes it within this time.
 _FIRST_REFUSAL = 0.5
+_RETRY_PAUSE = 5.0
 
 
 async def react(event: str, conversation: Conversation) -> int:
@@ -27,7 +30,7 @@ async def react(event: str, conversation: Conversation) -> int:
     stands_still = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
     if stands_still and event != "Stop":
         return 0
-    return await _wake_on_news(conversation, tasks_only=stands_still)
+    return await _wake_on_news(conversation, stands_still)
 
 
 async def _give_bearings(conversation: Conversation) -> int:
@@ -41,28 +44,41 @@ async def _give_bearings(conversation: Conversation) -> int:
     return 0
 
 
-async def _wake_on_news(conversation: Conversation, *, tasks_only: bool) -> int:
+async def _wake_on_news(conversation: Conversation, stands_still: bool) -> int:
     """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
     if harness is None or not conversation.notes.become_the_waiter():
         return 0
     loop = asyncio.get_running_loop()
-    delivery = loop.create_task(_deliver(conversation.tools(guard=False), tasks_only))
+    delivery = loop.create_task(_deliver(conversation.tools(guard=False), stands_still))
     loop.add_reader(harness, delivery.cancel)  # Once it is gone, its results are for the next.
     await asyncio.wait([delivery])
     loop.remove_reader(harness)
     return 0 if delivery.cancelled() else delivery.result()
 
 
-async def _deliver(tools: AgentTools, tasks_only: bool) -> int:
-    while await tools.wait_for_news(or_idle=True, tasks_only=tasks_only):
-        await asyncio.sleep(_FIRST_REFUSAL)
-        text, endings = "", []
-        while len(text) < _FULL and (news := await tools.take_news(limit=1)):
-            text += "\n" + notification(news[0])
-            endings += [job.id for job in news if job.done]
-        if text:
-            print(_PREFACE + text, file=sys.stderr, flush=True)
+async def _deliver(tools: AgentTools, stands_still: bool) -> int:
+    while True:
+        try:
+            if not await tools.wait_for_news(or_idle=True, tasks_only=stands_still):
+                return 0
+            await asyncio.sleep(_FIRST_REFUSAL)
+            if await _tell(tools):
+                return _WAKE
+        except Unavailable:
+            if stands_still:
+                raise
+            tools.tell_again()
+            await asyncio.sleep(_RETRY_PAUSE)  # Jobs outlive a lost link, and so must the wait.
+
+
+async def _tell(tools: AgentTools) -> bool:
+    text, endings = "", []
+    while len(text) < _FULL and (news := await tools.take_news(limit=1)):
+        text += "\n" + notification(news[0])
+        endings += [job.id for job in news if job.done]
+    if text:
+        print(_PREFACE + text, file=sys.stderr, flush=True)
+        with suppress(SvaError):  # They are then told again.
             await tools.acknowledge(endings)
-            return _WAKE
-    return 0
+    return bool(text)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcp import types
 from mcp.server import ServerRequestContext
 from mcp.server.session import ServerSession
-from mcp_types.version import is_version_at_least
+from mcp.types.version import is_version_at_least
 
 from supervisord_agent_client import SvaError
 from supervisord_agent_client.tools import TOOLS, AgentTools

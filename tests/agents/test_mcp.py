@@ -147,32 +147,20 @@ async def test_a_session_and_the_next_one(box, era):
     assert sva.inbox() == []
 
 
-async def test_a_suite_that_outlasts_the_clients_timeout_runs_once(box):
+async def test_a_suite_that_outlasts_the_clients_timeout_takes_one_run_and_two_calls(box):
     """Ten seconds, sixty and four minutes, shortened. Two runs at once would fail each other."""
-    from mcp import MCPError
-
-    box.serve(shell_wait=0.5)
-    patience, seconds = 4, 6
-    suite = box.work / "suite"
-    suite.write_text(
-        f"echo run >> runs; mkdir db || exit 1; sleep {seconds}; rmdir db; echo 120 passed"
-    )
+    box.serve(shell_wait=1)
+    patience = 8
+    suite = f"echo run >> runs; mkdir db || exit 1; sleep {patience + 2}; rmdir db; echo 120 passed"
+    (box.work / "suite").write_text(suite)
     async with connected(MODERN) as harness:
-        await harness.call("job_list")  # The harness's start-up is no part of the story.
-        calls, answer = [], None
-        while answer is None or answer["state"] == "running":
-            if answer is None:  # As a model does after a timeout, too.
-                calls.append(("shell", {"command": "bash suite"}))
-            else:
-                await harness.subscribe(f"sva://jobs/{answer['id']}")
-                await harness.next_update()
-                calls.append(("job_wait", {}))
-            try:
-                answer = (await harness.client.call_tool(*calls[-1], patience)).structured_content
-            except MCPError:
-                answer = None
-    assert (answer["exit_code"], answer["tail"]) == (0, "120 passed\n")
-    assert [name for name, _ in calls] == ["shell", "job_wait"]
+        await harness.client.list_tools()
+        handle = await harness.client.call_tool("shell", {"command": "bash suite"}, patience)
+        await harness.subscribe(handle.content[1].uri)
+        await harness.next_update()
+        verdict = await harness.client.call_tool("job_wait", {}, patience)
+    assert verdict.structured_content["exit_code"] == 0
+    assert verdict.structured_content["tail"] == "120 passed\n"
     assert (box.work / "runs").read_text() == "run\n"
 
 

@@ -52,7 +52,7 @@ async def test_bad_calls_are_errors_that_say_what_to_fix(agent):
         ("shell", {"command": " "}, "empty"),
         ("shell", {"command": "echo \ud83d"}, "surrogate"),
         ("shell", {"command": "ls", "timeout": "soon"}, "$.timeout"),
-        ("shell", {"command": "ls", "timeout": -1}, "timeout must be"),
+        ("shell", {"command": "ls", "timeout": -1}, "$.timeout"),
         ("shell", {"command": "ls", "cwd": "/no/such"}, "/no/such"),
         ("shell", {"command": "sleep 240 && cat log"}, "job_wait"),
         ("shell", {"command": "ls", "ready": {"log": "up ("}}, "log pattern 'up ('"),

@@ -42,7 +42,7 @@ class Shell(Arguments):
     command: Annotated[str, Meta(description="A bash script.")]
     cwd: Annotated[str | None, Meta(description="The directory to run in.")] = None
     timeout: Annotated[
-        float | None,
+        Annotated[float, Meta(ge=0.001)] | None,
         Meta(description="Seconds after which the command is killed. Rarely needed."),
     ] = None
     name: Annotated[str | None, Meta(description="A name to use in place of the job id.")] = None

@@ -38,8 +38,10 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     """The job as `shell` reports it, with its tail unless other `output` is given."""
     if output is None:
         output = last(job.tail or "", job)
-        if not output.strip():
+        if not output:
             remarks = ("It printed nothing." if job.done else "No output so far.", *remarks)
+    if output.isspace():
+        remarks = ("It printed only blank space.", *remarks)
     before, after = status(job), [*remarks, *_aftermath(job), *_next_move(job)]
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {

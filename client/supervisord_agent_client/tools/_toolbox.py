@@ -167,6 +167,8 @@ class AgentTools:
                 return self._reader.tail(job)
             job = await self._client.start(shell.command, **options)
         except DuplicateJob as twin:
+            if shell.service:
+                raise  # Its name may be what is taken, and the daemon says which.
             raise Invalid(
                 f"Not started: this command is already running in this directory, as job "
                 f'{twin.job_id}. Get its result with job_wait and job_ids=["{twin.job_id}"], '
