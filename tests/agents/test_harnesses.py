@@ -123,6 +123,19 @@ def test_one_hook_waits_for_an_owner_and_its_news_fits_what_is_shown(box, sva, g
     assert "sva setup claude-code" in garbled.stderr
 
 
+def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
+    sva.for_owner("me").start(f"{gate}; echo survived")
+    harness = StandIn(box, SVA_OWNER="me")
+    hook = harness.start_waiting()
+    box.config.write_text("not toml")
+    box.stop_daemon()
+    until(hook.children)
+    until(lambda: not hook.children())  # Its attempt to start one has failed.
+    box.configure()
+    gate.open()
+    assert "<summary>survived</summary>" in harness.outcome()[2]
+
+
 def test_a_prompt_wakes_the_hook_once(box, sva, gate):
     mine, harness = sva.for_owner("me"), StandIn(box, SVA_OWNER="me")
     job = mine.start(f"{gate}; read -p 'Overwrite? ' answer; echo got $answer", pty=True)
