@@ -20,8 +20,10 @@ def kill_remains(folder: JobFolder, marker: Marker | None) -> None:
     deadline = time.monotonic() + _PATIENCE
     # In rounds, because a process can fork between being found and being killed.
     while (found := _find(folder, marker)) and time.monotonic() < deadline:
-        for process in found:
-            processes.send_signals(process, signal.SIGKILL)
+        # All are stopped first, or a shell whose child died before it would run its next command.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in found:
+                processes.send_signals(process, number)
         for process in found:
             _await_end(process, deadline)
 
