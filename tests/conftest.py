@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.harness import Box
 def box(tmp_path, monkeypatch):
     """Fails its test if a process is left behind, or if the daemon or a keeper logged a crash."""
     become_subreaper()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # `pytest &` passes it on as ignored.
     box = Box(tmp_path)
     for name in [name for name in os.environ if name.startswith("SVA_")]:
         monkeypatch.delenv(name)

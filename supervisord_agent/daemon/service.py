@@ -27,7 +27,7 @@ from .store import Store
 from .supervisor import Supervisor
 
 # `start` waits this long at most to be able to give the job's PID.
-_SPAWN_PATIENCE = 2.0
+_SPAWN_PATIENCE = 5.0
 
 
 class Service:
