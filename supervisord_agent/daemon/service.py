@@ -46,7 +46,7 @@ from .views import Views
 T = TypeVar("T")
 
 # `start` waits this long at most to be able to give the job's PID.
-_SPAWN_PATIENCE = 2.0
+_SPAWN_PATIENCE = 5.0
 # What keeps a box busy once no job runs lapses without an event: by time, or with a process.
 _IDLE_RECHECK = 1.0
 
