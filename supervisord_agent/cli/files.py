@@ -6,9 +6,10 @@ import click
 
 from supervisord_agent_client import Client, Invalid, NotFound
 from supervisord_agent_client.text import one_line
+from supervisord_agent_client.units import parse_size
 
 from . import phrases
-from .common import Size, json_option, print_json, with_client
+from .common import json_option, print_json, with_client
 from .completion import id_argument, paths
 
 
@@ -65,6 +66,12 @@ def _retention(ctx: click.Context, param: click.Parameter, given: str | None) ->
     return None if given is None else settings.parse_retention(given, "--retention")
 
 
+def _max_disk(ctx: click.Context, param: click.Parameter, given: str | None) -> int | None:
+    if given is not None and given.strip().isdecimal() and int(given):
+        raise click.BadParameter(f"{given} has no unit. Write it like 500M or 10GiB.")
+    return None if given is None else parse_size(given, "--max-disk")
+
+
 @click.command()
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @click.option(
@@ -73,7 +80,12 @@ def _retention(ctx: click.Context, param: click.Parameter, given: str | None) ->
     callback=_retention,
     help="Keep what ended within this long: 7d, 12h. [default: the setting]",
 )
-@click.option("--max-disk", type=Size(), help="Keep at most this much. [default: the setting]")
+@click.option(
+    "--max-disk",
+    metavar="SIZE",
+    callback=_max_disk,
+    help="Keep at most this much. [default: the setting]",
+)
 @json_option
 @with_client
 def clean(

@@ -62,14 +62,11 @@ def _search(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str] |
     """Each file's name and location, and `None` for a step that found none."""
     cwd = os.fsdecode(wire.to_bytes(spec.cwd))
     for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
-        for path in _match(
-            root, "/" * pattern.startswith("/"), [*filter(None, pattern.split("/"))]
-        ):
-            location = os.path.join(root, path := os.path.normpath(path))
-            nameable = (
-                os.fsencode(location).decode(errors="replace") == location
-            )  # JSON needs UTF-8.
-            yield (path, location) if nameable and os.path.isfile(location) else None
+        parts = [part for part in pattern.split("/") if part]
+        for path in map(os.path.normpath, _match(root, "/" * pattern.startswith("/"), parts)):
+            location = os.path.join(root, path)
+            is_utf8 = os.fsencode(location).decode(errors="replace") == location
+            yield (path, location) if is_utf8 and os.path.isfile(location) else None
 
 
 def _match(root: str, path: str, parts: list[str]) -> Iterator[str]:

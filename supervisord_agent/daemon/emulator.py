@@ -67,7 +67,7 @@ def emulate(written: bytes, rows: int, columns: int, source: tuple[str, int] | N
     if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
         written, end = written[: unfinished.start()], end - len(unfinished[0])
     with _turn:
-        terminal = _kept.pop(path, None) or _Terminal(0, 0)
+        terminal = _kept.pop(path, _Terminal(0, 0))
         if terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
             written = written[len(written) - (end - terminal.offset) :]
         else:

@@ -180,9 +180,9 @@ class Supervisor:
     async def _note_prompt(self, live: LiveJob, waiting: bool) -> None:
         if waiting == live.job.needs_input:
             return
-        prompt = (
-            await asyncio.to_thread(terminal.prompt, live.job, live.folder()) if waiting else None
-        )
+        prompt = None
+        if waiting:
+            prompt = await asyncio.to_thread(terminal.prompt, live.job, live.folder())
         # Or each key of a password would be an event, and the log would keep its length.
         is_news = prompt is not None and not (live.mid_line and prompt.startswith(live.last_prompt))
         note = partial(self._store.run, ledger.note_prompt, live.job.id, prompt, is_news)
