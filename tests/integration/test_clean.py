@@ -23,10 +23,10 @@ def test_the_oldest_go_first_unread_last_and_live_never(sva):
     old, new = sva.run(MEGABYTE, wait=None), sva.run(MEGABYTE, wait=None)
     sva.ack([leftover.id, old.id, new.id])
 
-    plan = sva.clean(dry_run=True, max_disk="3.5MB")
+    plan = sva.clean(dry_run=True, max_disk="2.5MB")
     assert (plan.jobs, kept(old), sva.status().oldest_cursor) == ([old.id], [True], 0)
     assert 1_000_000 <= plan.bytes < 1_100_000
-    assert sva.clean(max_disk="3.5MB") == plan
+    assert sva.clean(max_disk="2.5MB") == plan
     assert sva.clean(max_disk=0).jobs == [new.id, unread.id]
     assert kept(running, leftover, unread, old, new) == [True, True, False, False, False]
     assert [job.id for job in sva.inbox()] == [unread.id]
