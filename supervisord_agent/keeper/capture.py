@@ -9,7 +9,6 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import sys
 import termios
 
 from . import linux
@@ -21,6 +20,8 @@ _DEFAULT_PIPE_SIZE = 1 << 16
 _BLOCK = 4096
 _LEAST_LIMIT = 1 << 16
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+_held = memoryview(bytearray(4)).cast("i")  # A C int, for the kernel to fill in.
 
 
 class Capture:
@@ -40,11 +41,12 @@ class Capture:
 
     def drain(self) -> int:
         """Move what the pipe holds at this moment, and return how much that was."""
-        held = int.from_bytes(fcntl.ioctl(self.pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+        fcntl.ioctl(self.pipe, termios.FIONREAD, _held)
+        held = _held[0]
         end = self.size + held
         while self.size < end and (moved := self._move(end - self.size)):
             self.size += moved
-        if self._kept > self._limit:
+        if self._kept() > self._limit:
             self._free_the_middle()
         if held >= _DEFAULT_PIPE_SIZE and not self._pipe_enlarged:
             # Only for jobs that fill it: all of a user's pipes share one allowance.
@@ -57,7 +59,6 @@ class Capture:
         os.close(self.pipe)
         os.close(self._file)
 
-    @property
     def _kept(self) -> int:
         return self.size - len(self._hole)
 
@@ -68,10 +69,11 @@ class Capture:
             except BlockingIOError:
                 return 0
             except OSError as error:
-                if error.errno not in _DISK_FULL or min(self._kept, self._limit) < 2 * _LEAST_LIMIT:
+                smaller = min(self._kept(), self._limit) // 2
+                if error.errno not in _DISK_FULL or smaller < _LEAST_LIMIT:
                     break
             # The newest bytes matter most, and the daemon needs room to record any job's ending.
-            self._limit = min(self._kept, self._limit) // 2
+            self._limit = smaller
             self._free_the_middle()
         return self._discard(count)
 

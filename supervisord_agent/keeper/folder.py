@@ -178,7 +178,7 @@ class JobFolder:
         return descriptor
 
     def read_ticket(self, claimed: int) -> Ticket:
-        ticket: Ticket = from_json(os.pread(claimed, os.fstat(claimed).st_size, 0))
+        ticket: Ticket = from_json(os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0))
         return ticket
 
     def reserve_exit(self) -> int:

@@ -43,7 +43,8 @@ def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> No
             messages.send(daemon, "refused")
             continue
         keeper = Keeper(folder, claimed, daemon, child_ended)
-        keeper.see_out(keeper.run(shell))
+        ending = keeper.run(shell)
+        keeper.see_out(ending)
         keeper.close()
         if not keeper.reusable:
             return
@@ -96,7 +97,7 @@ class Keeper:
         # The `tee` of `exec > >(tee log)` outlives the shell by a moment, with the last output.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
             self._step(left)
-        while tree.stopping:
+        while tree.is_stopping():
             self._step()
         ending = self._conclude(tree, tree.status, ended - tree.started)
         return ending if tree.scope is None else tree.scope.explain(ending)
@@ -247,10 +248,10 @@ class Keeper:
     def _tend(self, tree: Tree, reaped: bool) -> None:
         if time.monotonic() >= self._deadline:
             self._stop(tree, "timed_out", _TIMEOUT_GRACE)
-        was_stopping = tree.stopping
+        was_stopping = tree.is_stopping()
         if was_stopping and (reaped or time.monotonic() >= tree.next_kill):
             tree.continue_stopping()
-        stopped = was_stopping and not tree.stopping
+        stopped = was_stopping and not tree.is_stopping()
         if self._ending is not None and (reaped or stopped):
             members = tree.members()
             self._has_leftovers = bool(members)
@@ -304,7 +305,7 @@ class Keeper:
             case {"type": "resize", "token": token, "size": [rows, columns]} if self._dialogue:
                 self._dialogue.resize(rows, columns)
                 messages.send(peer, "resized", token=token)
-            case {"type": "watch", "stream": stream, "offset": int(offset)} if (
+            case {"type": "watch", "stream": stream, "offset": int() as offset} if (
                 stream in self._captures
             ):
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))

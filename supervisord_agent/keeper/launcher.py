@@ -5,19 +5,23 @@ before the first fork, or an upgrade would mix two versions in one keeper.
 """
 
 import _signal
-import _socket
 import gc
 import os
 import resource
 import sys
+from _socket import AF_UNIX, CMSG_LEN, MSG_CMSG_CLOEXEC, SOCK_SEQPACKET, socket
+from os import setsid
 
-from . import linux
 from .keeper import serve
+from .linux import become_subreaper, set_name, watch_children
+from .packing import fill_holes
 from .rehearsal import rehearse
 
 # A stray `kill $PPID` or a logout must not cost a job its ending. Jobs get the defaults back.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
-_DESCRIPTOR_SPACE = _socket.CMSG_LEN(4)
+_DESCRIPTOR_SPACE = CMSG_LEN(4)
+# A keeper makes many small objects, but so few larger ones that they fit beside its code.
+_SMALL_OBJECT = 128
 
 
 def main() -> None:
@@ -31,21 +35,19 @@ def main() -> None:
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # The stdin of every job.
     for name in _IGNORED:
         _signal.signal(getattr(_signal, f"SIG{name}"), _signal.SIG_IGN)
-    linux.set_name(b"sva-launcher")
+    set_name(b"sva-launcher")
     gc.disable()  # A collection writes to every object, which would unshare a keeper's memory.
 
-    child_ended = _watch_children()
-    rehearse(home, shell, child_ended)
-    os.close(child_ended)
-    os.close(_signal.set_wakeup_fd(-1))
+    rehearse(home, shell)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # The kernel reaps the keepers.
+    fill_holes(_SMALL_OBJECT)
 
     while True:
-        message, attachments, _, _ = daemon.recvmsg(1, _DESCRIPTOR_SPACE, _socket.MSG_CMSG_CLOEXEC)
+        message, attachments, _, _ = daemon.recvmsg(1, _DESCRIPTOR_SPACE, MSG_CMSG_CLOEXEC)
         if not message:
             return
         for _, _, attachment in attachments:
-            descriptor = int.from_bytes(attachment, sys.byteorder)
+            descriptor = memoryview(attachment).cast("i")[0]
             try:
                 if os.fork() == 0:
                     daemon.close()
@@ -56,24 +58,17 @@ def main() -> None:
 
 
 def _become_keeper(home: str, shell: str, descriptor: int) -> None:
+    # This cannot be rehearsed, so it uses bare names: a first `module.name` costs several pages.
     try:
-        os.setsid()
-        linux.set_name(b"sva-keeper")
-        linux.become_subreaper()
-        serve(home, shell, _adopt_socket(descriptor), _watch_children())
+        setsid()
+        set_name(b"sva-keeper")
+        become_subreaper()
+        serve(home, shell, _adopt_socket(descriptor), watch_children())
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(0)
 
 
-def _adopt_socket(descriptor: int) -> _socket.socket:
-    return _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, descriptor)
-
-
-def _watch_children() -> int:
-    """A descriptor that becomes readable when a child ends."""
-    child_ended, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    _signal.signal(_signal.SIGCHLD, lambda number, frame: None)
-    _signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
-    return child_ended
+def _adopt_socket(descriptor: int) -> socket:
+    return socket(AF_UNIX, SOCK_SEQPACKET, 0, descriptor)

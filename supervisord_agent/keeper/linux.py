@@ -6,9 +6,8 @@ were left out when they were compiled. The C library that they run on has both.
 
 import ctypes
 import os
-import sys
+from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
 
-_SIGKILL = 9
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -19,16 +18,29 @@ _SYS_PIDFD_OPEN = 434
 _POSIX_SPAWN_SETSIGDEF = 0x04
 _POSIX_SPAWN_SETSIGMASK = 0x08
 _POSIX_SPAWN_SETSID = 0x80
+_SIGNALFD_FLAGS = os.O_NONBLOCK | os.O_CLOEXEC
 _SIGSET_SIZE = 128
 _POINTER_SIZE = ctypes.sizeof(ctypes.c_void_p)
+_NEW_DESCRIPTOR = ctypes.c_int(-1)
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# Looked up once, because the interpreter cannot cache the attributes of a library.
 _prctl = _libc.prctl
+_set_mask = _libc.sigprocmask
+_set_handler = _libc.signal
+_signalfd = _libc.signalfd
+_posix_spawn = _libc.posix_spawn
+_init_actions = _libc.posix_spawn_file_actions_init
+_add_dup2 = _libc.posix_spawn_file_actions_adddup2
+_add_open = _libc.posix_spawn_file_actions_addopen
+_destroy_actions = _libc.posix_spawn_file_actions_destroy
 _memchr = _libc.memchr
 _memchr.restype = ctypes.c_void_p
 _fallocate = _libc.fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
+_only_sigchld = ctypes.create_string_buffer(_SIGSET_SIZE)
+_libc.sigaddset(_only_sigchld, SIGCHLD)
 _spawned_pid = (ctypes.c_int * 1)()
 # Opaque to us, and larger than any C library makes them.
 _file_actions = ctypes.create_string_buffer(256)
@@ -55,12 +67,12 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
     """
     arguments = argv.encode(errors="surrogateescape")
     variables = environment.encode(errors="surrogateescape")
-    _libc.posix_spawn_file_actions_init(_file_actions)
+    _init_actions(_file_actions)
     failure = (
         (stdin is not None and _give_stdin(stdin))
-        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
-        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stderr, 2)
-        or _libc.posix_spawn(
+        or _add_dup2(_file_actions, stdout, 1)
+        or _add_dup2(_file_actions, stderr, 2)
+        or _posix_spawn(
             _spawned_pid,
             arguments,
             _file_actions,
@@ -69,7 +81,7 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
             _pointers_into(variables),
         )
     )
-    _libc.posix_spawn_file_actions_destroy(_file_actions)
+    _destroy_actions(_file_actions)
     if failure:
         raise OSError(failure, os.strerror(failure), argv.partition("\0")[0])
     return int(_spawned_pid[0])
@@ -78,18 +90,19 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
 def _give_stdin(descriptor: int) -> int:
     if os.isatty(descriptor):  # A session's leader gains a controlling terminal by opening it.
         path = os.ttyname(descriptor).encode()
-        return int(_libc.posix_spawn_file_actions_addopen(_file_actions, 0, path, os.O_RDWR, 0))
-    return int(_libc.posix_spawn_file_actions_adddup2(_file_actions, descriptor, 0))
+        return int(_add_open(_file_actions, 0, path, os.O_RDWR, 0))
+    return int(_add_dup2(_file_actions, descriptor, 0))
 
 
 def _pointers_into(strings: bytes) -> bytes:
     """A C array of the strings' addresses, with a null pointer at its end."""
     base = _memchr(strings, strings[0], 1)
-    pointers, start = bytearray(), 0
-    while start < len(strings):
-        pointers += (base + start).to_bytes(_POINTER_SIZE, sys.byteorder)
+    count, start = strings.count(0), 0
+    pointers = memoryview(bytearray(_POINTER_SIZE * (count + 1))).cast("P")
+    for at in range(count):
+        pointers[at] = base + start
         start = strings.index(0, start) + 1
-    return bytes(pointers) + bytes(_POINTER_SIZE)
+    return pointers.tobytes()
 
 
 def pidfd_open(pid: int) -> int:
@@ -106,12 +119,19 @@ def set_name(name: bytes) -> None:
 
 
 def die_with_parent() -> None:
-    _check(_prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0))
+    _check(_prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
 
 
 def become_subreaper() -> None:
     """Inherit orphaned descendants, so that none can slip out of the tree."""
     _check(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def watch_children() -> int:
+    """A descriptor that becomes readable when a child ends. No handler runs on the way."""
+    _set_mask(SIG_BLOCK, _only_sigchld, None)
+    _set_handler(SIGCHLD, None)  # The default. While it is ignored, children leave no status.
+    return _check(_signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
 
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:

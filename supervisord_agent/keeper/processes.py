@@ -22,7 +22,7 @@ class Process:
         self.session = int(fields[3])
         self.start_ticks = int(fields[19])
         # A process whose first thread has exited shows as a zombie while the others run on.
-        self.zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+        self.zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
 
 
 def inspect(pid: int) -> Process | None:

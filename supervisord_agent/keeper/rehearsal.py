@@ -2,6 +2,7 @@
 
 The interpreter fills caches and rewrites bytecode as code first runs. Done here, those writes are
 shared by every keeper. Left to the keepers, they would add a third to each one's memory.
+So these jobs take the path of a real one as closely as they can.
 """
 
 import _socket
@@ -10,27 +11,31 @@ import os
 from . import messages
 from .bare import suppress
 from .folder import JobFolder, encode_ticket
-from .keeper import Keeper
+from .keeper import Keeper, serve
+from .linux import watch_children
 
 _ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
 _TICKET = encode_ticket(
     {
         "cwd": "/",
-        "env": "",
+        "env": "LANG=C\0",
         "umask": 0o077,
         "timeout": 5.0,
         "separate_stderr": False,
         "max_output": 1 << 20,
+        "kind": "task",
     }
 )
 
 
-def rehearse(home: str, shell: str, child_ended: int) -> None:
+def rehearse(home: str, shell: str) -> None:
     folder = JobFolder(f"{home}/rehearsal-{os.getpid()}", "job")
+    child_ended = watch_children()
     with suppress(OSError):  # It only saves memory, so a full disk may prevent it.
         os.mkdir(folder.home)
         for _ in range(_ROUNDS):
             _keep_one(folder, shell, child_ended)
+    os.close(child_ended)
     made = (folder.artifacts, folder.path, f"{folder.home}/jobs", f"{folder.home}/keepers")
     for path in (*made, folder.home):
         with suppress(OSError):
@@ -40,9 +45,14 @@ def rehearse(home: str, shell: str, child_ended: int) -> None:
 def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
     ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
-        folder.prepare(b"echo", _TICKET)
+        # With a ticket, `serve` would go on to wait for the ending to be recorded, or sync it.
         messages.send(theirs, "start", job=folder.job_id)
-        if messages.receive(ours) and (claimed := folder.claim()) is not None:
+        theirs.send(b"")  # Reads as a hang-up.
+        serve(folder.home, shell, ours, child_ended)
+
+        folder.prepare(b"echo", _TICKET)
+        messages.send(theirs, "watch", stream="output", offset=0)
+        if (claimed := folder.claim()) is not None:
             keeper = Keeper(folder, claimed, ours, child_ended)
             keeper.run(shell)
             keeper.close()

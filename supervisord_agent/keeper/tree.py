@@ -56,8 +56,7 @@ class Tree:
             os.umask(own_umask)
             os.chdir("/")
 
-    @property
-    def stopping(self) -> bool:
+    def is_stopping(self) -> bool:
         return self.next_kill < NEVER
 
     def reap(self) -> None:
@@ -87,7 +86,7 @@ class Tree:
 
     def stop(self, grace: float) -> None:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
-        if not self.stopping:
+        if not self.is_stopping():
             # CONT too, because a stopped process cannot act on TERM.
             self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
