@@ -55,6 +55,11 @@ def doctor(code=0):
     return {check["name"]: check for check in json.loads(sh("sva doctor --json", code))["checks"]}
 
 
+def read_results():
+    """An unread result keeps the box busy."""
+    sva.ack([job.id for job in sva.inbox()])
+
+
 def configure(text):
     folder = Path(".config/supervisord-agent")
     folder.mkdir(parents=True, exist_ok=True)
@@ -221,7 +226,7 @@ def timer():
     until(lambda: shown("ExecMainStatus", check) == "1")
     assert (shown("Result", check), Path("paused").exists()) == ("success", False)
     finish("busy")
-    sva.ack(sva.inbox())
+    read_results()
     until(lambda: Path("paused").exists() and shown("ActiveState", check) == "inactive")
     assert Path("paused").read_text() == "100% of dev's ;\n"
     sh("systemctl --user disable --now supervisord-agent-idle.timer")
@@ -261,7 +266,7 @@ def template():
     assert sva.status().pid != old
     finish("shutdown")
     assert doctor()["service"]["detail"] == f"{SYSTEM_UNIT} is active."
-    sva.ack(sva.inbox())
+    read_results()
     until(Path("paused").exists)
 
 
@@ -298,7 +303,7 @@ def after_power_cut():
     assert (job.state, job.exit_code) == ("lost", None), job
     assert "machine restarted" in job.reason
     assert Path("ran").read_text().split() == ["cut", "a", "b", "c"]
-    sva.ack(sva.inbox())
+    read_results()
     assert sh("sva idle").startswith("idle")
 
 
