@@ -56,7 +56,7 @@ class Installation:
         drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
         if pause is not None:
             quiet = f"{pause.quiet:.3f}s"
-            idle = _command("idle", f"--for={quiet}", f"--exec={pause.command}")
+            idle = _command("idle", f"--for={quiet}", "--hold=1m", f"--exec={pause.command}")
             note = _PAUSE_NOTE + msgspec.json.encode(pause).decode()
             drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]

@@ -219,7 +219,7 @@ def daemon_of_a_limited_job():
 
 
 def timer():
-    """the timer pauses an idle box and never a busy one, and shows a failed pause"""
+    """the timer pauses an idle box and never a busy one, holds starts, and shows a failed pause"""
     check = "supervisord-agent-idle.service"
     held("busy")
     subprocess.run(["sva", "service", "install", "--when-idle", PAUSE, "--idle-for=1s"], check=True)
@@ -230,6 +230,12 @@ def timer():
     until(lambda: Path("paused").exists() and shown("ActiveState", check) == "inactive")
     assert Path("paused").read_text() == "100% of dev's ;\n"
     sh("systemctl --user disable --now supervisord-agent-idle.timer")
+    waiting = sva.start("true")
+    assert waiting.state == "queued", waiting
+    sva.release()
+    assert sva.wait(waiting.id).ok
+    read_results()
+    assert sva.idle(quiet=2, wait=300).idle
     Path("refuse").touch()
     sh(f"systemctl --user start {check}", code=1)
     assert shown("ExecMainStatus", check) == "3"
