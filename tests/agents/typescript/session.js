@@ -47,7 +47,7 @@ await Promise.all([once(updates, link.uri), subscribe(link.uri)]);
 const job = JSON.parse((await client.readResource({ uri: link.uri })).contents[0].text);
 assert.deepEqual([job.state, job.exit_code, job.tail], ["succeeded", 0, "built\n"]);
 
-// A heartbeat, at which the call is cancelled. Then the server is killed.
+// A heartbeat, at which the call is cancelled.
 const handle = await call("shell", { command: "echo run >> runs; read < deploy; echo deployed" });
 assert.match(handle.content[0].text, /<task_notification>/);
 const { id } = handle.structuredContent;
@@ -55,13 +55,16 @@ const cancel = new AbortController();
 const options = { signal: cancel.signal, onprogress: () => cancel.abort("heard a heartbeat") };
 await assert.rejects(call("job_wait", { job_ids: [id] }, options), /heard a heartbeat/);
 assert.match((await call("job_list")).content[0].text, /STILL RUNNING/);
-process.kill(pid, "SIGKILL");
-await client.close();
 
-[client] = await connect();
-assert.ok((await call("job_list")).content[0].text.includes(id));
-await open("deploy");
-assert.equal((await call("job_wait")).structuredContent.tail, "deployed\n");
-assert.equal(readFileSync("runs", "utf8"), "run\n");
+// The server is killed, and the next one finds the job. No era differs in this, so one will do.
+if (!modern) {
+  process.kill(pid, "SIGKILL");
+  await client.close();
+  [client] = await connect();
+  assert.ok((await call("job_list")).content[0].text.includes(id));
+  await open("deploy");
+  assert.equal((await call("job_wait")).structuredContent.tail, "deployed\n");
+  assert.equal(readFileSync("runs", "utf8"), "run\n");
+}
 await client.close();
 console.log("complete");
