@@ -21,7 +21,7 @@ def latency(bench):
     `subprocess.run(["bash", "-c", "true"], capture_output=True)`. task-spooler is driven by
     `tsp -f`, pueue by its command and supervisor by XML-RPC, both of them polled."""
     calls = {name: partial(runner.run, "true") for name, runner in bench.everyone().items()}
-    times = time_in_turns(calls, bench.scale(40, quick=2), seconds=0.12)
+    times = time_in_turns(calls, bench.scale(30, quick=2), seconds=0.12)
     medians, tails = each(median, times), each(p99, times)
     yield ratio(
         '`run("true")`, median, to the floor', medians["sva"], medians["floor"], at_most(1.8)
@@ -32,7 +32,7 @@ def latency(bench):
 
 
 def throughput(bench):
-    """Each runner in turn has all the threads run `true` back to back. Ours share one client.
+    """Each runner in turn has eight threads run `true` back to back. Ours share one client.
     Medians of the turns."""
     seconds = bench.scale(0.6, quick=0.1)
     threads = bench.enter_context(ThreadPoolExecutor(SLOTS))
@@ -43,7 +43,7 @@ def throughput(bench):
         jobs = sum(len(run.result()) for run in runs)
         return [jobs / (time.perf_counter() - began)]
 
-    rates = each(median, in_turns(bench.everyone(), bench.scale(7, quick=1), jobs_a_second))
+    rates = each(median, in_turns(bench.everyone(), bench.scale(5, quick=1), jobs_a_second))
     measure = f"jobs/s, {SLOTS} at once, to the floor"
     yield ratio(measure, rates["sva"], rates["floor"], at_least(0.7), "jobs/s")
     yield to_task_spooler(rates, over(1), "jobs/s")

@@ -21,6 +21,8 @@ def idle(bench):
     whose CPU time counts as its own."""
     sva, seconds = bench.sva(), bench.scale(10, quick=1)
     runners = {"sva": sva, **bench.peers()}
+    time.sleep(1)  # A peer may listen before it has finished starting.
+    fresh = {name: rss(runner.process) for name, runner in runners.items()}
     for runner in runners.values():
         for _ in range(20):
             runner.run("echo hello")
@@ -33,6 +35,8 @@ def idle(bench):
     memory = {name: rss(runner.process) for name, runner in runners.items()}
     yield Figure("the idle daemon's RSS", memory["sva"], "MiB", at_most(40))
     yield from peers_alone(memory, "MiB")
+    yield Figure("its RSS before any job", fresh["sva"], "MiB")
+    yield from peers_alone(fresh, "MiB")
     yield Figure("PSS of our daemon and its helpers", pss(families["sva"]), "MiB")
     yield Figure(f"their CPU time in {seconds} s", cpu["sva"], "ms", at_most(0))
     yield from peers_alone(cpu, "ms")

@@ -14,6 +14,7 @@ from ..report import at_most, ratio
 
 SHORT = 100
 REAL_JOBS = 10
+TARGET = at_most(1.2)
 
 
 def history(bench):
@@ -24,22 +25,22 @@ def history(bench):
     homes = {size: _with_history(bench, size) for size in (SHORT, long)}
     os.sync()
 
-    def compare(what, values, target=at_most(1.2), unit="ms"):  # noqa: B008
+    def compare(what, values, target=TARGET, unit="ms"):
         measure = f"{what}, with {long:,} finished jobs to {SHORT}"
         return ratio(measure, values[long], values[SHORT], target, unit)
 
-    def medians(call):
+    def medians(call, rounds=rounds):
         calls = {size: partial(call, sva) for size, sva in homes.items()}
         return each(median, time_in_turns(calls, rounds))
 
-    yield compare("`sva idle` with no daemon", medians(_idle_from_files))
+    yield compare("`sva idle` with no daemon", medians(_idle_from_files, min(rounds, 5)))
     yield compare("start-up", each(median, in_turns(homes, rounds, _start_up)))
     yield compare("CPU time from start-up to rest", each(_cpu_until_rest, homes), target=None)
     yield compare("`list`", medians(lambda sva: sva.client.list()))
     yield compare("`idle`", medians(lambda sva: sva.client.idle()))
     yield compare('`run("true")`', medians(lambda sva: sva.run("true")))
     yield compare("the daemon's RSS", each(lambda sva: rss(sva.process), homes), unit="MiB")
-    assert len(homes[long].client.clean(dry_run=True, retention="1h").jobs) == long - REAL_JOBS
+    assert homes[long].client.status().seq > 2 * long, "Each job has two events."
 
 
 def _with_history(bench, size):

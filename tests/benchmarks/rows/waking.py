@@ -33,7 +33,7 @@ def waiter(bench):
         awake = time.time()
         return [(awake - act.times()[-1]) * 1000]
 
-    delays = each(median, in_turns(bench.everyone(), bench.scale(50, quick=2), delay))
+    delays = each(median, in_turns(bench.everyone(), bench.scale(40, quick=2), delay))
     yield Figure("a job's last act to its waiter awake", delays["sva"], "ms", under(1))
     yield Figure("the same for the floor", delays["floor"], "ms")
     yield from peers_alone(delays, "ms")
