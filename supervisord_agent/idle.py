@@ -141,9 +141,9 @@ def _from_files(home: Home) -> Survey:
             alive.add(folder.name)
         else:
             _discount(found, job, folder.read_exit(), has_dependants)
-    for name in folder_names(str(home)):
-        folder = JobFolder(str(home), name)
-        if name not in alive and _marker_is_live(folder) and not folder.read_exit():
+    # A keeper binds its socket before the spawn, and a killed one leaves it behind.
+    for folder in folders_with_sockets(str(home)):
+        if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
             raise _cannot_tell(
                 home,
                 f"job {folder.job_id} has a live marker, but the database does not have it "

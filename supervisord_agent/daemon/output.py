@@ -11,8 +11,8 @@ from ..keeper.folder import JobFolder, open_at_once
 from .live import LiveJob
 
 TAIL_BYTES = 30_000
-# Cleaning shrinks output, so more is read than is kept.
-_TAIL_WINDOW = 256 << 10
+# Cleaning shrinks output, so more is read than is kept: a little more, and if that is short, a lot.
+_TAIL_WINDOWS = (40 << 10, 256 << 10)
 
 
 class Slice(NamedTuple):
@@ -65,12 +65,13 @@ def tail(folder: JobFolder) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     size, hole = size_of(folder), folder.read_hole("output")
     end_was_dropped = bool(hole) and hole.stop >= size
-    if end_was_dropped:  # Show the last that was kept.
-        start, stop = max(0, hole.start - _TAIL_WINDOW), hole.start
-    else:
-        start, stop = max(0, size - _TAIL_WINDOW, hole.stop), size
-    end = read(folder, "output", start, stop - start)
-    cleaned = text.clean(end.data).encode()
+    first, stop = (0, hole.start) if end_was_dropped else (hole.stop, size)  # The last kept run.
+    for window in _TAIL_WINDOWS:
+        start = max(first, stop - window)
+        end = read(folder, "output", start, stop - start)
+        cleaned = text.clean(end.data).encode()
+        if start == first or len(cleaned) > TAIL_BYTES:
+            break
     if end.offset == 0 and not hole and len(cleaned) <= TAIL_BYTES:
         return cleaned.decode()
     if end_was_dropped:

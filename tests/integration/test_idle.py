@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.cli.idle import idle
-from tests.harness import alive, our_processes, until
+from tests.harness import alive, keeper_of, kill, our_processes, printed, until
 
 
 @pytest.fixture(params=["with a daemon", "without"])
@@ -143,3 +143,21 @@ def test_a_pause_never_overlaps_a_task_in_200_races(box):
     assert all(began[1:] == ended[1:] for began, ended in zip(marks[::2], marks[1::2], strict=True))
     assert (marks.count("+task"), marks.count("+pause")) == (200, codes.count(0))
     assert min(codes.count(0), codes.count(1)) > 20
+
+
+def test_a_live_job_that_the_database_does_not_know_is_never_idle(box, gate):
+    box.serve()
+    box.stop_daemon(signal.SIGTERM)
+    database = box.home / "sva.db"
+    before_the_job = database.read_bytes()
+    box.start_daemon()
+    job = box.client().start(f"echo up; exec {gate}")
+    printed(job, "up")
+    box.stop_daemon(signal.SIGTERM)
+    database.write_bytes(before_the_job)
+
+    assert "live marker" in box.cli("idle").stderr
+    kill(keeper_of(job))
+    assert "live marker" in box.cli("idle").stderr
+    gate.open()
+    until(lambda: box.cli("idle").returncode == 0)
