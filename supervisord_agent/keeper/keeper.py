@@ -181,7 +181,7 @@ class Keeper:
     def _drain_all(self) -> None:
         if self._dialogue is not None:
             self._dialogue.collect_output()
-        for capture in self._captures.values():
+        for capture in self._open_pipes.values():
             capture.drain()
 
     def _publish(self, ending: Ending) -> bool:

@@ -47,8 +47,9 @@ class Tree:
         own_umask = os.umask(ticket["umask"])
         try:
             argv = f"{shell}\0{folder.file('command')}\0"
-            environment = f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0"
-            environment += f"SVA_ARTIFACTS={folder.artifacts}\0"
+            environment = (
+                f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0SVA_ARTIFACTS={folder.artifacts}\0"
+            )
             if self.scope is not None:
                 argv, environment = self.scope.wrap(argv, environment)
             self.pid = linux.spawn(argv, environment, stdin, stdout, stderr)
