@@ -267,7 +267,8 @@ class Link(ABC):
             for pending in list(self._pending.values()):
                 if pending.request is not None:
                     if pending.deadline is not None:
-                        pending.request.wait = max(0, pending.deadline - time.monotonic())
+                        # Never 0, which to a `run` would say that its caller stays for the end.
+                        pending.request.wait = max(0.001, pending.deadline - time.monotonic())
                     self._connection.send(_encode(pending.request))
 
     def _exchange(self) -> None:

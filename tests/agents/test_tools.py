@@ -244,6 +244,15 @@ async def test_leftover_processes_are_named_and_can_be_ended(agent):
     assert not any(map(alive, result.job.leftover_pids))
 
 
+async def test_an_ending_is_told_when_the_wait_ran_out_before_a_daemon_answered(box, gate):
+    async with AsyncClient() as client:
+        hasty = Agent(client, shell_wait=0.001)
+        job = (await hasty("shell", command=str(gate))).job
+        gate.open()
+        await client.wait(job.id)
+        assert (await hasty("job_wait")).endings == (job.id,)
+
+
 async def test_an_absent_daemon_is_an_error_result(box):
     async with AsyncClient(autostart=False, patience=2) as client:
         result = await AgentTools(client).call("shell", {"command": "true"})
