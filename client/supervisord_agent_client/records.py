@@ -70,6 +70,8 @@ class Job(Struct, frozen=True, kw_only=True):
     ready: bool = False
     needs_input: bool = False
     prompt: str | None = None
+    prompts: int = 0
+    """How many times it has emitted `job.needs_input`."""
     attempt: int = 1
     previous_id: str | None = None
     artifacts: list[Artifact] = []

@@ -204,7 +204,8 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool)
     """`None` says that the job no longer waits for input."""
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
-        job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt))
+        count = job.prompts + (prompt is not None and is_news)
+        job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_news:
             announce(tx, "job.needs_input", job)
     return job

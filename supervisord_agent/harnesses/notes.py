@@ -29,11 +29,11 @@ class Notes:
     def get(self, job_id: str, /) -> int | None:
         return self._prompts().get(job_id)
 
-    def __setitem__(self, job_id: str, size: int, /) -> None:
+    def __setitem__(self, job_id: str, number: int, /) -> None:
         others = [each for each in self._prompts().items() if each[0] != job_id]
         draft = self._file.with_suffix(f".{os.getpid()}")
         with suppress(OSError):  # On a full disk, a prompt is told twice.
-            draft.write_text(json.dumps(dict([*others[-_PROMPTS_KEPT:], (job_id, size)])))
+            draft.write_text(json.dumps(dict([*others[-_PROMPTS_KEPT:], (job_id, number)])))
             draft.replace(self._file)
 
     def _prompts(self) -> dict[str, int]:

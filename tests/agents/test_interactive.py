@@ -6,6 +6,7 @@ import sys
 import urllib.request
 
 from tests.agents.conftest import Agent
+from tests.harness import printed
 
 
 async def test_a_repl_and_pdb_keep_their_state_when_the_daemon_is_killed(agent, box):
@@ -58,6 +59,15 @@ async def test_a_prompt_wakes_job_wait_once(agent, hasty, gate):
 
     deaf = (await hasty("shell", command="flock . flock . :")).job
     assert "pty=true" in (await agent("job_send", job_id=deaf.id, input="y")).text
+
+
+async def test_output_behind_a_known_prompt_is_no_new_prompt(agent, gate):
+    command = f"({gate}; echo GET /) & read -p 'Press q to quit'"
+    job = (await agent("shell", command=command, pty=True)).job
+    assert job.needs_input
+    gate.open()
+    printed(job, "GET /")
+    assert await agent.tools.take_news() == []
 
 
 async def test_a_full_screen_program_reads_as_its_screen(agent, box):

@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 
 class Prompts(Protocol):
-    """For each job, the size of its output when its prompt was last shown. A dict will do."""
+    """For each job, the number of the prompt that was last shown. A dict will do."""
 
     def get(self, job_id: str, /) -> int | None: ...
-    def __setitem__(self, job_id: str, size: int, /) -> None: ...
+    def __setitem__(self, job_id: str, number: int, /) -> None: ...
 
 
 def ends_by_itself(job: Job) -> bool:
@@ -40,7 +40,7 @@ class News:
         return await self._client.list(state=["running", "queued"], limit=100_000)
 
     def has_new_prompt(self, job: Job) -> bool:
-        return job.needs_input and self._prompts.get(job.id) != job.output_bytes
+        return job.needs_input and self._prompts.get(job.id) != job.prompts
 
     def told(self, jobs: Iterable[Job]) -> tuple[str, ...]:
         """Note that the model is being shown these. Returns the ids to acknowledge."""
@@ -49,7 +49,7 @@ class News:
             if job.done:
                 endings.append(job.id)
             elif job.needs_input:
-                self._prompts[job.id] = job.output_bytes
+                self._prompts[job.id] = job.prompts
         self._unacknowledged.update(endings)
         return tuple(endings)
 
