@@ -237,6 +237,13 @@ async def test_grep_and_until_find_lines(hasty, box):
     assert (await hasty("job_wait", job_ids=[job.id], until="never")).job.exit_code == 4
 
 
+async def test_until_skips_no_match(hasty, gate):
+    job = (await hasty("shell", command=f"echo 1 passed; echo 1 failed; {gate}")).job
+    printed(job, "failed")
+    found = await hasty("job_wait", until="passed|failed")
+    assert found.structured["tail"] == "1 passed\n1 failed"
+
+
 async def test_leftover_processes_are_named_and_can_be_ended(agent):
     result = await agent("shell", command="flock . flock . : &")
     assert "left processes running" in result.text

@@ -58,9 +58,10 @@ class Waiter:
                 self._returned.add(job.id)
                 return self._reader.tail(job)
             case _Match(job, pattern, found):
-                mark = (job.id, job.attempt, pattern)
-                self._matched_to[mark] = max(found.next_offset, job.output_bytes)
-                return job_result(job, as_text(found.lines), f"That line matches {pattern!r}.")
+                self._matched_to[job.id, job.attempt, pattern] = found.next_offset
+                remark = f"Those lines match {pattern!r}, oldest first."
+                more = "Later output is not searched yet: ask again."
+                return job_result(job, as_text(found.lines), remark, *[more] * found.more)
             case _Standstill([]):
                 return message("You have no running job and no unread result: nothing to wait for.")
             case _Standstill(jobs):
@@ -94,7 +95,7 @@ class Waiter:
 
     async def _search(self, job: Job, pattern: str) -> _Finding | None:
         offset = self._matched_to.get((job.id, job.attempt, pattern), 0)
-        found = await self._client.search(job.id, pattern, offset, limit=1, wait=None)
+        found = await self._client.search(job.id, pattern, offset, wait=None)
         job = await self._client.get(job.id)
         return _Match(job, pattern, found) if found.lines and not job.done else None
 
