@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ OUTPUT_LIMIT = 20_000
 _SUMMARY_LIMIT = 2_000
 _COMMAND_LIMIT = 300
 _FILES_NAMED = 10
+_OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
         output = last(job.tail or "", job)
         if not output:
             remarks = ("It printed nothing." if job.done else "No output so far.", *remarks)
+    output = _OPENS_OUR_TAG.sub("&lt;", output)  # Real notifications follow in the same text.
     if output.isspace():
         remarks = ("It printed only blank space.", *remarks)
     before, after = status(job), [*remarks, *_aftermath(job), *_next_move(job)]
