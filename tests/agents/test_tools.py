@@ -123,6 +123,17 @@ async def test_a_slow_command_is_promoted_and_cannot_be_started_twice(hasty, gat
     assert await hasty.client.inbox() == []
 
 
+async def test_another_owners_twin_is_named_as_such(hasty, gate):
+    job = (await hasty("shell", command=str(gate))).job
+    other = Agent(hasty.client.for_owner("other"))
+    refused = await other("shell", command=str(gate))
+    assert "someone else" in refused.text
+    assert "job_cancel" not in refused.text
+    waited = await other("job_wait", job_ids=[job.id], wait=0)
+    assert "no notification will come" in waited.structured["message"]
+    assert "<task_notification>" not in waited.text
+
+
 async def test_a_repeated_list_of_ids_waits_for_the_rest(hasty, gate):
     ids = [(await hasty.client.start(command)).id for command in ("true", str(gate))]
     assert (await hasty("job_wait", job_ids=ids)).job.id == ids[0]

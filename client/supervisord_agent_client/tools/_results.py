@@ -13,6 +13,10 @@ from ..text import one_line
 OUTPUT_LIMIT = 20_000
 """Characters of output in one result."""
 _SUMMARY_LIMIT = 2_000
+_AWAIT_IT = (
+    "This is not its result. Do not start it again: call job_wait, or do other work "
+    "until its <task_notification> comes."
+)
 _COMMAND_LIMIT = 300
 _FILES_NAMED = 10
 _OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
@@ -55,6 +59,20 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
         "tail": output,
     }
     return ToolResult(text, structured, job=job)
+
+
+def as_anothers(result: ToolResult, job: Job) -> ToolResult:
+    """Only its owner is notified of a job, so promise nobody else a notification."""
+    move = (
+        "This is not its result. The job is someone else's, so no notification will come: "
+        f'call job_wait with job_ids=["{job.id}"].'
+    )
+    told = str(result.structured["message"]).replace(_AWAIT_IT, move)
+    return replace(
+        result,
+        text=result.text.replace(_AWAIT_IT, move),
+        structured=result.structured | {"message": told},
+    )
 
 
 def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) -> ToolResult:
@@ -140,10 +158,7 @@ def _next_move(job: Job) -> Iterable[str]:
     elif job.ready or job.kind == "service":
         yield "It keeps running: read it with job_output, and stop it with job_cancel."
     else:
-        yield (
-            "This is not its result. Do not start it again: call job_wait, or do other work "
-            "until its <task_notification> comes."
-        )
+        yield _AWAIT_IT
 
 
 def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:

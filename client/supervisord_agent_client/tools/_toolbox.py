@@ -16,7 +16,7 @@ from . import _definitions as tools
 from ._environment import ON_A_TERMINAL, UNATTENDED
 from ._news import News, Prompts, ends_by_itself
 from ._reading import Reader
-from ._results import ToolResult, listing, message, with_notifications
+from ._results import ToolResult, as_anothers, listing, message, with_notifications
 from ._waiting import Waiter
 
 _NOTIFICATIONS_A_RESULT = 8
@@ -79,6 +79,8 @@ class AgentTools:
             return message(f"{error} {advice}", is_error=True)
         except SvaError as error:
             result = message(str(error), is_error=True)
+        if (job := result.job) and not job.done and job.owner != self._client.owner:
+            result = as_anothers(result, job)
         return await self._with_news(result)
 
     async def recover(self, key: str) -> ToolResult | None:
@@ -167,6 +169,12 @@ class AgentTools:
                 return self._reader.tail(job)
             job = await self._client.start(shell.command, **options)
         except DuplicateJob as twin:
+            if (await self._client.get(twin.job_id or "")).owner != self._client.owner:
+                raise Invalid(
+                    f"Not started: someone else is running this command in this directory, as job "
+                    f"{twin.job_id}. Do not cancel it. No notification of it will reach you, so "
+                    f'follow it with job_wait and job_ids=["{twin.job_id}"].'
+                ) from None
             if shell.service:
                 raise  # Its name may be what is taken, and the daemon says which.
             raise Invalid(
