@@ -115,6 +115,14 @@ async def test_a_service_is_awaited_started_once_and_its_death_is_told(agent):
     assert "<name>web</name>\n<status>failed</status>" in (await agent("job_list")).text
 
 
+async def test_input_that_nobody_reads_does_not_hold_the_call(agent, hasty, gate, monkeypatch):
+    job = (await hasty("shell", command=f"stty raw -echo; echo deaf; {gate}", pty=True)).job
+    printed(job, "deaf")
+    monkeypatch.setattr("supervisord_agent_client.tools._toolbox._OVERTIME", 0.5)
+    capped = Agent(agent.client, max_wait=0.1)
+    assert "took too long" in (await capped("job_send", job_id=job.id, input="x" * 400_000)).text
+
+
 async def test_result_files_are_named(agent, hasty, gate):
     command = 'echo 12345 > "$SVA_ARTIFACTS/report.txt"'
     assert "report.txt (6 bytes)" in (await agent("shell", command=command)).text

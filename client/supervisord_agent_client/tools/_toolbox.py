@@ -1,5 +1,6 @@
 """What each tool does."""
 
+import asyncio
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -19,6 +20,8 @@ from ._reading import Reader
 from ._results import ToolResult, as_anothers, listing, message, with_notifications
 from ._waiting import Waiter
 
+# Past `max_wait`: more than a cancel's grace, and less than takes 50 s to a client's 60.
+_OVERTIME = 8.0
 _NOTIFICATIONS_A_RESULT = 8
 _UNFINISHED_LISTED = 50
 _FINISHED_LISTED = 10
@@ -73,7 +76,18 @@ class AgentTools:
         starts. The result also carries the owner's unread endings, and acknowledges none.
         """
         try:
-            result = await self._run(tools.parse(name, arguments), Options(key=key, labels=labels))
+            async with asyncio.timeout(self._max_wait + _OVERTIME):
+                return await self._answer(name, arguments, Options(key=key, labels=labels))
+        except TimeoutError:
+            return message(
+                "The call took too long, and may or may not have taken effect. Jobs run on. "
+                "Check with job_list or job_output before you repeat it.",
+                is_error=True,
+            )
+
+    async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
+        try:
+            result = await self._run(tools.parse(name, arguments), options)
         except Unavailable as error:
             advice = "Jobs run on. Call job_list before you start a command again."
             return message(f"{error} {advice}", is_error=True)
