@@ -22,7 +22,9 @@ async def ask(api, **request):
 
         async with AsyncAnthropic() as sdk:
             reply = await sdk.messages.create(max_tokens=4096, **request)
-        return [{"role": "assistant", "content": [block.to_dict() for block in reply.content]}]
+        blocks = [block.to_dict() for block in reply.content]
+        # The API can give an empty reply, but refuses a conversation that has one.
+        return [{"role": "assistant", "content": blocks or [{"type": "text", "text": "Waiting."}]}]
 
     from openai import AsyncOpenAI
 
@@ -73,7 +75,7 @@ async def converse(api, model, path, prompt):
                 add(await ask(api, model=model, messages=messages, tools=adapter.tools))
                 labels = {"task": f"turn-{chat['turn']}"}
                 await deliver(await adapter.answer(messages, step(), labels=labels))
-            elif not await adapter.wait(or_idle=True):
+            elif not await adapter.wait(or_idle=True, tasks_only=True):
                 break
 
 

@@ -48,7 +48,7 @@ class Submission:
                 "Create it, or give another cwd."
             ) from None
         try:
-            return _digest(self.command, os.readlink(b"/proc/self/fd/%d" % directory))
+            return _digest(self.command.strip(), os.readlink(b"/proc/self/fd/%d" % directory))
         finally:
             os.close(directory)
 

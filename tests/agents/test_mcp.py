@@ -153,14 +153,16 @@ async def test_a_suite_that_outlasts_the_clients_timeout_takes_one_run_and_two_c
     patience = 8
     suite = f"echo run >> runs; mkdir db || exit 1; sleep {patience + 2}; rmdir db; echo 120 passed"
     (box.work / "suite").write_text(suite)
-    async with connected(MODERN) as harness:
+    async with connected(MODERN, "--owner=me", "--max-wait=1") as harness:
         await harness.client.list_tools()
-        handle = await harness.client.call_tool("shell", {"command": "bash suite"}, patience)
-        await harness.subscribe(handle.content[1].uri)
-        await harness.next_update()
-        verdict = await harness.client.call_tool("job_wait", {}, patience)
-    assert verdict.structured_content["exit_code"] == 0
-    assert verdict.structured_content["tail"] == "120 passed\n"
+        for call in (("shell", {"command": "bash suite"}), ("job_wait", {})):
+            result = await harness.client.call_tool(*call, patience)
+            assert "STILL RUNNING" in result.structured_content["message"]
+        # The model ends its turn, and the harness's hook wakes it.
+        woken = await asyncio.to_thread(box.cli, "hook", "--owner=me", input="")
+    assert woken.returncode == 2
+    assert "<exit_code>0</exit_code>" in woken.stderr
+    assert "120 passed" in woken.stderr
     assert (box.work / "runs").read_text() == "run\n"
 
 

@@ -91,10 +91,13 @@ class Adapter:
         """Say that these messages will outlive a crash, so that their endings come no more."""
         await self._tools.acknowledge(delivery.endings)
 
-    async def wait(self, *, or_idle: bool = False) -> bool:
-        """Wait until there are `notifications`. With `or_idle`, false once no job is unfinished."""
+    async def wait(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
+        """Wait until there are `notifications`. With `or_idle`, false once no job is unfinished.
+
+        With `tasks_only`, services and jobs that sit at a prompt do not count as unfinished.
+        """
         self._tools.tell_again()
-        return await self._tools.wait_for_news(or_idle=or_idle)
+        return await self._tools.wait_for_news(or_idle=or_idle, tasks_only=tasks_only)
 
     async def _resolve(
         self,

@@ -19,6 +19,7 @@ _AWAIT_IT = (
 )
 _COMMAND_LIMIT = 300
 _FILES_NAMED = 10
+_DAEMONS_CUT = re.compile(r"\A(\[earlier output cut[^;\n]*); see [^\n]*\]")
 _OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
 
 
@@ -165,7 +166,8 @@ def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
     """The end of the job's `text`, under a line that says what was cut and how to get it."""
     text = collapse(text)
     if len(text) <= limit:
-        return text
+        # The daemon's own cut names a file, and a count of repeats covers only what is left.
+        return _DAEMONS_CUT.sub(r"\1, and counts are of that end. job_output has the rest.]", text)
     kept = text[-limit:]
     # Give up the line that the cut went through, unless it is a long one.
     kept = kept[kept.find("\n", 0, limit // 10) + 1 :]
