@@ -18,7 +18,7 @@ import msgspec
 
 from . import wire
 from ._origin import Origin
-from ._ssh_failures import LinkDown, explain_exit, last_words
+from ._ssh_failures import SSH_FAILED, LinkDown, explain_exit, last_words
 from ._sweeper import Sweeper
 from .errors import Invalid, Unavailable
 from .records import Endpoints
@@ -237,9 +237,9 @@ class Login:
         return bytes(line)
 
     def _explain_end(self) -> Unavailable:
-        if self.origin is not None:
-            return self._dropped()
         code = self._ssh.wait()
+        if self.origin is not None and not 0 <= code < SSH_FAILED:
+            return self._dropped()
         stderr = os.pread(self._stderr, os.fstat(self._stderr).st_size, 0)
         return explain_exit(self._host, code, stderr)
 

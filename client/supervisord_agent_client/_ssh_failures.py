@@ -5,7 +5,7 @@ import re
 from .errors import Unavailable
 from .text import one_line
 
-_SSH_FAILED = 255
+SSH_FAILED = 255
 _NOT_FOUND = 127
 
 
@@ -52,7 +52,7 @@ def explain_exit(host: str, code: int, stderr: bytes) -> Unavailable:
         )
     if b"No such command 'remote'" in stderr:
         return Unavailable(f"The sva on {host} is too old to be used over ssh. Upgrade it there.")
-    if 0 <= code < _SSH_FAILED:
+    if 0 <= code < SSH_FAILED:
         return Unavailable(
             f"The login to {host} ended with code {code} before sva answered: {said} "
             "Check that sva runs there, and that the shell's profile does not exit or exec."

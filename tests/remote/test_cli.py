@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+from supervisord_agent_client.home import Home
 from tests.harness import named, printed
 
 
@@ -69,3 +70,10 @@ def test_the_mcp_servers_shell_runs_there(box, far):
     assert server.wait(30) == 0
     assert not named("ssh")
     assert not box.listening()
+
+
+def test_a_far_end_that_fails_is_not_taken_for_a_dropped_link(box, far):
+    Home(far.home).start_lock.mkdir(parents=True)
+    failed = box.cli("list", "--host", far.host)
+    assert (failed.returncode, "Is a directory" in failed.stderr) == (125, True), failed.stderr
+    assert far.wire.logins == 1
