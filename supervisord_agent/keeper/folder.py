@@ -262,7 +262,7 @@ class JobFolder:
     # Anyone's observations
 
     def has(self, name: str) -> bool:
-        return os.path.exists(self.file(name))
+        return os.access(self.file(name), os.F_OK)
 
     def marker_is_locked(self) -> bool:
         try:
