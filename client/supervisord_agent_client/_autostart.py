@@ -10,6 +10,7 @@ from .errors import Unavailable
 from .home import Home
 
 _START_LIMIT = 30.0
+_UNIT_PATIENCE = 5.0  # A unit that is only slow takes over afterwards.
 
 
 def start_daemon(home: Home) -> None:
@@ -39,9 +40,9 @@ def _start(home: Home) -> None:
     from . import systemd
 
     # A unit that cannot start must not cost the call. `sva doctor` tells of it.
-    with suppress(OSError):
+    with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:
-            unit.systemctl("start", unit.name)
+            unit.systemctl("start", unit.name, patience=_UNIT_PATIENCE)
             if home.daemon_listens():
                 return
     daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]

@@ -10,6 +10,8 @@ from pathlib import Path
 from .errors import Unavailable
 from .home import Home
 
+Answer = subprocess.CompletedProcess[str]
+
 DEFAULT_HOME = ".local/state/supervisord-agent"
 _PATIENCE = 100.0  # systemd gives up on a start or a stop after 90 s.
 
@@ -43,8 +45,8 @@ class Unit:
         except FileNotFoundError:  # Copied by hand.
             return home.path == Home(Path(f"~{self.user or ''}", DEFAULT_HOME)).path
 
-    def systemctl(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        return run("systemctl", self.scope, "--no-ask-password", *arguments)
+    def systemctl(self, *arguments: str, patience: float = _PATIENCE) -> Answer:
+        return run("systemctl", self.scope, "--no-ask-password", *arguments, patience=patience)
 
 
 def unit_serving(home: Home) -> Unit | None:
@@ -55,7 +57,7 @@ def unit_serving(home: Home) -> Unit | None:
     return next((unit for unit in units if unit.serves(home)), None)
 
 
-def run(*command: str) -> subprocess.CompletedProcess[str]:
+def run(*command: str, patience: float = _PATIENCE) -> Answer:
     """Run one of systemd's tools."""
     try:
         return subprocess.run(
@@ -64,11 +66,11 @@ def run(*command: str) -> subprocess.CompletedProcess[str]:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=patience,
         )
     except subprocess.TimeoutExpired:
         raise Unavailable(
-            f"`{' '.join(command)}` took over {_PATIENCE:g} s. See `systemctl status`."
+            f"`{' '.join(command)}` took over {patience:g} s. See `systemctl status`."
         ) from None
 
 

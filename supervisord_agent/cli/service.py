@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from supervisord_agent_client import Invalid
+from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.text import one_line
 
 from .common import Duration, home_option, json_option, print_json, tell
@@ -56,6 +56,8 @@ def install(
 
     if when_idle is not None and not when_idle.strip():
         raise Invalid("--when-idle is empty. Give the command that pauses this box.")
+    if when_idle is not None and not isinstance(wire.to_os_text(when_idle), str):
+        raise Invalid("--when-idle is not UTF-8. Put the command in a script, and name that.")
     if when_idle is None and idle_for is not None:
         raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
     installation = Installation(user)

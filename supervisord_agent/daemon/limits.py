@@ -8,6 +8,7 @@ from typing import NamedTuple
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.wire import JobSpec
 
+from ..keeper.enter_scope import has_swap
 from ..keeper.scope import runtime_folder
 
 CONTROLLERS = {"memory": "memory", "cpu": "cpu", "max_processes": "pids"}
@@ -56,6 +57,11 @@ def obstacle(options: list[str]) -> Obstacle | None:
             f"systemd does not delegate the {' or the '.join(missing)} controller to your user.",
             "Add `Delegate=cpu memory pids` under [Service] with `sudo systemctl edit "
             "user@.service`, and reboot.",
+        )
+    if "memory" in options and not (manager / "memory.swap.max").exists() and has_swap():
+        return Obstacle(
+            "This kernel does not account for swap, so a job would swap past its limit.",
+            "Boot it with swapaccount=1.",
         )
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as bus:
         if bus.connect_ex(f"{runtime_folder()}/bus"):

@@ -17,6 +17,7 @@ from ..settings import Settings, load_settings
 from . import notify
 
 _READY = b"\0"
+_PATIENCE = 3.0
 
 
 def run(home: Home, *, detach: bool, take_over: bool = False) -> None:
@@ -50,17 +51,22 @@ def run(home: Home, *, detach: bool, take_over: bool = False) -> None:
 
 
 def _acquire(lock: int, home: Home, take_over: bool) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        if not take_over:
-            raise
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not take_over:
+                raise
         print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
-        with suppress(Unavailable), Client(home=home.path, host=False, autostart=False) as client:
-            client.status()  # It waits for a daemon that is still starting. `shutdown` does not.
-            client.shutdown()
-        # Waiting in the kernel puts us ahead of the clients that will now try to start one.
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            with Client(home=home.path, host=False, autostart=False, patience=_PATIENCE) as client:
+                client.status()  # It waits for a daemon that is starting. `shutdown` does not.
+                client.shutdown()
+        except Unavailable:
+            print("It does not answer. `sva doctor` says how to end it.", file=sys.stderr)
+        else:
+            # Waiting in the kernel puts us ahead of the clients that will now try to start one.
+            return fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:

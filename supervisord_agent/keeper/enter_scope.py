@@ -1,8 +1,8 @@
 """The last step before a job with limits: see that they hold, then become the job's shell.
 
-systemd accepts a limit that it cannot enforce, so only the cgroup's own files are proof. Run as a
-file by `scope.py`, with a descriptor, the scope's name, and the files to check. The descriptor
-holds the job's argv and environment, and takes the report at its end.
+systemd accepts a limit that it cannot enforce, so only the cgroup's own files are proof. `scope.py`
+runs this text with a descriptor, the scope's name, and the files to check. The descriptor holds
+the job's argv and environment, and takes the report at its end.
 """
 
 import _signal
@@ -15,6 +15,10 @@ def _read(path: str) -> str:
         return file.read()
 
 
+def has_swap() -> bool:
+    return os.path.exists("/proc/swaps") and _read("/proc/swaps").count("\n") > 1
+
+
 def _verified_cgroup(name: str, files: list[str]) -> str:
     own = _read("/proc/self/cgroup").partition("0::")[2].strip()
     if not own.endswith(f"/{name}.scope"):
@@ -24,6 +28,8 @@ def _verified_cgroup(name: str, files: list[str]) -> str:
         if not os.path.exists(f"{cgroup}/{file}") or _read(f"{cgroup}/{file}").startswith("max"):
             raise OSError(f"systemd did not set {file} in its scope")
     if "memory.max" in files:
+        if has_swap() and _read(f"{cgroup}/memory.swap.max") != "0\n":
+            raise OSError("systemd did not keep its scope from swapping")
         # The whole job dies, not one step of its script. Older scopes have no OOMPolicy for it.
         with open(f"{cgroup}/memory.oom.group", "w") as whole_group:
             whole_group.write("1")

@@ -19,7 +19,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .formats import Ending
 
-_ENTER = f"{os.path.dirname(__file__)}/enter_scope.py"
+# Read now, or after an upgrade this version's keepers would run the next version's file.
+with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:
+    _ENTER = _file.read()
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
 
 
@@ -45,7 +47,7 @@ class Scope:
             *("systemd-run", "--scope", "--collect", *(f"--property={p}" for p in properties)),
             *(f"--unit={self._name}.scope", f"--slice={self._name}.slice"),
             f"--description=Job {self._name}",
-            *(sys.executable, "-I", "-S", _ENTER, str(self._exchange), self._name, *files),
+            *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange), self._name, *files),
         )
 
     def explain(self, ending: Ending) -> Ending:

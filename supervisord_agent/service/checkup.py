@@ -54,6 +54,8 @@ def examine(home: Home) -> list[Check]:
         "lingering": partial(_lingering, home),
         "limits": _limits,
     }
+    if host := os.environ.get("SVA_HOST"):
+        probes["host"] = partial(_host, host)
     return [Check(name, *_attempt(probe)) for name, probe in probes.items()]
 
 
@@ -62,6 +64,14 @@ def _attempt(probe: Callable[[], Finding]) -> Finding:
         return probe()
     except (OSError, Unavailable) as error:
         return Finding("fail", f"Cannot check: {error}", "Mend that, and run `sva doctor` again.")
+
+
+def _host(host: str) -> Finding:
+    return Finding(
+        "warn",
+        f"These checks are of this machine, but SVA_HOST sends other commands to {host}.",
+        "Run `sva doctor` on that host, or unset SVA_HOST.",
+    )
 
 
 def _permissions(home: Home) -> Finding:

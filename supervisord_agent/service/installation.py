@@ -6,7 +6,6 @@ The units are copied as shipped. All that differs between installations goes in 
 import os
 import pwd
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -68,8 +67,9 @@ class Installation:
                 section = "[Timer]" if unit is self.timer else "[Service]"
                 heading = "# Written by `sva service install`. Make changes with `systemctl edit`."
                 drop_in.write_text("\n".join([heading, section, *lines, ""]), "utf-8")
+                shipped = (_SHIPPED / unit.file_name).read_bytes()  # `folder` may be that one.
                 (folder / unit.file_name).unlink(missing_ok=True)  # It may be a link, or a mask.
-                shutil.copyfile(_SHIPPED / unit.file_name, folder / unit.file_name)
+                (folder / unit.file_name).write_bytes(shipped)
         finally:
             os.umask(umask)
         return [unit for unit in drop_ins if unit is not self.check]

@@ -44,6 +44,11 @@ def test_a_fault_is_printed_with_its_fix(box):
     assert re.search(r"^fail +settings .*max_running\?\n +fix +Correct", examined.stdout, re.M)
 
 
+def test_it_says_when_other_commands_go_to_another_host(monkeypatch):
+    monkeypatch.setenv("SVA_HOST", "far.invalid")
+    assert (check("host").status, "far.invalid" in check("host").detail) == ("warn", True)
+
+
 def test_permissions(box, monkeypatch):
     box.home = box.root / "it's $HOME"
     monkeypatch.setenv("SVA_HOME", str(box.home))

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from supervisord_agent.daemon import limits
+from supervisord_agent.service import installation
 from supervisord_agent.service.installation import Installation, Pause
-from supervisord_agent_client import Invalid, systemd
+from supervisord_agent_client import Invalid, _autostart, systemd
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, keeper_of, pause, until
 
@@ -56,6 +57,7 @@ def test_taking_over_waits_for_a_daemon_that_is_slow_to_leave(box, sva, gate):
     pause(box.daemon.pid)
     new = box.popen("daemon", "--take-over")
     assert "Taking over" in new.stderr.readline()
+    assert "sva doctor" in new.stderr.readline()
     box.daemon.send_signal(signal.SIGCONT)
     assert box.daemon.wait(60) == 0
     until(box.listening)
@@ -63,7 +65,7 @@ def test_taking_over_waits_for_a_daemon_that_is_slow_to_leave(box, sva, gate):
     assert (sva.wait(job.id).exit_code, sva.status().pid) == (7, new.pid)
 
 
-def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools):
+def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools, monkeypatch):
     installed = box.cli("service", "install")
     assert installed.returncode == 0, installed.stderr
     assert "sudo loginctl enable-linger" in installed.stderr
@@ -80,6 +82,11 @@ def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools):
     tools.define("systemctl", "exit 1")
     assert "BY_UNIT" not in psutil.Process(sva.status().pid).environ()
 
+    box.cli("shutdown")
+    tools.define("systemctl", "exec sleep 99")
+    monkeypatch.setattr(_autostart, "_UNIT_PATIENCE", 0.2)
+    assert "BY_UNIT" not in psutil.Process(sva.status().pid).environ()
+
 
 def test_a_unit_that_was_copied_by_hand_serves_the_default_home(box, tools):
     default = Home(Path.home() / ".local/state/supervisord-agent")
@@ -92,22 +99,30 @@ def test_a_unit_that_was_copied_by_hand_serves_the_default_home(box, tools):
 
 
 def test_the_timer_follows_a_new_home_unless_it_was_disabled(box, tools):
-    installation, moved = Installation(None), Home(box.root / "moved")
-    installation.install(Home(), Pause("pause\nnow", 1.5))
-    before = installation.check.drop_in.read_text()
-    assert installation.timer in installation.install(moved, None)
-    assert installation.check.drop_in.read_text() == before.replace(str(box.home), str(moved))
-    (installation.timer.folder / "a.wants" / installation.timer.name).unlink()
-    assert installation.install(Home(), None) == [installation.daemon]
+    ours, moved = Installation(None), Home(box.root / "moved")
+    ours.install(Home(), Pause("pause\nnow", 1.5))
+    before = ours.check.drop_in.read_text()
+    assert ours.timer in ours.install(moved, None)
+    assert ours.check.drop_in.read_text() == before.replace(str(box.home), str(moved))
+    (ours.timer.folder / "a.wants" / ours.timer.name).unlink()
+    assert ours.install(Home(), None) == [ours.daemon]
+
+
+def test_writing_over_the_shipped_units_keeps_them(box, monkeypatch):
+    shipped = shutil.copytree(installation._SHIPPED, box.root / "shipped")
+    before = (shipped / UNIT).read_text()
+    monkeypatch.setattr(installation, "_SHIPPED", shipped)
+    Installation(None).write(shipped, Home(), None)
+    assert (shipped / UNIT).read_text() == before
 
 
 def test_uninstall_keeps_only_the_users_own_changes(box, tools):
-    installation, folder = Installation(None), Path.home() / ".config/systemd/user"
-    assert installation.uninstall() == []
-    installation.write(folder, Home(), Pause("true", 60))
+    ours, folder = Installation(None), Path.home() / ".config/systemd/user"
+    assert ours.uninstall() == []
+    ours.write(folder, Home(), Pause("true", 60))
     override = folder / f"{UNIT}.d/override.conf"
     override.touch()
-    assert len(installation.uninstall()) == 3
+    assert len(ours.uninstall()) == 3
     assert sorted(folder.rglob("*")) == [override.parent, override]
 
 
@@ -123,6 +138,7 @@ def test_nothing_is_installed_where_it_could_not_work(box, tools, monkeypatch):
         patch.setattr(sys, "executable", "/home/o'brien/bin/python")
         with pytest.raises(Invalid, match="a quote"):
             Installation(None).write(Path.home(), Home(), None)
+    assert "not UTF-8" in box.cli("service", "install", "--when-idle", "\udcff").stderr
     tools.define("systemctl", "echo Failed to connect to bus >&2; exit 1")
     refused = box.cli("service", "install")
     assert (refused.returncode, "Failed to connect to bus" in refused.stderr) == (125, True)
@@ -163,6 +179,9 @@ def test_each_obstacle_to_a_limit_is_named(tmp_path, monkeypatch):
     manager.mkdir(parents=True)
     (manager / "cgroup.controllers").write_text("cpuset memory pids\n")
     assert "the cpu controller" in limits.obstacle(["memory", "cpu"]).cause
+    monkeypatch.setattr(limits, "has_swap", lambda: True)
+    assert "swapaccount" in limits.obstacle(["memory"]).fix
+    (manager / "memory.swap.max").touch()
     assert "dbus-user-session" in limits.obstacle(["memory"]).fix
     with socket.socket(socket.AF_UNIX) as bus:
         bus.bind("bus")
@@ -201,7 +220,7 @@ def test_a_job_never_runs_without_its_limits(box, tools):
         assert reason in job.reason
         assert ("Failed to connect" in job.tail) == ("no scope" in reason)
         until(lambda job=job: any(f"stop sva-{job.id}" in call for call in tools.calls()))
-    assert "--property=MemoryMax=1073741824" in tools.calls()[0]
+    assert "--property=MemoryMax=1073741824 --property=MemorySwapMax=0" in tools.calls()[0]
     assert "--property=CPUQuota=50.0%" in tools.calls()[0]
     assert "hush" not in "".join(tools.calls())
     assert sva.run("true", wait=None).ok
