@@ -92,7 +92,7 @@ def wait_any(
 ) -> Steps[Job]:
     """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
     seconds = _seconds(wait)
-    pinned = _listed(ids) if seconds == 0 else (yield from _pin(self, ids))
+    pinned = _ids(ids) if seconds == 0 else (yield from _pin(self, ids))
     return (yield from self._ask(wire.Wait(pinned, or_input), Job, seconds))
 
 
@@ -405,7 +405,7 @@ def shutdown(self: Session) -> Steps[Status | None]:
 
 def _pin(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
     """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
-    listed = _listed(ids)
+    listed = _ids(ids)
     if listed == [self._known_id]:
         return listed
     pinned = yield from self._ask(wire.Resolve(listed), list[str])
@@ -418,5 +418,17 @@ def _seconds(wait: Duration | None) -> float | None:
     return None if wait is None or wait == math.inf else parse_duration(wait, "wait")
 
 
+def _ids(one_or_many: JobId | Iterable[JobId]) -> list[JobId]:
+    ids = _listed(one_or_many)
+    for each in ids:
+        if not isinstance(each, str):
+            raise Invalid(
+                f"An id must be text, not {type(each).__name__}. Give `job.id` or a name."
+            )
+    return ids
+
+
 def _listed(one_or_many: Text | Iterable[Text]) -> list[Text]:
-    return [one_or_many] if isinstance(one_or_many, str) else list(one_or_many)
+    if isinstance(one_or_many, str) or not isinstance(one_or_many, Iterable):
+        return [one_or_many]
+    return list(one_or_many)

@@ -65,6 +65,7 @@ def test_bad_lookups(box, sva):
     for call, cause in [
         (lambda: sva.wait_any([]), "at least one"),
         (lambda: sva.list(state="finished"), "finished"),
+        (lambda: sva.list(state=5), "states"),
         (lambda: sva.list(limit=0), "limit"),
         (lambda: sva.read("x", offset=-1), "offset"),
         (lambda: sva.read("x", stream="../command"), "stream"),
@@ -77,6 +78,15 @@ def test_bad_lookups(box, sva):
         with pytest.raises(Invalid, match=cause):
             call()
     assert_untouched(box, sva)
+
+
+def test_a_job_in_place_of_its_id_is_refused_with_the_fix(sva):
+    job = sva.wait(sva.start("true").id)
+    for call in (sva.ack, sva.get, sva.wait, sva.wait_any, sva.cancel, sva.restart):
+        for given in (job, [job], None):
+            with pytest.raises(Invalid, match=r"must be text.*`job\.id`"):
+                call(given)
+    assert [each.id for each in sva.inbox()] == [job.id]
 
 
 @pytest.fixture
