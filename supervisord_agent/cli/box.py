@@ -11,7 +11,7 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
 from . import display
-from .common import home_option, host_option, json_option, print_bytes, print_json
+from .common import hint, home_option, host_option, json_option, print_bytes, print_json
 
 _EXIT_PATIENCE = 30.0
 
@@ -24,7 +24,8 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
     """Show the daemon's process id, version and endpoints."""
     with Client(home=home, host=host, autostart=False) as client:
         if not client.daemon_listens():
-            raise Unavailable(f"{_no_daemon(client, home)} `sva daemon --detach` starts one there.")
+            start = hint("daemon", "--detach", given=("home",))
+            raise Unavailable(f"{_no_daemon(client, home)} {start} starts one there.")
         found = client.status()
     if as_json:
         print_json(found)

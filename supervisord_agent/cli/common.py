@@ -113,6 +113,16 @@ def named_owner() -> str | None:
     return click.get_current_context().params["owner"] or None
 
 
+def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home", "owner")) -> str:
+    """A command to suggest, with the flags that the user gave to reach these jobs."""
+    import shlex
+
+    context = click.get_current_context(silent=True)
+    values = context.params if context else {}
+    flags = [word for name in given if values.get(name) for word in (f"--{name}", values[name])]
+    return f"`{shlex.join(['sva', command, *flags, *arguments])}`"
+
+
 def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:
     stream = (sys.stderr if to_stderr else sys.stdout).buffer
     stream.write(data)

@@ -2,20 +2,19 @@
 
 from supervisord_agent_client import Client, Job, SvaError, Unavailable
 
-from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, print_json, report, tell
+from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, hint, print_json, report, tell
 
 
 def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
     """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
-    import shlex
-
     if job is not None:
-        again = (
-            f"attach {job.id}` goes back" if job.pty or job.stdin else f"wait {job.id}` waits again"
-        )
-        advice = f"`sva {again}, and `sva cancel {job.id}` stops it."
+        if job.pty or job.stdin:
+            again = f"{hint('attach', job.id)} goes back"
+        else:
+            again = f"{hint('wait', job.id)} waits again"
+        advice = f"{again}, and {hint('cancel', job.id)} stops it."
     elif key is not None:
-        advice = f"`sva pickup --seal {shlex.quote(key)}` tells whether it started."
+        advice = f"{hint('pickup', '--seal', key)} tells whether it started."
     else:
         advice = "Run this again to go on waiting."
     if as_json and job is not None:

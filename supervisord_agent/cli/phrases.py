@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from supervisord_agent_client import Job, Usage
 
+from .common import hint
+
 _NOTABLE_QUIET = 10.0
 
 
@@ -90,11 +92,12 @@ def note(job: Job) -> str:
 def summary(job: Job) -> str:
     """One line on how the job stands, and what to do about it."""
     if job.needs_input:
-        return f"job {job.id} {obstacle(job)}. Answer with `sva attach {job.id}`, or `sva send`."
+        attach, send = hint("attach", job.id), hint("send")
+        return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."
     if not job.done:
         return (
             f"job {job.id} is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
-            f"Wait with `sva wait {job.id}`, or stop it with `sva cancel {job.id}`."
+            f"Wait with {hint('wait', job.id)}, or stop it with {hint('cancel', job.id)}."
         )
     line = f"job {job.id} {job.state.replace('_', ' ')}"
     if job.exit_code is not None:
@@ -104,9 +107,10 @@ def summary(job: Job) -> str:
     line += f". {job.reason}" if job.reason else "."
     if job.leftover_pids:
         pids = ", ".join(map(str, job.leftover_pids))
-        line += f" It left processes running ({pids}); `sva cancel {job.id}` ends them."
+        line += f" It left processes running ({pids}); {hint('cancel', job.id)} ends them."
     if job.artifacts:
-        line += f" `sva download {job.id}` copies its {counted(len(job.artifacts), 'result file')}."
+        files = counted(len(job.artifacts), "result file")
+        line += f" {hint('download', job.id)} copies its {files}."
     return line
 
 

@@ -73,12 +73,14 @@ def _input(
             return terminal.handed_over(client, job)
         return forwarding.stdin_forwarded(client, job)
     if job.pty or job.stdin:
-        threading.Thread(target=_tell_of_a_prompt, args=(client, job), daemon=True).start()
+        arguments = (click.get_current_context(), client, job)  # A new thread has no context.
+        threading.Thread(target=_tell_of_a_prompt, args=arguments, daemon=True).start()
     return nullcontext(print_bytes)
 
 
-def _tell_of_a_prompt(client: Client, job: Job) -> None:
+def _tell_of_a_prompt(context: click.Context, client: Client, job: Job) -> None:
     with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
             click.echo(err=True)  # The prompt has left its line open.
-            tell(phrases.summary(job))
+            with context.scope(cleanup=False):
+                tell(phrases.summary(job))

@@ -12,6 +12,7 @@ from supervisord_agent_client.text import clean
 from . import phrases, terminal
 from .common import (
     EXIT_CODES,
+    hint,
     json_option,
     print_bytes,
     print_json,
@@ -103,14 +104,14 @@ def attach(client: Client, id: str, detach_key: str) -> int:
     input, and Ctrl-C detaches. The result stays in its owner's inbox.
     """
     if not os.isatty(0):
-        raise Invalid(f"Stdin is not a terminal. Pipe input to `sva send {id} -` instead.")
+        raise Invalid(f"Stdin is not a terminal. Pipe input to {hint('send', id, '-')} instead.")
     job = client.get(id)
     if job.done:
-        raise Invalid(f"Job {job.id} has ended. `sva logs {job.id}` prints its output.", job.id)
+        raise Invalid(f"Job {job.id} has ended. {hint('logs', job.id)} prints its output.", job.id)
     if not (job.pty or job.stdin):
         raise Invalid(
             f"Job {job.id} takes no input, since it has neither --pty nor --stdin. "
-            f"Watch it with `sva logs -f {job.id}`.",
+            f"Watch it with {hint('logs', '-f', job.id)}.",
             job.id,
         )
     if not job.pty:

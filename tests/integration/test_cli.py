@@ -50,6 +50,19 @@ def test_exit_codes_say_how_it_went(box, sva):
     assert box.cli("wait", lost.id).returncode == 125
 
 
+def test_hints_repeat_the_flags_that_reach_the_job(box, sva):
+    flags = ["--home", box.home, "--owner", "my chat"]
+    where = f"--home {box.home} --owner 'my chat'"
+    asking = box.popen("run", *flags, "--stdin", "read answer")
+    prompted = next(line for line in asking.stderr if line.strip())
+    (job,) = sva.list(all_owners=True)
+    assert f"`sva attach {where} {job.id}`" in prompted
+    asking.send_signal(signal.SIGINT)
+    assert f"`sva cancel {where} {job.id}`" in asking.stderr.read()
+    nowhere = box.root / "nowhere"
+    assert f"`sva daemon --home {nowhere} --detach`" in box.cli("status", "--home", nowhere).stderr
+
+
 def test_ctrl_c_ends_only_the_wait(box, sva, gate):
     running = box.popen("run", f"echo up; {gate}; exit 3")
     assert running.stdout.readline() == "up\n"
