@@ -8,39 +8,23 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
-from typing import NamedTuple, Self, TypeVar
+from typing import Self
 
 from supervisord_agent_client import Cleaned, Event, StorageError, wire
 
 from ..keeper.folder import JobFolder, folders_with_sockets, timestamp
 from ..settings import Settings
-from . import ledger
+from . import endings, ledger
 from .alarm import Alarm
-from .store import Store, Transaction
-
-T = TypeVar("T")
+from .endings import BATCH, Kept
+from .store import Store
 
 log = logging.getLogger(__name__)
 
-KEY_MEMORY = 30 * 86400
-
-# Small steps, so that requests get their turns at the database in between.
-_BATCH = 500
 # A clean-up frees more than it must, and comes a little late, so that there are few of them.
 _LOW_WATER = 0.9
 _LONGEST_LAG = 3600.0
-
-
-class _Kept(NamedTuple):
-    finished_at: str
-    job_id: str
-    seq: int
-    disk: int
-    unread: bool
-    attempts: int
 
 
 class Cleaner:
@@ -81,12 +65,12 @@ class Cleaner:
                 async with self._turn:
                     await self._measure()
                     if not oldest:
-                        self._used, oldest = await self._store.run(_totals)
+                        self._used, oldest = await self._store.run(endings.totals)
                 expired = oldest is not None and oldest <= timestamp(-retention - lag)
                 if expired or self._used > max_disk:
                     room = int(max_disk * _LOW_WATER) if self._used > max_disk else max_disk
                     await self.clean(wire.Clean(max_disk=room), spare_newest=True)
-                    used, oldest = await self._store.run(_totals)
+                    used, oldest = await self._store.run(endings.totals)
                     self._used = used - self._irremovable
             except (StorageError, OSError) as error:
                 log.warning("Clean-up failed, and will be tried again: %s", error)
@@ -97,10 +81,10 @@ class Cleaner:
             await self._due.wait()
 
     async def _measure(self) -> None:
-        while unmeasured := await self._store.run(_unmeasured):
+        while unmeasured := await self._store.run(endings.unmeasured):
             for finished_at, job_id, attempts in unmeasured:
                 disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
-                await self._store.run(_set_disk, finished_at, job_id, disk)
+                await self._store.run(endings.set_disk, finished_at, job_id, disk)
                 self._used += disk
 
     def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
@@ -122,38 +106,35 @@ class Cleaner:
             victims = _choose(kept, cutoff, max_disk)
             last_event = max((victim.seq for victim in victims), default=0)
             events, freed = max(0, last_event - self._store.cleaned_seq), 0
-            for batch in _batches(victims):
+            for start in range(0, len(victims), BATCH):
+                batch = victims[start : start + BATCH]
                 folders = [f for each in batch for f in self._folders(each.job_id, each.attempts)]
                 freed += await asyncio.to_thread(_disk_use, folders)
                 if not op.dry_run:
                     await asyncio.to_thread(_remove, [folder.path for folder in folders])
-                    await self._store.run(_mark_cleaned, batch)
+                    await self._store.run(endings.mark_cleaned, batch)
             if not op.dry_run:
                 await self._remove_the_rest(last_event)
             return Cleaned([victim.job_id for victim in victims], freed, events)
 
-    async def _kept(self) -> list[_Kept]:
-        kept: list[_Kept] = []
-        while page := await self._store.run(_kept_after, *(kept[-1][:2] if kept else ("", ""))):
+    async def _kept(self) -> list[Kept]:
+        kept: list[Kept] = []
+        after = ("", "")
+        while page := await self._store.run(endings.kept_after, *after):
             kept += page
+            after = (page[-1].finished_at, page[-1].job_id)
         return kept
 
     async def _remove_the_rest(self, last_event: int) -> None:
         store = self._store
         while store.cleaned_seq < last_event:
-            store.cleaned_seq = await store.run(_drop_events, last_event)
-        while await store.run(_forget_jobs):
+            store.cleaned_seq = await store.run(endings.drop_events, last_event)
+        while await store.run(endings.forget_jobs):
             pass
-        await store.run(_forget_seals)
+        await store.run(endings.forget_seals)
 
 
-def _batches(items: list[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, _BATCH)):
-        yield batch
-
-
-def _choose(kept: list[_Kept], cutoff: str, max_disk: int) -> list[_Kept]:
+def _choose(kept: list[Kept], cutoff: str, max_disk: int) -> list[Kept]:
     """All that has expired, and then the oldest until the rest fits, unread results last."""
     excess, chosen = sum(each.disk for each in kept) - max_disk, []
     for each in sorted(kept, key=lambda each: (each.finished_at > cutoff, each.unread)):
@@ -187,72 +168,3 @@ def _remove(paths: list[str]) -> None:
                     if not os.path.islink(subfolder):
                         os.chmod(subfolder, 0o700)
         shutil.rmtree(path, ignore_errors=True)
-
-
-# Work for the store
-
-
-def _totals(tx: Transaction) -> tuple[int, str | None]:
-    used, oldest = tx.db.execute(
-        "SELECT total(disk), min(finished_at) FROM endings WHERE disk IS NOT NULL"
-    ).fetchone()
-    return int(used), oldest
-
-
-def _kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[_Kept]:
-    rows = tx.db.execute(
-        "SELECT finished_at, job_id, seq, disk, unread_seq IS NOT NULL, "
-        "json_extract(record, '$.attempt') FROM endings JOIN jobs ON id = job_id "
-        "WHERE (finished_at, job_id) > (?, ?) AND disk IS NOT NULL "
-        "ORDER BY finished_at, job_id LIMIT ?",
-        (finished_at, job_id, _BATCH),
-    )
-    return [_Kept(*row) for row in rows]
-
-
-def _unmeasured(tx: Transaction) -> list[tuple[str, str, int]]:
-    return tx.db.execute(
-        "SELECT finished_at, job_id, json_extract(record, '$.attempt') "
-        "FROM endings JOIN jobs ON id = job_id WHERE NOT measured LIMIT ?",
-        (_BATCH,),
-    ).fetchall()
-
-
-def _set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -> None:
-    tx.db.execute(
-        "UPDATE endings SET disk = ?, measured = 1 WHERE finished_at = ? AND job_id = ?",
-        (disk, finished_at, job_id),
-    )
-
-
-def _mark_cleaned(tx: Transaction, victims: list[_Kept]) -> None:
-    for victim in victims:
-        _set_disk(tx, victim.finished_at, victim.job_id, None)
-        ledger.drop_ticket(tx, victim.job_id)
-
-
-def _drop_events(tx: Transaction, last: int) -> int:
-    """From the start of the log only, so that what is left has no gaps."""
-    upto = min(last, int(tx.value("SELECT cleaned_seq FROM store")) + 4 * _BATCH)
-    tx.db.execute("DELETE FROM events WHERE seq <= ?", (upto,))
-    tx.db.execute("UPDATE store SET cleaned_seq = max(cleaned_seq, ?)", (upto,))
-    return upto
-
-
-def _forget_jobs(tx: Transaction) -> bool:
-    rows = tx.db.execute(
-        "SELECT finished_at, job_id FROM endings WHERE finished_at < ? AND disk IS NULL LIMIT ?",
-        (timestamp(-KEY_MEMORY), _BATCH),
-    ).fetchall()
-    if rows:
-        ids = [job_id for _, job_id in rows]
-        marks = ", ".join("?" * len(ids))
-        tx.db.executemany("DELETE FROM endings WHERE finished_at = ? AND job_id = ?", rows)
-        tx.db.execute(f"DELETE FROM keys WHERE job_id IN ({marks})", ids)
-        tx.db.execute(f"DELETE FROM jobs WHERE id IN ({marks})", ids)
-    return bool(rows)
-
-
-def _forget_seals(tx: Transaction) -> None:
-    cutoff = timestamp(-KEY_MEMORY)
-    tx.db.execute("DELETE FROM keys WHERE job_id IS NULL AND created_at < ?", (cutoff,))
