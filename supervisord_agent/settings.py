@@ -27,28 +27,23 @@ def _count(least: int) -> Callable[[object, str], int]:
     return parse
 
 
-def _size(least: str) -> Parser:
-    def parse(value: object, name: str) -> int:
-        size = parse_size(value, name)
-        if size < parse_size(least, name):
+def _at_least(least: str, read: Callable[[object, str], float], bare_unit: str) -> Parser:
+    def parse(value: object, name: str) -> float:
+        if (amount := read(value, name)) < read(least, name):
             raise Invalid(
-                f'{name} must be "{least}" or more, not {value!r}. A bare number is bytes.'
+                f'{name} must be "{least}" or more, not {value!r}. A bare number is {bare_unit}.'
             )
-        return size
+        return amount
 
     return parse
+
+
+def _size(least: str) -> Parser:
+    return _at_least(least, parse_size, "bytes")
 
 
 def _span(least: str) -> Parser:
-    def parse(value: object, name: str) -> float:
-        seconds = parse_duration(value, name)
-        if seconds < parse_duration(least, name):
-            raise Invalid(
-                f'{name} must be "{least}" or more, not {value!r}. A bare number is seconds.'
-            )
-        return seconds
-
-    return parse
+    return _at_least(least, parse_duration, "seconds")
 
 
 def parse_retention(value: object, name: str) -> float:

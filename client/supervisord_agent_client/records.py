@@ -7,6 +7,7 @@ from msgspec import Struct
 State = Literal[
     "queued", "running", "succeeded", "failed", "timed_out", "cancelled", "lost", "skipped"
 ]
+UNFINISHED_STATES: tuple[State, ...] = ("queued", "running")
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
 
@@ -81,7 +82,7 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def done(self) -> bool:
         """Whether the state is final."""
-        return self.state not in ("queued", "running")
+        return self.state not in UNFINISHED_STATES
 
     @property
     def ok(self) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from supervisord_agent_client import Client, SvaError
+from supervisord_agent_client.records import UNFINISHED_STATES
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -49,7 +50,7 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
 @_completer
 def job_ids(client: Client) -> dict[str, str]:
     newest = client.list(all_owners=True)
-    unfinished = client.list(("running", "queued"), all_owners=True)
+    unfinished = client.list(UNFINISHED_STATES, all_owners=True)
     words: dict[str, str] = {}
     for job in newest + unfinished:
         own_name = job.name if job.owner == client.owner else None

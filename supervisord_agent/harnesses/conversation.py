@@ -5,6 +5,7 @@ from typing import Any
 
 from supervisord_agent_client import AsyncClient, Client, SvaError
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools
 
 from .notes import Notes
@@ -25,7 +26,7 @@ class Conversation:
         def has_work(seat: str) -> bool:
             try:
                 with Client(seat, home=home, host=host) as sva:
-                    return bool(sva.list(state=["running", "queued"], limit=1) or sva.inbox())
+                    return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.inbox())
             except SvaError:
                 return False  # The first tool call reports it.
 

@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 
 from supervisord_agent_client import SvaError, Unavailable
+from supervisord_agent_client.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools, notification
 
 from ..keeper.processes import open_verified
@@ -36,7 +37,7 @@ async def react(event: str, conversation: Conversation) -> int:
 async def _give_bearings(conversation: Conversation) -> int:
     """Remind a new or compacted context of its jobs, if any are unfinished or unread."""
     client = conversation.client
-    if await client.list(state=["running", "queued"], limit=1) or await client.inbox():
+    if await client.list(UNFINISHED_STATES, limit=1) or await client.inbox():
         jobs = await conversation.tools(guard=False).call("job_list")
         print(f"Your jobs in the sva tools:\n{jobs.structured['message']}")
         if jobs.endings:

@@ -21,6 +21,7 @@ from mcp.server.subscriptions import (
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from supervisord_agent_client import AsyncClient, SvaError, Unavailable
+from supervisord_agent_client.records import UNFINISHED_STATES
 
 from .resources import as_mcp_error, job_id_in, uri_of
 
@@ -84,7 +85,7 @@ class Updates:
 
         async def watch_all() -> None:
             with suppress(SvaError):  # The next tool call reports it.
-                unfinished = await self._client.list(state=["running", "queued"], limit=1000)
+                unfinished = await self._client.list(UNFINISHED_STATES, limit=1000)
                 for job in [*await self._client.inbox(), *unfinished]:
                     self._watch(context.session, uri_of(job.id))
 

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from supervisord_agent_client import AsyncClient, Job, NotFound
+from supervisord_agent_client.records import UNFINISHED_STATES
 
 from ..cli import phrases
 
@@ -30,7 +31,7 @@ class Board:
             # After subscribing, so that no change falls in between.
             newest = await self._client.list(all_owners=everyone, limit=_FINISHED_KEPT)
             unfinished = await self._client.list(
-                ("running", "queued"), all_owners=everyone, limit=_UNFINISHED_KEPT
+                UNFINISHED_STATES, all_owners=everyone, limit=_UNFINISHED_KEPT
             )
             self.jobs = {job.id: job for job in newest + unfinished}
             changed()

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Protocol, TypeVar
 
 from .._async import AsyncClient
-from ..records import Job
+from ..records import UNFINISHED_STATES, Job
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class News:
 
     async def unfinished(self) -> list[Job]:
         """The owner's, newest first."""
-        return await self._client.list(state=["running", "queued"], limit=100_000)
+        return await self._client.list(UNFINISHED_STATES, limit=100_000)
 
     def has_new_prompt(self, job: Job) -> bool:
         return job.needs_input and self._prompts.get(job.id) != job.prompts
