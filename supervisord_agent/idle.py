@@ -74,6 +74,10 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
     running = f"SELECT count(*) FROM jobs WHERE {schema.UNFINISHED} AND state = 'running'"
     tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
+    unread = (
+        "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
+        "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL"
+    )
     # A box that has just booted or resumed has not been quiet: its user has had no time yet.
     woke = timestamp(-hold.awake_for(home))
     last_task = value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or ""
@@ -86,13 +90,7 @@ def survey(db: sqlite3.Connection, home: str, strangers: int = 0) -> Survey:
             timestamp(states.LONGEST_RETRY_PAUSE),  # A task is not done between its attempts.
             now,
         ),
-        unread=value(
-            "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
-            "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL",
-            timestamp(-grace),
-        )
-        if grace
-        else 0,
+        unread=value(unread, timestamp(-grace)) if grace else 0,
         services=value(f"{running} AND queue = ''"),
         leftovers=sum(folder.has_leftovers() for folder in folders_with_sockets(home)),
         grace=grace,
@@ -160,11 +158,11 @@ def _discount(found: Survey, job: Job, ending: Ending | None, has_dependants: bo
     found.running -= 1
     if ending is not None:
         found.last_activity = max(found.last_activity, ending["finished_at"])
-        found.unread += ending["finished_at"] > timestamp(-found.grace)
+        if ending["finished_at"] > timestamp(-found.grace):
+            found.unread += 1
         state = states.outcome(job, ending)[0]
-        found.startable += states.is_retried(job, state) or (
-            has_dependants and state == "succeeded"
-        )
+        if states.is_retried(job, state) or (has_dependants and state == "succeeded"):
+            found.startable += 1
 
 
 def _marker_is_live(folder: JobFolder) -> bool:

@@ -70,7 +70,8 @@ def _queues(value: object, name: str) -> dict[str, int]:
             raise Invalid(f"the queue {queue!r} has no slots. {form}")
         if not queue or not queue.isprintable() or len(queue) > 256:
             raise Invalid(f"the queue {queue!r} needs a printable name of up to 256 characters.")
-        for stray in table.keys() - {"slots"}:
+        if strays := table.keys() - {"slots"}:
+            stray = min(strays)
             raise Invalid(
                 f"{stray!r} is no setting of the queue {queue!r}. Move it above the first [table]."
             )
@@ -117,7 +118,8 @@ def load_settings() -> Settings:
 
 def _interpret(table: dict[str, object]) -> Settings:
     parsers = {each.name: each.metadata["parse"] for each in fields(Settings)}
-    for name in table.keys() - parsers.keys():
+    if unknown := table.keys() - parsers.keys():
+        name = min(unknown)
         close = difflib.get_close_matches(name.lower(), parsers, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(parsers)}."
         raise Invalid(f"unknown setting {name!r}. {hint}")

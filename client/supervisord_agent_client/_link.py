@@ -34,6 +34,7 @@ _RESTART_GRACE = 1.0
 _FLUSH_LIMIT = 2.0
 # A slow reader loses the oldest broadcasts, and gets them back by replay.
 _FEED_LENGTH = 256
+_CLOSED = "This client is closed. Make a new one."
 
 _decode_reply = msgspec.json.Decoder(wire.Reply).decode
 
@@ -359,9 +360,6 @@ class LocalLink(Link):
         if self._connection is None and not self._autostart:
             return f"{silence} Start one with `sva daemon`."
         return f"{silence} Check that it is not stopped, and see {self._home.log}."
-
-
-_CLOSED = "This client is closed. Make a new one."
 
 
 def _encode(request: wire.Request) -> bytes:

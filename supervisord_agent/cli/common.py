@@ -60,7 +60,7 @@ def wait_option(default: str, help: str) -> Callable[[Command], Command]:
 
 
 def _note_json(ctx: click.Context, param: click.Parameter, wanted: bool) -> bool:
-    ctx.obj["json"] = wanted  # For `main`, which reports errors.
+    ctx.obj["json"] = wanted  # For `program.run`, which reports errors.
     return wanted
 
 

@@ -53,11 +53,8 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
 
 def _inside(folder: Path, listed: str) -> Path:
     """A result file may come from anywhere, but its copy must not leave the folder."""
-    return (
-        folder.expanduser()
-        .absolute()
-        .joinpath(*(part for part in listed.split("/") if part != ".."))
-    )
+    parts = [part for part in listed.split("/") if part != ".."]
+    return folder.expanduser().absolute().joinpath(*parts)
 
 
 def _retention(ctx: click.Context, param: click.Parameter, given: str | None) -> float | None:
@@ -101,9 +98,7 @@ def clean(
         return
     if dry_run and cleaned.jobs:
         click.echo("\n".join(cleaned.jobs))
-    jobs, events = (
-        phrases.counted(len(cleaned.jobs), "job"),
-        phrases.counted(cleaned.events, "event"),
-    )
+    jobs = phrases.counted(len(cleaned.jobs), "job")
+    events = phrases.counted(cleaned.events, "event")
     verb = "Would remove" if dry_run else "Removed"
     click.echo(f"{verb} the files of {jobs} ({phrases.size(cleaned.bytes)}) and {events}.")

@@ -6,13 +6,7 @@ from supervisord_agent_client import Client
 from supervisord_agent_client.text import one_line
 
 from . import display, phrases
-from .common import (
-    grace_option,
-    json_option,
-    print_json,
-    tell,
-    with_client,
-)
+from .common import grace_option, json_option, print_json, tell, with_client
 from .completion import id_argument, ids_argument
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import AbstractContextManager
 
 import click
 
@@ -114,14 +115,14 @@ def attach(client: Client, id: str, detach_key: str) -> int:
             f"Watch it with {hint('logs', '-f', job.id)}.",
             job.id,
         )
-    if not job.pty:
+    attached: AbstractContextManager[Show]
+    if job.pty:
+        attached = terminal.handed_over(client, job, detach_key)
+    else:
         tell(f"attached to job {job.id}. Ctrl-C detaches, and Ctrl-D ends its input.")
+        attached = stdin_forwarded(client, job)
     try:
-        with (
-            terminal.handed_over(client, job, detach_key)
-            if job.pty
-            else stdin_forwarded(client, job)
-        ) as show:
+        with attached as show:
             job = stream(client, job, math.inf, show, _catch_up(client, job, show))
     except KeyboardInterrupt:
         tell(f"detached. Job {job.id} runs on.")

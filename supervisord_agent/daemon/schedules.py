@@ -36,24 +36,26 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
     earlier = tx.db.execute(
         "SELECT cron, timezone, spec FROM schedules WHERE owner = ? AND name = ?", (owner, op.name)
     ).fetchone()
+    stored = msgspec.json.encode(spec).decode()
     if earlier is None:
         if tx.value("SELECT count(*) FROM schedules") >= _MAX_SCHEDULES:
             raise Invalid(f"There are {_MAX_SCHEDULES:,} schedules, the limit. Remove one.")
         tx.db.execute(
             "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, NULL)",
-            (owner, op.name, op.cron, timezone, msgspec.json.encode(spec).decode(), due),
+            (owner, op.name, op.cron, timezone, stored, due),
         )
-    elif (*earlier[:2], replace(_decode_spec(earlier[2]), env=spec.env)) != (
-        op.cron,
-        timezone,
-        spec,
-    ):
+        return _find(tx, owner, op.name)
+
+    # Adding the same schedule again changes nothing but its environment.
+    old_cron, old_timezone, old_spec = earlier[0], earlier[1], _decode_spec(earlier[2])
+    if (old_cron, old_timezone) != (op.cron, timezone) or replace(old_spec, env=spec.env) != spec:
         raise Invalid(
             f"There is another schedule named {op.name!r}. Remove it first, or change the name."
         )
-    elif _decode_spec(earlier[2]).env != spec.env:
-        renewed = (msgspec.json.encode(spec).decode(), owner, op.name)
-        tx.db.execute("UPDATE schedules SET spec = ? WHERE owner = ? AND name = ?", renewed)
+    if old_spec.env != spec.env:
+        tx.db.execute(
+            "UPDATE schedules SET spec = ? WHERE owner = ? AND name = ?", (stored, owner, op.name)
+        )
         tx.deleted_secrets = True
     return _find(tx, owner, op.name)
 

@@ -67,7 +67,7 @@ class Pattern:
                 if len(lines) < limit and scan.seen < end:
                     continue
                 return Matches(lines, offset, more=scan.seen < end), scan.seen
-            return Matches([], offset, more=False), offset
+            return Matches([], offset, more=False), offset  # It has no output file yet.
 
     def _scan(self, folder: JobFolder, offset: int, limit: int) -> _Scan:
         start, data, size = output.read(folder, "output", offset, _CHUNK)

@@ -25,15 +25,16 @@ def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
     children = processes.by_parent(everyone)
     found: dict[LiveJob, list[psutil.Process]] = {}
     for live in jobs:
-        # A keeper leads a session. Whoever inherits the job of a killed one has other children.
+        # Only a keeper will do: whoever inherits the job of a killed one has other children.
         keeper = parents.get(live.pid or 0)
         with suppress(psutil.Error):
             if keeper is None or psutil.Process(keeper).name() != "sva-keeper":
                 continue
             found[live] = []
             for member in processes.descendants([keeper], live.folder().home, children):
-                with suppress(psutil.Error):
-                    found[live] += [] if member.zombie else [psutil.Process(member.pid)]
+                if not member.zombie:
+                    with suppress(psutil.Error):
+                        found[live].append(psutil.Process(member.pid))
     return found
 
 

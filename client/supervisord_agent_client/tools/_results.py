@@ -18,7 +18,7 @@ _AWAIT_IT = (
     "until its <task_notification> comes."
 )
 _COMMAND_LIMIT = 300
-_FILES_NAMED = 10
+_MOST_NAMED = 10
 _DAEMONS_CUT = re.compile(r"\A(\[earlier output cut[^;\n]*); see [^\n]*\]")
 _OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
 
@@ -142,12 +142,12 @@ def _aftermath(job: Job) -> Iterable[str]:
     if job.state == "lost":
         yield "Check what it did before you run it again."
     if job.leftover_pids:
-        pids = ", ".join(map(str, job.leftover_pids[:_FILES_NAMED]))
+        pids = ", ".join(map(str, job.leftover_pids[:_MOST_NAMED]))
         yield f"It left processes running (PID {pids}), which job_cancel ends."
     if job.artifacts:
         files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
-        if more := files[_FILES_NAMED:]:
-            files[_FILES_NAMED:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
+        if more := files[_MOST_NAMED:]:
+            files[_MOST_NAMED:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
         yield f"Result files: {one_line(', '.join(files))}."
 
 
