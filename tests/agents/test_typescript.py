@@ -7,15 +7,14 @@ from pathlib import Path
 import pytest
 
 from tests.harness import SVA
+from tests.needs import require
 
 FOLDER = Path(__file__).with_name("typescript")
 
 
 @pytest.mark.parametrize("era", ["2025-11-25", "2026-07-28"])
 def test_a_session_and_the_next_one(box, era):
-    if not (FOLDER / "node_modules").exists():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("The TypeScript client is missing: npm install --prefix tests/agents/typescript")
+    require((FOLDER / "node_modules").exists(), "`npm install --prefix tests/agents/typescript`")
     box.serve(shell_wait=1)
     session = subprocess.run(
         ["node", FOLDER / "session.js", era, *SVA, "mcp"],

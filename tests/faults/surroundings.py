@@ -7,17 +7,11 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-import pytest
-
 from tests import harness
 from tests.harness import until
+from tests.needs import require
 
 NOBODY = 65534
-
-
-def require(available, what):
-    if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 def start_daemon_under(box, *wrapper):

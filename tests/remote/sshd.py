@@ -19,6 +19,7 @@ import pytest
 
 from supervisord_agent_client import Unavailable
 from tests.harness import SVA, Box, named, until
+from tests.needs import require
 
 LOOPBACK = "127.0.0.1"
 SSHD = shutil.which("sshd", path=f"{os.defpath}:/usr/sbin:/usr/local/sbin")
@@ -199,9 +200,7 @@ def write_script(path, text):
 
 @pytest.fixture
 def far(box, monkeypatch):
-    if SSHD is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("needs sshd, from openssh-server")
+    require(SSHD, "sshd, from openssh-server")
     far = Far(box)
     monkeypatch.setenv("PATH", str(far.bin), prepend=":")
     yield far
