@@ -66,7 +66,7 @@ def _submit(sva, root, journal, order):
     if order.cancel == "once it prints":
         next(sva.follow(job.id), None)
     if order.cancel:
-        sva.cancel(job.id, grace=0.05)
+        sva.cancel(job.id, grace=0.05 if order.ignores_term else 5)
     return job
 
 
@@ -98,7 +98,8 @@ def subscriber(root, name):
     with connect(Home()) as sva:
         for event in sva.events(since=cursor(journal)):
             with tripwires.step("save"):
-                note(journal, event=[event.seq, event.type, event.job.id, event.job.state])
+                job = event.job
+                note(journal, event=[event.seq, event.type, job.id, job.state, job.exit_code])
 
 
 def cursor(journal):

@@ -16,7 +16,7 @@ import psutil
 from .actors import PATIENCE
 from .checker import check
 from .journal import notes
-from .orders import FOREVER, Order, live_tasks
+from .orders import AMPLE, FOREVER, Order, live_tasks
 from .rig import Rig
 from .steps import STEPS, traps
 
@@ -82,6 +82,7 @@ KINDS = {
     ),
     "retried": (4, lambda rng, earlier: _retried(rng)),
     "retried at its limit": (2, lambda rng, earlier: _retried(rng, timeout=0.04)),
+    "retried within its limit": (2, lambda rng, earlier: _retried(rng, timeout=AMPLE)),
     "retried and cancelled": (2, lambda rng, earlier: _cancelled(rng, "") | _retried(rng)),
 }
 
@@ -90,9 +91,10 @@ class Campaign:
     def __init__(self, rig, plan):
         self._rig = rig
         self._plan = plan
-        # Two generators, so that the orders do not depend on how the faults fell.
+        # Apart, so that neither orders nor faults depend on draws whose number varies.
         self._work = random.Random(f"{plan.seed} work")
         self._fate = random.Random(f"{plan.seed} fate")
+        self._chance = random.Random(f"{plan.seed} chance")
         self._ordered = 0
         self._daemon_due = 0.0
         self._thaw_due = 0.0
@@ -138,7 +140,7 @@ class Campaign:
 
     def _strike(self, victim, number=signal.SIGKILL):
         pids = self._pids(victim)
-        return bool(pids) and self._rig.strike(victim, random.choice(pids), number)
+        return bool(pids) and self._rig.strike(victim, self._chance.choice(pids), number)
 
     def _pids(self, victim):
         rig = self._rig
@@ -172,7 +174,8 @@ class Campaign:
         if now >= self._thaw_due:
             self._rig.thaw()
             # Now and then for longer than the product's heartbeats and its patience with keepers.
-            self._thaw_due = now + (2.5 if random.random() < 0.02 else random.uniform(0.05, 0.4))
+            is_long = self._chance.random() < 0.02
+            self._thaw_due = now + (2.5 if is_long else self._chance.uniform(0.05, 0.4))
         time.sleep(seconds)
 
     def _batch(self):

@@ -25,8 +25,9 @@ from .tripwires import open_files
 _SETTLING = 30
 _TERM, _KILL = 128 + signal.SIGTERM, 128 + signal.SIGKILL
 _MARKERS = (".start", ".cancelled", ".running", ".exit")
-# Stdin, stdout, stderr, the daemon's socket, and the two ends of the pipe for SIGCHLD.
-_IDLE_KEEPER_DESCRIPTORS = 6
+# Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD.
+_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6}
+_MOST_IDLE = {"sva-launcher": 1, "sva-keeper": 8}
 
 
 class Violation(NamedTuple):
@@ -78,13 +79,13 @@ def check(rig):
         subscriber.signal(signal.SIGKILL)
     rig.subscribers.clear()
     violations = _eventually(lambda: [*_busy_processes(rig)])
-    violations += _daemon_descriptors(rig)
     with actors.connect(rig.home) as sva:
         for owner in rig.orders:
             actors.collect(sva.for_owner(owner), rig.root / "clients" / owner, wait=0)
         jobs = _all_jobs(sva)
+    rig.probe("at rest").ended(actors.PATIENCE)  # Of the daemon that did the work.
+    violations += _daemon_descriptors(rig)
     violations += _eventually(lambda: [*_markers(rig)])  # The daemon sweeps while it serves.
-    rig.probe("at rest").ended(actors.PATIENCE)
     rig.stop_daemon()
     violations += _eventually(lambda: [_leak(process) for process in rig.census()])
     rig.probe("at rest, with no daemon").ended(actors.PATIENCE)
@@ -118,7 +119,8 @@ def _all_jobs(sva):
 
 
 def _stored_events(rig):
-    query = """SELECT seq, type, json_extract(record, '$.id'), json_extract(record, '$.state')
+    query = """SELECT seq, type, json_extract(record, '$.id'), json_extract(record, '$.state'),
+                      json_extract(record, '$.exit_code')
                FROM events ORDER BY seq"""
     with closing(sqlite3.connect(rig.home.database)) as db:
         return [list(row) for row in db.execute(query)]
@@ -135,6 +137,9 @@ def _jobs(rig, jobs):
     cases = {}
     for owner, orders in rig.orders.items():
         journal = notes(rig.root / "clients" / owner)
+        told = {entry["key"] for entry in journal if entry["what"] == "result"}
+        for key in told.difference(order.key for order in orders):
+            yield Violation("wrong result", f"{owner} got {key}, which is not its own")
         for order in orders:
             marks = order.marks(rig.root)
             found = by_key.pop((owner, order.key), [])
@@ -153,7 +158,7 @@ def _jobs(rig, jobs):
                 yield from _attempts(case, orphans)
                 yield from _dependencies(case, earlier)
                 yield from _output(case)
-                yield from _delivery(case.job, case.output(case.job.attempt), journal)
+                yield from _delivery(case, journal)
     for strays in by_key.values():
         yield Violation("invented job", f"nobody ordered {strays}")
     yield from _slots("max_running", rig.max_running, cases.values())
@@ -162,15 +167,22 @@ def _jobs(rig, jobs):
         yield from _slots(queue, slots, members)
 
 
+def _never_ran(job):
+    """Of its last attempt. `_ending` holds this claim against the witness."""
+    return job.state in ("cancelled", "skipped") and job.exit_code is None
+
+
 def _ending(case, earlier, orphans):
     order, job = case.order, case.job
     reached, code = case.reached(job.attempt), order.exit_code(job.attempt)
     own_code = {code} if "ended" in reached else set()
-    stopped = own_code | {_KILL} | (set() if order.ignores_term and reached else {_TERM})
+    stopped = own_code | {_KILL if order.ignores_term else _TERM}
+    if not reached:  # It may not have begun to ignore TERM.
+        stopped.add(_TERM)
     possible = {"failed" if code else "succeeded": own_code, "lost": {None}}
     if order.cancel:
         possible["cancelled"] = stopped if reached else stopped | {None}
-    if "timeout" in order.options:
+    if order.may_time_out:
         possible["timed_out"] = stopped
     if not all(each.job.ok for each in earlier):
         possible = {"skipped": {None}, "cancelled": {None} if order.cancel else set()}
@@ -190,7 +202,7 @@ def _attempts(case, orphans):
         yield Violation("wrong retry", f"retries were left: {case}")
     for attempt in range(1, job.attempt):
         failed = "ended" in case.reached(attempt) and order.exit_code(attempt)
-        if case.folder(attempt) in orphans or not (failed or "timeout" in order.options):
+        if case.folder(attempt) in orphans or not (failed or order.may_time_out):
             yield Violation("wrong retry", f"attempt {attempt} is not known to have failed: {case}")
 
 
@@ -223,7 +235,10 @@ def _output(case):
             yield Violation("wrong output", f"{len(output)} bytes from attempt {attempt} of {case}")
 
 
-def _delivery(job, output, journal):
+def _delivery(case, journal):
+    job = case.job
+    # A retry that never ran shows the tail of the attempt before it.
+    output = case.output(max(1, job.attempt - _never_ran(job)))
     delivered = acknowledged = False
     for entry in journal:
         if entry["what"] == "acknowledged":
@@ -245,14 +260,14 @@ def _events(rig, jobs, stored):
     if [seq for seq, *_ in stored] != list(range(1, len(stored) + 1)):
         yield Violation("wrong history", "the stored events have a gap")
     histories = defaultdict(list)
-    for _, kind, job_id, state in stored:
-        histories[job_id].append((kind, state))
+    for _, kind, job_id, state, code in stored:
+        histories[job_id].append((kind, state, code))
     for job in jobs:
         history = histories[job.id]
-        counts = Counter(kind for kind, _ in history)
-        unannounced = job.pid is not None and not counts["job.started"]
-        repeated = counts["job.finished"] > 1 or counts["job.started"] > job.attempt
-        if history[-1:] != [("job.finished", job.state)] or unannounced or repeated:
+        counts = Counter(kind for kind, *_ in history)
+        least = job.attempt - _never_ran(job)
+        miscounted = counts["job.finished"] > 1 or not least <= counts["job.started"] <= job.attempt
+        if history[-1:] != [("job.finished", job.state, job.exit_code)] or miscounted:
             yield Violation("wrong history", f"{job.key} is {job.state} after {history}")
     for journal in (rig.root / "subscribers").iterdir():
         name, seen = journal.name, [entry["event"] for entry in notes(journal)]
@@ -285,12 +300,16 @@ def _leak(process):
 
 def _busy_processes(rig):
     """With no job left, only the daemon, its launcher and idle keepers have reason to live."""
-    for process, name in rig.census().items():
+    census = rig.census()
+    for name, most in _MOST_IDLE.items():
+        if (count := Counter(census.values())[name]) > most:
+            yield Violation("leaked process", f"{count} of {name} are alive")
+    for process, name in census.items():
         with suppress(OSError):
-            if name == "sva-keeper":
-                if len(files := open_files(process.pid)) > _IDLE_KEEPER_DESCRIPTORS:
-                    yield Violation("leaked descriptor", f"a keeper holds {files}")
-            elif name != "sva-launcher" and process.pid != rig.daemon.pid:
+            if name in _IDLE_DESCRIPTORS:
+                if len(files := open_files(process.pid)) > _IDLE_DESCRIPTORS[name]:
+                    yield Violation("leaked descriptor", f"{name} holds {files}")
+            elif process.pid != rig.daemon.pid:
                 yield _leak(process)
 
 

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 FOREVER = "sleep 600"
+AMPLE = 600
+"""A time limit that no job reaches."""
 
 _FAILURE = 111
 
@@ -56,6 +58,10 @@ class Order(Struct, frozen=True):
             mark ended
             exit $((attempt <= {self.failures} ? {_FAILURE} : {self.code}))
         """
+
+    @property
+    def may_time_out(self):
+        return self.options.get("timeout", AMPLE) < AMPLE
 
     def exit_code(self, attempt):
         return _FAILURE if attempt <= self.failures else self.code

@@ -17,6 +17,7 @@ from .rig import PROJECT, Rig
 
 FOLDER = "supervisord_agent/keeper/folder.py"
 EVENTS = "client/supervisord_agent_client/_events.py"
+IDLE = "supervisord_agent/idle.py"
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 
 
@@ -41,6 +42,14 @@ def a_new_daemon_meets_a_fresh_claim(rig):
     scenes.behind_a_stopped_keeper(rig, "keeper after rename .running")
 
 
+def idle_is_asked_under_a_task(rig):
+    with scenes.closed_gate(rig) as gate:
+        order = scenes.new_order(rig, "overlooked", pause=str(gate))
+        rig.submit([order])
+        scenes.await_print(rig, order)
+        scenes.ask_idle(rig)
+
+
 MUTANTS = {
     "no claim": (
         FOLDER,
@@ -60,6 +69,12 @@ MUTANTS = {
         ("fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
         a_new_daemon_meets_a_fresh_claim,
         "needless loss",
+    ),
+    "no count": (
+        IDLE,
+        ("running=survey.running", "running=0"),
+        idle_is_asked_under_a_task,
+        "false idle",
     ),
 }
 
