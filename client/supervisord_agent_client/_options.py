@@ -50,11 +50,17 @@ def _finite(value: object, name: str) -> object:
     return value
 
 
+def _memory(value: object, name: str) -> int:
+    if (size := parse_size(value, name)) < 1 << 20:
+        raise Invalid(f"{name} must be 1M or more, not {size} bytes. Give a unit, as in 512M.")
+    return size
+
+
 _PARSERS: dict[str, Callable[[object, str], object]] = {
     "timeout": parse_duration,
     "retry_delay": parse_duration,
     "delay": parse_duration,
-    "memory": parse_size,
+    "memory": _memory,
     "cpu": _finite,
     "after": lambda given, _: [given] if isinstance(given, str) else given,
     "artifacts": lambda given, _: [given] if isinstance(given, str) else given,
