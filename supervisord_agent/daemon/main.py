@@ -4,6 +4,7 @@ import faulthandler
 import fcntl
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -43,7 +44,8 @@ def run(home: Home, *, detach: bool, take_over: bool = False) -> None:
         if detach:
             return
         raise Invalid(
-            f"A daemon already serves {home}. `sva shutdown` stops it and leaves its jobs running."
+            f"A daemon already serves {home}. `sva shutdown --home {shlex.quote(str(home))}` "
+            "stops it and leaves its jobs running."
         ) from None
     except OSError as error:
         raise StorageError(f"Cannot start in {home}: {error}. Check its space and mode.") from None

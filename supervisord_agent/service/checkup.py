@@ -18,6 +18,7 @@ from supervisord_agent_client.home import Home
 
 from .. import __version__
 from ..daemon import limits, schema
+from ..keeper.folder import folder_names
 from ..settings import load_settings
 from .installation import lingers
 
@@ -175,6 +176,8 @@ def _database(home: Home) -> Finding:
         )
     except sqlite3.DatabaseError as error:
         verdict = str(error)
+    if not home.database.stat().st_size and any(folder_names(str(home))):
+        verdict = "it is empty, though jobs have run here"  # To SQLite, that is a new database.
     if verdict == "ok":
         return Finding("ok", f"It is sound, at schema version {version}.")
     return Finding(

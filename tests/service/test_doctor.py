@@ -98,6 +98,14 @@ def test_the_database(box, sva):
         assert database.read_bytes() == damaged
 
 
+def test_an_emptied_database_is_damage_once_jobs_have_run(box, sva):
+    sva.run("true")
+    box.stop_daemon(signal.SIGTERM)
+    (box.home / "sva.db").write_bytes(b"")
+    found = check("database")
+    assert (found.status, "it is empty" in found.detail) == ("fail", True), found
+
+
 @pytest.mark.parametrize(
     ("free", "inodes", "flags", "status"),
     [
