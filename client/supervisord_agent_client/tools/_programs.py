@@ -38,16 +38,7 @@ class _Endless(NamedTuple):
 
 _ONE_OR_MORE = range(1, 1 << 30)
 _MONITOR = _Endless("run `top -b -n1`")
-_CONTAINER_LOGS = _Endless(
-    "use `--tail 100` in place of the follow option",
-    "ftc:n:",
-    "follow timestamps container= namespace= since= tail=",
-    only_with="-f --follow",
-    operands=range(2, 4),
-)
 ENDLESS = {
-    "docker": _CONTAINER_LOGS,
-    "kubectl": _CONTAINER_LOGS,
     "btop": _MONITOR,
     "dmesg": _Endless(
         "leave out the follow option",
@@ -124,8 +115,6 @@ def script_in(name: str, arguments: list[str]) -> str | None:
 
 def never_ends(name: str, arguments: list[str]) -> bool:
     if (program := ENDLESS.get(name)) is None:
-        return False
-    if program is _CONTAINER_LOGS and arguments[:1] != ["logs"]:
         return False
     parse = getopt if name == "watch" else gnu_getopt
     arguments = [re.sub(r"^(--follow|--differences)=.*", r"\1", word) for word in arguments]
