@@ -352,6 +352,8 @@ class Started(Struct):
 
     job: Job
     yours: bool
+    nothing_unread: bool = False
+    """The owner's inbox is known to be empty, which spares asking."""
 
 
 class Piece(Struct):

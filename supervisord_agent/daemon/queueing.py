@@ -12,18 +12,24 @@ from supervisord_agent_client import Job, Queue
 from .. import hold
 from ..keeper.folder import JobFolder, timestamp
 from . import ledger, queries, states
+from .schema import UNFINISHED
 from .store import Transaction
+
+_ANYTHING_IN_THE_WAY = (
+    f"SELECT 1 FROM jobs WHERE {UNFINISHED} UNION ALL SELECT 1 FROM paused LIMIT 1"
+)
 
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
     """A new job never passes one that could take the slot."""
-    queue, running = states.queue_of(job), queries.running(tx)
-    return (
-        states.free_slots(queue, running, tx.settings) > 0
-        and queue not in _paused(tx)
-        and (queue == states.SERVICES or next(_startable(tx, running), None) is None)
-        and not is_held(tx)
-    )
+    queue = states.queue_of(job)
+    if tx.value(_ANYTHING_IN_THE_WAY):
+        running = queries.running(tx)
+        if not states.free_slots(queue, running, tx.settings) or queue in _paused(tx):
+            return False
+        if queue != states.SERVICES and next(_startable(tx, running), None) is not None:
+            return False
+    return not is_held(tx)
 
 
 def is_held(tx: Transaction) -> bool:

@@ -1,6 +1,7 @@
 """The daemon's parts, started and stopped in order."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -54,6 +55,7 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
                 closing(Publisher(context, home.endpoint("events"), store)),
                 closing(ControlServer(context, home.endpoint("control"), service.handle)),
             ):
+                gc.freeze()  # What is loaded by now stays, so no collection need walk it.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(service.status, store.listeners):

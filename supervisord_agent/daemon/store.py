@@ -26,7 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_GROUP = 64
-_LINGER = 0.003
+_LINGER = 0.01
 
 
 @dataclass

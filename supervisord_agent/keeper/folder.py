@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 # Space is held by writing blanks. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
+_RFC_3339 = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ"
 
 
 def encode_ticket(ticket: Ticket) -> bytes:
@@ -41,7 +42,8 @@ def encode_ticket(ticket: Ticket) -> bytes:
 def timestamp(from_now: float = 0) -> str:
     """In RFC 3339. The width is fixed, so these sort as text."""
     seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}Z"
+    # Not strftime, which looks at the time zone's file each time.
+    return _RFC_3339 % (*time.gmtime(seconds)[:6], nanoseconds // 1000)
 
 
 def open_at_once(path: str, flags: int) -> int:

@@ -1,5 +1,6 @@
 """The MCP server on stdio: which handler answers what."""
 
+import gc
 from contextlib import AsyncExitStack
 
 from mcp import types
@@ -11,6 +12,7 @@ from supervisord_agent_client.tools import INSTRUCTIONS, AgentTools
 
 from .. import __version__
 from .calls import Calls
+from .pipes import standard_streams
 from .resources import Resources
 from .updates import Updates
 
@@ -38,7 +40,9 @@ async def serve(client: AsyncClient, tools: AgentTools) -> None:
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(client)
-        incoming, outgoing = await stack.enter_async_context(stdio_server())
+        pipes = await stack.enter_async_context(standard_streams())
+        incoming, outgoing = await stack.enter_async_context(stdio_server(pipes, pipes))
         stack.push_async_callback(calls.close)
         stack.push_async_callback(updates.close)
+        gc.freeze()  # The SDK is large, and no collection need walk it.
         await server.run(incoming, outgoing, options)

@@ -1,0 +1,61 @@
+"""Stdin and stdout on the event loop. The SDK's own take three hops to a thread for each call."""
+
+import asyncio
+import os
+import stat
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+class _Pipes(asyncio.Protocol):
+    """As much of a text file as the SDK uses."""
+
+    def __init__(self) -> None:
+        self.reader = asyncio.StreamReader(limit=sys.maxsize)
+        self.writer: asyncio.WriteTransport
+        self.closed = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in self.reader:
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(text.encode())
+
+    async def flush(self) -> None:
+        await self._has_room.wait()
+
+    def pause_writing(self) -> None:
+        self._has_room.clear()
+
+    def resume_writing(self) -> None:
+        self._has_room.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._has_room.set()
+        self.closed.set()
+
+
+@asynccontextmanager
+async def standard_streams() -> AsyncIterator[Any]:
+    """`None` for a file or a terminal, which is left to the SDK."""
+    modes = [os.fstat(descriptor).st_mode for descriptor in (0, 1)]
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        yield None
+        return
+    loop, pipes = asyncio.get_running_loop(), _Pipes()
+    protocol = asyncio.StreamReaderProtocol(pipes.reader)
+    reading, _ = await loop.connect_read_pipe(lambda: protocol, os.fdopen(os.dup(0), "rb"))
+    pipes.writer, _ = await loop.connect_write_pipe(lambda: pipes, os.fdopen(os.dup(1), "wb"))
+    pipes.writer.set_write_buffer_limits(0)  # A result counts as told once it is sent.
+    try:
+        yield pipes
+    finally:
+        reading.close()
+        pipes.writer.close()
+        await pipes.closed.wait()
