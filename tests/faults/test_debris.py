@@ -1,5 +1,7 @@
 """What a kill leaves in the home goes when the next daemon starts. A ticket holds secrets."""
 
+from tests.harness import until
+
 
 def plant(folder, *names):
     folder.mkdir(parents=True)
@@ -21,8 +23,9 @@ def test_the_next_daemon_clears_dead_tickets_and_nothing_else(box, gate):
 
     box.start_daemon()
 
-    assert [path for path in (never_accepted, never_released, rehearsal) if path.exists()] == []
-    assert [path.name for path in withdrawn.iterdir()] == ["command"]
+    # It sweeps while it serves.
+    until(lambda: not any(path.exists() for path in (never_accepted, never_released, rehearsal)))
+    until(lambda: [path.name for path in withdrawn.iterdir()] == ["command"])
     assert (of_a_replaced_database / "output").exists()
     gate.open()
     assert [sva.wait(job.id).tail for job in (running, queued)] == ["ahead\n", "behind\n"]
