@@ -60,8 +60,11 @@ def test_a_run_whose_caller_was_killed_still_notifies(sva, gate):
 
 async def test_a_run_that_was_cancelled_still_notifies(sva, gate):
     async with AsyncClient(autostart=False) as client:
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(client.run(f"{gate}", key="k", wait=None), 0.3)
+        run = asyncio.create_task(client.run(f"{gate}", key="k", wait=None))
+        await asyncio.to_thread(until, lambda: sva.pick_up("k"))
+        run.cancel()
+        await asyncio.wait([run])
+        await client.status()  # Behind the cancellation, so the job cannot end before that arrives.
         gate.open()
         job = await client.pick_up("k", wait=None)
         assert ids(await client.inbox()) == [job.id]
