@@ -34,6 +34,7 @@ async def serve(client: AsyncClient, tools: AgentTools) -> None:
         on_unsubscribe_resource=updates.unsubscribe,
         on_subscriptions_listen=updates.listen,
     )
+    server.middleware.clear()  # Only tracing, which no one collects here and each call pays for.
     server.add_notification_handler(
         "notifications/initialized", types.NotificationParams, updates.initialized
     )

@@ -281,3 +281,12 @@ async def test_an_absent_daemon_is_an_error_result(box):
         result = await AgentTools(client).call("shell", {"command": "true"})
     assert result.is_error
     assert "job_list before you start" in result.text
+
+
+async def test_an_inbox_that_was_empty_does_not_hide_the_next_ending(box, sva):
+    async with AsyncClient("me", autostart=False) as client:
+        tools = AgentTools(client)
+        for _ in range(2):  # The second goes by what the daemon remembers of the first.
+            assert "task_notification" not in (await tools.call("shell", {"command": "true"})).text
+        ended = await client.wait((await client.start("echo behind its back")).id)
+        assert (await tools.call("shell", {"command": "true"})).endings == (ended.id,)
