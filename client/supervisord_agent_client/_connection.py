@@ -1,7 +1,5 @@
 """The ZeroMQ sockets to one run of a daemon. Nothing here blocks or reconnects."""
 
-from collections.abc import Iterator
-
 import zmq
 
 from .records import Endpoints
@@ -31,9 +29,11 @@ class Connection:
     def has_reply(self) -> bool:
         return has_message(self._control)
 
-    def replies(self) -> Iterator[bytes]:
+    def replies(self) -> list[bytes]:
+        frames = []
         while has_message(self._control):
-            yield self._control.recv()
+            frames.append(self._control.recv())
+        return frames
 
     def hung_up(self) -> bool:
         return has_message(self._monitor)
@@ -49,9 +49,12 @@ class Connection:
             self._events.close()
             self._events = None
 
-    def broadcasts(self) -> Iterator[bytes]:
+    def broadcasts(self) -> list[bytes]:
+        frames = []
         while self._events is not None and has_message(self._events):
-            yield self._events.recv_multipart()[-1]
+            self._events.recv()  # The topic.
+            frames.append(self._events.recv())
+        return frames
 
     def close(self) -> None:
         self._control.disable_monitor()

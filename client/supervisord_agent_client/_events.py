@@ -8,7 +8,17 @@ import msgspec
 
 from . import wire
 from ._session import Items, Session
-from .records import Event
+from .records import Event, Job
+
+
+class _Broadcast(wire.Heartbeat):
+    """With these two it is an event."""
+
+    at: str = ""
+    job: Job | None = None
+
+
+_decode_broadcast = msgspec.json.Decoder(_Broadcast).decode
 
 
 def events(
@@ -46,14 +56,12 @@ def events(
                 yield arrival
                 arrival.result()
             else:
-                message = feed.messages.popleft()
-                head = msgspec.json.decode(message, type=wire.Heartbeat)
-                is_event = head.type != "heartbeat"
-                if head.store_id != page.store_id:
+                heard = _decode_broadcast(feed.messages.popleft())
+                if heard.store_id != page.store_id:
                     newest = cursor + 1  # The replay is refused, with the reason.
-                elif is_event and head.seq == cursor + 1:
-                    batch = [msgspec.json.decode(message, type=Event)]
+                elif heard.job is not None and heard.seq == cursor + 1:
+                    batch = [Event(heard.store_id, heard.seq, heard.type, heard.at, heard.job)]
                 else:
-                    newest = max(newest, head.seq)
+                    newest = max(newest, heard.seq)
     finally:
         link.unsubscribe(feed)

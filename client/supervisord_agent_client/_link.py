@@ -282,16 +282,17 @@ class Link(ABC):
             return
         # Asked first, so that the replies which came before the hang-up are still read.
         hung_up = self._connection.hung_up()
-        for frame in self._connection.replies():
+        self._connection.set_subscribed(bool(self._feeds))
+        # All is read before anyone is woken, who would only have to wait for this thread's GIL.
+        replies, broadcasts = self._connection.replies(), self._connection.broadcasts()
+        if replies or broadcasts:
             self._last_heard = self._clock
-            reply = _decode_reply(frame)
+        for reply in map(_decode_reply, replies):
             if reply.id is not None and (pending := self._pending.pop(reply.id, None)):
                 pending.settle(reply.result if reply.error is None else _to_error(reply.error))
-        self._connection.set_subscribed(bool(self._feeds))
-        for message in self._connection.broadcasts():
-            self._last_heard = self._clock
+        if broadcasts:
             for feed in list(self._feeds):
-                feed.messages.append(message)
+                feed.messages += broadcasts
                 self._wake_reader(feed)
         if hung_up:
             self._disconnect()
