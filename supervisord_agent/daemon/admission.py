@@ -110,13 +110,14 @@ def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> N
         )
     _bind_key(tx, submission, job.id, submission.token)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
+    record = ledger.to_record(job)
     found_by = (job.id, job.owner, job.name, job.state, states.queue_of(job), work)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*found_by, ledger.boot_of(job), ledger.to_record(job), spec),
+        (*found_by, ledger.boot_of(job), record, spec),
     )
-    ledger.announce(tx, states.event_for(None, job.state), job)
+    ledger.announce(tx, states.event_for(None, job.state), job, record)
 
 
 def _bind_key(tx: Transaction, submission: Submission, job_id: str, token: str | None) -> None:

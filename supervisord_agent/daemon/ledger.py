@@ -1,10 +1,10 @@
 """What happens to a job after it is accepted. Each function of a transaction is work for `Store`.
 
-A change and its event are written together, by `announce`, and nowhere else.
+`move` writes a change of state together with its event.
 """
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from supervisord_agent_client import Event, Invalid, Job, State
 
@@ -21,19 +21,27 @@ _FOLDER_BYTES = 16 << 10
 _ALWAYS_MEASURED = 1 << 20
 
 
-def announce(tx: Transaction, kind: str, job: Job) -> int:
+class _Record(Job, frozen=True, kw_only=True, omit_defaults=True):
+    """A job as it is stored. Without its defaults it is half the size, so commits write less."""
+
+    attempt: int  # Queries read it.
+
+
+def to_record(job: Job) -> str:
+    fields = asdict(job)
+    fields["dir"] = ""
+    return msgspec.json.encode(_Record(**fields)).decode()
+
+
+def announce(tx: Transaction, kind: str, job: Job, record: str) -> int:
     """Add an event, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
-        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
     ).lastrowid
     assert seq is not None
     tx.events.append(Event(tx.store_id, seq, kind, at, job))
     return seq
-
-
-def to_record(job: Job) -> str:
-    return msgspec.json.encode(replace(job, dir="")).decode()
 
 
 def boot_of(job: Job) -> str | None:
@@ -41,10 +49,11 @@ def boot_of(job: Job) -> str | None:
 
 
 def move(tx: Transaction, old: State, job: Job) -> int:
-    seq = announce(tx, states.event_for(old, job.state), job)
+    record = to_record(job)
+    seq = announce(tx, states.event_for(old, job.state), job, record)
     tx.db.execute(
         "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
-        (job.state, boot_of(job), seq if job.done else None, to_record(job), job.id),
+        (job.state, boot_of(job), seq if job.done else None, record, job.id),
     )
     return seq
 
@@ -196,7 +205,7 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     job = queries.by_id(tx, job_id)
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = _amend(tx, replace(job, ready=True))
-        announce(tx, "job.ready", job)
+        announce(tx, "job.ready", job, to_record(job))
     return job
 
 
@@ -207,7 +216,7 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool)
         count = job.prompts + (prompt is not None and is_news)
         job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_news:
-            announce(tx, "job.needs_input", job)
+            announce(tx, "job.needs_input", job, to_record(job))
     return job
 
 
