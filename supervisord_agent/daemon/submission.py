@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shlex
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
@@ -19,8 +20,7 @@ _MAX_VARIABLE = 128 << 10
 _MAX_ENVIRONMENT = 1 << 20
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(Struct, frozen=True):
     owner: str
     spec: JobSpec
     token: str | None
@@ -57,7 +57,7 @@ def shown(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
 
 
-def check_label(what: str, text: str) -> None:
+def _require_printable(what: str, text: str) -> None:
     if not text.isprintable():
         raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
 
@@ -87,8 +87,8 @@ def prepare(
     schedule: str | None = None,
     previous_id: str | None = None,
 ) -> Submission:
-    check_label("owner", owner)
-    check_label("name", spec.name or "")
+    _require_printable("owner", owner)
+    _require_printable("name", spec.name or "")
     _check_options(spec)
     command, script = command_and_script(spec)
     cwd = to_bytes(spec.cwd)
@@ -135,36 +135,36 @@ def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
 
 
 def _environment(spec: JobSpec) -> str:
-    environment = {
-        name: value if isinstance(value, str) else _escaped(value.base64)
-        for name, value in spec.env.items()
-        if name not in ("SVA_JOB_ID", "SVA_ARTIFACTS")  # The keeper sets them.
-    }
-    if spec.pty:
-        environment.setdefault("TERM", "xterm-256color")
+    environment = {"TERM": "xterm-256color", **spec.env} if spec.pty else spec.env.copy()
+    for name in ("SVA_JOB_ID", "SVA_ARTIFACTS"):  # The keeper sets them.
+        environment.pop(name, None)
+    entries = [
+        f"{name}={value if type(value) is str else _escaped(to_bytes(value))}\0"
+        for name, value in environment.items()
+    ]
+    joined = "".join(entries)
     # Nearly always the whole is as clean and short as one variable must be, which settles it.
-    if "" in environment or not _fits("".join(environment), "".join(environment.values())):
-        for name, value in environment.items():
-            if not name or not _fits(name, value):
+    if "" in environment or not _fits("".join(environment), joined, len(entries)):
+        for name, entry in zip(environment, entries, strict=True):
+            if not name or not _fits(name, entry, 1):
                 raise Invalid(
                     f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
                     f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
                 )
-        total = sum(_size(name, value) for name, value in environment.items())
-        if total > _MAX_ENVIRONMENT:
+        if (total := _size(joined)) > _MAX_ENVIRONMENT:
             raise Invalid(
                 f"The environment is {total:,} bytes, over the limit of "
                 f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
             )
-    return "".join([f"{name}={value}\0" for name, value in environment.items()])
+    return joined
 
 
-def _fits(name: str, value: str) -> bool:
-    return "=" not in name and "\0" not in name + value and _size(name, value) <= _MAX_VARIABLE
+def _fits(names: str, entries: str, count: int) -> bool:
+    return "=" not in names and entries.count("\0") == count and _size(entries) <= _MAX_VARIABLE
 
 
-def _size(name: str, value: str) -> int:
-    return len(f"{name}={value}\0".encode(errors="surrogateescape"))
+def _size(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))
 
 
 def _escaped(raw: bytes) -> str:
