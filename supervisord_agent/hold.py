@@ -9,35 +9,36 @@ whoever has the lock finds every released job in the database, and there will be
 import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from .keeper.folder import timestamp
 from .keeper.processes import BOOT_ID
 
 
-@contextmanager
-def locked(home: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+def lock(home: str, how: int = fcntl.LOCK_EX) -> int:
+    """A descriptor that holds the lock until it is closed."""
     descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, how)
-        yield
-    finally:
+    except BaseException:
         os.close(descriptor)
+        raise
+    return descriptor
 
 
-@contextmanager
-def permit(home: str) -> Iterator[bool]:
-    """Whether jobs may start, which stays true for as long as this is open."""
-    with suppress(BlockingIOError), locked(home, fcntl.LOCK_SH | fcntl.LOCK_NB):
-        yield until(home) is None
-        return
-    yield False
+def permit(home: str, at_the_end: list[Callable[[], object]]) -> bool:
+    """Whether jobs may start, which stays true until what this adds to `at_the_end` is called."""
+    try:
+        at_the_end.append(partial(os.close, lock(home, fcntl.LOCK_SH | fcntl.LOCK_NB)))
+    except BlockingIOError:
+        return False
+    return until(home) is None
 
 
 def wait_for_unlock(home: str) -> None:
-    with locked(home, fcntl.LOCK_SH):
-        pass
+    os.close(lock(home, fcntl.LOCK_SH))
 
 
 def until(home: str) -> str | None:

@@ -28,6 +28,7 @@ def prepare(db: sqlite3.Connection, home: Home) -> None:
     version = check_version(db, home)  # First, because setting the journal mode is a write.
     db.execute("PRAGMA page_size = 1024")  # A commit changes a row or two in each of ten trees.
     db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA wal_autocheckpoint = 4000")  # SQLite's usual 4 MB, in these small pages.
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA secure_delete = ON")
     migrate(db, version)

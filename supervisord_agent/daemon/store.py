@@ -6,14 +6,15 @@ and nothing that is not yet on disk.
 """
 
 import asyncio
+import logging
 import sqlite3
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import aiosqlite
+from msgspec import Struct, field
 
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
@@ -25,12 +26,15 @@ from . import schema, trouble
 P = ParamSpec("P")
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 _MAX_GROUP = 64
 _LINGER = 0.01
+# About 20 jobs. A short log is written over in place, which syncs faster than one that grows.
+_CHANGES_A_CHECKPOINT = 160
 
 
-@dataclass
-class Transaction:
+class Transaction(Struct):
     """Work may raise `SvaError` only before it writes, and is run again after a rollback."""
 
     db: sqlite3.Connection
@@ -39,7 +43,7 @@ class Transaction:
     settings: Settings
     events: list[Event] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
-    until_the_end: ExitStack = field(default_factory=ExitStack)
+    at_the_end: list[Callable[[], object]] = field(default_factory=list)
     deleted_secrets: bool = False
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -51,10 +55,25 @@ class Transaction:
 Work = Callable[[Transaction], object]
 
 
+class _Queued(Struct):
+    work: Work
+    result: asyncio.Future[Any]
+    hurried: bool
+
+
+_Committed = tuple[list[object], list[Event]]
+
+
 class _Database(aiosqlite.Connection):
-    async def call(self, function: Callable[[sqlite3.Connection], T]) -> T:
+    def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
         """Run many statements in one hop to the thread, where `execute` takes one for each."""
-        return cast(T, await self._execute(function, self._conn))  # type: ignore[no-untyped-call]
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._tx.put_nowait((result, partial(function, self._conn, *args)))
+        return result
+
+    def post(self, chore: Callable[[sqlite3.Connection], None]) -> None:
+        """Nobody hears of its end, or of its failure."""
+        self._tx.put_nowait((None, partial(chore, self._conn)))
 
 
 class Store:
@@ -69,9 +88,11 @@ class Store:
         self._home = home
         self._settings = settings
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
-        self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[_Queued] = []
+        self._committing = self._closed = False
         self._secrets_in_log = False
-        self._due = asyncio.Event()
+        self._checkpointed_at = 0
         self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
@@ -84,11 +105,10 @@ class Store:
             if isinstance(error, sqlite3.Error):
                 raise trouble.explain(self._home, error) from error
             raise
-        self._writer = asyncio.create_task(self._write())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._writer.cancel()
+        self._closed = True
         await self._db.close()
 
     def _refuse_emptied(self) -> None:
@@ -110,50 +130,70 @@ class Store:
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Queue the work. It is done even if the caller stops waiting."""
-        self._due.set()
-        return self._queue(lambda tx: work(tx, *args, **kwargs))
+        result = self._queue(lambda tx: work(tx, *args, **kwargs), hurried=True)
+        self._commit_next()
+        return result
 
     def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_LINGER, self._due.set)
-        return self._queue(work)
+            self._timer = self._loop.call_later(_LINGER, self._stop_lingering)
+        return self._queue(work, hurried=False)
 
-    def _queue(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((work, result))
+    def use_lull(self, chore: Callable[[], None]) -> None:
+        """While a job starts, have an idle thread do what would otherwise slow a later commit."""
+        if not self._committing:
+            self._db.post(lambda db: chore())
+            self._db.post(self._checkpoint_if_due)
+
+    def _checkpoint_if_due(self, db: sqlite3.Connection) -> None:
+        if db.total_changes >= self._checkpointed_at + _CHANGES_A_CHECKPOINT:
+            self._checkpointed_at = db.total_changes
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+
+    def _queue(self, work: Callable[[Transaction], T], hurried: bool) -> asyncio.Future[T]:
+        result: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append(_Queued(work, result, hurried))
         return result
 
-    async def _write(self) -> None:
-        while True:
-            await self._due.wait()
-            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
-            if not self._waiting:
-                self._due.clear()
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
-            works = [work for work, _ in group]
-            outcomes, events = await self._db.call(partial(self._commit, works=works))
-            for event in events:
-                self.seq = event.seq
-                for listener in self.listeners:
-                    listener(event)
-            for (_, result), outcome in zip(group, outcomes, strict=True):
-                if result.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    result.set_exception(outcome)
-                else:
-                    result.set_result(outcome)
+    def _stop_lingering(self) -> None:
+        self._timer = None
+        if self._waiting:
+            self.run(lambda tx: None)
 
-    def _commit(self, db: sqlite3.Connection, works: list[Work]) -> tuple[list[Any], list[Event]]:
+    def _commit_next(self) -> None:
+        if not (self._committing or self._closed):
+            self._committing = True
+            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            commit = self._db.call(self._commit, [queued.work for queued in group])
+            commit.add_done_callback(partial(self._deliver, group))
+
+    def _deliver(self, group: list[_Queued], commit: asyncio.Future[_Committed]) -> None:
+        outcomes, events = commit.result()
+        for event in events:
+            self.seq = event.seq
+            for listener in self.listeners:
+                try:
+                    listener(event)
+                except Exception:  # A bug in one part must not stop every later commit.
+                    log.exception("Event %d was not handled in full.", event.seq)
+        for queued, outcome in zip(group, outcomes, strict=True):
+            if queued.result.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                queued.result.set_exception(outcome)
+            else:
+                queued.result.set_result(outcome)
+        self._committing = False
+        if any(queued.hurried for queued in self._waiting):
+            self._commit_next()
+
+    def _commit(self, db: sqlite3.Connection, works: list[Work]) -> _Committed:
         tx = Transaction(db, str(self._home), self.id, self._settings)
         try:
-            with tx.until_the_end:
-                db.execute("BEGIN")
-                outcomes = [_outcome(work, tx) for work in works]
-                db.execute("COMMIT")
+            db.execute("BEGIN")
+            outcomes = [_outcome(work, tx) for work in works]
+            db.execute("COMMIT")
         except Exception as error:
             with suppress(sqlite3.Error):
                 db.rollback()
@@ -164,6 +204,9 @@ class Store:
             # One at a time, so that only the work at fault fails.
             singles = [self._commit(db, [work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
+        finally:
+            for step in tx.at_the_end:
+                step()
         self._secrets_in_log |= tx.deleted_secrets
         if self._secrets_in_log:
             self._secrets_in_log = not _empty_log(db)

@@ -43,7 +43,6 @@ class Supervisor:
         self._store = store
         self._pool = KeeperPool(home)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._spare_used = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         """Recover: adopt what runs, and record what ended."""
@@ -60,7 +59,6 @@ class Supervisor:
                 known.append(self._spawn(live.settled(_RECOVERY_PATIENCE)))
                 self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
         known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
-        self._spawn(self._make_spares())
         # So that the first answers are true. A stopped keeper must not hold them up for long.
         if known:
             await asyncio.wait(known, timeout=_RECOVERY_PATIENCE)
@@ -118,12 +116,6 @@ class Supervisor:
         elif job.done:
             del self.live[job.id]
 
-    async def _make_spares(self) -> None:
-        while True:
-            await self._spare_used.wait()
-            self._spare_used.clear()
-            await asyncio.to_thread(make_spare, self._home)
-
     async def _supervise(
         self,
         live: LiveJob,
@@ -153,7 +145,7 @@ class Supervisor:
             case Verdict.START:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
-                self._spare_used.set()
+                self._store.use_lull(partial(make_spare, self._home))
                 await self._hear_out(folder, live, link)
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
