@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 import msgspec
 
-from supervisord_agent_client import Endpoints, SvaError, wire
+from supervisord_agent_client import SvaError, wire
 from supervisord_agent_client._autostart import start_daemon
 from supervisord_agent_client._options import describe
 from supervisord_agent_client._origin import Origin
@@ -40,8 +40,7 @@ def serve() -> None:
 def _look(home: Home, start: bool) -> Sight:
     if start:
         start_daemon(home)
-    endpoints = Endpoints(home.endpoint("control"), home.endpoint("events"))
-    return Sight(str(home), endpoints, home.daemon_listens())
+    return Sight(str(home), home.endpoints(), home.daemon_listens())
 
 
 def _run(arguments: list[bytes]) -> Ran:

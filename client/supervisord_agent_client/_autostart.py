@@ -2,10 +2,12 @@
 
 import fcntl
 import os
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from . import systemd
 from .errors import Unavailable
 from .home import Home
 
@@ -34,11 +36,6 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _start(home: Home) -> None:
-    # Few calls get here, and every call would pay for these imports.
-    import subprocess
-
-    from . import systemd
-
     # A unit that cannot start must not cost the call. `sva doctor` tells of it.
     with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:

@@ -3,8 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -12,13 +11,16 @@ from . import wire
 from ._link import Pending
 from ._session import Session, Steps
 from .errors import NotFound, OutputExpired, StorageError
-from .home import StrPath
+from .home import StrPath, to_path
 from .records import Job
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T")
 
 
-def download(self: Session, id: str, path: str, to: StrPath) -> Steps[Path]:
+def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
     """Copy one of a job's `artifacts` to the file `to`, or into that folder.
 
     The file appears only once it is whole, and has the SHA-256 that the job lists.
@@ -31,9 +33,9 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps[Path]:
         have = f"Choose from {', '.join(list(listed)[:20])}." if listed else "It lists none."
         advice = have if job.done else "They are listed when it ends, so wait for it."
         raise NotFound(f"Job {job.id} has no result file {path!r}. {advice}", job.id)
-    target = Path(os.path.expanduser(to))
+    target = to_path(os.path.expanduser(to))
     if os.fspath(to).endswith("/") or target.is_dir():
-        target /= Path(path).name
+        target /= to_path(path).name
     partial = target.with_name(f".sva-{wire.new_token()}")
     digest, offset = hashlib.sha256(), 0
     try:

@@ -20,7 +20,6 @@ from typing import TypeVar
 import msgspec
 
 from . import wire
-from ._autostart import start_daemon
 from ._connection import Connection
 from ._origin import Origin
 from .errors import BY_CODE, Invalid, SvaError, Unavailable
@@ -349,12 +348,14 @@ class LocalLink(Link):
             return
         if not self._home.daemon_listens():
             if self._may_start():
+                from ._autostart import start_daemon  # Few calls need it, and all would pay.
+
                 began = time.monotonic()
                 start_daemon(self._home)
                 self._clock += min(time.monotonic() - began, _TICK)
             if not self._home.daemon_listens():
                 return
-        self._connect(Endpoints(self._home.endpoint("control"), self._home.endpoint("events")))
+        self._connect(self._home.endpoints())
 
     def _explain_silence(self) -> str:
         silence = f"No daemon answered in {self._home} for {self._patience:g} s."

@@ -3,13 +3,12 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypedDict
 
 from . import wire
 from ._origin import Origin
 from .errors import Invalid
-from .home import StrPath
+from .home import StrPath, to_path
 from .records import Stderr
 from .units import Duration, parse_duration, parse_size
 
@@ -124,7 +123,7 @@ def _absolute(directory: StrPath | bytes | None) -> StrPath:
     try:
         if directory is None:
             return os.getcwd()
-        return Path(os.path.expanduser(os.fsdecode(directory))).absolute()
+        return to_path(os.path.expanduser(os.fsdecode(directory))).absolute()
     except FileNotFoundError:
         raise Invalid(
             "The current directory was deleted. Change to another, or give cwd."

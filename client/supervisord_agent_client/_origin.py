@@ -1,12 +1,11 @@
 """What a job on another machine inherits, in place of what this process would give it."""
 
 import os
-from pathlib import Path
 
 from msgspec import Struct
 
 from .errors import Invalid
-from .home import StrPath
+from .home import StrPath, to_path
 from .wire import OsText, to_bytes
 
 
@@ -18,15 +17,15 @@ class Origin(Struct, frozen=True):
     umask: int
     tilde: OsText
 
-    def absolute(self, directory: StrPath | bytes | None) -> Path:
+    def absolute(self, directory: StrPath | bytes | None) -> StrPath:
         given = os.fsdecode(directory or "")
         first, _, rest = given.partition("/")
         if first == "~":
-            return _path(self.tilde) / rest.lstrip("/")
+            return _join(self.tilde, rest.lstrip("/"))
         if first.startswith("~"):
             raise Invalid(f"{first} is not expanded on another machine. Give cwd as a whole path.")
-        return _path(self.cwd) / given
+        return _join(self.cwd, given)
 
 
-def _path(text: OsText) -> Path:
-    return Path(os.fsdecode(to_bytes(text)))
+def _join(folder: OsText, rest: str) -> StrPath:
+    return to_path(os.fsdecode(to_bytes(folder)), rest)

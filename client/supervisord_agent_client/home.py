@@ -1,22 +1,38 @@
 """`$SVA_HOME`: where a daemon's files are, and whether it listens."""
 
+import _socket  # `socket` wraps it in enums, which take half as long to build as a job to run.
 import os
-import socket
 import stat
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from .errors import Invalid, StorageError, Unavailable
+from .records import Endpoints
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
 _MAX_SOCKET_PATH = 107
 
 
-def xdg_folder(variable: str, default: str) -> Path:
+def to_path(*parts: StrPath) -> "Path":
+    from pathlib import Path  # It loads as slowly as a job runs, and most callers never need it.
+
+    return Path(*parts)
+
+
+def xdg_folder(variable: str, default: str) -> "Path":
+    return to_path(_xdg_folder(variable, default))
+
+
+def _xdg_folder(variable: str, default: str) -> str:
     """Our folder under an XDG base directory. The specification ignores relative values."""
-    base = Path(os.environ.get(variable, ""))
-    return (base if base.is_absolute() else Path.home() / default) / "supervisord-agent"
+    if not os.path.isabs(base := os.environ.get(variable, "")):
+        if (base := os.path.expanduser(f"~/{default}")).startswith("~"):
+            raise Invalid(f"This user has no home directory. Set HOME or {variable}.")
+    return os.path.join(base, "supervisord-agent")
 
 
 class Home:
@@ -25,17 +41,33 @@ class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         if path == "":  # Likely an unset shell variable, and the default would be a wrong guess.
             raise Invalid("The home is an empty path. Give a folder, or leave it out.")
-        chosen = path or os.environ.get("SVA_HOME") or xdg_folder("XDG_STATE_HOME", ".local/state")
+        chosen = path or os.environ.get("SVA_HOME") or _xdg_folder("XDG_STATE_HOME", ".local/state")
         if not str(chosen).isprintable():
             raise Invalid(f"The home {str(chosen)!r} is not printable UTF-8. Choose another path.")
-        self.path = Path(os.path.realpath(os.path.expanduser(chosen)))
-        self.database = self.path / "sva.db"
-        self.log = self.path / "daemon.log"
-        self.daemon_lock = self.path / "daemon.lock"
-        self.start_lock = self.path / "start.lock"
+        self._folder = os.path.realpath(os.path.expanduser(chosen))
 
     def __str__(self) -> str:
-        return str(self.path)
+        return self._folder
+
+    @property
+    def path(self) -> "Path":
+        return to_path(self._folder)
+
+    @property
+    def database(self) -> "Path":
+        return self.path / "sva.db"
+
+    @property
+    def log(self) -> "Path":
+        return self.path / "daemon.log"
+
+    @property
+    def daemon_lock(self) -> "Path":
+        return self.path / "daemon.lock"
+
+    @property
+    def start_lock(self) -> "Path":
+        return self.path / "start.lock"
 
     def create(self) -> None:
         """Make the folder private, since its permissions are all the access control there is."""
@@ -67,10 +99,14 @@ class Home:
         """The ZeroMQ address of the `control` or the `events` socket."""
         return f"ipc://{self._socket_folder()}/{name}.sock"
 
+    def endpoints(self) -> Endpoints:
+        return Endpoints(self.endpoint("control"), self.endpoint("events"))
+
     def daemon_listens(self) -> bool:
         """Ask with a plain `connect`, because ZeroMQ hides why a connection fails."""
+        kind = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
         try:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+            with closing(_socket.socket(_socket.AF_UNIX, kind)) as probe:
                 probe.connect(f"{self._socket_folder()}/control.sock")
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             return False
@@ -83,14 +119,14 @@ class Home:
             ) from error
         return True
 
-    def _socket_folder(self) -> Path:
+    def _socket_folder(self) -> StrPath:
         """The home itself, or a short link to it when a socket's path would not fit."""
         # To forward the socket, ssh needs each % doubled, and measures the path like that.
-        if len(bytes(self.path / "control.sock").replace(b"%", b"%%")) <= _MAX_SOCKET_PATH:
-            return self.path
+        if len(os.fsencode(f"{self}/control.sock".replace("%", "%%"))) <= _MAX_SOCKET_PATH:
+            return self._folder
         import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
 
-        aliases = Path(f"/tmp/sva-{os.geteuid()}")
+        aliases = to_path(f"/tmp/sva-{os.geteuid()}")
         aliases.mkdir(mode=0o700, exist_ok=True)
         found = aliases.lstat()
         if found.st_uid != os.geteuid() or found.st_mode & 0o077:

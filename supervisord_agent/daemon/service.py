@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from supervisord_agent_client import (
     CursorInvalid,
-    Endpoints,
     Idle,
     Invalid,
     Job,
@@ -264,7 +263,7 @@ class Service:
             seq=self._store.seq,
             running=counts["running"] + len(self._supervisor.strangers),
             queued=counts["queued"],
-            endpoints=Endpoints(self._home.endpoint("control"), self._home.endpoint("events")),
+            endpoints=self._home.endpoints(),
             oldest_cursor=self._store.cleaned_seq,
         )
 

@@ -12,6 +12,7 @@ def test_run_loads_nothing_that_it_does_not_use(sva):
     loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "supervisord_agent.cli.streaming" in loaded
     assert not loaded & {"asyncio", "rich", "textual", "mcp", "sqlite3", "subprocess", "psutil"}
+    assert not loaded & {"pathlib", "socket"}
     assert not loaded & {f"supervisord_agent.cli.{name}" for name in ("display", "terminal")}
 
 
