@@ -4,10 +4,11 @@ import fcntl
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -136,6 +137,12 @@ class Box:
 
     def listening(self):
         return Home(self.home).daemon_listens()
+
+    @contextmanager
+    def database(self):
+        """Behind the daemon's back. Changes are committed at the end."""
+        with closing(sqlite3.connect(self.home / "sva.db")) as db, db:
+            yield db
 
     def client(self, owner=None, autostart=False, **options):
         return self.cleanup.enter_context(Client(owner, autostart=autostart, **options))

@@ -1,17 +1,14 @@
-"""What a quick `shell` call costs over MCP: `python -m tests.benchmarks.mcp_call`.
+"""What a quick `shell` call costs over MCP. As a program, this is the server of an empty tool.
 
-It is set against an empty tool on the same SDK and event loop, plus bash alone. Settings are the
-defaults, so the guard is on and every commit is synced. Exits 1 if the target is missed.
+The call is set against that tool, on the same SDK and event loop, plus bash alone. Settings are the
+defaults, so the guard is on and every commit is synced.
 """
 
-import asyncio
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import uvloop
 from mcp import Client, StdioServerParameters, types
@@ -53,7 +50,7 @@ async def medians():
     """In ms. Rounds alternate to share the noise, and the first only warms up."""
     async with (
         connect([*SVA, "mcp"]) as ours,
-        connect([sys.executable, "-m", __spec__.name, "--serve"]) as theirs,
+        connect([sys.executable, "-m", __spec__.name]) as theirs,
     ):
 
         async def shell():
@@ -76,23 +73,5 @@ async def medians():
     return [statistics.median(taken[CALLS_A_ROUND:]) * 1000 for taken in times.values()]
 
 
-def main():
-    # Not /tmp, which is often a tmpfs, where a synced commit is free.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        settings = Path(scratch, "config.toml")
-        settings.touch()
-        os.environ.update(SVA_HOME=f"{scratch}/home", SVA_CONFIG=str(settings), SVA_HOST="")
-        try:
-            shell, empty, bash = asyncio.run(medians())
-        finally:
-            subprocess.run([*SVA, "shutdown"], capture_output=True, check=True)
-    added = shell - empty - bash
-    missed = added >= TARGET_MS
-    print(f"shell({COMMAND!r}) {shell:.2f} ms, an empty tool {empty:.2f} ms, bash {bash:.2f} ms")
-    print(f"ratio to their sum: {shell / (empty + bash):.2f}")
-    print(f"ms added: {added:.2f}  (target: under {TARGET_MS}{', MISSED' * missed})")
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(uvloop.run(serve_an_empty_tool()) if "--serve" in sys.argv else main())
+    uvloop.run(serve_an_empty_tool())

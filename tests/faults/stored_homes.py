@@ -139,7 +139,7 @@ def restore(folder, box):
     for name, parts in json.loads(texts["files.json"]).items():
         (box.home / name).parent.mkdir(parents=True, exist_ok=True)
         (box.home / name).write_bytes(_unpack(parts))
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+    with box.database() as db:
         db.executescript(texts["sva.sql"])
     return json.loads(texts["expected.json"])
 

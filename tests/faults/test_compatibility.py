@@ -1,7 +1,5 @@
 """What was released keeps working: stored homes, Python names, flags and wire messages."""
 
-import sqlite3
-from contextlib import closing
 from itertools import islice
 
 import msgspec
@@ -59,7 +57,7 @@ def assert_opens_whole(box, expected):
 
     assert sva.run("head -c 300000 /dev/zero", wait=None, name="new").ok
     assert any(chunk.dropped for chunk in sva.follow("new"))  # The stored max_output holds.
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+    with box.database() as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert db.execute("PRAGMA user_version").fetchone() == (CURRENT_VERSION,)
 

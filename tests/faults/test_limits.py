@@ -8,7 +8,7 @@ from msgspec import inspect as types
 from msgspec.json import encode
 
 from supervisord_agent_client import wire
-from tests.faults.dealer import connect_dealer
+from tests.dealer import connect_dealer
 
 # Limits that the daemon states, as a type cannot: each field's bound, and its name in the refusal.
 STATED_BY_THE_DAEMON = {

@@ -17,7 +17,7 @@ from supervisord_agent_client import Invalid, Job, State
 from supervisord_agent_client.errors import BY_CODE
 from supervisord_agent_client.text import clean, one_line
 from supervisord_agent_client.units import MAX_SECONDS, parse_duration, parse_size
-from tests.faults.dealer import connect_dealer
+from tests.dealer import connect_dealer
 
 seeded = settings(
     derandomize=True,

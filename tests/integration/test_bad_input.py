@@ -1,12 +1,11 @@
 """Bad input gets a specific error, changes nothing, and the daemon serves on."""
 
-import json
 import math
 
 import pytest
-import zmq
 
 from supervisord_agent_client import Invalid, NotFound, wire
+from tests.dealer import connect_dealer
 
 BAD_STARTS = [
     ("", {}, "empty"),
@@ -90,19 +89,8 @@ def test_a_job_in_place_of_its_id_is_refused_with_the_fix(sva):
 
 
 @pytest.fixture
-def ask(sva):
-    """Speak the wire protocol, as a client in another language would."""
-    with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
-        dealer.rcvtimeo, dealer.linger = 30_000, 0
-        dealer.connect(sva.status().endpoints.control)
-
-        def ask(*frames):
-            dealer.send_multipart(
-                [each if isinstance(each, bytes) else json.dumps(each).encode() for each in frames]
-            )
-            return next(reply for reply in iter(dealer.recv_json, None) if "id" in reply)
-
-        yield ask
+def ask(box, sva):
+    return connect_dealer(box)
 
 
 def test_bad_frames(box, sva, ask):

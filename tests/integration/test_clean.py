@@ -1,7 +1,5 @@
 """Clean-up by age and by size."""
 
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -67,7 +65,7 @@ def test_max_disk_applies_by_itself_and_counts_result_files_and_attempts(box):
 
 def test_a_key_is_forgotten_only_after_30_days(box, sva):
     def after_days(days):
-        with closing(sqlite3.connect(box.home / "sva.db")) as db, db:
+        with box.database() as db:
             then = f"strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '-{days} days')"
             db.execute(f"UPDATE endings SET finished_at = {then}")
         sva.clean()

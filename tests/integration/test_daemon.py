@@ -116,7 +116,7 @@ def test_idle_falls_back_to_the_files_when_the_daemon_is_frozen(box, sva):
 def test_idle_cannot_tell_when_the_files_disagree(box, sva):
     job = sva.start("sleep 99")
     box.stop_daemon()
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+    with box.database() as db:
         with db:
             db.execute("UPDATE jobs SET state = 'failed'")
         unsure = box.cli("idle")

@@ -1,7 +1,5 @@
 """Named queues, priorities, `after`, retries and delays."""
 
-import sqlite3
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -136,7 +134,7 @@ def test_lost_and_cancelled_jobs_are_not_retried(box, sva):
     assert resting.waiting_for.startswith("its retry at")
     assert sva.cancel(resting.id).state == "cancelled"
     assert not alive(int(lines("pid")[0]))
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+    with box.database() as db:
         assert db.execute("SELECT count(*) FROM tickets").fetchone() == (0,)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from supervisord_agent_client import Invalid
 from tests.harness import SVA, printed, until
+from tests.needs import require
 
 MIB = 1 << 20
 
@@ -121,8 +122,8 @@ def test_a_job_that_fills_the_disk_gives_up_its_own_middle(box):
     """The daemon and its jobs live on a small tmpfs, in a mount namespace of their own."""
     small_disk = 'mkdir "$SVA_HOME" && mount -t tmpfs -o size=8m,mode=700 none "$SVA_HOME"'
     enter = ["unshare", "--map-root-user", "--mount", "bash", "-c"]
-    if subprocess.run([*enter, "mount -t tmpfs none /tmp"], capture_output=True).returncode:
-        pytest.skip("this machine allows no mount namespace")
+    trial = subprocess.run([*enter, "mount -t tmpfs none /tmp"], capture_output=True)
+    require(trial.returncode == 0, "a mount namespace")
     sva = shlex.join(SVA)
     script = f"{small_disk}; {sva} run --json --wait 30 'seq 3000000; echo FAILED; exit 1'"
     ran = subprocess.run([*enter, f"{script}; {sva} shutdown >&2"], capture_output=True)

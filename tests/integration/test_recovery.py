@@ -4,9 +4,7 @@ import json
 import os
 import shutil
 import signal
-import sqlite3
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -28,7 +26,7 @@ def unclaimed(box, sva):
 
 
 def pretend_reboot(box):
-    with closing(sqlite3.connect(box.home / "sva.db")) as db, db:
+    with box.database() as db:
         db.execute("UPDATE jobs SET boot_id = 'an earlier boot' WHERE state = 'running'")
 
 

@@ -1,7 +1,5 @@
 """Schedules. A sixth field, seconds, keeps these quick."""
 
-import sqlite3
-from contextlib import closing
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +17,7 @@ def instant(job):
 
 
 def make_due(box, moment):
-    with closing(sqlite3.connect(box.home / "sva.db")) as db, db:
+    with box.database() as db:
         db.execute("UPDATE schedules SET next_due = ?", (moment,))
 
 
@@ -103,7 +101,7 @@ def test_a_bad_schedule_is_refused_by_name(box, sva):
     assert sva.schedules(all_owners=True) == []
     assert sva.add_schedule("s", "@yearly", "true") == sva.add_schedule("s", "@yearly", "true")
     sva.add_schedule("s", "@yearly", "true", extra_env={"TOKEN": "rotated"})
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
+    with box.database() as db:
         assert "rotated" in db.execute("SELECT spec FROM schedules").fetchone()[0]
     with pytest.raises(Invalid, match="another schedule"):
         sva.add_schedule("s", "@yearly", "false")

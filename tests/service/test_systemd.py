@@ -17,6 +17,7 @@ from supervisord_agent.service.installation import Installation, Pause
 from supervisord_agent_client import Invalid, _autostart, systemd
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, keeper_of, pause, until
+from tests.needs import require
 
 UNIT = "supervisord-agent.service"
 
@@ -146,8 +147,7 @@ def test_nothing_is_installed_where_it_could_not_work(box, tools, monkeypatch):
 
 
 def test_systemd_reads_the_users_text_as_text(box):
-    if not shutil.which("systemd-analyze") and "CI" not in os.environ:
-        pytest.skip("needs systemd-analyze")
+    require(shutil.which("systemd-analyze"), "systemd-analyze")
     home = Home(box.root / 'a "b" %h $HOME \\ é')
     command = 'echo "%n" $USER ; \\\nExecStartPost=/bin/false\n'
     Installation("root").write(box.work, home, Pause(command, 1.5))
