@@ -29,9 +29,10 @@ def xdg_folder(variable: str, default: str) -> "Path":
 
 def _xdg_folder(variable: str, default: str) -> str:
     """Our folder under an XDG base directory. The specification ignores relative values."""
-    if not os.path.isabs(base := os.environ.get(variable, "")):
-        if (base := os.path.expanduser(f"~/{default}")).startswith("~"):
-            raise Invalid(f"This user has no home directory. Set HOME or {variable}.")
+    given = os.environ.get(variable, "")
+    base = given if os.path.isabs(given) else os.path.expanduser(f"~/{default}")
+    if base.startswith("~"):
+        raise Invalid(f"This user has no home directory. Set HOME or {variable}.")
     return os.path.join(base, "supervisord-agent")
 
 
