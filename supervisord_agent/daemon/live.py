@@ -49,7 +49,7 @@ class LiveJob:
         self.news: asyncio.Future[None] = self._loop.create_future()
         """Resolves at the next change. Take it before looking, and none can be missed."""
         self.sending = asyncio.Lock()
-        self.last_prompt = ""
+        self.last_prompt: str | None = None
         self.mid_line = False
         """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None
@@ -68,6 +68,7 @@ class LiveJob:
     def update(self, job: Job) -> None:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
+            self.last_prompt, self.mid_line = None, False
             self._watches.clear()
             self._written.clear()
             while self._orders:
@@ -76,6 +77,11 @@ class LiveJob:
         if job.done:
             self.ended.set_result(job)
         self._tell()
+
+    def echoes_typing(self, prompt: str) -> bool:
+        """Whether this is the last prompt again, with what has been typed at it so far."""
+        last = self.last_prompt
+        return self.mid_line and last is not None and prompt.startswith(last)
 
     def _tell(self) -> None:
         self.news.set_result(None)

@@ -176,7 +176,7 @@ class Supervisor:
         if waiting:
             prompt = await asyncio.to_thread(terminal.prompt, live.job, live.folder())
         # Or each key of a password would be an event, and the log would keep its length.
-        is_news = prompt is not None and not (live.mid_line and prompt.startswith(live.last_prompt))
+        is_news = prompt is not None and not live.echoes_typing(prompt)
         note = partial(self._store.run, ledger.note_prompt, live.job.id, prompt, is_news)
         job = await persist(note)
         if is_news:

@@ -151,3 +151,11 @@ def test_typing_a_password_key_by_key_leaves_no_trace_of_its_length(sva):
         sva.send(job.id, key)
     asking(sva, job)
     assert [event.type for event in sva.events(since=0, follow=False)][1:] == ["job.needs_input"]
+
+
+def test_the_first_prompt_is_news_after_input_that_left_its_line_open(sva, gate):
+    job = sva.start(f"{gate}; printf 'Name? '; read -r", stdin=True)
+    sva.send(job.id, "typed ahead")
+    gate.open()
+    assert asking(sva, job).prompts == 1
+    assert "job.needs_input" in [event.type for event in sva.events(since=0, follow=False)]
