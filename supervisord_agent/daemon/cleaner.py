@@ -72,8 +72,9 @@ class Cleaner:
                     await self.clean(wire.Clean(max_disk=room), spare_newest=True)
                     used, oldest = await self._store.run(endings.totals)
                     self._used = used - self._irremovable
-            except (StorageError, OSError) as error:
-                log.warning("Clean-up failed, and will be tried again: %s", error)
+            except Exception as error:
+                is_bug = not isinstance(error, StorageError | OSError)
+                log.warning("Clean-up failed, and will be tried again: %s", error, exc_info=is_bug)
                 oldest = oldest or timestamp(-retention)
             # What could not go yet, because it has leftover processes, is looked at again later.
             self._alarm.set(oldest and max(oldest, timestamp(-retention)), retention + lag)

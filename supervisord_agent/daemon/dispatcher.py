@@ -1,6 +1,7 @@
 """Starting queued jobs and firing schedules, whenever something that they wait for has changed."""
 
 import asyncio
+import logging
 import threading
 from contextlib import suppress
 from typing import Self
@@ -13,6 +14,8 @@ from . import queueing, schedules, schema
 from .alarm import Alarm
 from .retrying import persist
 from .store import Store, Transaction
+
+log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -47,11 +50,17 @@ class Dispatcher:
     async def _run(self) -> None:
         while True:
             self._due.clear()
-            locked, wake_at, self._any_queued = await persist(lambda: self._store.run(_dispatch))
-            self._alarm.set(wake_at)
-            if locked and not self._watching_hold:
-                self._watch_hold()
+            try:
+                await self._dispatch()
+            except Exception:
+                log.exception("Starting queued jobs failed. The next change brings another try.")
             await self._due.wait()
+
+    async def _dispatch(self) -> None:
+        locked, wake_at, self._any_queued = await persist(lambda: self._store.run(_start_due))
+        self._alarm.set(wake_at)
+        if locked and not self._watching_hold:
+            self._watch_hold()
 
     def _watch_hold(self) -> None:
         """A lock can be waited for only by blocking, on a thread that must not delay our exit."""
@@ -70,7 +79,7 @@ class Dispatcher:
         threading.Thread(target=wait, daemon=True).start()
 
 
-def _dispatch(tx: Transaction) -> tuple[bool, str | None, bool]:
+def _start_due(tx: Transaction) -> tuple[bool, str | None, bool]:
     """Returns whether a hold's lock is in the way, when to look again, and if jobs still wait."""
     # Read before the work, so that whatever falls due during it is not passed over.
     began = timestamp()

@@ -115,5 +115,8 @@ def _fire(tx: Transaction, owner: str, name: str, spec: wire.JobSpec, instant: s
     firing = submission.prepare(owner, spec, None, tx.settings, schedule=name)
     if (earlier := admission.by_key(tx, firing)) is not None:
         return earlier.job.id
-    # The directory is not checked. If it is gone, the job fails, and so its owner hears of it.
-    return admission.create(tx, firing, firing.fingerprint()).id
+    try:
+        work = firing.work()
+    except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.
+        work = firing.fingerprint()
+    return admission.create(tx, firing, work).id

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent_client import Invalid, NotFound
+from supervisord_agent_client import DuplicateJob, Invalid, NotFound
 from tests.harness import until
 
 EVERY_SECOND = "* * * * * *"
@@ -107,3 +107,23 @@ def test_a_bad_schedule_is_refused_by_name(box, sva):
         sva.add_schedule("s", "@yearly", "false")
     with pytest.raises(NotFound, match="'s'"):
         box.client("other").remove_schedule("s")
+
+
+def test_a_firing_is_the_duplicate_of_the_same_command(sva, gate):
+    sva.add_schedule("tick", EVERY_SECOND, f"{gate}\n")
+    (firing,) = until(sva.list)
+    with pytest.raises(DuplicateJob, match=firing.id):
+        sva.start(f"{gate}\n", unique=True)
+
+
+def test_a_damaged_schedule_is_logged_and_the_queue_moves_again_without_it(box, sva):
+    sva.add_schedule("yearly", "@yearly", "true")
+    box.stop_daemon()
+    with box.database() as db:
+        db.execute("UPDATE schedules SET spec = '[]', next_due = '2020-01-01T00:00:00.000000Z'")
+    box.start_daemon()
+    until(lambda: "ValidationError" in box.logs())
+    with box.database() as db:
+        db.execute("DELETE FROM schedules")
+    box.log.write_text("")
+    assert sva.run("true", delay=0.01, wait=30).ok

@@ -1,0 +1,18 @@
+import asyncio
+
+from supervisord_agent.daemon import admission, submission
+from supervisord_agent.daemon.store import Store
+from supervisord_agent.settings import Settings
+from supervisord_agent_client import wire
+from supervisord_agent_client.home import Home
+
+
+async def test_a_listener_that_fails_is_logged_and_holds_up_nothing(tmp_path, caplog):
+    settings, heard = Settings(), []
+    async with Store(Home(tmp_path), settings) as store, asyncio.timeout(30):
+        store.listeners += [lambda event: 1 / 0, heard.append]
+        for key in ("first", "second"):
+            spec = wire.JobSpec(command="true", key=key, cwd="/", env={}, delay=60)
+            await store.run(admission.accept, submission.prepare("me", spec, None, settings))
+    assert [event.job.key for event in heard] == ["first", "second"]
+    assert "ZeroDivisionError" in caplog.text
