@@ -56,8 +56,13 @@ class Here:
         return msgspec.structs.replace(answer, held_until=hold.begin(str(self.home), seconds))
 
     def release(self) -> None:
-        self.home.database.stat()
-        hold.release(str(self.home))
+        try:
+            self.home.database.stat()  # A mistyped home must not pass for a released one.
+            hold.release(str(self.home))
+        except OSError as error:
+            raise StorageError(
+                f"Cannot release {self.home}: {error.strerror}. Check the path and user."
+            ) from None
         if self.home.daemon_listens():
             with self._client() as client:
                 client.release()

@@ -161,3 +161,8 @@ def test_a_live_job_that_the_database_does_not_know_is_never_idle(box, gate):
     assert "live marker" in box.cli("idle").stderr
     gate.open()
     until(lambda: box.cli("idle").returncode == 0)
+
+
+def test_releasing_a_home_that_is_not_there_is_an_error_in_json_too(box):
+    answer = box.json("idle", "--release", "--home", box.root / "typo")
+    assert "typo" in answer["error"]["message"]
