@@ -290,3 +290,9 @@ async def test_an_inbox_that_was_empty_does_not_hide_the_next_ending(box, sva):
             assert "task_notification" not in (await tools.call("shell", {"command": "true"})).text
         ended = await client.wait((await client.start("echo behind its back")).id)
         assert (await tools.call("shell", {"command": "true"})).endings == (ended.id,)
+
+
+async def test_a_queued_job_says_what_it_waits_for(sva, hasty):
+    sva.pause_queue("default")
+    text = (await hasty("shell", command="true")).text
+    assert "has not started. It waits for the queue 'default' to be resumed.\n" in text

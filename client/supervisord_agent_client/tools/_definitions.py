@@ -50,7 +50,7 @@ class Shell(Arguments):
         bool,
         Meta(
             description="For a server or watcher that should keep running. It needs a `name`, "
-            "has no time limit, and starts only if it is not running already."
+            "has no default time limit, and starts only if it is not running already."
         ),
     ] = False
     ready: Annotated[

@@ -79,7 +79,7 @@ def as_anothers(result: ToolResult, job: Job) -> ToolResult:
 def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) -> ToolResult:
     notes = [notification(job) for job in jobs]
     if held_back:
-        notes.append(f"{held_back} more jobs have finished. Call job_wait for their results.")
+        notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
     return replace(
         result,
         text="\n\n".join([result.text, *notes]),
@@ -124,7 +124,8 @@ def status(job: Job) -> str:
             line += f" after {job.duration:.1f} s"
         return f"{line}. {job.reason}" if job.reason else f"{line}."
     if job.state == "queued":
-        return f"{subject} is STILL QUEUED and has not started. {job.waiting_for or ''}".rstrip()
+        obstacle = f" It waits for {job.waiting_for}." if job.waiting_for else ""
+        return f"{subject} is STILL QUEUED and has not started.{obstacle}"
     if job.needs_input:
         prompt = f" at {_shortened(job.prompt)!r}" if job.prompt else ""
         return f"{subject} is still running, and WAITING FOR INPUT{prompt}."

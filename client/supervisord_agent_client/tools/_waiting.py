@@ -103,7 +103,8 @@ class Waiter:
         if len(jobs) == 1:
             job = await self._client.get(jobs[0].id)
             return await self._reader.new(job, *remarks, limit=_PROGRESS_LIMIT)
-        headline = f"{sum(not job.done for job in jobs)} jobs are STILL RUNNING."
+        running = sum(not job.done for job in jobs)
+        headline = f"{running} {'job is' if running == 1 else 'jobs are'} STILL RUNNING."
         advice = remarks or ["Do not start them again: call job_wait, or do other work."]
         return message("\n".join([headline, listing(jobs[:_LISTED]), *advice]))
 
