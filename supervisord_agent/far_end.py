@@ -16,7 +16,7 @@ from supervisord_agent_client._autostart import start_daemon
 from supervisord_agent_client._options import describe
 from supervisord_agent_client._origin import Origin
 from supervisord_agent_client._ssh import MARK, Look, Ran, Run, Sight
-from supervisord_agent_client.home import Home
+from supervisord_agent_client.home import SVA, Home
 
 from .keeper.linux import pidfd_open
 
@@ -44,7 +44,7 @@ def _look(home: Home, start: bool) -> Sight:
 
 
 def _run(arguments: list[bytes]) -> Ran:
-    command = [sys.executable, "-P", "-m", "supervisord_agent", *map(os.fsdecode, arguments)]
+    command = [*SVA, *map(os.fsdecode, arguments)]
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         with subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr

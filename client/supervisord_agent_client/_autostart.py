@@ -3,13 +3,12 @@
 import fcntl
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from . import systemd
 from .errors import Unavailable
-from .home import Home
+from .home import SVA, Home
 
 _START_LIMIT = 30.0
 _UNIT_PATIENCE = 5.0  # A unit that is only slow takes over afterwards.
@@ -42,7 +41,7 @@ def _start(home: Home) -> None:
             unit.systemctl("start", unit.name, patience=_UNIT_PATIENCE)
             if home.daemon_listens():
                 return
-    daemon = [sys.executable, "-P", "-m", "supervisord_agent", "daemon"]
+    daemon = [*SVA, "daemon"]
     environment = home.serving_environment()
     if _within_limits():
         # Or the calling job's limits would bind the daemon, and every later job.

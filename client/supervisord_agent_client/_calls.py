@@ -1,4 +1,4 @@
-"""The calls of both clients, as steps for `Session` to run."""
+"""The calls of both clients, each a generator that `Client` or `AsyncClient` runs."""
 
 import math
 import signal as signals

@@ -110,7 +110,7 @@ class Login:
         self._forwarded: dict[str, str] = {}
         self._resources = ExitStack()
 
-    def open(self, may_borrow: bool = True) -> None:
+    def open(self, may_borrow: bool) -> None:
         settings = self._settings()
         master = settings.get("controlpath")
         self._sweeper = Sweeper()

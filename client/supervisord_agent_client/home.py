@@ -3,6 +3,7 @@
 import _socket  # `socket` wraps it in enums, which take half as long to build as a job to run.
 import os
 import stat
+import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 StrPath = str | os.PathLike[str]
+
+SVA = (sys.executable, "-P", "-m", "supervisord_agent")
+"""This installation's `sva`, whatever PATH has. -P keeps a project from shadowing modules."""
 
 _MAX_SOCKET_PATH = 107
 

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from supervisord_agent_client import Invalid
-from supervisord_agent_client.home import Home
+from supervisord_agent_client.home import SVA, Home
 
 from ..harnesses.setup import HARNESSES
 from .common import Command, Duration, home_option, host_option, json_option, print_json
@@ -95,8 +95,7 @@ def setup(
     options = [f"--{name}={value}" for name, value in given.items() if value]
 
     def sva(command: str) -> list[str]:
-        # In full, for a harness whose PATH lacks us. -P keeps the project from shadowing modules.
-        return [sys.executable, "-P", "-m", "supervisord_agent", command, *options]
+        return [*SVA, command, *options]
 
     steps = HARNESSES[harness](sva)
     if as_json:

@@ -41,10 +41,7 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
         sources = {_inside(Path(to), each["path"]): each["path"] for each in job.artifacts}
         if len(sources) < len(job.artifacts):
             raise Invalid("Two of the files would land on one path. Download each by its PATH.")
-        copies = []
-        for target, source in sources.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            copies.append(client.download(job.id, source, target))
+        copies = [client.download(job.id, source, target) for target, source in sources.items()]
     if as_json:
         print_json([str(copy) for copy in copies])
     else:

@@ -13,7 +13,8 @@ from supervisord_agent_client import Client, Idle, StorageError, Unavailable
 from supervisord_agent_client.home import Home
 
 from .. import hold
-from ..idle import from_files, judge
+from ..idle import judge
+from ..idle_files import from_files
 
 BUSY = 1
 

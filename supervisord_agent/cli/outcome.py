@@ -8,7 +8,7 @@ from .common import CANCELLED, STILL_GOING, SVA_FAILED, TIMED_OUT, hint, print_j
 def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
     """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
     if job is not None:
-        if job.pty or job.stdin:
+        if job.stdin:
             again = f"{hint('attach', job.id)} goes back"
         else:
             again = f"{hint('wait', job.id)} waits again"

@@ -72,7 +72,7 @@ def _input(
         if job.pty and os.isatty(0) and not as_json:
             return terminal.handed_over(client, job)
         return forwarding.stdin_forwarded(client, job)
-    if job.pty or job.stdin:
+    if job.stdin:
         arguments = (click.get_current_context(), client, job)  # A new thread has no context.
         threading.Thread(target=_tell_of_a_prompt, args=arguments, daemon=True).start()
     return nullcontext(print_bytes)

@@ -13,7 +13,7 @@ from .common import print_bytes, tell
 Show = Callable[[bytes], None]
 
 
-def noting_gaps(chunks: Iterable[Chunk], attempt: int | None = None) -> Iterator[Chunk]:
+def noting_gaps(chunks: Iterable[Chunk], attempt: int | None) -> Iterator[Chunk]:
     """Says where bytes are missing, and where an attempt after `attempt` begins."""
     for chunk in chunks:
         if attempt is not None and chunk.attempt != attempt:
@@ -24,7 +24,7 @@ def noting_gaps(chunks: Iterable[Chunk], attempt: int | None = None) -> Iterator
         yield chunk
 
 
-def stream(client: Client, job: Job, wait: float, show: Show = print_bytes, offset: int = 0) -> Job:
+def stream(client: Client, job: Job, wait: float, show: Show, offset: int = 0) -> Job:
     """Show the output from `offset`. A job that is returned finished has been shown whole."""
     reached: dict[Stream, tuple[int, int]] = {"output": (job.attempt, offset)}
     if job.stderr == "separate":

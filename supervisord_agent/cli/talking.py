@@ -109,7 +109,7 @@ def attach(client: Client, id: str, detach_key: str) -> int:
     job = client.get(id)
     if job.done:
         raise Invalid(f"Job {job.id} has ended. {hint('logs', job.id)} prints its output.", job.id)
-    if not (job.pty or job.stdin):
+    if not job.stdin:
         raise Invalid(
             f"Job {job.id} takes no input, since it has neither --pty nor --stdin. "
             f"Watch it with {hint('logs', '-f', job.id)}.",

@@ -17,7 +17,7 @@ from supervisord_agent_client import (
 )
 
 from ..keeper.folder import JobFolder, timestamp
-from . import ledger, limits, queries, queueing, states
+from . import ledger, limits, queries, queueing, slots, states
 from .schema import UNFINISHED
 from .store import Transaction
 from .submission import Submission, check_queue, shown
@@ -85,7 +85,7 @@ def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
     else:
         # A firing has no caller to try again, and a restart has given up its old job.
         if submission.schedule is None and submission.previous_id is None:
-            states.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
+            slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         ledger.enqueue(tx, job, len(blockers))
     _insert(tx, job, submission, work)
     if failed := [earlier for earlier in blockers if earlier.done]:
@@ -111,7 +111,7 @@ def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> N
     _bind_key(tx, submission, job.id, submission.token)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
     record = ledger.to_record(job)
-    found_by = (job.id, job.owner, job.name, job.state, states.queue_of(job), work)
+    found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), work)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",

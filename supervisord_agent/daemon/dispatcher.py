@@ -12,7 +12,7 @@ from .. import hold
 from ..keeper.folder import timestamp
 from . import queueing, schedules, schema
 from .alarm import Alarm
-from .retrying import persist
+from .backoff import persist
 from .store import Store, Transaction
 
 log = logging.getLogger(__name__)

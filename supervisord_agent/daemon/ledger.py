@@ -12,7 +12,7 @@ from ..keeper.folder import JobFolder, timestamp
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from ..settings import Settings
-from . import queries, states
+from . import queries, slots, states
 from .artifacts import Listing
 from .store import Transaction
 
@@ -61,7 +61,7 @@ def move(tx: Transaction, old: State, job: Job) -> int:
 def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
     tx.db.execute(
         "INSERT INTO waiting (job_id, queue, priority, due_at, blockers) VALUES (?, ?, ?, ?, ?)",
-        (job.id, states.queue_of(job), job.priority, job.due_at or "", blockers),
+        (job.id, slots.queue_of(job), job.priority, job.due_at or "", blockers),
     )
 
 

@@ -1,42 +1,17 @@
 """A job as requests meet it: its newest record, something to wait on, and a way to its keeper."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from supervisord_agent_client import Job
 
 from ..keeper.folder import JobFolder
 from ..keeper.formats import Ending
+from .deadline import any_of
 from .keepers import KeeperLink
 
 Message = dict[str, Any]
-
-
-async def any_of(futures: Iterable[asyncio.Future[Any]], seconds: float | None) -> None:
-    """The futures are shared, so they are left as they are when this times out or is cancelled."""
-    await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-
-
-class Deadline:
-    """The end of a request's `wait`."""
-
-    def __init__(self, wait: float | None) -> None:
-        self._clock = asyncio.get_running_loop().time
-        self._at = math.inf if wait is None else self._clock() + wait
-
-    @property
-    def passed(self) -> bool:
-        return self._clock() >= self._at
-
-    @property
-    def left(self) -> float:
-        return max(0, self._at - self._clock())
-
-    async def wait(self, *futures: asyncio.Future[Any], at_most: float = math.inf) -> None:
-        left = min(at_most, self.left)
-        await any_of(futures, None if left == math.inf else left)
 
 
 class LiveJob:

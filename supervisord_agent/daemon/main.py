@@ -21,7 +21,7 @@ _READY = b"\0"
 _PATIENCE = 3.0
 
 
-def run(home: Home, *, detach: bool, take_over: bool = False) -> None:
+def run(home: Home, *, detach: bool, take_over: bool) -> None:
     """Serve `home`. With `detach`, do so in the background, and return once it is served.
 
     With `take_over`, a daemon that serves it already is stopped, which leaves its jobs running.

@@ -30,7 +30,7 @@ def size_of(folder: JobFolder) -> int:
 
 
 @contextmanager
-def expiring(live: LiveJob, attempt: int | None = None) -> Iterator[None]:
+def unless_cleaned(live: LiveJob, attempt: int | None = None) -> Iterator[None]:
     """Around a read: a missing file is no output yet, unless the attempt has had a process."""
     job, folder = live.job, live.folder(attempt)
     spawned = live.pid is not None or (attempt or job.attempt) < job.attempt

@@ -11,7 +11,7 @@ from supervisord_agent_client import Job, Queue
 
 from .. import hold
 from ..keeper.folder import JobFolder, timestamp
-from . import ledger, queries, states
+from . import ledger, queries, slots, states
 from .schema import UNFINISHED
 from .store import Transaction
 
@@ -22,12 +22,12 @@ _ANYTHING_IN_THE_WAY = (
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
     """A new job never passes one that could take the slot."""
-    queue = states.queue_of(job)
+    queue = slots.queue_of(job)
     if tx.value(_ANYTHING_IN_THE_WAY):
         running = queries.running(tx)
-        if not states.free_slots(queue, running, tx.settings) or queue in _paused(tx):
+        if not slots.free(queue, running, tx.settings) or queue in _paused(tx):
             return False
-        if queue != states.SERVICES and next(_startable(tx, running), None) is not None:
+        if queue != slots.SERVICES and next(_startable(tx, running), None) is not None:
             return False
     return not is_held(tx)
 
@@ -50,10 +50,10 @@ def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
         candidates += tx.db.execute(
             "SELECT -priority, position, job_id, queue FROM waiting WHERE blockers = 0 "
             "AND queue = ? AND due_at <= ? ORDER BY priority DESC, position LIMIT ?",
-            (queue, timestamp(), states.free_slots(queue, running, tx.settings)),
+            (queue, timestamp(), slots.free(queue, running, tx.settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
-        if states.free_slots(queue, running, tx.settings):
+        if slots.free(queue, running, tx.settings):
             running[queue] += 1
             yield job_id
 
@@ -87,7 +87,7 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     running, paused, held = queries.running(tx), _paused(tx), is_held(tx)
 
     def wait_of(job: Job) -> str:
-        queue = states.queue_of(job)
+        queue = slots.queue_of(job)
         blockers = [
             earlier
             for earlier in job.after
@@ -115,18 +115,18 @@ def list_queues(tx: Transaction) -> list[Queue]:
     """Also those that have left the settings, for as long as they have jobs."""
     running, paused = queries.running(tx), _paused(tx)
     queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
-    names = dict.fromkeys([states.DEFAULT_QUEUE, *tx.settings.queues, *running, *queued])
+    names = dict.fromkeys([slots.DEFAULT_QUEUE, *tx.settings.queues, *running, *queued])
     return [
-        Queue(name, states.slots(name, tx.settings), running[name], queued[name], name in paused)
+        Queue(name, slots.total(name, tx.settings), running[name], queued[name], name in paused)
         for name in names
-        if name != states.SERVICES
+        if name != slots.SERVICES
     ]
 
 
 def set_paused(tx: Transaction, name: str, paused: bool) -> Queue:
     known = {queue.name: queue for queue in list_queues(tx)}
     if name not in known:
-        raise states.unknown_queue(name, tx.settings)
+        raise slots.unknown_queue(name, tx.settings)
     if paused:
         tx.db.execute("INSERT OR IGNORE INTO paused VALUES (?)", (name,))
     else:

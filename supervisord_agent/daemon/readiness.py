@@ -12,7 +12,8 @@ from urllib.parse import SplitResult, quote, urlsplit
 from supervisord_agent_client import Invalid, wire
 
 from . import usage
-from .live import Deadline, LiveJob
+from .deadline import Deadline
+from .live import LiveJob
 from .search import Pattern
 
 _FIRST_PAUSE = 0.02
@@ -82,7 +83,7 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
 def _parse_url(http: str, port: int | None) -> SplitResult:
     """A path will do if there is a port, and `http://` may be left out."""
     if http.startswith("/"):
-        http = f"localhost:{port or ''}{http}" if port else ""
+        http = f"localhost:{port}{http}" if port else ""
     with suppress(ValueError):
         url = urlsplit(http if "://" in http else f"http://{http}")
         plain = url.netloc.isascii() and url.netloc.isprintable()

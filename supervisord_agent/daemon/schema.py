@@ -6,6 +6,8 @@ from pathlib import Path
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
+from ..keeper.folder import folder_names
+
 # Spelled exactly as in the partial index, or SQLite would not use it.
 UNFINISHED = "state IN ('queued', 'running')"
 # Of `waiting`, given the time: those that lack only a slot.
@@ -22,6 +24,15 @@ def check_version(db: sqlite3.Connection, home: Home) -> int:
             f"{len(_MIGRATIONS)}. Upgrade supervisord-agent. The database was not changed."
         )
     return version
+
+
+def open_read_only(home: Home) -> sqlite3.Connection:
+    return sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)
+
+
+def was_emptied(home: Home) -> bool:
+    """SQLite takes an empty file for a new database, in which every key would start again."""
+    return not home.database.stat().st_size and any(folder_names(str(home)))
 
 
 def prepare(db: sqlite3.Connection, home: Home) -> None:

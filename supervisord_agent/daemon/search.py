@@ -12,7 +12,8 @@ from supervisord_agent_client import Invalid, Matches, text, wire
 
 from ..keeper.folder import JobFolder
 from . import output
-from .live import Deadline, LiveJob
+from .deadline import Deadline
+from .live import LiveJob
 
 _CHUNK = 64 << 10
 # A line longer than a chunk is searched in parts that share this much.
@@ -59,7 +60,7 @@ class Pattern:
         lines: list[str] = []
         end = None
         while True:
-            with output.expiring(live):
+            with output.unless_cleaned(live):
                 wanted = limit - len(lines)
                 scan = await loop.run_in_executor(_threads, self._scan, folder, offset, wanted)
                 lines, offset = lines + scan.lines, scan.next_offset

@@ -24,7 +24,7 @@ from .control import ControlServer
 from .dispatcher import Dispatcher
 from .notify import Notifier
 from .publisher import Publisher
-from .service import Service
+from .requests import Requests
 from .store import Store
 from .supervisor import Supervisor
 
@@ -48,17 +48,17 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
         Dispatcher(str(home), store) as dispatcher,
         Cleaner(str(home), store, settings) as cleaner,
     ):
-        service = Service(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
+        requests = Requests(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
         try:
             with (
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
-                closing(ControlServer(context, home.endpoint("control"), service.handle)),
+                closing(ControlServer(context, home.endpoint("control"), requests.handle)),
             ):
                 gc.freeze()  # What is loaded by now stays, so no collection need walk it.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
-                async with notifier.serving(service.status, store.listeners):
+                async with notifier.serving(requests.status, store.listeners):
                     await stop.wait()
         except zmq.ZMQError as error:
             raise StorageError(

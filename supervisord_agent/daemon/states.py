@@ -8,23 +8,17 @@ A final state has no way out.
 
 import enum
 import signal
-from collections import Counter
 
-from supervisord_agent_client import Invalid, Job, QueueFull, State
+from supervisord_agent_client import Job, State
 
 from ..evidence import Evidence
 from ..keeper.formats import Ending
-from ..settings import Settings
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},
     "queued": {"running", "cancelled", "skipped"},
     "running": {"queued", "succeeded", "failed", "timed_out", "cancelled", "lost"},
 }
-
-DEFAULT_QUEUE = "default"
-SERVICES = ""
-"""In place of a queue's name: services take no slot from tasks."""
 
 LONGEST_RETRY_PAUSE = 600.0
 
@@ -34,39 +28,6 @@ def event_for(old: State | None, new: State) -> str:
     if new not in TRANSITIONS.get(old, ()):
         raise ValueError(f"a job cannot go from {old} to {new}")
     return {"queued": "job.queued", "running": "job.started"}.get(new, "job.finished")
-
-
-def queue_of(job: Job) -> str:
-    return SERVICES if job.kind == "service" else job.queue or DEFAULT_QUEUE
-
-
-def slots(queue: str, settings: Settings) -> int:
-    """A queue that has left the settings finishes its jobs one at a time."""
-    built_in = queue in (DEFAULT_QUEUE, SERVICES)
-    return settings.queues.get(queue, settings.max_running if built_in else 1)
-
-
-def free_slots(queue: str, running: Counter[str], settings: Settings) -> int:
-    free = slots(queue, settings) - running[queue]
-    if queue != SERVICES:
-        free = min(free, settings.max_running - running.total() + running[SERVICES])
-    return max(0, free)
-
-
-def check_room(queued: int, settings: Settings) -> None:
-    if queued >= settings.max_queued:
-        raise QueueFull(
-            f"The job would have to wait, and {queued} are queued, which is the limit. "
-            "Wait for some to finish, cancel some, or raise max_queued in the settings."
-        )
-
-
-def unknown_queue(name: str, settings: Settings) -> Invalid:
-    known = ", ".join(dict.fromkeys([DEFAULT_QUEUE, *settings.queues]))
-    return Invalid(
-        f"There is no queue {name!r}, only {known}. Add [queues.NAME] with its slots to the "
-        "settings, and apply them with `sva shutdown`."
-    )
 
 
 def is_retried(job: Job, outcome: State) -> bool:

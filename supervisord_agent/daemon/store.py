@@ -19,7 +19,7 @@ from msgspec import Struct, field
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
 
-from ..keeper.folder import folder_names, timestamp
+from ..keeper.folder import timestamp
 from ..settings import Settings
 from . import schema, trouble
 
@@ -96,7 +96,8 @@ class Store:
         self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
-        self._refuse_emptied()
+        if self._home.database.exists() and schema.was_emptied(self._home):
+            raise trouble.damaged(self._home, "it is empty, though jobs have run here")
         try:
             await self._db
             await self._db.call(self._open)
@@ -110,12 +111,6 @@ class Store:
     async def __aexit__(self, *exception: object) -> None:
         self._closed = True
         await self._db.close()
-
-    def _refuse_emptied(self) -> None:
-        """SQLite takes an empty file for a new database, in which every key would start again."""
-        with suppress(FileNotFoundError):
-            if not self._home.database.stat().st_size and any(folder_names(str(self._home))):
-                raise trouble.damaged(self._home, "it is empty, though jobs have run here")
 
     def _open(self, db: sqlite3.Connection) -> None:
         schema.prepare(db, self._home)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from supervisord_agent_client import Invalid, Job, Screen, wire
 
 from . import output, terminal
-from .live import Deadline, LiveJob
+from .deadline import Deadline
+from .live import LiveJob
 
 
 async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
@@ -25,7 +26,7 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
         news, retried = live.news, live.job.attempt > attempt
         done = retried or live.job.done
         found = output.Slice(op.offset, b"", 0)
-        with output.expiring(live, attempt):
+        with output.unless_cleaned(live, attempt):
             folder = live.folder(attempt)
             found = await asyncio.to_thread(output.read, folder, op.stream, op.offset, op.limit)
         if found.size > op.offset or done or deadline.passed:

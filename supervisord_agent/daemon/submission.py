@@ -12,7 +12,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 from ..keeper.folder import encode_ticket
 from ..keeper.formats import Ticket
 from ..settings import Settings
-from . import artifacts, limits, states
+from . import artifacts, limits, slots
 from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
@@ -63,8 +63,8 @@ def _require_printable(what: str, text: str) -> None:
 
 
 def check_queue(spec: JobSpec, settings: Settings) -> None:
-    if spec.queue is not None and spec.queue not in (states.DEFAULT_QUEUE, *settings.queues):
-        raise states.unknown_queue(spec.queue, settings)
+    if spec.queue is not None and spec.queue not in (slots.DEFAULT_QUEUE, *settings.queues):
+        raise slots.unknown_queue(spec.queue, settings)
 
 
 def _check_options(spec: JobSpec) -> None:

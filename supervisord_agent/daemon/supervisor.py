@@ -21,10 +21,10 @@ from ..keeper.folder import JobFolder, folders_with_sockets, make_spare
 from ..keeper.formats import Ending
 from ..keeper.processes import BOOT_ID
 from . import artifacts, debris, ledger, output, queries, terminal
+from .backoff import back_off, persist
 from .keepers import KeeperLink, KeeperPool
 from .live import LiveJob
 from .remains import kill_remains
-from .retrying import back_off, persist
 from .states import Verdict, is_retried, judge, outcome
 from .store import Store
 

@@ -18,7 +18,7 @@ _PREFACE = "The hook worked. A job that you started with the sva tools has news:
 # It shows 10,000 characters, and one more notification must fit after this many.
 _FULL = 5_000
 # A `job_wait` in progress hears of an ending at the same moment, and takes it within this time.
-_FIRST_REFUSAL = 0.5
+_JOB_WAITS_HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 
 
@@ -63,7 +63,7 @@ async def _deliver(tools: AgentTools, stands_still: bool) -> int:
         try:
             if not await tools.wait_for_news(or_idle=True, tasks_only=stands_still):
                 return 0
-            await asyncio.sleep(_FIRST_REFUSAL)
+            await asyncio.sleep(_JOB_WAITS_HEAD_START)
             if await _tell(tools):
                 return _WAKE
         except Unavailable:

@@ -18,7 +18,6 @@ from supervisord_agent_client.home import Home
 
 from .. import __version__
 from ..daemon import limits, schema
-from ..keeper.folder import folder_names
 from ..settings import load_settings
 from .installation import lingers
 
@@ -165,7 +164,7 @@ def _database(home: Home) -> Finding:
     if not home.database.exists():
         return Finding("ok", "There is none yet.")
     try:
-        with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as db:
+        with closing(schema.open_read_only(home)) as db:
             version = schema.check_version(db, home)
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
     except StorageError as error:
@@ -176,8 +175,8 @@ def _database(home: Home) -> Finding:
         )
     except sqlite3.DatabaseError as error:
         verdict = str(error)
-    if not home.database.stat().st_size and any(folder_names(str(home))):
-        verdict = "it is empty, though jobs have run here"  # To SQLite, that is a new database.
+    if schema.was_emptied(home):
+        verdict = "it is empty, though jobs have run here"
     if verdict == "ok":
         return Finding("ok", f"It is sound, at schema version {version}.")
     return Finding(

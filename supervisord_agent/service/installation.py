@@ -14,13 +14,12 @@ from pathlib import Path
 import msgspec
 
 from supervisord_agent_client import Invalid, Unavailable, systemd
-from supervisord_agent_client.home import Home
+from supervisord_agent_client.home import SVA, Home
 from supervisord_agent_client.systemd import Unit
 
 from ..settings import load_settings
 
 _SHIPPED = Path(__file__).with_name("units")
-_SVA = [sys.executable, "-P", "-m", "supervisord_agent"]
 _PAUSE_NOTE = "# For the next installation: "
 _SETTINGS_VARIABLES = ("SVA_CONFIG", "XDG_CONFIG_HOME")
 
@@ -163,7 +162,7 @@ class Installation:
 
     def _require_program(self) -> None:
         """Try sva as the unit will run it, before a daemon that works is stopped for it."""
-        command, home = [*_SVA, "--version"], Path.home()
+        command, home = [*SVA, "--version"], Path.home()
         if self.user is not None:
             account = self._account()
             identity = [f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"]
@@ -196,5 +195,5 @@ def _command(*arguments: str) -> list[str]:
             f"systemd runs no program with a quote or a backslash in its path: {sys.executable}. "
             "Install supervisord-agent in another folder."
         )
-    program, *words = [*_SVA, *arguments]
+    program, *words = [*SVA, *arguments]
     return ["ExecStart=", f"ExecStart={' '.join(map(systemd.quote, [f':{program}', *words]))}"]

@@ -160,7 +160,7 @@ async def test_every_result_carries_unread_endings_until_they_are_acknowledged(a
     assert [note.findtext("task_id") for note in notes] == [job.id for job in jobs[:8]]
     assert [note.findtext("summary") for note in notes] == [forged] * 8
     assert notes[1].findtext("status") == "failed"
-    assert "2 more jobs" in refused.text
+    assert "More jobs have finished (2)" in refused.text
     assert refused.structured["notifications"][0] in refused.text
 
     later = await agent("job_wait", job_ids=[theirs.id])

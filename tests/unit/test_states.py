@@ -1,17 +1,7 @@
-from collections import Counter
-
 import pytest
 
-from supervisord_agent.daemon.states import (
-    SERVICES,
-    Verdict,
-    event_for,
-    free_slots,
-    judge,
-    retry_pause,
-)
+from supervisord_agent.daemon.states import Verdict, event_for, judge, retry_pause
 from supervisord_agent.evidence import Evidence
-from supervisord_agent.settings import Settings
 
 ENDING = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}
 
@@ -23,16 +13,6 @@ ENDING = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}
 def test_an_unlisted_transition_raises(old, new):
     with pytest.raises(ValueError, match="cannot go"):
         event_for(old, new)
-
-
-def test_a_task_needs_a_slot_in_its_queue_and_on_the_box_and_a_service_neither():
-    settings = Settings(max_running=3, queues={"heavy": 2})
-    assert free_slots("heavy", Counter(), settings) == 2
-    assert free_slots("heavy", Counter(heavy=2), settings) == 0
-    assert free_slots("heavy", Counter(default=2), settings) == 1
-    assert free_slots("default", Counter({SERVICES: 3}), settings) == 3
-    assert free_slots(SERVICES, Counter(default=3), settings) == 3
-    assert free_slots("left the settings", Counter(), settings) == 1
 
 
 def test_the_pause_before_a_retry_doubles_up_to_a_limit():

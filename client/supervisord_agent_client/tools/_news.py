@@ -30,9 +30,9 @@ class News:
 
     async def endings(self) -> list[Job]:
         """In finishing order."""
-        acknowledged_meanwhile = set(self._unacknowledged)
+        told_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
         jobs = await self._client.inbox()
-        told = acknowledged_meanwhile | self._unacknowledged
+        told = told_before | self._unacknowledged
         return [job for job in jobs if job.id not in told]
 
     async def unfinished(self) -> list[Job]:

@@ -20,7 +20,7 @@ from ._reading import Reader
 from ._results import ToolResult, as_anothers, listing, message, with_notifications
 from ._waiting import Waiter
 
-# Past `max_wait`: more than a cancel's grace, and less than takes 50 s to a client's 60.
+# How long a call may overrun `max_wait`: past a cancel's grace, yet within a client's usual 60 s.
 _OVERTIME = 8.0
 _NOTIFICATIONS_A_RESULT = 8
 _UNFINISHED_LISTED = 50
@@ -237,7 +237,7 @@ class AgentTools:
         job = await self._client.get(send.job_id)
         if job.done:
             return replace(self._reader.tail(job, "Nothing was sent."), is_error=True)
-        if not job.pty and not job.stdin:
+        if not job.stdin:
             raise Invalid(
                 f"Job {job.id} takes no input. To type into a command, run it with pty=true."
             )

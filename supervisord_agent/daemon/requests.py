@@ -35,9 +35,10 @@ from . import (
 )
 from .cleaner import Cleaner
 from .control import StillConnected
+from .deadline import Deadline
 from .dispatcher import Dispatcher
 from .inbox import Inboxes
-from .live import Deadline, LiveJob
+from .live import LiveJob
 from .store import Store, Transaction
 from .supervisor import Supervisor
 from .views import Views
@@ -50,7 +51,7 @@ _SPAWN_PATIENCE = 5.0
 _IDLE_RECHECK = 1.0
 
 
-class Service:
+class Requests:
     def __init__(
         self,
         home: Home,

@@ -1,0 +1,44 @@
+"""Which queue a job is in, and how many jobs may run or wait. No I/O."""
+
+from collections import Counter
+
+from supervisord_agent_client import Invalid, Job, QueueFull
+
+from ..settings import Settings
+
+DEFAULT_QUEUE = "default"
+SERVICES = ""
+"""In place of a queue's name: services take no slot from tasks."""
+
+
+def queue_of(job: Job) -> str:
+    return SERVICES if job.kind == "service" else job.queue or DEFAULT_QUEUE
+
+
+def total(queue: str, settings: Settings) -> int:
+    """A queue that has left the settings finishes its jobs one at a time."""
+    built_in = queue in (DEFAULT_QUEUE, SERVICES)
+    return settings.queues.get(queue, settings.max_running if built_in else 1)
+
+
+def free(queue: str, running: Counter[str], settings: Settings) -> int:
+    left = total(queue, settings) - running[queue]
+    if queue != SERVICES:
+        left = min(left, settings.max_running - running.total() + running[SERVICES])
+    return max(0, left)
+
+
+def check_room(queued: int, settings: Settings) -> None:
+    if queued >= settings.max_queued:
+        raise QueueFull(
+            f"The job would have to wait, and {queued} are queued, which is the limit. "
+            "Wait for some to finish, cancel some, or raise max_queued in the settings."
+        )
+
+
+def unknown_queue(name: str, settings: Settings) -> Invalid:
+    known = ", ".join(dict.fromkeys([DEFAULT_QUEUE, *settings.queues]))
+    return Invalid(
+        f"There is no queue {name!r}, only {known}. Add [queues.NAME] with its slots to the "
+        "settings, and apply them with `sva shutdown`."
+    )

@@ -1,0 +1,120 @@
+"""The idle check when no daemon answers: the database, corrected by the jobs' folders."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+import msgspec
+
+from supervisord_agent_client import Job, StorageError
+from supervisord_agent_client.home import Home
+
+from .daemon import schema, states
+from .evidence import look
+from .idle import Survey, survey
+from .keeper import messages
+from .keeper.folder import JobFolder, folder_names, folders_with_sockets, timestamp
+from .keeper.formats import Ending
+from .keeper.processes import BOOT_ID, is_alive
+
+_KEEPER_PATIENCE = 1.0
+
+
+def from_files(home: Home) -> Survey:
+    """Read the database and the markers, and change nothing. Raises when it cannot be sure."""
+    try:
+        return _from_files(home)
+    except (OSError, sqlite3.Error) as error:
+        raise _cannot_tell(home, f"it cannot be read ({error}). Check the path and user") from None
+
+
+def _cannot_tell(home: Home, why: str) -> StorageError:
+    return StorageError(f"Cannot tell whether {home} is idle: {why}.")
+
+
+def _from_files(home: Home) -> Survey:
+    home.database.stat()
+    with (
+        closing(schema.open_read_only(home)) as stored,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        version = schema.check_version(stored, home)
+        if version == 0 and any(folder_names(str(home))):
+            raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
+        if not schema.is_current(version):  # No daemon has run since an upgrade.
+            stored.backup(copy)
+            schema.migrate(copy, version)
+        db = stored if schema.is_current(version) else copy
+        db.execute("BEGIN")  # One snapshot, in case a daemon is starting.
+        found = survey(db, str(home))
+        released = db.execute(
+            "SELECT record, boot_id, id IN (SELECT after_id FROM dependencies) FROM jobs "
+            f"WHERE {schema.UNFINISHED} AND state = 'running'"
+        ).fetchall()
+    alive = set()
+    for record, boot_id, has_dependants in released:
+        job = msgspec.json.decode(record, type=Job)
+        folder = JobFolder(str(home), job.id, job.attempt)
+        if boot_id == BOOT_ID and _runs(home, folder):
+            alive.add(folder.name)
+        else:
+            _discount(found, job, folder.read_exit(), has_dependants)
+    # A keeper binds its socket before the spawn, and a killed one leaves it behind.
+    for folder in folders_with_sockets(str(home)):
+        if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
+            raise _cannot_tell(
+                home,
+                f"job {folder.job_id} has a live marker, but the database does not have it "
+                "running. Ask again, and if it stays so, look at that job's process",
+            )
+    return found
+
+
+def _discount(found: Survey, job: Job, ending: Ending | None, has_dependants: bool) -> None:
+    """Allow for an ending that no daemon has recorded."""
+    if job.kind == "service":
+        found.services -= 1
+        return
+    found.running -= 1
+    if ending is not None:
+        found.last_activity = max(found.last_activity, ending["finished_at"])
+        if ending["finished_at"] > timestamp(-found.grace):
+            found.unread += 1
+        state = states.outcome(job, ending)[0]
+        if states.is_retried(job, state) or (has_dependants and state == "succeeded"):
+            found.startable += 1
+
+
+def _marker_is_live(folder: JobFolder) -> bool:
+    if folder.marker_is_locked():
+        return True
+    marker = folder.read_marker()
+    if marker is None or marker["boot_id"] != BOOT_ID:
+        return False
+    return is_alive(marker["pid"], marker["start_ticks"])
+
+
+def _keeper_says_ended(folder: JobFolder) -> bool:
+    """When its folder was deleted, only the keeper knows."""
+    if (connection := folder.connect()) is None:
+        return False
+    with closing(connection), suppress(TimeoutError):
+        connection.settimeout(_KEEPER_PATIENCE)
+        return (messages.receive(connection) or {}).get("type") == "ended"
+    return False
+
+
+def _runs(home: Home, folder: JobFolder) -> bool:
+    evidence = look(folder)
+    if evidence.ending is not None or evidence.withdrawn:
+        return False
+    if evidence.ticket or _marker_is_live(folder):
+        return True
+    if evidence.keeper_alive:
+        return not _keeper_says_ended(folder)
+    if folder.read_marker() is None:
+        raise _cannot_tell(
+            home,
+            f"the database has job {folder.job_id} running, but its marker is gone. "
+            "Start the daemon (`sva list` does), which will settle it",
+        )
+    return False
