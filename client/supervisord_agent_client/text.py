@@ -2,6 +2,9 @@
 
 import re
 
+EARLIER_CUT = "earlier output cut"
+"""Opens the note on a tail's first line, which the daemon writes and the agent tools reword."""
+
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
 _MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
 _SILENT_MOVE = re.compile(r"\x08|\x1b[78]|\x1b\[\d{0,4}[ABDEFGJKsu]")

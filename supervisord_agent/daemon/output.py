@@ -78,13 +78,13 @@ def tail(folder: JobFolder) -> str:
         cut = f"output cut: the last {len(hole):,} of {end.size:,} bytes were dropped from disk"
     else:
         dropped = f", {len(hole):,} of them dropped from disk" if hole else ""
-        cut = f"earlier output cut: this is the end of {end.size:,} bytes{dropped}"
+        cut = f"{text.EARLIER_CUT}: this is the end of {end.size:,} bytes{dropped}"
     return _cut(folder, cleaned, cut)
 
 
 def within_tail(folder: JobFolder, shown: str) -> str:
     encoded = shown.encode()
-    return shown if len(encoded) <= TAIL_BYTES else _cut(folder, encoded, "earlier output cut")
+    return shown if len(encoded) <= TAIL_BYTES else _cut(folder, encoded, text.EARLIER_CUT)
 
 
 def _cut(folder: JobFolder, cleaned: bytes, why: str) -> str:

@@ -1,14 +1,33 @@
-"""A program that hears so many jobs end, and only then prints when it heard each."""
+"""A program that hears so many jobs end, and only then prints when it heard each.
+
+Given an endpoint, it is a bare ZeroMQ subscriber, to which each message is an ending.
+"""
 
 import sys
 import time
 from itertools import islice
 
+import zmq
+
 from supervisord_agent_client import Client
 
-if __name__ == "__main__":
+
+def endings():
     with Client(autostart=False, patience=60) as client:
         events = client.events()
         print("subscribed", flush=True)
-        heard = (time.time() for event in events if event.type == "job.finished")
-        print(list(islice(heard, int(sys.argv[1]))))
+        yield from (event for event in events if event.type == "job.finished")
+
+
+def messages(endpoint):
+    with zmq.Context() as context, context.socket(zmq.SUB) as socket:
+        socket.connect(endpoint)
+        socket.subscribe("")
+        print("subscribed", flush=True)
+        yield from iter(socket.recv, None)
+
+
+if __name__ == "__main__":
+    source = messages(sys.argv[2]) if sys.argv[2:] else endings()
+    print([time.time() for _ in islice(source, int(sys.argv[1]))])
+    source.close()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from ..records import Job
-from ..text import one_line
+from ..text import EARLIER_CUT, one_line
 
 OUTPUT_LIMIT = 20_000
 """Characters of output in one result."""
@@ -19,7 +19,7 @@ _AWAIT_IT = (
 )
 _COMMAND_LIMIT = 300
 _MOST_NAMED = 10
-_DAEMONS_CUT = re.compile(r"\A(\[earlier output cut[^;\n]*); see [^\n]*\]")
+_DAEMONS_CUT = re.compile(rf"\A(\[{EARLIER_CUT}[^;\n]*); see [^\n]*\]")
 _OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
 
 

@@ -1,11 +1,12 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import calls, footprint, history, output, waking
+from . import calls, footprint, history, output, profile, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
     "latency": calls.latency,
     "throughput": calls.throughput,
+    "profile": profile.parts,
     "wake-up": waking.waiter,
     "subscribers": waking.subscribers,
     "cli": calls.cli,

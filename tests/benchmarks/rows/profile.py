@@ -1,0 +1,34 @@
+"""Where a short job's CPU time goes."""
+
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from ..report import Figure
+
+
+def parts(bench):
+    """Each thread's `schedstat` before and after a run of jobs, divided by their number. Bash's
+    time is what the jobs report."""
+    sva, count = bench.sva(), bench.scale(1000, quick=5)
+    sva.run("true")
+    before = _milliseconds_by_part(sva.process)
+    bash = sum(sva.run("true").cpu_seconds for _ in range(count)) * 1000
+    used = _milliseconds_by_part(sva.process) - before + Counter(bash=bash)
+    for part, taken in used.most_common():
+        yield Figure(f'CPU time of `run("true")` in {part}', taken / count, "ms")
+
+
+def _milliseconds_by_part(daemon):
+    owners = dict.fromkeys(daemon.children(recursive=True), "the keeper")
+    owners |= {psutil.Process(): "the client", daemon: "the database's thread"}
+    used = Counter()
+    for process, part in owners.items():
+        for thread in Path(f"/proc/{process.pid}/task").iterdir():
+            if (thread / "comm").read_text().startswith("ZMQ"):
+                name = "ZeroMQ's threads"
+            else:  # The daemon's other threads have no work in a job that prints nothing.
+                name = "the event loop" if thread.name == str(daemon.pid) else part
+            used[name] += int((thread / "schedstat").read_text().split()[0]) / 1e6
+    return used
