@@ -4,7 +4,7 @@
 """
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from supervisord_agent_client import Event, Invalid, Job, State
 
@@ -21,16 +21,8 @@ _FOLDER_BYTES = 16 << 10
 _ALWAYS_MEASURED = 1 << 20
 
 
-class _Record(Job, frozen=True, kw_only=True, omit_defaults=True):
-    """A job as it is stored. Without its defaults it is half the size, so commits write less."""
-
-    attempt: int  # Queries read it.
-
-
 def to_record(job: Job) -> str:
-    fields = asdict(job)
-    fields["dir"] = ""
-    return msgspec.json.encode(_Record(**fields)).decode()
+    return msgspec.json.encode(replace(job, dir="")).decode()
 
 
 def announce(tx: Transaction, kind: str, job: Job, record: str) -> int:
