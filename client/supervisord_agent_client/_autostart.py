@@ -2,13 +2,10 @@
 
 import fcntl
 import os
-import subprocess
 from contextlib import suppress
-from pathlib import Path
 
-from . import systemd
 from .errors import Unavailable
-from .home import SVA, Home
+from .home import SVA, Home, to_path
 
 _START_LIMIT = 30.0
 _UNIT_PATIENCE = 5.0  # A unit that is only slow takes over afterwards.
@@ -35,6 +32,11 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _start(home: Home) -> None:
+    # Few calls get here, and every call would pay for these imports.
+    import subprocess
+
+    from . import systemd
+
     # A unit that cannot start must not cost the call. `sva doctor` tells of it.
     with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:
@@ -68,5 +70,5 @@ def _start(home: Home) -> None:
 
 
 def _within_limits() -> bool:
-    cgroups = Path("/proc/self/cgroup")
+    cgroups = to_path("/proc/self/cgroup")
     return cgroups.exists() and b"/sva.slice/" in cgroups.read_bytes()

@@ -20,6 +20,7 @@ from typing import TypeVar
 import msgspec
 
 from . import wire
+from ._autostart import start_daemon
 from ._connection import Connection
 from ._origin import Origin
 from .errors import BY_CODE, Invalid, SvaError, Unavailable
@@ -348,8 +349,6 @@ class LocalLink(Link):
             return
         if not self._home.daemon_listens():
             if self._may_start():
-                from ._autostart import start_daemon  # Few calls need it, and all would pay.
-
                 began = time.monotonic()
                 start_daemon(self._home)
                 self._clock += min(time.monotonic() - began, _TICK)
