@@ -24,7 +24,8 @@ class LiveJob:
         self.news: asyncio.Future[None] = self._loop.create_future()
         """Resolves at the next change. Take it before looking, and none can be missed."""
         self.sending = asyncio.Lock()
-        self.last_prompt: str | None = None
+        self.last_prompt = "" if job.prompts else None
+        """Empty if an earlier daemon saw it: the job's `prompt` may hold typing by now."""
         self.mid_line = False
         """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None

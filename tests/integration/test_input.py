@@ -153,6 +153,15 @@ def test_typing_a_password_key_by_key_leaves_no_trace_of_its_length(sva):
     assert [event.type for event in sva.events(since=0, follow=False)][1:] == ["job.needs_input"]
 
 
+def test_a_new_daemon_does_not_take_typing_for_a_new_prompt(box, sva):
+    job = sva.start("read -rp 'Token: '", pty=True)
+    asking(sva, job)
+    box.restart_daemon()
+    sva.send(job.id, "hunter")
+    assert asking(sva, job).prompt == "Token: hunter"
+    assert [event.job.prompt for event in sva.events(since=0, follow=False)][1:] == ["Token: "]
+
+
 def test_the_first_prompt_is_news_after_input_that_left_its_line_open(sva, gate):
     job = sva.start(f"{gate}; printf 'Name? '; read -r", stdin=True)
     sva.send(job.id, "typed ahead")
