@@ -91,7 +91,7 @@ class Store:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Queued] = []
         self._committing = self._closed = False
-        self._secrets_in_log = False
+        self._secrets_in_log = True  # An earlier daemon may have died before it emptied the log.
         self._checkpointed_at = 0
         self._timer: asyncio.TimerHandle | None = None
 

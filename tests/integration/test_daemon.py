@@ -124,3 +124,11 @@ def test_idle_cannot_tell_when_the_files_disagree(box, sva):
             db.execute("UPDATE jobs SET state = 'running'")
     assert unsure.returncode == 125
     assert job.id in unsure.stderr
+
+
+def test_chores_are_done_while_jobs_start(box, sva):
+    for _ in range(100):
+        sva.run("true", wait=None)
+    until((box.home / "spare").exists)
+    # SQLite's own checkpoint would let the log reach 4 MB.
+    assert (box.home / "sva.db-wal").stat().st_size < 2 << 20

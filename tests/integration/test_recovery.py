@@ -148,3 +148,16 @@ def test_a_home_can_be_moved(box, sva):
     with Client(home=box.home) as moved:
         assert moved.get(job.id).tail == "kept\n"
         assert moved.get(job.id).dir == str(box.home / "jobs" / job.id)
+
+
+def test_a_secret_that_a_crash_left_in_the_log_goes_with_the_next_daemon(box, sva):
+    log = box.home / "sva.db-wal"
+    with box.database() as reader:  # While it reads, the log cannot be emptied.
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM jobs").fetchall()
+        sva.cancel(sva.start("true", delay="1h", extra_env={"TOKEN": "hunter2"}).id)
+        box.stop_daemon()
+        reader.rollback()
+        assert b"hunter2" in log.read_bytes()
+        box.start_daemon()
+        assert b"hunter2" not in log.read_bytes() + (box.home / "sva.db").read_bytes()
