@@ -17,6 +17,8 @@ from .store import Store, Transaction
 
 log = logging.getLogger(__name__)
 
+_PAUSE_AFTER_A_BUG = 10.0
+
 
 class Dispatcher:
     def __init__(self, home: str, store: Store) -> None:
@@ -53,7 +55,8 @@ class Dispatcher:
             try:
                 await self._dispatch()
             except Exception:
-                log.exception("Starting queued jobs failed. The next change brings another try.")
+                log.exception("Starting queued jobs failed, and will be tried again.")
+                self._alarm.set(timestamp(_PAUSE_AFTER_A_BUG))
             await self._due.wait()
 
     async def _dispatch(self) -> None:

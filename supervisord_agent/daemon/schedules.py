@@ -102,7 +102,7 @@ def fire_due(tx: Transaction) -> None:
             following = cron.next_after(expression, timezone, now)
             if not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
                 job_id = _fire(tx, owner, name, _decode_spec(spec), due)
-        except SvaError as error:  # One schedule's trouble must not stop the others.
+        except (SvaError, msgspec.DecodeError) as error:  # It must not stop the others.
             log.error("The schedule %r of %r did not fire: %s", name, owner, error)
         tx.db.execute(
             "UPDATE schedules SET next_due = ?, last_job_id = ? WHERE owner = ? AND name = ?",

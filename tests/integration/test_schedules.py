@@ -116,14 +116,12 @@ def test_a_firing_is_the_duplicate_of_the_same_command(sva, gate):
         sva.start(f"{gate}\n", unique=True)
 
 
-def test_a_damaged_schedule_is_logged_and_the_queue_moves_again_without_it(box, sva):
+def test_a_damaged_schedule_is_logged_and_holds_up_no_queue(box, sva):
     sva.add_schedule("yearly", "@yearly", "true")
-    box.stop_daemon()
     with box.database() as db:
         db.execute("UPDATE schedules SET spec = '[]', next_due = '2020-01-01T00:00:00.000000Z'")
-    box.start_daemon()
-    until(lambda: "ValidationError" in box.logs())
+    ran = sva.run("true", delay=0.01, wait=30)
     with box.database() as db:
         db.execute("DELETE FROM schedules")
-    box.log.write_text("")
-    assert sva.run("true", delay=0.01, wait=30).ok
+    assert ran.ok
+    assert "'yearly' of 'default' did not fire" in box.logs()
