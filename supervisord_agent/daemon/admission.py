@@ -110,14 +110,13 @@ def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> N
         )
     _bind_key(tx, submission, job.id, submission.token)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
-    record = ledger.to_record(job)
     found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), work)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*found_by, ledger.boot_of(job), record, spec),
+        (*found_by, ledger.boot_of(job), ledger.to_record(job), spec),
     )
-    ledger.announce(tx, states.event_for(None, job.state), job, record)
+    ledger.announce(tx, states.event_for(None, job.state), job)
 
 
 def _bind_key(tx: Transaction, submission: Submission, job_id: str, token: str | None) -> None:

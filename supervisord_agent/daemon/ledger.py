@@ -25,11 +25,11 @@ def to_record(job: Job) -> str:
     return msgspec.json.encode(replace(job, dir="")).decode()
 
 
-def announce(tx: Transaction, kind: str, job: Job, record: str) -> int:
+def announce(tx: Transaction, kind: str, job: Job) -> int:
     """Add an event, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
-        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
     ).lastrowid
     assert seq is not None
     tx.events.append(Event(tx.store_id, seq, kind, at, job))
@@ -41,11 +41,10 @@ def boot_of(job: Job) -> str | None:
 
 
 def move(tx: Transaction, old: State, job: Job) -> int:
-    record = to_record(job)
-    seq = announce(tx, states.event_for(old, job.state), job, record)
+    seq = announce(tx, states.event_for(old, job.state), job)
     tx.db.execute(
         "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
-        (job.state, boot_of(job), seq if job.done else None, record, job.id),
+        (job.state, boot_of(job), seq if job.done else None, to_record(job), job.id),
     )
     return seq
 
@@ -197,7 +196,7 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     job = queries.by_id(tx, job_id)
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = _amend(tx, replace(job, ready=True))
-        announce(tx, "job.ready", job, to_record(job))
+        announce(tx, "job.ready", job)
     return job
 
 
@@ -208,7 +207,7 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool)
         count = job.prompts + (prompt is not None and is_news)
         job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_news:
-            announce(tx, "job.needs_input", job, to_record(job))
+            announce(tx, "job.needs_input", job)
     return job
 
 
