@@ -9,36 +9,35 @@ whoever has the lock finds every released job in the database, and there will be
 import fcntl
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from .keeper.folder import timestamp
 from .keeper.processes import BOOT_ID
 
 
-def lock(home: str, how: int = fcntl.LOCK_EX) -> int:
-    """A descriptor that holds the lock until it is closed."""
+@contextmanager
+def locked(home: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
     descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, how)
-    except BaseException:
+        yield
+    finally:
         os.close(descriptor)
-        raise
-    return descriptor
 
 
-def permit(home: str, at_the_end: list[Callable[[], object]]) -> bool:
-    """Whether jobs may start, which stays true until what this adds to `at_the_end` is called."""
-    try:
-        at_the_end.append(partial(os.close, lock(home, fcntl.LOCK_SH | fcntl.LOCK_NB)))
-    except BlockingIOError:
-        return False
-    return until(home) is None
+@contextmanager
+def permit(home: str) -> Iterator[bool]:
+    """Whether jobs may start, which stays true for as long as this is open."""
+    with suppress(BlockingIOError), locked(home, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        yield until(home) is None
+        return
+    yield False
 
 
 def wait_for_unlock(home: str) -> None:
-    os.close(lock(home, fcntl.LOCK_SH))
+    with locked(home, fcntl.LOCK_SH):
+        pass
 
 
 def until(home: str) -> str | None:

@@ -1,6 +1,5 @@
 """What `sva idle` asks and holds: homes on this machine, or other machines."""
 
-import os
 import signal
 import time
 from collections.abc import Iterator
@@ -125,7 +124,7 @@ def no_starts(boxes: list[Box]) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, _LOCK_PATIENCE)
         for box in boxes:
             if isinstance(box, Here):
-                locks.callback(os.close, hold.lock(str(box.home)))
+                locks.enter_context(hold.locked(str(box.home)))
         signal.setitimer(signal.ITIMER_REAL, 0)
         yield
 

@@ -34,7 +34,7 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
 
 def is_held(tx: Transaction) -> bool:
     """If not, no hold can begin until the transaction has ended."""
-    return not hold.permit(tx.home, tx.at_the_end)
+    return not tx.until_the_end.enter_context(hold.permit(tx.home))
 
 
 def _paused(tx: Transaction) -> set[str]:

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -43,7 +43,7 @@ class Transaction(Struct):
     settings: Settings
     events: list[Event] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
-    at_the_end: list[Callable[[], object]] = field(default_factory=list)
+    until_the_end: ExitStack = field(default_factory=ExitStack)
     deleted_secrets: bool = False
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -186,9 +186,10 @@ class Store:
     def _commit(self, db: sqlite3.Connection, works: list[Work]) -> _Committed:
         tx = Transaction(db, str(self._home), self.id, self._settings)
         try:
-            db.execute("BEGIN")
-            outcomes = [_outcome(work, tx) for work in works]
-            db.execute("COMMIT")
+            with tx.until_the_end:
+                db.execute("BEGIN")
+                outcomes = [_outcome(work, tx) for work in works]
+                db.execute("COMMIT")
         except Exception as error:
             with suppress(sqlite3.Error):
                 db.rollback()
@@ -199,9 +200,6 @@ class Store:
             # One at a time, so that only the work at fault fails.
             singles = [self._commit(db, [work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
-        finally:
-            for step in tx.at_the_end:
-                step()
         self._secrets_in_log |= tx.deleted_secrets
         if self._secrets_in_log:
             self._secrets_in_log = not _empty_log(db)
