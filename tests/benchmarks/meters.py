@@ -63,7 +63,15 @@ def pss(processes):
     return sum(process.memory_full_info().pss for process in processes) / MIB
 
 
-def cpu_milliseconds(processes):
+def threads(process):
+    """Their folders in /proc."""
+    return Path(f"/proc/{process.pid}/task").glob("*")
+
+
+def thread_milliseconds(thread):
     """By the scheduler's count, which shows a single wake-up. psutil's has steps of 10 ms."""
-    threads = [path for p in processes for path in Path(f"/proc/{p.pid}/task").glob("*/schedstat")]
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
+    return int((thread / "schedstat").read_text().split()[0]) / 1e6
+
+
+def cpu_milliseconds(processes):
+    return sum(thread_milliseconds(thread) for process in processes for thread in threads(process))

@@ -1,10 +1,10 @@
 """Where a short job's CPU time goes."""
 
 from collections import Counter
-from pathlib import Path
 
 import psutil
 
+from ..meters import thread_milliseconds, threads
 from ..report import Figure
 
 
@@ -25,10 +25,10 @@ def _milliseconds_by_part(daemon):
     owners |= {psutil.Process(): "the client", daemon: "the database's thread"}
     used = Counter()
     for process, part in owners.items():
-        for thread in Path(f"/proc/{process.pid}/task").iterdir():
+        for thread in threads(process):
             if (thread / "comm").read_text().startswith("ZMQ"):
                 name = "ZeroMQ's threads"
             else:  # The daemon's other threads have no work in a job that prints nothing.
                 name = "the event loop" if thread.name == str(daemon.pid) else part
-            used[name] += int((thread / "schedstat").read_text().split()[0]) / 1e6
+            used[name] += thread_milliseconds(thread)
     return used
