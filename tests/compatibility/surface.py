@@ -2,15 +2,17 @@
 
 To pin what has been added since, run
 
-    python -m tests.faults.surface
+    python -m tests.compatibility.surface
 
 That never removes a line, so a break has to be made by hand, where a diff shows it.
 """
 
+import ast
 import dataclasses
 import inspect
+from importlib import import_module
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 import click
 import msgspec
@@ -19,17 +21,21 @@ from msgspec import inspect as types
 import supervisord_agent_client as package
 from supervisord_agent.cli.program import sva
 from supervisord_agent.settings import Settings
-from supervisord_agent_client import records, wire
+from supervisord_agent_client import records, tools, wire
 
 PINNED = Path(__file__).with_name("surface.txt")
 
+_PUBLIC_MODULES = (
+    *("adapter", "tools", "tools.guard"),
+    *("errors", "home", "records", "systemd", "text", "units", "wire"),
+)
 _NEEDS = " needs at most:"
 _LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length")
 _PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 
 
 def current():
-    return {*_python(), *_command("sva", sva), *_wire(), *_settings()}
+    return {*_python(), *_command("sva", sva), *_wire(), *_tools(), *_settings()}
 
 
 def pinned():
@@ -53,32 +59,57 @@ def _needs(subject, names):
 
 def _python():
     for name in package.__all__:
-        thing, subject = getattr(package, name), f"python {name}"
-        yield subject
-        if not inspect.isclass(thing):
-            yield from (f"{subject} may be {value!r}" for value in get_args(thing))
-            continue
-        yield from (f"{subject} is a {b.__name__}" for b in thing.__mro__[1:-1] if _is_public(b))
-        if issubclass(thing, package.SvaError):
-            yield f"{subject}.code = {thing.code!r}"
-        ours = [base for base in thing.__mro__ if base.__module__.startswith(package.__name__)]
-        for member in {n for base in ours for n in (*vars(base), *inspect.get_annotations(base))}:
-            value = inspect.getattr_static(thing, member, None)
-            if inspect.isfunction(value) and (member[0] != "_" or member == "__init__"):
-                yield from _signature(f"{subject}.{member}", value)
-            elif member[0] != "_" or member in _PROTOCOLS:
-                yield f"{subject}.{member}"
+        yield from _thing(f"python {name}", getattr(package, name))
+    for path in _PUBLIC_MODULES:
+        module = import_module(f"{package.__name__}.{path}")
+        for name in getattr(module, "__all__", None) or _defined_in(module):
+            if name not in package.__all__:
+                yield from _thing(f"python {path}.{name}", getattr(module, name))
+
+
+def _defined_in(module):
+    """The public names that a module's own statements bind. What it imports is not its own."""
+    for node in ast.parse(inspect.getsource(module)).body:
+        targets = getattr(node, "targets", [getattr(node, "target", node)])
+        names = [getattr(each, "id", getattr(each, "name", "_")) for each in targets]
+        yield from (name for name in names if name[0] != "_")
+
+
+def _thing(subject, thing):
+    yield subject
+    if inspect.isfunction(thing):
+        yield from _signature(subject, thing, first=1)
+    elif get_origin(thing) is Literal:
+        yield from (f"{subject} may be {value!r}" for value in get_args(thing))
+    elif inspect.isclass(thing) and thing.__module__.startswith(package.__name__):
+        yield from _class(subject, thing)
+
+
+def _class(subject, thing):
+    yield from (f"{subject} is a {b.__name__}" for b in thing.__mro__[1:-1] if _is_public(b))
+    if issubclass(thing, package.SvaError):
+        yield f"{subject}.code = {thing.code!r}"
+    for position, field in enumerate(getattr(thing, "_fields", ())):
+        yield f"{subject}.{field} is item {position}"
+    ours = [base for base in thing.__mro__ if base.__module__.startswith(package.__name__)]
+    for member in {n for base in ours for n in (*vars(base), *inspect.get_annotations(base))}:
+        value = inspect.getattr_static(thing, member, None)
+        if inspect.isfunction(value) and (member[0] != "_" or member == "__init__"):
+            yield from _signature(f"{subject}.{member}", value, first=0)
+        elif member[0] != "_" or member in _PROTOCOLS:
+            yield f"{subject}.{member}"
 
 
 def _is_public(base):
     return base.__module__ == "builtins" or base.__name__ in package.__all__
 
 
-def _signature(subject, function):
+def _signature(subject, function, first):
+    """`first` is the position of the first parameter: 0 for a method, whose `self` is skipped."""
     if inspect.iscoroutinefunction(function):
         yield f"{subject} is awaited"
     required = []
-    for position, each in enumerate(inspect.signature(function).parameters.values()):
+    for position, each in enumerate(inspect.signature(function).parameters.values(), first):
         if position == 0:
             continue
         if each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL):
@@ -156,6 +187,24 @@ def _shape(subject, kind):
             for part in ("item", "key", "value"):
                 if inner := getattr(kind, f"{part}_type", None):
                     yield from _shape(f"{subject}[{part}]", inner)
+
+
+def _tools():
+    for tool in tools.TOOLS:
+        yield f"tool {tool.name} {'only reads' if tool.read_only else 'may write'}"
+        yield from _schema(f"tool {tool.name}", tool.schema)
+
+
+def _schema(subject, schema):
+    """Descriptions are text for a reader, so they are not pinned."""
+    for keyword in schema.keys() - {"description", "properties", "required", "items"}:
+        yield f"{subject} has {keyword} {schema[keyword]!r}"
+    if "items" in schema:
+        yield from _schema(f"{subject}[item]", schema["items"])
+    if schema["type"] == "object":
+        yield _needs(subject, schema.get("required", ()))
+        for name, inner in schema["properties"].items():
+            yield from _schema(f"{subject}.{name}", inner)
 
 
 def _settings():

@@ -2,7 +2,7 @@
 
 After adding a migration, extend `make_history` with what it stores, and run
 
-    python -m tests.faults.stored_homes
+    python -m tests.compatibility.stored_homes
 
 A home that a released version wrote is never made again: later builds must open it as it is.
 """

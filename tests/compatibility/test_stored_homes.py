@@ -1,4 +1,4 @@
-"""What was released keeps working: stored homes, Python names, flags and wire messages."""
+"""A home that any release stored opens whole."""
 
 from itertools import islice
 
@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from supervisord_agent.daemon.states import TRANSITIONS
-from supervisord_agent_client import Client, KeyConflict, KeySealed, wire
-from tests.faults import stored_homes, surface
-from tests.faults.stored_homes import CURRENT_VERSION, HOMES
+from supervisord_agent_client import KeyConflict, KeySealed
+from tests.compatibility import stored_homes
+from tests.compatibility.stored_homes import CURRENT_VERSION, HOMES
 
 VERSIONS = sorted(int(folder.name) for folder in HOMES.iterdir())
 NO_OUTPUT = {"output": [0, []]}
@@ -84,23 +84,3 @@ def test_a_home_stored_today_has_nothing_of_this_machine(box, monkeypatch):
     for private in (str(box.root), "not for publishing", stored_homes.BOOT_ID):
         assert private not in text
         assert private.encode().hex().upper() not in text
-
-
-def test_nothing_public_was_removed_or_changed():
-    assert surface.broken(surface.pinned(), surface.current()) == []
-
-
-def test_the_pins_catch_breaks_and_let_additions_through(monkeypatch):
-    before = surface.current()
-
-    def breaks(owner, name, replacement):
-        with monkeypatch.context() as patch:
-            patch.setattr(owner, name, replacement)
-            return bool(surface.broken(before, surface.current()))
-
-    assert not breaks(Client, "cancel", lambda self, id, grace=5.0, novel=None: None)
-    assert breaks(Client, "cancel", lambda self, id, novel=None, grace=5.0: None)
-    assert breaks(Client, "cancel", lambda self, id, grace=5.0, *, novel: None)
-    assert breaks(Client, "cancel", lambda self, id, grace=9.0: None)
-    assert breaks(surface.sva.get_command(None, "cancel"), "params", [])
-    assert breaks(wire, "Piece", msgspec.defstruct("Piece", [("data", str)]))
