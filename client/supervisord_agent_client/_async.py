@@ -87,7 +87,6 @@ class AsyncClient(Session):
 
     start = _call(_calls.start)
     run = _call(_calls.run)
-    _run_in_full = _call(_calls.run_in_full)
     wait = _call(_calls.wait)
     wait_any = _call(_calls.wait_any)
     wait_ready = _call(_calls.wait_ready)

@@ -48,19 +48,13 @@ def run(
     self: Session, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
 ) -> Steps[Job]:
     """`start`, then wait up to `wait` (`None`: to the end). An unfinished job runs on."""
-    return (yield from run_in_full(self, command, wait, options)).job
-
-
-def run_in_full(
-    self: Session, command: Command, wait: Duration | None, options: Options
-) -> Steps[wire.Started]:
     seconds = _seconds(wait)
     started = yield from _submit(self, command, options, seconds, attend=seconds != 0)
     if started.job.done and started.yours:
         # Only the caller knows that the result arrived. It need not wait to have said so.
         receipt = wire.Ack([started.job.id], unhurried=True)
         self._line.link.send(self.owner, receipt, awaited=False)
-    return started
+    return started.job
 
 
 def _submit(

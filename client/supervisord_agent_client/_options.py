@@ -84,7 +84,7 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         if "env" in fields:
             fields["env"] = _encode(fields["env"])
         else:
-            fields["env"] = origin.env if origin else _own_environment()
+            fields["env"] = origin.env if origin else _encode(os.environ)
         if "extra_env" in fields:
             fields["env"] = fields["env"] | _encode(fields.pop("extra_env"))
         if isinstance(command, str | bytes):
@@ -98,24 +98,10 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
 
 
 def _encode(variables: Mapping[str, str | bytes]) -> dict[str, wire.OsText]:
-    for name in variables:
+    encoded = {name: wire.to_os_text(value) for name, value in variables.items()}
+    for name in encoded:
         if wire.to_os_text(name) != name:
             raise Invalid(f"The environment variable name {name!r} is not UTF-8 text. Unset it.")
-    return {name: wire.to_os_text(value) for name, value in variables.items()}
-
-
-_last_environment: tuple[dict[bytes, bytes], dict[str, wire.OsText]] = ({}, {})
-
-
-def _own_environment() -> dict[str, wire.OsText]:
-    """Reading `os.environ` decodes every entry, so it is read again only when it has changed."""
-    global _last_environment
-    current: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
-    seen, encoded = _last_environment
-    if seen != current:
-        seen = current.copy()
-        encoded = _encode({os.fsdecode(name): value for name, value in seen.items()})
-        _last_environment = seen, encoded
     return encoded
 
 

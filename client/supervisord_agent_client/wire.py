@@ -353,7 +353,7 @@ class Started(Struct):
     job: Job
     yours: bool
     nothing_unread: bool = False
-    """The owner's inbox is known to be empty, which spares asking."""
+    """True would mean that the owner's inbox is empty. Only daemons of version 0.2.0 set it."""
 
 
 class Piece(Struct):

@@ -15,7 +15,6 @@ from .control import StillConnected
 from .store import Store
 
 _ACK_PATIENCE = 2.0
-_REMEMBERED_OWNERS = 1000
 
 
 class _Attendant(NamedTuple):
@@ -29,7 +28,6 @@ class Inboxes:
         self._attended: dict[str, _Attendant] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._readers: dict[asyncio.Event, str] = {}
-        self._known_empty: set[str] = set()
         store.listeners.append(self._on_event)
 
     def attend(self, job: Job, still_connected: StillConnected) -> None:
@@ -39,14 +37,7 @@ class Inboxes:
 
     def reveal(self, job_id: str) -> None:
         if (attendant := self._forget(job_id)) is not None:
-            self._known_empty.discard(attendant.owner)
             self._wake(attendant.owner)
-
-    def is_known_empty(self, owner: str) -> bool:
-        """From memory: it was when last read, and no result has come to it since."""
-        if owner in self._known_empty:
-            self._reveal_deserted(owner)
-        return owner in self._known_empty
 
     async def read(self, owner: str, after: int, wait: float | None) -> wire.InboxPage:
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
@@ -57,10 +48,6 @@ class Inboxes:
                 changed.clear()
                 self._reveal_deserted(owner)
                 page = await self._store.run(queries.unread, owner, after, self._attended)
-                if not (page.jobs or after or changed.is_set()):
-                    if len(self._known_empty) >= _REMEMBERED_OWNERS:
-                        self._known_empty.clear()
-                    self._known_empty.add(owner)
                 if page.jobs or wait == 0:
                     return page
                 try:
@@ -80,8 +67,6 @@ class Inboxes:
         if event.type == "job.finished":
             if event.job.id in self._attended:
                 self._reveal_later(event.job.id)
-            else:
-                self._known_empty.discard(event.job.owner)
             self._wake(event.job.owner)
 
     def _reveal_later(self, job_id: str) -> None:

@@ -176,7 +176,7 @@ class Requests:
         finally:
             if attending and not job.done:
                 self._inboxes.reveal(job.id)
-        return wire.Started(job, started.yours, self._inboxes.is_known_empty(owner))
+        return wire.Started(job, started.yours)
 
     async def _await(self, job: Job, wait: float | None) -> Job:
         return await self._views.one(await _first([await self._supervisor.current(job)], wait))

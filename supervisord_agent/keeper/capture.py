@@ -4,15 +4,13 @@ Offsets in a file are always offsets in the stream. Bytes that cannot be kept, p
 or on a full disk, become one hole in the file, and the folder records where it is.
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os
 import termios
+from contextlib import suppress
 
 from . import linux
-from .bare import suppress
 from .folder import JobFolder
 
 _MIB = 1 << 20

@@ -1,18 +1,13 @@
 """The keeper's work for a job that has input: passing it on, and saying when more is wanted."""
 
-from __future__ import annotations
-
 import select
 import time
+from collections.abc import Callable
 
 from .capture import Capture
 from .inputs import Pipe, Terminal
 from .prompts import Sampler
 from .tree import NEVER
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _REMEMBERED_TOKENS = 1024
 

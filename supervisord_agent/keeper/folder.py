@@ -13,30 +13,26 @@ So an observer who looks in that same order cannot fall between two steps. docs/
 gives the formats.
 """
 
-from __future__ import annotations
-
-import _socket
 import fcntl
+import json
 import os
+import socket
 import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from . import processes
-from .bare import from_json, suppress, to_json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from .formats import Ending, Marker, Ticket
+from .formats import Ending, Marker, Ticket
 
 # Space is held by writing blanks. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
+_MALFORMED = (ValueError, TypeError, KeyError, RecursionError)
 _RFC_3339 = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ"
 
 
 def encode_ticket(ticket: Ticket) -> bytes:
     # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
-    return b"\n" + to_json(ticket)
+    return b"\n" + json.dumps(ticket).encode()
 
 
 def timestamp(from_now: float = 0) -> str:
@@ -58,7 +54,7 @@ def folder_names(home: str) -> Iterator[str]:
             yield entry.name
 
 
-def folders_with_sockets(home: str) -> list[JobFolder]:
+def folders_with_sockets(home: str) -> list["JobFolder"]:
     return [JobFolder(home, name) for name in _names_in(f"{home}/keepers")]
 
 
@@ -180,7 +176,8 @@ class JobFolder:
         return descriptor
 
     def read_ticket(self, claimed: int) -> Ticket:
-        ticket: Ticket = from_json(os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0))
+        content = os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0)
+        ticket: Ticket = json.loads(content.decode())
         return ticket
 
     def reserve_exit(self) -> int:
@@ -194,7 +191,7 @@ class JobFolder:
             "socket": self.socket_path,
             "kind": kind,
         }
-        marker = b"%d\n%b\n" % (process.pid, to_json(details))
+        marker = f"{process.pid}\n{json.dumps(details)}\n".encode()
         _write_all(claimed, marker)
         os.ftruncate(claimed, len(marker))
 
@@ -215,7 +212,7 @@ class JobFolder:
         return False
 
     def write_exit(self, reserved: int, ending: Ending) -> None:
-        content = b"%b\n%b\n" % (str(ending.get("exit_code", "-")).encode(), to_json(ending))
+        content = f"{ending.get('exit_code', '-')}\n{json.dumps(ending)}\n".encode()
         _write_all(reserved, content)
         os.ftruncate(reserved, len(content))
         os.rename(self.file(".exit"), self.file("exit"))
@@ -231,11 +228,11 @@ class JobFolder:
 
     # The keeper's socket
 
-    def _open_socket(self, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
+    def _open_socket(self, join: Callable[[socket.socket, str], None]) -> socket.socket:
         """Bind or connect through a path that fits a socket address, however long the home is."""
         directory = os.open(f"{self.home}/keepers", os.O_PATH)
         try:
-            new = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK)
+            new = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
             try:
                 join(new, f"/proc/self/fd/{directory}/{self.name}")
             except OSError:
@@ -245,15 +242,15 @@ class JobFolder:
         finally:
             os.close(directory)
 
-    def listen(self) -> _socket.socket:
-        listener = self._open_socket(_socket.socket.bind)
+    def listen(self) -> socket.socket:
+        listener = self._open_socket(socket.socket.bind)
         listener.listen()
         return listener
 
-    def connect(self) -> _socket.socket | None:
+    def connect(self) -> socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
         try:
-            return self._open_socket(_socket.socket.connect)
+            return self._open_socket(socket.socket.connect)
         except (FileNotFoundError, ConnectionRefusedError):
             return None
 
@@ -294,22 +291,22 @@ class JobFolder:
     def read_marker(self) -> Marker | None:
         try:
             pid, details = self._read(".running").split(b"\n")[:2]
-            fields = from_json(details)
+            fields = json.loads(details)
             return {
                 "pid": int(pid),
                 "boot_id": fields["boot_id"],
                 "start_ticks": fields["start_ticks"],
             }
-        except (ValueError, TypeError, KeyError):
+        except _MALFORMED:
             return None
 
     def read_exit(self) -> Ending | None:
         """An `exit` that does not parse counts as absent."""
         try:
             _, details, _ = self._read("exit").split(b"\n")
-            ending: Ending = from_json(details)
+            ending: Ending = json.loads(details)
             return ending if ending["why"] and ending["finished_at"] else None
-        except (ValueError, TypeError, KeyError):
+        except _MALFORMED:
             return None
 
     def read_terminal(self) -> tuple[int, int] | None:

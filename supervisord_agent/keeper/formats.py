@@ -1,4 +1,4 @@
-"""The JSON objects in a job's folder. Keepers use these as types only, and never import them."""
+"""The JSON objects in a job's folder."""
 
 from typing import Literal, NotRequired, TypedDict
 

@@ -3,15 +3,13 @@
 What is sent lives in memory only. It reaches the disk just if the job, or its terminal, echoes it.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import select
 import sys
 import termios
+from contextlib import suppress
 
-from .bare import suppress
 from .capture import Capture
 from .folder import JobFolder
 

@@ -5,25 +5,20 @@ claims the ticket, starts the job, moves its output, enforces its time limit and
 Daemons come and go on its socket, and are told only what is already on disk.
 """
 
-from __future__ import annotations
-
-import _socket
 import os
 import select
+import socket
 import time
+from contextlib import suppress
 
 from . import messages, processes
-from .bare import suppress
 from .capture import Capture
 from .dialogue import Dialogue
 from .folder import JobFolder, timestamp
+from .formats import Ending, Why
 from .inputs import Pipe, Terminal
 from .prompts import Sampler
 from .tree import NEVER, Tree
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .formats import Ending, Why
 
 _TIMEOUT_GRACE = 5.0
 _STRAGGLER_GRACE = 0.1
@@ -32,7 +27,7 @@ _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
 
 
-def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> None:
+def serve(home: str, shell: str, daemon: socket.socket, child_ended: int) -> None:
     """Keep jobs for `daemon` until it goes away or a job leaves processes behind."""
     while (order := messages.receive(daemon)) is not None:
         if order["type"] != "start":
@@ -52,7 +47,7 @@ def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> No
 
 class Keeper:
     def __init__(
-        self, folder: JobFolder, claimed: int, daemon: _socket.socket, child_ended: int
+        self, folder: JobFolder, claimed: int, daemon: socket.socket, child_ended: int
     ) -> None:
         self.reusable = False
         """Whether this process can take another job from the same daemon."""
@@ -61,7 +56,7 @@ class Keeper:
         self._daemon = daemon
         self._child_ended = child_ended
         self._peers = {daemon.fileno(): daemon}
-        self._listener: _socket.socket | None = None
+        self._listener: socket.socket | None = None
         self._exit_file: int | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
@@ -82,7 +77,7 @@ class Keeper:
         """Start the job and tend it until its shell has ended."""
         try:
             tree = self._tree = self._start(shell)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
         with suppress(OSError):  # The lock alone keeps the marker live.
             if (process := processes.inspect(tree.pid)) is not None:
@@ -280,11 +275,11 @@ class Keeper:
     def _accept(self) -> None:
         assert self._listener is not None
         with suppress(OSError):
-            peer = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
+            peer = self._listener.accept()[0]
             self._peers[peer.fileno()] = peer
             self._greet(peer)
 
-    def _hear(self, peer: _socket.socket) -> None:
+    def _hear(self, peer: socket.socket) -> None:
         match messages.receive(peer):
             case None:
                 del self._peers[peer.fileno()]
@@ -311,7 +306,7 @@ class Keeper:
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 self._report_growth(self._captures[stream])
 
-    def _greet(self, peer: _socket.socket) -> None:
+    def _greet(self, peer: socket.socket) -> None:
         if self._ending is not None:
             reusable = self.reusable and peer is self._daemon
             messages.send(peer, "ended", ending=self._ending, reusable=reusable)

@@ -14,35 +14,31 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     stopped    survivors a stop after the ending has done its work
 """
 
-from __future__ import annotations
-
-import _socket
-
-from .bare import from_json, suppress, to_json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+import json
+import socket
+from contextlib import suppress
+from typing import Any
 
 VERSION = 1
 
 _MAX_PACKET = 1 << 16
+_SEND_FLAGS = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 
 
-def send(peer: _socket.socket, kind: str, **fields: object) -> None:
+def send(peer: socket.socket, kind: str, **fields: object) -> None:
     """Never blocks. A peer that takes no messages is hung up on, and can connect again."""
-    packet = to_json({"v": VERSION, "type": kind, **fields})
+    packet = json.dumps({"v": VERSION, "type": kind, **fields}).encode()
     try:
-        peer.send(packet, _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
+        peer.send(packet, _SEND_FLAGS)
     except OSError:
         with suppress(OSError):
-            peer.shutdown(_socket.SHUT_RDWR)
+            peer.shutdown(socket.SHUT_RDWR)
 
 
-def receive(peer: _socket.socket) -> dict[str, Any] | None:
+def receive(peer: socket.socket) -> dict[str, Any] | None:
     """The next message, or `None` when the peer has gone or makes no sense."""
     try:
-        message = from_json(peer.recv(_MAX_PACKET))
-    except (ConnectionError, ValueError):
+        message = json.loads(peer.recv(_MAX_PACKET).decode())
+    except (ConnectionError, ValueError, RecursionError):
         return None
     return message if isinstance(message, dict) and "type" in message else None

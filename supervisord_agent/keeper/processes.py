@@ -1,12 +1,10 @@
 """Knowing processes apart. A PID can be reused; with its boot and its start ticks it cannot."""
 
-from __future__ import annotations
-
 import errno
 import os
+from contextlib import suppress
 
 from . import linux
-from .bare import suppress
 
 with open("/proc/sys/kernel/random/boot_id") as _file:
     BOOT_ID = _file.read().strip()
@@ -15,7 +13,7 @@ with open("/proc/sys/kernel/random/boot_id") as _file:
 class Process:
     def __init__(self, pid: int, stat: bytes) -> None:
         # The command's name comes before these fields, and may hold anything.
-        fields = stat.rpartition(b")")[2].split()
+        fields = stat.rpartition(b")")[2].split(maxsplit=20)
         self.pid = pid
         self.parent = int(fields[1])
         self.group = int(fields[2])

@@ -4,14 +4,12 @@ Silence is no evidence. A thread must be asleep in a system call on the input, a
 waits for other things too, as a server's event loop does, the output must end in a prompt.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import sys
 import time
+from contextlib import suppress
 
-from .bare import suppress
 from .folder import JobFolder
 from .inputs import Pipe
 from .tree import Tree

@@ -5,11 +5,11 @@ shared by every keeper. Left to the keepers, they would add a third to each one'
 So these jobs take the path of a real one as closely as they can.
 """
 
-import _socket
 import os
+import socket
+from contextlib import suppress
 
 from . import messages
-from .bare import suppress
 from .folder import JobFolder, encode_ticket
 from .keeper import Keeper, serve
 from .linux import watch_children
@@ -43,7 +43,7 @@ def rehearse(home: str, shell: str) -> None:
 
 
 def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
-    ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
         # With a ticket, `serve` would go on to wait for the ending to be recorded, or sync it.
         messages.send(theirs, "start", job=folder.job_id)

@@ -7,17 +7,12 @@ systemd removes a scope as soon as it is empty, and the count of out-of-memory k
 each scope has a slice to itself, which inherits that count and stays until the keeper stops it.
 """
 
-from __future__ import annotations
-
 import os
 import sys
+from contextlib import suppress
 
 from . import linux
-from .bare import suppress
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .formats import Ending
+from .formats import Ending
 
 # Read now, or after an upgrade this version's keepers would run the next version's file.
 with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:

@@ -1,19 +1,14 @@
 """A job's processes: starting the shell, reaping, and stopping every descendant."""
 
-from __future__ import annotations
-
-import _signal
 import os
+import signal
 import time
+from contextlib import suppress
 
 from . import linux, processes
-from .bare import suppress
 from .folder import JobFolder
+from .formats import Ticket
 from .scope import Scope
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .formats import Ticket
 
 NEVER = float("inf")
 
@@ -89,7 +84,7 @@ class Tree:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
         if not self.is_stopping():
             # CONT too, because a stopped process cannot act on TERM.
-            self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
+            self._signal_all(signal.SIGTERM, signal.SIGCONT)
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
@@ -98,7 +93,7 @@ class Tree:
             self.next_kill = self._give_up_at = NEVER
         elif now >= self.next_kill:
             # Repeated, because a process can fork between being listed and being killed.
-            self._signal_all(_signal.SIGKILL)
+            self._signal_all(signal.SIGKILL)
             self.next_kill = now + _KILL_INTERVAL
             self._give_up_at = min(self._give_up_at, now + _KILL_PATIENCE)
 

@@ -13,16 +13,13 @@ def test_the_typed_keywords_are_the_wire_types_fields():
     assert set(Options.__annotations__) - {"extra_env"} == on_the_wire
 
 
-def test_keepers_load_only_the_lean_part_of_the_standard_library():
+def test_keepers_load_only_the_standard_library_and_start_no_thread():
     root = Path(supervisord_agent.__file__).parent.parent
-
-    def loaded_by(module):
-        program = (
-            f"import sys; sys.path.append({str(root)!r}); import {module}; print(*sys.modules)"
-        )
-        modules = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
-        return {name.partition(".")[0] for name in modules.split()}
-
-    packages = loaded_by("supervisord_agent.keeper.launcher") - loaded_by("ctypes")
-    assert packages - sys.stdlib_module_names == {"supervisord_agent"}
-    assert not packages & {"typing", "re", "enum", "json", "socket", "contextlib", "threading"}
+    program = (
+        f"import sys; sys.path.append({str(root)!r}); "
+        "import supervisord_agent.keeper.launcher; print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
+    packages = {name.partition(".")[0] for name in modules.split()}
+    assert packages - sys.stdlib_module_names == {"__main__", "supervisord_agent"}
+    assert not packages & {"threading", "asyncio"}

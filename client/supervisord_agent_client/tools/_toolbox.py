@@ -59,8 +59,6 @@ class AgentTools:
 
             self._refusal = refusal
         self._news = News(client, {} if prompts is None else prompts)
-        self._nothing_unread = False
-        """What the daemon has just said, for the result that is being made."""
         self._reader = Reader(client)
         self._waiter = Waiter(client, self._news, self._reader, self._max_wait)
 
@@ -144,9 +142,8 @@ class AgentTools:
         return await self._news.endings() + list(filter(self._news.has_new_prompt, with_tails))
 
     async def _with_news(self, result: ToolResult) -> ToolResult:
-        nothing_unread, self._nothing_unread = self._nothing_unread, False
         try:
-            unread = [] if nothing_unread else await self._news.endings()
+            unread = await self._news.endings()
         except SvaError:
             return result  # They stay in the inbox, and the result at hand matters more.
         subject = [result.job] if result.job else []
@@ -182,9 +179,8 @@ class AgentTools:
             await self._client.check_ready(**signs)
         try:
             if not signs and not shell.pty:
-                ran = await self._client._run_in_full(shell.command, self._shell_wait, options)
-                self._nothing_unread = ran.nothing_unread
-                return self._reader.tail(ran.job)
+                job = await self._client.run(shell.command, self._shell_wait, **options)
+                return self._reader.tail(job)
             job = await self._client.start(shell.command, **options)
         except DuplicateJob as twin:
             if (await self._client.get(twin.job_id or "")).owner != self._client.owner:

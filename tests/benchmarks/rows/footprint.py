@@ -65,6 +65,6 @@ def crowd(bench):
     poll(lambda: not sva.client.status().running)
     assert len(sva.client.list("succeeded", limit=2 * count)) == count + len(restarts) + 1
     measure = f"PSS for each of {count:,} running jobs, sva's own"
-    yield Figure(measure, (growth - commands) / count, "MiB", at_most(0.7))
+    yield Figure(measure, (growth - commands) / count, "MiB", at_most(1.0))
     yield Figure("the same, with the job's own process", growth / count, "MiB")
     yield Figure("a restarted daemon serves within", median(restarts), "s", at_most(2))
