@@ -11,14 +11,13 @@ from tempfile import TemporaryFile
 
 import msgspec
 
+from supervisord_agent.system.linux import pidfd_open
 from supervisord_agent_client import SvaError, wire
 from supervisord_agent_client._autostart import start_daemon
 from supervisord_agent_client._options import describe
 from supervisord_agent_client._origin import Origin
 from supervisord_agent_client._ssh import MARK, Look, Ran, Run, Sight
 from supervisord_agent_client.home import SVA, Home
-
-from .keeper.linux import pidfd_open
 
 
 def serve() -> None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from supervisord_agent.daemon import schema, states
+from supervisord_agent.files import hold
+from supervisord_agent.files.job_folder import folders_with_sockets
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Idle
-
-from . import hold
-from .daemon import schema, states
-from .keeper.folder import folders_with_sockets, timestamp
 
 
 @dataclass

@@ -5,16 +5,16 @@ from contextlib import closing, suppress
 
 import msgspec
 
+from supervisord_agent.daemon import schema, states
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
+from supervisord_agent.files.observe import observe
+from supervisord_agent.idle import Survey, survey
+from supervisord_agent.keeper import protocol
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.processes import BOOT_ID, is_alive
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
-
-from .daemon import schema, states
-from .evidence import look
-from .idle import Survey, survey
-from .keeper import messages
-from .keeper.folder import JobFolder, folder_names, folders_with_sockets, timestamp
-from .keeper.formats import Ending
-from .keeper.processes import BOOT_ID, is_alive
 
 _KEEPER_PATIENCE = 1.0
 
@@ -64,7 +64,7 @@ def _from_files(home: Home) -> Survey:
             raise _cannot_tell(
                 home,
                 f"job {folder.job_id} has a live marker, but the database does not have it "
-                "running. Ask again, and if it stays so, look at that job's process",
+                "running. Ask again, and if it stays so, observe at that job's process",
             )
     return found
 
@@ -99,12 +99,12 @@ def _keeper_says_ended(folder: JobFolder) -> bool:
         return False
     with closing(connection), suppress(TimeoutError):
         connection.settimeout(_KEEPER_PATIENCE)
-        return (messages.receive(connection) or {}).get("type") == "ended"
+        return (protocol.receive(connection) or {}).get("type") == "ended"
     return False
 
 
 def _runs(home: Home, folder: JobFolder) -> bool:
-    evidence = look(folder)
+    evidence = observe(folder)
     if evidence.ending is not None or evidence.withdrawn:
         return False
     if evidence.ticket or _marker_is_live(folder):

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from supervisord_agent.keeper.linux import become_subreaper
+from supervisord_agent.system.linux import become_subreaper
 from tests.harness import Box
 
 

@@ -6,10 +6,10 @@ import sys
 import click
 import msgspec
 
+from supervisord_agent.harnesses.setup import HARNESSES
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import SVA, Home
 
-from ..harnesses.setup import HARNESSES
 from .common import Command, Duration, home_option, host_option, json_option, print_json
 
 
@@ -35,8 +35,8 @@ def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) 
 
     import uvloop
 
-    from ..harnesses.conversation import Conversation
-    from ..settings import load_settings
+    from supervisord_agent.harnesses.conversation import Conversation
+    from supervisord_agent.settings import load_settings
 
     if importlib.util.find_spec("mcp") is None:
         raise Invalid("The MCP SDK is missing. Run: pip install 'supervisord-agent[mcp]'")
@@ -48,7 +48,7 @@ def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) 
         max_wait=max_wait,
         guard=settings.guard,
     )
-    from ..mcp.server import serve  # Last, so that a mistake is reported at once.
+    from supervisord_agent.mcp.server import serve  # Last, so that a mistake is reported at once.
 
     uvloop.run(serve(conversation.client, tools))
 
@@ -67,8 +67,8 @@ def hook(owner: str | None, home: str | None, host: str | None) -> int:
     """
     import asyncio
 
-    from ..harnesses.conversation import Conversation
-    from ..harnesses.hook import react
+    from supervisord_agent.harnesses.conversation import Conversation
+    from supervisord_agent.harnesses.hook import react
 
     given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read().strip()
     try:

@@ -41,7 +41,7 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
 @click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
 def daemon(home: str | None, detach: bool, take_over: bool) -> None:
     """Serve in the foreground, until TERM or Ctrl-C."""
-    from ..daemon import main
+    from supervisord_agent.daemon import main
 
     main.run(Home(home), detach=detach, take_over=take_over)
 
@@ -84,7 +84,7 @@ def _shut_down_there(host: str, home: str | None, as_json: bool) -> int:
 
 
 def _await_exit(pid: int) -> None:
-    from ..keeper.linux import pidfd_open
+    from supervisord_agent.system.linux import pidfd_open
 
     with suppress(ProcessLookupError):
         if not select.select([pidfd_open(pid)], [], [], _EXIT_PATIENCE)[0]:

@@ -18,7 +18,7 @@ def doctor(home: str | None, as_json: bool) -> int:
 
     Starts no daemon and repairs nothing. Exits 1 if a check fails, and 0 with only warnings.
     """
-    from ..service.checkup import examine
+    from supervisord_agent.service.checkup import examine
 
     checks = examine(Home(home))
     healthy = all(check.status != "fail" for check in checks)

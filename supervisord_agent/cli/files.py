@@ -55,7 +55,7 @@ def _inside(folder: Path, listed: str) -> Path:
 
 
 def _retention(ctx: click.Context, param: click.Parameter, given: str | None) -> float | None:
-    from .. import settings
+    from supervisord_agent import settings
 
     return None if given is None else settings.parse_retention(given, "--retention")
 

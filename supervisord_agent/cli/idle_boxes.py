@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from supervisord_agent.files import hold
+from supervisord_agent.idle import judge
+from supervisord_agent.idle_files import from_files
 from supervisord_agent_client import Client, Idle, StorageError, Unavailable
 from supervisord_agent_client.home import Home
-
-from .. import hold
-from ..idle import judge
-from ..idle_files import from_files
 
 BUSY = 1
 

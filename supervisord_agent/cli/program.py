@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import click
 
+from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, SvaError
 
-from .. import __version__
 from .commands import Commands
 from .common import INTERRUPTED, SVA_FAILED, report, tell
 

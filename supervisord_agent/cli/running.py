@@ -10,15 +10,7 @@ import click
 from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
 
 from . import phrases
-from .common import (
-    EXIT_CODES,
-    json_option,
-    print_bytes,
-    print_json,
-    tell,
-    wait_option,
-    with_client,
-)
+from .common import EXIT_CODES, json_option, print_bytes, print_json, tell, wait_option, with_client
 from .job_options import TAKES_A_COMMAND, job_arguments
 from .outcome import collect, interrupted
 from .streaming import Show, stream

@@ -52,7 +52,7 @@ def install(
     It takes over from a running daemon, and jobs are not affected. Run it again after moving the
     installation or the home.
     """
-    from ..service.installation import Installation, Pause
+    from supervisord_agent.service.installation import Installation, Pause
 
     if when_idle is not None and not when_idle.strip():
         raise Invalid("--when-idle is empty. Give the command that pauses this box.")
@@ -92,7 +92,7 @@ def uninstall(user: str | None, as_json: bool) -> None:
 
     Jobs run on, and the daemon starts on demand again. Lingering stays as it is.
     """
-    from ..service.installation import Installation
+    from supervisord_agent.service.installation import Installation
 
     names = [unit.name for unit in Installation(user).uninstall()]
     if as_json:

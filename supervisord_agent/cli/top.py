@@ -26,9 +26,8 @@ def top(owner: str | None, home: str | None, host: str | None) -> int:
         )
     if not (os.isatty(0) and os.isatty(1)):
         raise Invalid("`sva top` needs a terminal. Use `sva list` or `sva events` in a script.")
+    from supervisord_agent.top import Top
     from supervisord_agent_client import AsyncClient
-
-    from ..top import Top
 
     app = Top(AsyncClient(owner, home=home, host=host), only_owner=owner or None)
     if (failure := app.run()) is not None:

@@ -6,6 +6,8 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import (
     DuplicateJob,
     Invalid,
@@ -16,11 +18,10 @@ from supervisord_agent_client import (
     wire,
 )
 
-from ..keeper.folder import JobFolder, timestamp
-from . import ledger, limits, queries, queueing, slots, states
+from . import ledger, queries, queueing, slots, states
 from .schema import UNFINISHED
 from .store import Transaction
-from .submission import Submission, check_queue, shown
+from .submission import Submission, check_limits, check_queue, shown
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 
@@ -33,7 +34,7 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if spec.service and (serving := _serving(tx, submission, work)) is not None:
         _bind_key(tx, submission, serving.id, token=None)
         return wire.Started(serving, yours=False)
-    limits.require(spec)
+    check_limits(spec)
     if spec.unique:
         _refuse_duplicate(tx, work)
     return wire.Started(create(tx, submission, work), yours=True)
@@ -44,7 +45,7 @@ def vet(tx: Transaction, submission: Submission) -> wire.Started | None:
     if (earlier := by_key(tx, submission)) is None:
         work = submission.work()
         check_queue(submission.spec, tx.settings)
-        limits.require(submission.spec)
+        check_limits(submission.spec)
         if submission.spec.unique:
             _refuse_duplicate(tx, work, but=submission.previous_id)
     return earlier

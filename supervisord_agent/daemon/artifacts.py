@@ -12,9 +12,8 @@ from io import FileIO
 from itertools import islice
 from typing import NamedTuple
 
+from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent_client import Artifact, Invalid, Job, NotFound, OutputExpired, wire
-
-from ..keeper.folder import JobFolder, open_at_once
 
 _MAX_LISTED = 1000
 _MAX_STEPS = 200_000

@@ -11,12 +11,13 @@ import shutil
 from contextlib import suppress
 from typing import Self
 
+from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Cleaned, Event, StorageError, wire
 
-from ..keeper.folder import JobFolder, folders_with_sockets, timestamp
-from ..settings import Settings
 from . import endings, ledger
-from .alarm import Alarm
 from .endings import BATCH, Kept
 from .store import Store
 
@@ -38,7 +39,7 @@ class Cleaner:
         self._alarm_is_set = False
 
     async def __aenter__(self) -> Self:
-        self._alarm = Alarm(self._due.set)
+        self._alarm = WallAlarm(self._due.set)
         self._store.listeners.append(self._on_event)
         self._task = asyncio.create_task(self._run())
         return self

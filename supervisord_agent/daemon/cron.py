@@ -1,6 +1,5 @@
 """When a cron expression fires. Daylight saving is handled as Debian's cron handles it."""
 
-import os
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -17,15 +16,6 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-
-
-def local_timezone() -> str:
-    named = os.environ.get("TZ", "").removeprefix(":") or "/etc/localtime"
-    if not named.startswith("/"):
-        return named
-    if not os.path.exists(named):
-        return "UTC"
-    return os.path.realpath(named).rpartition("zoneinfo/")[2]
 
 
 def next_after(cron: str, timezone: str, moment: str) -> str | None:

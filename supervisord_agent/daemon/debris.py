@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from supervisord_agent.files.job_folder import JobFolder, folder_names, spare_of
 from supervisord_agent_client import StorageError
 
-from ..keeper.folder import JobFolder, folder_names, spare_of
 from . import queries
 from .store import Store, Transaction
 
@@ -28,7 +28,7 @@ async def sweep_tickets(home: str, store: Store) -> None:
 
     def next_suspects() -> list[JobFolder] | None:
         folders = [JobFolder(home, name) for name in islice(names, _BATCH)]
-        suspects = [each for each in folders if each.has(".start") or each.has(".cancelled")]
+        suspects = [each for each in folders if each.has_start_file() or each.was_withdrawn()]
         return suspects if folders else None
 
     with suppress(StorageError, OSError):  # Only tidiness, and the next daemon tries again.
@@ -44,7 +44,7 @@ def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
         if state is not None and queries.by_id(tx, folder.job_id).dir != folder.path:
             continue
         if state in (None, "queued"):  # Issued, and never committed.
-            if folder.has(".start"):
+            if folder.has_start_file():
                 # The ticket goes last, so that a sweep which is cut short is done again.
                 folder.remove("command", "output", ".exit")
                 shutil.rmtree(folder.path, ignore_errors=True)

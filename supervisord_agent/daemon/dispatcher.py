@@ -6,12 +6,12 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+from supervisord_agent.files import hold
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Event
 
-from .. import hold
-from ..keeper.folder import timestamp
 from . import queueing, schedules, schema
-from .alarm import Alarm
 from .backoff import persist
 from .store import Store, Transaction
 
@@ -29,7 +29,7 @@ class Dispatcher:
         self._watching_hold = False
 
     async def __aenter__(self) -> Self:
-        self._alarm = Alarm(self.wake)
+        self._alarm = WallAlarm(self.wake)
         self._store.listeners.append(self._on_event)
         self._task = asyncio.create_task(self._run())
         return self

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ..keeper.folder import timestamp
+from supervisord_agent.system.clock import timestamp
+
 from . import ledger
 from .store import Transaction
 

@@ -4,9 +4,9 @@ import asyncio
 import socket
 from typing import Any
 
+from supervisord_agent.keeper import protocol
 from supervisord_agent_client.home import Home
 
-from ..keeper import messages
 from .launcher import Launcher
 
 _WARM_KEEPERS = 8
@@ -24,7 +24,7 @@ class KeeperLink:
         return self._connection.fileno() < 0
 
     def send(self, kind: str, **fields: object) -> None:
-        messages.send(self._connection, kind, **fields)
+        protocol.send(self._connection, kind, **fields)
 
     async def receive(self) -> dict[str, Any] | None:
         """`None` once the link has closed."""
@@ -37,7 +37,7 @@ class KeeperLink:
             self._received.put_nowait(None)
 
     def _read(self) -> None:
-        message = messages.receive(self._connection)
+        message = protocol.receive(self._connection)
         if message is None:
             self.close()
         else:

@@ -8,10 +8,9 @@ import socket
 import sys
 from pathlib import Path
 
+from supervisord_agent import keeper
+from supervisord_agent.system import linux, packet_sockets
 from supervisord_agent_client.home import Home
-
-from .. import keeper
-from ..keeper import linux
 
 _PROGRAM = Path(keeper.__file__).with_name("__main__.py")
 
@@ -31,7 +30,7 @@ class Launcher:
         async with self._turn:
             launcher = self._socket = self._socket or await self._start()
             await _writable(launcher)  # A burst of jobs fills its queue.
-            ours, theirs = _pair()
+            ours, theirs = packet_sockets.pair()
             with theirs:
                 try:
                     socket.send_fds(launcher, [b"k"], [theirs.fileno()])
@@ -48,7 +47,7 @@ class Launcher:
             self._socket = None
 
     async def _start(self) -> socket.socket:
-        ours, theirs = _pair()
+        ours, theirs = packet_sockets.pair()
         with theirs:
             try:
                 _reap_later(await asyncio.to_thread(self._spawn, theirs))
@@ -74,10 +73,6 @@ class Launcher:
             setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
             setsigmask=(),
         )
-
-
-def _pair() -> tuple[socket.socket, socket.socket]:
-    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
 async def _writable(connection: socket.socket) -> None:

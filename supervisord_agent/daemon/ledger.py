@@ -6,12 +6,13 @@
 import msgspec
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Event, Invalid, Job, State
 
-from ..keeper.folder import JobFolder, timestamp
-from ..keeper.formats import Ending
-from ..keeper.processes import BOOT_ID
-from ..settings import Settings
 from . import queries, slots, states
 from .artifacts import Listing
 from .store import Transaction

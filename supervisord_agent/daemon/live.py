@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job
 
-from ..keeper.folder import JobFolder
-from ..keeper.formats import Ending
 from .deadline import any_of
 from .keepers import KeeperLink
 

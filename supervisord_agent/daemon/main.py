@@ -11,11 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from supervisord_agent.settings import Settings, load_settings
+from supervisord_agent.system import sd_notify
 from supervisord_agent_client import Client, Invalid, StorageError, SvaError, Unavailable
 from supervisord_agent_client.home import Home
-
-from ..settings import Settings, load_settings
-from . import notify
 
 _READY = b"\0"
 _PATIENCE = 3.0
@@ -78,7 +77,7 @@ def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None
     from .serve import serve
 
     handler = logging.StreamHandler()
-    handler.setFormatter(notify.log_format())
+    handler.setFormatter(sd_notify.log_format())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
     uvloop.run(serve(home, settings, on_ready))
@@ -103,7 +102,7 @@ def _be_background_daemon(home: Home, settings: Settings, log: int, report: int)
             os.write(report, outcome)
 
     os.setsid()
-    notify.take_variables()  # They are those of the client's own service, if it is one.
+    sd_notify.take_variables()  # They are those of the client's own service, if it is one.
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(source, target)
     try:

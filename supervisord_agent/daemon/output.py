@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent_client import OutputExpired, text
 
-from ..keeper.folder import JobFolder, open_at_once
 from .live import LiveJob
 
 TAIL_BYTES = 30_000

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import CursorInvalid, Event, Job, NotFound, wire
 
-from ..keeper.folder import JobFolder
 from .schema import UNFINISHED
 from .store import Transaction
 

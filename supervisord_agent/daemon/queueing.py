@@ -7,10 +7,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from supervisord_agent.files import hold
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job, Queue
 
-from .. import hold
-from ..keeper.folder import JobFolder, timestamp
 from . import ledger, queries, slots, states
 from .schema import UNFINISHED
 from .store import Transaction

@@ -1,13 +1,12 @@
 """Ending what a lost job left running. It blocks, so the daemon runs it on a thread."""
 
 import os
-import select
 import signal
 import time
 
-from ..keeper import processes
-from ..keeper.folder import JobFolder
-from ..keeper.formats import Marker
+from supervisord_agent.files.formats import Marker
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system import process_table, processes
 
 _PATIENCE = 5.0
 
@@ -22,31 +21,27 @@ def kill_remains(folder: JobFolder, marker: Marker | None) -> None:
             for process in found:
                 processes.send_signals(process, number)
         for process in found:
-            _await_end(process, deadline)
+            processes.await_exit(process, deadline - time.monotonic())
 
 
 def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
-    living = [process for process in processes.everyone() if not process.zombie]
-    leader = (marker["pid"], marker["start_ticks"]) if marker else None
+    # psutil gives neither the start ticks that a marker has, nor the session.
+    living = {
+        process: identity
+        for process in process_table.all_processes()
+        if (identity := processes.inspect(process.pid)) and not identity.zombie
+    }
+    shell = (marker["pid"], marker["start_ticks"]) if marker else None
     proven = [
         process
-        for process in living
-        if (process.pid, process.start_ticks) == leader
-        or processes.has_variable(process.pid, "SVA_JOB_ID", folder.job_id)
+        for process, identity in living.items()
+        if (identity.pid, identity.start_ticks) == shell
+        or process_table.has_variable(process, "SVA_JOB_ID", folder.job_id)
     ]
     # A session's number can be reused, so it counts only while a proven process is in it.
-    if marker and any(process.session == marker["pid"] for process in proven):
-        proven += [process for process in living if process.session == marker["pid"]]
+    if marker and any(living[process].session == marker["pid"] for process in proven):
+        proven += [process for process in living if living[process].session == marker["pid"]]
     roots = [process.pid for process in proven]
-    below = processes.descendants(roots, folder.home, processes.by_parent(living))
+    below = process_table.descendants(roots, folder.home, process_table.by_parent(living))
     # A daemon that was started by hand from inside the job carries the job's id too.
-    return [process for process in {*proven, *below} if process.pid != os.getpid()]
-
-
-def _await_end(process: processes.Process, deadline: float) -> None:
-    pidfd = processes.open_verified(process.pid, process.start_ticks)
-    if pidfd is not None:
-        poller = select.poll()
-        poller.register(pidfd, select.POLLIN)
-        poller.poll(1000 * max(0, deadline - time.monotonic()))
-        os.close(pidfd)
+    return [living[process] for process in {*proven, *below} if process.pid != os.getpid()]

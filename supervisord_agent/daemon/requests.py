@@ -8,18 +8,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from supervisord_agent_client import (
-    CursorInvalid,
-    Idle,
-    Invalid,
-    Job,
-    Status,
-    wire,
-)
+from supervisord_agent import __version__, idle
+from supervisord_agent.files import hold
+from supervisord_agent.settings import Settings
+from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Status, wire
 from supervisord_agent_client.home import Home
 
-from .. import __version__, hold, idle
-from ..settings import Settings
 from . import (
     admission,
     artifacts,

@@ -8,10 +8,10 @@ import logging
 import msgspec
 from msgspec.structs import replace
 
+from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
 
-from ..keeper.folder import timestamp
-from . import admission, cron, limits, submission
+from . import admission, cron, submission
 from .schema import UNFINISHED
 from .store import Transaction
 
@@ -28,9 +28,9 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
             raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
     spec = replace(op.job, key="-", name=op.name)
     submission.check_queue(spec, tx.settings)
-    limits.require(spec)
+    submission.check_limits(spec)
     submission.prepare(owner, spec, None, tx.settings).work()
-    timezone = op.timezone or cron.local_timezone()
+    timezone = op.timezone or local_timezone()
     if (due := cron.next_after(op.cron, timezone, timestamp())) is None:
         raise Invalid(f"The cron expression {op.cron!r} never fires. Check its day and month.")
     earlier = tx.db.execute(

@@ -3,10 +3,9 @@
 import sqlite3
 from pathlib import Path
 
+from supervisord_agent.files.job_folder import folder_names
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
-
-from ..keeper.folder import folder_names
 
 # Spelled exactly as in the partial index, or SQLite would not use it.
 UNFINISHED = "state IN ('queued', 'running')"

@@ -8,9 +8,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Matches, text, wire
 
-from ..keeper.folder import JobFolder
 from . import output
 from .deadline import Deadline
 from .live import LiveJob

@@ -14,15 +14,15 @@ from dataclasses import replace
 
 import zmq
 
+from supervisord_agent import __version__
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
-from .. import __version__
-from ..settings import Settings
 from .cleaner import Cleaner
 from .control import ControlServer
 from .dispatcher import Dispatcher
-from .notify import Notifier
 from .publisher import Publisher
 from .requests import Requests
 from .store import Store

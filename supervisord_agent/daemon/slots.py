@@ -2,9 +2,8 @@
 
 from collections import Counter
 
+from supervisord_agent.settings import Settings
 from supervisord_agent_client import Invalid, Job, QueueFull
-
-from ..settings import Settings
 
 DEFAULT_QUEUE = "default"
 SERVICES = ""

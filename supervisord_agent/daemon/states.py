@@ -9,10 +9,9 @@ A final state has no way out.
 import enum
 import signal
 
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.observe import Evidence
 from supervisord_agent_client import Job, State
-
-from ..evidence import Evidence
-from ..keeper.formats import Ending
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},

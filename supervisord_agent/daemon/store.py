@@ -16,11 +16,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import aiosqlite
 from msgspec import Struct, field
 
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
 
-from ..keeper.folder import timestamp
-from ..settings import Settings
 from . import schema, trouble
 
 P = ParamSpec("P")

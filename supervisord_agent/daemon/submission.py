@@ -1,18 +1,18 @@
 """From what a client asked for to what a keeper needs, refusing what could never run."""
 
 import hashlib
-import os
 import shlex
 
 from msgspec import Struct
 
+from supervisord_agent.files.formats import Ticket
+from supervisord_agent.files.job_folder import encode_ticket
+from supervisord_agent.settings import Settings
+from supervisord_agent.system import cgroups, linux
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 
-from ..keeper.folder import encode_ticket
-from ..keeper.formats import Ticket
-from ..settings import Settings
-from . import artifacts, limits, slots
+from . import artifacts, slots
 from .trouble import out_of_descriptors
 
 # The kernel's limits for one variable, and half of its usual one for them all.
@@ -39,7 +39,7 @@ class Submission(Struct, frozen=True):
     def work(self) -> bytes:
         """What `unique` compares. Reads the file system, and refuses a missing directory."""
         try:
-            directory = os.open(self.cwd, os.O_PATH | os.O_DIRECTORY)
+            return _digest(self.command.strip(), linux.real_directory(self.cwd))
         except OSError as error:
             if out_of_descriptors(error):
                 raise
@@ -47,10 +47,6 @@ class Submission(Struct, frozen=True):
                 f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
                 "Create it, or give another cwd."
             ) from None
-        try:
-            return _digest(self.command.strip(), os.readlink(b"/proc/self/fd/%d" % directory))
-        finally:
-            os.close(directory)
 
 
 def shown(raw: bytes) -> str:
@@ -65,6 +61,18 @@ def _require_printable(what: str, text: str) -> None:
 def check_queue(spec: JobSpec, settings: Settings) -> None:
     if spec.queue is not None and spec.queue not in (slots.DEFAULT_QUEUE, *settings.queues):
         raise slots.unknown_queue(spec.queue, settings)
+
+
+def check_limits(spec: JobSpec) -> None:
+    if (wanted := list(_limits(spec))) and (found := cgroups.obstacle(wanted)):
+        raise Invalid(
+            f"Cannot enforce {' and '.join(wanted)}, so the job was not accepted. "
+            f"{found.cause} {found.fix} Or leave the limit out."
+        )
+
+
+def _limits(spec: JobSpec) -> dict[str, float]:
+    return {option: value for option in cgroups.CONTROLLERS if (value := getattr(spec, option))}
 
 
 def _check_options(spec: JobSpec) -> None:
@@ -107,7 +115,7 @@ def prepare(
         kind="service" if spec.service else "task",
         input="pty" if spec.pty else "pipe" if spec.stdin else None,
         artifacts=bool(spec.artifacts),
-        limits=limits.of(spec),
+        limits=_limits(spec),
     )
     encoded = encode_ticket(ticket)
     return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)

@@ -1,7 +1,7 @@
 """Seeing each released job through to a recorded ending.
 
 One task a job runs the same loop for a new job, after a restart, and when a keeper goes quiet:
-look at the folder, do what `states.judge` says, and if that brought no ending, look again.
+observe at the folder, do what `states.judge` says, and if that brought no ending, observe again.
 """
 
 import asyncio
@@ -13,13 +13,13 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
+from supervisord_agent.files.observe import Evidence, observe
+from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Event, Job
 from supervisord_agent_client.home import Home
 
-from ..evidence import Evidence, look
-from ..keeper.folder import JobFolder, folders_with_sockets, make_spare
-from ..keeper.formats import Ending
-from ..keeper.processes import BOOT_ID
 from . import artifacts, debris, ledger, output, queries, terminal
 from .backoff import back_off, persist
 from .keepers import KeeperLink, KeeperPool
@@ -126,7 +126,7 @@ class Supervisor:
         complained = False
         for pause in back_off():
             try:
-                evidence = known or await asyncio.to_thread(look, folder)
+                evidence = known or await asyncio.to_thread(observe, folder)
                 await self._act(folder, live, evidence, this_boot)
             except Exception as error:
                 if not complained:

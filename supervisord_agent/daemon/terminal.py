@@ -5,10 +5,9 @@ import re
 import string
 from contextlib import suppress
 
+from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent_client import Invalid, Job, Screen, text
 
-from ..keeper.folder import JobFolder
-from ..keeper.inputs import DEFAULT_SIZE
 from . import output
 
 _WINDOW = 512 << 10
@@ -113,7 +112,7 @@ def _is_drawn(written: bytes) -> bool:
 def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
     from .emulator import emulate  # Most daemons never need pyte's memory.
 
-    rows, columns = folder.read_terminal() or DEFAULT_SIZE
+    rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
     drawn = _is_drawn(written)
     start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
     if not drawn:  # Only as much as can still be in sight.

@@ -7,9 +7,9 @@ from datetime import datetime
 
 import psutil
 
+from supervisord_agent.system import process_table
 from supervisord_agent_client import Usage
 
-from ..keeper import processes
 from .live import LiveJob
 
 # The kernel counts in hundredths of a second, so a shorter span would give noise.
@@ -20,22 +20,28 @@ Address = tuple[str, int]
 
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
     """The processes of each job that has any: all that is below its shell's parent, the keeper."""
-    everyone = processes.everyone()
-    parents = {process.pid: process.parent for process in everyone}
-    children = processes.by_parent(everyone)
-    found: dict[LiveJob, list[psutil.Process]] = {}
-    for live in jobs:
-        # Only a keeper will do: whoever inherits the job of a killed one has other children.
-        keeper = parents.get(live.pid or 0)
-        with suppress(psutil.Error):
-            if keeper is None or psutil.Process(keeper).name() != "sva-keeper":
-                continue
-            found[live] = []
-            for member in processes.descendants([keeper], live.folder().home, children):
-                if not member.zombie:
-                    with suppress(psutil.Error):
-                        found[live].append(psutil.Process(member.pid))
-    return found
+    keepers = {live: keeper for live in jobs if (keeper := _keeper_of(live))}
+    children = {}
+    with suppress(psutil.Error):
+        # psutil reads one tree several times faster than it reads every process.
+        if len(keepers) == 1:
+            (keeper,) = keepers.values()
+            children = process_table.by_parent(keeper.children(recursive=True))
+        elif keepers:
+            children = process_table.by_parent(process_table.all_processes())
+    return {
+        live: process_table.descendants([keeper.pid], live.folder().home, children)
+        for live, keeper in keepers.items()
+    }
+
+
+def _keeper_of(live: LiveJob) -> psutil.Process | None:
+    """A job whose keeper was killed has another parent, whose other children are not the job's."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(psutil.Process(live.pid).ppid()) if live.pid else None
+        if parent is not None and parent.name() == "sva-keeper":
+            return parent
+    return None
 
 
 def listening(tree: list[psutil.Process]) -> set[Address]:

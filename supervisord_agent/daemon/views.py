@@ -4,9 +4,9 @@ import asyncio
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job
 
-from ..keeper.folder import JobFolder
 from . import output, queueing, terminal, trouble, usage
 from .store import Store
 from .supervisor import Supervisor
@@ -53,7 +53,7 @@ class Views:
 
 
 def _tail(job: Job, folder: JobFolder) -> str:
-    if job.attempt > 1 and job.started_at is None and not folder.has("exit"):
+    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
         folder = JobFolder(folder.home, job.id, job.attempt - 1)  # This attempt has not begun.
     try:
         drawn = terminal.tail(folder) if job.pty else None

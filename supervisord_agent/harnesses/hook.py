@@ -5,11 +5,11 @@ import os
 import sys
 from contextlib import suppress
 
+from supervisord_agent.system.processes import open_verified
 from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools, notification
 
-from ..keeper.processes import open_verified
 from .conversation import Conversation
 
 _WAKE = 2

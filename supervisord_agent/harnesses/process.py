@@ -3,9 +3,11 @@
 import os
 import re
 from contextlib import suppress
-from pathlib import Path
 
-from ..keeper.processes import Process, inspect
+import psutil
+
+from supervisord_agent.system.processes import Process, inspect, stdin_of
+from supervisord_agent_client import Unavailable
 
 # Variables that say where things are. A harness that strips the environment means to keep secrets
 # from its servers, so nothing else is taken back.
@@ -17,26 +19,18 @@ _LOCATES = re.compile(
 
 def find_harness() -> Process:
     """The nearest ancestor that did not merely hand its own stdin down, as `sh -c` and `uvx` do."""
-    ours = _stdin_of(os.getpid())
-    process = inspect(os.getpid())
-    assert process is not None
-    while (parent := inspect(process.parent)) is not None:
-        process = parent
-        if _stdin_of(process.pid) != ours:
-            break
-    return process
-
-
-def _stdin_of(pid: int) -> str | None:
-    with suppress(OSError):
-        return os.readlink(f"/proc/{pid}/fd/0")
-    return None
+    process, ours = psutil.Process(), stdin_of(os.getpid())
+    with suppress(psutil.Error):  # An ancestor can be hidden from this user.
+        while stdin_of(process.pid) == ours and (parent := process.parent()) is not None:
+            process = parent
+    if (harness := inspect(process.pid)) is None:
+        raise Unavailable("The harness that started sva has exited. Start it again.")
+    return harness
 
 
 def restore_environment(harness: Process) -> None:
     """Take what the harness did not pass on, so that the user's daemon and tools are found."""
-    with suppress(OSError):  # Another user's process, or one that hides its memory.
-        for entry in Path(f"/proc/{harness.pid}/environ").read_bytes().split(b"\0"):
-            name, _, value = os.fsdecode(entry).partition("=")
+    with suppress(psutil.Error):  # Another user's process, or one that hides its memory.
+        for name, value in psutil.Process(harness.pid).environ().items():
             if _LOCATES.fullmatch(name):
                 os.environ.setdefault(name, value)

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ..keeper.processes import BOOT_ID, Process, is_alive
+from supervisord_agent.system.processes import BOOT_ID, Process, is_alive
 
 
 def claim_seat(seats: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:

@@ -10,8 +10,8 @@ import os
 import termios
 from contextlib import suppress
 
-from . import linux
-from .folder import JobFolder
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system import linux
 
 _MIB = 1 << 20
 _DEFAULT_PIPE_SIZE = 1 << 16

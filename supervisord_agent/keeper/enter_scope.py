@@ -15,7 +15,7 @@ def _read(path: str) -> str:
         return file.read()
 
 
-def has_swap() -> bool:
+def _has_swap() -> bool:
     return os.path.exists("/proc/swaps") and _read("/proc/swaps").count("\n") > 1
 
 
@@ -28,7 +28,7 @@ def _verified_cgroup(name: str, files: list[str]) -> str:
         if not os.path.exists(f"{cgroup}/{file}") or _read(f"{cgroup}/{file}").startswith("max"):
             raise OSError(f"systemd did not set {file} in its scope")
     if "memory.max" in files:
-        if has_swap() and _read(f"{cgroup}/memory.swap.max") != "0\n":
+        if _has_swap() and _read(f"{cgroup}/memory.swap.max") != "0\n":
             raise OSError("systemd did not keep its scope from swapping")
         # The whole job dies, not one step of its script. Older scopes have no OOMPolicy for it.
         with open(f"{cgroup}/memory.oom.group", "w") as whole_group:

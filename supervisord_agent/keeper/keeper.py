@@ -11,14 +11,17 @@ import socket
 import time
 from contextlib import suppress
 
-from . import messages, processes
+from supervisord_agent.files.formats import Ending, Why
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system import processes
+from supervisord_agent.system.clock import NEVER, timestamp
+
+from . import protocol
 from .capture import Capture
-from .dialogue import Dialogue
-from .folder import JobFolder, timestamp
-from .formats import Ending, Why
-from .inputs import Pipe, Terminal
-from .prompts import Sampler
-from .tree import NEVER, Tree
+from .input.channels import Pipe, Terminal
+from .input.prompts import PromptDetector
+from .input.relay import InputRelay
+from .process_tree import ProcessTree
 
 _TIMEOUT_GRACE = 5.0
 _STRAGGLER_GRACE = 0.1
@@ -29,13 +32,13 @@ _ORPHAN_CHECK_INTERVAL = 60.0
 
 def serve(home: str, shell: str, daemon: socket.socket, child_ended: int) -> None:
     """Keep jobs for `daemon` until it goes away or a job leaves processes behind."""
-    while (order := messages.receive(daemon)) is not None:
+    while (order := protocol.receive(daemon)) is not None:
         if order["type"] != "start":
             continue
         folder = JobFolder(home, order["job"])
         claimed = folder.claim()
         if claimed is None:
-            messages.send(daemon, "refused")
+            protocol.send(daemon, "refused")
             continue
         keeper = Keeper(folder, claimed, daemon, child_ended)
         ending = keeper.run(shell)
@@ -61,10 +64,10 @@ class Keeper:
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
         self._input: Pipe | None = None
-        self._dialogue: Dialogue | None = None
+        self._relay: InputRelay | None = None
         self._kind = "task"
         self._wants_artifacts = False
-        self._tree: Tree | None = None
+        self._tree: ProcessTree | None = None
         self._deadline = NEVER
         self._why: Why = "exited"
         self._watches: dict[str, int] = {}
@@ -86,8 +89,8 @@ class Keeper:
         while tree.status is None:
             self._step()
         ended = time.monotonic()
-        if self._dialogue is not None:
-            self._dialogue.stop_sampling()
+        if self._relay is not None:
+            self._relay.stop_sampling()
         self._deadline = NEVER
         # The `tee` of `exec > >(tee log)` outlives the shell by a moment, with the last output.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
@@ -122,7 +125,7 @@ class Keeper:
         if self._tree is not None and self._tree.scope is not None:
             self._tree.scope.close()
 
-    def _start(self, shell: str) -> Tree:
+    def _start(self, shell: str) -> ProcessTree:
         """Whatever can fail is done before the spawn, while failing still means "never ran"."""
         self._listener = self._folder.listen()
         self._exit_file = self._folder.reserve_exit()
@@ -140,20 +143,20 @@ class Keeper:
                 self._input = Pipe()
             stderr = self._captures["stderr"].job_end if ticket["separate_stderr"] else stdout
             stdin = None if self._input is None else self._input.job_end
-            tree = Tree(self._folder, ticket, shell, stdin, stdout, stderr)
+            tree = ProcessTree(self._folder, ticket, shell, stdin, stdout, stderr)
         finally:
             for capture in self._captures.values():
                 os.close(capture.job_end)
         if self._input is not None:
-            sampler = Sampler(self._folder, tree, self._input)
-            self._dialogue = Dialogue(self._input, sampler, output, self._tell_all)
+            detector = PromptDetector(self._folder, tree, self._input)
+            self._relay = InputRelay(self._input, detector, output, self._tell_all)
         self._kind = ticket.get("kind", "task")
         self._wants_artifacts = ticket.get("artifacts", False)
         if ticket["timeout"] is not None:
             self._deadline = tree.started + ticket["timeout"]
         return tree
 
-    def _conclude(self, tree: Tree, status: int, duration: float) -> Ending:
+    def _conclude(self, tree: ProcessTree, status: int, duration: float) -> Ending:
         # What the pipes hold now, not their end: a leftover process may keep them open.
         self._drain_all()
         members = tree.members()
@@ -174,8 +177,8 @@ class Keeper:
         }
 
     def _drain_all(self) -> None:
-        if self._dialogue is not None:
-            self._dialogue.collect_output()
+        if self._relay is not None:
+            self._relay.collect_output()
         for capture in self._open_pipes.values():
             capture.drain()
 
@@ -199,7 +202,7 @@ class Keeper:
         while not self._recorded:
             if self._peers:
                 self._step()
-            elif written and self._folder.has("exit"):
+            elif written and self._folder.has_exit():
                 self._folder.sync_exit()
                 return
             elif self._listener is not None and os.path.exists(self._folder.socket_path):
@@ -216,9 +219,9 @@ class Keeper:
         if self._listener is not None:
             poller.register(self._listener, select.POLLIN)
         due = min(self._deadline, self._tree.next_kill if self._tree else NEVER)
-        if self._dialogue is not None:
-            self._dialogue.register(poller)
-            due = min(due, self._dialogue.due)
+        if self._relay is not None:
+            self._relay.register(poller)
+            due = min(due, self._relay.due)
         ready = dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
         # Reaped first, so that a cancel or a deadline cannot claim a job that had already ended.
@@ -234,13 +237,13 @@ class Keeper:
                 self._hear(self._peers[descriptor])
             elif self._listener is not None and descriptor == self._listener.fileno():
                 self._accept()
-        if self._dialogue is not None:
-            self._dialogue.tend()
+        if self._relay is not None:
+            self._relay.tend()
             self._report_growth(self._captures["output"])
         if self._tree is not None:
             self._tend(self._tree, reaped)
 
-    def _tend(self, tree: Tree, reaped: bool) -> None:
+    def _tend(self, tree: ProcessTree, reaped: bool) -> None:
         if time.monotonic() >= self._deadline:
             self._stop(tree, "timed_out", _TIMEOUT_GRACE)
         was_stopping = tree.is_stopping()
@@ -255,7 +258,7 @@ class Keeper:
             if not members:
                 self._drain_all()
 
-    def _stop(self, tree: Tree, why: Why, grace: float) -> None:
+    def _stop(self, tree: ProcessTree, why: Why, grace: float) -> None:
         self._deadline = NEVER
         if tree.status is None and self._why == "exited":
             self._why = why
@@ -280,7 +283,7 @@ class Keeper:
             self._greet(peer)
 
     def _hear(self, peer: socket.socket) -> None:
-        match messages.receive(peer):
+        match protocol.receive(peer):
             case None:
                 del self._peers[peer.fileno()]
                 peer.close()
@@ -294,12 +297,12 @@ class Keeper:
                 if token not in self._signal_tokens:
                     self._signal_tokens.add(token)
                     self._tree.signal_group(number)
-                messages.send(peer, "signalled", token=token)
-            case {"type": "send", "token": token, "hex": data, "eof": eof} if self._dialogue:
-                self._dialogue.take(token, bytes.fromhex(data), eof)
-            case {"type": "resize", "token": token, "size": [rows, columns]} if self._dialogue:
-                self._dialogue.resize(rows, columns)
-                messages.send(peer, "resized", token=token)
+                protocol.send(peer, "signalled", token=token)
+            case {"type": "send", "token": token, "hex": data, "eof": eof} if self._relay:
+                self._relay.take(token, bytes.fromhex(data), eof)
+            case {"type": "resize", "token": token, "size": [rows, columns]} if self._relay:
+                self._relay.resize(rows, columns)
+                protocol.send(peer, "resized", token=token)
             case {"type": "watch", "stream": stream, "offset": int() as offset} if (
                 stream in self._captures
             ):
@@ -309,15 +312,15 @@ class Keeper:
     def _greet(self, peer: socket.socket) -> None:
         if self._ending is not None:
             reusable = self.reusable and peer is self._daemon
-            messages.send(peer, "ended", ending=self._ending, reusable=reusable)
+            protocol.send(peer, "ended", ending=self._ending, reusable=reusable)
         elif self._tree is not None:
-            messages.send(peer, "running", pid=self._tree.pid)
-            if self._dialogue is not None:
-                self._dialogue.report()
+            protocol.send(peer, "running", pid=self._tree.pid)
+            if self._relay is not None:
+                self._relay.report()
 
     def _tell_all(self, kind: str, **fields: object) -> None:
         for peer in self._peers.values():
-            messages.send(peer, kind, **fields)
+            protocol.send(peer, kind, **fields)
 
 
 def _living(members: list[processes.Process]) -> list[int]:

@@ -11,9 +11,10 @@ import signal
 import socket
 import sys
 
+from supervisord_agent.system.linux import become_subreaper, set_name, watch_children
+
 from .keeper import serve
-from .linux import become_subreaper, set_name, watch_children
-from .rehearsal import rehearse
+from .warm_up import warm_up
 
 # A stray `kill $PPID` or a logout must not cost a job its ending. Jobs get the defaults back.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
@@ -33,7 +34,7 @@ def main() -> None:
     set_name(b"sva-launcher")
     gc.disable()  # A collection writes to every object, which would unshare a keeper's memory.
 
-    rehearse(home, shell)
+    warm_up(home, shell)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
 
     while True:

@@ -11,17 +11,13 @@ import os
 import sys
 from contextlib import suppress
 
-from . import linux
-from .formats import Ending
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.system import linux
 
 # Read now, or after an upgrade this version's keepers would run the next version's file.
 with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:
     _ENTER = _file.read()
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
-
-
-def runtime_folder() -> str:
-    return f"/run/user/{os.geteuid()}"
 
 
 class Scope:
@@ -97,7 +93,7 @@ def _tool(name: str, *arguments: str) -> tuple[str, str]:
     """The argv and the environment for one of systemd's tools."""
     argv = ("/usr/bin/env", name, "--user", "--quiet", "--no-ask-password", *arguments)
     path = f"{os.environ.get('PATH', os.defpath)}:{os.defpath}"
-    return "\0".join(argv) + "\0", f"PATH={path}\0XDG_RUNTIME_DIR={runtime_folder()}\0"
+    return "\0".join(argv) + "\0", f"PATH={path}\0XDG_RUNTIME_DIR={linux.runtime_folder()}\0"
 
 
 def _counts(path: str) -> dict[str, int]:

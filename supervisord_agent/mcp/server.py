@@ -7,10 +7,10 @@ from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
+from supervisord_agent import __version__
 from supervisord_agent_client import AsyncClient
 from supervisord_agent_client.tools import INSTRUCTIONS, AgentTools
 
-from .. import __version__
 from .calls import Calls
 from .pipes import standard_streams
 from .resources import Resources

@@ -13,12 +13,13 @@ from typing import Literal, NamedTuple
 import psutil
 from msgspec import Struct
 
+from supervisord_agent import __version__
+from supervisord_agent.daemon import schema
+from supervisord_agent.settings import load_settings
+from supervisord_agent.system import cgroups
 from supervisord_agent_client import Client, Invalid, Status, StorageError, Unavailable, systemd
 from supervisord_agent_client.home import Home
 
-from .. import __version__
-from ..daemon import limits, schema
-from ..settings import load_settings
 from .installation import lingers
 
 Level = Literal["ok", "warn", "fail"]
@@ -231,7 +232,7 @@ def _service(home: Home, daemon: Status | None) -> Finding:
 
 def _lingering(home: Home) -> Finding:
     unit = systemd.unit_serving(home)
-    if unit is None and not limits.BOOTED.is_dir():
+    if unit is None and not cgroups.BOOTED.is_dir():
         return Finding("ok", "It does not apply without systemd.")
     if lingers(str(os.geteuid())):
         return Finding("ok", "It is on.")
@@ -244,8 +245,8 @@ def _lingering(home: Home) -> Finding:
 
 
 def _limits() -> Finding:
-    if not limits.BOOTED.is_dir():
+    if not cgroups.BOOTED.is_dir():
         return Finding("ok", "Without systemd, jobs that ask for limits are refused.")
-    if (found := limits.obstacle(list(limits.CONTROLLERS))) is None:
+    if (found := cgroups.obstacle(list(cgroups.CONTROLLERS))) is None:
         return Finding("ok", "memory, cpu and max_processes can be enforced.")
     return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import msgspec
 
+from supervisord_agent.settings import load_settings
 from supervisord_agent_client import Invalid, Unavailable, systemd
 from supervisord_agent_client.home import SVA, Home
 from supervisord_agent_client.systemd import Unit
-
-from ..settings import load_settings
 
 _SHIPPED = Path(__file__).with_name("units")
 _PAUSE_NOTE = "# For the next installation: "

@@ -7,10 +7,9 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from supervisord_agent.cli import phrases
 from supervisord_agent_client import AsyncClient, Job, NotFound
 from supervisord_agent_client.records import UNFINISHED_STATES
-
-from ..cli import phrases
 
 _FINISHED_KEPT = 200
 _UNFINISHED_KEPT = 20_000

@@ -8,10 +8,9 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from supervisord_agent.cli import phrases
 from supervisord_agent_client import AsyncClient, Job, NotFound, OutputExpired
 from supervisord_agent_client.text import one_line
-
-from ..cli import phrases
 
 _LINES = 300
 _FRAME = 0.25

@@ -2,10 +2,9 @@
 
 from rich.text import Text
 
+from supervisord_agent.cli import phrases
 from supervisord_agent_client import Job
 from supervisord_agent_client.text import one_line
-
-from ..cli import phrases
 
 GREEN, BLUE, AMBER, RED, VIOLET, GREY = (
     "#8fd694",

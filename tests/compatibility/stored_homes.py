@@ -22,8 +22,8 @@ from pathlib import Path
 import msgspec
 
 from supervisord_agent import daemon
-from supervisord_agent.keeper.linux import become_subreaper
-from supervisord_agent.keeper.processes import BOOT_ID
+from supervisord_agent.system.linux import become_subreaper
+from supervisord_agent.system.processes import BOOT_ID
 from tests.harness import Box, keeper_of, kill, printed, until
 
 HOMES = Path(__file__).with_name("homes")

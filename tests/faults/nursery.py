@@ -18,7 +18,7 @@ from importlib import import_module
 
 import psutil
 
-from supervisord_agent.keeper import linux
+from supervisord_agent.system import linux
 
 from . import actors
 

@@ -15,7 +15,7 @@ from . import scenes
 from .checker import check
 from .rig import PROJECT, Rig
 
-FOLDER = "supervisord_agent/keeper/folder.py"
+FOLDER = "supervisord_agent/files/job_folder.py"
 EVENTS = "client/supervisord_agent_client/_events.py"
 IDLE = "supervisord_agent/idle.py"
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'

@@ -100,17 +100,17 @@ def _descriptor(file):
 
 
 def _wire_keeper_messages():
-    from supervisord_agent.keeper import messages
+    from supervisord_agent.keeper import protocol
 
-    _wrap(messages, "send", lambda peer, kind: f"tell {kind}")
-    receive = messages.receive
+    _wrap(protocol, "send", lambda peer, kind: f"tell {kind}")
+    receive = protocol.receive
 
     def hear(peer):
         if (message := receive(peer)) is not None:
             _reach("after", f"hear {message['type']}")
         return message
 
-    messages.receive = hear
+    protocol.receive = hear
 
 
 def _wire_zmq():
@@ -206,7 +206,8 @@ def run_launcher():
     del sys.argv[0]
     program = sys.argv[0]
     sys.path.insert(0, os.path.abspath(f"{program}/../../.."))
-    from supervisord_agent.keeper import folder, linux
+    from supervisord_agent.files import job_folder
+    from supervisord_agent.system import linux
 
     _become("launcher")
     os.register_at_fork(after_in_child=lambda: _become("keeper"))
@@ -216,7 +217,7 @@ def run_launcher():
     _wrap(os, "wait4", "reap")
     _wrap(os, "killpg", "signal job")
     _wrap(linux, "spawn", "spawn")
-    _wrap(folder.JobFolder, "listen", "listen")
+    _wrap(job_folder.JobFolder, "listen", "listen")
     with open(program) as source:
         code = compile(source.read(), program, "exec")
     exec(code, {"__name__": "__main__", "__file__": program})

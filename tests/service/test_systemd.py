@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from supervisord_agent.daemon import limits
 from supervisord_agent.service import installation
 from supervisord_agent.service.installation import Installation, Pause
+from supervisord_agent.system import cgroups
 from supervisord_agent_client import Invalid, _autostart, systemd
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, keeper_of, pause, until
@@ -166,41 +166,41 @@ def test_systemd_reads_the_users_text_as_text(box):
 
 
 def test_each_obstacle_to_a_limit_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "BOOTED", tmp_path / "booted")
-    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(limits, "runtime_folder", lambda: ".")
+    monkeypatch.setattr(cgroups, "BOOTED", tmp_path / "booted")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "runtime_folder", lambda: ".")
     monkeypatch.chdir(tmp_path)
-    assert "does not run systemd" in limits.obstacle(["memory"]).cause
-    limits.BOOTED.mkdir()
-    assert "cgroup v1" in limits.obstacle(["memory"]).cause
+    assert "does not run systemd" in cgroups.obstacle(["memory"]).cause
+    cgroups.BOOTED.mkdir()
+    assert "cgroup v1" in cgroups.obstacle(["memory"]).cause
     (tmp_path / "cgroup.controllers").touch()
-    assert "enable-linger" in limits.obstacle(["memory"]).fix
+    assert "enable-linger" in cgroups.obstacle(["memory"]).fix
     manager = tmp_path / f"user.slice/user-{os.geteuid()}.slice/user@{os.geteuid()}.service"
     manager.mkdir(parents=True)
     (manager / "cgroup.controllers").write_text("cpuset memory pids\n")
-    assert "the cpu controller" in limits.obstacle(["memory", "cpu"]).cause
-    monkeypatch.setattr(limits, "has_swap", lambda: True)
-    assert "swapaccount" in limits.obstacle(["memory"]).fix
+    assert "the cpu controller" in cgroups.obstacle(["memory", "cpu"]).cause
+    monkeypatch.setattr(cgroups, "has_swap", lambda: True)
+    assert "swapaccount" in cgroups.obstacle(["memory"]).fix
     (manager / "memory.swap.max").touch()
-    assert "dbus-user-session" in limits.obstacle(["memory"]).fix
+    assert "dbus-user-session" in cgroups.obstacle(["memory"]).fix
     with socket.socket(socket.AF_UNIX) as bus:
         bus.bind("bus")
         bus.listen()
-        assert limits.obstacle(["memory", "max_processes"]) is None
+        assert cgroups.obstacle(["memory", "max_processes"]) is None
 
 
 def serve_with(box, obstacle):
     """A daemon that finds this obstacle to any limit, whatever this machine can do."""
     program = (
-        "from supervisord_agent import cli; from supervisord_agent.daemon import limits\n"
-        f"limits.obstacle = lambda options: {obstacle}; cli.main()"
+        "from supervisord_agent import cli; from supervisord_agent.system import cgroups\n"
+        f"cgroups.obstacle = lambda options: {obstacle}; cli.main()"
     )
     subprocess.run([sys.executable, "-c", program, "daemon", "--detach"], check=True)
     return box.client()
 
 
 def test_a_limit_that_cannot_be_enforced_is_refused(box):
-    sva = serve_with(box, "limits.Obstacle('No cgroups.', 'Get some.')")
+    sva = serve_with(box, "cgroups.Obstacle('No cgroups.', 'Get some.')")
     with pytest.raises(Invalid, match=r"enforce memory and cpu.* No cgroups\. Get some\."):
         sva.start("true", memory="1G", cpu=2, key="k")
     with pytest.raises(Invalid, match="enforce max_processes"):

@@ -1,7 +1,7 @@
 import pytest
 
 from supervisord_agent.daemon.states import Verdict, event_for, judge, retry_pause
-from supervisord_agent.evidence import Evidence
+from supervisord_agent.files.observe import Evidence
 
 ENDING = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}
 

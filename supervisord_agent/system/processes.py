@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 from contextlib import suppress
 
 from . import linux
@@ -33,42 +34,6 @@ def inspect(pid: int) -> Process | None:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
     return Process(pid, stat)
-
-
-def everyone() -> list[Process]:
-    found = (inspect(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return [process for process in found if process is not None]
-
-
-def has_variable(pid: int, name: str, value: str) -> bool:
-    """Whether the process was started with this in its environment."""
-    try:
-        with open(f"/proc/{pid}/environ", "rb") as environment:
-            return os.fsencode(f"{name}={value}") in environment.read().split(b"\0")
-    except OSError:
-        return False
-
-
-def by_parent(among: list[Process]) -> dict[int, list[Process]]:
-    children: dict[int, list[Process]] = {}
-    for process in among:
-        children.setdefault(process.parent, []).append(process)
-    return children
-
-
-def descendants(roots: list[int], home: str, children: dict[int, list[Process]]) -> list[Process]:
-    """Everything below `roots`, parents first, but for the processes that serve `home`.
-
-    A job whose `sva` call found no daemon is that daemon's ancestor, and so of other jobs.
-    What is found is taken out of `children`.
-    """
-    found, parents = [], list(roots)
-    while parents:
-        for child in children.pop(parents.pop(), ()):
-            if not has_variable(child.pid, "SVA_SERVING", home):
-                found.append(child)
-                parents.append(child.pid)
-    return found
 
 
 def open_verified(pid: int, start_ticks: int) -> int | None:
@@ -104,3 +69,17 @@ def send_signals(process: Process, *signals: int) -> None:
             for number in signals:
                 linux.pidfd_send_signal(pidfd, number)
         os.close(pidfd)
+
+
+def await_exit(process: Process, seconds: float) -> None:
+    if (pidfd := open_verified(process.pid, process.start_ticks)) is not None:
+        poller = select.poll()
+        poller.register(pidfd, select.POLLIN)
+        poller.poll(1000 * max(0, seconds))
+        os.close(pidfd)
+
+
+def stdin_of(pid: int) -> str | None:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/0")
+    return None

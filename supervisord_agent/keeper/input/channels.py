@@ -10,10 +10,9 @@ import sys
 import termios
 from contextlib import suppress
 
-from .capture import Capture
-from .folder import JobFolder
+from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 
-DEFAULT_SIZE = (40, 120)
+from ..capture import Capture
 
 _MAX_UNWRITTEN = 256 << 10
 # No more than the smallest pipe holds, since the keeper is the reader of that pipe too.
@@ -76,7 +75,7 @@ class Terminal(Pipe):
         self._output = output
         self._to_output = os.dup(output.job_end)
         self._mid_line = False
-        self.resize(*DEFAULT_SIZE)
+        self.resize(*DEFAULT_TERMINAL_SIZE)
 
     def _open(self) -> tuple[int, int]:
         ours, theirs = os.openpty()

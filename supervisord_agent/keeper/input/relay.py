@@ -4,20 +4,21 @@ import select
 import time
 from collections.abc import Callable
 
-from .capture import Capture
-from .inputs import Pipe, Terminal
-from .prompts import Sampler
-from .tree import NEVER
+from supervisord_agent.system.clock import NEVER
+
+from ..capture import Capture
+from .channels import Pipe, Terminal
+from .prompts import PromptDetector
 
 _REMEMBERED_TOKENS = 1024
 
 
-class Dialogue:
+class InputRelay:
     def __init__(
-        self, source: Pipe, sampler: Sampler, output: Capture, tell_all: Callable[..., None]
+        self, source: Pipe, detector: PromptDetector, output: Capture, tell_all: Callable[..., None]
     ) -> None:
         self._source = source
-        self._sampler = sampler
+        self._detector = detector
         self._output = output
         self._tell_all = tell_all
         self._sampling = True
@@ -28,7 +29,7 @@ class Dialogue:
 
     @property
     def due(self) -> float:
-        return self._sampler.due if self._sampling else NEVER
+        return self._detector.due if self._sampling else NEVER
 
     def register(self, poller: select.poll) -> None:
         events = select.POLLOUT if self._source.unwritten else 0
@@ -41,7 +42,7 @@ class Dialogue:
         self._sampling = False
 
     def report(self) -> None:
-        self._tell_all("needs_input", waiting=self._sampler.waiting)
+        self._tell_all("needs_input", waiting=self._detector.waiting)
 
     def take(self, token: str, data: bytes, eof: bool) -> None:
         if token not in self._offsets:
@@ -53,10 +54,10 @@ class Dialogue:
             if len(self._offsets) > _REMEMBERED_TOKENS:
                 del self._offsets[next(iter(self._offsets))]
             self._source.write(data, eof)
-            if self._sampler.waiting:
-                self._sampler.waiting = False
+            if self._detector.waiting:
+                self._detector.waiting = False
                 self.report()
-            self._sampler.note_activity()
+            self._detector.note_activity()
         self._unconfirmed.append((token, self._offsets[token]))
 
     def resize(self, rows: int, columns: int) -> None:
@@ -77,10 +78,10 @@ class Dialogue:
             self._tell_all("sent", token=token, offset=offset)
         if self._output.size > self._size_seen:
             self._size_seen = self._output.size
-            self._sampler.note_activity()
+            self._detector.note_activity()
         if time.monotonic() >= self.due:
-            was_waiting = self._sampler.waiting
-            self._sampler.sample()
-            if self._sampler.waiting != was_waiting:
+            was_waiting = self._detector.waiting
+            self._detector.sample()
+            if self._detector.waiting != was_waiting:
                 self.collect_output()  # The prompt must be on disk before anyone looks for it.
                 self.report()

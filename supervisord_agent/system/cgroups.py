@@ -5,11 +5,9 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
-from supervisord_agent_client import Invalid
-from supervisord_agent_client.wire import JobSpec
+import psutil
 
-from ..keeper.enter_scope import has_swap
-from ..keeper.scope import runtime_folder
+from .linux import runtime_folder
 
 CONTROLLERS = {"memory": "memory", "cpu": "cpu", "max_processes": "pids"}
 """The cgroup controller that each option needs."""
@@ -23,17 +21,8 @@ class Obstacle(NamedTuple):
     fix: str
 
 
-def of(spec: JobSpec) -> dict[str, float]:
-    """The limits that were asked for."""
-    return {option: value for option in CONTROLLERS if (value := getattr(spec, option))}
-
-
-def require(spec: JobSpec) -> None:
-    if (wanted := list(of(spec))) and (found := obstacle(wanted)):
-        raise Invalid(
-            f"Cannot enforce {' and '.join(wanted)}, so the job was not accepted. "
-            f"{found.cause} {found.fix} Or leave the limit out."
-        )
+def has_swap() -> bool:
+    return psutil.swap_memory().total > 0
 
 
 def obstacle(options: list[str]) -> Obstacle | None:

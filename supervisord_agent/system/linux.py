@@ -138,3 +138,16 @@ def punch_hole(descriptor: int, start: int, end: int) -> None:
     """Free a range of a file without moving what follows."""
     mode = _FALLOC_FL_PUNCH_HOLE | _FALLOC_FL_KEEP_SIZE
     _check(_fallocate(descriptor, mode, start, end - start))
+
+
+def runtime_folder() -> str:
+    return f"/run/user/{os.geteuid()}"
+
+
+def real_directory(path: bytes) -> bytes:
+    """The path with its links resolved. Raises `OSError` unless it is a directory."""
+    descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
+    try:
+        return os.readlink(b"/proc/self/fd/%d" % descriptor)
+    finally:
+        os.close(descriptor)

@@ -5,19 +5,19 @@ import signal
 import time
 from contextlib import suppress
 
-from . import linux, processes
-from .folder import JobFolder
-from .formats import Ticket
-from .scope import Scope
+from supervisord_agent.files.formats import Ticket
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system import linux, processes
+from supervisord_agent.system.clock import NEVER
 
-NEVER = float("inf")
+from .scope import Scope
 
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_PATIENCE = 5.0
 
 
-class Tree:
+class ProcessTree:
     """The keeper is a subreaper and has one job, so all of its descendants are that job's."""
 
     def __init__(
@@ -69,11 +69,7 @@ class Tree:
 
     def members(self) -> list[processes.Process]:
         """Includes zombies, so that it is never empty while a child's end is still to come."""
-        if not self.has_children:
-            return []
-        return processes.descendants(
-            [os.getpid()], self._home, processes.by_parent(processes.everyone())
-        )
+        return _descendants(self._home) if self.has_children else []
 
     def signal_group(self, number: int) -> None:
         if self.status is None:  # Until the shell is reaped, its number cannot be reused.
@@ -105,3 +101,24 @@ class Tree:
         for process in members:
             if process.group != self.pid or self.status is not None:
                 processes.send_signals(process, *numbers)
+
+
+def _descendants(home: str) -> list[processes.Process]:
+    """All below this process, parents first. Like `process_table.descendants`, without psutil."""
+    children: dict[int, list[processes.Process]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        if (process := processes.inspect(int(name))) is not None:
+            children.setdefault(process.parent, []).append(process)
+    found, parents = [], [os.getpid()]
+    while parents:
+        for child in children.pop(parents.pop(), ()):
+            if not _serves(child.pid, home):
+                found.append(child)
+                parents.append(child.pid)
+    return found
+
+
+def _serves(pid: int, home: str) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+        return os.fsencode(f"SVA_SERVING={home}") in environment.read().split(b"\0")
+    return False

@@ -13,7 +13,7 @@ _TFD_TIMER_ABSTIME = 1
 _libc = ctypes.CDLL(None, use_errno=True)  # `os` has these calls only from Python 3.13.
 
 
-class Alarm:
+class WallAlarm:
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring = ring
         self._loop = asyncio.get_running_loop()

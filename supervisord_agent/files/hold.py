@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .keeper.folder import timestamp
-from .keeper.processes import BOOT_ID
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.processes import BOOT_ID
 
 
 @contextmanager

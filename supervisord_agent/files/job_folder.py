@@ -17,29 +17,23 @@ import fcntl
 import json
 import os
 import socket
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
-from . import processes
+from supervisord_agent.system import packet_sockets, processes
+
 from .formats import Ending, Marker, Ticket
+
+DEFAULT_TERMINAL_SIZE = (40, 120)
 
 # Space is held by writing blanks. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
 _MALFORMED = (ValueError, TypeError, KeyError, RecursionError)
-_RFC_3339 = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ"
 
 
 def encode_ticket(ticket: Ticket) -> bytes:
     # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
     return b"\n" + json.dumps(ticket).encode()
-
-
-def timestamp(from_now: float = 0) -> str:
-    """In RFC 3339. The width is fixed, so these sort as text."""
-    seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
-    # Not strftime, which looks at the time zone's file each time.
-    return _RFC_3339 % (*time.gmtime(seconds)[:6], nanoseconds // 1000)
 
 
 def open_at_once(path: str, flags: int) -> int:
@@ -228,29 +222,13 @@ class JobFolder:
 
     # The keeper's socket
 
-    def _open_socket(self, join: Callable[[socket.socket, str], None]) -> socket.socket:
-        """Bind or connect through a path that fits a socket address, however long the home is."""
-        directory = os.open(f"{self.home}/keepers", os.O_PATH)
-        try:
-            new = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-            try:
-                join(new, f"/proc/self/fd/{directory}/{self.name}")
-            except OSError:
-                new.close()
-                raise
-            return new
-        finally:
-            os.close(directory)
-
     def listen(self) -> socket.socket:
-        listener = self._open_socket(socket.socket.bind)
-        listener.listen()
-        return listener
+        return packet_sockets.listen(self.socket_path)
 
     def connect(self) -> socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
         try:
-            return self._open_socket(socket.socket.connect)
+            return packet_sockets.connect(self.socket_path)
         except (FileNotFoundError, ConnectionRefusedError):
             return None
 
@@ -260,8 +238,14 @@ class JobFolder:
 
     # Anyone's observations
 
-    def has(self, name: str) -> bool:
-        return os.access(self.file(name), os.F_OK)
+    def has_start_file(self) -> bool:
+        return os.access(self.file(".start"), os.F_OK)
+
+    def was_withdrawn(self) -> bool:
+        return os.access(self.file(".cancelled"), os.F_OK)
+
+    def has_exit(self) -> bool:
+        return os.access(self.file("exit"), os.F_OK)
 
     def marker_is_locked(self) -> bool:
         try:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .keeper.folder import JobFolder
-from .keeper.formats import Ending
+from .formats import Ending
+from .job_folder import JobFolder
 
 
 class Evidence(NamedTuple):
@@ -13,11 +13,11 @@ class Evidence(NamedTuple):
     ending: Ending | None = None
 
 
-def look(folder: JobFolder) -> Evidence:
+def observe(folder: JobFolder) -> Evidence:
     """Observe in the order of the job's steps, so that a step taken meanwhile is not missed."""
     return Evidence(
-        ticket=folder.has(".start"),
-        withdrawn=folder.has(".cancelled"),
+        ticket=folder.has_start_file(),
+        withdrawn=folder.was_withdrawn(),
         keeper_alive=folder.marker_is_locked() or folder.keeper_listens(),
         ending=folder.read_exit(),
     )

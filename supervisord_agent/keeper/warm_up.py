@@ -6,13 +6,14 @@ So these jobs take the path of a real one as closely as they can.
 """
 
 import os
-import socket
 from contextlib import suppress
 
-from . import messages
-from .folder import JobFolder, encode_ticket
+from supervisord_agent.files.job_folder import JobFolder, encode_ticket
+from supervisord_agent.system import packet_sockets
+from supervisord_agent.system.linux import watch_children
+
+from . import protocol
 from .keeper import Keeper, serve
-from .linux import watch_children
 
 _ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
 _TICKET = encode_ticket(
@@ -28,7 +29,7 @@ _TICKET = encode_ticket(
 )
 
 
-def rehearse(home: str, shell: str) -> None:
+def warm_up(home: str, shell: str) -> None:
     folder = JobFolder(f"{home}/rehearsal-{os.getpid()}", "job")
     child_ended = watch_children()
     with suppress(OSError):  # It only saves memory, so a full disk may prevent it.
@@ -43,15 +44,15 @@ def rehearse(home: str, shell: str) -> None:
 
 
 def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours, theirs = packet_sockets.pair()
     try:
         # With a ticket, `serve` would go on to wait for the ending to be recorded, or sync it.
-        messages.send(theirs, "start", job=folder.job_id)
+        protocol.send(theirs, "start", job=folder.job_id)
         theirs.send(b"")  # Reads as a hang-up.
         serve(folder.home, shell, ours, child_ended)
 
         folder.prepare(b"echo", _TICKET)
-        messages.send(theirs, "watch", stream="output", offset=0)
+        protocol.send(theirs, "watch", stream="output", offset=0)
         if (claimed := folder.claim()) is not None:
             keeper = Keeper(folder, claimed, ours, child_ended)
             keeper.run(shell)

@@ -1,0 +1,1 @@
+"""What lies in `$SVA_HOME` beside the database: each job's folder, and the hold."""

@@ -1,0 +1,1 @@
+"""All that knows Linux: system calls, /proc, cgroups and systemd's notifications."""
