@@ -5,12 +5,21 @@ import subprocess
 import click
 
 from supervisord_agent.files import hold
+from supervisord_agent.idle.boxes import (
+    BUSY,
+    Box,
+    Here,
+    Question,
+    boxes_of,
+    confirm,
+    no_starts,
+    total,
+)
 from supervisord_agent.system.linux import die_with_parent
 from supervisord_agent_client import Idle, Invalid
 from supervisord_agent_client.text import one_line
 
 from .common import Duration, json_option, print_json, tell
-from .idle_boxes import BUSY, Box, Here, Question, boxes_of, confirm, no_starts, total
 
 PAUSE_FAILED = 3
 

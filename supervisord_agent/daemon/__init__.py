@@ -1,1 +1,1 @@
-"""The daemon: the only writer of the database, and the one that decides what starts."""
+"""The daemon's event loop and what runs on it. Begin with `serve.py`."""

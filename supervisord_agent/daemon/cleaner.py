@@ -13,13 +13,12 @@ from typing import Self
 
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
 from supervisord_agent.settings import Settings
+from supervisord_agent.store import lifecycle, retention
+from supervisord_agent.store.retention import BATCH, Kept
+from supervisord_agent.store.writer import Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Cleaned, Event, StorageError, wire
-
-from . import endings, ledger
-from .endings import BATCH, Kept
-from .store import Store
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +50,14 @@ class Cleaner:
 
     def _on_event(self, event: Event) -> None:
         if event.job.done:
-            estimate = ledger.disk_estimate(event.job, self._settings)
+            estimate = lifecycle.disk_estimate(event.job, self._settings)
             self._used += estimate or 0
             if estimate is None or self._used > self._settings.max_disk or not self._alarm_is_set:
                 self._due.set()
 
     async def _run(self) -> None:
-        retention, max_disk = self._settings.retention, self._settings.max_disk
-        lag = min(_LONGEST_LAG, max(1, retention / 10))
+        keep_for, max_disk = self._settings.retention, self._settings.max_disk
+        lag = min(_LONGEST_LAG, max(1, keep_for / 10))
         oldest: str | None = ""
         while True:
             self._due.clear()
@@ -66,27 +65,27 @@ class Cleaner:
                 async with self._turn:
                     await self._measure()
                     if not oldest:
-                        self._used, oldest = await self._store.run(endings.totals)
-                expired = oldest is not None and oldest <= timestamp(-retention - lag)
+                        self._used, oldest = await self._store.run(retention.totals)
+                expired = oldest is not None and oldest <= timestamp(-keep_for - lag)
                 if expired or self._used > max_disk:
                     room = int(max_disk * _LOW_WATER) if self._used > max_disk else max_disk
                     await self.clean(wire.Clean(max_disk=room), spare_newest=True)
-                    used, oldest = await self._store.run(endings.totals)
+                    used, oldest = await self._store.run(retention.totals)
                     self._used = used - self._irremovable
             except Exception as error:
                 is_bug = not isinstance(error, StorageError | OSError)
                 log.warning("Clean-up failed, and will be tried again: %s", error, exc_info=is_bug)
-                oldest = oldest or timestamp(-retention)
+                oldest = oldest or timestamp(-keep_for)
             # What could not go yet, because it has leftover processes, is looked at again later.
-            self._alarm.set(oldest and max(oldest, timestamp(-retention)), retention + lag)
+            self._alarm.set(oldest and max(oldest, timestamp(-keep_for)), keep_for + lag)
             self._alarm_is_set = oldest is not None
             await self._due.wait()
 
     async def _measure(self) -> None:
-        while unmeasured := await self._store.run(endings.unmeasured):
+        while unmeasured := await self._store.run(retention.unmeasured):
             for finished_at, job_id, attempts in unmeasured:
                 disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
-                await self._store.run(endings.set_disk, finished_at, job_id, disk)
+                await self._store.run(retention.set_disk, finished_at, job_id, disk)
                 self._used += disk
 
     def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
@@ -94,12 +93,12 @@ class Cleaner:
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
         """`spare_newest` gives a result that is too large by itself time to be fetched."""
-        retention = self._settings.retention if op.retention is None else op.retention
+        keep_for = self._settings.retention if op.retention is None else op.retention
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
             in_use = await asyncio.to_thread(_with_live_keepers, self._home)
-            kept, cutoff = await self._kept(), timestamp(-retention)
+            kept, cutoff = await self._kept(), timestamp(-keep_for)
             self._irremovable = sum(each.disk for each in kept if each.job_id in in_use)
             kept = [each for each in kept if each.job_id not in in_use]
             if spare_newest and kept and kept[-1].finished_at > cutoff:
@@ -114,7 +113,7 @@ class Cleaner:
                 freed += await asyncio.to_thread(_disk_use, folders)
                 if not op.dry_run:
                     await asyncio.to_thread(_remove, [folder.path for folder in folders])
-                    await self._store.run(endings.mark_cleaned, batch)
+                    await self._store.run(retention.mark_cleaned, batch)
             if not op.dry_run:
                 await self._remove_the_rest(last_event)
             return Cleaned([victim.job_id for victim in victims], freed, events)
@@ -122,7 +121,7 @@ class Cleaner:
     async def _kept(self) -> list[Kept]:
         kept: list[Kept] = []
         after = ("", "")
-        while page := await self._store.run(endings.kept_after, *after):
+        while page := await self._store.run(retention.kept_after, *after):
             kept += page
             after = (page[-1].finished_at, page[-1].job_id)
         return kept
@@ -130,10 +129,10 @@ class Cleaner:
     async def _remove_the_rest(self, last_event: int) -> None:
         store = self._store
         while store.cleaned_seq < last_event:
-            store.cleaned_seq = await store.run(endings.drop_events, last_event)
-        while await store.run(endings.forget_jobs):
+            store.cleaned_seq = await store.run(retention.drop_events, last_event)
+        while await store.run(retention.forget_jobs):
             pass
-        await store.run(endings.forget_seals)
+        await store.run(retention.forget_seals)
 
 
 def _choose(kept: list[Kept], cutoff: str, max_disk: int) -> list[Kept]:

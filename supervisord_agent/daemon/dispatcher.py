@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Self
 
 from supervisord_agent.files import hold
+from supervisord_agent.store.dispatch import start_due
+from supervisord_agent.store.writer import Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Event
 
-from . import queueing, schedules, schema
 from .backoff import persist
-from .store import Store, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Dispatcher:
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        locked, wake_at, self._any_queued = await persist(lambda: self._store.run(_start_due))
+        wake_at, locked, self._any_queued = await persist(lambda: self._store.run(start_due))
         self._alarm.set(wake_at)
         if locked and not self._watching_hold:
             self._watch_hold()
@@ -80,14 +80,3 @@ class Dispatcher:
 
         self._watching_hold = True
         threading.Thread(target=wait, daemon=True).start()
-
-
-def _start_due(tx: Transaction) -> tuple[bool, str | None, bool]:
-    """Returns whether a hold's lock is in the way, when to look again, and if jobs still wait."""
-    # Read before the work, so that whatever falls due during it is not passed over.
-    began = timestamp()
-    schedules.fire_due(tx)
-    held = not queueing.release(tx)
-    held_until = hold.until(tx.home) if held else None
-    wake_at = min(filter(None, [held_until, schema.next_due(tx.db, began)]), default=None)
-    return held and held_until is None, wake_at, bool(tx.value("SELECT 1 FROM waiting"))

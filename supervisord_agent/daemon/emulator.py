@@ -1,4 +1,8 @@
-"""pyte, with the scrolling of xterm that curses relies on."""
+"""pyte, with the scrolling of xterm that curses relies on.
+
+It belongs to `output/`, but cannot move there: a 0.2.0 daemon that is still running after an
+upgrade imports it by this name when it first draws a screen.
+"""
 
 import re
 import threading

@@ -16,17 +16,17 @@ import zmq
 
 from supervisord_agent import __version__
 from supervisord_agent.settings import Settings
+from supervisord_agent.store.writer import Store
 from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
+from .api.control import ControlServer
+from .api.handlers import Handlers
+from .api.publisher import Publisher
 from .cleaner import Cleaner
-from .control import ControlServer
 from .dispatcher import Dispatcher
-from .publisher import Publisher
-from .requests import Requests
-from .store import Store
-from .supervisor import Supervisor
+from .supervision.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -48,17 +48,17 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
         Dispatcher(str(home), store) as dispatcher,
         Cleaner(str(home), store, settings) as cleaner,
     ):
-        requests = Requests(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
+        handlers = Handlers(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
         try:
             with (
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
-                closing(ControlServer(context, home.endpoint("control"), requests.handle)),
+                closing(ControlServer(context, home.endpoint("control"), handlers.handle)),
             ):
                 gc.freeze()  # What is loaded by now stays, so no collection need walk it.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
-                async with notifier.serving(requests.status, store.listeners):
+                async with notifier.serving(handlers.status, store.listeners):
                     await stop.wait()
         except zmq.ZMQError as error:
             raise StorageError(

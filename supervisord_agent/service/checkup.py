@@ -14,8 +14,8 @@ import psutil
 from msgspec import Struct
 
 from supervisord_agent import __version__
-from supervisord_agent.daemon import schema
 from supervisord_agent.settings import load_settings
+from supervisord_agent.store import schema
 from supervisord_agent.system import cgroups
 from supervisord_agent_client import Client, Invalid, Status, StorageError, Unavailable, systemd
 from supervisord_agent_client.home import Home
@@ -167,7 +167,7 @@ def _database(home: Home) -> Finding:
     try:
         with closing(schema.open_read_only(home)) as db:
             version = schema.check_version(db, home)
-            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            damage = schema.find_damage(db)
     except StorageError as error:
         return Finding("fail", str(error), "Install the version that last ran here, or a newer.")
     except sqlite3.OperationalError as error:
@@ -175,14 +175,14 @@ def _database(home: Home) -> Finding:
             "fail", f"Cannot read {home.database}: {error}.", "Mend the permissions and the disk."
         )
     except sqlite3.DatabaseError as error:
-        verdict = str(error)
+        damage = str(error)
     if schema.was_emptied(home):
-        verdict = "it is empty, though jobs have run here"
-    if verdict == "ok":
+        damage = "it is empty, though jobs have run here"
+    if damage is None:
         return Finding("ok", f"It is sound, at schema version {version}.")
     return Finding(
         "fail",
-        f"{home.database} is damaged: {verdict}.",
+        f"{home.database} is damaged: {damage}.",
         "Run `sva shutdown` and restore a copy. Or, when no job is running, move sva.db* aside, "
         "which forgets past jobs and keys.",
     )

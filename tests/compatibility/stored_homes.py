@@ -21,13 +21,13 @@ from pathlib import Path
 
 import msgspec
 
-from supervisord_agent import daemon
+from supervisord_agent import store as store_package
 from supervisord_agent.system.linux import become_subreaper
 from supervisord_agent.system.processes import BOOT_ID
 from tests.harness import Box, keeper_of, kill, printed, until
 
 HOMES = Path(__file__).with_name("homes")
-CURRENT_VERSION = len(list(Path(daemon.__file__).with_name("migrations").glob("*.sql")))
+CURRENT_VERSION = len(list(Path(store_package.__file__).with_name("migrations").glob("*.sql")))
 
 _HOME = "/the/home"
 _EARLIER_BOOT = "00000000-0000-0000-0000-000000000000"

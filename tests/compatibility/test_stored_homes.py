@@ -5,7 +5,7 @@ from itertools import islice
 import msgspec
 import pytest
 
-from supervisord_agent.daemon.states import TRANSITIONS
+from supervisord_agent.rules.states import TRANSITIONS
 from supervisord_agent_client import KeyConflict, KeySealed
 from tests.compatibility import stored_homes
 from tests.compatibility.stored_homes import CURRENT_VERSION, HOMES

@@ -17,7 +17,7 @@ from .rig import PROJECT, Rig
 
 FOLDER = "supervisord_agent/files/job_folder.py"
 EVENTS = "client/supervisord_agent_client/_events.py"
-IDLE = "supervisord_agent/idle.py"
+IDLE = "supervisord_agent/idle/survey.py"
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 
 
@@ -72,7 +72,7 @@ MUTANTS = {
     ),
     "no count": (
         IDLE,
-        ("running=survey.running", "running=0"),
+        ("running=jobs.running", "running=0"),
         idle_is_asked_under_a_task,
         "false idle",
     ),

@@ -2,9 +2,10 @@
 
 import asyncio
 
-from supervisord_agent.daemon import admission, dispatcher, submission
-from supervisord_agent.daemon.store import Store
+from supervisord_agent.daemon import dispatcher
 from supervisord_agent.settings import Settings
+from supervisord_agent.store import admission, schedules, submission
+from supervisord_agent.store.writer import Store
 from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
 
@@ -29,7 +30,7 @@ async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog,
             loop.call_soon_threadsafe(again.set)
         raise ZeroDivisionError
 
-    monkeypatch.setattr(dispatcher.schedules, "fire_due", fail)
+    monkeypatch.setattr(schedules, "fire_due", fail)
     monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_A_BUG", 0.01)
     async with (
         Store(Home(tmp_path), Settings()) as store,

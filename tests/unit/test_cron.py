@@ -2,7 +2,7 @@
 
 import pytest
 
-from supervisord_agent.daemon.cron import next_after
+from supervisord_agent.rules.cron import next_after
 
 
 @pytest.mark.parametrize(

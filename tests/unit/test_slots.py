@@ -1,6 +1,6 @@
 from collections import Counter
 
-from supervisord_agent.daemon.slots import SERVICES, free
+from supervisord_agent.rules.slots import SERVICES, free
 from supervisord_agent.settings import Settings
 
 

@@ -1,7 +1,8 @@
 import pytest
 
-from supervisord_agent.daemon.states import Verdict, event_for, judge, retry_pause
 from supervisord_agent.files.observe import Evidence
+from supervisord_agent.rules.recovery import Verdict, judge
+from supervisord_agent.rules.states import event_for, retry_pause
 
 ENDING = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}
 

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.keeper.process_tree import ProcessTree
 from supervisord_agent.system import blocked_input
 
+from ..process_tree import ProcessTree
 from .channels import Pipe
 
 _FIRST_PAUSE = 0.05

@@ -1,0 +1,1 @@
+"""The daemon's two ZeroMQ sockets, and the answer to each request."""

@@ -1,0 +1,276 @@
+"""What each request means."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from supervisord_agent import __version__
+from supervisord_agent.files import hold
+from supervisord_agent.idle.survey import decide, survey
+from supervisord_agent.settings import Settings
+from supervisord_agent.store import (
+    activity,
+    admission,
+    errors,
+    lifecycle,
+    queries,
+    queues,
+    schedules,
+    submission,
+)
+from supervisord_agent.store.writer import Store, Transaction
+from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Status, wire
+from supervisord_agent_client.home import Home
+
+from ..cleaner import Cleaner
+from ..deadline import Deadline
+from ..dispatcher import Dispatcher
+from ..output import artifacts
+from ..supervision import readiness
+from ..supervision.live_job import LiveJob
+from ..supervision.supervisor import Supervisor
+from . import streams
+from .control import StillConnected
+from .inbox import Inboxes
+from .job_view import JobViews
+
+T = TypeVar("T")
+
+# `start` waits this long at most to be able to give the job's PID.
+_SPAWN_PATIENCE = 5.0
+# What keeps a box busy once no job runs lapses without an event: by time, or with a process.
+_IDLE_RECHECK = 1.0
+
+
+class Handlers:
+    def __init__(
+        self,
+        home: Home,
+        settings: Settings,
+        store: Store,
+        supervisor: Supervisor,
+        dispatcher: Dispatcher,
+        cleaner: Cleaner,
+        shut_down: Callable[[], None],
+    ) -> None:
+        self._home = home
+        self._settings = settings
+        self._store = store
+        self._supervisor = supervisor
+        self._dispatcher = dispatcher
+        self._cleaner = cleaner
+        self._shut_down = shut_down
+        self._inboxes = Inboxes(store)
+        self._views = JobViews(store, supervisor)
+
+    async def handle(self, request: wire.Request, still_connected: StillConnected) -> object:
+        try:
+            return await self._handle(request, still_connected)
+        except OSError as error:
+            raise errors.explain(self._home, error) from error
+
+    async def _handle(self, request: wire.Request, still_connected: StillConnected) -> object:
+        owner, wait, store = request.owner, request.wait, self._store
+
+        async def track(id_or_name: str) -> LiveJob:
+            return (await self._supervisor.track(owner, [id_or_name]))[0]
+
+        match op := request.request:
+            case wire.Start():
+                return await self._start(owner, op, wait, still_connected)
+            case wire.Ack():
+                await self._inboxes.acknowledge(owner, op)
+            case wire.Resolve():
+                return [job.id for job in await store.run(queries.find_all, owner, op.ids)]
+            case wire.Wait(ids=[]):
+                raise Invalid("There is nothing to wait for. Give at least one job id.")
+            case wire.Wait():
+                job = await _first(await self._supervisor.track(owner, op.ids), wait, op.or_input)
+                return await self._views.one(job, measured=True)
+            case wire.WaitReady():
+                return await self._wait_ready(await track(op.id), op, wait)
+            case wire.CheckReady():
+                await readiness.parse(op)
+            case wire.PickUp():
+                found = await store.run(admission.pick_up, owner, op.key, op.seal)
+                return found and await self._await(found, wait)
+            case wire.List():
+                jobs = await store.run(queries.listing, owner, op)
+                return await self._views.many(jobs, measured=True)
+            case wire.Read():
+                return await streams.read(await track(op.id), op, wait)
+            case wire.Search():
+                return await streams.search(await track(op.id), op, wait)
+            case wire.Download():
+                return await asyncio.to_thread(artifacts.read, (await track(op.id)).job, op)
+            case wire.Send():
+                return await streams.send(await track(op.id), op)
+            case wire.Resize():
+                await streams.resize(await track(op.id), op)
+            case wire.GetScreen():
+                return await streams.screen(await track(op.id))
+            # These two are shielded: once here, they are carried out, whoever stops waiting.
+            case wire.Cancel():
+                return await asyncio.shield(self._cancel(owner, op))
+            case wire.Restart():
+                return await asyncio.shield(self._restart(owner, op))
+            case wire.Signal():
+                return await self._signal(await track(op.id), op)
+            case wire.Replay():
+                return await self._replay(op)
+            case wire.Inbox():
+                page = await self._inboxes.read(owner, op.after, wait)
+                return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
+            case wire.GetQueues():
+                return await store.run(queues.list_queues)
+            case wire.SetQueue():
+                return await self._dispatch_after(store.run(queues.set_paused, op.name, op.paused))
+            case wire.AddSchedule():
+                return await self._dispatch_after(store.run(schedules.add, owner, op))
+            case wire.RemoveSchedule():
+                return await self._dispatch_after(store.run(schedules.remove, owner, op.name))
+            case wire.GetSchedules():
+                return await store.run(schedules.listing, None if op.all_owners else owner)
+            case wire.GetIdle():
+                return await self._idle(op, wait)
+            case wire.Release():
+                await self._dispatch_after(store.run(lambda tx: hold.release(tx.home)))
+            case wire.Clean():
+                return await self._cleaner.clean(op)
+            case wire.GetStatus():
+                return self.status()
+            case wire.Shutdown():
+                status = self.status()
+                self._shut_down()
+                return status
+        return None
+
+    def _dispatch_after(self, work: asyncio.Future[T]) -> asyncio.Future[T]:
+        self._dispatcher.wake()  # The store keeps the order, so it will see what the work did.
+        return work
+
+    async def _start(
+        self, owner: str, op: wire.Start, wait: float | None, still_connected: StillConnected
+    ) -> wire.Started:
+        prepared = submission.prepare(owner, op.job, op.token, self._settings)
+        started = await self._store.run(admission.accept, prepared)
+        job = started.job
+        attending = op.attend and started.yours
+        if attending:
+            self._inboxes.attend(job, still_connected)
+        if wait == 0:
+            return wire.Started(await self._once_spawned(job), started.yours)
+        try:
+            job = await self._await(job, wait)
+        finally:
+            if attending and not job.done:
+                self._inboxes.reveal(job.id)
+        return wire.Started(job, started.yours)
+
+    async def _await(self, job: Job, wait: float | None) -> Job:
+        return await self._views.one(await _first([await self._supervisor.current(job)], wait))
+
+    async def _once_spawned(self, job: Job) -> Job:
+        live = await self._supervisor.current(job)
+        await live.settled(_SPAWN_PATIENCE)
+        return await self._views.one(live.job)
+
+    async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
+        if (why_not := await readiness.wait_ready(live, op, wait)) is not None:
+            return await self._views.one(replace(live.job, ready=False, reason=why_not))
+        job = await self._store.run(lifecycle.note_ready, live.job.id, live.job.attempt)
+        return await self._views.one(job, measured=True)
+
+    async def _cancel(self, owner: str, op: wire.Cancel) -> Job:
+        (live,) = await self._supervisor.track(owner, [op.id])
+        return await self._views.one(await self._supervisor.cancel(live, op.grace))
+
+    async def _restart(self, owner: str, op: wire.Restart) -> Job:
+        (live,) = await self._supervisor.track(owner, [op.id])
+        old = live.job
+        spec = await self._store.run(queries.spec_of, old)
+        env = spec.env if spec.service and spec.env else op.env
+        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
+        new = submission.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
+        # Whatever would refuse the new job must do so while the old one still runs.
+        if await self._store.run(admission.vet, new) is None:
+            await self._supervisor.cancel(live, op.grace)
+        return await self._once_spawned((await self._store.run(admission.accept, new)).job)
+
+    async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
+        if live.job.state == "queued":
+            raise Invalid(
+                f"Job {live.job.id} is queued, so it has no process. Wait for it, or cancel it.",
+                live.job.id,
+            )
+        await live.order("signal", op.token or wire.new_token(), signal=op.signal)
+        return await self._views.one(live.job)
+
+    async def _replay(self, op: wire.Replay) -> wire.EventPage:
+        store = self._store
+        if op.store_id not in (None, store.id):
+            raise CursorInvalid(
+                f"The cursor is from store {op.store_id}, but this is store {store.id}, so the "
+                "database was replaced. Start again from 0."
+            )
+        if op.since is None:
+            return wire.EventPage(store.id, store.seq, [])
+        if op.since > store.seq:
+            raise CursorInvalid(
+                f"The cursor {op.since} is past the newest event, {store.seq}, so it is from "
+                "another store or the disk was rolled back. Start again from 0."
+            )
+        events = await store.run(queries.events_after, op.since)
+        return wire.EventPage(store.id, store.seq, events)
+
+    async def _idle(self, op: wire.GetIdle, wait: float | None) -> Idle:
+        def judge_and_hold(tx: Transaction) -> Idle:
+            """As one work, so that no start comes between the two."""
+            jobs = activity.measure(tx.db)
+            jobs.running += len(self._supervisor.strangers)
+            answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
+            if answer.idle and op.hold:
+                return replace(answer, held_until=hold.begin(tx.home, op.hold))
+            return answer
+
+        deadline = Deadline(wait)
+        while not (answer := await self._store.run(judge_and_hold)).idle and not deadline.passed:
+            running = (
+                live for live in self._supervisor.live.values() if live.job.state == "running"
+            )
+            if task := next((live for live in running if live.job.kind == "task"), None):
+                await deadline.wait(task.news)
+            else:
+                await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))
+        return answer
+
+    def status(self) -> Status:
+        counts = Counter(live.job.state for live in self._supervisor.live.values())
+        return Status(
+            pid=os.getpid(),
+            version=__version__,
+            home=str(self._home),
+            store_id=self._store.id,
+            seq=self._store.seq,
+            running=counts["running"] + len(self._supervisor.strangers),
+            queued=counts["queued"],
+            endpoints=self._home.endpoints(),
+            oldest_cursor=self._store.cleaned_seq,
+        )
+
+
+async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> Job:
+    """The first of the jobs to have finished, else one that asks for input, else the first."""
+    deadline = Deadline(wait)
+    while True:
+        if finished := [live.job for live in jobs if live.job.done]:
+            return min(finished, key=lambda job: job.finished_at or "")
+        if or_input and (asking := [live.job for live in jobs if live.job.needs_input]):
+            return asking[0]
+        if deadline.passed:
+            return jobs[0].job
+        await deadline.wait(*(live.news if or_input else live.ended for live in jobs))

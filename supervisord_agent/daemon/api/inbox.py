@@ -1,0 +1,91 @@
+"""Each owner's unread results, less those that a caller is about to collect in person.
+
+A job that ends inside its `run` owes no notification. But only the caller knows that the reply
+arrived, so the result is stored as unread like any other, and merely hidden until the caller's
+`ack` comes. If the caller has gone, or is slow to say so, the result shows.
+"""
+
+import asyncio
+from typing import NamedTuple
+
+from supervisord_agent.store import lifecycle, queries
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import Event, Job, wire
+
+from .control import StillConnected
+
+_ACK_PATIENCE = 2.0
+
+
+class _Attendant(NamedTuple):
+    owner: str
+    still_connected: StillConnected
+
+
+class Inboxes:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._attended: dict[str, _Attendant] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._readers: dict[asyncio.Event, str] = {}
+        store.listeners.append(self._on_event)
+
+    def attend(self, job: Job, still_connected: StillConnected) -> None:
+        self._attended[job.id] = _Attendant(job.owner, still_connected)
+        if job.done:
+            self._reveal_later(job.id)
+
+    def reveal(self, job_id: str) -> None:
+        if (attendant := self._forget(job_id)) is not None:
+            self._wake(attendant.owner)
+
+    async def read(self, owner: str, after: int, wait: float | None) -> wire.InboxPage:
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        deadline = None if wait is None else loop.time() + wait
+        self._readers[changed] = owner
+        try:
+            while True:
+                changed.clear()
+                self._reveal_deserted(owner)
+                page = await self._store.run(queries.unread, owner, after, self._attended)
+                if page.jobs or wait == 0:
+                    return page
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await changed.wait()
+                except TimeoutError:
+                    return page
+        finally:
+            del self._readers[changed]
+
+    async def acknowledge(self, owner: str, op: wire.Ack) -> None:
+        run = self._store.run_unhurried if op.unhurried else self._store.run
+        for job_id in await run(lambda tx: lifecycle.acknowledge(tx, owner, op.ids)):
+            self._forget(job_id)
+
+    def _on_event(self, event: Event) -> None:
+        if event.type == "job.finished":
+            if event.job.id in self._attended:
+                self._reveal_later(event.job.id)
+            self._wake(event.job.owner)
+
+    def _reveal_later(self, job_id: str) -> None:
+        if job_id not in self._timers:
+            loop = asyncio.get_running_loop()
+            self._timers[job_id] = loop.call_later(_ACK_PATIENCE, self.reveal, job_id)
+
+    def _reveal_deserted(self, owner: str) -> None:
+        for job_id in list(self._timers):
+            attendant = self._attended[job_id]
+            if attendant.owner == owner and not attendant.still_connected():
+                self.reveal(job_id)
+
+    def _forget(self, job_id: str) -> _Attendant | None:
+        if (timer := self._timers.pop(job_id, None)) is not None:
+            timer.cancel()
+        return self._attended.pop(job_id, None)
+
+    def _wake(self, owner: str) -> None:
+        for changed, reader in self._readers.items():
+            if reader == owner:
+                changed.set()

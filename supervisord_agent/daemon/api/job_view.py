@@ -1,0 +1,67 @@
+"""Jobs as clients see them: the record, with what only the files and the processes can tell."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.store import errors, queues
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import Job
+
+from ..output.read import output_size, read_tail, within_tail
+from ..output.screen import visible_tail
+from ..supervision import usage
+from ..supervision.supervisor import Supervisor
+
+
+class JobViews:
+    def __init__(self, store: Store, supervisor: Supervisor) -> None:
+        self._store = store
+        self._supervisor = supervisor
+
+    async def one(self, job: Job, *, measured: bool = False) -> Job:
+        if job.done and not job.output_bytes and not job.leftover_pids and job.attempt == 1:
+            return replace(job, tail="")
+        return (await self.many([job], tails=True, measured=measured))[0]
+
+    async def many(
+        self, jobs: list[Job], *, tails: bool = False, measured: bool = False
+    ) -> list[Job]:
+        running = [
+            live
+            for job in jobs
+            if job.state == "running" and (live := self._supervisor.live.get(job.id))
+        ]
+        pids = {live.job.id: live.pid for live in running}
+        queued = [job for job in jobs if job.state == "queued"]
+        waits = await self._store.run(queues.explain, queued) if queued else {}
+
+        def describe_all() -> list[Job]:
+            uses = usage.measure(running) if measured and running else {}
+            described = []
+            for job in jobs:
+                folder = self._supervisor.folder(job)
+                if job.state == "queued":
+                    job = replace(job, waiting_for=waits[job.id])
+                elif job.state == "running":
+                    size = output_size(folder)
+                    job = replace(
+                        job, pid=pids.get(job.id), output_bytes=size, usage=uses.get(job.id)
+                    )
+                described.append(replace(job, tail=_tail(job, folder)) if tails else job)
+            return described
+
+        return await asyncio.to_thread(describe_all) if jobs else []
+
+
+def _tail(job: Job, folder: JobFolder) -> str:
+    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
+        folder = JobFolder(folder.home, job.id, job.attempt - 1)  # This attempt has not begun.
+    try:
+        drawn = visible_tail(folder) if job.pty else None
+        return read_tail(folder) if drawn is None else within_tail(folder, drawn)
+    except OSError as error:
+        if errors.out_of_descriptors(error):
+            return f"[the output cannot be read just now: {error}]\n"
+    return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""

@@ -1,0 +1,1 @@
+"""Reading what jobs wrote. Reads block, so they run on threads."""

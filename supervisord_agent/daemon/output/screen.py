@@ -1,0 +1,121 @@
+"""A job's terminal as a person sees it: its screen, and its keys. Reading it blocks."""
+
+import os
+import re
+import string
+from contextlib import suppress
+
+from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
+from supervisord_agent_client import Invalid, Job, Screen, text
+
+from .read import read_slice
+
+_WINDOW = 512 << 10
+# Output that ends in this much without placing the cursor is being printed, not drawn.
+_RECENT = 4 << 10
+
+_ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
+_PLACES_CURSOR = re.compile(rb"\x1b\[(?:\d*;\d*)?H")
+_CLEARS = re.compile(rb"\x1b\[H\x1b\[2?J|\x1b\[\?1049h")
+
+_CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
+_KEYS = {
+    "enter": "\r",
+    "tab": "\t",
+    "space": " ",
+    "esc": "\x1b",
+    "escape": "\x1b",
+    "backspace": "\x7f",
+    "delete": "\x1b[3~",
+    "pageup": "\x1b[5~",
+    "pagedown": "\x1b[6~",
+    **{f"ctrl-{key}": chr(ord(key.upper()) ^ 64) for key in string.ascii_lowercase + "@[\\]^_"},
+}
+_PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
+
+
+def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
+    keys = _PIPE_KEYS
+    if job.pty:
+        written, _ = _end(folder)
+        # A program chooses which of two codes the cursor keys send.
+        prefix = "\x1bO" if written.rfind(b"\x1b[?1h") > written.rfind(b"\x1b[?1l") else "\x1b["
+        keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
+    codes = []
+    for name in names:
+        spelled = re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
+        if spelled in keys:
+            codes.append(keys[spelled])
+        elif spelled in _KEYS or spelled in _CURSOR_KEYS:
+            raise Invalid(
+                f"Job {job.id} has a pipe, not a terminal, so it has no key {name!r}. "
+                "Send a signal or end of file, or start it with pty."
+            )
+        else:
+            known = ", ".join(key for key in (*_KEYS, *_CURSOR_KEYS) if "ctrl" not in key)
+            raise Invalid(f"Unknown key {name!r}. The keys are {known}, and ctrl-a to ctrl-z.")
+    return "".join(codes).encode()
+
+
+def visible_tail(folder: JobFolder) -> str | None:
+    """What to show in place of the plain end of the output, if a program has drawn there."""
+    written, end = _end(folder)
+    visible = _still_visible(written)
+    if _is_drawn(visible):
+        return _render(folder, visible, end).text
+    return text.clean(visible) if visible != written else None
+
+
+def read_screen(folder: JobFolder) -> Screen:
+    written, end = _end(folder)
+    return _render(folder, _still_visible(written), end)
+
+
+def read_prompt(job: Job, folder: JobFolder) -> str:
+    """The last line that has any text."""
+    with suppress(OSError):
+        shown = visible_tail(folder) if job.pty and job.stderr == "merged" else None
+        if shown is None:
+            streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
+            # A prompt leaves its line open.
+            ends = [text.clean(_end(folder, stream, _RECENT)[0]) for stream in streams]
+            shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
+        return next((line[-500:] for line in reversed(shown.split("\n")) if line.strip()), "")
+    return ""
+
+
+def _end(folder: JobFolder, stream: str = "output", most: int = _WINDOW) -> tuple[bytes, int]:
+    """A stream's last bytes, and the offset after them."""
+    with suppress(FileNotFoundError):
+        start = max(0, os.stat(folder.file(stream)).st_size - most)
+        found = read_slice(folder, stream, start, most)
+        return found.data, found.offset + len(found.data)
+    return b"", 0
+
+
+def _still_visible(written: bytes) -> bytes:
+    """Less what a program drew on the alternate screen, and took back when it left."""
+    kept, position, entered = [], 0, None
+    for switch in _ALTERNATE.finditer(written):
+        if switch[1] == b"l":
+            kept.append(written[position : switch.start() if entered is None else entered])
+            position, entered = switch.end(), None
+        elif entered is None:
+            entered = switch.start()
+    return b"".join([*kept, written[position:]])
+
+
+def _is_drawn(written: bytes) -> bool:
+    return bool(_ALTERNATE.search(written) or _PLACES_CURSOR.search(written[-_RECENT:]))
+
+
+def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
+    from ..emulator import emulate  # Most daemons never need pyte's memory.
+
+    rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
+    drawn = _is_drawn(written)
+    start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
+    if not drawn:  # Only as much as can still be in sight.
+        start = max(start, len(written) - 8 * rows * columns)
+    shown = emulate(written[start:], rows, columns, (folder.path, end) if drawn else None)
+    return Screen(shown, drawn, rows, columns)

@@ -1,0 +1,88 @@
+"""Finding lines in a job's output.
+
+Patterns come from users and models, so they run in RE2, whose time is linear, on threads of their
+own and a little at a time. A slow one delays only other searches.
+"""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import Invalid, Matches, text
+
+from .read import read_slice
+
+_CHUNK = 64 << 10
+# A line longer than a chunk is searched in parts that share this much.
+_OVERLAP = 4 << 10
+_MAX_INSTRUCTIONS = 5000
+_MAX_LINE = 2000
+
+_threads = ThreadPoolExecutor(2, "sva-search")
+
+
+class _Scan(NamedTuple):
+    lines: list[str]
+    next_offset: int
+    seen: int
+    """Past `next_offset` when the last line is unfinished, and will be searched again."""
+    size: int
+
+
+class Pattern:
+    def __init__(self, what: str, source: str) -> None:
+        """It blocks."""
+        import re2  # Most daemons never need its memory.
+
+        options = re2.Options()
+        options.log_errors, options.never_nl, options.never_capture = False, True, True
+        try:
+            self._regexp: Any = re2.compile(b"(?m)" + source.encode(), options)
+            cause = "it is too large" if self._regexp.programsize > _MAX_INSTRUCTIONS else None
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace").replace("(?m)", "")
+        if cause is not None:
+            raise Invalid(
+                f"The {what} {source[:200]!r} cannot be used: {cause[:300]}. Write a regular "
+                "expression without look-around or back-references, and escape ( [ * + with \\."
+            )
+
+    @classmethod
+    async def compile(cls, what: str, source: str) -> "Pattern":
+        return await asyncio.get_running_loop().run_in_executor(_threads, cls, what, source)
+
+    async def find(self, folder: JobFolder, offset: int, limit: int) -> tuple[Matches, int]:
+        loop = asyncio.get_running_loop()
+        lines: list[str] = []
+        end = None
+        while True:
+            wanted = limit - len(lines)
+            scan = await loop.run_in_executor(_threads, self._scan, folder, offset, wanted)
+            lines, offset = lines + scan.lines, scan.next_offset
+            end = scan.size if end is None else end  # Fixed, or a flood would outrun us.
+            if len(lines) >= limit or scan.seen >= end:
+                return Matches(lines, offset, more=scan.seen < end), scan.seen
+
+    def _scan(self, folder: JobFolder, offset: int, limit: int) -> _Scan:
+        start, data, size = read_slice(folder, "output", offset, _CHUNK)
+        finished = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if start + len(data) < size:
+            data = data[: finished or None]
+            finished = finished or (len(data) - _OVERLAP if len(data) == _CHUNK else len(data))
+        plain = text.plain(data).encode()
+        lines: list[str] = []
+        position = 0
+        while position < len(plain) and (match := self._regexp.search(plain, position)):
+            if match.start() == len(plain) and plain.endswith(b"\n"):
+                break
+            begins = plain.rfind(b"\n", 0, match.start()) + 1
+            position = plain.find(b"\n", match.start()) + 1 or len(plain) + 1
+            if position - begins > _MAX_LINE:
+                begins = max(begins, match.start() - _MAX_LINE // 2)
+            lines.append(plain[begins : position - 1][:_MAX_LINE].decode(errors="ignore"))
+            if len(lines) == limit or position > len(plain):
+                rows = plain.count(b"\n", 0, position - 1) + 1
+                reached = start + sum(map(len, data.splitlines(keepends=True)[:rows]))
+                return _Scan(lines, reached, reached, size)
+        return _Scan(lines, start + finished, start + len(data), size)

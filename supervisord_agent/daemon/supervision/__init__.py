@@ -1,0 +1,1 @@
+"""Following each started job, through its keeper, until its result is recorded."""

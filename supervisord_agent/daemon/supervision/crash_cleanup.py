@@ -1,0 +1,51 @@
+"""Removing what a crash left half done."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from supervisord_agent.files.job_folder import JobFolder, folder_names, spare_of
+from supervisord_agent.store import queries
+from supervisord_agent.store.writer import Store, Transaction
+from supervisord_agent_client import StorageError
+
+_BATCH = 200
+
+
+def remove_scratch(home: str) -> None:
+    # After a power cut, the spare could be a used folder whose rename was forgotten.
+    # A rehearsal's folder stays behind when its launcher is killed.
+    for path in (Path(spare_of(home)), *Path(home).glob("rehearsal-*")):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+async def sweep_tickets(home: str, store: Store) -> None:
+    """A ticket holds secrets, so none may stay. In small steps, while the daemon serves."""
+    names = folder_names(home)
+
+    def next_suspects() -> list[JobFolder] | None:
+        folders = [JobFolder(home, name) for name in islice(names, _BATCH)]
+        suspects = [each for each in folders if each.has_start_file() or each.was_withdrawn()]
+        return suspects if folders else None
+
+    with suppress(StorageError, OSError):  # Only tidiness, and the next daemon tries again.
+        while (suspects := await asyncio.to_thread(next_suspects)) is not None:
+            if suspects:
+                await store.run(_settle, suspects)
+
+
+def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
+    """As work for the store, so that no ticket is issued meanwhile."""
+    for folder in folders:
+        job = queries.by_id_if_known(tx, folder.job_id)
+        if job is not None and job.dir != folder.path:
+            continue
+        if job is None or job.state == "queued":  # Issued, and never committed.
+            if folder.has_start_file():
+                # The ticket goes last, so that a sweep which is cut short is done again.
+                folder.remove("command", "output", ".exit")
+                shutil.rmtree(folder.path, ignore_errors=True)
+        elif job.done:
+            folder.tidy()

@@ -1,0 +1,95 @@
+"""The daemon's side of the launcher: starting it when needed, and asking it for keepers."""
+
+import asyncio
+import os
+import resource
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+from supervisord_agent import keeper
+from supervisord_agent.system import linux, packet_sockets
+from supervisord_agent_client.home import Home
+
+_PROGRAM = Path(keeper.__file__).with_name("__main__.py")
+
+
+class LauncherLink:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._socket: socket.socket | None = None
+        self._turn = asyncio.Lock()
+        self._shell = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/bash"
+        # The daemon needs a descriptor for each running job. Jobs get the usual limit back.
+        self._usual_limit, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def fork_keeper(self) -> socket.socket:
+        """Returns our end of the keeper's socket. Raises `OSError` when a retry may help."""
+        async with self._turn:
+            launcher = self._socket = self._socket or await self._start()
+            await _writable(launcher)  # A burst of jobs fills its queue.
+            ours, theirs = packet_sockets.pair()
+            with theirs:
+                try:
+                    socket.send_fds(launcher, [b"k"], [theirs.fileno()])
+                except OSError as error:
+                    ours.close()
+                    if isinstance(error, ConnectionError):
+                        self.close()
+                    raise
+            return ours
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    async def _start(self) -> socket.socket:
+        ours, theirs = packet_sockets.pair()
+        with theirs:
+            try:
+                _reap_later(await asyncio.to_thread(self._spawn, theirs))
+            except BaseException:
+                ours.close()
+                raise
+        ours.setblocking(False)
+        return ours
+
+    def _spawn(self, stdin: socket.socket) -> int:
+        python = [sys.executable, "-I", "-S", "-X", "utf8"]
+        append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        return os.posix_spawn(
+            sys.executable,
+            [*python, str(_PROGRAM), str(self._home), self._shell, str(self._usual_limit)],
+            self._home.serving_environment(),
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
+                # Not the daemon's own output: keepers would hold its pipe open long after it.
+                (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+            ],
+            setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
+            setsigmask=(),
+        )
+
+
+async def _writable(connection: socket.socket) -> None:
+    loop, descriptor, ready = asyncio.get_running_loop(), connection.fileno(), asyncio.Event()
+    loop.add_writer(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_writer(descriptor)
+
+
+def _reap_later(pid: int) -> None:
+    loop, pidfd = asyncio.get_running_loop(), linux.pidfd_open(pid)
+
+    def reap() -> None:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+        os.waitpid(pid, 0)
+
+    loop.add_reader(pidfd, reap)

@@ -1,0 +1,156 @@
+"""A job as requests meet it: its newest record, something to wait on, and a way to its keeper."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import Job, Matches, OutputExpired
+
+from ..deadline import any_of
+from ..output.search import Pattern
+from .keeper_pool import KeeperLink
+
+Message = dict[str, Any]
+
+
+class LiveJob:
+    def __init__(self, home: str, job: Job) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._home = home
+        self.job = job
+        self.pid = job.pid
+        self.ended: asyncio.Future[Job] = self._loop.create_future()
+        self.news: asyncio.Future[None] = self._loop.create_future()
+        """Resolves at the next change. Take it before looking, and none can be missed."""
+        self.sending = asyncio.Lock()
+        self.last_prompt = "" if job.prompts else None
+        """Empty if an earlier daemon saw it: the job's `prompt` may hold typing by now."""
+        self.mid_line = False
+        """Whether the last input left its line unfinished."""
+        self.cpu_sample: tuple[float, float, float] | None = None
+        self._link: KeeperLink | None = None
+        # Orders are kept until they are answered, so that a keeper met later still gets them.
+        self._grace: float | None = None
+        self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
+        self._watches: dict[str, int] = {}
+        self._written: dict[str, int] = {}
+        if job.done:
+            self.ended.set_result(job)
+
+    def folder(self, attempt: int | None = None) -> JobFolder:
+        return JobFolder(self._home, self.job.id, attempt or self.job.attempt)
+
+    def update(self, job: Job) -> None:
+        if job.done or job.attempt != self.job.attempt:
+            self.pid, self.cpu_sample = job.pid, None
+            self.last_prompt, self.mid_line = None, False
+            self._watches.clear()
+            self._written.clear()
+            while self._orders:
+                self._orders.popitem()[1][2].set_result(None)
+        self.job = job
+        if job.done:
+            self.ended.set_result(job)
+        self._tell()
+
+    @contextmanager
+    def reading_output(self, attempt: int | None = None) -> Iterator[None]:
+        """A missing file means "no output yet", unless the attempt has had a process."""
+        job, folder = self.job, self.folder(attempt)
+        spawned = self.pid is not None or (attempt or job.attempt) < job.attempt
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError):
+            if spawned:
+                raise OutputExpired(
+                    f"The output of job {job.id} was cleaned up or deleted from {folder.path}. "
+                    "Its state and exit code are still there to get.",
+                    job.id,
+                ) from None
+
+    async def search(self, pattern: Pattern, offset: int, limit: int) -> tuple[Matches, int]:
+        """Search the output so far. Also returns the offset up to which it was searched."""
+        with self.reading_output():
+            return await pattern.find(self.folder(), offset, limit)
+        return Matches([], offset, more=False), offset
+
+    def echoes_typing(self, prompt: str) -> bool:
+        """Whether this is the last prompt again, with what has been typed at it so far."""
+        last = self.last_prompt
+        return self.mid_line and last is not None and prompt.startswith(last)
+
+    def _tell(self) -> None:
+        self.news.set_result(None)
+        self.news = self._loop.create_future()
+
+    async def settled(self, seconds: float) -> None:
+        """Wait until a released job has a process or an ending."""
+        if self.job.state == "running" and self.pid is None:
+            await any_of([self.news], seconds)
+
+    def stop(self, grace: float) -> None:
+        self._grace = grace if self._grace is None else min(grace, self._grace)
+        self._send("stop", grace=self._grace)
+
+    async def order(self, kind: str, token: str, **fields: object) -> Message | None:
+        """The keeper's answer, or `None` if the attempt ends first. A token is obeyed once."""
+        if self.job.done:
+            return None
+        if token not in self._orders:
+            self._orders[token] = (kind, fields, self._loop.create_future())
+            self._send(kind, token=token, **fields)
+        return await asyncio.shield(self._orders[token][2])
+
+    def watch(self, stream: str, offset: int) -> None:
+        """Have `news` come when the stream has grown past `offset`."""
+        # The keeper's count is ahead of the file's size if someone truncated the file.
+        offset = max(offset, self._written.get(stream, 0))
+        if offset < self._watches.get(stream, offset + 1):
+            self._watches[stream] = offset
+            self._send("watch", stream=stream, offset=offset)
+
+    def hang_up(self) -> None:
+        if self._link is not None:
+            self._link.close()
+
+    async def follow(
+        self, link: KeeperLink, on_prompt: Callable[[bool], Awaitable[None]]
+    ) -> tuple[Ending, bool] | None:
+        """The ending and whether the keeper can be reused, or `None` if it has no more to say."""
+        self._link = link
+        try:
+            self._send_orders()
+            while True:
+                match await link.receive():
+                    case None | {"type": "refused"}:
+                        return None
+                    case {"type": "ended", "ending": ending, "reusable": reusable}:
+                        return ending, reusable
+                    case {"type": "running", "pid": pid}:
+                        self.pid = pid
+                        self._tell()
+                    case {"type": "output", "stream": stream, "size": size}:
+                        self._written[stream] = size
+                        self._watches.clear()
+                        self._tell()
+                    case {"type": "needs_input", "waiting": waiting}:
+                        await on_prompt(waiting)
+                    case {"token": token} as answer if token in self._orders:
+                        self._orders.pop(token)[2].set_result(answer)
+        finally:
+            self._link = None
+
+    def _send_orders(self) -> None:
+        for token, (kind, fields, _) in self._orders.items():
+            self._send(kind, token=token, **fields)
+        for stream, offset in self._watches.items():
+            self._send("watch", stream=stream, offset=offset)
+        if self._grace is not None:
+            self._send("stop", grace=self._grace)
+
+    def _send(self, kind: str, **fields: object) -> None:
+        if self._link is not None:
+            self._link.send(kind, **fields)

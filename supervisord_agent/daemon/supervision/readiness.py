@@ -1,0 +1,143 @@
+"""Waiting until a job is ready: by a line of output, a port, or an HTTP status.
+
+Only an address on which the job's own processes listen is ever tried, so another server on that
+port proves nothing, and no request leaves the machine. The kernel does not announce a `listen`.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from urllib.parse import SplitResult, quote, urlsplit
+
+from supervisord_agent_client import Invalid, wire
+
+from ..deadline import Deadline
+from ..output.search import Pattern
+from . import usage
+from .live_job import LiveJob
+
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.5
+_HTTP_PATIENCE = 10.0
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Lookout:
+    """The first line that matches a pattern, in a growing output."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
+        self._offset = 0
+        self.line: str | None = None
+
+    async def look(self, live: LiveJob) -> str | None:
+        if self.line is None:
+            matches, seen = await live.search(self._pattern, self._offset, 1)
+            self._offset, self.line = matches.next_offset, next(iter(matches.lines), None)
+            live.watch("output", seen)
+        return self.line
+
+
+async def parse(op: wire.CheckReady) -> tuple[SplitResult | None, _Lookout | None, _Lookout | None]:
+    if not (op.log or op.port or op.http):
+        raise Invalid("Say what ready means: give log, port or http.")
+    if op.status and not op.http:
+        raise Invalid("A status needs a URL to ask. Give http too.")
+    url = _parse_url(op.http, op.port) if op.http else None
+    log = _Lookout(await Pattern.compile("log pattern", op.log)) if op.log else None
+    fail = _Lookout(await Pattern.compile("fail pattern", op.fail)) if op.fail else None
+    return url, log, fail
+
+
+async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
+    """`None` once it is ready, and otherwise why it is not."""
+    url, log, fail = await parse(op)
+    deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
+    while True:
+        news, job = live.news, live.job
+        if job.done:
+            return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
+        if job.attempt > first_attempt or (job.state == "queued" and job.attempt > 1):
+            return f"Attempt {job.attempt - 1} ended, so it is not ready. It is retried."
+        if job.state == "queued":
+            lacking = "it has not started"
+        elif log and await log.look(live) is None:
+            lacking = f"no line of its output matches {op.log!r}"
+        else:
+            lacking = await _probe(live, op, url, deadline)
+        # Last, so that a failure which came with the signs of readiness is not missed.
+        if fail and (line := await fail.look(live)) is not None:
+            return f"A line of its output matches the fail pattern: {line}"
+        if live.job.attempt == job.attempt and not live.job.done:
+            if not lacking:
+                return None
+            if deadline.passed:
+                return f"Not ready yet: {lacking}."
+        if (op.port or url) and job.state == "running":
+            await deadline.wait(live.ended, at_most=pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE)
+        else:
+            await deadline.wait(news)
+
+
+def _parse_url(http: str, port: int | None) -> SplitResult:
+    """A path will do if there is a port, and `http://` may be left out."""
+    if http.startswith("/"):
+        http = f"localhost:{port}{http}" if port else ""
+    with suppress(ValueError):
+        url = urlsplit(http if "://" in http else f"http://{http}")
+        plain = url.netloc.isascii() and url.netloc.isprintable()
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and plain:
+            return url
+    raise Invalid("The http option is no URL. Give one like http://localhost:3000/health.")
+
+
+async def _probe(
+    live: LiveJob, op: wire.WaitReady, url: SplitResult | None, deadline: Deadline
+) -> str:
+    """What is lacking, if anything."""
+    ports = [op.port] if op.port else []
+    if url is not None:
+        ports.append(url.port or (443 if url.scheme == "https" else 80))
+    if not ports:
+        return ""
+    tree = (await asyncio.to_thread(usage.trees, [live])).get(live, [])
+    addresses = await asyncio.to_thread(usage.listening, tree)
+    hosts = {port: host for host, port in sorted(addresses, reverse=True)}
+    for port in ports:
+        if port not in hosts:
+            others = f" (it has {', '.join(map(str, sorted(hosts)))})" if hosts else ""
+            return f"none of its processes listens on port {port}{others}"
+    if url is None:
+        return ""
+    host = hosts[ports[-1]]
+    try:
+        async with asyncio.timeout(min(_HTTP_PATIENCE, max(1, deadline.left))):
+            status = await _status(url, _LOOPBACK_FOR.get(host, host), ports[-1])
+    except (OSError, ValueError, IndexError):
+        return f"{op.http} gives no HTTP answer"
+    wanted = status == op.status if op.status else status < 400
+    return "" if wanted else f"{op.http} answers with status {status}"
+
+
+async def _status(url: SplitResult, host: str, port: int) -> int:
+    tls = None
+    if url.scheme == "https":  # The peer is known by its process, and its certificate is homemade.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    name = url.hostname if tls else None
+    reader, writer = await asyncio.open_connection(host, port, ssl=tls, server_hostname=name)
+    try:
+        target = quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="/?&=%:+,;@")
+        writer.write(
+            f"GET {target} HTTP/1.1\r\nHost: {url.netloc}\r\nConnection: close\r\n\r\n".encode()
+        )
+        status = int((await reader.readline()).split()[1])
+        # Hanging up on a server in mid-answer would put a traceback in its log.
+        with suppress(OSError):
+            async with asyncio.timeout(0.25):
+                while await reader.read(1 << 16):
+                    pass
+        return status
+    finally:
+        writer.close()

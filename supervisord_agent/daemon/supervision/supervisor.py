@@ -1,0 +1,240 @@
+"""Seeing each released job through to a recorded ending.
+
+One task a job runs the same loop for a new job, after a restart, and when a keeper goes quiet:
+observe at the folder, do what `states.judge` says, and if that brought no ending, observe again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
+from supervisord_agent.files.observe import Evidence, observe
+from supervisord_agent.rules.recovery import Verdict, judge
+from supervisord_agent.rules.states import is_retried, outcome
+from supervisord_agent.store import lifecycle, queries
+from supervisord_agent.store.writer import Store
+from supervisord_agent.system.processes import BOOT_ID
+from supervisord_agent_client import Event, Job
+from supervisord_agent_client.home import Home
+
+from ..backoff import back_off, persist
+from ..output import artifacts
+from ..output.read import output_size
+from ..output.screen import read_prompt
+from . import crash_cleanup
+from .keeper_pool import KeeperLink, KeeperPool
+from .kill_lost import kill_processes_of
+from .live_job import LiveJob
+
+log = logging.getLogger(__name__)
+
+_RECOVERY_PATIENCE = 1.0
+
+
+class Supervisor:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.live: dict[str, LiveJob] = {}
+        """Every unfinished job, in step with the database."""
+        self.strangers: set[str] = set()
+        """Running jobs that the database does not know, because it was replaced under them."""
+        self._home = str(home)
+        self._store = store
+        self._pool = KeeperPool(home)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        """Recover: adopt what runs, and record what ended."""
+        self._store.listeners.append(self._on_event)
+        await asyncio.to_thread(crash_cleanup.remove_scratch, self._home)
+        self._spawn(crash_cleanup.sweep_tickets(self._home, self._store))
+        sockets = await asyncio.to_thread(folders_with_sockets, self._home)
+        unclaimed = {folder.name: folder for folder in sockets}
+        known: list[asyncio.Future[Any]] = []
+        for job, boot_id in await self._store.run(queries.unfinished):
+            live = self.live[job.id] = LiveJob(self._home, job)
+            if job.state == "running":
+                unclaimed.pop(live.folder().name, None)
+                known.append(self._spawn(live.settled(_RECOVERY_PATIENCE)))
+                self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
+        known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
+        # So that the first answers are true. A stopped keeper must not hold them up for long.
+        if known:
+            await asyncio.wait(known, timeout=_RECOVERY_PATIENCE)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._store.listeners.remove(self._on_event)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._pool.close()
+
+    def folder(self, job: Job) -> JobFolder:
+        return JobFolder(self._home, job.id, job.attempt)
+
+    async def track(self, owner: str, ids_or_names: list[str]) -> list[LiveJob]:
+        """The jobs as they are now, finished or not."""
+        jobs = await self._store.run(queries.find_all, owner, ids_or_names)
+        return [await self.current(job) for job in jobs]
+
+    async def current(self, job: Job) -> LiveJob:
+        if job.id not in self.live and not job.done:  # It has ended since that record was read.
+            job = await self._store.run(queries.by_id, job.id)
+        return self.live.get(job.id) or LiveJob(self._home, job)
+
+    async def cancel(self, live: LiveJob, grace: float) -> Job:
+        live.stop(grace)
+        while not live.job.done:  # An attempt that fails just now puts it back in the queue.
+            news = live.news
+            if live.job.state == "queued":
+                await self._store.run(lifecycle.cancel_queued, live.job.id)
+            elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
+                live.hang_up()  # No keeper can start it now, so none need be heard from.
+            await asyncio.shield(news)
+        job = live.job
+        if not job.leftover_pids and job.attempt == 1:
+            return job
+        folders = [live.folder(attempt + 1) for attempt in range(job.attempt)]
+        return await self._stop_leftovers(job, folders, grace)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _on_event(self, event: Event) -> None:
+        job = event.job
+        if (live := self.live.get(job.id)) is None:
+            live = self.live[job.id] = LiveJob(self._home, job)
+        else:
+            live.update(job)
+        if event.type == "job.started":
+            self._spawn(self._supervise(live, live.folder(), known=Evidence(ticket=True)))
+        elif job.done:
+            del self.live[job.id]
+
+    async def _supervise(
+        self,
+        live: LiveJob,
+        folder: JobFolder,
+        this_boot: bool = True,
+        known: Evidence | None = None,
+    ) -> None:
+        complained = False
+        for pause in back_off():
+            try:
+                evidence = known or await asyncio.to_thread(observe, folder)
+                await self._act(folder, live, evidence, this_boot)
+            except Exception as error:
+                if not complained:
+                    is_bug = not isinstance(error, OSError)
+                    log.warning("Job %s: %r. Trying again.", folder.name, error, exc_info=is_bug)
+                complained = True
+            if live.job.done or live.folder().name != folder.name:
+                return
+            known = None
+            await asyncio.sleep(pause)
+
+    async def _act(
+        self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
+    ) -> None:
+        match judge(evidence, this_boot):
+            case Verdict.START:
+                link = await self._pool.take()
+                link.send("start", job=folder.name)
+                self._store.use_lull(partial(make_spare, self._home))
+                await self._hear_out(folder, live, link)
+            case Verdict.ADOPT:
+                if (connection := await asyncio.to_thread(folder.connect)) is not None:
+                    await self._hear_out(folder, live, KeeperLink(connection))
+            case Verdict.FINISH | Verdict.CANCEL:
+                await self._record(folder, live, evidence.ending or lifecycle.cancelled_unstarted())
+                await self._dismiss_keeper(folder)
+            case Verdict.LOSE:
+                await self._lose(folder, live, this_boot)
+
+    async def _hear_out(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
+        reusable = False
+        try:
+            if (heard := await live.follow(link, partial(self._note_prompt, live))) is not None:
+                await self._record(folder, live, heard[0])
+                link.send("recorded")
+                reusable = heard[1]
+        finally:
+            if reusable:
+                self._pool.put_back(link)
+            else:
+                link.close()
+
+    async def _note_prompt(self, live: LiveJob, waiting: bool) -> None:
+        if waiting == live.job.needs_input:
+            return
+        prompt = None
+        if waiting:
+            prompt = await asyncio.to_thread(read_prompt, live.job, live.folder())
+        # Or each key of a password would be an event, and the log would keep its length.
+        is_news = prompt is not None and not live.echoes_typing(prompt)
+        note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_news)
+        job = await persist(note)
+        if is_news:
+            live.last_prompt = job.prompt or ""
+        else:  # No event brings this.
+            live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
+
+    async def _record(self, folder: JobFolder, live: LiveJob, ending: Ending) -> None:
+        job, files = live.job, None
+        if ending.get("artifacts") and not is_retried(job, outcome(job, ending)[0]):
+            files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
+        await persist(lambda: self._store.run(lifecycle.finish, job.id, ending, files))
+
+    async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
+        marker = await asyncio.to_thread(folder.read_marker)
+        if this_boot:
+            cause = "Its keeper was killed, or its folder was deleted before it started"
+            await asyncio.to_thread(kill_processes_of, folder, marker)
+        else:
+            cause = "The machine restarted"
+        reason = f"{cause}, so nobody knows how it ended. It will not be run again."
+        pid = marker["pid"] if marker else live.pid
+        size = await asyncio.to_thread(output_size, folder)
+        await asyncio.to_thread(folder.tidy)
+        await persist(lambda: self._store.run(lifecycle.lose, folder.job_id, reason, pid, size))
+
+    async def _dismiss_keeper(self, folder: JobFolder) -> None:
+        """Let the keeper of a job that needs no recording go or, if it is dead, tidy up."""
+        with suppress(OSError):
+            if (connection := await asyncio.to_thread(folder.connect)) is None:
+                await asyncio.to_thread(folder.tidy)
+                return
+            with closing(KeeperLink(connection)) as link:
+                while (message := await link.receive()) and message["type"] != "ended":
+                    self.strangers.add(folder.job_id)
+                self.strangers.discard(folder.job_id)
+                link.send("recorded")
+
+    async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:
+        answers = await asyncio.gather(*(_ask_to_stop(folder, grace) for folder in folders))
+        if None in answers:  # They had ended already, or their keeper was killed.
+            await asyncio.to_thread(kill_processes_of, folders[-1], None)
+        survivors = [pid for answer in answers for pid in answer or ()]
+        size = await asyncio.to_thread(output_size, folders[-1])
+        return await self._store.run(lifecycle.note_leftovers, job.id, survivors, size)
+
+
+async def _ask_to_stop(folder: JobFolder, grace: float) -> list[int] | None:
+    """The processes that survived, if their keeper answers."""
+    survivors = None
+    if (connection := await asyncio.to_thread(folder.connect)) is not None:
+        with closing(KeeperLink(connection)) as link:
+            link.send("stop", grace=grace)
+            while survivors is None and (message := await link.receive()):
+                survivors = message.get("survivors")
+    return survivors

@@ -1,0 +1,1 @@
+"""Whether the box can be paused, with or without a daemon."""

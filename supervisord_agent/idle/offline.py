@@ -1,0 +1,111 @@
+"""The idle check when no daemon answers: the database, corrected by the jobs' folders."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
+from supervisord_agent.files.observe import observe
+from supervisord_agent.keeper import protocol
+from supervisord_agent.rules import states
+from supervisord_agent.store import activity, schema
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.processes import BOOT_ID, is_alive
+from supervisord_agent_client import Job, StorageError
+from supervisord_agent_client.home import Home
+
+from .survey import Survey, survey
+
+_KEEPER_PATIENCE = 1.0
+
+
+def from_files(home: Home) -> Survey:
+    """Read the database and the markers, and change nothing. Raises when it cannot be sure."""
+    try:
+        return _from_files(home)
+    except (OSError, sqlite3.Error) as error:
+        raise _cannot_tell(home, f"it cannot be read ({error}). Check the path and user") from None
+
+
+def _cannot_tell(home: Home, why: str) -> StorageError:
+    return StorageError(f"Cannot tell whether {home} is idle: {why}.")
+
+
+def _from_files(home: Home) -> Survey:
+    home.database.stat()
+    with closing(schema.open_read_only(home)) as stored:
+        version = schema.check_version(stored, home)
+        if version == 0 and any(folder_names(str(home))):
+            raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
+        with schema.snapshot(stored, version) as db:  # In case a daemon is starting.
+            found = survey(activity.measure(db), str(home))
+            running = activity.running_jobs(db)
+    alive = set()
+    for job, boot_id, has_dependants in running:
+        folder = JobFolder(str(home), job.id, job.attempt)
+        if boot_id == BOOT_ID and _runs(home, folder):
+            alive.add(folder.name)
+        else:
+            _discount(found.jobs, job, folder.read_exit(), has_dependants)
+    # A keeper binds its socket before the spawn, and a killed one leaves it behind.
+    for folder in folders_with_sockets(str(home)):
+        if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
+            raise _cannot_tell(
+                home,
+                f"job {folder.job_id} has a live marker, but the database does not have it "
+                "running. Ask again, and if it stays so, look at that job's process",
+            )
+    return found
+
+
+def _discount(
+    found: activity.Activity, job: Job, ending: Ending | None, has_dependants: bool
+) -> None:
+    """Allow for an ending that no daemon has recorded."""
+    if job.kind == "service":
+        found.services -= 1
+        return
+    found.running -= 1
+    if ending is not None:
+        found.last_finished = max(found.last_finished, ending["finished_at"])
+        if ending["finished_at"] > timestamp(-found.grace):
+            found.unread += 1
+        state = states.outcome(job, ending)[0]
+        if states.is_retried(job, state) or (has_dependants and state == "succeeded"):
+            found.startable += 1
+
+
+def _marker_is_live(folder: JobFolder) -> bool:
+    if folder.marker_is_locked():
+        return True
+    marker = folder.read_marker()
+    if marker is None or marker["boot_id"] != BOOT_ID:
+        return False
+    return is_alive(marker["pid"], marker["start_ticks"])
+
+
+def _keeper_says_ended(folder: JobFolder) -> bool:
+    """When its folder was deleted, only the keeper knows."""
+    if (connection := folder.connect()) is None:
+        return False
+    with closing(connection), suppress(TimeoutError):
+        connection.settimeout(_KEEPER_PATIENCE)
+        return (protocol.receive(connection) or {}).get("type") == "ended"
+    return False
+
+
+def _runs(home: Home, folder: JobFolder) -> bool:
+    evidence = observe(folder)
+    if evidence.ending is not None or evidence.withdrawn:
+        return False
+    if evidence.ticket or _marker_is_live(folder):
+        return True
+    if evidence.keeper_alive:
+        return not _keeper_says_ended(folder)
+    if folder.read_marker() is None:
+        raise _cannot_tell(
+            home,
+            f"the database has job {folder.job_id} running, but its marker is gone. "
+            "Start the daemon (`sva list` does), which will settle it",
+        )
+    return False

@@ -1,0 +1,28 @@
+"""Judging a started job from its folder: whether it has ended, still runs, or is lost."""
+
+import enum
+
+from supervisord_agent.files.observe import Evidence
+
+
+class Verdict(enum.Enum):
+    """What to do about a job that is released and unfinished."""
+
+    FINISH = enum.auto()
+    CANCEL = enum.auto()
+    ADOPT = enum.auto()
+    START = enum.auto()
+    LOSE = enum.auto()
+
+
+def judge(evidence: Evidence, released_this_boot: bool) -> Verdict:
+    if evidence.ending is not None:
+        return Verdict.FINISH
+    if evidence.withdrawn:
+        return Verdict.CANCEL
+    if evidence.keeper_alive:
+        return Verdict.ADOPT
+    # After a power cut a ticket proves nothing: its claim may not have reached the disk.
+    if evidence.ticket and released_this_boot:
+        return Verdict.START
+    return Verdict.LOSE

@@ -1,0 +1,61 @@
+"""Every decision about a job's state, with no I/O.
+
+A job is accepted as `running` when it waits for nothing and nobody is ahead of it, otherwise as
+`queued`. `running` means released: from that commit on the command may have started, so the job
+returns to the queue only for a retry that was asked for, after an attempt whose ending is known.
+A final state has no way out.
+"""
+
+import signal
+
+from supervisord_agent.files.formats import Ending
+from supervisord_agent_client import Job, State
+
+TRANSITIONS: dict[State | None, set[State]] = {
+    None: {"queued", "running"},
+    "queued": {"running", "cancelled", "skipped"},
+    "running": {"queued", "succeeded", "failed", "timed_out", "cancelled", "lost"},
+}
+
+LONGEST_RETRY_PAUSE = 600.0
+
+
+def event_for(old: State | None, new: State) -> str:
+    """The type of the event that announces a transition. An unlisted one raises."""
+    if new not in TRANSITIONS.get(old, ()):
+        raise ValueError(f"a job cannot go from {old} to {new}")
+    return {"queued": "job.queued", "running": "job.started"}.get(new, "job.finished")
+
+
+def is_retried(job: Job, outcome: State) -> bool:
+    return outcome in ("failed", "timed_out") and job.attempt <= job.retries
+
+
+def retry_pause(first: float, failed_attempt: int) -> float:
+    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, LONGEST_RETRY_PAUSE))
+
+
+def keeps_ticket(job: Job) -> bool:
+    """Whether a released job may need its environment again."""
+    return job.kind == "service" or job.attempt <= job.retries
+
+
+def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
+    """The final state, and the reason where the exit code does not say it all."""
+    match ending["why"]:
+        case "cancelled" if "pid" not in ending:
+            return (
+                "cancelled",
+                f"Cancelled before {'it' if job.attempt == 1 else 'its retry'} started.",
+            )
+        case "cancelled":
+            return "cancelled", "Cancelled on request."
+        case "timed_out":
+            return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
+        case "not_started":
+            return "failed", f"Could not start: {ending.get('error')}"
+    if (limit := ending.get("memory_limit_hit")) is not None:
+        return "failed", f"Out of memory: killed at its limit of {limit / 2**20:g} MiB."
+    if (number := ending.get("signal")) is not None:
+        return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
+    return ("succeeded" if ending.get("exit_code") == 0 else "failed"), None

@@ -1,0 +1,76 @@
+"""What the database says of how busy the box is. It takes a plain connection, not a `Store`."""
+
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from supervisord_agent.rules.states import LONGEST_RETRY_PAUSE
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent_client import Job
+
+from .schema import STARTABLE, UNFINISHED
+
+
+@dataclass
+class Activity:
+    """Every count except `services` is of tasks."""
+
+    running: int
+    queued: int
+    startable: int
+    unread: int
+    """Results from the last `grace` seconds."""
+    services: int
+    grace: float
+    last_finished: str
+    next_due: str | None
+
+
+def measure(db: sqlite3.Connection) -> Activity:
+    def value(query: str, *parameters: object) -> Any:
+        return db.execute(query, parameters).fetchone()[0]
+
+    now, grace = timestamp(), value("SELECT idle_grace FROM store")
+    running = f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running'"
+    tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
+    unread = (
+        "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
+        "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL"
+    )
+    return Activity(
+        running=value(f"{running} AND queue > ''"),
+        queued=value(tasks),
+        startable=value(
+            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
+            "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
+            timestamp(LONGEST_RETRY_PAUSE),  # A task is not done between its attempts.
+            now,
+        ),
+        unread=value(unread, timestamp(-grace)) if grace else 0,
+        services=value(f"{running} AND queue = ''"),
+        grace=grace,
+        last_finished=value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or "",
+        next_due=next_due(db, now),
+    )
+
+
+def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:
+    """Each with the boot in which it started, and whether another job waits for it."""
+    rows = db.execute(
+        "SELECT record, boot_id, id IN (SELECT after_id FROM dependencies) FROM jobs "
+        f"WHERE {UNFINISHED} AND state = 'running'"
+    )
+    return [(msgspec.json.decode(job, type=Job), boot, awaited) for job, boot, awaited in rows]
+
+
+def next_due(db: sqlite3.Connection, after: str) -> str | None:
+    """When a schedule next fires, or a delay that ends later than `after` does."""
+    due: str | None = db.execute(
+        "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
+        "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "
+        "AND blockers = 0 AND queue NOT IN paused)",
+        (after,),
+    ).fetchone()[0]
+    return due

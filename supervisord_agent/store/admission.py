@@ -1,0 +1,223 @@
+"""Accepting a job, at most once for each key. Each function is work for `Store`."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.rules import slots, states
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent_client import (
+    DuplicateJob,
+    Invalid,
+    Job,
+    KeyConflict,
+    KeySealed,
+    NotFound,
+    wire,
+)
+
+from . import lifecycle, queries, queues
+from .schema import UNFINISHED
+from .submission import Submission, check_limits, check_queue, shown
+from .writer import Transaction
+
+_ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+
+
+def accept(tx: Transaction, submission: Submission) -> wire.Started:
+    if (earlier := by_key(tx, submission)) is not None:
+        return earlier
+    spec, work = submission.spec, submission.work()
+    check_queue(spec, tx.settings)
+    if spec.service and (serving := _serving(tx, submission, work)) is not None:
+        _bind_key(tx, submission, serving.id, token=None)
+        return wire.Started(serving, yours=False)
+    check_limits(spec)
+    if spec.unique:
+        _refuse_duplicate(tx, work)
+    return wire.Started(create(tx, submission, work), yours=True)
+
+
+def vet(tx: Transaction, submission: Submission) -> wire.Started | None:
+    """Refuse what `accept` would, once the old job is gone. Returns the key's job."""
+    if (earlier := by_key(tx, submission)) is None:
+        work = submission.work()
+        check_queue(submission.spec, tx.settings)
+        check_limits(submission.spec)
+        if submission.spec.unique:
+            _refuse_duplicate(tx, work, but=submission.previous_id)
+    return earlier
+
+
+def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
+    spec = submission.spec
+    after = _dependencies(tx, submission)
+    job_id, now = _new_id(tx), timestamp()
+    job = Job(
+        id=job_id,
+        key=spec.key,
+        owner=submission.owner,
+        name=spec.name,
+        labels=spec.labels,
+        command=shown(submission.command),
+        cwd=shown(submission.cwd),
+        kind="service" if spec.service else "task",
+        state="queued",
+        timeout=spec.timeout,
+        stderr=spec.stderr,
+        stdin=spec.stdin or spec.pty,
+        pty=spec.pty,
+        queue=spec.queue,
+        priority=spec.priority,
+        after=[earlier.id for earlier in after],
+        retries=spec.retries,
+        schedule=submission.schedule,
+        previous_id=submission.previous_id,
+        due_at=timestamp(spec.delay) if spec.delay else None,
+        created_at=now,
+        dir=JobFolder(tx.home, job_id).path,
+    )
+    blockers = [earlier for earlier in after if not earlier.ok]
+    if not blockers and not spec.delay and queues.may_start_at_once(tx, job):
+        job = replace(job, state="running", started_at=now)
+        queues.issue_ticket(tx, job, submission.script, submission.ticket)
+    else:
+        # A firing has no caller to try again, and a restart has given up its old job.
+        if submission.schedule is None and submission.previous_id is None:
+            slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
+        lifecycle.enqueue(tx, job, len(blockers))
+    _insert(tx, job, submission, work)
+    if failed := [earlier for earlier in blockers if earlier.done]:
+        return lifecycle.skip(tx, job, failed[0])
+    if blockers:
+        pairs = [(earlier.id, job_id) for earlier in blockers]
+        tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", pairs)
+    return job
+
+
+def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> None:
+    if job.kind == "service":
+        for (superseded,) in tx.db.execute(
+            "SELECT id FROM jobs JOIN tickets ON id = job_id "
+            "WHERE owner = ? AND name = ? AND queue = ''",
+            (job.owner, job.name),
+        ).fetchall():
+            lifecycle.drop_ticket(tx, superseded)
+    if job.state == "queued" or states.keeps_ticket(job):
+        tx.db.execute(
+            "INSERT INTO tickets VALUES (?, ?, ?)", (job.id, submission.script, submission.ticket)
+        )
+    _bind_key(tx, submission, job.id, submission.token)
+    spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
+    found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), work)
+    tx.db.execute(
+        "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (*found_by, lifecycle.boot_of(job), lifecycle.to_record(job), spec),
+    )
+    lifecycle.announce(tx, states.event_for(None, job.state), job)
+
+
+def _bind_key(tx: Transaction, submission: Submission, job_id: str, token: str | None) -> None:
+    owner, key = submission.owner, submission.spec.key
+    tx.db.execute(
+        "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)",
+        (owner, key, job_id, submission.fingerprint(), token, timestamp()),
+    )
+
+
+def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
+    key = submission.spec.key
+    row = tx.db.execute(
+        "SELECT job_id, fingerprint, token FROM keys WHERE owner = ? AND key = ?",
+        (submission.owner, key),
+    ).fetchone()
+    if row is None:
+        return None
+    job_id, fingerprint, token = row
+    if job_id is None:
+        raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
+    if fingerprint != submission.fingerprint() and not _same_work(tx, job_id, submission):
+        raise KeyConflict(
+            f"The key {key!r} already started job {job_id}, with another command or directory. "
+            "Use a new key, or pick up this one.",
+            job_id,
+            key,
+        )
+    return wire.Started(queries.by_id(tx, job_id), token is not None and token == submission.token)
+
+
+def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
+    """Whether only the spelling of the directory differs."""
+    with suppress(Invalid):
+        return bool(tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work())
+    return False
+
+
+def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None:
+    """The owner's unfinished service of this name."""
+    name = submission.spec.name
+    row = tx.db.execute(
+        f"SELECT id, work FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} "
+        "AND queue = '' AND owner = ? AND name = ?",
+        (submission.owner, name),
+    ).fetchone()
+    if row is None:
+        return None
+    if row[1] != work:
+        raise DuplicateJob(
+            f"The service {name!r} is job {row[0]}, with another command or directory. "
+            "Cancel that first, or choose another name.",
+            row[0],
+        )
+    return queries.by_id(tx, row[0])
+
+
+def _refuse_duplicate(tx: Transaction, work: bytes, but: str | None = None) -> None:
+    twin = tx.db.execute(
+        f"SELECT id, state FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} AND work = ? "
+        "AND id IS NOT ? ORDER BY number",
+        (work, but),
+    ).fetchone()
+    if twin is not None:
+        job_id, state = twin
+        raise DuplicateJob(
+            f"This command is already {state} in this directory, as job {job_id}. "
+            "Wait for that job, or cancel it first.",
+            job_id,
+        )
+
+
+def _dependencies(tx: Transaction, submission: Submission) -> list[Job]:
+    try:
+        found = queries.find_all(tx, submission.owner, submission.spec.after)
+    except NotFound as error:
+        raise NotFound(f"A job in `after` is unknown. {error}") from None
+    for job in found:
+        if job.kind == "service" and not job.done:
+            raise Invalid(
+                f"Job {job.id} in `after` is the service {job.name!r}, which is not meant to end. "
+                "Wait until it is ready, and then start this job.",
+                job.id,
+            )
+    return list({job.id: job for job in found}.values())
+
+
+def _new_id(tx: Transaction) -> str:
+    while True:
+        job_id = "j" + os.urandom(9).translate(_ID_LETTERS).decode()
+        if not tx.value("SELECT 1 FROM jobs WHERE id = ?", job_id):
+            return job_id
+
+
+def pick_up(tx: Transaction, owner: str, key: str, seal: bool) -> Job | None:
+    if seal:
+        tx.db.execute(
+            "INSERT OR IGNORE INTO keys (owner, key, created_at) VALUES (?, ?, ?)",
+            (owner, key, timestamp()),
+        )
+    job_id = tx.value("SELECT job_id FROM keys WHERE owner = ? AND key = ?", owner, key)
+    return None if job_id is None else queries.by_id(tx, job_id)

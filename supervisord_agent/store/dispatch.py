@@ -1,0 +1,26 @@
+"""One pass of the dispatcher: fire the schedules that are due, then fill the free slots."""
+
+from typing import NamedTuple
+
+from supervisord_agent.files import hold
+from supervisord_agent.system.clock import timestamp
+
+from . import activity, queues, schedules
+from .writer import Transaction
+
+
+class NextPass(NamedTuple):
+    at: str | None
+    after_unlock: bool
+    """Whether jobs are waiting for the lock of a hold."""
+    any_queued: bool
+
+
+def start_due(tx: Transaction) -> NextPass:
+    # Read before the work, so that whatever falls due during it is not passed over.
+    began = timestamp()
+    schedules.fire_due(tx)
+    held = not queues.release(tx)
+    held_until = hold.until(tx.home) if held else None
+    wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
+    return NextPass(wake_at, held and held_until is None, bool(tx.value("SELECT 1 FROM waiting")))

@@ -1,0 +1,248 @@
+"""What happens to a job after it is accepted. Each function of a transaction is work for `Store`.
+
+`move` writes a change of state together with its event.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.rules import slots, states
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system.processes import BOOT_ID
+from supervisord_agent_client import Artifact, Event, Invalid, Job, State
+
+from . import queries
+from .writer import Transaction
+
+# What a job's folder takes before it has any output.
+_FOLDER_BYTES = 16 << 10
+_ALWAYS_MEASURED = 1 << 20
+
+
+class ResultFiles(NamedTuple):
+    files: list[Artifact]
+    shortfall: str | None
+    """A sentence that says why the list is incomplete, if it is."""
+
+
+def to_record(job: Job) -> str:
+    return msgspec.json.encode(replace(job, dir="")).decode()
+
+
+def announce(tx: Transaction, kind: str, job: Job) -> int:
+    """Add an event, and return its `seq`."""
+    at = timestamp()
+    seq = tx.db.execute(
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
+    ).lastrowid
+    assert seq is not None
+    tx.events.append(Event(tx.store_id, seq, kind, at, job))
+    return seq
+
+
+def boot_of(job: Job) -> str | None:
+    return BOOT_ID if job.state == "running" else None
+
+
+def move(tx: Transaction, old: State, job: Job) -> int:
+    seq = announce(tx, states.event_for(old, job.state), job)
+    tx.db.execute(
+        "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
+        (job.state, boot_of(job), seq if job.done else None, to_record(job), job.id),
+    )
+    return seq
+
+
+def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
+    tx.db.execute(
+        "INSERT INTO waiting (job_id, queue, priority, due_at, blockers) VALUES (?, ?, ?, ?, ?)",
+        (job.id, slots.queue_of(job), job.priority, job.due_at or "", blockers),
+    )
+
+
+def drop_ticket(tx: Transaction, job_id: str) -> None:
+    if tx.db.execute("DELETE FROM tickets WHERE job_id = ?", (job_id,)).rowcount:
+        tx.deleted_secrets = True
+
+
+def cancel_queued(tx: Transaction, job_id: str) -> Job:
+    """Returns the job as it now is. One that has left the queue is not touched."""
+    job = queries.by_id(tx, job_id)
+    return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
+
+
+def cancelled_unstarted() -> Ending:
+    """The ending of a job that no keeper ever had."""
+    return {"why": "cancelled", "finished_at": timestamp()}
+
+
+def finish(
+    tx: Transaction, job_id: str, ending: Ending, artifacts: ResultFiles | None = None
+) -> Job:
+    """Record how an attempt ended, which ends the job unless it is retried."""
+    job = queries.by_id(tx, job_id)
+    state, reason = states.outcome(job, ending)
+    if states.is_retried(job, state):
+        return _retry(tx, job, reason or f"Exit code {ending.get('exit_code')}.")
+    files, shortfall = artifacts or ResultFiles([], None)
+    finished = replace(
+        job,
+        state=state,
+        reason=" ".join(filter(None, (reason, shortfall))) or None,
+        exit_code=ending.get("exit_code"),
+        signal=ending.get("signal"),
+        pid=ending.get("pid"),
+        leftover_pids=ending.get("leftover_pids", []),
+        started_at=job.started_at if "pid" in ending else None,
+        finished_at=ending["finished_at"],
+        duration=ending.get("duration"),
+        cpu_seconds=ending.get("cpu_seconds"),
+        max_rss=ending.get("max_rss"),
+        output_bytes=ending.get("output_bytes", 0),
+        artifacts=files,
+    )
+    return _conclude(tx, job.state, finished)
+
+
+def _retry(tx: Transaction, job: Job, cause: str) -> Job:
+    pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
+    again = replace(
+        _no_longer_running(job),
+        state="queued",
+        reason=f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}",
+        attempt=job.attempt + 1,
+        dir=JobFolder(tx.home, job.id, job.attempt + 1).path,
+        started_at=None,
+        due_at=timestamp(pause),
+    )
+    enqueue(tx, again)
+    move(tx, job.state, again)
+    return again
+
+
+def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_bytes: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    lost = replace(
+        job,
+        state="lost",
+        reason=reason,
+        pid=pid,
+        finished_at=timestamp(),
+        output_bytes=output_bytes,
+    )
+    return _conclude(tx, job.state, lost)
+
+
+def skip(tx: Transaction, job: Job, culprit: Job) -> Job:
+    return _conclude(tx, job.state, _skipped(job, culprit))
+
+
+def _skipped(job: Job, culprit: Job) -> Job:
+    reason = f"It was to run after job {culprit.id}, which ended as {culprit.state}."
+    return replace(job, state="skipped", reason=reason, finished_at=timestamp())
+
+
+def _conclude(tx: Transaction, old: State, job: Job) -> Job:
+    """Make the job final, and with it all that can now never run. A chain can be very long."""
+    job = _no_longer_running(job)
+    _make_final(tx, old, job)
+    ended = [job]
+    for earlier in ended:
+        for later in _take_dependants(tx, earlier.id):
+            if earlier.ok:
+                tx.db.execute(
+                    "UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,)
+                )
+            else:
+                ended.append(_skipped(later, earlier))
+                _make_final(tx, later.state, ended[-1])
+    return job
+
+
+def _take_dependants(tx: Transaction, job_id: str) -> list[Job]:
+    rows = tx.db.execute(
+        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
+        "ORDER BY position",
+        (job_id,),
+    ).fetchall()
+    if rows:
+        tx.db.execute("DELETE FROM dependencies WHERE after_id = ?", (job_id,))
+    return [queries.by_id(tx, dependant) for (dependant,) in rows]
+
+
+def _make_final(tx: Transaction, old: State, job: Job) -> None:
+    if old == "queued":
+        tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
+        tx.db.executemany(
+            "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
+            [(earlier, job.id) for earlier in job.after],
+        )
+    if job.kind == "task" and (old == "queued" or job.retries):
+        drop_ticket(tx, job.id)
+    seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
+    tx.db.execute(
+        "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?)",
+        (job.finished_at, job.id, job.kind, seq, estimate or 0, estimate is not None),
+    )
+
+
+def disk_estimate(job: Job, settings: Settings) -> int | None:
+    """What a finished job's files take, unless that must be measured."""
+    has_more = job.artifacts or job.attempt > 1 or job.stderr == "separate" or job.state == "lost"
+    if has_more or job.output_bytes > min(settings.max_output, _ALWAYS_MEASURED):
+        return None
+    return _FOLDER_BYTES + job.output_bytes
+
+
+def _no_longer_running(job: Job) -> Job:
+    return replace(job, ready=False, needs_input=False, prompt=None)
+
+
+def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    if job.state == "running" and job.attempt == attempt and not job.ready:
+        job = _amend(tx, replace(job, ready=True))
+        announce(tx, "job.ready", job)
+    return job
+
+
+def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool) -> Job:
+    """`None` says that the job no longer waits for input."""
+    job = queries.by_id(tx, job_id)
+    if job.needs_input != (prompt is not None):
+        count = job.prompts + (prompt is not None and is_news)
+        job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
+        if job.needs_input and is_news:
+            announce(tx, "job.needs_input", job)
+    return job
+
+
+def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:
+    job = queries.by_id(tx, job_id)
+    output_bytes = max(output_bytes, job.output_bytes)
+    return _amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
+
+
+def _amend(tx: Transaction, job: Job) -> Job:
+    tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (to_record(job), job.id))
+    return job
+
+
+def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:
+    """All or none. Returns the ids."""
+    jobs = queries.find_all(tx, owner, ids_or_names)
+    for job in jobs:
+        if job.owner != owner:
+            raise Invalid(
+                f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.",
+                job.id,
+            )
+        if not job.done:
+            raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
+    tx.db.executemany("UPDATE jobs SET unread_seq = NULL WHERE id = ?", [(j.id,) for j in jobs])
+    return [job.id for job in jobs]

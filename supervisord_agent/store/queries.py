@@ -1,0 +1,136 @@
+"""Reading the database. Each function is work for `Store.run`."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import CursorInvalid, Event, Job, NotFound, wire
+
+from .schema import UNFINISHED
+from .writer import Transaction
+
+_INBOX_PAGE = 100
+_IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
+_REPLAY_PAGE_BYTES = 1 << 20
+
+_decode_job = msgspec.json.Decoder(Job).decode
+
+
+def load(tx: Transaction, record: str) -> Job:
+    job = _decode_job(record)
+    folder = JobFolder(tx.home, job.id, job.attempt)
+    return msgspec.structs.replace(job, dir=folder.path)  # Homes can move.
+
+
+def by_id(tx: Transaction, job_id: str) -> Job:
+    return load(tx, tx.value("SELECT record FROM jobs WHERE id = ?", job_id))
+
+
+def by_id_if_known(tx: Transaction, job_id: str) -> Job | None:
+    record = tx.value("SELECT record FROM jobs WHERE id = ?", job_id)
+    return None if record is None else load(tx, record)
+
+
+def find(tx: Transaction, owner: str, id_or_name: str) -> Job:
+    record = tx.value("SELECT record FROM jobs WHERE id = ?", id_or_name) or tx.value(
+        "SELECT record FROM jobs WHERE owner = ? AND name = ? ORDER BY number DESC LIMIT 1",
+        owner,
+        id_or_name,
+    )
+    if record is None:
+        raise NotFound(
+            f"No job has the id {id_or_name!r}, and none of owner {owner!r} has that name. "
+            "List the jobs to find it."
+        )
+    return load(tx, record)
+
+
+def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[Job]:
+    return [find(tx, owner, each) for each in ids_or_names]
+
+
+def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
+    """What was asked for. It has the environment only while the job's ticket is kept."""
+    if (stored := tx.value("SELECT spec FROM jobs WHERE id = ?", job.id)) is None:
+        known = {name: getattr(job, name) for name in _IN_FIRST_FORMAT}
+        return wire.JobSpec(env={}, **known)
+    spec = msgspec.json.decode(stored, type=wire.JobSpec)
+    if (ticket := tx.value("SELECT ticket FROM tickets WHERE job_id = ?", job.id)) is not None:
+        variables = (each.partition("=") for each in json.loads(ticket)["env"].split("\0")[:-1])
+        spec.env = {name: wire.to_os_text(value) for name, _, value in variables}
+    return spec
+
+
+def running(tx: Transaction) -> Counter[str]:
+    """How many jobs run in each queue."""
+    rows = tx.db.execute(
+        f"SELECT queue, count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running' GROUP BY queue"
+    )
+    return Counter(dict(rows))
+
+
+def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
+    """Each with the boot in which it was released."""
+    rows = tx.db.execute(f"SELECT record, boot_id FROM jobs WHERE {UNFINISHED}")
+    return [(load(tx, record), boot_id) for record, boot_id in rows]
+
+
+def listing(tx: Transaction, owner: str, op: wire.List) -> list[Job]:
+    conditions = ["1"]
+    values: list[object] = []
+    if not op.all_owners:
+        conditions.append("owner = ?")
+        values.append(owner)
+    if states := set(op.states):
+        conditions.append(f"state IN ({', '.join('?' * len(states))})")
+        values += states
+        if states <= {"queued", "running"}:
+            conditions.append(f"number IN (SELECT number FROM jobs WHERE {UNFINISHED})")
+    if op.before is not None:
+        conditions.append("number < (SELECT number FROM jobs WHERE id = ?)")
+        values.append(find(tx, owner, op.before).id)
+    for label in op.labels.items():
+        conditions.append("(?, ?) IN (SELECT key, value FROM json_each(record, '$.labels'))")
+        values += label
+    rows = tx.db.execute(
+        f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} ORDER BY number DESC LIMIT ?",
+        (*values, op.limit),
+    )
+    return [load(tx, record) for (record,) in rows]
+
+
+def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wire.InboxPage:
+    jobs: list[Job] = []
+    rows = tx.db.execute(
+        "SELECT id, unread_seq, record FROM jobs WHERE owner = ? AND unread_seq > ? "
+        "ORDER BY unread_seq",
+        (owner, after),
+    )
+    for job_id, seq, record in rows:
+        if job_id not in but:
+            jobs.append(load(tx, record))
+        if len(jobs) == _INBOX_PAGE:
+            return wire.InboxPage(jobs, next=seq)
+    return wire.InboxPage(jobs, next=None)
+
+
+def events_after(tx: Transaction, since: int) -> list[Event]:
+    """The next page of the log: at least one event, if there is any."""
+    if since < (oldest := tx.value("SELECT cleaned_seq FROM store")):
+        raise CursorInvalid(
+            f"The events after {since} were cleaned away, up to {oldest}. List the jobs to catch "
+            f"up, and go on from {oldest}."
+        )
+    events, size = [], 0
+    rows = tx.db.execute(
+        "SELECT seq, type, at, record FROM events WHERE seq > ? ORDER BY seq", (since,)
+    )
+    for seq, kind, at, record in rows:
+        events.append(Event(tx.store_id, seq, kind, at, load(tx, record)))
+        size += len(record)
+        if size >= _REPLAY_PAGE_BYTES:
+            break
+    return events

@@ -1,0 +1,123 @@
+"""Commands that become a job at each instant of a cron expression. All is work for `Store`.
+
+A firing's job and the schedule's next instant are one commit, so no crash repeats or loses one.
+"""
+
+import logging
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisord_agent.rules import cron
+from supervisord_agent.system.clock import local_timezone, timestamp
+from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
+
+from . import admission, submission
+from .schema import UNFINISHED
+from .writer import Transaction
+
+log = logging.getLogger(__name__)
+
+_MAX_SCHEDULES = 1000
+
+_decode_spec = msgspec.json.Decoder(wire.JobSpec).decode
+
+
+def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
+    for option in ("service", "after", "delay", "unique"):
+        if getattr(op.job, option):
+            raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
+    spec = replace(op.job, key="-", name=op.name)
+    submission.check_queue(spec, tx.settings)
+    submission.check_limits(spec)
+    submission.prepare(owner, spec, None, tx.settings).work()
+    timezone = op.timezone or local_timezone()
+    if (due := cron.next_after(op.cron, timezone, timestamp())) is None:
+        raise Invalid(f"The cron expression {op.cron!r} never fires. Check its day and month.")
+    earlier = tx.db.execute(
+        "SELECT cron, timezone, spec FROM schedules WHERE owner = ? AND name = ?", (owner, op.name)
+    ).fetchone()
+    stored = msgspec.json.encode(spec).decode()
+    if earlier is None:
+        if tx.value("SELECT count(*) FROM schedules") >= _MAX_SCHEDULES:
+            raise Invalid(f"There are {_MAX_SCHEDULES:,} schedules, the limit. Remove one.")
+        tx.db.execute(
+            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, NULL)",
+            (owner, op.name, op.cron, timezone, stored, due),
+        )
+        return _find(tx, owner, op.name)
+
+    # Adding the same schedule again changes nothing but its environment.
+    old_cron, old_timezone, old_spec = earlier[0], earlier[1], _decode_spec(earlier[2])
+    if (old_cron, old_timezone) != (op.cron, timezone) or replace(old_spec, env=spec.env) != spec:
+        raise Invalid(
+            f"There is another schedule named {op.name!r}. Remove it first, or change the name."
+        )
+    if old_spec.env != spec.env:
+        tx.db.execute(
+            "UPDATE schedules SET spec = ? WHERE owner = ? AND name = ?", (stored, owner, op.name)
+        )
+        tx.deleted_secrets = True
+    return _find(tx, owner, op.name)
+
+
+def remove(tx: Transaction, owner: str, name: str) -> Schedule:
+    schedule = _find(tx, owner, name)
+    tx.db.execute("DELETE FROM schedules WHERE owner = ? AND name = ?", (owner, name))
+    tx.deleted_secrets = True
+    return schedule
+
+
+def listing(tx: Transaction, owner: str | None, name: str | None = None) -> list[Schedule]:
+    rows = tx.db.execute(
+        "SELECT name, owner, cron, timezone, spec, next_due, last_job_id FROM schedules "
+        "WHERE owner = coalesce(?, owner) AND name = coalesce(?, name) ORDER BY owner, name",
+        (owner, name),
+    )
+    return [_describe(*row) for row in rows]
+
+
+def _describe(
+    name: str, owner: str, cron: str, zone: str, stored: str, due: str | None, last: str | None
+) -> Schedule:
+    spec = _decode_spec(stored)
+    command = submission.shown(submission.command_and_script(spec)[0])
+    cwd = submission.shown(wire.to_bytes(spec.cwd))
+    return Schedule(name, owner, cron, zone, command, cwd, due, last)
+
+
+def _find(tx: Transaction, owner: str, name: str) -> Schedule:
+    if not (found := listing(tx, owner, name)):
+        raise NotFound(f"Owner {owner!r} has no schedule named {name!r}. List the schedules.")
+    return found[0]
+
+
+def fire_due(tx: Transaction) -> None:
+    """Instants that were missed share the firing of the first of them."""
+    now = timestamp()
+    for owner, name, expression, timezone, spec, due, job_id in tx.db.execute(
+        "SELECT * FROM schedules WHERE next_due <= ? ORDER BY next_due", (now,)
+    ).fetchall():
+        following = None
+        try:
+            following = cron.next_after(expression, timezone, now)
+            if not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
+                job_id = _fire(tx, owner, name, _decode_spec(spec), due)
+        except (SvaError, msgspec.DecodeError) as error:  # It must not stop the others.
+            log.error("The schedule %r of %r did not fire: %s", name, owner, error)
+        tx.db.execute(
+            "UPDATE schedules SET next_due = ?, last_job_id = ? WHERE owner = ? AND name = ?",
+            (following, job_id, owner, name),
+        )
+
+
+def _fire(tx: Transaction, owner: str, name: str, spec: wire.JobSpec, instant: str) -> str:
+    spec = replace(spec, key=f"schedule/{name}/{instant[:19]}Z")
+    firing = submission.prepare(owner, spec, None, tx.settings, schedule=name)
+    if (earlier := admission.by_key(tx, firing)) is not None:
+        return earlier.job.id
+    try:
+        work = firing.work()
+    except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.
+        work = firing.fingerprint()
+    return admission.create(tx, firing, work).id

@@ -1,0 +1,69 @@
+"""The database's format: numbered scripts, with `user_version` counting those applied."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from supervisord_agent.files.job_folder import folder_names
+from supervisord_agent_client import StorageError
+from supervisord_agent_client.home import Home
+
+# Spelled exactly as in the partial index, or SQLite would not use it.
+UNFINISHED = "state IN ('queued', 'running')"
+# Of `waiting`, given the time: those that lack only a slot.
+STARTABLE = "blockers = 0 AND due_at <= ? AND queue NOT IN paused"
+
+_MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+
+
+def check_version(db: sqlite3.Connection, home: Home) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(_MIGRATIONS):
+        raise StorageError(
+            f"{home.database} has schema version {version}, and this build knows only up to "
+            f"{len(_MIGRATIONS)}. Upgrade supervisord-agent. The database was not changed."
+        )
+    return version
+
+
+def open_read_only(home: Home) -> sqlite3.Connection:
+    return sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)
+
+
+@contextmanager
+def snapshot(stored: sqlite3.Connection, version: int) -> Iterator[sqlite3.Connection]:
+    """One unchanging view in today's format. An older database is migrated in a copy."""
+    with closing(sqlite3.connect(":memory:")) as copy:
+        db = stored
+        if version < len(_MIGRATIONS):
+            stored.backup(copy)
+            migrate(copy, version)
+            db = copy
+        db.execute("BEGIN")
+        yield db
+
+
+def find_damage(db: sqlite3.Connection) -> str | None:
+    verdict: str = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+    return None if verdict == "ok" else verdict
+
+
+def was_emptied(home: Home) -> bool:
+    """SQLite takes an empty file for a new database, in which every key would start again."""
+    return not home.database.stat().st_size and any(folder_names(str(home)))
+
+
+def prepare(db: sqlite3.Connection, home: Home) -> None:
+    version = check_version(db, home)  # First, because setting the journal mode is a write.
+    db.execute("PRAGMA page_size = 1024")  # A commit changes a row or two in each of ten trees.
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA wal_autocheckpoint = 4000")  # SQLite's usual 4 MB, in these small pages.
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA secure_delete = ON")
+    migrate(db, version)
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    for number, script in enumerate(_MIGRATIONS[version:], start=version + 1):
+        db.executescript(f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT")

@@ -1,0 +1,193 @@
+"""From what a client asked for to what a keeper needs, refusing what could never run."""
+
+import hashlib
+import re
+import shlex
+
+from msgspec import Struct
+
+from supervisord_agent.files.formats import Ticket
+from supervisord_agent.files.job_folder import encode_ticket
+from supervisord_agent.rules import slots
+from supervisord_agent.settings import Settings
+from supervisord_agent.system import cgroups, linux
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
+
+from .errors import out_of_descriptors
+
+# The kernel's limits for one variable, and half of its usual one for them all.
+_MAX_VARIABLE = 128 << 10
+_MAX_ENVIRONMENT = 1 << 20
+
+
+class Submission(Struct, frozen=True):
+    owner: str
+    spec: JobSpec
+    token: str | None
+    command: bytes
+    """As shown: an argv is quoted into one line."""
+    script: bytes
+    cwd: bytes
+    ticket: bytes
+    schedule: str | None
+    previous_id: str | None
+
+    def fingerprint(self) -> bytes:
+        """What a key stands for. Links stay unresolved, since the job may be what moves them."""
+        return _digest(self.command, self.cwd)
+
+    def work(self) -> bytes:
+        """What `unique` compares. Reads the file system, and refuses a missing directory."""
+        try:
+            return _digest(self.command.strip(), linux.real_directory(self.cwd))
+        except OSError as error:
+            if out_of_descriptors(error):
+                raise
+            raise Invalid(
+                f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
+                "Create it, or give another cwd."
+            ) from None
+
+
+def shown(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")
+
+
+def _require_printable(what: str, text: str) -> None:
+    if not text.isprintable():
+        raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
+
+
+def check_queue(spec: JobSpec, settings: Settings) -> None:
+    if spec.queue is not None and spec.queue not in (slots.DEFAULT_QUEUE, *settings.queues):
+        raise slots.unknown_queue(spec.queue, settings)
+
+
+def check_limits(spec: JobSpec) -> None:
+    if (wanted := list(_limits(spec))) and (found := cgroups.obstacle(wanted)):
+        raise Invalid(
+            f"Cannot enforce {' and '.join(wanted)}, so the job was not accepted. "
+            f"{found.cause} {found.fix} Or leave the limit out."
+        )
+
+
+def _limits(spec: JobSpec) -> dict[str, float]:
+    return {option: value for option in cgroups.CONTROLLERS if (value := getattr(spec, option))}
+
+
+def _check_options(spec: JobSpec) -> None:
+    if spec.timeout == 0:
+        raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
+    if spec.service and spec.name is None:
+        raise Invalid("A service is known by its name. Give it one.")
+    if spec.service and spec.queue is not None:
+        raise Invalid("A service takes no slot in a queue. Leave the queue out.")
+    for pattern in spec.artifacts:
+        _check_pattern(pattern)
+
+
+def _check_pattern(pattern: str) -> None:
+    stray_stars = any("**" in part and part != "**" for part in pattern.split("/"))
+    if stray_stars or pattern.count("**") > 2 or re.search(r"\0|^~|\{.*,.*\}", pattern):
+        raise Invalid(
+            f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl or "
+            "**/*.xml, from the job's directory or from /, with no ~ and no {a,b}."
+        )
+
+
+def prepare(
+    owner: str,
+    spec: JobSpec,
+    token: str | None,
+    settings: Settings,
+    *,
+    schedule: str | None = None,
+    previous_id: str | None = None,
+) -> Submission:
+    _require_printable("owner", owner)
+    _require_printable("name", spec.name or "")
+    _check_options(spec)
+    command, script = command_and_script(spec)
+    cwd = to_bytes(spec.cwd)
+    if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:
+        raise Invalid(
+            f"The cwd {shown(cwd)[:200]!r} cannot be a directory. "
+            "Give an absolute path of up to 4,096 bytes, without NUL."
+        )
+    ticket = Ticket(
+        cwd=_escaped(cwd),
+        env=_environment(spec),
+        umask=spec.umask,
+        timeout=spec.timeout,
+        separate_stderr=spec.stderr == "separate",
+        max_output=settings.max_output,
+        kind="service" if spec.service else "task",
+        input="pty" if spec.pty else "pipe" if spec.stdin else None,
+        artifacts=bool(spec.artifacts),
+        limits=_limits(spec),
+    )
+    encoded = encode_ticket(ticket)
+    return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)
+
+
+def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
+    if isinstance(spec.command, list):
+        words = [_escaped(to_bytes(word)) for word in spec.command]
+        empty = not words or not words[0]
+        command = shlex.join(words).encode(errors="surrogateescape")
+        script = b"exec -- " + command + b"\n"
+    else:
+        command = script = to_bytes(spec.command)
+        empty = not command.strip()
+    if empty:
+        raise Invalid("The command is empty. Give a bash script, or a program and its arguments.")
+    if b"\0" in command:
+        raise Invalid(r"The command has a NUL byte, which bash cannot run. Use printf '\0'.")
+    if len(command) > MAX_COMMAND:
+        raise Invalid(
+            f"The command is {len(command):,} bytes, over the limit of {MAX_COMMAND >> 20} MiB. "
+            "Save it in a file, and run that."
+        )
+    return command, script
+
+
+def _environment(spec: JobSpec) -> str:
+    environment = {"TERM": "xterm-256color", **spec.env} if spec.pty else spec.env.copy()
+    for name in ("SVA_JOB_ID", "SVA_ARTIFACTS"):  # The keeper sets them.
+        environment.pop(name, None)
+    entries = [
+        f"{name}={value if type(value) is str else _escaped(to_bytes(value))}\0"
+        for name, value in environment.items()
+    ]
+    joined = "".join(entries)
+    # Nearly always the whole is as clean and short as one variable must be, which settles it.
+    if "" in environment or not _fits("".join(environment), joined, len(entries)):
+        for name, entry in zip(environment, entries, strict=True):
+            if not name or not _fits(name, entry, 1):
+                raise Invalid(
+                    f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
+                    f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
+                )
+        if (total := _size(joined)) > _MAX_ENVIRONMENT:
+            raise Invalid(
+                f"The environment is {total:,} bytes, over the limit of "
+                f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
+            )
+    return joined
+
+
+def _fits(names: str, entries: str, count: int) -> bool:
+    return "=" not in names and entries.count("\0") == count and _size(entries) <= _MAX_VARIABLE
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))
+
+
+def _escaped(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def _digest(command: bytes, directory: bytes) -> bytes:
+    return hashlib.sha256(directory + b"\0" + command).digest()

@@ -1,0 +1,233 @@
+"""The database, behind one writer that groups commits.
+
+Work is a plain function of a `Transaction`. All that is waiting goes to the database's thread in
+one hop and shares one synced commit. Reads take the same road, so they see every earlier request
+and nothing that is not yet on disk.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import aiosqlite
+from msgspec import Struct, field
+
+from supervisord_agent.settings import Settings
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent_client import Event, SvaError
+from supervisord_agent_client.home import Home
+
+from . import errors, schema
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_MAX_GROUP = 64
+_LINGER = 0.01
+# About 20 jobs. A short log is written over in place, which syncs faster than one that grows.
+_CHANGES_A_CHECKPOINT = 160
+
+
+class Transaction(Struct):
+    """Work may raise `SvaError` only before it writes, and is run again after a rollback."""
+
+    db: sqlite3.Connection
+    home: str
+    store_id: str
+    settings: Settings
+    events: list[Event] = field(default_factory=list)
+    undo: list[Callable[[], object]] = field(default_factory=list)
+    until_the_end: ExitStack = field(default_factory=ExitStack)
+    deleted_secrets: bool = False
+
+    def value(self, query: str, *parameters: object) -> Any:
+        """The first column of the first row, or `None`."""
+        row = self.db.execute(query, parameters).fetchone()
+        return None if row is None else row[0]
+
+
+Work = Callable[[Transaction], object]
+
+
+class _Queued(Struct):
+    work: Work
+    result: asyncio.Future[Any]
+    hurried: bool
+
+
+_Committed = tuple[list[object], list[Event]]
+
+
+class _Database(aiosqlite.Connection):
+    def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
+        """Run many statements in one hop to the thread, where `execute` takes one for each."""
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._tx.put_nowait((result, partial(function, self._conn, *args)))
+        return result
+
+    def post(self, chore: Callable[[sqlite3.Connection], None]) -> None:
+        """Nobody hears of its end, or of its failure."""
+        self._tx.put_nowait((None, partial(chore, self._conn)))
+
+
+class Store:
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self.id = ""
+        self.seq = 0
+        """That of the newest event."""
+        self.cleaned_seq = 0
+        """That of the newest event that clean-up has removed."""
+        self.listeners: list[Callable[[Event], None]] = []
+        """Hear each event once it is synced, and before the work that made it returns."""
+        self._home = home
+        self._settings = settings
+        self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[_Queued] = []
+        self._committing = self._closed = False
+        self._secrets_in_log = True  # An earlier daemon may have died before it emptied the log.
+        self._checkpointed_at = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._home.database.exists() and schema.was_emptied(self._home):
+            raise errors.damaged(self._home, "it is empty, though jobs have run here")
+        try:
+            await self._db
+            await self._db.call(self._open)
+        except BaseException as error:
+            await self._db.close()
+            if isinstance(error, sqlite3.Error):
+                raise errors.explain(self._home, error) from error
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._closed = True
+        await self._db.close()
+
+    def _open(self, db: sqlite3.Connection) -> None:
+        schema.prepare(db, self._home)
+        self.id, self.cleaned_seq, grace = db.execute(
+            "SELECT id, cleaned_seq, idle_grace FROM store"
+        ).fetchone()
+        if grace != self._settings.idle_grace:
+            db.execute("UPDATE store SET idle_grace = ?", (self._settings.idle_grace,))
+        self.seq = db.execute("SELECT max(seq) FROM events").fetchone()[0] or self.cleaned_seq
+
+    def run(
+        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Queue the work. It is done even if the caller stops waiting."""
+        result = self._queue(lambda tx: work(tx, *args, **kwargs), hurried=True)
+        self._commit_next()
+        return result
+
+    def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
+        if self._timer is None:
+            self._timer = self._loop.call_later(_LINGER, self._stop_lingering)
+        return self._queue(work, hurried=False)
+
+    def use_lull(self, chore: Callable[[], None]) -> None:
+        """While a job starts, have an idle thread do what would otherwise slow a later commit."""
+        if not self._committing:
+            self._db.post(lambda db: chore())
+            self._db.post(self._checkpoint_if_due)
+
+    def _checkpoint_if_due(self, db: sqlite3.Connection) -> None:
+        if db.total_changes >= self._checkpointed_at + _CHANGES_A_CHECKPOINT:
+            self._checkpointed_at = db.total_changes
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+
+    def _queue(self, work: Callable[[Transaction], T], hurried: bool) -> asyncio.Future[T]:
+        result: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append(_Queued(work, result, hurried))
+        return result
+
+    def _stop_lingering(self) -> None:
+        self._timer = None
+        if self._waiting:
+            self.run(lambda tx: None)
+
+    def _commit_next(self) -> None:
+        if not (self._committing or self._closed):
+            self._committing = True
+            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            commit = self._db.call(self._commit, [queued.work for queued in group])
+            commit.add_done_callback(partial(self._deliver, group))
+
+    def _deliver(self, group: list[_Queued], commit: asyncio.Future[_Committed]) -> None:
+        outcomes, events = commit.result()
+        for event in events:
+            self.seq = event.seq
+            for listener in self.listeners:
+                try:
+                    listener(event)
+                except Exception:  # A bug in one part must not stop every later commit.
+                    log.exception("Event %d was not handled in full.", event.seq)
+        for queued, outcome in zip(group, outcomes, strict=True):
+            if queued.result.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                queued.result.set_exception(outcome)
+            else:
+                queued.result.set_result(outcome)
+        self._committing = False
+        if any(queued.hurried for queued in self._waiting):
+            self._commit_next()
+
+    def _commit(self, db: sqlite3.Connection, works: list[Work]) -> _Committed:
+        tx = Transaction(db, str(self._home), self.id, self._settings)
+        try:
+            with tx.until_the_end:
+                db.execute("BEGIN")
+                outcomes = [_outcome(work, tx) for work in works]
+                db.execute("COMMIT")
+        except Exception as error:
+            with suppress(sqlite3.Error):
+                db.rollback()
+            for undo in tx.undo:
+                undo()
+            if len(works) == 1:
+                return [self._explain(error)], []
+            # One at a time, so that only the work at fault fails.
+            singles = [self._commit(db, [work]) for work in works]
+            return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
+        self._secrets_in_log |= tx.deleted_secrets
+        if self._secrets_in_log:
+            self._secrets_in_log = not _empty_log(db)
+        return outcomes, tx.events
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error | OSError):
+            return error
+        return errors.explain(self._home, error)
+
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    """Deleted rows live on in the write-ahead log. Returns whether they have gone."""
+    with suppress(sqlite3.Error):
+        # It is slow, so it is done once for a whole queue.
+        if db.execute(f"SELECT 1 FROM waiting WHERE {schema.STARTABLE}", (timestamp(),)).fetchone():
+            return False
+        (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
+        db.execute("PRAGMA busy_timeout = 0")  # An outside reader is not worth waiting for.
+        try:
+            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {usual}")
+    return False
+
+
+def _outcome(work: Work, tx: Transaction) -> object:
+    try:
+        return work(tx)
+    except SvaError as refusal:
+        return refusal
