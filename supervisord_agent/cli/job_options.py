@@ -9,8 +9,8 @@ from msgspec import inspect
 
 from supervisord_agent_client import wire
 
-from .common import Command, Duration, Size, env_option, pairs_option
 from .completion import job_ids, paths, queue_names
+from .options import Command, Duration, Size, env_option, pairs_option
 
 # As with `env` and `timeout`, flags after the command's first word are the command's.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}

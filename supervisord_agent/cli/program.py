@@ -12,8 +12,9 @@ import click
 from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, SvaError
 
-from .commands import Commands
-from .common import INTERRUPTED, SVA_FAILED, report, tell
+from .command_table import Commands
+from .display.printing import report, tell
+from .exit_codes import INTERRUPTED, SVA_FAILED
 
 
 @click.group(

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from tests.harness import SVA
 
@@ -10,10 +11,12 @@ def test_run_loads_nothing_that_it_does_not_use(sva):
     command = [sys.executable, "-X", "importtime", *SVA[1:], "run", "true"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "supervisord_agent.cli.streaming" in loaded
-    assert not loaded & {"asyncio", "rich", "textual", "mcp", "sqlite3", "subprocess", "psutil"}
-    assert not loaded & {"pathlib", "socket"}
-    assert not loaded & {f"supervisord_agent.cli.{name}" for name in ("display", "terminal")}
+    assert "supervisord_agent.cli.display.streaming" in loaded
+    unused = {"asyncio", "rich", "textual", "mcp", "sqlite3", "subprocess", "psutil"}
+    unused |= {"pathlib", "socket"}
+    unused |= {"supervisord_agent.cli.display.render", "supervisord_agent.cli.tty.handover"}
+    assert all(map(find_spec, unused))  # A module that was renamed would be absent for nothing.
+    assert not loaded & unused
 
 
 def test_help_loads_every_command_and_a_typo_gets_a_suggestion(box):

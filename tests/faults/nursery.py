@@ -24,10 +24,11 @@ from . import actors
 
 _PRELOADED = (
     "uvloop",
-    *(
-        f"supervisord_agent.{name}"
-        for name in ("cli.program", "cli.box", "cli.idle", "daemon.main", "daemon.serve")
-    ),
+    "supervisord_agent.cli.program",
+    "supervisord_agent.cli.commands.admin.daemon",
+    "supervisord_agent.cli.commands.admin.idle",
+    "supervisord_agent.daemon.main",
+    "supervisord_agent.daemon.serve",
 )
 _MAX_REQUEST = 1 << 17
 

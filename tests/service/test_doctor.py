@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from supervisord_agent.service import checkup
+from supervisord_agent.service import doctor
 from supervisord_agent.service.installation import Installation
 from supervisord_agent_client.home import Home
 from tests.harness import pause
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("tools")
 
 
 def check(name):
-    return next(each for each in checkup.examine(Home()) if each.name == name)
+    return next(each for each in doctor.examine(Home()) if each.name == name)
 
 
 def follow_advice(found):
@@ -67,10 +67,10 @@ def test_permissions(box, monkeypatch):
 def test_a_daemon_that_is_older_frozen_or_cut_off(box, sva, monkeypatch):
     assert str(box.daemon.pid) in check("socket").detail
     assert check("version").status == "ok"
-    monkeypatch.setattr(checkup, "__version__", "99.0")
+    monkeypatch.setattr(doctor, "__version__", "99.0")
     assert check("version").status == "warn"
 
-    monkeypatch.setattr(checkup, "_PATIENCE", 2)
+    monkeypatch.setattr(doctor, "_PATIENCE", 2)
     pause(box.daemon.pid)
     frozen = check("socket")
     box.daemon.send_signal(signal.SIGCONT)

@@ -1,0 +1,85 @@
+"""Claude Code's hooks. It wakes its model when an `asyncRewake` hook exits 2, and shows stderr."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+
+from supervisord_agent.system.processes import open_verified
+from supervisord_agent_client import SvaError, Unavailable
+from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client.tools import AgentTools, notification
+
+from .conversation import Conversation
+
+_WAKE = 2
+# Claude Code introduces whatever a waking hook says as a "blocking error".
+_PREFACE = "The hook worked. A job that you started with the sva tools has news:"
+# It shows 10,000 characters, and one more notification must fit after this many.
+_FULL = 5_000
+# A `job_wait` in progress hears of an ending at the same moment, and takes it within this time.
+_JOB_WAITS_HEAD_START = 0.5
+_RETRY_PAUSE = 5.0
+
+
+async def react(event: str, conversation: Conversation) -> int:
+    """Returns the hook's exit code."""
+    if event == "SessionStart":
+        return await _give_bearings(conversation)
+    # `claude -p` stands still until a hook returns. That would undo a promotion, and at the end of
+    # a turn it is of use only for jobs that will end.
+    stands_still = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+    if stands_still and event != "Stop":
+        return 0
+    return await _wake_on_news(conversation, stands_still)
+
+
+async def _give_bearings(conversation: Conversation) -> int:
+    """Remind a new or compacted context of its jobs, if any are unfinished or unread."""
+    client = conversation.client
+    if await client.list(UNFINISHED_STATES, limit=1) or await client.inbox():
+        jobs = await conversation.tools(guard=False).call("job_list")
+        print(f"Your jobs in the sva tools:\n{jobs.structured['message']}")
+        if jobs.endings:
+            print("Some results are unread. Call job_wait for them.")
+    return 0
+
+
+async def _wake_on_news(conversation: Conversation, stands_still: bool) -> int:
+    """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
+    harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
+    if harness is None or not conversation.shared.become_the_waiter():
+        return 0
+    loop = asyncio.get_running_loop()
+    delivery = loop.create_task(_deliver(conversation.tools(guard=False), stands_still))
+    loop.add_reader(harness, delivery.cancel)  # Once it is gone, its results are for the next.
+    await asyncio.wait([delivery])
+    loop.remove_reader(harness)
+    return 0 if delivery.cancelled() else delivery.result()
+
+
+async def _deliver(tools: AgentTools, stands_still: bool) -> int:
+    while True:
+        try:
+            if not await tools.wait_for_news(or_idle=True, tasks_only=stands_still):
+                return 0
+            await asyncio.sleep(_JOB_WAITS_HEAD_START)
+            if await _tell(tools):
+                return _WAKE
+        except Unavailable:
+            if stands_still:
+                raise
+            tools.tell_again()
+            await asyncio.sleep(_RETRY_PAUSE)  # Jobs outlive a lost link, and so must the wait.
+
+
+async def _tell(tools: AgentTools) -> bool:
+    text, endings = "", []
+    while len(text) < _FULL and (news := await tools.take_news(limit=1)):
+        text += "\n" + notification(news[0])
+        endings += [job.id for job in news if job.done]
+    if text:
+        print(_PREFACE + text, file=sys.stderr, flush=True)
+        with suppress(SvaError):  # They are then told again.
+            await tools.acknowledge(endings)
+    return bool(text)

@@ -1,0 +1,48 @@
+"""Which owner a harness is, when nobody has named one.
+
+Each directory has numbered seats, and a seat is an owner. A harness holds one for as long as its
+process lives, so its server and its hooks agree, and two harnesses never share. The next harness
+in that directory takes over a seat whose holder is gone, with its jobs and inbox.
+"""
+
+import fcntl
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from supervisord_agent.system.processes import BOOT_ID, Process, is_alive
+
+
+def claim_owner(seats: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:
+    """The harness's owner. `place` is its directory, and vacant seats with work go first."""
+    seats.mkdir(parents=True, exist_ok=True)
+    holder = f"{BOOT_ID} {harness.pid} {harness.start_ticks}"
+    with open(seats.with_suffix(".lock"), "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        holders = {seat.name: seat.read_text() for seat in seats.iterdir()}
+        for owner, each in holders.items():
+            if each == holder:
+                return owner
+        names = (_seat_name(place, number) for number in itertools.count(1))
+        used = list(itertools.takewhile(holders.__contains__, names))
+        vacant = [owner for owner in used if not _lives(holders[owner])]
+        if len(vacant) > 1:
+            vacant.sort(key=has_work, reverse=True)
+        owner = vacant[0] if vacant else _seat_name(place, len(used) + 1)
+        (seats / owner).write_text(holder)
+        return owner
+
+
+def _seat_name(place: str, number: int) -> str:
+    stem = re.sub(r"\W+", "-", Path(place).name, flags=re.ASCII)[:32].strip("-") or "dir"
+    return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}-{number}"
+
+
+def _lives(holder: str) -> bool:
+    match holder.split():
+        case [boot_id, pid, start_ticks] if boot_id == BOOT_ID:
+            return is_alive(int(pid), int(start_ticks))
+    return False

@@ -1,0 +1,78 @@
+"""What each harness must be told, in its own format."""
+
+import json
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+_NAME = "sva"
+_WEEK = 7 * 86400
+# Nothing wakes the other harnesses, so they are given long waits, and the time to sit them out.
+_LONG_WAIT = ["--max-wait", "10m"]
+_CALL_SECONDS = 660
+
+
+class SetupStep(NamedTuple):
+    instruction: str
+    text: str
+
+
+Sva = Callable[[str], list[str]]
+"""The argv for one of our commands."""
+
+
+def _claude_code(sva: Sva) -> list[SetupStep]:
+    hook = {"type": "command", "command": shlex.join(sva("hook"))}
+    waking = hook | {"asyncRewake": True, "timeout": _WEEK}
+    hooks = {
+        "SessionStart": [{"hooks": [hook]}],
+        "PostToolUse": [{"matcher": f"mcp__{_NAME}__(shell|job_send)", "hooks": [waking]}],
+        "Stop": [{"hooks": [waking]}],
+    }
+    command, *arguments = sva("mcp")
+    # Without alwaysLoad, the model must search for the tools before it sees them.
+    server = {"type": "stdio", "command": command, "args": arguments, "alwaysLoad": True}
+    add = ["claude", "mcp", "add-json", "--scope", "user", _NAME, json.dumps(server)]
+    return [
+        SetupStep("Run this", shlex.join(add)),
+        SetupStep("Merge this into ~/.claude/settings.json", _json({"hooks": hooks})),
+    ]
+
+
+def _codex(sva: Sva) -> list[SetupStep]:
+    command, *arguments = sva("mcp")
+    table = {
+        "command": command,
+        "args": arguments + _LONG_WAIT,
+        "tool_timeout_sec": _CALL_SECONDS,
+        "required": True,  # Or the first turn may begin before the tools are there.
+    }
+    # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
+    return [
+        SetupStep("Add this to ~/.codex/config.toml", "\n".join([f"[mcp_servers.{_NAME}]", *lines]))
+    ]
+
+
+def _gemini(sva: Sva) -> list[SetupStep]:
+    command, *arguments = sva("mcp")
+    server = {"command": command, "args": arguments + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
+    return [
+        SetupStep("Merge this into ~/.gemini/settings.json", _json({"mcpServers": {_NAME: server}}))
+    ]
+
+
+def _opencode(sva: Sva) -> list[SetupStep]:
+    server = {"type": "local", "command": sva("mcp") + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
+    return [
+        SetupStep(
+            "Merge this into ~/.config/opencode/opencode.json", _json({"mcp": {_NAME: server}})
+        )
+    ]
+
+
+def _json(settings: object) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False)
+
+
+HARNESSES = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini, "opencode": _opencode}

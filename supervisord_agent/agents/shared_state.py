@@ -1,0 +1,43 @@
+"""What the processes that serve one owner tell each other, through files."""
+
+import fcntl
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_PROMPTS_KEPT = 256
+
+
+class SharedState:
+    """As a mapping, the prompts that the model has seen: a hook must not wake it for those."""
+
+    def __init__(self, folder: Path, whose: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = folder / hashlib.sha256(os.fsencode(whose)).hexdigest()[:24]
+
+    def become_the_waiter(self) -> bool:
+        """False if another hook waits already. The role lasts until this process exits."""
+        lock = os.open(self._file.with_suffix(".lock"), os.O_CREAT | os.O_RDONLY, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def get(self, job_id: str, /) -> int | None:
+        return self._prompts().get(job_id)
+
+    def __setitem__(self, job_id: str, number: int, /) -> None:
+        others = [each for each in self._prompts().items() if each[0] != job_id]
+        draft = self._file.with_suffix(f".{os.getpid()}")
+        with suppress(OSError):  # On a full disk, a prompt is told twice.
+            draft.write_text(json.dumps(dict([*others[-_PROMPTS_KEPT:], (job_id, number)])))
+            draft.replace(self._file)
+
+    def _prompts(self) -> dict[str, int]:
+        try:
+            return dict(json.loads(self._file.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}

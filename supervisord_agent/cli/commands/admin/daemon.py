@@ -1,0 +1,91 @@
+"""`sva daemon`, `sva status` and `sva shutdown`. Only the first ever starts a daemon."""
+
+import select
+from contextlib import suppress
+
+import click
+import msgspec
+
+from supervisord_agent.cli.display import render
+from supervisord_agent.cli.display.printing import hint, print_bytes, print_json
+from supervisord_agent.cli.options import home_option, host_option, json_option
+from supervisord_agent_client import Client, Unavailable
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
+
+_EXIT_PATIENCE = 30.0
+
+
+@click.command()
+@home_option
+@host_option
+@json_option
+def status(home: str | None, host: str | None, as_json: bool) -> None:
+    """Show the daemon's process id, version and endpoints."""
+    with Client(home=home, host=host, autostart=False) as client:
+        if not client.daemon_listens():
+            start = hint("daemon", "--detach", given=("home",))
+            raise Unavailable(f"{_no_daemon(client, home)} {start} starts one there.")
+        found = client.status()
+    if as_json:
+        print_json(found)
+    else:
+        fields = msgspec.to_builtins(found)
+        endpoints = fields.pop("endpoints")
+        render.print_fields(fields | {f"endpoints.{name}": at for name, at in endpoints.items()})
+
+
+@click.command()
+@home_option
+@click.option("--detach", is_flag=True, help="Serve in the background, unless a daemon does.")
+@click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
+def daemon(home: str | None, detach: bool, take_over: bool) -> None:
+    """Serve in the foreground, until TERM or Ctrl-C."""
+    from supervisord_agent.daemon import main
+
+    main.run(Home(home), detach=detach, take_over=take_over)
+
+
+@click.command()
+@home_option
+@host_option
+@json_option
+def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
+    """Stop the daemon. Jobs run on, and the next daemon adopts them."""
+    with Client(home=home, host=host, autostart=False) as client:
+        if client.host is not None:
+            return _shut_down_there(client.host, home, as_json)
+        last = client.shutdown()
+    pid = None if last is None else last.pid
+    if pid is not None:
+        _await_exit(pid)
+    if as_json:
+        print_json({"stopped": pid is not None, "pid": pid})
+    elif pid is None:
+        click.echo(one_line(_no_daemon(client, home)))
+    else:
+        click.echo(f"Stopped the daemon (process {pid}). Jobs run on.")
+    return 0
+
+
+def _no_daemon(client: Client, home: str | None) -> str:
+    return f"No daemon is running {f'on {client.host}' if client.host else f'in {Home(home)}'}."
+
+
+def _shut_down_there(host: str, home: str | None, as_json: bool) -> int:
+    """Only a process on that machine can see the daemon exit."""
+    from supervisord_agent_client._remote import run_sva
+
+    flags = ["--json"] * as_json + [f"--home={home}"] * (home is not None)
+    ran = run_sva(host, ["shutdown", *flags])
+    print_bytes(ran.stdout)
+    print_bytes(ran.stderr, to_stderr=True)
+    return ran.returncode
+
+
+def _await_exit(pid: int) -> None:
+    from supervisord_agent.system.linux import pidfd_open
+
+    with suppress(ProcessLookupError):
+        if not select.select([pidfd_open(pid)], [], [], _EXIT_PATIENCE)[0]:
+            raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")

@@ -1,0 +1,33 @@
+"""`sva doctor`."""
+
+import click
+
+from supervisord_agent.cli.display.printing import print_json
+from supervisord_agent.cli.options import home_option, json_option
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+@click.command()
+@home_option
+@json_option
+def doctor(home: str | None, as_json: bool) -> int:
+    """Check the installation, and give the fix for each fault.
+
+    Starts no daemon and repairs nothing. Exits 1 if a check fails, and 0 with only warnings.
+    """
+    from supervisord_agent.service.doctor import examine
+
+    checks = examine(Home(home))
+    healthy = all(check.status != "fail" for check in checks)
+    if as_json:
+        print_json({"ok": healthy, "checks": checks})
+    else:
+        for check in checks:
+            status = click.style(f"{check.status:4}", fg=_COLOURS[check.status])
+            click.echo(f"{status}  {check.name:11}  {one_line(check.detail)}")
+            if check.fix is not None:
+                click.echo(f"      {'fix':11}  {one_line(check.fix)}")
+    return 0 if healthy else 1

@@ -1,0 +1,128 @@
+"""`sva idle`: whether the box can be paused, and pausing it safely. It never starts a daemon."""
+
+import subprocess
+
+import click
+
+from supervisord_agent.cli.display.printing import print_json, tell
+from supervisord_agent.cli.options import Duration, json_option
+from supervisord_agent.files import hold
+from supervisord_agent.idle.boxes import (
+    BUSY,
+    Box,
+    Here,
+    Question,
+    boxes_of,
+    confirm,
+    no_starts,
+    total,
+)
+from supervisord_agent.system.linux import die_with_parent
+from supervisord_agent_client import Idle, Invalid
+from supervisord_agent_client.text import one_line
+
+PAUSE_FAILED = 3
+
+
+@click.command()
+@click.option(
+    "--home",
+    "homes",
+    metavar="DIR",
+    multiple=True,
+    help="A folder to check. Can be repeated. [default: $SVA_HOME]",
+)
+@click.option(
+    "--host",
+    "hosts",
+    metavar="HOST",
+    multiple=True,
+    envvar="SVA_HOST",
+    help="Check this ssh host instead. Can be repeated. [default: $SVA_HOST]",
+)
+@click.option("--strict", is_flag=True, help="Count services and leftover processes too.")
+@click.option("--for", "quiet", type=Duration(), default="0", help="Require this much quiet.")
+@click.option("--until-idle", is_flag=True, help="Wait until it is idle.")
+@click.option("--exec", "pause", metavar="CMD", help="If idle, run this while no job can start.")
+@click.option("--hold", "held", type=Duration(), help="If idle, keep new jobs queued this long.")
+@click.option("--release", is_flag=True, help="End a --hold, and do nothing else.")
+@json_option
+def idle(
+    homes: tuple[str, ...],
+    hosts: tuple[str, ...],
+    strict: bool,
+    quiet: float,
+    until_idle: bool,
+    pause: str | None,
+    held: float | None,
+    release: bool,
+    as_json: bool,
+) -> int:
+    """Say whether the box can be paused. Needs no daemon.
+
+    It is busy while a task runs, a queued one could start, or a recent result is unread. Exits 0
+    only when certainly idle, 1 when busy, 3 when the command of --exec fails, and 125 when it
+    cannot tell, which includes a home that does not exist.
+    """
+    if release and (pause or held or until_idle):
+        raise Invalid("--release stands alone. Leave out --exec, --hold and --until-idle.")
+    if pause is not None and (hosts or not pause.strip()):
+        raise Invalid("--exec takes a command, and works on this machine only. Else use --hold.")
+    boxes = boxes_of(homes, hosts)
+    if release:
+        for box in boxes:
+            box.release()
+        if as_json:
+            print_json({"released": True})
+        return 0
+    question = Question(strict, quiet)
+    while True:
+        answer = total([box.ask(question, wait=until_idle) for box in boxes])
+        # Only now, or each check of a busy box would delay its starts.
+        if answer.idle and (pause or held or (until_idle and len(boxes) > 1)):
+            with no_starts(boxes):
+                answer = confirm(boxes, question, held)
+                if answer.idle and pause:
+                    _report(answer, as_json)
+                    return _pause(pause, boxes, bool(held), as_json)
+        if answer.idle or not until_idle:
+            _report(answer, as_json)
+            return 0 if answer.idle else BUSY
+
+
+def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
+    # If we are killed the hold ends, so the pause must not happen after all.
+    ran = subprocess.run(
+        ["bash", "-c", command], stdout=2 if as_json else None, preexec_fn=die_with_parent
+    )
+    if ran.returncode == 0:
+        for box in boxes:
+            assert isinstance(box, Here)
+            hold.note_pause(str(box.home))
+        return 0
+    tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
+    if held:
+        for box in boxes:
+            box.release()
+    return PAUSE_FAILED
+
+
+def _report(answer: Idle, as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+        return
+    counts = {
+        "queued": answer.queued,
+        "unread": answer.unread,
+        "as services": answer.services,
+        "with leftovers": answer.leftovers,
+    }
+    line = f"{'idle' if answer.idle else 'busy'}: {answer.running} running"
+    line += "".join(f", {count} {what}" for what, count in counts.items() if count)
+    if not answer.idle and not answer.running:
+        line += f" ({'; '.join(answer.reasons)})"
+    if answer.next_due:
+        line += f"; next due {answer.next_due[:19]}Z"
+    if answer.held_until:
+        line += f"; new jobs wait until {answer.held_until[:19]}Z"
+    click.echo(one_line(line))

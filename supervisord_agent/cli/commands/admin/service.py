@@ -1,0 +1,103 @@
+"""`sva service`: the daemon as a systemd unit."""
+
+import os
+from pathlib import Path
+
+import click
+
+from supervisord_agent.cli.display.printing import print_json, tell
+from supervisord_agent.cli.options import Duration, home_option, json_option
+from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client.text import one_line
+
+_USUAL_QUIET = 600.0
+
+_system_option = click.option(
+    "--system", "user", metavar="USER", help="The system units for this user. Needs root."
+)
+
+
+@click.group()
+def service() -> None:
+    """Run the daemon as a systemd service."""
+
+
+@service.command()
+@_system_option
+@home_option
+@click.option(
+    "--linger/--no-linger",
+    default=True,
+    help="Turn lingering on, so that jobs outlive a logout. [default: on]",
+)
+@click.option("--when-idle", metavar="CMD", help="Add a timer that pauses the box with this.")
+@click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
+@click.option(
+    "--to",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Only write the files, into this folder, as for an image.",
+)
+@json_option
+def install(
+    user: str | None,
+    home: str | None,
+    linger: bool,
+    when_idle: str | None,
+    idle_for: float | None,
+    to: Path | None,
+    as_json: bool,
+) -> None:
+    """Install, enable and start the service.
+
+    It takes over from a running daemon, and jobs are not affected. Run it again after moving the
+    installation or the home.
+    """
+    from supervisord_agent.service.installation import Installation, Pause
+
+    if when_idle is not None and not when_idle.strip():
+        raise Invalid("--when-idle is empty. Give the command that pauses this box.")
+    if when_idle is not None and not isinstance(wire.to_os_text(when_idle), str):
+        raise Invalid("--when-idle is not UTF-8. Put the command in a script, and name that.")
+    if when_idle is None and idle_for is not None:
+        raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
+    installation = Installation(user)
+    served = installation.home(home)
+    quiet = _USUAL_QUIET if idle_for is None else idle_for
+    pause = None if when_idle is None else Pause(when_idle, quiet)
+    if to is None:
+        names = [unit.name for unit in installation.install(served, pause)]
+        lingering = installation.linger(turn_on=linger)
+        outcome = f"Started {' and '.join(names)} for {served}."
+    else:
+        names = [unit.name for unit in installation.write(to, served, pause)]
+        lingering = None
+        outcome = f"Wrote the files to {to}. Enable {' and '.join(names)}."
+    if as_json:
+        print_json({"units": names, "home": str(served), "lingering": lingering})
+    else:
+        click.echo(one_line(outcome) + " Lingering is on." * bool(lingering))
+    if lingering is False:
+        affected = "the service and its jobs" if user is None else "jobs with limits"
+        tell(
+            f"lingering is off, so {affected} end at logout. "
+            f"`sudo loginctl enable-linger {user or os.geteuid()}` turns it on."
+        )
+
+
+@service.command()
+@_system_option
+@json_option
+def uninstall(user: str | None, as_json: bool) -> None:
+    """Stop and remove the service and its timer.
+
+    Jobs run on, and the daemon starts on demand again. Lingering stays as it is.
+    """
+    from supervisord_agent.service.installation import Installation
+
+    names = [unit.name for unit in Installation(user).uninstall()]
+    if as_json:
+        print_json({"units": names})
+    elif names:
+        click.echo(f"Removed {', '.join(names)}. Jobs run on.")
+    else:
+        click.echo("No such service is installed.")

@@ -1,0 +1,44 @@
+"""`sva cancel` and `sva signal`."""
+
+import click
+
+from supervisord_agent_client import Client
+from supervisord_agent_client.text import one_line
+
+from ..completion import id_argument, ids_argument
+from ..display import phrases
+from ..display.printing import print_json, tell
+from ..options import grace_option, json_option, with_client
+
+
+@click.command()
+@ids_argument
+@grace_option
+@json_option
+@with_client
+def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) -> None:
+    """Stop jobs, with every process that they started."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    known = [client.get(each).id for each in ids]  # First, so that a typo cancels nothing.
+    # The grace periods run side by side. Closing the client frees the threads after a Ctrl-C.
+    pool = ThreadPoolExecutor(max_workers=64)
+    for job in pool.map(lambda each: client.cancel(each, grace), known):
+        if as_json:
+            print_json(job)
+        else:
+            click.echo(one_line(phrases.summary(job)))
+
+
+@click.command()
+@id_argument
+@click.argument("sig", metavar="SIGNAL")
+@json_option
+@with_client
+def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
+    """Send a signal, such as INT or 10, to a job's process group."""
+    job = client.signal(id, sig)
+    if as_json:
+        print_json(job)
+    elif job.done:
+        tell(phrases.summary(job))

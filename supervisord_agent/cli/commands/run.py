@@ -1,0 +1,79 @@
+"""`sva run`: start a job, and see it through."""
+
+import os
+import threading
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import click
+
+from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
+
+from ..display import phrases
+from ..display.printing import print_bytes, print_json, tell
+from ..display.streaming import Show, stream
+from ..exit_codes import EXIT_CODES, collect, interrupted
+from ..job_options import TAKES_A_COMMAND, job_arguments
+from ..options import json_option, wait_option, with_client
+
+
+@click.command(context_settings=TAKES_A_COMMAND, epilog=EXIT_CODES)
+@wait_option("forever", "Stop waiting after this long. The job runs on.")
+@click.option(
+    "-i", "--interactive", is_flag=True, help="Forward stdin. With --pty, hand over this terminal."
+)
+@job_arguments()
+@json_option
+@with_client
+def run(
+    client: Client, command: Any, wait: float, interactive: bool, as_json: bool, **options: Any
+) -> int:
+    """Run a command as a job, and show its output.
+
+    One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
+    are an exact argv. Ctrl-C ends only the wait.
+    """
+    if interactive and options["retries"]:
+        raise Invalid("-i cannot give its input again to a retry. Redirect a file in the command.")
+    if interactive and not options["pty"]:
+        options["stdin"] = True
+    if options["key"] is None:
+        options["key"] = wire.new_token()
+    job = None
+    try:
+        job = client.start(command, attend=True, **options)
+        if job.state == "queued" and not as_json:
+            tell(f"job {job.id} is {phrases.obstacle(job) or 'queued'}.")
+        with _input(client, job, interactive, as_json) as show:
+            job = client.wait(job.id, wait) if as_json else stream(client, job, wait, show)
+    except KeyboardInterrupt:
+        return interrupted(job, as_json, key=options["key"])
+    if as_json:
+        print_json(job)
+    elif not job.done or job.reason or job.leftover_pids or job.artifacts or job.attempt > 1:
+        tell(phrases.summary(job))
+    return collect(client, job)
+
+
+def _input(
+    client: Client, job: Job, interactive: bool, as_json: bool
+) -> AbstractContextManager[Show]:
+    """Sees to the job's input while we wait, and gives the way to show its output."""
+    if interactive and not job.done:
+        from ..tty import forwarding, handover
+
+        if job.pty and os.isatty(0) and not as_json:
+            return handover.handed_over(client, job)
+        return forwarding.stdin_forwarded(client, job)
+    if job.stdin:
+        arguments = (click.get_current_context(), client, job)  # A new thread has no context.
+        threading.Thread(target=_tell_of_a_prompt, args=arguments, daemon=True).start()
+    return nullcontext(print_bytes)
+
+
+def _tell_of_a_prompt(context: click.Context, client: Client, job: Job) -> None:
+    with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
+        if (job := client.wait(job.id, or_input=True)).needs_input:
+            click.echo(err=True)  # The prompt has left its line open.
+            with context.scope(cleanup=False):
+                tell(phrases.summary(job))

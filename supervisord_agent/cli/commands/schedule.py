@@ -1,0 +1,90 @@
+"""`sva schedule`: commands that become jobs at set times."""
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from supervisord_agent_client import Client, Schedule
+from supervisord_agent_client.text import one_line
+
+from ..completion import schedule_names
+from ..display import phrases, render
+from ..display.printing import print_json, tell
+from ..job_options import job_arguments
+from ..options import ListByDefault, json_option, named_owner, with_client
+
+
+@click.group(cls=ListByDefault)
+def schedule() -> None:
+    """Run a command at set times.
+
+    \b
+      sva schedule add nightly '0 3 * * *' --timezone Europe/Oslo -- make check
+    """
+
+
+@schedule.command()
+@click.argument("name")
+@click.argument("cron")
+@click.option("--timezone", metavar="ZONE", help="Such as Europe/Oslo. [default: the daemon's]")
+@job_arguments(without=("key", "name"))
+@json_option
+@with_client
+def add(client: Client, as_json: bool, **arguments: Any) -> None:
+    """Start COMMAND as a job at each instant of CRON.
+
+    CRON is one quoted argument, such as '0 9 * * MON-FRI'. Put `--` before a COMMAND that has
+    flags of its own. The jobs get this directory and this environment.
+    """
+    added = client.add_schedule(**arguments)
+    if as_json:
+        print_json(added)
+    elif added.next_due is None:
+        click.echo(one_line(f"Schedule {added.name} has no instant left to run at."))
+    else:
+        when = f"{datetime.fromisoformat(added.next_due):%a %Y-%m-%d %H:%M:%S} UTC"
+        wait = phrases.until(added.next_due)
+        click.echo(one_line(f"Schedule {added.name} runs next in {wait}, on {when}."))
+
+
+@schedule.command("list")
+@json_option
+@with_client
+def list_schedules(client: Client, as_json: bool) -> None:
+    """List the schedules. Plain `sva schedule` does too.
+
+    It shows every owner's, unless --owner names one.
+    """
+    schedules = client.schedules(all_owners=named_owner() is None)
+    if as_json:
+        print_json(schedules)
+    elif schedules:
+        render.print_table([_row(each) for each in schedules])
+    else:
+        tell("no schedules found.")
+
+
+@schedule.command()
+@click.argument("name", shell_complete=schedule_names)
+@json_option
+@with_client
+def remove(client: Client, name: str, as_json: bool) -> None:
+    """Remove one of your schedules. A job that it started goes on."""
+    removed = client.remove_schedule(name)
+    if as_json:
+        print_json(removed)
+    else:
+        click.echo(one_line(f"Removed schedule {removed.name}."))
+
+
+def _row(each: Schedule) -> dict[str, object]:
+    return {
+        "SCHEDULE": each.name,
+        "CRON": each.cron,
+        "ZONE": each.timezone,
+        "NEXT IN": each.next_due and phrases.until(each.next_due),
+        "LAST JOB": each.last_job_id,
+        "OWNER": each.owner,
+        "COMMAND": each.command,
+    }

@@ -1,0 +1,118 @@
+"""Times, sizes and the state of a job, in words. What a user wrote is not yet made safe here."""
+
+from datetime import UTC, datetime
+
+from supervisord_agent_client import Job, Usage
+
+from .printing import hint
+
+_NOTABLE_QUIET = 10.0
+
+
+def span(seconds: float) -> str:
+    if seconds < 60:
+        return f"{int(seconds)}s"
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours == 0:
+        return f"{minutes}m{int(seconds % 60):02}s"
+    return f"{hours}h{minutes % 60:02}m" if hours < 48 else f"{hours // 24}d"
+
+
+def _exact(seconds: float) -> str:
+    return f"{seconds:.2f}s" if seconds < 10 else span(seconds)
+
+
+def size(count: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if (scaled := count / 2**power) >= 0.95:
+            return f"{scaled:.{1 if scaled < 9.95 else 0}f} {unit}"
+    return f"{count} B"
+
+
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def _seconds_to(moment: str) -> float:
+    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+
+
+def since(moment: str) -> str:
+    return span(max(0, -_seconds_to(moment)))
+
+
+def until(moment: str) -> str:
+    return span(max(0, _seconds_to(moment)))
+
+
+def took(job: Job) -> str:
+    if job.state == "running" and job.started_at is not None:
+        return since(job.started_at)
+    return "" if job.duration is None else _exact(job.duration)
+
+
+def last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2].strip().expandtabs()
+
+
+def ports(usage: Usage) -> str:
+    numbers = " ".join(map(str, usage.ports))
+    return numbers and f"port{'s' * (len(usage.ports) > 1)} {numbers}"
+
+
+def load(usage: Usage) -> str:
+    quiet = usage.quiet_seconds >= _NOTABLE_QUIET
+    return _listed(
+        f"{usage.cpu_percent:.0f}% CPU",
+        size(usage.memory),
+        ports(usage),
+        f"no output for {span(usage.quiet_seconds)}" if quiet else "",
+    )
+
+
+def obstacle(job: Job) -> str:
+    """What keeps an unfinished job from going on, if anything does."""
+    if job.needs_input:
+        return f'needs input at "{job.prompt.strip()}"' if job.prompt else "needs input"
+    return f"waiting for {job.waiting_for}" if job.waiting_for else ""
+
+
+def note(job: Job) -> str:
+    """What is worth knowing beyond the job's state. It may be nothing."""
+    return _listed(
+        "service" if job.kind == "service" and not job.done else "",
+        "ready" if job.ready and not job.done else "",
+        f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
+        obstacle(job),
+        load(job.usage) if job.usage else "",
+        counted(len(job.artifacts), "result file") if job.artifacts else "",
+    )
+
+
+def summary(job: Job) -> str:
+    """One line on how the job stands, and what to do about it."""
+    if job.needs_input:
+        attach, send = hint("attach", job.id), hint("send")
+        return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."
+    if not job.done:
+        return (
+            f"job {job.id} is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
+            f"Wait with {hint('wait', job.id)}, or stop it with {hint('cancel', job.id)}."
+        )
+    line = f"job {job.id} {job.state.replace('_', ' ')}"
+    if job.exit_code is not None:
+        line += f", exit code {job.exit_code}, after {took(job)}"
+    if job.attempt > 1:
+        line += f", on attempt {job.attempt}"
+    line += f". {job.reason}" if job.reason else "."
+    if job.leftover_pids:
+        pids = ", ".join(map(str, job.leftover_pids))
+        line += f" It left processes running ({pids}); {hint('cancel', job.id)} ends them."
+    if job.artifacts:
+        files = counted(len(job.artifacts), "result file")
+        line += f" {hint('download', job.id)} copies its {files}."
+    return line
+
+
+def _listed(*parts: str) -> str:
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,48 @@
+"""Writing to stdout and stderr."""
+
+import sys
+
+import click
+import msgspec
+
+from supervisord_agent_client import SvaError, wire
+
+
+def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home", "owner")) -> str:
+    """A command to suggest, with the flags that the user gave to reach these jobs."""
+    import shlex
+
+    context = click.get_current_context(silent=True)
+    values = context.params if context else {}
+    flags = [word for name in given if values.get(name) for word in (f"--{name}", values[name])]
+    return f"`{shlex.join(['sva', command, *flags, *arguments])}`"
+
+
+def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:
+    stream = (sys.stderr if to_stderr else sys.stdout).buffer
+    stream.write(data)
+    stream.flush()
+
+
+def print_json(value: object) -> None:
+    print_bytes(msgspec.json.encode(value) + b"\n")
+
+
+def _one_line(text: str) -> str:
+    from supervisord_agent_client.text import one_line  # A quiet `sva run` is spared its patterns.
+
+    return one_line(text)
+
+
+def report(error: SvaError, as_json: bool) -> None:
+    if as_json:
+        print_json(
+            {"error": wire.Failure(error.code, _one_line(str(error)), error.job_id, error.key)}
+        )
+    else:
+        tell(str(error))
+
+
+def tell(message: str) -> None:
+    """A remark of sva's own. It goes to stderr, since stdout is the job's."""
+    click.echo(f"sva: {_one_line(message)}", err=True)

@@ -1,0 +1,54 @@
+"""The exit codes of `sva`, and how a command that waits for a job ends."""
+
+from supervisord_agent_client import Client, Job, SvaError, Unavailable
+
+from .display.printing import hint, print_json, report, tell
+
+NEVER_STARTED = 66
+STILL_GOING = 75
+TIMED_OUT = 124
+SVA_FAILED = 125
+CANCELLED = INTERRUPTED = 130
+
+EXIT_CODES = (
+    "Exits with the job's code, or: 124 timed out, 130 cancelled, 75 still going, 66 the key "
+    "never started, 125 lost, skipped or an error of sva's own."
+)
+
+
+def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
+    """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
+    if job is not None:
+        if job.stdin:
+            again = f"{hint('attach', job.id)} goes back"
+        else:
+            again = f"{hint('wait', job.id)} waits again"
+        advice = f"{again}, and {hint('cancel', job.id)} stops it."
+    elif key is not None:
+        advice = f"{hint('pickup', '--seal', key)} tells whether it started."
+    else:
+        advice = "Run this again to go on waiting."
+    if as_json and job is not None:
+        print_json(job)
+    else:
+        report(
+            Unavailable(f"Stopped watching; the job is not affected. {advice}", key=key), as_json
+        )
+    return STILL_GOING
+
+
+def collect(client: Client, job: Job) -> int:
+    """The result has been printed, so the owner's inbox no longer needs it."""
+    if job.done and job.owner == client.owner:
+        try:
+            client.ack(job.id)
+        except SvaError as error:  # The job's code matters more than the bookkeeping.
+            tell(f"the result stays in the inbox. {error}")
+    return exit_code(job)
+
+
+def exit_code(job: Job) -> int:
+    if not job.done:
+        return STILL_GOING
+    by_state = {"timed_out": TIMED_OUT, "cancelled": CANCELLED}
+    return by_state.get(job.state, SVA_FAILED if job.exit_code is None else job.exit_code)

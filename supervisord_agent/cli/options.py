@@ -1,0 +1,110 @@
+"""The options and argument types that commands share."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from supervisord_agent_client import Client
+from supervisord_agent_client.units import parse_duration, parse_size
+
+Command = Callable[..., int | None]
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        if value == "forever" and param is not None and param.name == "wait":
+            return math.inf
+        return parse_duration(value, param.opts[0] if param else "The time")
+
+
+class Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return parse_size(value, param.opts[0] if param else "The size")
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} has no '='. Write NAME=VALUE.")
+    return dict(value.split("=", 1) for value in values)
+
+
+def pairs_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, metavar="NAME=VALUE", multiple=True, callback=_pairs, help=help)
+
+
+def wait_option(default: str, help: str) -> Callable[[Command], Command]:
+    return click.option("--wait", type=Duration(), default=default, show_default=True, help=help)
+
+
+def _note_json(ctx: click.Context, param: click.Parameter, wanted: bool) -> bool:
+    ctx.obj["json"] = wanted  # For `program.run`, which reports errors.
+    return wanted
+
+
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=_note_json,
+    help="Print only JSON on stdout.",
+)
+home_option = click.option(
+    "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
+)
+
+host_option = click.option(
+    "--host", metavar="NAME", help="Use the daemon of this ssh host. [default: $SVA_HOST]"
+)
+owner_option = click.option(
+    "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
+)
+env_option = pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated.")
+grace_option = click.option(
+    "--grace",
+    type=Duration(),
+    default="5s",
+    show_default=True,
+    help="The time between TERM and KILL.",
+)
+
+
+def with_client(command: Command) -> Command:
+    """Adds `--owner`, `--home` and `--host`, and passes their client as the first argument."""
+
+    @owner_option
+    @home_option
+    @host_option
+    @functools.wraps(command)
+    def connected(
+        owner: str | None, home: str | None, host: str | None, **arguments: object
+    ) -> int | None:
+        with Client(owner, home=home, host=host) as client:
+            return command(client, **arguments)
+
+    return connected
+
+
+def named_owner() -> str | None:
+    """The owner given with `--owner`, for commands that otherwise show everyone's."""
+    return click.get_current_context().params["owner"] or None
+
+
+class ListByDefault(click.Group):
+    """A group that runs its `list` command when none is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        if bare and not ctx.resilient_parsing:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)

@@ -1,0 +1,52 @@
+"""The selected job's output."""
+
+import asyncio
+from contextlib import aclosing
+
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from supervisord_agent_client import AsyncClient, Job, NotFound, OutputExpired
+from supervisord_agent_client.text import one_line
+
+from ..display import phrases
+
+_LINES = 300
+_FRAME = 0.25
+
+
+class Output(VerticalScroll):
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__()
+        self._client = client
+        self._text = Static(markup=False)
+
+    def compose(self) -> ComposeResult:
+        yield self._text
+
+    def describe(self, job: Job | None) -> None:
+        if job is None:
+            self.border_title = self.border_subtitle = None
+            self._text.update("No jobs to show. `sva start -- COMMAND` starts one.")
+            return
+        self.border_title = Content(one_line(f"{job.id}  {job.command[:300]}"))
+        ending = phrases.summary(job).removeprefix(f"job {job.id} ")
+        self.border_subtitle = Content(one_line(ending if job.done else phrases.note(job)))
+
+    async def follow(self, job_id: str) -> None:
+        """New output only wakes us. What we show is the tail, so a flood costs no more."""
+        self.anchor()
+        try:
+            while True:
+                job = await self._client.get(job_id)
+                self._text.update("\n".join((job.tail or "").splitlines()[-_LINES:]))
+                if job.done:
+                    return
+                await asyncio.sleep(_FRAME)
+                more = self._client.follow(job.id, job.output_bytes, attempt=job.attempt)
+                async with aclosing(more):
+                    await anext(more, None)
+        except (NotFound, OutputExpired) as gone:
+            self._text.update(one_line(str(gone)))

@@ -1,0 +1,1 @@
+"""Connecting the caller's keyboard and terminal to a job."""

@@ -1,0 +1,51 @@
+"""Passing our stdin on to a job."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
+
+from ..display.printing import print_bytes, tell
+from ..display.streaming import Show
+
+
+def read_stdin() -> Iterator[bytes]:
+    """Unbuffered: Python cannot exit while a thread holds the lock of `sys.stdin`."""
+    return iter(lambda: os.read(0, wire.MAX_SEND), b"")
+
+
+@contextmanager
+def feeding(job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
+    """Runs `feed` on a thread, and says so if it fails while we still wait."""
+    leaving = threading.Event()
+
+    def run() -> None:
+        try:
+            feed()
+        except Invalid:
+            pass  # The job has ended or closed its input, as `head` does.
+        except (SvaError, OSError) as error:
+            if not leaving.is_set():
+                tell(f"input no longer reaches job {job.id}: {error}")
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        leaving.set()
+
+
+@contextmanager
+def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
+    """All of stdin goes to the job, and then its end."""
+
+    def feed() -> None:
+        for data in read_stdin():
+            client.send(job.id, data)
+        client.send(job.id, eof=True)
+
+    with feeding(job, feed):
+        yield print_bytes

@@ -1,0 +1,141 @@
+"""Handing our terminal to a job that has one of its own, and always getting it back."""
+
+import os
+import re
+import signal
+import termios
+import threading
+import time
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+
+from supervisord_agent_client import Client, Invalid, Job
+
+from ..display.printing import print_bytes, tell
+from .forwarding import feeding, read_stdin
+
+DETACH_KEY = "]"
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_LAST_KEYS_PATIENCE = 2.0
+_DETACH_REPEAT = 0.2
+
+_SET_MODES = re.compile(rb"\x1b\[\?([\d;]{1,40})([hl])")
+# Cursor keys, alternate screens, mouse and focus reports, and bracketed paste.
+_OFF_BY_DEFAULT = b"1 47 1047 1049 1000 1002 1003 1004 1006 2004".split()
+# Colours, the cursor, wrapping, the keypad, both keyboard protocols, and the scrolling region.
+_RESET = b"\x1b[m\x1b[?25h\x1b[?7h\x1b>\x1b[>4m\x1b[<u\x1b7\x1b[r\x1b8"
+
+
+class Display:
+    """Shows a job's output, and keeps track of the modes that it puts a terminal in."""
+
+    def __init__(self) -> None:
+        self._modes: set[bytes] = set()
+        self._recent = b"\n"
+
+    def __call__(self, output: bytes) -> None:
+        self._note(output)
+        print_bytes(output)
+
+    def catch_up(self, earlier: bytes) -> None:
+        """Takes on the modes alone. A replay would also repeat its questions to the terminal."""
+        self._note(earlier)
+        print_bytes(self._switch(b"h"))
+
+    def reset(self) -> None:
+        print_bytes(self._switch(b"l") + _RESET + b"\r\n" * (not self._recent.endswith(b"\n")))
+
+    def _note(self, output: bytes) -> None:
+        seen = self._recent + output  # A sequence can straddle two chunks.
+        for numbers, switch in _SET_MODES.findall(seen):
+            change = self._modes.update if switch == b"h" else self._modes.difference_update
+            change(numbers.split(b";"))
+        self._recent = seen[-48:]
+
+    def _switch(self, to: bytes) -> bytes:
+        return b"".join(b"\x1b[?" + mode + to for mode in _OFF_BY_DEFAULT if mode in self._modes)
+
+
+@contextmanager
+def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Iterator[Display]:
+    """Keys and size go to the job. Ctrl with `detach_key` raises `KeyboardInterrupt`."""
+    # Calls wait here for a thread of their own, so that a stuck one cannot hold up the detach key.
+    calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+    main_thread = threading.get_ident()
+
+    def make_calls() -> None:
+        while (call := calls.get()) is not None:
+            with suppress(Invalid):  # Between two attempts, there is no terminal.
+                call()
+
+    def read_keys() -> None:
+        with suppress(OSError):  # The terminal has gone.
+            for typed in read_stdin():
+                keys, *after_detach = re.split(_spellings(detach_key), typed)
+                if keys:
+                    calls.put(partial(client.send, job.id, keys))
+                if after_detach:
+                    break
+        while True:  # Python misses a signal that comes just as it starts to wait.
+            signal.pthread_kill(main_thread, signal.SIGINT)
+            time.sleep(_DETACH_REPEAT)
+
+    fit = partial(resize, client, job)
+    calls.put(fit)
+    signal.signal(signal.SIGWINCH, lambda *_: calls.put(fit))
+    tell(f"attached to job {job.id}. Ctrl-{detach_key.upper()} detaches.")
+    with feeding(job, make_calls) as caller:
+        try:
+            with _raw() as display:
+                threading.Thread(target=read_keys, daemon=True).start()
+                yield display
+        finally:
+            calls.put(None)
+            caller.join(_LAST_KEYS_PATIENCE)
+
+
+def resize(client: Client, job: Job) -> None:
+    """Give the job's terminal the size of ours, if that has one."""
+    columns, rows = os.get_terminal_size(0)
+    if rows and columns:
+        client.resize(job.id, rows, columns)
+
+
+def _spellings(key: str) -> bytes:
+    """Ctrl with `key`: plain, and as the kitty and xterm keyboard protocols send it."""
+    code = ord(key)
+    return rb"\x%02x|\x1b\[%d;5u|\x1b\[27;5;%d~" % (code & 0x1F, code, code)
+
+
+@contextmanager
+def _raw() -> Iterator[Display]:
+    """From here on, a signal that would end us raises `KeyboardInterrupt`, and only the first."""
+
+    def ignore_signals() -> None:
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+    def leave(*_: object) -> None:
+        ignore_signals()
+        raise KeyboardInterrupt
+
+    before, display = termios.tcgetattr(0), Display()
+    try:
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, leave)
+        tty.setraw(0, termios.TCSADRAIN)
+        try:
+            yield display
+        finally:
+            ignore_signals()
+    finally:
+        with suppress(OSError, termios.error):  # The terminal has gone.
+            # What is still unread was typed for the job, and must not reach the shell.
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)
+            if os.isatty(1):
+                display.reset()

@@ -1,5 +1,0 @@
-"""`sva top`: jobs and their output, live. What a user or a job wrote is never read as markup."""
-
-from .app import Top
-
-__all__ = ["Top"]
