@@ -8,8 +8,8 @@ with Client(owner="chat-42") as sva:
 
 from typing import TYPE_CHECKING
 
-from ._blocking import Client
-from ._options import Options
+from ._api.blocking import Client
+from ._api.options import Options
 from .errors import (
     CursorInvalid,
     DuplicateJob,
@@ -41,13 +41,13 @@ from .records import (
 )
 
 if TYPE_CHECKING:
-    from ._async import AsyncClient
+    from ._api.asynchronous import AsyncClient
 else:
 
     def __getattr__(name: str) -> object:
         # Importing asyncio takes longer than a whole job, and blocking callers never need it.
         if name == "AsyncClient":
-            from ._async import AsyncClient
+            from ._api.asynchronous import AsyncClient
 
             return AsyncClient
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

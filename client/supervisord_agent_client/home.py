@@ -109,9 +109,9 @@ class Home:
 
     def daemon_listens(self) -> bool:
         """Ask with a plain `connect`, because ZeroMQ hides why a connection fails."""
-        kind = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
         try:
-            with closing(_socket.socket(_socket.AF_UNIX, kind)) as probe:
+            with closing(_socket.socket(_socket.AF_UNIX)) as probe:
+                probe.setblocking(False)
                 probe.connect(f"{self._socket_folder()}/control.sock")
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             return False

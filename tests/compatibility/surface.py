@@ -27,7 +27,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 _PUBLIC_MODULES = (
     *("adapter", "tools", "tools.guard"),
-    *("errors", "home", "records", "systemd", "text", "units", "wire"),
+    *("errors", "home", "records", "remote", "systemd", "text", "units", "wire"),
 )
 _NEEDS = " needs at most:"
 _LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length")

@@ -16,7 +16,7 @@ from .checker import check
 from .rig import PROJECT, Rig
 
 FOLDER = "supervisord_agent/files/job_folder.py"
-EVENTS = "client/supervisord_agent_client/_events.py"
+EVENTS = "client/supervisord_agent_client/_api/events.py"
 IDLE = "supervisord_agent/idle/survey.py"
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 

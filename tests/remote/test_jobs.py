@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
-from supervisord_agent_client._remote import run_sva
+from supervisord_agent_client.remote import run_sva
 from tests.harness import until
 from tests.remote.sshd import log_in, write_script
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from supervisord_agent_client import Unavailable
-from supervisord_agent_client._remote import run_sva
+from supervisord_agent_client.remote import run_sva
 from tests.harness import alive, kill, named, printed, until
 from tests.remote.sshd import LOOPBACK, log_in, write_script
 

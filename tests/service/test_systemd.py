@@ -14,7 +14,8 @@ import pytest
 from supervisord_agent.service import installation
 from supervisord_agent.service.installation import Installation, Pause
 from supervisord_agent.system import cgroups
-from supervisord_agent_client import Invalid, _autostart, systemd
+from supervisord_agent_client import Invalid, systemd
+from supervisord_agent_client._transport import autostart
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, keeper_of, pause, until
 from tests.needs import require
@@ -85,7 +86,7 @@ def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools, monkeyp
 
     box.cli("shutdown")
     tools.define("systemctl", "exec sleep 99")
-    monkeypatch.setattr(_autostart, "_UNIT_PATIENCE", 0.2)
+    monkeypatch.setattr(autostart, "_UNIT_PATIENCE", 0.2)
     assert "BY_UNIT" not in psutil.Process(sva.status().pid).environ()
 
 

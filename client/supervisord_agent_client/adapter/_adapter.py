@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from .._async import AsyncClient
+from .. import AsyncClient
 from ..errors import Invalid
 from ..records import Job
 from ..tools import TOOLS, AgentTools, ToolResult, notification

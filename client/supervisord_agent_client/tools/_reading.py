@@ -1,6 +1,6 @@
 """A job's output in pieces that fit a model's context, and how far the model has read."""
 
-from .._async import AsyncClient
+from .. import AsyncClient
 from ..records import Job
 from ..text import clean
 from ._results import OUTPUT_LIMIT, ToolResult, collapse, job_result, last

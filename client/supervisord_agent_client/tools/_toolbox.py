@@ -8,16 +8,15 @@ from typing import Any
 
 import msgspec
 
-from .._async import AsyncClient
-from .._options import Options
+from .. import AsyncClient, Options
 from ..errors import DuplicateJob, Invalid, SvaError, Unavailable
 from ..records import Job
 from ..units import Duration, parse_duration
 from . import _definitions as tools
 from ._environment import ON_A_TERMINAL, UNATTENDED
-from ._news import News, Prompts, ends_by_itself
 from ._reading import Reader
 from ._results import ToolResult, as_anothers, listing, message, with_notifications
+from ._unread import News, Prompts, ends_by_itself
 from ._waiting import Waiter
 
 # How long a call may overrun `max_wait`: past a cancel's grace, yet within a client's usual 60 s.

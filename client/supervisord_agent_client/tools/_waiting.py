@@ -5,12 +5,12 @@ from collections.abc import Coroutine, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._async import AsyncClient
+from .. import AsyncClient
 from ..records import Job, Matches
 from ._definitions import JobWait
-from ._news import News, ends_by_itself
 from ._reading import Reader, as_text
 from ._results import ToolResult, job_result, listing, message
+from ._unread import News, ends_by_itself
 
 # Characters of a running job's output, which a long wait would otherwise pile up in a context.
 _PROGRESS_LIMIT = 2_000

@@ -48,9 +48,7 @@ def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) 
         max_wait=max_wait,
         guard=settings.guard,
     )
-    from supervisord_agent.agents.mcp.server import (
-        serve,  # Last, so that a mistake is reported at once.
-    )
+    from supervisord_agent.agents.mcp.server import serve
 
     uvloop.run(serve(conversation.client, tools))
 

@@ -74,7 +74,7 @@ def _no_daemon(client: Client, home: str | None) -> str:
 
 def _shut_down_there(host: str, home: str | None, as_json: bool) -> int:
     """Only a process on that machine can see the daemon exit."""
-    from supervisord_agent_client._remote import run_sva
+    from supervisord_agent_client.remote import run_sva
 
     flags = ["--json"] * as_json + [f"--home={home}"] * (home is not None)
     ran = run_sva(host, ["shutdown", *flags])

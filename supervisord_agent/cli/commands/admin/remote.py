@@ -6,6 +6,6 @@ import click
 @click.command(hidden=True)
 def remote() -> None:
     """Answer a client that has come in through ssh, until stdin ends."""
-    from supervisord_agent.far_end import serve
+    from supervisord_agent_client.remote import serve_login
 
-    serve()
+    serve_login()

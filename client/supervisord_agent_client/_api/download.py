@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from . import wire
-from ._link import Pending
-from ._session import Session, Steps
-from .errors import NotFound, OutputExpired, StorageError
-from .home import StrPath, to_path
-from .records import Job
+from .. import wire
+from .._transport.link import Pending
+from ..errors import NotFound, OutputExpired, StorageError
+from ..home import StrPath, to_path
+from ..records import Job
+from .session import Session, Steps
 
 if TYPE_CHECKING:
     from pathlib import Path

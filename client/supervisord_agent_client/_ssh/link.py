@@ -9,15 +9,14 @@ from contextlib import closing
 
 import msgspec
 
-from . import wire
-from ._link import Link, Pending, Steps
-from ._origin import Origin
-from ._session import REMOTE_PATIENCE
-from ._ssh import Login, Look, Ran, Run, Sight, check_host
-from ._ssh_failures import LinkDown
-from .errors import Unavailable
-from .home import Home, StrPath
-from .records import Endpoints
+from .. import wire
+from .._transport.link import REMOTE_TIMEOUT, Link, Pending, Steps
+from .._transport.origin import Origin
+from ..errors import Unavailable
+from ..home import Home, StrPath
+from ..records import Endpoints
+from .failures import LinkDown
+from .login import Login, Look, Ran, Run, Sight, check_host
 
 _BACKOFFS = (0.1, 0.25, 0.5, 1.0, 2.0, 3.0)
 _FIRST_LOGIN_TRIES = 4
@@ -160,15 +159,15 @@ def run_sva(host: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[
     """Run `sva ARGUMENTS` on a host, in its login environment. Needs no daemon or forwarding."""
     check_host(host)
     with closing(_first_login(host)) as login:
-        ran = login.ask(Run([wire.to_os_text(word) for word in arguments]), Ran, REMOTE_PATIENCE)
+        ran = login.ask(Run([wire.to_os_text(word) for word in arguments]), Ran, REMOTE_TIMEOUT)
     return subprocess.CompletedProcess(arguments, ran.returncode, ran.stdout, ran.stderr)
 
 
 def _first_login(host: str) -> Login:
-    give_up_at = time.monotonic() + REMOTE_PATIENCE
+    give_up_at = time.monotonic() + REMOTE_TIMEOUT
     failures = 0
     while True:
-        login = Login(host, REMOTE_PATIENCE, _readable)
+        login = Login(host, REMOTE_TIMEOUT, _readable)
         try:
             login.open(may_borrow=not failures)
             return login

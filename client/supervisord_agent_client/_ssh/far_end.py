@@ -5,25 +5,25 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import msgspec
 
-from supervisord_agent.system.linux import pidfd_open
-from supervisord_agent_client import SvaError, wire
-from supervisord_agent_client._autostart import start_daemon
-from supervisord_agent_client._options import describe
-from supervisord_agent_client._origin import Origin
-from supervisord_agent_client._ssh import MARK, Look, Ran, Run, Sight
-from supervisord_agent_client.home import SVA, Home
+from .. import _linux, wire
+from .._transport.autostart import start_daemon
+from .._transport.origin import Origin, current_directory, encode_environment
+from ..errors import SvaError
+from ..home import SVA, Home
+from .login import MARK, Look, Ran, Run, Sight
 
 
 def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    own = describe("", {})
-    _reply(result=Origin(own.env, own.cwd, own.umask, wire.to_os_text(Path.home())))
+    cwd, tilde = wire.to_os_text(current_directory()), wire.to_os_text(Path.home())
+    _reply(result=Origin(encode_environment(os.environ), cwd, _linux.umask(), tilde))
     os.environ.pop("SVA_HOST", None)  # The client means this machine.
     for line in sys.stdin.buffer:
         try:
@@ -56,7 +56,13 @@ def _run(arguments: list[bytes]) -> Ran:
 
 def _accompany(child: subprocess.Popen[bytes]) -> None:
     """Show the client that the link lives until the child ends, and end it if the client goes."""
-    ended = pidfd_open(child.pid)
+    ended, running = os.pipe()
+
+    def close_at_exit() -> None:
+        child.wait()
+        os.close(running)
+
+    threading.Thread(target=close_at_exit, daemon=True).start()
     try:
         while not select.select([ended, sys.stdin], [], [], wire.HEARTBEAT_INTERVAL)[0]:
             _write(b"\n")

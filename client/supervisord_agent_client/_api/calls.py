@@ -6,11 +6,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, Unpack, cast
 
-from . import wire
-from ._options import Command, Options, describe
-from ._session import Items, Session, Steps
-from .errors import Invalid, Unavailable
-from .records import (
+from .. import wire
+from ..errors import Invalid, Unavailable
+from ..records import (
     Chunk,
     Cleaned,
     Idle,
@@ -23,7 +21,9 @@ from .records import (
     Status,
     Stream,
 )
-from .units import Duration, parse_duration, parse_size
+from ..units import Duration, parse_duration, parse_size
+from .options import Command, Options, describe
+from .session import Items, Session, Steps
 
 Text = TypeVar("Text", bound=str)
 

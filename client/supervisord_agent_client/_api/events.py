@@ -6,9 +6,9 @@ dropped, and any other shows a gap, which is read from the daemon's log.
 
 import msgspec
 
-from . import wire
-from ._session import Items, Session
-from .records import Event, Job
+from .. import wire
+from ..records import Event, Job
+from .session import Items, Session
 
 
 class _Broadcast(wire.Heartbeat):

@@ -19,15 +19,16 @@ from typing import TypeVar
 
 import msgspec
 
-from . import wire
-from ._autostart import start_daemon
-from ._connection import Connection
-from ._origin import Origin
-from .errors import BY_CODE, Invalid, SvaError, Unavailable
-from .home import Home
-from .records import Endpoints
+from .. import wire
+from ..errors import BY_CODE, Invalid, SvaError, Unavailable
+from ..records import Endpoints
+from .connection import Connection
+from .origin import Origin
 
-_TICK = 1.0
+LOCAL_TIMEOUT = 10.0
+REMOTE_TIMEOUT = 30.0
+TICK = 1.0
+
 _RECONNECT_INTERVAL = 0.05
 # Whoever stopped the daemon gets this long to start it again before a waiting client does.
 _RESTART_GRACE = 1.0
@@ -100,7 +101,8 @@ class Link(ABC):
         self._autostart_from = 0.0
         self._closing_by: float | None = None
         self._dormant = True
-        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._doorbell, self._button = os.pipe()
+        os.set_blocking(self._button, False)
         self._thread = threading.Thread(target=self._serve, name="sva-client", daemon=True)
         self._thread.start()
 
@@ -196,8 +198,9 @@ class Link(ABC):
                 self._ring()
 
     def _ring(self) -> None:
-        if self._doorbell >= 0:
-            os.eventfd_write(self._doorbell, 1)
+        if self._button >= 0:
+            with suppress(BlockingIOError):  # It is ringing already.
+                os.write(self._button, b"\0")
 
     # The rest runs on the link's own thread.
 
@@ -220,8 +223,9 @@ class Link(ABC):
                 self._give_up(f"Cannot reach the daemon: {error!r}. Try again.")
         self._hang_up()
         with self._lock:
+            button, self._button = self._button, -1
+            os.close(button)
             os.close(self._doorbell)
-            self._doorbell = -1
 
     def _finished(self) -> bool:
         if self._closing_by is None:
@@ -236,7 +240,7 @@ class Link(ABC):
         """Returns whether the descriptor `also` can be read."""
         poller = select.poll()
         poller.register(self._doorbell, select.POLLIN)
-        limit: float | None = _TICK
+        limit: float | None = TICK
         with self._lock:
             if self._connection is None:
                 limit = _RECONNECT_INTERVAL if self._awaited() else None
@@ -244,19 +248,18 @@ class Link(ABC):
                 for descriptor in self._connection.descriptors:
                     poller.register(descriptor, select.POLLIN)
                 # Ticking on for a while after the last answer spares the next call a wake-up.
-                if not self._pending and self._clock > self._last_heard + _TICK:
+                if not self._pending and self._clock > self._last_heard + TICK:
                     limit = None
             if also is not None:
                 poller.register(also, select.POLLIN)
-                limit = _TICK
+                limit = TICK
             self._dormant = limit is None
         fell_asleep = time.monotonic()
         ready = poller.poll(None if limit is None else limit * 1000)
         if limit is not None:
             self._clock += min(time.monotonic() - fell_asleep, limit)
         if (self._doorbell, select.POLLIN) in ready:
-            with suppress(BlockingIOError):
-                os.eventfd_read(self._doorbell)
+            os.read(self._doorbell, 1 << 16)
         return also in dict(ready)
 
     def _may_start(self) -> bool:
@@ -330,37 +333,6 @@ class Link(ABC):
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
-
-
-class LocalLink(Link):
-    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
-        self._home = home
-        super().__init__(autostart, patience)
-
-    def daemon_listens(self) -> Steps[bool]:
-        yield from ()
-        return self._home.daemon_listens()
-
-    def origin(self) -> Steps[None]:
-        yield from ()
-
-    def _tend(self) -> None:
-        if self._connection is not None or not self._awaited():
-            return
-        if not self._home.daemon_listens():
-            if self._may_start():
-                began = time.monotonic()
-                start_daemon(self._home)
-                self._clock += min(time.monotonic() - began, _TICK)
-            if not self._home.daemon_listens():
-                return
-        self._connect(self._home.endpoints())
-
-    def _explain_silence(self) -> str:
-        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
-        if self._connection is None and not self._autostart:
-            return f"{silence} Start one with `sva daemon`."
-        return f"{silence} Check that it is not stopped, and see {self._home.log}."
 
 
 def _encode(request: wire.Request) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import aclosing
 from typing import Protocol, TypeVar
 
-from .._async import AsyncClient
+from .. import AsyncClient
 from ..records import UNFINISHED_STATES, Job
 
 T = TypeVar("T")

@@ -16,12 +16,12 @@ from typing import TypeVar
 
 import msgspec
 
-from . import wire
-from ._origin import Origin
-from ._ssh_failures import SSH_FAILED, LinkDown, explain_exit, last_words
-from ._sweeper import Sweeper
-from .errors import Invalid, Unavailable
-from .records import Endpoints
+from .. import wire
+from .._transport.origin import Origin
+from ..errors import Invalid, Unavailable
+from ..records import Endpoints
+from .failures import SSH_FAILED, LinkDown, explain_exit, last_words
+from .sweeper import Sweeper
 
 T = TypeVar("T")
 
@@ -193,7 +193,7 @@ class Login:
 
     def _spawn(self, *options: str) -> None:
         # A file, which unlike a pipe cannot fill up and stall ssh.
-        self._stderr = os.memfd_create("ssh-stderr")
+        self._stderr = os.open(f"{self._folder}/stderr", os.O_RDWR | os.O_CREAT, 0o600)
         self._resources.callback(os.close, self._stderr)
         self._channel, theirs = socket.socketpair()
         self._resources.enter_context(self._channel)

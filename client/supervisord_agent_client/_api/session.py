@@ -12,20 +12,18 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Literal, Self, TypeVar
 
-from . import wire
-from ._link import Link, LocalLink, Pending
-from ._link import Steps as Steps
-from .errors import Invalid
-from .home import Home, StrPath
-from .units import Duration, parse_duration
+from .. import wire
+from .._transport.link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Pending
+from .._transport.link import Steps as Steps
+from .._transport.local import LocalLink
+from ..errors import Invalid
+from ..home import Home, StrPath
+from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
 Items = Generator[Pending | T, None, None]
 """A call that yields `T`s between its waits."""
-
-LOCAL_PATIENCE = 10.0
-REMOTE_PATIENCE = 30.0
 
 
 class _Line:
@@ -81,7 +79,7 @@ class Session:
             host = os.environ.get("SVA_HOST") or False
         self.host = None if host is False else host
         if patience is None:
-            patience = LOCAL_PATIENCE if host is False else REMOTE_PATIENCE
+            patience = LOCAL_TIMEOUT if host is False else REMOTE_TIMEOUT
         seconds = parse_duration(patience, "patience")
         # Two of the daemon's heartbeats, and the time that it takes to replace a dead one.
         least = 4 if autostart else 2
@@ -91,7 +89,7 @@ class Session:
         if host is False:
             self._line = _Line(partial(LocalLink, Home(home), autostart, seconds))
         else:
-            from ._remote import RemoteLink  # Local callers are spared `subprocess`.
+            from .._ssh.link import RemoteLink  # Local callers are spared `subprocess`.
 
             self._line = _Line(partial(RemoteLink, host, home, autostart, seconds))
         self._borrowed = False

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from . import wire
-from ._origin import Origin
-from .errors import Invalid
-from .home import StrPath, to_path
-from .records import Stderr
-from .units import Duration, parse_duration, parse_size
+from .. import _linux, wire
+from .._transport.origin import Origin, current_directory, encode_environment
+from ..errors import Invalid
+from ..home import StrPath, to_path
+from ..records import Stderr
+from ..units import Duration, parse_duration, parse_size
 
 Command = str | bytes | Sequence[StrPath | bytes]
 
@@ -73,7 +73,7 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     fields.setdefault("key", wire.new_token())
-    fields.setdefault("umask", origin.umask if origin else _umask())
+    fields.setdefault("umask", origin.umask if origin else _linux.umask())
     for name in fields.keys() & _PARSERS.keys():
         fields[name] = _PARSERS[name](fields[name], name)
     try:
@@ -82,11 +82,11 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         absolute = origin.absolute if origin else _absolute
         fields["cwd"] = wire.to_os_text(absolute(fields.get("cwd")))
         if "env" in fields:
-            fields["env"] = _encode(fields["env"])
+            fields["env"] = encode_environment(fields["env"])
         else:
-            fields["env"] = origin.env if origin else _encode(os.environ)
+            fields["env"] = origin.env if origin else encode_environment(os.environ)
         if "extra_env" in fields:
-            fields["env"] = fields["env"] | _encode(fields.pop("extra_env"))
+            fields["env"] = fields["env"] | encode_environment(fields.pop("extra_env"))
         if isinstance(command, str | bytes):
             return wire.JobSpec(command=wire.to_os_text(command), **fields)
         return wire.JobSpec(command=[wire.to_os_text(word) for word in command], **fields)
@@ -97,29 +97,8 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         ) from None
 
 
-def _encode(variables: Mapping[str, str | bytes]) -> dict[str, wire.OsText]:
-    encoded = {name: wire.to_os_text(value) for name, value in variables.items()}
-    for name in encoded:
-        if wire.to_os_text(name) != name:
-            raise Invalid(f"The environment variable name {name!r} is not UTF-8 text. Unset it.")
-    return encoded
-
-
 def _absolute(directory: StrPath | bytes | None) -> StrPath:
-    try:
-        if directory is None:
-            return os.getcwd()
-        return to_path(os.path.expanduser(os.fsdecode(directory))).absolute()
-    except FileNotFoundError:
-        raise Invalid(
-            "The current directory was deleted. Change to another, or give cwd."
-        ) from None
-
-
-def _umask() -> int:
-    # os.umask() reads only by setting, which would race with the caller's other threads.
-    status = os.open("/proc/self/status", os.O_RDONLY)
-    try:
-        return int(os.read(status, 256).partition(b"\nUmask:")[2][:5], 8)
-    finally:
-        os.close(status)
+    if directory is None:
+        return current_directory()
+    path = to_path(os.path.expanduser(os.fsdecode(directory)))
+    return path if path.is_absolute() else current_directory() / path

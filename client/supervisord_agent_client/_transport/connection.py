@@ -2,8 +2,8 @@
 
 import zmq
 
-from .records import Endpoints
-from .wire import has_message
+from ..records import Endpoints
+from ..wire import has_message
 
 Socket = zmq.Socket[bytes]
 

@@ -2,8 +2,8 @@
 
 import re
 
-from .errors import Unavailable
-from .text import one_line
+from ..errors import Unavailable
+from ..text import one_line
 
 SSH_FAILED = 255
 _NOT_FOUND = 127

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from . import _calls, _download, _events
-from ._link import Pending
-from ._session import Items, Session, Steps
+from .._transport.link import Pending
+from . import calls, download, events
+from .session import Items, Session, Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,40 +85,40 @@ class AsyncClient(Session):
     Cancelling a call ends only the wait, never the job.
     """
 
-    start = _call(_calls.start)
-    run = _call(_calls.run)
-    wait = _call(_calls.wait)
-    wait_any = _call(_calls.wait_any)
-    wait_ready = _call(_calls.wait_ready)
-    check_ready = _call(_calls.check_ready)
-    get = _call(_calls.get)
-    pick_up = _call(_calls.pick_up)
-    list = _call(_calls.list_jobs)
-    read = _call(_calls.read)
-    follow = _stream(_calls.follow)
-    search = _call(_calls.search)
-    download = _call(_download.download)
-    send = _call(_calls.send)
-    resize = _call(_calls.resize)
-    screen = _call(_calls.screen)
-    restart = _call(_calls.restart)
-    cancel = _call(_calls.cancel)
-    signal = _call(_calls.signal)
-    events = _stream(_events.events, starts_at_once=True)
-    inbox = _call(_calls.inbox)
-    ack = _call(_calls.ack)
-    queues = _call(_calls.queues)
-    pause_queue = _call(_calls.pause_queue)
-    resume_queue = _call(_calls.resume_queue)
-    add_schedule = _call(_calls.add_schedule)
-    schedules = _call(_calls.schedules)
-    remove_schedule = _call(_calls.remove_schedule)
-    idle = _call(_calls.idle)
-    release = _call(_calls.release)
-    clean = _call(_calls.clean)
-    daemon_listens = _call(_calls.daemon_listens)
-    status = _call(_calls.status)
-    shutdown = _call(_calls.shutdown)
+    start = _call(calls.start)
+    run = _call(calls.run)
+    wait = _call(calls.wait)
+    wait_any = _call(calls.wait_any)
+    wait_ready = _call(calls.wait_ready)
+    check_ready = _call(calls.check_ready)
+    get = _call(calls.get)
+    pick_up = _call(calls.pick_up)
+    list = _call(calls.list_jobs)
+    read = _call(calls.read)
+    follow = _stream(calls.follow)
+    search = _call(calls.search)
+    download = _call(download.download)
+    send = _call(calls.send)
+    resize = _call(calls.resize)
+    screen = _call(calls.screen)
+    restart = _call(calls.restart)
+    cancel = _call(calls.cancel)
+    signal = _call(calls.signal)
+    events = _stream(events.events, starts_at_once=True)
+    inbox = _call(calls.inbox)
+    ack = _call(calls.ack)
+    queues = _call(calls.queues)
+    pause_queue = _call(calls.pause_queue)
+    resume_queue = _call(calls.resume_queue)
+    add_schedule = _call(calls.add_schedule)
+    schedules = _call(calls.schedules)
+    remove_schedule = _call(calls.remove_schedule)
+    idle = _call(calls.idle)
+    release = _call(calls.release)
+    clean = _call(calls.clean)
+    daemon_listens = _call(calls.daemon_listens)
+    status = _call(calls.status)
+    shutdown = _call(calls.shutdown)
 
     async def close(self) -> None:
         """Hang up. Jobs run on."""

@@ -4,8 +4,9 @@ import fcntl
 import os
 from contextlib import suppress
 
-from .errors import Unavailable
-from .home import SVA, Home, to_path
+from .. import _linux
+from ..errors import Unavailable
+from ..home import SVA, Home
 
 _START_LIMIT = 30.0
 _UNIT_PATIENCE = 5.0  # A unit that is only slow takes over afterwards.
@@ -35,7 +36,7 @@ def _start(home: Home) -> None:
     # Few calls get here, and every call would pay for these imports.
     import subprocess
 
-    from . import systemd
+    from .. import systemd
 
     # A unit that cannot start must not cost the call. `sva doctor` tells of it.
     with suppress(OSError, Unavailable):
@@ -45,7 +46,7 @@ def _start(home: Home) -> None:
                 return
     daemon = [*SVA, "daemon"]
     environment = home.serving_environment()
-    if _within_limits():
+    if _linux.is_in_a_limited_job():
         # Or the calling job's limits would bind the daemon, and every later job.
         daemon = ["systemd-run", "--user", "--scope", "--quiet", "--collect", *daemon]
         environment = systemd.with_manager(environment)
@@ -67,8 +68,3 @@ def _start(home: Home) -> None:
     if starter.returncode > 0:
         cause = starter.stderr.strip().removeprefix("sva: ")
         raise Unavailable(f"The daemon could not start. {cause}")
-
-
-def _within_limits() -> bool:
-    cgroups = to_path("/proc/self/cgroup")
-    return cgroups.exists() and b"/sva.slice/" in cgroups.read_bytes()

@@ -1,0 +1,19 @@
+"""What the client reads from /proc. It cannot use the daemon's `system` package."""
+
+import os
+from contextlib import suppress
+
+
+def umask() -> int:
+    # os.umask() reads only by setting, which would race with the caller's other threads.
+    status = os.open("/proc/self/status", os.O_RDONLY)
+    try:
+        return int(os.read(status, 256).partition(b"\nUmask:")[2][:5], 8)
+    finally:
+        os.close(status)
+
+
+def is_in_a_limited_job() -> bool:
+    with suppress(FileNotFoundError), open("/proc/self/cgroup", "rb") as cgroups:
+        return b"/sva.slice/" in cgroups.read()
+    return False

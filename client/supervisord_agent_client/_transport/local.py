@@ -1,0 +1,38 @@
+"""A link to the daemon on this machine."""
+
+import time
+
+from ..home import Home
+from .autostart import start_daemon
+from .link import TICK, Link, Steps
+
+
+class LocalLink(Link):
+    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+        self._home = home
+        super().__init__(autostart, patience)
+
+    def daemon_listens(self) -> Steps[bool]:
+        yield from ()
+        return self._home.daemon_listens()
+
+    def origin(self) -> Steps[None]:
+        yield from ()
+
+    def _tend(self) -> None:
+        if self._connection is not None or not self._awaited():
+            return
+        if not self._home.daemon_listens():
+            if self._may_start():
+                began = time.monotonic()
+                start_daemon(self._home)
+                self._clock += min(time.monotonic() - began, TICK)
+            if not self._home.daemon_listens():
+                return
+        self._connect(self._home.endpoints())
+
+    def _explain_silence(self) -> str:
+        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
+        if self._connection is None and not self._autostart:
+            return f"{silence} Start one with `sva daemon`."
+        return f"{silence} Check that it is not stopped, and see {self._home.log}."

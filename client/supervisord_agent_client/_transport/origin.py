@@ -1,0 +1,49 @@
+"""What a job inherits from its caller: this process, or a login on another machine."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from ..errors import Invalid
+from ..home import StrPath, to_path
+from ..wire import OsText, to_bytes, to_os_text
+
+
+class Origin(Struct, frozen=True):
+    """A login's environment, directory and umask, and the folder that `~` means there."""
+
+    env: dict[str, OsText]
+    cwd: OsText
+    umask: int
+    tilde: OsText
+
+    def absolute(self, directory: StrPath | bytes | None) -> StrPath:
+        given = os.fsdecode(directory or "")
+        first, _, rest = given.partition("/")
+        if first == "~":
+            return _join(self.tilde, rest.lstrip("/"))
+        if first.startswith("~"):
+            raise Invalid(f"{first} is not expanded on another machine. Give cwd as a whole path.")
+        return _join(self.cwd, given)
+
+
+def _join(folder: OsText, rest: str) -> StrPath:
+    return to_path(os.fsdecode(to_bytes(folder)), rest)
+
+
+def encode_environment(variables: Mapping[str, str | bytes]) -> dict[str, OsText]:
+    encoded = {name: to_os_text(value) for name, value in variables.items()}
+    for name in encoded:
+        if to_os_text(name) != name:
+            raise Invalid(f"The environment variable name {name!r} is not UTF-8 text. Unset it.")
+    return encoded
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise Invalid(
+            "The current directory was deleted. Change to another, or give cwd."
+        ) from None
