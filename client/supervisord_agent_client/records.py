@@ -8,6 +8,7 @@ State = Literal[
     "queued", "running", "succeeded", "failed", "timed_out", "cancelled", "lost", "skipped"
 ]
 UNFINISHED_STATES: tuple[State, ...] = ("queued", "running")
+EventType = Literal["job.queued", "job.started", "job.ready", "job.needs_input", "job.finished"]
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
 
@@ -85,6 +86,11 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.state not in UNFINISHED_STATES
 
     @property
+    def is_service(self) -> bool:
+        """Whether the job is meant to keep running. Otherwise it is a task."""
+        return self.kind == "service"
+
+    @property
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.state == "succeeded"
@@ -96,6 +102,7 @@ class Event(Struct, frozen=True):
     store_id: str
     seq: int
     type: str
+    """An `EventType`, or one that a newer daemon has added."""
     at: str
     job: Job
 

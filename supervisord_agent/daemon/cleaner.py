@@ -14,11 +14,11 @@ from typing import Self
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
-from supervisord_agent.store.retention import BATCH, Kept
-from supervisord_agent.store.writer import Store
+from supervisord_agent.store.retention import BATCH, Kept, Totals
+from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
-from supervisord_agent_client import Cleaned, Event, StorageError, wire
+from supervisord_agent_client import Cleaned, StorageError, wire
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,10 @@ class Cleaner:
         self._settings = settings
         self._turn = asyncio.Lock()
         self._due = asyncio.Event()
-        self._used = self._irremovable = 0
-        self._alarm_is_set = False
+        self._lag = min(_LONGEST_LAG, max(1, settings.retention / 10))
+        self._irremovable = 0
+        self._totals: Totals | None = None
+        """`None` until they have been read, and while they are being read again."""
 
     async def __aenter__(self) -> Self:
         self._alarm = WallAlarm(self._due.set)
@@ -48,45 +50,57 @@ class Cleaner:
         self._task.cancel()
         self._alarm.close()
 
-    def _on_event(self, event: Event) -> None:
-        if event.job.done:
-            estimate = lifecycle.disk_estimate(event.job, self._settings)
-            self._used += estimate or 0
-            if estimate is None or self._used > self._settings.max_disk or not self._alarm_is_set:
-                self._due.set()
+    def _on_event(self, event: NewEvent) -> None:
+        if event.type != "job.finished":
+            return
+        estimate, totals = lifecycle.disk_estimate(event.job, self._settings), self._totals
+        if estimate is None or totals is None or totals.oldest is None:
+            self._due.set()
+            return
+        totals.disk += estimate
+        if totals.disk > self._settings.max_disk:
+            self._due.set()
 
     async def _run(self) -> None:
-        keep_for, max_disk = self._settings.retention, self._settings.max_disk
-        lag = min(_LONGEST_LAG, max(1, keep_for / 10))
-        oldest: str | None = ""
+        keep_for = self._settings.retention
         while True:
             self._due.clear()
             try:
-                async with self._turn:
-                    await self._measure()
-                    if not oldest:
-                        self._used, oldest = await self._store.run(retention.totals)
-                expired = oldest is not None and oldest <= timestamp(-keep_for - lag)
-                if expired or self._used > max_disk:
-                    room = int(max_disk * _LOW_WATER) if self._used > max_disk else max_disk
-                    await self.clean(wire.Clean(max_disk=room), spare_newest=True)
-                    used, oldest = await self._store.run(retention.totals)
-                    self._used = used - self._irremovable
+                oldest = (await self._clean_if_due()).oldest
             except Exception as error:
                 is_bug = not isinstance(error, StorageError | OSError)
                 log.warning("Clean-up failed, and will be tried again: %s", error, exc_info=is_bug)
-                oldest = oldest or timestamp(-keep_for)
-            # What could not go yet, because it has leftover processes, is looked at again later.
-            self._alarm.set(oldest and max(oldest, timestamp(-keep_for)), keep_for + lag)
-            self._alarm_is_set = oldest is not None
+                oldest = timestamp(-keep_for)
+            # An expired job that could not go, because it has leftovers, is tried again later.
+            self._alarm.set(oldest and max(oldest, timestamp(-keep_for)), keep_for + self._lag)
             await self._due.wait()
+
+    async def _clean_if_due(self) -> Totals:
+        async with self._turn:
+            await self._measure()
+            if (totals := self._totals) is None or totals.oldest is None:
+                totals = await self._read_totals()
+        cutoff, max_disk = timestamp(-self._settings.retention - self._lag), self._settings.max_disk
+        too_large = totals.disk > max_disk
+        if too_large or (totals.oldest is not None and totals.oldest <= cutoff):
+            room = int(max_disk * _LOW_WATER) if too_large else max_disk
+            await self.clean(wire.Clean(max_disk=room), spare_newest=True)
+            totals = await self._read_totals()
+            totals.disk -= self._irremovable
+        return totals
+
+    async def _read_totals(self) -> Totals:
+        self._totals = None  # A job that finishes meanwhile may be missed, so it wakes us.
+        self._totals = await self._store.run(retention.totals)
+        return self._totals
 
     async def _measure(self) -> None:
         while unmeasured := await self._store.run(retention.unmeasured):
             for finished_at, job_id, attempts in unmeasured:
                 disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
                 await self._store.run(retention.set_disk, finished_at, job_id, disk)
-                self._used += disk
+                if self._totals is not None:
+                    self._totals.disk += disk
 
     def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
         return [JobFolder(self._home, job_id, attempt + 1) for attempt in range(attempts)]

@@ -4,16 +4,16 @@ import asyncio
 import logging
 import threading
 from contextlib import suppress
-from typing import Self
+from typing import Self, assert_never
 
 from supervisord_agent.files import hold
 from supervisord_agent.store.dispatch import start_due
-from supervisord_agent.store.writer import Store
+from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
-from supervisord_agent_client import Event
 
 from .backoff import persist
+from .supervision.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +21,16 @@ _PAUSE_AFTER_A_BUG = 10.0
 
 
 class Dispatcher:
-    def __init__(self, home: str, store: Store) -> None:
+    def __init__(self, home: str, store: Store, supervisor: Supervisor) -> None:
         self._home = home
         self._store = store
+        self._supervisor = supervisor
         self._due = asyncio.Event()
-        self._any_queued = True
         self._watching_hold = False
 
     async def __aenter__(self) -> Self:
         self._alarm = WallAlarm(self.wake)
+        # After the supervisor's listener, so that its jobs are up to date when ours runs.
         self._store.listeners.append(self._on_event)
         self._task = asyncio.create_task(self._run())
         return self
@@ -42,12 +43,15 @@ class Dispatcher:
     def wake(self) -> None:
         self._due.set()
 
-    def _on_event(self, event: Event) -> None:
-        if event.type == "job.queued":
-            self._any_queued = True
-            self.wake()
-        elif event.job.done and self._any_queued:
-            self.wake()
+    def _on_event(self, event: NewEvent) -> None:
+        match event.type:
+            case "job.queued" | "job.finished":
+                if any(live.job.state == "queued" for live in self._supervisor.live.values()):
+                    self.wake()
+            case "job.started" | "job.ready" | "job.needs_input":
+                pass
+            case _:
+                assert_never(event.type)
 
     async def _run(self) -> None:
         while True:
@@ -60,9 +64,9 @@ class Dispatcher:
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        wake_at, locked, self._any_queued = await persist(lambda: self._store.run(start_due))
-        self._alarm.set(wake_at)
-        if locked and not self._watching_hold:
+        next_pass = await persist(lambda: self._store.run(start_due))
+        self._alarm.set(next_pass.at)
+        if next_pass.after_unlock and not self._watching_hold:
             self._watch_hold()
 
     def _watch_hold(self) -> None:

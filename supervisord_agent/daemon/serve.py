@@ -45,10 +45,11 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
     async with (
         Store(home, settings) as store,
         Supervisor(home, store) as supervisor,
-        Dispatcher(str(home), store) as dispatcher,
+        Dispatcher(str(home), store, supervisor) as dispatcher,
         Cleaner(str(home), store, settings) as cleaner,
     ):
         handlers = Handlers(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
+        store.listeners.append(lambda event: notifier.status_changed())
         try:
             with (
                 zmq.Context() as context,
@@ -58,7 +59,7 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
                 gc.freeze()  # What is loaded by now stays, so no collection need walk it.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
-                async with notifier.serving(handlers.status, store.listeners):
+                async with notifier.serving(handlers.status):
                     await stop.wait()
         except zmq.ZMQError as error:
             raise StorageError(

@@ -2,12 +2,14 @@
 
 import sqlite3
 from contextlib import closing, suppress
+from typing import assert_never
 
 from supervisord_agent.files.formats import Ending
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
 from supervisord_agent.files.observe import observe
 from supervisord_agent.keeper import protocol
 from supervisord_agent.rules import states
+from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, schema
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID, is_alive
@@ -43,7 +45,7 @@ def _from_files(home: Home) -> Survey:
     alive = set()
     for job, boot_id, has_dependants in running:
         folder = JobFolder(str(home), job.id, job.attempt)
-        if boot_id == BOOT_ID and _runs(home, folder):
+        if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
             _discount(found.jobs, job, folder.read_exit(), has_dependants)
@@ -62,7 +64,7 @@ def _discount(
     found: activity.Activity, job: Job, ending: Ending | None, has_dependants: bool
 ) -> None:
     """Allow for an ending that no daemon has recorded."""
-    if job.kind == "service":
+    if job.is_service:
         found.services -= 1
         return
     found.running -= 1
@@ -94,18 +96,22 @@ def _keeper_says_ended(folder: JobFolder) -> bool:
     return False
 
 
-def _runs(home: Home, folder: JobFolder) -> bool:
-    evidence = observe(folder)
-    if evidence.ending is not None or evidence.withdrawn:
-        return False
-    if evidence.ticket or _marker_is_live(folder):
-        return True
-    if evidence.keeper_alive:
-        return not _keeper_says_ended(folder)
-    if folder.read_marker() is None:
-        raise _cannot_tell(
-            home,
-            f"the database has job {folder.job_id} running, but its marker is gone. "
-            "Start the daemon (`sva list` does), which will settle it",
-        )
-    return False
+def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:
+    """Whether the job is still alive, by the verdict that a new daemon would reach."""
+    match verdict := judge(observe(folder), this_boot):
+        case Verdict.FINISH | Verdict.CANCEL:
+            return False
+        case Verdict.START:
+            return True
+        case Verdict.ADOPT:
+            return _marker_is_live(folder) or not _keeper_says_ended(folder)
+        case Verdict.LOSE:
+            if this_boot and folder.read_marker() is None:
+                raise _cannot_tell(
+                    home,
+                    f"the database has job {folder.job_id} running, but its marker is gone. "
+                    "Start the daemon (`sva list` does), which will settle it",
+                )
+            return _marker_is_live(folder)  # Its shell lives on until a daemon kills it.
+        case _:
+            assert_never(verdict)

@@ -11,7 +11,7 @@ SERVICES = ""
 
 
 def queue_of(job: Job) -> str:
-    return SERVICES if job.kind == "service" else job.queue or DEFAULT_QUEUE
+    return SERVICES if job.is_service else job.queue or DEFAULT_QUEUE
 
 
 def total(queue: str, settings: Settings) -> int:

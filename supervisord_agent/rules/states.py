@@ -10,21 +10,23 @@ import signal
 
 from supervisord_agent.files.formats import Ending
 from supervisord_agent_client import Job, State
+from supervisord_agent_client.records import EventType
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},
     "queued": {"running", "cancelled", "skipped"},
     "running": {"queued", "succeeded", "failed", "timed_out", "cancelled", "lost"},
 }
+_EVENT_ON_ENTERING: dict[State, EventType] = {"queued": "job.queued", "running": "job.started"}
 
 LONGEST_RETRY_PAUSE = 600.0
 
 
-def event_for(old: State | None, new: State) -> str:
+def event_for(old: State | None, new: State) -> EventType:
     """The type of the event that announces a transition. An unlisted one raises."""
     if new not in TRANSITIONS.get(old, ()):
         raise ValueError(f"a job cannot go from {old} to {new}")
-    return {"queued": "job.queued", "running": "job.started"}.get(new, "job.finished")
+    return _EVENT_ON_ENTERING.get(new, "job.finished")
 
 
 def is_retried(job: Job, outcome: State) -> bool:
@@ -37,7 +39,7 @@ def retry_pause(first: float, failed_attempt: int) -> float:
 
 def keeps_ticket(job: Job) -> bool:
     """Whether a released job may need its environment again."""
-    return job.kind == "service" or job.attempt <= job.retries
+    return job.is_service or job.attempt <= job.retries
 
 
 def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:

@@ -10,7 +10,7 @@ from supervisord_agent.rules.states import LONGEST_RETRY_PAUSE
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job
 
-from .schema import STARTABLE, UNFINISHED
+from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
 
 @dataclass
@@ -34,13 +34,11 @@ def measure(db: sqlite3.Connection) -> Activity:
 
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
     running = f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running'"
-    tasks = "SELECT count(*) FROM waiting WHERE queue > ''"
-    unread = (
-        "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id "
-        "WHERE finished_at > ? AND kind = 'task' AND unread_seq IS NOT NULL"
-    )
+    tasks = f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"
+    finished = f"FROM endings CROSS JOIN jobs ON id = job_id WHERE NOT {IS_SERVICE}"
+    unread = f"SELECT count(*) {finished} AND finished_at > ? AND unread_seq IS NOT NULL"
     return Activity(
-        running=value(f"{running} AND queue > ''"),
+        running=value(f"{running} AND NOT {IS_SERVICE}"),
         queued=value(tasks),
         startable=value(
             f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
@@ -49,9 +47,9 @@ def measure(db: sqlite3.Connection) -> Activity:
             now,
         ),
         unread=value(unread, timestamp(-grace)) if grace else 0,
-        services=value(f"{running} AND queue = ''"),
+        services=value(f"{running} AND {IS_SERVICE}"),
         grace=grace,
-        last_finished=value("SELECT max(finished_at) FROM endings WHERE kind = 'task'") or "",
+        last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
         next_due=next_due(db, now),
     )
 
@@ -70,7 +68,7 @@ def next_due(db: sqlite3.Connection, after: str) -> str | None:
     due: str | None = db.execute(
         "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
         "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "
-        "AND blockers = 0 AND queue NOT IN paused)",
+        f"AND {UNBLOCKED})",
         (after,),
     ).fetchone()[0]
     return due

@@ -20,7 +20,7 @@ from supervisord_agent_client import (
 )
 
 from . import lifecycle, queries, queues
-from .schema import UNFINISHED
+from .schema import IS_SERVICE, UNFINISHED
 from .submission import Submission, check_limits, check_queue, shown
 from .writer import Transaction
 
@@ -99,10 +99,10 @@ def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
 
 
 def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> None:
-    if job.kind == "service":
+    if job.is_service:
         for (superseded,) in tx.db.execute(
             "SELECT id FROM jobs JOIN tickets ON id = job_id "
-            "WHERE owner = ? AND name = ? AND queue = ''",
+            f"WHERE owner = ? AND name = ? AND {IS_SERVICE}",
             (job.owner, job.name),
         ).fetchall():
             lifecycle.drop_ticket(tx, superseded)
@@ -162,7 +162,7 @@ def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None
     name = submission.spec.name
     row = tx.db.execute(
         f"SELECT id, work FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} "
-        "AND queue = '' AND owner = ? AND name = ?",
+        f"AND {IS_SERVICE} AND owner = ? AND name = ?",
         (submission.owner, name),
     ).fetchone()
     if row is None:
@@ -197,7 +197,7 @@ def _dependencies(tx: Transaction, submission: Submission) -> list[Job]:
     except NotFound as error:
         raise NotFound(f"A job in `after` is unknown. {error}") from None
     for job in found:
-        if job.kind == "service" and not job.done:
+        if job.is_service and not job.done:
             raise Invalid(
                 f"Job {job.id} in `after` is the service {job.name!r}, which is not meant to end. "
                 "Wait until it is ready, and then start this job.",

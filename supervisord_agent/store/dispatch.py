@@ -13,7 +13,6 @@ class NextPass(NamedTuple):
     at: str | None
     after_unlock: bool
     """Whether jobs are waiting for the lock of a hold."""
-    any_queued: bool
 
 
 def start_due(tx: Transaction) -> NextPass:
@@ -23,4 +22,4 @@ def start_due(tx: Transaction) -> NextPass:
     held = not queues.release(tx)
     held_until = hold.until(tx.home) if held else None
     wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
-    return NextPass(wake_at, held and held_until is None, bool(tx.value("SELECT 1 FROM waiting")))
+    return NextPass(wake_at, held and held_until is None)

@@ -14,10 +14,11 @@ from supervisord_agent.rules import slots, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
-from supervisord_agent_client import Artifact, Event, Invalid, Job, State
+from supervisord_agent_client import Artifact, Invalid, Job, State
+from supervisord_agent_client.records import EventType
 
 from . import queries
-from .writer import Transaction
+from .writer import NewEvent, Transaction
 
 # What a job's folder takes before it has any output.
 _FOLDER_BYTES = 16 << 10
@@ -34,14 +35,14 @@ def to_record(job: Job) -> str:
     return msgspec.json.encode(replace(job, dir="")).decode()
 
 
-def announce(tx: Transaction, kind: str, job: Job) -> int:
+def announce(tx: Transaction, kind: EventType, job: Job) -> int:
     """Add an event, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
         "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
     ).lastrowid
     assert seq is not None
-    tx.events.append(Event(tx.store_id, seq, kind, at, job))
+    tx.events.append(NewEvent(tx.store_id, seq, kind, at, job))
     return seq
 
 
@@ -182,7 +183,7 @@ def _make_final(tx: Transaction, old: State, job: Job) -> None:
             "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
             [(earlier, job.id) for earlier in job.after],
         )
-    if job.kind == "task" and (old == "queued" or job.retries):
+    if not job.is_service and (old == "queued" or job.retries):
         drop_ticket(tx, job.id)
     seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
     tx.db.execute(

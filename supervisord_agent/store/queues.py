@@ -14,7 +14,7 @@ from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job, Queue
 
 from . import lifecycle, queries
-from .schema import UNFINISHED
+from .schema import STARTABLE, UNBLOCKED, UNFINISHED
 from .writer import Transaction
 
 _ANYTHING_IN_THE_WAY = (
@@ -29,7 +29,7 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
         running = queries.running(tx)
         if not slots.free(queue, running, tx.settings) or queue in _paused(tx):
             return False
-        if queue != slots.SERVICES and next(_startable(tx, running), None) is not None:
+        if not job.is_service and next(_startable(tx, running), None) is not None:
             return False
     return not is_held(tx)
 
@@ -47,12 +47,12 @@ def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
     """By priority, then first in, first out. Each one is counted into `running`."""
     candidates = []
     for (queue,) in tx.db.execute(
-        "SELECT DISTINCT queue FROM waiting WHERE blockers = 0 AND queue NOT IN paused"
+        f"SELECT DISTINCT queue FROM waiting WHERE {UNBLOCKED}"
     ).fetchall():
         candidates += tx.db.execute(
-            "SELECT -priority, position, job_id, queue FROM waiting WHERE blockers = 0 "
-            "AND queue = ? AND due_at <= ? ORDER BY priority DESC, position LIMIT ?",
-            (queue, timestamp(), slots.free(queue, running, tx.settings)),
+            f"SELECT -priority, position, job_id, queue FROM waiting WHERE {STARTABLE} "
+            "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
+            (timestamp(), queue, slots.free(queue, running, tx.settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
         if slots.free(queue, running, tx.settings):

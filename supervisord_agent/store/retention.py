@@ -1,5 +1,6 @@
 """What is still kept of finished jobs, and forgetting it. Each function is work for `Store`."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from supervisord_agent.system.clock import timestamp
@@ -21,11 +22,19 @@ class Kept(NamedTuple):
     attempts: int
 
 
-def totals(tx: Transaction) -> tuple[int, str | None]:
+@dataclass
+class Totals:
+    """Of the finished jobs that still have files. `oldest` is `None` if there is no such job."""
+
+    disk: int
+    oldest: str | None
+
+
+def totals(tx: Transaction) -> Totals:
     used, oldest = tx.db.execute(
         "SELECT total(disk), min(finished_at) FROM endings WHERE disk IS NOT NULL"
     ).fetchone()
-    return int(used), oldest
+    return Totals(int(used), oldest)
 
 
 def kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:

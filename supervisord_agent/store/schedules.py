@@ -98,24 +98,27 @@ def fire_due(tx: Transaction) -> None:
     for owner, name, expression, timezone, spec, due, job_id in tx.db.execute(
         "SELECT * FROM schedules WHERE next_due <= ? ORDER BY next_due", (now,)
     ).fetchall():
-        following = None
-        try:
+        following = firing = None
+        try:  # A broken schedule must not stop the others, so this part only reads.
             following = cron.next_after(expression, timezone, now)
             if not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
-                job_id = _fire(tx, owner, name, _decode_spec(spec), due)
-        except (SvaError, msgspec.DecodeError) as error:  # It must not stop the others.
+                keyed = replace(_decode_spec(spec), key=f"schedule/{name}/{due[:19]}Z")
+                prepared = submission.prepare(owner, keyed, None, tx.settings, schedule=name)
+                if (earlier := admission.by_key(tx, prepared)) is None:
+                    firing = prepared
+                else:
+                    job_id = earlier.job.id
+        except (SvaError, msgspec.DecodeError) as error:
             log.error("The schedule %r of %r did not fire: %s", name, owner, error)
+        if firing is not None:
+            job_id = _fire(tx, firing)
         tx.db.execute(
             "UPDATE schedules SET next_due = ?, last_job_id = ? WHERE owner = ? AND name = ?",
             (following, job_id, owner, name),
         )
 
 
-def _fire(tx: Transaction, owner: str, name: str, spec: wire.JobSpec, instant: str) -> str:
-    spec = replace(spec, key=f"schedule/{name}/{instant[:19]}Z")
-    firing = submission.prepare(owner, spec, None, tx.settings, schedule=name)
-    if (earlier := admission.by_key(tx, firing)) is not None:
-        return earlier.job.id
+def _fire(tx: Transaction, firing: submission.Submission) -> str:
     try:
         work = firing.work()
     except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.

@@ -6,13 +6,18 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from supervisord_agent.files.job_folder import folder_names
+from supervisord_agent.rules.slots import SERVICES
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
 # Spelled exactly as in the partial index, or SQLite would not use it.
 UNFINISHED = "state IN ('queued', 'running')"
-# Of `waiting`, given the time: those that lack only a slot.
-STARTABLE = "blockers = 0 AND due_at <= ? AND queue NOT IN paused"
+# For a row of `jobs` or `waiting`.
+IS_SERVICE = f"queue = '{SERVICES}'"
+# For a row of `waiting`: it waits at most for its time and a slot.
+UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
+# At the time given as a parameter, it waits only for a slot.
+STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
 
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 

@@ -20,6 +20,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.records import EventType
 
 from . import errors, schema
 
@@ -34,14 +35,20 @@ _LINGER = 0.01
 _CHANGES_A_CHECKPOINT = 160
 
 
+class NewEvent(Event, frozen=True):
+    """An event that this daemon has just made, so its type is one that this build knows."""
+
+    type: EventType
+
+
 class Transaction(Struct):
-    """Work may raise `SvaError` only before it writes, and is run again after a rollback."""
+    """Work that raises changes nothing. After a rollback, the rest of its group is run again."""
 
     db: sqlite3.Connection
     home: str
     store_id: str
     settings: Settings
-    events: list[Event] = field(default_factory=list)
+    events: list[NewEvent] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
     until_the_end: ExitStack = field(default_factory=ExitStack)
     deleted_secrets: bool = False
@@ -61,7 +68,7 @@ class _Queued(Struct):
     hurried: bool
 
 
-_Committed = tuple[list[object], list[Event]]
+_Committed = tuple[list[object], list[NewEvent]]
 
 
 class _Database(aiosqlite.Connection):
@@ -83,7 +90,7 @@ class Store:
         """That of the newest event."""
         self.cleaned_seq = 0
         """That of the newest event that clean-up has removed."""
-        self.listeners: list[Callable[[Event], None]] = []
+        self.listeners: list[Callable[[NewEvent], None]] = []
         """Hear each event once it is synced, and before the work that made it returns."""
         self._home = home
         self._settings = settings
@@ -227,7 +234,11 @@ def _empty_log(db: sqlite3.Connection) -> bool:
 
 
 def _outcome(work: Work, tx: Transaction) -> object:
+    """A refusal shares its group's commit, unless it leaves a change that must be rolled back."""
+    before = tx.db.total_changes, len(tx.undo)
     try:
         return work(tx)
     except SvaError as refusal:
+        if (tx.db.total_changes, len(tx.undo)) != before:
+            raise
         return refusal

@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from supervisord_agent_client import Event, Status
+from supervisord_agent_client import Status
 
 _VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "INVOCATION_ID")
 _STATUS_INTERVAL = 1.0
@@ -46,15 +46,15 @@ class Notifier:
         self._watchdog = int(given.get("WATCHDOG_USEC", 0)) / 1e6 if watched else 0
         self._changed = asyncio.Event()
 
+    def status_changed(self) -> None:
+        self._changed.set()
+
     @asynccontextmanager
-    async def serving(
-        self, status: Callable[[], Status], listeners: list[Callable[[Event], None]]
-    ) -> AsyncIterator[None]:
+    async def serving(self, status: Callable[[], Status]) -> AsyncIterator[None]:
         """Say that the daemon is ready, and keep the watchdog and the status line up to date."""
         if not self._address:
             yield
             return
-        listeners.append(lambda event: self._changed.set())
         await self._send("READY=1")
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._report(status)), group.create_task(self._feed())]

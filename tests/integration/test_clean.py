@@ -1,10 +1,16 @@
 """Clean-up by age and by size."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
 
-from supervisord_agent_client import CursorInvalid, OutputExpired
+from supervisord_agent.daemon.cleaner import Cleaner
+from supervisord_agent.settings import Settings
+from supervisord_agent.store import admission, lifecycle, queries, retention, submission
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import CursorInvalid, OutputExpired, wire
+from supervisord_agent_client.home import Home
 from tests.harness import until
 
 MEGABYTE = "head -c 1000000 /dev/zero"
@@ -98,3 +104,25 @@ def test_what_is_too_large_alone_or_cannot_go_costs_no_fresh_result(box):
     large = sva.run("head -c 2M /dev/zero > $SVA_ARTIFACTS/large", wait=None)
     assert sva.download(large.id, "large", "new/folder/").stat().st_size == 2 << 20
     assert kept(second, large) == [True, True]
+
+
+async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path, monkeypatch):
+    settings, read_totals = Settings(retention=0), retention.totals
+
+    def accept(tx, key):
+        spec = wire.JobSpec(command="true", key=key, cwd="/", env={})
+        return admission.accept(tx, submission.prepare("me", spec, None, settings)).job
+
+    def read_then_finish(tx):
+        """As when the two share a commit."""
+        totals = read_totals(tx)
+        if totals.oldest is None and not queries.by_id(tx, second.id).done:
+            lifecycle.finish(tx, second.id, lifecycle.cancelled_unstarted())
+        return totals
+
+    monkeypatch.setattr(retention, "totals", read_then_finish)
+    async with Store(Home(tmp_path), settings) as store:
+        first, second = await store.run(accept, "first"), await store.run(accept, "second")
+        await store.run(lifecycle.finish, first.id, lifecycle.cancelled_unstarted())
+        async with Cleaner(str(tmp_path), store, settings):
+            await asyncio.to_thread(until, lambda: not Path(second.dir).exists())

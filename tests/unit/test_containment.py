@@ -1,41 +1,50 @@
-"""A bug in one part of the daemon is logged, and the rest goes on."""
+"""Grouped commits: a failure in one piece of work, or in a listener, harms no other."""
 
 import asyncio
 
-from supervisord_agent.daemon import dispatcher
+import pytest
+
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, schedules, submission
+from supervisord_agent.store import admission, queries, submission
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import wire
+from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.home import Home
 
 
+def a_job(key, **options):
+    spec = wire.JobSpec(command="true", key=key, cwd="/", env={}, **options)
+    return submission.prepare("me", spec, None, Settings())
+
+
 async def test_a_listener_that_fails_is_logged_and_holds_up_nothing(tmp_path, caplog):
-    settings, heard = Settings(), []
-    async with Store(Home(tmp_path), settings) as store, asyncio.timeout(30):
+    heard = []
+    async with Store(Home(tmp_path), Settings()) as store, asyncio.timeout(30):
         store.listeners += [lambda event: 1 / 0, heard.append]
         for key in ("first", "second"):
-            spec = wire.JobSpec(command="true", key=key, cwd="/", env={}, delay=60)
-            await store.run(admission.accept, submission.prepare("me", spec, None, settings))
+            await store.run(admission.accept, a_job(key, delay=60))
     assert [event.job.key for event in heard] == ["first", "second"]
     assert "ZeroDivisionError" in caplog.text
 
 
-async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog, monkeypatch):
-    loop, tries, again = asyncio.get_running_loop(), [], asyncio.Event()
+@pytest.mark.parametrize("error", [Invalid("Too late."), ZeroDivisionError()], ids=repr)
+async def test_work_that_raises_after_a_write_leaves_nothing(tmp_path, error):
+    def accept_and_raise(tx):
+        admission.accept(tx, a_job("half"))
+        raise error
 
-    def fail(tx):
-        tries.append(tx)
-        if len(tries) > 1:
-            loop.call_soon_threadsafe(again.set)
-        raise ZeroDivisionError
-
-    monkeypatch.setattr(schedules, "fire_due", fail)
-    monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_A_BUG", 0.01)
-    async with (
-        Store(Home(tmp_path), Settings()) as store,
-        dispatcher.Dispatcher(str(tmp_path), store),
-        asyncio.timeout(30),
-    ):
-        await again.wait()
-    assert "ZeroDivisionError" in caplog.text
+    heard = []
+    async with Store(Home(tmp_path), Settings()) as store, asyncio.timeout(30):
+        store.listeners.append(heard.append)
+        store.run(lambda tx: None)  # The next three wait for its commit, and so share one.
+        before, half, after = await asyncio.gather(
+            store.run(admission.accept, a_job("before")),
+            store.run(accept_and_raise),
+            store.run(admission.accept, a_job("after")),
+            return_exceptions=True,
+        )
+        stored = await store.run(queries.listing, "me", wire.List())
+        assert await store.run(admission.pick_up, "me", "half", False) is None
+    assert half is error
+    assert stored == [after.job, before.job]
+    assert [(event.seq, event.job.key) for event in heard] == [(1, "before"), (2, "after")]
+    assert {path.name for path in tmp_path.glob("jobs/*")} == {before.job.id, after.job.id}

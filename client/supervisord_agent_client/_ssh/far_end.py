@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import assert_never
 
 import msgspec
 
@@ -27,11 +28,14 @@ def serve() -> None:
     os.environ.pop("SVA_HOST", None)  # The client means this machine.
     for line in sys.stdin.buffer:
         try:
-            match msgspec.json.decode(line, type=Look | Run):
+            question: Look | Run = msgspec.json.decode(line, type=Look | Run)
+            match question:
                 case Look(home, start):
                     _reply(result=_look(Home(home), start))
                 case Run(arguments):
                     _reply(result=_run([wire.to_bytes(word) for word in arguments]))
+                case unknown:
+                    assert_never(unknown)
         except SvaError as error:
             _reply(error=wire.Failure(error.code, str(error)))
 

@@ -1,7 +1,7 @@
 """Each tool's name, description and arguments. The docstrings here are written for a model."""
 
 import re
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -146,10 +146,12 @@ class Tool(NamedTuple):
     read_only: bool
 
 
-_BY_NAME = {kind.tool: kind for kind in Arguments.__subclasses__()}
+AnyCall = Shell | JobWait | JobOutput | JobSend | JobCancel | JobList
+
+_BY_NAME: dict[str, type[AnyCall]] = {kind.tool: kind for kind in get_args(AnyCall)}
 
 
-def parse(name: str, raw: object) -> Arguments:
+def parse(name: str, raw: object) -> AnyCall:
     """The arguments as a model sent them: an object, or its JSON."""
     if (kind := _BY_NAME.get(name)) is None:
         raise Invalid(f"There is no tool {name!r}. The tools are {', '.join(_BY_NAME)}.")

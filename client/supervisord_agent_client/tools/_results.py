@@ -131,7 +131,7 @@ def status(job: Job) -> str:
         return f"{subject} is still running, and WAITING FOR INPUT{prompt}."
     ports = ", ".join(map(str, job.usage.ports if job.usage else ()))
     listens = f", listening on port {ports}" if ports else ""
-    if job.ready or job.kind == "service":
+    if job.ready or job.is_service:
         return f"{subject} is {'READY and ' * job.ready}running as a {job.kind}{listens}."
     age = datetime.now(UTC) - datetime.fromisoformat(job.started_at or job.created_at)
     return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
@@ -157,7 +157,7 @@ def _next_move(job: Job) -> Iterable[str]:
         return
     if job.needs_input:
         yield "Answer with job_send, or end it with job_cancel."
-    elif job.ready or job.kind == "service":
+    elif job.ready or job.is_service:
         yield "It keeps running: read it with job_output, and stop it with job_cancel."
     else:
         yield _AWAIT_IT

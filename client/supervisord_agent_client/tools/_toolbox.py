@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 
@@ -153,7 +153,7 @@ class AgentTools:
         owed = [job for job in subject if not job.done or job.id in _ids(unread)]
         return replace(result, endings=self._news.told(owed + shown))
 
-    async def _run(self, arguments: tools.Arguments, options: Options) -> ToolResult:
+    async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:
         match arguments:
             case tools.Shell():
                 return await self._shell(arguments, options)
@@ -165,8 +165,10 @@ class AgentTools:
                 return await self._send(arguments)
             case tools.JobCancel(job_id):
                 return self._reader.tail(await self._client.cancel(job_id))
-            case _:
+            case tools.JobList():
                 return await self._list()
+            case _:
+                assert_never(arguments)
 
     async def _shell(self, shell: tools.Shell, options: Options) -> ToolResult:
         endless = shell.service or shell.pty

@@ -5,9 +5,11 @@ from contextlib import aclosing
 from typing import Protocol, TypeVar
 
 from .. import AsyncClient
-from ..records import UNFINISHED_STATES, Job
+from ..records import UNFINISHED_STATES, EventType, Job
 
 T = TypeVar("T")
+
+_WORTH_TELLING: tuple[EventType, ...] = ("job.finished", "job.needs_input")
 
 
 class Prompts(Protocol):
@@ -18,7 +20,7 @@ class Prompts(Protocol):
 
 
 def ends_by_itself(job: Job) -> bool:
-    return job.kind == "task" and not job.needs_input
+    return not job.is_service and not job.needs_input
 
 
 class News:
@@ -71,7 +73,6 @@ class News:
         async with aclosing(self._client.events(owner=owner)) as events:
             while (found := await look()) is None:
                 async for event in events:
-                    newsworthy = event.type in ("job.finished", "job.needs_input")
-                    if newsworthy and (ids is None or event.job.id in ids):
+                    if event.type in _WORTH_TELLING and (ids is None or event.job.id in ids):
                         break
             return found

@@ -80,7 +80,7 @@ def obstacle(job: Job) -> str:
 def note(job: Job) -> str:
     """What is worth knowing beyond the job's state. It may be nothing."""
     return _listed(
-        "service" if job.kind == "service" and not job.done else "",
+        "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
         f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
         obstacle(job),

@@ -67,8 +67,6 @@ class ControlServer:
             for task, request_id in self._in_flight.get(peer, {}).items():
                 if request_id == request.request.request_id:
                     task.cancel()
-            self._reply(peer, request.id, None)
-            return
         task = asyncio.create_task(self._serve(peer, request))
         self._in_flight.setdefault(peer, {})[task] = request.id
         task.add_done_callback(partial(self._forget, peer))

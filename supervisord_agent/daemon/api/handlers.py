@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, assert_never
 
 from msgspec.structs import replace
 
@@ -147,6 +147,10 @@ class Handlers:
                 status = self.status()
                 self._shut_down()
                 return status
+            case wire.Abandon():
+                pass  # `ControlServer` has cancelled the request that it names.
+            case _:
+                assert_never(op)
         return None
 
     def _dispatch_after(self, work: asyncio.Future[T]) -> asyncio.Future[T]:
@@ -242,7 +246,7 @@ class Handlers:
             running = (
                 live for live in self._supervisor.live.values() if live.job.state == "running"
             )
-            if task := next((live for live in running if live.job.kind == "task"), None):
+            if task := next((live for live in running if not live.job.is_service), None):
                 await deadline.wait(task.news)
             else:
                 await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))

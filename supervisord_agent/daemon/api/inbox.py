@@ -9,8 +9,8 @@ import asyncio
 from typing import NamedTuple
 
 from supervisord_agent.store import lifecycle, queries
-from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Event, Job, wire
+from supervisord_agent.store.writer import NewEvent, Store
+from supervisord_agent_client import Job, wire
 
 from .control import StillConnected
 
@@ -63,7 +63,7 @@ class Inboxes:
         for job_id in await run(lambda tx: lifecycle.acknowledge(tx, owner, op.ids)):
             self._forget(job_id)
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: NewEvent) -> None:
         if event.type == "job.finished":
             if event.job.id in self._attended:
                 self._reveal_later(event.job.id)

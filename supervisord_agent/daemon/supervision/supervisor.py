@@ -9,7 +9,7 @@ import logging
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, assert_never
 
 from msgspec.structs import replace
 
@@ -19,9 +19,9 @@ from supervisord_agent.files.observe import Evidence, observe
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.states import is_retried, outcome
 from supervisord_agent.store import lifecycle, queries
-from supervisord_agent.store.writer import Store
+from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.processes import BOOT_ID
-from supervisord_agent_client import Event, Job
+from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
 from ..backoff import back_off, persist
@@ -110,16 +110,21 @@ class Supervisor:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: NewEvent) -> None:
         job = event.job
         if (live := self.live.get(job.id)) is None:
             live = self.live[job.id] = LiveJob(self._home, job)
         else:
             live.update(job)
-        if event.type == "job.started":
-            self._spawn(self._supervise(live, live.folder(), known=Evidence(ticket=True)))
-        elif job.done:
-            del self.live[job.id]
+        match event.type:
+            case "job.started":
+                self._spawn(self._supervise(live, live.folder(), known=Evidence(ticket=True)))
+            case "job.finished":
+                del self.live[job.id]
+            case "job.queued" | "job.ready" | "job.needs_input":
+                pass
+            case _:
+                assert_never(event.type)
 
     async def _supervise(
         self,
@@ -146,7 +151,7 @@ class Supervisor:
     async def _act(
         self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
     ) -> None:
-        match judge(evidence, this_boot):
+        match verdict := judge(evidence, this_boot):
             case Verdict.START:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
@@ -160,6 +165,8 @@ class Supervisor:
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
+            case _:
+                assert_never(verdict)
 
     async def _hear_out(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
         reusable = False

@@ -1,0 +1,77 @@
+"""The dispatcher, on a real store, with commits grouped as a busy daemon would group them."""
+
+import asyncio
+import threading
+from unittest.mock import AsyncMock
+
+from supervisord_agent.daemon import dispatcher
+from supervisord_agent.daemon.supervision.supervisor import Supervisor
+from supervisord_agent.settings import Settings
+from supervisord_agent.store import admission, lifecycle, schedules, submission
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import wire
+from supervisord_agent_client.home import Home
+
+
+async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog, monkeypatch):
+    loop, tries, again = asyncio.get_running_loop(), [], asyncio.Event()
+
+    def fail(tx):
+        tries.append(tx)
+        if len(tries) > 1:
+            loop.call_soon_threadsafe(again.set)
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(schedules, "fire_due", fail)
+    monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_A_BUG", 0.01)
+    async with (
+        Store(Home(tmp_path), Settings()) as store,
+        Supervisor(Home(tmp_path), store) as supervisor,
+        dispatcher.Dispatcher(str(tmp_path), store, supervisor),
+        asyncio.timeout(30),
+    ):
+        await again.wait()
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkeypatch):
+    """One commit holds a pass that finds nothing, then a job's acceptance. A later one holds the
+    next pass, then the end of the job that has the slot."""
+    monkeypatch.setattr(Supervisor, "_supervise", AsyncMock())  # No job gets a process.
+    home, settings, turnstile = Home(tmp_path), Settings(max_running=1), threading.Semaphore(0)
+
+    def accept(key):
+        spec = wire.JobSpec(command="true", key=key, cwd="/", env={})
+        return store.run(admission.accept, submission.prepare("me", spec, None, settings))
+
+    def stall(*_):
+        store.run(lambda tx: turnstile.acquire(timeout=30))
+
+    async def until_a_pass_waits():
+        while not store._waiting:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+
+    async with (
+        Store(home, settings) as store,
+        Supervisor(home, store) as supervisor,
+        dispatcher.Dispatcher(str(home), store, supervisor) as dispatching,
+        asyncio.timeout(20),
+    ):
+        first = (await accept("first")).job
+        await store.run(lambda tx: None)  # By now the pass at start-up is over.
+        stall()
+        dispatching.wake()
+        await until_a_pass_waits()
+        store.listeners.append(stall)  # So that a commit follows at once, and the rest must wait.
+        acceptance = accept("second")
+        turnstile.release()
+        second = supervisor.live[(await acceptance).job.id]
+        store.listeners.remove(stall)
+        assert second.job.state == "queued"
+
+        await until_a_pass_waits()
+        store.run(lifecycle.finish, first.id, lifecycle.cancelled_unstarted())
+        changed = second.news
+        turnstile.release()
+        await changed
+        assert second.job.state == "running"
