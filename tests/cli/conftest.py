@@ -8,8 +8,8 @@ import termios
 import pyte
 import pytest
 
+from tests.client.ssh.sshd import far  # noqa: F401
 from tests.harness import SVA, until
-from tests.remote.sshd import far  # noqa: F401
 
 
 class Terminal:

@@ -13,8 +13,8 @@ import pytest
 
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client.remote import run_sva
+from tests.client.ssh.sshd import LOOPBACK, log_in, write_script
 from tests.harness import alive, kill, named, printed, until
-from tests.remote.sshd import LOOPBACK, log_in, write_script
 
 
 def folder_of_the_login():

@@ -1,6 +1,6 @@
 """Another machine to test on: a real sshd on loopback, with a login and a home of its own.
 
-    from tests.remote.sshd import far
+    from tests.client.ssh.sshd import far
 
 Nothing here reads or writes ~/.ssh. The `ssh` on the PATH becomes one with our own config.
 """

@@ -10,8 +10,8 @@ import pytest
 
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
 from supervisord_agent_client.remote import run_sva
+from tests.client.ssh.sshd import log_in, write_script
 from tests.harness import until
-from tests.remote.sshd import log_in, write_script
 
 
 def test_a_job_inherits_from_the_remote_login_and_nothing_from_here(box, far, monkeypatch):

@@ -5,7 +5,7 @@ import socket
 import sys
 import urllib.request
 
-from tests.agents.conftest import Agent
+from tests.client.tools.conftest import Agent
 from tests.harness import printed
 
 

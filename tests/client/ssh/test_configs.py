@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from supervisord_agent_client import Client, Invalid, Unavailable
+from tests.client.ssh.sshd import LOOPBACK, write_script
 from tests.harness import named, until
-from tests.remote.sshd import LOOPBACK, write_script
 
 
 def listeners(pid):

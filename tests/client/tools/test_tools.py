@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from supervisord_agent_client import AsyncClient, Invalid
 from supervisord_agent_client.tools import TOOLS, AgentTools
 from supervisord_agent_client.tools._definitions import parse
-from tests.agents.conftest import Agent
+from tests.client.tools.conftest import Agent
 from tests.harness import alive, printed
 
 

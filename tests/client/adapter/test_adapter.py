@@ -8,7 +8,7 @@ import pytest
 
 from supervisord_agent_client import AsyncClient, Invalid, KeySealed
 from supervisord_agent_client.adapter import Adapter, Step
-from tests.agents.scripted_model import APIS, check_pairing, parts, reply
+from tests.client.adapter.scripted_model import APIS, check_pairing, parts, reply
 from tests.harness import until
 
 STEP = Step(turn=1, run=1, step=1)

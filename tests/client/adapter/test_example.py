@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.scripted_model import APIS, ScriptedModel, check_pairing, reply
+from tests.client.adapter.scripted_model import APIS, ScriptedModel, check_pairing, reply
 from tests.harness import until
 
-EXAMPLE = Path(__file__).parents[2] / "docs" / "example_loop.py"
+EXAMPLE = Path(__file__).parents[3] / "docs" / "example_loop.py"
 
 
 def start_example(box, model, api, *prompt):

@@ -1,0 +1,27 @@
+"""`sva logs`."""
+
+from tests.harness import printed
+
+
+def test_logs_prints_raw_bytes_and_can_tail_grep_and_follow(box, sva, gate):
+    job = sva.run(r"printf '\377\e[1m\n'; seq 100000")
+    assert box.cli("logs", job.id, text=False).stdout.startswith(b"\xff\x1b[1m\n1\n2\n")
+    for count in (0, 1, 30_000):
+        expected = "".join(f"{n}\n" for n in range(100_001 - count, 100_001))
+        assert box.cli("logs", "--tail", count, job.id).stdout == expected
+    assert box.cli("logs", "--grep", "^9999[89]$", job.id).stdout == "99998\n99999\n"
+    live = sva.start(f"printf 'a\\nb'; {gate}; echo c")
+    printed(live, "b")
+    assert box.cli("logs", "--tail", 5, live.id).stdout == "a\nb"
+    following = box.popen("logs", "-f", "--tail", 1, live.id)
+    assert following.stdout.read(1) == "b"
+    gate.open()
+    assert following.stdout.read() == "c\n"
+
+
+def test_logs_says_where_bytes_were_dropped(box):
+    job = box.serve(max_output="64KiB").run("seq 100000")
+    result = box.cli("logs", job.id)
+    assert "dropped here" in result.stderr
+    assert (result.stdout[:4], result.stdout[-7:]) == ("1\n2\n", "100000\n")
+    assert "\0" not in result.stdout

@@ -1,0 +1,3 @@
+from tests.client.ssh.sshd import far
+
+__all__ = ["far"]

@@ -1,3 +1,0 @@
-from tests.remote.sshd import far
-
-__all__ = ["far"]
