@@ -13,7 +13,7 @@ from .home import Home
 Answer = subprocess.CompletedProcess[str]
 
 DEFAULT_HOME = ".local/state/supervisord-agent"
-_PATIENCE = 100.0  # systemd gives up on a start or a stop after 90 s.
+_TIMEOUT = 100.0  # systemd gives up on a start or a stop after 90 s.
 
 
 class Unit:
@@ -45,7 +45,7 @@ class Unit:
         except FileNotFoundError:  # Copied by hand.
             return home.path == Home(Path(f"~{self.user or ''}", DEFAULT_HOME)).path
 
-    def systemctl(self, *arguments: str, patience: float = _PATIENCE) -> Answer:
+    def systemctl(self, *arguments: str, patience: float = _TIMEOUT) -> Answer:
         return run("systemctl", self.scope, "--no-ask-password", *arguments, patience=patience)
 
 
@@ -57,7 +57,7 @@ def unit_serving(home: Home) -> Unit | None:
     return next((unit for unit in units if unit.serves(home)), None)
 
 
-def run(*command: str, patience: float = _PATIENCE) -> Answer:
+def run(*command: str, patience: float = _TIMEOUT) -> Answer:
     """Run one of systemd's tools."""
     try:
         return subprocess.run(

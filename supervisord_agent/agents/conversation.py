@@ -23,9 +23,9 @@ class Conversation:
         folder = local.path / "harnesses"
         self._job_env = {} if client.host else {"SVA_HOME": str(local)}
 
-        def has_work(seat: str) -> bool:
+        def has_work(slot: str) -> bool:
             try:
-                with Client(seat, home=home, host=host) as sva:
+                with Client(slot, home=home, host=host) as sva:
                     return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.inbox())
             except SvaError:
                 return False  # The first tool call reports it.

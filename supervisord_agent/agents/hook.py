@@ -25,16 +25,16 @@ _RETRY_PAUSE = 5.0
 async def react(event: str, conversation: Conversation) -> int:
     """Returns the hook's exit code."""
     if event == "SessionStart":
-        return await _give_bearings(conversation)
+        return await _print_job_summary(conversation)
     # `claude -p` stands still until a hook returns. That would undo a promotion, and at the end of
     # a turn it is of use only for jobs that will end.
     stands_still = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
     if stands_still and event != "Stop":
         return 0
-    return await _wake_on_news(conversation, stands_still)
+    return await _wake_on_result(conversation, stands_still)
 
 
-async def _give_bearings(conversation: Conversation) -> int:
+async def _print_job_summary(conversation: Conversation) -> int:
     """Remind a new or compacted context of its jobs, if any are unfinished or unread."""
     client = conversation.client
     if await client.list(UNFINISHED_STATES, limit=1) or await client.inbox():
@@ -45,7 +45,7 @@ async def _give_bearings(conversation: Conversation) -> int:
     return 0
 
 
-async def _wake_on_news(conversation: Conversation, stands_still: bool) -> int:
+async def _wake_on_result(conversation: Conversation, stands_still: bool) -> int:
     """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
     if harness is None or not conversation.shared.become_the_waiter():
@@ -74,12 +74,12 @@ async def _deliver(tools: AgentTools, stands_still: bool) -> int:
 
 
 async def _tell(tools: AgentTools) -> bool:
-    text, endings = "", []
-    while len(text) < _FULL and (news := await tools.take_news(limit=1)):
-        text += "\n" + notification(news[0])
-        endings += [job.id for job in news if job.done]
+    text, unread_ids = "", []
+    while len(text) < _FULL and (untold := await tools.take_news(limit=1)):
+        text += "\n" + notification(untold[0])
+        unread_ids += [job.id for job in untold if job.done]
     if text:
         print(_PREFACE + text, file=sys.stderr, flush=True)
         with suppress(SvaError):  # They are then told again.
-            await tools.acknowledge(endings)
+            await tools.acknowledge(unread_ids)
     return bool(text)

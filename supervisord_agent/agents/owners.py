@@ -16,27 +16,27 @@ from pathlib import Path
 from supervisord_agent.system.processes import BOOT_ID, Process, is_alive
 
 
-def claim_owner(seats: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:
+def claim_owner(slots: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:
     """The harness's owner. `place` is its directory, and vacant seats with work go first."""
-    seats.mkdir(parents=True, exist_ok=True)
+    slots.mkdir(parents=True, exist_ok=True)
     holder = f"{BOOT_ID} {harness.pid} {harness.start_ticks}"
-    with open(seats.with_suffix(".lock"), "a") as lock:
+    with open(slots.with_suffix(".lock"), "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        holders = {seat.name: seat.read_text() for seat in seats.iterdir()}
+        holders = {slot.name: slot.read_text() for slot in slots.iterdir()}
         for owner, each in holders.items():
             if each == holder:
                 return owner
-        names = (_seat_name(place, number) for number in itertools.count(1))
+        names = (_slot_owner(place, number) for number in itertools.count(1))
         used = list(itertools.takewhile(holders.__contains__, names))
         vacant = [owner for owner in used if not _lives(holders[owner])]
         if len(vacant) > 1:
             vacant.sort(key=has_work, reverse=True)
-        owner = vacant[0] if vacant else _seat_name(place, len(used) + 1)
-        (seats / owner).write_text(holder)
+        owner = vacant[0] if vacant else _slot_owner(place, len(used) + 1)
+        (slots / owner).write_text(holder)
         return owner
 
 
-def _seat_name(place: str, number: int) -> str:
+def _slot_owner(place: str, number: int) -> str:
     stem = re.sub(r"\W+", "-", Path(place).name, flags=re.ASCII)[:32].strip("-") or "dir"
     return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}-{number}"
 

@@ -73,14 +73,14 @@ class Dispatcher:
         """A lock can be waited for only by blocking, on a thread that must not delay our exit."""
         loop = asyncio.get_running_loop()
 
-        def on_release() -> None:
+        def on_unlock() -> None:
             self._watching_hold = False
             self.wake()
 
         def wait() -> None:
             with suppress(OSError, RuntimeError):
                 hold.wait_for_unlock(self._home)
-                loop.call_soon_threadsafe(on_release)
+                loop.call_soon_threadsafe(on_unlock)
 
         self._watching_hold = True
         threading.Thread(target=wait, daemon=True).start()

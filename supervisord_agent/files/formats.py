@@ -5,7 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 Why = Literal["exited", "timed_out", "cancelled", "not_started"]
 
 
-class Ticket(TypedDict):
+class LaunchSpec(TypedDict):
     """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
 
     cwd: str
@@ -29,7 +29,7 @@ class Marker(TypedDict):
     start_ticks: int
 
 
-class Ending(TypedDict):
+class ExitRecord(TypedDict):
     """A job that never had a process has only `why`, `finished_at` and perhaps `error`."""
 
     why: Why

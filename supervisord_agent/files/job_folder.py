@@ -22,7 +22,7 @@ from contextlib import suppress
 
 from supervisord_agent.system import packet_sockets, processes
 
-from .formats import Ending, Marker, Ticket
+from .formats import ExitRecord, LaunchSpec, Marker
 
 DEFAULT_TERMINAL_SIZE = (40, 120)
 
@@ -31,9 +31,9 @@ _EXIT_RESERVE = b" " * 4096
 _MALFORMED = (ValueError, TypeError, KeyError, RecursionError)
 
 
-def encode_ticket(ticket: Ticket) -> bytes:
+def encode_launch_spec(launch_spec: LaunchSpec) -> bytes:
     # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
-    return b"\n" + json.dumps(ticket).encode()
+    return b"\n" + json.dumps(launch_spec).encode()
 
 
 def open_at_once(path: str, flags: int) -> int:
@@ -127,7 +127,7 @@ class JobFolder:
 
     # The daemon's steps
 
-    def prepare(self, script: bytes, ticket: bytes) -> None:
+    def prepare(self, script: bytes, launch_spec: bytes) -> None:
         for directory in (f"{self.home}/keepers", f"{self.home}/jobs"):
             if not os.access(directory, os.F_OK):
                 os.mkdir(directory)
@@ -136,7 +136,7 @@ class JobFolder:
         except OSError:
             os.makedirs(self.artifacts, exist_ok=True)
         os.close(self._write("command", script))
-        os.close(self._write(".start", ticket))
+        os.close(self._write(".start", launch_spec))
 
     def withdraw(self) -> bool:
         """Take the ticket back, unless a keeper has claimed it."""
@@ -169,10 +169,10 @@ class JobFolder:
             return None
         return descriptor
 
-    def read_ticket(self, claimed: int) -> Ticket:
+    def read_launch_spec(self, claimed: int) -> LaunchSpec:
         content = os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0)
-        ticket: Ticket = json.loads(content.decode())
-        return ticket
+        launch_spec: LaunchSpec = json.loads(content.decode())
+        return launch_spec
 
     def reserve_exit(self) -> int:
         return self._write(".exit", _EXIT_RESERVE)
@@ -205,8 +205,8 @@ class JobFolder:
             return bool(os.listdir(self.artifacts))
         return False
 
-    def write_exit(self, reserved: int, ending: Ending) -> None:
-        content = f"{ending.get('exit_code', '-')}\n{json.dumps(ending)}\n".encode()
+    def write_exit(self, reserved: int, exit_record: ExitRecord) -> None:
+        content = f"{exit_record.get('exit_code', '-')}\n{json.dumps(exit_record)}\n".encode()
         _write_all(reserved, content)
         os.ftruncate(reserved, len(content))
         os.rename(self.file(".exit"), self.file("exit"))
@@ -269,8 +269,8 @@ class JobFolder:
 
     def has_leftovers(self) -> bool:
         """Whether the shell has ended, and its keeper is still there for other processes."""
-        ending = self.read_exit()
-        return bool(ending and ending.get("leftover_pids")) and self.keeper_listens()
+        exit_record = self.read_exit()
+        return bool(exit_record and exit_record.get("leftover_pids")) and self.keeper_listens()
 
     def read_marker(self) -> Marker | None:
         try:
@@ -284,12 +284,12 @@ class JobFolder:
         except _MALFORMED:
             return None
 
-    def read_exit(self) -> Ending | None:
+    def read_exit(self) -> ExitRecord | None:
         """An `exit` that does not parse counts as absent."""
         try:
             _, details, _ = self._read("exit").split(b"\n")
-            ending: Ending = json.loads(details)
-            return ending if ending["why"] and ending["finished_at"] else None
+            exit_record: ExitRecord = json.loads(details)
+            return exit_record if exit_record["why"] and exit_record["finished_at"] else None
         except _MALFORMED:
             return None
 

@@ -17,8 +17,8 @@ from .survey import decide
 
 BUSY = 1
 
-_DAEMON_PATIENCE = 2.0
-_LOCK_PATIENCE = 10.0
+_DAEMON_TIMEOUT = 2.0
+_LOCK_TIMEOUT = 10.0
 # Without a daemon, nothing says when a job ends.
 _RECHECK = 1.0
 
@@ -31,12 +31,12 @@ class Question(NamedTuple):
         return [f"--for={self.quiet:f}", *["--strict"] * self.strict]
 
 
-class Here:
+class LocalBox:
     def __init__(self, home: Home) -> None:
         self.home = home
 
     def _client(self) -> Client:
-        return Client(home=self.home.path, host=False, autostart=False, patience=_DAEMON_PATIENCE)
+        return Client(home=self.home.path, host=False, autostart=False, patience=_DAEMON_TIMEOUT)
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
         while True:
@@ -68,7 +68,7 @@ class Here:
                 client.release()
 
 
-class _Far:
+class RemoteBox:
     """The same command, run there."""
 
     def __init__(self, host: str, homes: tuple[str, ...]) -> None:
@@ -101,15 +101,15 @@ class _Far:
         self._run("--release")
 
 
-Box = Here | _Far
+Box = LocalBox | RemoteBox
 
 
 def boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> list[Box]:
     if hosts:
-        return [_Far(host, homes) for host in dict.fromkeys(hosts)]
+        return [RemoteBox(host, homes) for host in dict.fromkeys(hosts)]
     distinct = {home.path: home for home in map(Home, homes or [None])}
     # Sorted, so that two commands take the homes' locks in one order.
-    return [Here(distinct[path]) for path in sorted(distinct)]
+    return [LocalBox(distinct[path]) for path in sorted(distinct)]
 
 
 @contextmanager
@@ -121,9 +121,9 @@ def no_starts(boxes: list[Box]) -> Iterator[None]:
 
     with ExitStack() as locks:
         signal.signal(signal.SIGALRM, give_up)
-        signal.setitimer(signal.ITIMER_REAL, _LOCK_PATIENCE)
+        signal.setitimer(signal.ITIMER_REAL, _LOCK_TIMEOUT)
         for box in boxes:
-            if isinstance(box, Here):
+            if isinstance(box, LocalBox):
                 locks.enter_context(hold.locked(str(box.home)))
         signal.setitimer(signal.ITIMER_REAL, 0)
         yield

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 from typing import assert_never
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
 from supervisord_agent.files.observe import observe
 from supervisord_agent.keeper import protocol
@@ -18,7 +18,7 @@ from supervisord_agent_client.home import Home
 
 from .survey import Survey, survey
 
-_KEEPER_PATIENCE = 1.0
+_KEEPER_TIMEOUT = 1.0
 
 
 def from_files(home: Home) -> Survey:
@@ -61,18 +61,18 @@ def _from_files(home: Home) -> Survey:
 
 
 def _discount(
-    found: activity.Activity, job: Job, ending: Ending | None, has_dependants: bool
+    found: activity.Activity, job: Job, exit_record: ExitRecord | None, has_dependants: bool
 ) -> None:
     """Allow for an ending that no daemon has recorded."""
     if job.is_service:
         found.services -= 1
         return
     found.running -= 1
-    if ending is not None:
-        found.last_finished = max(found.last_finished, ending["finished_at"])
-        if ending["finished_at"] > timestamp(-found.grace):
+    if exit_record is not None:
+        found.last_finished = max(found.last_finished, exit_record["finished_at"])
+        if exit_record["finished_at"] > timestamp(-found.grace):
             found.unread += 1
-        state = states.outcome(job, ending)[0]
+        state = states.outcome(job, exit_record)[0]
         if states.is_retried(job, state) or (has_dependants and state == "succeeded"):
             found.startable += 1
 
@@ -91,7 +91,7 @@ def _keeper_says_ended(folder: JobFolder) -> bool:
     if (connection := folder.connect()) is None:
         return False
     with closing(connection), suppress(TimeoutError):
-        connection.settimeout(_KEEPER_PATIENCE)
+        connection.settimeout(_KEEPER_TIMEOUT)
         return (protocol.receive(connection) or {}).get("type") == "ended"
     return False
 

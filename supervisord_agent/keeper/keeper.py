@@ -11,7 +11,7 @@ import socket
 import time
 from contextlib import suppress
 
-from supervisord_agent.files.formats import Ending, Why
+from supervisord_agent.files.formats import ExitRecord, Why
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER, timestamp
@@ -41,8 +41,8 @@ def serve(home: str, shell: str, daemon: socket.socket, child_ended: int) -> Non
             protocol.send(daemon, "refused")
             continue
         keeper = Keeper(folder, claimed, daemon, child_ended)
-        ending = keeper.run(shell)
-        keeper.see_out(ending)
+        exit_record = keeper.run(shell)
+        keeper.report_and_linger(exit_record)
         keeper.close()
         if not keeper.reusable:
             return
@@ -72,11 +72,11 @@ class Keeper:
         self._why: Why = "exited"
         self._watches: dict[str, int] = {}
         self._signal_tokens: set[str] = set()
-        self._ending: Ending | None = None
+        self._exit_record: ExitRecord | None = None
         self._recorded = False
         self._has_leftovers = False
 
-    def run(self, shell: str) -> Ending:
+    def run(self, shell: str) -> ExitRecord:
         """Start the job and tend it until its shell has ended."""
         try:
             tree = self._tree = self._start(shell)
@@ -97,12 +97,12 @@ class Keeper:
             self._step(left)
         while tree.is_stopping():
             self._step()
-        ending = self._conclude(tree, tree.status, ended - tree.started)
-        return ending if tree.scope is None else tree.scope.explain(ending)
+        exit_record = self._conclude(tree, tree.status, ended - tree.started)
+        return exit_record if tree.scope is None else tree.scope.explain(exit_record)
 
-    def see_out(self, ending: Ending) -> None:
+    def report_and_linger(self, exit_record: ExitRecord) -> None:
         """Make the ending known, then stay for as long as anything needs this process."""
-        written = self._publish(ending)
+        written = self._publish(exit_record)
         self._hand_over(written)
         while self._has_leftovers:
             self._step()
@@ -129,34 +129,34 @@ class Keeper:
         """Whatever can fail is done before the spawn, while failing still means "never ran"."""
         self._listener = self._folder.listen()
         self._exit_file = self._folder.reserve_exit()
-        ticket = self._folder.read_ticket(self._claimed)
+        launch_spec = self._folder.read_launch_spec(self._claimed)
         try:
-            for stream in ("output", "stderr") if ticket["separate_stderr"] else ("output",):
-                capture = Capture(self._folder, stream, ticket["max_output"])
+            for stream in ("output", "stderr") if launch_spec["separate_stderr"] else ("output",):
+                capture = Capture(self._folder, stream, launch_spec["max_output"])
                 self._captures[stream] = self._open_pipes[capture.pipe] = capture
             output = self._captures["output"]
             stdout = output.job_end
-            if ticket.get("input") == "pty":
+            if launch_spec.get("input") == "pty":
                 self._input = Terminal(self._folder, output)
                 stdout = self._input.job_end
-            elif ticket.get("input") == "pipe":
+            elif launch_spec.get("input") == "pipe":
                 self._input = Pipe()
-            stderr = self._captures["stderr"].job_end if ticket["separate_stderr"] else stdout
+            stderr = self._captures["stderr"].job_end if launch_spec["separate_stderr"] else stdout
             stdin = None if self._input is None else self._input.job_end
-            tree = ProcessTree(self._folder, ticket, shell, stdin, stdout, stderr)
+            tree = ProcessTree(self._folder, launch_spec, shell, stdin, stdout, stderr)
         finally:
             for capture in self._captures.values():
                 os.close(capture.job_end)
         if self._input is not None:
             detector = PromptDetector(self._folder, tree, self._input)
             self._relay = InputRelay(self._input, detector, output, self._tell_all)
-        self._kind = ticket.get("kind", "task")
-        self._wants_artifacts = ticket.get("artifacts", False)
-        if ticket["timeout"] is not None:
-            self._deadline = tree.started + ticket["timeout"]
+        self._kind = launch_spec.get("kind", "task")
+        self._wants_artifacts = launch_spec.get("artifacts", False)
+        if launch_spec["timeout"] is not None:
+            self._deadline = tree.started + launch_spec["timeout"]
         return tree
 
-    def _conclude(self, tree: ProcessTree, status: int, duration: float) -> Ending:
+    def _conclude(self, tree: ProcessTree, status: int, duration: float) -> ExitRecord:
         # What the pipes hold now, not their end: a leftover process may keep them open.
         self._drain_all()
         members = tree.members()
@@ -182,15 +182,15 @@ class Keeper:
         for capture in self._open_pipes.values():
             capture.drain()
 
-    def _publish(self, ending: Ending) -> bool:
+    def _publish(self, exit_record: ExitRecord) -> bool:
         """Write `exit`, drop the marker, tell the daemon. Returns whether `exit` is on disk."""
         written = False
         if self._exit_file is not None:
             with suppress(OSError):
-                self._folder.write_exit(self._exit_file, ending)
+                self._folder.write_exit(self._exit_file, exit_record)
                 written = True
         self._folder.remove(".running")
-        self._ending = ending
+        self._exit_record = exit_record
         self.reusable = self._tree is not None and not (self._tree.has_children or self._tree.scope)
         self.reusable &= self._daemon in self._peers.values()
         for peer in self._peers.values():
@@ -250,7 +250,7 @@ class Keeper:
         if was_stopping and (reaped or time.monotonic() >= tree.next_kill):
             tree.continue_stopping()
         stopped = was_stopping and not tree.is_stopping()
-        if self._ending is not None and (reaped or stopped):
+        if self._exit_record is not None and (reaped or stopped):
             members = tree.members()
             self._has_leftovers = bool(members)
             if stopped:
@@ -289,7 +289,7 @@ class Keeper:
                 peer.close()
                 self.reusable &= peer is not self._daemon
             case {"type": "recorded"}:
-                self._recorded = self._ending is not None
+                self._recorded = self._exit_record is not None
             case {"type": "stop", "grace": grace} if self._tree is not None:
                 self._stop(self._tree, "cancelled", grace)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
@@ -310,9 +310,9 @@ class Keeper:
                 self._report_growth(self._captures[stream])
 
     def _greet(self, peer: socket.socket) -> None:
-        if self._ending is not None:
+        if self._exit_record is not None:
             reusable = self.reusable and peer is self._daemon
-            protocol.send(peer, "ended", ending=self._ending, reusable=reusable)
+            protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)
         elif self._tree is not None:
             protocol.send(peer, "running", pid=self._tree.pid)
             if self._relay is not None:

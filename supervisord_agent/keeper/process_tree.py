@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from supervisord_agent.files.formats import Ticket
+from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import linux, processes
 from supervisord_agent.system.clock import NEVER
@@ -14,7 +14,7 @@ from .scope import Scope
 
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
-_KILL_PATIENCE = 5.0
+_KILL_TIMEOUT = 5.0
 
 
 class ProcessTree:
@@ -23,7 +23,7 @@ class ProcessTree:
     def __init__(
         self,
         folder: JobFolder,
-        ticket: Ticket,
+        launch_spec: LaunchSpec,
         shell: str,
         stdin: int | None,
         stdout: int,
@@ -36,15 +36,14 @@ class ProcessTree:
         self.has_children = True
         self.next_kill = NEVER
         self._give_up_at = NEVER
-        self.scope = Scope(folder.job_id, limits) if (limits := ticket.get("limits")) else None
+        self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
         self.started = time.monotonic()
-        os.chdir(ticket["cwd"])
-        own_umask = os.umask(ticket["umask"])
+        os.chdir(launch_spec["cwd"])
+        own_umask = os.umask(launch_spec["umask"])
         try:
             argv = f"{shell}\0{folder.file('command')}\0"
-            environment = (
-                f"{ticket['env']}SVA_JOB_ID={folder.job_id}\0SVA_ARTIFACTS={folder.artifacts}\0"
-            )
+            own_variables = f"SVA_JOB_ID={folder.job_id}\0SVA_ARTIFACTS={folder.artifacts}\0"
+            environment = launch_spec["env"] + own_variables
             if self.scope is not None:
                 argv, environment = self.scope.wrap(argv, environment)
             self.pid = linux.spawn(argv, environment, stdin, stdout, stderr)
@@ -91,7 +90,7 @@ class ProcessTree:
             # Repeated, because a process can fork between being listed and being killed.
             self._signal_all(signal.SIGKILL)
             self.next_kill = now + _KILL_INTERVAL
-            self._give_up_at = min(self._give_up_at, now + _KILL_PATIENCE)
+            self._give_up_at = min(self._give_up_at, now + _KILL_TIMEOUT)
 
     def _signal_all(self, *numbers: int) -> None:
         members = self.members()

@@ -11,7 +11,7 @@ import os
 import sys
 from contextlib import suppress
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.system import linux
 
 # Read now, or after an upgrade this version's keepers would run the next version's file.
@@ -41,21 +41,21 @@ class Scope:
             *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange), self._name, *files),
         )
 
-    def explain(self, ending: Ending) -> Ending:
+    def explain(self, exit_record: ExitRecord) -> ExitRecord:
         """Correct the ending of a job that never got into its scope, or ran out of memory."""
         report = self._report()
         if report.startswith("/"):
             counts = _counts(f"{report}/memory.events")
             if counts.get("oom_kill") and counts.get("oom") and "memory" in self._limits:
-                ending["memory_limit_hit"] = int(self._limits["memory"])
-        elif ending["why"] == "exited" and ending.get("signal") is None:
+                exit_record["memory_limit_hit"] = int(self._limits["memory"])
+        elif exit_record["why"] == "exited" and exit_record.get("signal") is None:
             return {
                 "why": "not_started",
-                "finished_at": ending["finished_at"],
-                "output_bytes": ending["output_bytes"],
+                "finished_at": exit_record["finished_at"],
+                "output_bytes": exit_record["output_bytes"],
                 "error": report or _NOT_ENTERED,
             }
-        return ending
+        return exit_record
 
     def close(self) -> None:
         """Let the slice go. The keeper exits next, so it does not wait for the answer."""

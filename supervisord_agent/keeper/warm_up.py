@@ -8,7 +8,7 @@ So these jobs take the path of a real one as closely as they can.
 import os
 from contextlib import suppress
 
-from supervisord_agent.files.job_folder import JobFolder, encode_ticket
+from supervisord_agent.files.job_folder import JobFolder, encode_launch_spec
 from supervisord_agent.system import packet_sockets
 from supervisord_agent.system.linux import watch_children
 
@@ -16,7 +16,7 @@ from . import protocol
 from .keeper import Keeper, serve
 
 _ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
-_TICKET = encode_ticket(
+_LAUNCH_SPEC = encode_launch_spec(
     {
         "cwd": "/",
         "env": "LANG=C\0",
@@ -51,7 +51,7 @@ def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
         theirs.send(b"")  # Reads as a hang-up.
         serve(folder.home, shell, ours, child_ended)
 
-        folder.prepare(b"echo", _TICKET)
+        folder.prepare(b"echo", _LAUNCH_SPEC)
         protocol.send(theirs, "watch", stream="output", offset=0)
         if (claimed := folder.claim()) is not None:
             keeper = Keeper(folder, claimed, ours, child_ended)

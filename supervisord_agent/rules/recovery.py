@@ -15,14 +15,14 @@ class Verdict(enum.Enum):
     LOSE = enum.auto()
 
 
-def judge(evidence: Evidence, released_this_boot: bool) -> Verdict:
-    if evidence.ending is not None:
+def judge(evidence: Evidence, started_this_boot: bool) -> Verdict:
+    if evidence.exit_record is not None:
         return Verdict.FINISH
     if evidence.withdrawn:
         return Verdict.CANCEL
     if evidence.keeper_alive:
         return Verdict.ADOPT
     # After a power cut a ticket proves nothing: its claim may not have reached the disk.
-    if evidence.ticket and released_this_boot:
+    if evidence.start_file and started_this_boot:
         return Verdict.START
     return Verdict.LOSE

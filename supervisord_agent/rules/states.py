@@ -8,7 +8,7 @@ A final state has no way out.
 
 import signal
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent_client import Job, State
 from supervisord_agent_client.records import EventType
 
@@ -37,15 +37,15 @@ def retry_pause(first: float, failed_attempt: int) -> float:
     return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, LONGEST_RETRY_PAUSE))
 
 
-def keeps_ticket(job: Job) -> bool:
+def keeps_launch_spec(job: Job) -> bool:
     """Whether a released job may need its environment again."""
     return job.is_service or job.attempt <= job.retries
 
 
-def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
+def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
     """The final state, and the reason where the exit code does not say it all."""
-    match ending["why"]:
-        case "cancelled" if "pid" not in ending:
+    match exit_record["why"]:
+        case "cancelled" if "pid" not in exit_record:
             return (
                 "cancelled",
                 f"Cancelled before {'it' if job.attempt == 1 else 'its retry'} started.",
@@ -55,9 +55,9 @@ def outcome(job: Job, ending: Ending) -> tuple[State, str | None]:
         case "timed_out":
             return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
         case "not_started":
-            return "failed", f"Could not start: {ending.get('error')}"
-    if (limit := ending.get("memory_limit_hit")) is not None:
+            return "failed", f"Could not start: {exit_record.get('error')}"
+    if (limit := exit_record.get("memory_limit_hit")) is not None:
         return "failed", f"Out of memory: killed at its limit of {limit / 2**20:g} MiB."
-    if (number := ending.get("signal")) is not None:
+    if (number := exit_record.get("signal")) is not None:
         return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
-    return ("succeeded" if ending.get("exit_code") == 0 else "failed"), None
+    return ("succeeded" if exit_record.get("exit_code") == 0 else "failed"), None

@@ -24,7 +24,7 @@ from .installation import lingers
 
 Level = Literal["ok", "warn", "fail"]
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
 
@@ -116,11 +116,11 @@ def _reach(home: Home) -> tuple[Finding, Status | None]:
         return Finding("fail", str(error), "Mend the permissions."), None
     if listens:
         try:
-            with Client(home=home.path, host=False, autostart=False, patience=_PATIENCE) as client:
+            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
                 daemon = client.status()
             return Finding("ok", f"Process {daemon.pid} answers."), daemon
         except Unavailable:
-            trouble = f"A daemon listens, but gave no answer in {_PATIENCE:g} s."
+            trouble = f"A daemon listens, but gave no answer in {_TIMEOUT:g} s."
         except (Invalid, StorageError) as error:
             trouble = f"The daemon answers with an error: {error}"
     else:
@@ -128,8 +128,8 @@ def _reach(home: Home) -> tuple[Finding, Status | None]:
     holder = _lock_holder(home)
     if holder is None and not listens:
         return Finding("ok", "No daemon is running. The next command starts one."), None
-    ending = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
-    return Finding("fail", trouble, f"{ending}. Jobs run on, and the next one adopts them."), None
+    advice = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
+    return Finding("fail", trouble, f"{advice}. Jobs run on, and the next one adopts them."), None
 
 
 def _lock_holder(home: Home) -> int | None:

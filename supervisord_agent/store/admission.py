@@ -30,29 +30,29 @@ _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if (earlier := by_key(tx, submission)) is not None:
         return earlier
-    spec, work = submission.spec, submission.work()
+    spec, digest = submission.spec, submission.work_digest()
     check_queue(spec, tx.settings)
-    if spec.service and (serving := _serving(tx, submission, work)) is not None:
+    if spec.service and (serving := _serving(tx, submission, digest)) is not None:
         _bind_key(tx, submission, serving.id, token=None)
         return wire.Started(serving, yours=False)
     check_limits(spec)
     if spec.unique:
-        _refuse_duplicate(tx, work)
-    return wire.Started(create(tx, submission, work), yours=True)
+        _refuse_duplicate(tx, digest)
+    return wire.Started(create(tx, submission, digest), yours=True)
 
 
-def vet(tx: Transaction, submission: Submission) -> wire.Started | None:
+def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
     """Refuse what `accept` would, once the old job is gone. Returns the key's job."""
     if (earlier := by_key(tx, submission)) is None:
-        work = submission.work()
+        digest = submission.work_digest()
         check_queue(submission.spec, tx.settings)
         check_limits(submission.spec)
         if submission.spec.unique:
-            _refuse_duplicate(tx, work, but=submission.previous_id)
+            _refuse_duplicate(tx, digest, but=submission.previous_id)
     return earlier
 
 
-def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
+def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
     after = _dependencies(tx, submission)
     job_id, now = _new_id(tx), timestamp()
@@ -83,13 +83,13 @@ def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
     blockers = [earlier for earlier in after if not earlier.ok]
     if not blockers and not spec.delay and queues.may_start_at_once(tx, job):
         job = replace(job, state="running", started_at=now)
-        queues.issue_ticket(tx, job, submission.script, submission.ticket)
+        queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:
         # A firing has no caller to try again, and a restart has given up its old job.
         if submission.schedule is None and submission.previous_id is None:
             slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         lifecycle.enqueue(tx, job, len(blockers))
-    _insert(tx, job, submission, work)
+    _insert(tx, job, submission, digest)
     if failed := [earlier for earlier in blockers if earlier.done]:
         return lifecycle.skip(tx, job, failed[0])
     if blockers:
@@ -98,21 +98,22 @@ def create(tx: Transaction, submission: Submission, work: bytes) -> Job:
     return job
 
 
-def _insert(tx: Transaction, job: Job, submission: Submission, work: bytes) -> None:
+def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> None:
     if job.is_service:
         for (superseded,) in tx.db.execute(
             "SELECT id FROM jobs JOIN tickets ON id = job_id "
             f"WHERE owner = ? AND name = ? AND {IS_SERVICE}",
             (job.owner, job.name),
         ).fetchall():
-            lifecycle.drop_ticket(tx, superseded)
-    if job.state == "queued" or states.keeps_ticket(job):
+            lifecycle.drop_launch_spec(tx, superseded)
+    if job.state == "queued" or states.keeps_launch_spec(job):
         tx.db.execute(
-            "INSERT INTO tickets VALUES (?, ?, ?)", (job.id, submission.script, submission.ticket)
+            "INSERT INTO tickets VALUES (?, ?, ?)",
+            (job.id, submission.script, submission.launch_spec),
         )
     _bind_key(tx, submission, job.id, submission.token)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
-    found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), work)
+    found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), digest)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -153,11 +154,13 @@ def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
 def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
     """Whether only the spelling of the directory differs."""
     with suppress(Invalid):
-        return bool(tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work())
+        return bool(
+            tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work_digest()
+        )
     return False
 
 
-def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None:
+def _serving(tx: Transaction, submission: Submission, digest: bytes) -> Job | None:
     """The owner's unfinished service of this name."""
     name = submission.spec.name
     row = tx.db.execute(
@@ -167,7 +170,7 @@ def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None
     ).fetchone()
     if row is None:
         return None
-    if row[1] != work:
+    if row[1] != digest:
         raise DuplicateJob(
             f"The service {name!r} is job {row[0]}, with another command or directory. "
             "Cancel that first, or choose another name.",
@@ -176,11 +179,11 @@ def _serving(tx: Transaction, submission: Submission, work: bytes) -> Job | None
     return queries.by_id(tx, row[0])
 
 
-def _refuse_duplicate(tx: Transaction, work: bytes, but: str | None = None) -> None:
+def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) -> None:
     twin = tx.db.execute(
         f"SELECT id, state FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} AND work = ? "
         "AND id IS NOT ? ORDER BY number",
-        (work, but),
+        (digest, but),
     ).fetchone()
     if twin is not None:
         job_id, state = twin

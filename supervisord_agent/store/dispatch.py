@@ -19,7 +19,7 @@ def start_due(tx: Transaction) -> NextPass:
     # Read before the work, so that whatever falls due during it is not passed over.
     began = timestamp()
     schedules.fire_due(tx)
-    held = not queues.release(tx)
+    held = not queues.fill_slots(tx)
     held_until = hold.until(tx.home) if held else None
     wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
     return NextPass(wake_at, held and held_until is None)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import slots, states
 from supervisord_agent.settings import Settings
@@ -66,7 +66,7 @@ def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
     )
 
 
-def drop_ticket(tx: Transaction, job_id: str) -> None:
+def drop_launch_spec(tx: Transaction, job_id: str) -> None:
     if tx.db.execute("DELETE FROM tickets WHERE job_id = ?", (job_id,)).rowcount:
         tx.deleted_secrets = True
 
@@ -77,34 +77,34 @@ def cancel_queued(tx: Transaction, job_id: str) -> Job:
     return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
 
 
-def cancelled_unstarted() -> Ending:
+def cancelled_unstarted() -> ExitRecord:
     """The ending of a job that no keeper ever had."""
     return {"why": "cancelled", "finished_at": timestamp()}
 
 
 def finish(
-    tx: Transaction, job_id: str, ending: Ending, artifacts: ResultFiles | None = None
+    tx: Transaction, job_id: str, exit_record: ExitRecord, artifacts: ResultFiles | None = None
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
-    state, reason = states.outcome(job, ending)
+    state, reason = states.outcome(job, exit_record)
     if states.is_retried(job, state):
-        return _retry(tx, job, reason or f"Exit code {ending.get('exit_code')}.")
+        return _retry(tx, job, reason or f"Exit code {exit_record.get('exit_code')}.")
     files, shortfall = artifacts or ResultFiles([], None)
     finished = replace(
         job,
         state=state,
         reason=" ".join(filter(None, (reason, shortfall))) or None,
-        exit_code=ending.get("exit_code"),
-        signal=ending.get("signal"),
-        pid=ending.get("pid"),
-        leftover_pids=ending.get("leftover_pids", []),
-        started_at=job.started_at if "pid" in ending else None,
-        finished_at=ending["finished_at"],
-        duration=ending.get("duration"),
-        cpu_seconds=ending.get("cpu_seconds"),
-        max_rss=ending.get("max_rss"),
-        output_bytes=ending.get("output_bytes", 0),
+        exit_code=exit_record.get("exit_code"),
+        signal=exit_record.get("signal"),
+        pid=exit_record.get("pid"),
+        leftover_pids=exit_record.get("leftover_pids", []),
+        started_at=job.started_at if "pid" in exit_record else None,
+        finished_at=exit_record["finished_at"],
+        duration=exit_record.get("duration"),
+        cpu_seconds=exit_record.get("cpu_seconds"),
+        max_rss=exit_record.get("max_rss"),
+        output_bytes=exit_record.get("output_bytes", 0),
         artifacts=files,
     )
     return _conclude(tx, job.state, finished)
@@ -184,7 +184,7 @@ def _make_final(tx: Transaction, old: State, job: Job) -> None:
             [(earlier, job.id) for earlier in job.after],
         )
     if not job.is_service and (old == "queued" or job.retries):
-        drop_ticket(tx, job.id)
+        drop_launch_spec(tx, job.id)
     seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
     tx.db.execute(
         "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?)",
@@ -212,13 +212,13 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     return job
 
 
-def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_news: bool) -> Job:
+def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) -> Job:
     """`None` says that the job no longer waits for input."""
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
-        count = job.prompts + (prompt is not None and is_news)
+        count = job.prompts + (prompt is not None and is_new)
         job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
-        if job.needs_input and is_news:
+        if job.needs_input and is_new:
             announce(tx, "job.needs_input", job)
     return job
 

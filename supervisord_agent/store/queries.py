@@ -58,8 +58,10 @@ def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
         known = {name: getattr(job, name) for name in _IN_FIRST_FORMAT}
         return wire.JobSpec(env={}, **known)
     spec = msgspec.json.decode(stored, type=wire.JobSpec)
-    if (ticket := tx.value("SELECT ticket FROM tickets WHERE job_id = ?", job.id)) is not None:
-        variables = (each.partition("=") for each in json.loads(ticket)["env"].split("\0")[:-1])
+    if (launch_spec := tx.value("SELECT ticket FROM tickets WHERE job_id = ?", job.id)) is not None:
+        variables = (
+            each.partition("=") for each in json.loads(launch_spec)["env"].split("\0")[:-1]
+        )
         spec.env = {name: wire.to_os_text(value) for name, _, value in variables}
     return spec
 

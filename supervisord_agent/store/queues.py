@@ -60,7 +60,7 @@ def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
             yield job_id
 
 
-def release(tx: Transaction) -> bool:
+def fill_slots(tx: Transaction) -> bool:
     """Fill the free slots. Returns false if a hold prevents that."""
     due = list(_startable(tx, queries.running(tx)))
     if due and is_held(tx):
@@ -69,19 +69,19 @@ def release(tx: Transaction) -> bool:
         queued = queries.by_id(tx, job_id)
         job = replace(queued, state="running", reason=None, due_at=None, started_at=timestamp())
         recipe = tx.db.execute("SELECT script, ticket FROM tickets WHERE job_id = ?", (job_id,))
-        issue_ticket(tx, job, *recipe.fetchone())
+        write_start_file(tx, job, *recipe.fetchone())
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job_id,))
-        if not states.keeps_ticket(job):
-            lifecycle.drop_ticket(tx, job_id)
+        if not states.keeps_launch_spec(job):
+            lifecycle.drop_launch_spec(tx, job_id)
         lifecycle.move(tx, queued.state, job)
     return True
 
 
-def issue_ticket(tx: Transaction, job: Job, script: bytes, ticket: bytes) -> None:
+def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: bytes) -> None:
     # No keeper hears of the ticket until the commit, so until then it can be taken back.
     folder = JobFolder(tx.home, job.id, job.attempt)
     tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
-    folder.prepare(script, ticket)
+    folder.prepare(script, launch_spec)
 
 
 def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:

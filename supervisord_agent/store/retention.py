@@ -66,7 +66,7 @@ def set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -
 def mark_cleaned(tx: Transaction, victims: list[Kept]) -> None:
     for victim in victims:
         set_disk(tx, victim.finished_at, victim.job_id, None)
-        lifecycle.drop_ticket(tx, victim.job_id)
+        lifecycle.drop_launch_spec(tx, victim.job_id)
 
 
 def drop_events(tx: Transaction, last: int) -> int:

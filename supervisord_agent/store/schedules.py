@@ -30,7 +30,7 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
     spec = replace(op.job, key="-", name=op.name)
     submission.check_queue(spec, tx.settings)
     submission.check_limits(spec)
-    submission.prepare(owner, spec, None, tx.settings).work()
+    submission.prepare(owner, spec, None, tx.settings).work_digest()
     timezone = op.timezone or local_timezone()
     if (due := cron.next_after(op.cron, timezone, timestamp())) is None:
         raise Invalid(f"The cron expression {op.cron!r} never fires. Check its day and month.")
@@ -120,7 +120,7 @@ def fire_due(tx: Transaction) -> None:
 
 def _fire(tx: Transaction, firing: submission.Submission) -> str:
     try:
-        work = firing.work()
+        digest = firing.work_digest()
     except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.
-        work = firing.fingerprint()
-    return admission.create(tx, firing, work).id
+        digest = firing.fingerprint()
+    return admission.create(tx, firing, digest).id

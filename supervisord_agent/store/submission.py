@@ -6,8 +6,8 @@ import shlex
 
 from msgspec import Struct
 
-from supervisord_agent.files.formats import Ticket
-from supervisord_agent.files.job_folder import encode_ticket
+from supervisord_agent.files.formats import LaunchSpec
+from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.rules import slots
 from supervisord_agent.settings import Settings
 from supervisord_agent.system import cgroups, linux
@@ -29,7 +29,7 @@ class Submission(Struct, frozen=True):
     """As shown: an argv is quoted into one line."""
     script: bytes
     cwd: bytes
-    ticket: bytes
+    launch_spec: bytes
     schedule: str | None
     previous_id: str | None
 
@@ -37,7 +37,7 @@ class Submission(Struct, frozen=True):
         """What a key stands for. Links stay unresolved, since the job may be what moves them."""
         return _digest(self.command, self.cwd)
 
-    def work(self) -> bytes:
+    def work_digest(self) -> bytes:
         """What `unique` compares. Reads the file system, and refuses a missing directory."""
         try:
             return _digest(self.command.strip(), linux.real_directory(self.cwd))
@@ -115,7 +115,7 @@ def prepare(
             f"The cwd {shown(cwd)[:200]!r} cannot be a directory. "
             "Give an absolute path of up to 4,096 bytes, without NUL."
         )
-    ticket = Ticket(
+    launch_spec = LaunchSpec(
         cwd=_escaped(cwd),
         env=_environment(spec),
         umask=spec.umask,
@@ -127,7 +127,7 @@ def prepare(
         artifacts=bool(spec.artifacts),
         limits=_limits(spec),
     )
-    encoded = encode_ticket(ticket)
+    encoded = encode_launch_spec(launch_spec)
     return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)
 
 

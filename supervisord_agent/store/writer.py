@@ -142,7 +142,7 @@ class Store:
             self._timer = self._loop.call_later(_LINGER, self._stop_lingering)
         return self._queue(work, hurried=False)
 
-    def use_lull(self, chore: Callable[[], None]) -> None:
+    def use_idle_time(self, chore: Callable[[], None]) -> None:
         """While a job starts, have an idle thread do what would otherwise slow a later commit."""
         if not self._committing:
             self._db.post(lambda db: chore())

@@ -71,7 +71,7 @@ async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkey
 
         await until_a_pass_waits()
         store.run(lifecycle.finish, first.id, lifecycle.cancelled_unstarted())
-        changed = second.news
+        changed = second.changed
         turnstile.release()
         await changed
         assert second.job.state == "running"

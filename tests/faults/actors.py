@@ -16,12 +16,12 @@ from . import tripwires
 from .journal import note, notes
 from .orders import Order, live_tasks
 
-PATIENCE = 60
+TIMEOUT = 60
 ENVIRONMENT = {"PATH": os.environ["PATH"]}
 
 
 def connect(home, owner=None):
-    return Client(owner, home=home.path, autostart=False, patience=PATIENCE)
+    return Client(owner, home=home.path, autostart=False, patience=TIMEOUT)
 
 
 def _sva(*arguments):

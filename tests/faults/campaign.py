@@ -13,7 +13,7 @@ from functools import partial
 
 import psutil
 
-from .actors import PATIENCE
+from .actors import TIMEOUT
 from .checker import check
 from .journal import notes
 from .orders import AMPLE, FOREVER, Order, live_tasks
@@ -161,7 +161,7 @@ class Campaign:
         return True
 
     def _work_until(self, ordered):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._ordered < ordered:
             assert time.monotonic() < deadline, f"the clients in {self._rig.root} are stuck"
             self._work_for(0.01)

@@ -83,12 +83,12 @@ def check(rig):
         for owner in rig.orders:
             actors.collect(sva.for_owner(owner), rig.root / "clients" / owner, wait=0)
         jobs = _all_jobs(sva)
-    rig.probe("at rest").ended(actors.PATIENCE)  # Of the daemon that did the work.
+    rig.probe("at rest").ended(actors.TIMEOUT)  # Of the daemon that did the work.
     violations += _daemon_descriptors(rig)
     violations += _eventually(lambda: [*_markers(rig)])  # The daemon sweeps while it serves.
     rig.stop_daemon()
     violations += _eventually(lambda: [_leak(process) for process in rig.census()])
-    rig.probe("at rest, with no daemon").ended(actors.PATIENCE)
+    rig.probe("at rest, with no daemon").ended(actors.TIMEOUT)
     events = _stored_events(rig)
     violations += [
         *_jobs(rig, jobs),

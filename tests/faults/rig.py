@@ -12,7 +12,7 @@ from supervisord_agent_client.home import Home
 from tests.harness import until
 
 from . import tripwires
-from .actors import PATIENCE
+from .actors import TIMEOUT
 from .journal import notes
 from .nursery import Nursery
 
@@ -94,7 +94,7 @@ class Rig:
                 self.subscribe(name)
 
     def tend_until(self, condition):
-        until(lambda: self.tend() or condition(), PATIENCE)
+        until(lambda: self.tend() or condition(), TIMEOUT)
 
     def serve(self):
         self.tend_until(self.home.daemon_listens)
@@ -104,7 +104,7 @@ class Rig:
 
     def stop_daemon(self):
         self.daemon.signal(signal.SIGTERM)
-        assert self.daemon.ended(PATIENCE)
+        assert self.daemon.ended(TIMEOUT)
         self.daemon = None
 
     def census(self):

@@ -28,7 +28,7 @@ def spring(rig, trap, number=signal.SIGKILL):
 
     def sprung():
         with suppress(AssertionError):
-            until(victim, actors.PATIENCE)
+            until(victim, actors.TIMEOUT)
         pid = victim()
         assert pid, f"nobody reached the trap {trap!r}"
         if number == signal.SIGKILL:
@@ -42,16 +42,16 @@ def spring(rig, trap, number=signal.SIGKILL):
 
 
 def ask_idle(rig):
-    assert rig.probe().ended(actors.PATIENCE)
+    assert rig.probe().ended(actors.TIMEOUT)
 
 
 def kill_daemon(rig):
     assert rig.strike("daemon", rig.daemon.pid)
-    assert rig.daemon.ended(actors.PATIENCE)
+    assert rig.daemon.ended(actors.TIMEOUT)
 
 
 def await_print(rig, order):
-    until(lambda: any(mark.what == "printed" for mark in order.marks(rig.root)), actors.PATIENCE)
+    until(lambda: any(mark.what == "printed" for mark in order.marks(rig.root)), actors.TIMEOUT)
 
 
 def closed_gate(rig):
@@ -90,7 +90,7 @@ def with_a_long_outage(rig, trap):
         rig.submit([new_order(rig, trap, pause=str(gate))])
         sprung()
     for name in ("sva-launcher", "sva-keeper"):
-        until(lambda name=name: not rig.processes(name), actors.PATIENCE)
+        until(lambda name=name: not rig.processes(name), actors.TIMEOUT)
     ask_idle(rig)
     rig.finish()
 
@@ -103,7 +103,7 @@ def from_the_queue(rig, trap):
         await_print(rig, ahead)
         sprung = spring(rig, trap)
         owner = rig.submit([new_order(rig, trap)])
-        until(lambda: rig.journal(owner, "accepted") or rig.daemon.ended(), actors.PATIENCE)
+        until(lambda: rig.journal(owner, "accepted") or rig.daemon.ended(), actors.TIMEOUT)
     sprung()
     rig.finish()
 
@@ -150,11 +150,11 @@ def with_no_daemon(rig, trap):
 
 
 def in_run(rig, trap):
-    owner = straight_through(rig, trap, wait=actors.PATIENCE)
+    owner = straight_through(rig, trap, wait=actors.TIMEOUT)
     if trap in ("client after receive start", "client before send ack"):
         # Its successor got the result by key. One that had forgotten the key needs the inbox.
         with actors.connect(rig.home, owner) as sva:
-            assert [job.key for job in sva.inbox(actors.PATIENCE)] == [rig.orders[owner][0].key]
+            assert [job.key for job in sva.inbox(actors.TIMEOUT)] == [rig.orders[owner][0].key]
 
 
 def in_cancel(rig, trap):

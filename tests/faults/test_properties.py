@@ -61,7 +61,7 @@ def test_an_unfinished_job_can_be_cancelled_and_only_a_released_one_has_a_result
 
 
 @st.composite
-def endings(draw):
+def exit_records(draw):
     signal = draw(st.none() | st.integers(1, 64))
     return {
         "why": draw(st.sampled_from(["exited", "cancelled", "timed_out"])),
@@ -74,7 +74,11 @@ def endings(draw):
 
 flags = st.booleans()
 evidences = st.builds(
-    Evidence, ticket=flags, withdrawn=flags, keeper_alive=flags, ending=st.none() | endings()
+    Evidence,
+    start_file=flags,
+    withdrawn=flags,
+    keeper_alive=flags,
+    exit_record=st.none() | exit_records(),
 )
 
 
@@ -82,9 +86,9 @@ evidences = st.builds(
 @given(evidences, flags)
 def test_recovery_never_starts_twice_invents_an_ending_or_loses_a_live_job(evidence, this_boot):
     verdict = judge(evidence, this_boot)
-    unclaimed = evidence == Evidence(ticket=True) and this_boot
+    unclaimed = evidence == Evidence(start_file=True) and this_boot
     assert (verdict is Verdict.START) == unclaimed
-    assert (verdict is Verdict.FINISH) == (evidence.ending is not None)
+    assert (verdict is Verdict.FINISH) == (evidence.exit_record is not None)
     if verdict is Verdict.LOSE:
         assert (evidence.keeper_alive, evidence.withdrawn) == (False, False)
     if verdict is Verdict.ADOPT:
@@ -94,16 +98,16 @@ def test_recovery_never_starts_twice_invents_an_ending_or_loses_a_live_job(evide
 
 
 @seeded
-@given(endings())
+@given(exit_records())
 @example({"why": "cancelled", "finished_at": AT, "pid": 2, "signal": None, "exit_code": 0})
-def test_only_a_clean_exit_succeeds_and_a_stop_keeps_its_cause(ending):
+def test_only_a_clean_exit_succeeds_and_a_stop_keeps_its_cause(exit_record):
     texts = dict.fromkeys(["id", "key", "owner", "command", "cwd", "dir"], "x")
-    state, reason = outcome(Job(**texts, state="running", created_at=AT, timeout=1), ending)
-    if ending["why"] == "exited":
-        assert state == ("failed" if ending["exit_code"] else "succeeded")
+    state, reason = outcome(Job(**texts, state="running", created_at=AT, timeout=1), exit_record)
+    if exit_record["why"] == "exited":
+        assert state == ("failed" if exit_record["exit_code"] else "succeeded")
     else:
-        assert state == ending["why"]
-    assert bool(reason) == (ending["why"] != "exited" or ending["signal"] is not None)
+        assert state == exit_record["why"]
+    assert bool(reason) == (exit_record["why"] != "exited" or exit_record["signal"] is not None)
 
 
 def test_an_exit_torn_by_a_power_cut_is_never_believed(tmp_path):
@@ -112,12 +116,12 @@ def test_an_exit_torn_by_a_power_cut_is_never_believed(tmp_path):
     exit_file = tmp_path / "jobs/job/exit"
 
     @seeded
-    @given(endings(), st.data(), st.sampled_from([b"", b"\0", b" "]))
-    def check(ending, data, filler):
+    @given(exit_records(), st.data(), st.sampled_from([b"", b"\0", b" "]))
+    def check(exit_record, data, filler):
         reserved = folder.reserve_exit()
-        folder.write_exit(reserved, ending)
+        folder.write_exit(reserved, exit_record)
         os.close(reserved)
-        assert folder.read_exit() == ending
+        assert folder.read_exit() == exit_record
         whole = exit_file.read_bytes()
         kept = data.draw(st.integers(0, len(whole) - 1))
         os.truncate(exit_file, kept)

@@ -70,7 +70,7 @@ def test_a_daemon_that_is_older_frozen_or_cut_off(box, sva, monkeypatch):
     monkeypatch.setattr(doctor, "__version__", "99.0")
     assert check("version").status == "warn"
 
-    monkeypatch.setattr(doctor, "_PATIENCE", 2)
+    monkeypatch.setattr(doctor, "_TIMEOUT", 2)
     pause(box.daemon.pid)
     frozen = check("socket")
     box.daemon.send_signal(signal.SIGCONT)

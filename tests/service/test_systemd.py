@@ -86,7 +86,7 @@ def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools, monkeyp
 
     box.cli("shutdown")
     tools.define("systemctl", "exec sleep 99")
-    monkeypatch.setattr(autostart, "_UNIT_PATIENCE", 0.2)
+    monkeypatch.setattr(autostart, "_UNIT_TIMEOUT", 0.2)
     assert "BY_UNIT" not in psutil.Process(sva.status().pid).environ()
 
 

@@ -4,7 +4,7 @@ import json
 import select
 import subprocess
 
-_PATIENCE = 1800  # Emulated, on a host that may be busy.
+_TIMEOUT = 1800  # Emulated, on a host that may be busy.
 
 
 class Machine:
@@ -43,8 +43,8 @@ class Machine:
         return self._answer()
 
     def _answer(self):
-        if not select.select([self._qemu.stdout], [], [], _PATIENCE)[0]:
-            raise TimeoutError(f"The machine said nothing for {_PATIENCE} s.")
+        if not select.select([self._qemu.stdout], [], [], _TIMEOUT)[0]:
+            raise TimeoutError(f"The machine said nothing for {_TIMEOUT} s.")
         if not (line := self._qemu.stdout.readline()):
             raise EOFError("The machine stopped.")
         return json.loads(line)

@@ -9,7 +9,7 @@ from ..errors import Unavailable
 from ..home import SVA, Home
 
 _START_LIMIT = 30.0
-_UNIT_PATIENCE = 5.0  # A unit that is only slow takes over afterwards.
+_UNIT_TIMEOUT = 5.0  # A unit that is only slow takes over afterwards.
 
 
 def start_daemon(home: Home) -> None:
@@ -41,7 +41,7 @@ def _start(home: Home) -> None:
     # A unit that cannot start must not cost the call. `sva doctor` tells of it.
     with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:
-            unit.systemctl("start", unit.name, patience=_UNIT_PATIENCE)
+            unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
             if home.daemon_listens():
                 return
     daemon = [*SVA, "daemon"]

@@ -50,7 +50,7 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     output = _OPENS_OUR_TAG.sub("&lt;", output)  # Real notifications follow in the same text.
     if output.isspace():
         remarks = ("It printed only blank space.", *remarks)
-    before, after = status(job), [*remarks, *_aftermath(job), *_next_move(job)]
+    before, after = status(job), [*remarks, *_notes_on_the_end(job), *_next_move(job)]
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -89,7 +89,7 @@ def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) 
 
 def notification(job: Job) -> str:
     """A `<task_notification>` for a job that has ended or waits for input. All in it is escaped."""
-    note = " ".join(filter(None, [job.reason, *_aftermath(job), *_next_move(job)]))
+    note = " ".join(filter(None, [job.reason, *_notes_on_the_end(job), *_next_move(job)]))
     # Escaped before it is cut, so that its length has a bound.
     summary = last(_escaped(job.tail or ""), job, _SUMMARY_LIMIT).rstrip()
     fields = {
@@ -137,7 +137,7 @@ def status(job: Job) -> str:
     return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
 
 
-def _aftermath(job: Job) -> Iterable[str]:
+def _notes_on_the_end(job: Job) -> Iterable[str]:
     if job.state == "timed_out":
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":

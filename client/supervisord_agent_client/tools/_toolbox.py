@@ -16,7 +16,7 @@ from . import _definitions as tools
 from ._environment import ON_A_TERMINAL, UNATTENDED
 from ._reading import Reader
 from ._results import ToolResult, as_anothers, listing, message, with_notifications
-from ._unread import News, Prompts, ends_by_itself
+from ._unread import Prompts, Unread, ends_by_itself
 from ._waiting import Waiter
 
 # How long a call may overrun `max_wait`: past a cancel's grace, yet within a client's usual 60 s.
@@ -57,9 +57,9 @@ class AgentTools:
             from .guard import refusal  # It loads a parser, which is of no use without it.
 
             self._refusal = refusal
-        self._news = News(client, {} if prompts is None else prompts)
+        self._unread = Unread(client, {} if prompts is None else prompts)
         self._reader = Reader(client)
-        self._waiter = Waiter(client, self._news, self._reader, self._max_wait)
+        self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
 
     async def call(
         self,
@@ -94,29 +94,29 @@ class AgentTools:
             result = message(str(error), is_error=True)
         if (job := result.job) and not job.done and job.owner != self._client.owner:
             result = as_anothers(result, job)
-        return await self._with_news(result)
+        return await self._with_unread(result)
 
     async def recover(self, key: str) -> ToolResult | None:
         """What the `shell` call with this key came to. `None` if it never started: nor will it."""
         if (job := await self._client.pick_up(key, seal=True)) is None:
             return None
-        return replace(self._reader.tail(job), endings=self._news.told([job]))
+        return replace(self._reader.tail(job), endings=self._unread.told([job]))
 
     def tell_again(self) -> None:
         """Count every ending that was told but not acknowledged as untold."""
-        self._news.forget_unacknowledged()
+        self._unread.forget_unacknowledged()
 
     async def acknowledge(self, ids: Collection[str]) -> None:
         """Take endings out of the inbox, once what told of them is saved."""
-        await self._news.acknowledge(ids)
+        await self._unread.acknowledge(ids)
 
     async def take_news(self, limit: int | None = None) -> list[Job]:
         """Jobs that have ended, in order, or wait for input, which no result has told of yet.
 
         They now count as told. `acknowledge` those that are done, once they are saved.
         """
-        jobs = (await self._untold(await self._news.unfinished()))[:limit]
-        self._news.told(jobs)
+        jobs = (await self._untold(await self._unread.unfinished()))[:limit]
+        self._unread.told(jobs)
         return jobs
 
     async def wait_for_news(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
@@ -127,22 +127,22 @@ class AgentTools:
 
         async def look() -> bool | None:
             # The inbox comes second, so that a job which ends in between is in one of the two.
-            jobs = await self._news.unfinished()
+            jobs = await self._unread.unfinished()
             if await self._untold(jobs):
                 return True
             left = [job for job in jobs if ends_by_itself(job) or not tasks_only]
             return False if or_idle and not left else None
 
-        return await self._news.watch(look)
+        return await self._unread.watch(look)
 
     async def _untold(self, unfinished: list[Job]) -> list[Job]:
-        asking = filter(self._news.has_new_prompt, unfinished)
+        asking = filter(self._unread.has_new_prompt, unfinished)
         with_tails = [await self._client.get(job.id) for job in asking]
-        return await self._news.endings() + list(filter(self._news.has_new_prompt, with_tails))
+        return await self._unread.results() + list(filter(self._unread.has_new_prompt, with_tails))
 
-    async def _with_news(self, result: ToolResult) -> ToolResult:
+    async def _with_unread(self, result: ToolResult) -> ToolResult:
         try:
-            unread = await self._news.endings()
+            unread = await self._unread.results()
         except SvaError:
             return result  # They stay in the inbox, and the result at hand matters more.
         subject = [result.job] if result.job else []
@@ -151,7 +151,7 @@ class AgentTools:
         if shown:
             result = with_notifications(result, shown, len(others) - len(shown))
         owed = [job for job in subject if not job.done or job.id in _ids(unread)]
-        return replace(result, endings=self._news.told(owed + shown))
+        return replace(result, endings=self._unread.told(owed + shown))
 
     async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:
         match arguments:
@@ -247,7 +247,7 @@ class AgentTools:
         )
 
     async def _list(self) -> ToolResult:
-        unfinished = await self._news.unfinished()
+        unfinished = await self._unread.unfinished()
         newest = await self._client.list(limit=len(unfinished) + _FINISHED_LISTED)
         finished = [job for job in newest if job.done and job.id not in _ids(unfinished)]
         if not unfinished and not finished:

@@ -23,14 +23,14 @@ def ends_by_itself(job: Job) -> bool:
     return not job.is_service and not job.needs_input
 
 
-class News:
+class Unread:
     def __init__(self, client: AsyncClient, prompts: Prompts) -> None:
         self._client = client
         self._prompts = prompts
         # Still in the inbox, so that they outlive a crash, but not to be told twice meanwhile.
         self._unacknowledged: set[str] = set()
 
-    async def endings(self) -> list[Job]:
+    async def results(self) -> list[Job]:
         """In finishing order."""
         told_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
         jobs = await self._client.inbox()
@@ -46,14 +46,14 @@ class News:
 
     def told(self, jobs: Iterable[Job]) -> tuple[str, ...]:
         """Note that the model is being shown these. Returns the ids to acknowledge."""
-        endings = []
+        unread_ids = []
         for job in jobs:
             if job.done:
-                endings.append(job.id)
+                unread_ids.append(job.id)
             elif job.needs_input:
                 self._prompts[job.id] = job.prompts
-        self._unacknowledged.update(endings)
-        return tuple(endings)
+        self._unacknowledged.update(unread_ids)
+        return tuple(unread_ids)
 
     def forget_unacknowledged(self) -> None:
         self._unacknowledged.clear()

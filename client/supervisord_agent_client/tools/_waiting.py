@@ -10,7 +10,7 @@ from ..records import Job, Matches
 from ._definitions import JobWait
 from ._reading import Reader, as_text
 from ._results import ToolResult, job_result, listing, message
-from ._unread import News, ends_by_itself
+from ._unread import Unread, ends_by_itself
 
 # Characters of a running job's output, which a long wait would otherwise pile up in a context.
 _PROGRESS_LIMIT = 2_000
@@ -35,9 +35,11 @@ _Finding = Job | _Match | _Standstill
 
 
 class Waiter:
-    def __init__(self, client: AsyncClient, news: News, reader: Reader, max_wait: float) -> None:
+    def __init__(
+        self, client: AsyncClient, unread: Unread, reader: Reader, max_wait: float
+    ) -> None:
         self._client = client
-        self._news = news
+        self._unread = unread
         self._reader = reader
         self._max_wait = max_wait
         self._matched_to: dict[tuple[str, int, str], int] = {}
@@ -50,7 +52,7 @@ class Waiter:
         look = partial(self._look, ids, patient=bool(asked.until or asked.wait))
         # These race, so they only find. What the winner found is noted as told below.
         searches = [self._search(job, asked.until) for job in jobs] if asked.until else []
-        match await _first([*searches, self._news.watch(look, ids)], seconds) or await look():
+        match await _first([*searches, self._unread.watch(look, ids)], seconds) or await look():
             case Job(id=job_id):
                 job = await self._client.get(job_id)
                 if not job.done:
@@ -76,7 +78,7 @@ class Waiter:
 
     async def _jobs(self, names: list[str] | None) -> list[Job]:
         if names is None:
-            return await self._news.unfinished()
+            return await self._unread.unfinished()
         return [await self._client.get(name) for name in names]
 
     async def _look(self, ids: list[str] | None, *, patient: bool) -> _Finding | None:
@@ -84,11 +86,11 @@ class Waiter:
         unfinished = [job for job in jobs if not job.done]
         if ids is None:
             # The inbox comes second, so that a job which ends in between is in one of the two.
-            ended = await self._news.endings()
+            ended = await self._unread.results()
         else:  # A model may repeat its list, with the ids that it has had already.
             ended = [job for job in jobs if job.done and job.id not in self._returned]
-        if news := ended or list(filter(self._news.has_new_prompt, unfinished)):
-            return news[0]
+        if unread := ended or list(filter(self._unread.has_new_prompt, unfinished)):
+            return unread[0]
         if not unfinished:
             return jobs[0] if jobs else _Standstill([])
         return None if patient or any(map(ends_by_itself, unfinished)) else _Standstill(unfinished)

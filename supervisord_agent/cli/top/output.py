@@ -32,8 +32,8 @@ class Output(VerticalScroll):
             self._text.update("No jobs to show. `sva start -- COMMAND` starts one.")
             return
         self.border_title = Content(one_line(f"{job.id}  {job.command[:300]}"))
-        ending = phrases.summary(job).removeprefix(f"job {job.id} ")
-        self.border_subtitle = Content(one_line(ending if job.done else phrases.note(job)))
+        result = phrases.summary(job).removeprefix(f"job {job.id} ")
+        self.border_subtitle = Content(one_line(result if job.done else phrases.note(job)))
 
     async def follow(self, job_id: str) -> None:
         """New output only wakes us. What we show is the tail, so a flood costs no more."""

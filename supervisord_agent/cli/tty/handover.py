@@ -20,7 +20,7 @@ from .forwarding import feeding, read_stdin
 DETACH_KEY = "]"
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_LAST_KEYS_PATIENCE = 2.0
+_LAST_KEYS_TIMEOUT = 2.0
 _DETACH_REPEAT = 0.2
 
 _SET_MODES = re.compile(rb"\x1b\[\?([\d;]{1,40})([hl])")
@@ -95,7 +95,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
                 yield display
         finally:
             calls.put(None)
-            caller.join(_LAST_KEYS_PATIENCE)
+            caller.join(_LAST_KEYS_TIMEOUT)
 
 
 def resize(client: Client, job: Job) -> None:

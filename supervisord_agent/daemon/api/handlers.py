@@ -41,7 +41,7 @@ from .job_view import JobViews
 T = TypeVar("T")
 
 # `start` waits this long at most to be able to give the job's PID.
-_SPAWN_PATIENCE = 5.0
+_SPAWN_TIMEOUT = 5.0
 # What keeps a box busy once no job runs lapses without an event: by time, or with a process.
 _IDLE_RECHECK = 1.0
 
@@ -180,7 +180,7 @@ class Handlers:
 
     async def _once_spawned(self, job: Job) -> Job:
         live = await self._supervisor.current(job)
-        await live.settled(_SPAWN_PATIENCE)
+        await live.settled(_SPAWN_TIMEOUT)
         return await self._views.one(live.job)
 
     async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
@@ -201,7 +201,7 @@ class Handlers:
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
         new = submission.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
         # Whatever would refuse the new job must do so while the old one still runs.
-        if await self._store.run(admission.vet, new) is None:
+        if await self._store.run(admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)
         return await self._once_spawned((await self._store.run(admission.accept, new)).job)
 
@@ -235,7 +235,7 @@ class Handlers:
         def judge_and_hold(tx: Transaction) -> Idle:
             """As one work, so that no start comes between the two."""
             jobs = activity.measure(tx.db)
-            jobs.running += len(self._supervisor.strangers)
+            jobs.running += len(self._supervisor.unknown_jobs)
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
             if answer.idle and op.hold:
                 return replace(answer, held_until=hold.begin(tx.home, op.hold))
@@ -247,7 +247,7 @@ class Handlers:
                 live for live in self._supervisor.live.values() if live.job.state == "running"
             )
             if task := next((live for live in running if not live.job.is_service), None):
-                await deadline.wait(task.news)
+                await deadline.wait(task.changed)
             else:
                 await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))
         return answer
@@ -260,7 +260,7 @@ class Handlers:
             home=str(self._home),
             store_id=self._store.id,
             seq=self._store.seq,
-            running=counts["running"] + len(self._supervisor.strangers),
+            running=counts["running"] + len(self._supervisor.unknown_jobs),
             queued=counts["queued"],
             endpoints=self._home.endpoints(),
             oldest_cursor=self._store.cleaned_seq,
@@ -277,4 +277,4 @@ async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False
             return asking[0]
         if deadline.passed:
             return jobs[0].job
-        await deadline.wait(*(live.news if or_input else live.ended for live in jobs))
+        await deadline.wait(*(live.changed if or_input else live.ended for live in jobs))

@@ -14,10 +14,10 @@ from supervisord_agent_client import Job, wire
 
 from .control import StillConnected
 
-_ACK_PATIENCE = 2.0
+_ACK_TIMEOUT = 2.0
 
 
-class _Attendant(NamedTuple):
+class _Caller(NamedTuple):
     owner: str
     still_connected: StillConnected
 
@@ -25,19 +25,19 @@ class _Attendant(NamedTuple):
 class Inboxes:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._attended: dict[str, _Attendant] = {}
+        self._attended: dict[str, _Caller] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._readers: dict[asyncio.Event, str] = {}
         store.listeners.append(self._on_event)
 
     def attend(self, job: Job, still_connected: StillConnected) -> None:
-        self._attended[job.id] = _Attendant(job.owner, still_connected)
+        self._attended[job.id] = _Caller(job.owner, still_connected)
         if job.done:
             self._reveal_later(job.id)
 
     def reveal(self, job_id: str) -> None:
-        if (attendant := self._forget(job_id)) is not None:
-            self._wake(attendant.owner)
+        if (caller := self._forget(job_id)) is not None:
+            self._wake(caller.owner)
 
     async def read(self, owner: str, after: int, wait: float | None) -> wire.InboxPage:
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
@@ -46,7 +46,7 @@ class Inboxes:
         try:
             while True:
                 changed.clear()
-                self._reveal_deserted(owner)
+                self._reveal_if_caller_left(owner)
                 page = await self._store.run(queries.unread, owner, after, self._attended)
                 if page.jobs or wait == 0:
                     return page
@@ -72,15 +72,15 @@ class Inboxes:
     def _reveal_later(self, job_id: str) -> None:
         if job_id not in self._timers:
             loop = asyncio.get_running_loop()
-            self._timers[job_id] = loop.call_later(_ACK_PATIENCE, self.reveal, job_id)
+            self._timers[job_id] = loop.call_later(_ACK_TIMEOUT, self.reveal, job_id)
 
-    def _reveal_deserted(self, owner: str) -> None:
+    def _reveal_if_caller_left(self, owner: str) -> None:
         for job_id in list(self._timers):
-            attendant = self._attended[job_id]
-            if attendant.owner == owner and not attendant.still_connected():
+            caller = self._attended[job_id]
+            if caller.owner == owner and not caller.still_connected():
                 self.reveal(job_id)
 
-    def _forget(self, job_id: str) -> _Attendant | None:
+    def _forget(self, job_id: str) -> _Caller | None:
         if (timer := self._timers.pop(job_id, None)) is not None:
             timer.cancel()
         return self._attended.pop(job_id, None)

@@ -25,7 +25,7 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
         raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
     while True:
         # Noted before the read, so that its bytes are at least as new.
-        news, retried = live.news, live.job.attempt > attempt
+        changed, retried = live.changed, live.job.attempt > attempt
         done = retried or live.job.done
         found = Slice(op.offset, b"", 0)
         with live.reading_output(attempt):
@@ -42,14 +42,14 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
                 retried=retried,
             )
         live.watch(op.stream, op.offset)
-        await deadline.wait(news)
+        await deadline.wait(changed)
 
 
 async def search(live: LiveJob, op: wire.Search, wait: float | None) -> Matches:
     pattern = await Pattern.compile("pattern", op.pattern)
     deadline, offset, attempt = Deadline(wait), op.offset, live.job.attempt
     while True:
-        news, job = live.news, live.job
+        changed, job = live.changed, live.job
         if job.attempt != attempt:
             offset, attempt = 0, job.attempt
         matches, seen = await live.search(pattern, offset, op.limit)
@@ -57,7 +57,7 @@ async def search(live: LiveJob, op: wire.Search, wait: float | None) -> Matches:
             return matches
         offset = matches.next_offset
         live.watch("output", seen)
-        await deadline.wait(news)
+        await deadline.wait(changed)
 
 
 async def send(live: LiveJob, op: wire.Send) -> Job:

@@ -21,7 +21,7 @@ def remove_scratch(home: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-async def sweep_tickets(home: str, store: Store) -> None:
+async def remove_stale_start_files(home: str, store: Store) -> None:
     """A ticket holds secrets, so none may stay. In small steps, while the daemon serves."""
     names = folder_names(home)
 

@@ -8,12 +8,12 @@ from supervisord_agent.files.formats import Marker
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import process_table, processes
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 def kill_processes_of(folder: JobFolder, marker: Marker | None) -> None:
     """Kill only what is verifiably the job's, and wait until it is gone."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     # In rounds, because a process can fork between being found and being killed.
     while (found := _find(folder, marker)) and time.monotonic() < deadline:
         # All are stopped first, or a shell whose child died before it would run its next command.

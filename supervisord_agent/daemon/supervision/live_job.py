@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job, Matches, OutputExpired
 
@@ -23,7 +23,7 @@ class LiveJob:
         self.job = job
         self.pid = job.pid
         self.ended: asyncio.Future[Job] = self._loop.create_future()
-        self.news: asyncio.Future[None] = self._loop.create_future()
+        self.changed: asyncio.Future[None] = self._loop.create_future()
         """Resolves at the next change. Take it before looking, and none can be missed."""
         self.sending = asyncio.Lock()
         self.last_prompt = "" if job.prompts else None
@@ -83,13 +83,13 @@ class LiveJob:
         return self.mid_line and last is not None and prompt.startswith(last)
 
     def _tell(self) -> None:
-        self.news.set_result(None)
-        self.news = self._loop.create_future()
+        self.changed.set_result(None)
+        self.changed = self._loop.create_future()
 
     async def settled(self, seconds: float) -> None:
         """Wait until a released job has a process or an ending."""
         if self.job.state == "running" and self.pid is None:
-            await any_of([self.news], seconds)
+            await any_of([self.changed], seconds)
 
     def stop(self, grace: float) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)
@@ -118,7 +118,7 @@ class LiveJob:
 
     async def follow(
         self, link: KeeperLink, on_prompt: Callable[[bool], Awaitable[None]]
-    ) -> tuple[Ending, bool] | None:
+    ) -> tuple[ExitRecord, bool] | None:
         """The ending and whether the keeper can be reused, or `None` if it has no more to say."""
         self._link = link
         try:
@@ -127,8 +127,8 @@ class LiveJob:
                 match await link.receive():
                     case None | {"type": "refused"}:
                         return None
-                    case {"type": "ended", "ending": ending, "reusable": reusable}:
-                        return ending, reusable
+                    case {"type": "ended", "ending": exit_record, "reusable": reusable}:
+                        return exit_record, reusable
                     case {"type": "running", "pid": pid}:
                         self.pid = pid
                         self._tell()

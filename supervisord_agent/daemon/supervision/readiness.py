@@ -18,11 +18,11 @@ from .live_job import LiveJob
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
-_HTTP_PATIENCE = 10.0
+_HTTP_TIMEOUT = 10.0
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-class _Lookout:
+class _FirstMatch:
     """The first line that matches a pattern, in a growing output."""
 
     def __init__(self, pattern: Pattern) -> None:
@@ -38,14 +38,16 @@ class _Lookout:
         return self.line
 
 
-async def parse(op: wire.CheckReady) -> tuple[SplitResult | None, _Lookout | None, _Lookout | None]:
+async def parse(
+    op: wire.CheckReady,
+) -> tuple[SplitResult | None, _FirstMatch | None, _FirstMatch | None]:
     if not (op.log or op.port or op.http):
         raise Invalid("Say what ready means: give log, port or http.")
     if op.status and not op.http:
         raise Invalid("A status needs a URL to ask. Give http too.")
     url = _parse_url(op.http, op.port) if op.http else None
-    log = _Lookout(await Pattern.compile("log pattern", op.log)) if op.log else None
-    fail = _Lookout(await Pattern.compile("fail pattern", op.fail)) if op.fail else None
+    log = _FirstMatch(await Pattern.compile("log pattern", op.log)) if op.log else None
+    fail = _FirstMatch(await Pattern.compile("fail pattern", op.fail)) if op.fail else None
     return url, log, fail
 
 
@@ -54,7 +56,7 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
     url, log, fail = await parse(op)
     deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
     while True:
-        news, job = live.news, live.job
+        changed, job = live.changed, live.job
         if job.done:
             return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
         if job.attempt > first_attempt or (job.state == "queued" and job.attempt > 1):
@@ -77,7 +79,7 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
             await deadline.wait(live.ended, at_most=pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
         else:
-            await deadline.wait(news)
+            await deadline.wait(changed)
 
 
 def _parse_url(http: str, port: int | None) -> SplitResult:
@@ -112,7 +114,7 @@ async def _probe(
         return ""
     host = hosts[ports[-1]]
     try:
-        async with asyncio.timeout(min(_HTTP_PATIENCE, max(1, deadline.left))):
+        async with asyncio.timeout(min(_HTTP_TIMEOUT, max(1, deadline.left))):
             status = await _status(url, _LOOPBACK_FOR.get(host, host), ports[-1])
     except (OSError, ValueError, IndexError):
         return f"{op.http} gives no HTTP answer"

@@ -13,7 +13,7 @@ from typing import Any, Self, assert_never
 
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import Ending
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
 from supervisord_agent.files.observe import Evidence, observe
 from supervisord_agent.rules.recovery import Verdict, judge
@@ -35,14 +35,14 @@ from .live_job import LiveJob
 
 log = logging.getLogger(__name__)
 
-_RECOVERY_PATIENCE = 1.0
+_RECOVERY_TIMEOUT = 1.0
 
 
 class Supervisor:
     def __init__(self, home: Home, store: Store) -> None:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
-        self.strangers: set[str] = set()
+        self.unknown_jobs: set[str] = set()
         """Running jobs that the database does not know, because it was replaced under them."""
         self._home = str(home)
         self._store = store
@@ -53,7 +53,7 @@ class Supervisor:
         """Recover: adopt what runs, and record what ended."""
         self._store.listeners.append(self._on_event)
         await asyncio.to_thread(crash_cleanup.remove_scratch, self._home)
-        self._spawn(crash_cleanup.sweep_tickets(self._home, self._store))
+        self._spawn(crash_cleanup.remove_stale_start_files(self._home, self._store))
         sockets = await asyncio.to_thread(folders_with_sockets, self._home)
         unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []
@@ -61,12 +61,12 @@ class Supervisor:
             live = self.live[job.id] = LiveJob(self._home, job)
             if job.state == "running":
                 unclaimed.pop(live.folder().name, None)
-                known.append(self._spawn(live.settled(_RECOVERY_PATIENCE)))
+                known.append(self._spawn(live.settled(_RECOVERY_TIMEOUT)))
                 self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
         known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
         # So that the first answers are true. A stopped keeper must not hold them up for long.
         if known:
-            await asyncio.wait(known, timeout=_RECOVERY_PATIENCE)
+            await asyncio.wait(known, timeout=_RECOVERY_TIMEOUT)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -92,12 +92,12 @@ class Supervisor:
     async def cancel(self, live: LiveJob, grace: float) -> Job:
         live.stop(grace)
         while not live.job.done:  # An attempt that fails just now puts it back in the queue.
-            news = live.news
+            changed = live.changed
             if live.job.state == "queued":
                 await self._store.run(lifecycle.cancel_queued, live.job.id)
             elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
                 live.hang_up()  # No keeper can start it now, so none need be heard from.
-            await asyncio.shield(news)
+            await asyncio.shield(changed)
         job = live.job
         if not job.leftover_pids and job.attempt == 1:
             return job
@@ -118,7 +118,7 @@ class Supervisor:
             live.update(job)
         match event.type:
             case "job.started":
-                self._spawn(self._supervise(live, live.folder(), known=Evidence(ticket=True)))
+                self._spawn(self._supervise(live, live.folder(), known=Evidence(start_file=True)))
             case "job.finished":
                 del self.live[job.id]
             case "job.queued" | "job.ready" | "job.needs_input":
@@ -155,20 +155,22 @@ class Supervisor:
             case Verdict.START:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
-                self._store.use_lull(partial(make_spare, self._home))
-                await self._hear_out(folder, live, link)
+                self._store.use_idle_time(partial(make_spare, self._home))
+                await self._follow_keeper(folder, live, link)
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
-                    await self._hear_out(folder, live, KeeperLink(connection))
+                    await self._follow_keeper(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
-                await self._record(folder, live, evidence.ending or lifecycle.cancelled_unstarted())
+                await self._record(
+                    folder, live, evidence.exit_record or lifecycle.cancelled_unstarted()
+                )
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
             case _:
                 assert_never(verdict)
 
-    async def _hear_out(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
+    async def _follow_keeper(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
         reusable = False
         try:
             if (heard := await live.follow(link, partial(self._note_prompt, live))) is not None:
@@ -188,19 +190,19 @@ class Supervisor:
         if waiting:
             prompt = await asyncio.to_thread(read_prompt, live.job, live.folder())
         # Or each key of a password would be an event, and the log would keep its length.
-        is_news = prompt is not None and not live.echoes_typing(prompt)
-        note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_news)
+        is_new = prompt is not None and not live.echoes_typing(prompt)
+        note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)
         job = await persist(note)
-        if is_news:
+        if is_new:
             live.last_prompt = job.prompt or ""
         else:  # No event brings this.
             live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
 
-    async def _record(self, folder: JobFolder, live: LiveJob, ending: Ending) -> None:
+    async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
         job, files = live.job, None
-        if ending.get("artifacts") and not is_retried(job, outcome(job, ending)[0]):
+        if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
             files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
-        await persist(lambda: self._store.run(lifecycle.finish, job.id, ending, files))
+        await persist(lambda: self._store.run(lifecycle.finish, job.id, exit_record, files))
 
     async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
         marker = await asyncio.to_thread(folder.read_marker)
@@ -223,8 +225,8 @@ class Supervisor:
                 return
             with closing(KeeperLink(connection)) as link:
                 while (message := await link.receive()) and message["type"] != "ended":
-                    self.strangers.add(folder.job_id)
-                self.strangers.discard(folder.job_id)
+                    self.unknown_jobs.add(folder.job_id)
+                self.unknown_jobs.discard(folder.job_id)
                 link.send("recorded")
 
     async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:

@@ -13,7 +13,7 @@ from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
-_EXIT_PATIENCE = 30.0
+_EXIT_TIMEOUT = 30.0
 
 
 @click.command()
@@ -87,5 +87,5 @@ def _await_exit(pid: int) -> None:
     from supervisord_agent.system.linux import pidfd_open
 
     with suppress(ProcessLookupError):
-        if not select.select([pidfd_open(pid)], [], [], _EXIT_PATIENCE)[0]:
+        if not select.select([pidfd_open(pid)], [], [], _EXIT_TIMEOUT)[0]:
             raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")

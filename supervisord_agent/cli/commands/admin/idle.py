@@ -10,7 +10,7 @@ from supervisord_agent.files import hold
 from supervisord_agent.idle.boxes import (
     BUSY,
     Box,
-    Here,
+    LocalBox,
     Question,
     boxes_of,
     confirm,
@@ -97,7 +97,7 @@ def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
     )
     if ran.returncode == 0:
         for box in boxes:
-            assert isinstance(box, Here)
+            assert isinstance(box, LocalBox)
             hold.note_pause(str(box.home))
         return 0
     tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
