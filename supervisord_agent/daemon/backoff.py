@@ -1,4 +1,4 @@
-"""Trying again at what no event will announce, such as free disk space."""
+"""Retrying after a failure whose end no event announces, such as a full disk."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ def back_off() -> Iterator[float]:
 
 
 async def persist(write: Callable[[], Awaitable[T]]) -> T:
-    """Write until it works. Meanwhile the facts are safe in the folder or with the keeper."""
+    """Retry a write until it succeeds. Meanwhile the job's folder or its keeper has the facts."""
     pauses = back_off()
     while True:
         try:

@@ -1,7 +1,7 @@
-"""Clean-up: the oldest finished jobs' files and events go, by `retention` and `max_disk`.
+"""Deleting the files and events of the oldest finished jobs, by `retention` and `max_disk`.
 
-Files go first and the commit follows, so a crash between them leaves only work to do again. A
-job's record and its key outlive its files.
+Files are deleted before the commit, so a crash in between only leaves work to do again. A job's
+record and its key outlive its files.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from supervisord_agent_client import Cleaned, StorageError, wire
 
 log = logging.getLogger(__name__)
 
-# A clean-up frees more than it must, and comes a little late, so that there are few of them.
+# A clean-up frees a little extra and may run a little late, so that it is seldom needed.
 _LOW_WATER = 0.9
 _LONGEST_LAG = 3600.0
 
@@ -90,7 +90,7 @@ class Cleaner:
         return totals
 
     async def _read_totals(self) -> Totals:
-        self._totals = None  # A job that finishes meanwhile may be missed, so it wakes us.
+        self._totals = None  # The read may miss a job that finishes meanwhile, so let that wake us.
         self._totals = await self._store.run(retention.totals)
         return self._totals
 
@@ -106,7 +106,7 @@ class Cleaner:
         return [JobFolder(self._home, job_id, attempt + 1) for attempt in range(attempts)]
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
-        """`spare_newest` gives a result that is too large by itself time to be fetched."""
+        """`spare_newest` keeps the newest result, so that even a huge one can be fetched."""
         keep_for = self._settings.retention if op.retention is None else op.retention
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
@@ -118,11 +118,11 @@ class Cleaner:
             if spare_newest and kept and kept[-1].finished_at > cutoff:
                 newest = kept.pop()
                 max_disk -= newest.disk if newest.disk <= max_disk else 0
-            victims = _choose(kept, cutoff, max_disk)
-            last_event = max((victim.seq for victim in victims), default=0)
+            chosen = _choose(kept, cutoff, max_disk)
+            last_event = max((each.seq for each in chosen), default=0)
             events, freed = max(0, last_event - self._store.cleaned_seq), 0
-            for start in range(0, len(victims), BATCH):
-                batch = victims[start : start + BATCH]
+            for start in range(0, len(chosen), BATCH):
+                batch = chosen[start : start + BATCH]
                 folders = [f for each in batch for f in self._folders(each.job_id, each.attempts)]
                 freed += await asyncio.to_thread(_disk_use, folders)
                 if not op.dry_run:
@@ -130,7 +130,7 @@ class Cleaner:
                     await self._store.run(retention.mark_cleaned, batch)
             if not op.dry_run:
                 await self._remove_the_rest(last_event)
-            return Cleaned([victim.job_id for victim in victims], freed, events)
+            return Cleaned([each.job_id for each in chosen], freed, events)
 
     async def _kept(self) -> list[Kept]:
         kept: list[Kept] = []
@@ -150,7 +150,7 @@ class Cleaner:
 
 
 def _choose(kept: list[Kept], cutoff: str, max_disk: int) -> list[Kept]:
-    """All that has expired, and then the oldest until the rest fits, unread results last."""
+    """Every expired job, then the oldest until the rest fit. Unread results are chosen last."""
     excess, chosen = sum(each.disk for each in kept) - max_disk, []
     for each in sorted(kept, key=lambda each: (each.finished_at > cutoff, each.unread)):
         if each.finished_at <= cutoff or excess > 0:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 async def any_of(futures: Iterable[asyncio.Future[Any]], seconds: float | None) -> None:
-    """The futures are shared, so they are left as they are when this times out or is cancelled."""
+    """Wait for any of the futures. Others share them, so a time-out does not cancel them."""
     await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 

@@ -70,7 +70,7 @@ class Dispatcher:
             self._watch_hold()
 
     def _watch_hold(self) -> None:
-        """A lock can be waited for only by blocking, on a thread that must not delay our exit."""
+        """Waiting for a `flock` blocks, so use a thread, and one that cannot delay our exit."""
         loop = asyncio.get_running_loop()
 
         def on_unlock() -> None:

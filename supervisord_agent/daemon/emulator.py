@@ -48,7 +48,7 @@ class _Terminal:
     def feed(self, written: bytes) -> None:
         simple = _REPEAT.sub(lambda it: it[1] * (1 + int(it[2])), _IRRELEVANT.sub(b"", written))
         for piece in re.split(rb"(?=\x1b)", simple):
-            with suppress(TypeError, ValueError, UnboundLocalError):  # pyte, at a malformed escape.
+            with suppress(TypeError, ValueError, UnboundLocalError):  # pyte fails on bad escapes.
                 self._stream.feed(piece)
 
     def text(self) -> str:
@@ -62,7 +62,7 @@ _turn = threading.Lock()
 
 
 def emulate(written: bytes, rows: int, columns: int, source: tuple[str, int] | None) -> str:
-    """pyte is slow. Given the output's path and where `written` ends in it, it is fed only news."""
+    """Render `written`. `source` is its file and end offset, so that only new bytes are fed."""
     if source is None:
         terminal = _Terminal(rows, columns)
         terminal.feed(written)

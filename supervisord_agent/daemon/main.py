@@ -17,7 +17,7 @@ from supervisord_agent_client import Client, Invalid, StorageError, SvaError, Un
 from supervisord_agent_client.home import Home
 
 _READY = b"\0"
-_TIMEOUT = 3.0
+_TAKE_OVER_TIMEOUT = 3.0
 
 
 def run(home: Home, *, detach: bool, take_over: bool) -> None:
@@ -33,7 +33,7 @@ def run(home: Home, *, detach: bool, take_over: bool) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        # Before any socket is bound, because a second bind silently steals the path.
+        # Lock before binding any socket, because a second bind silently steals the path.
         lock = os.open(home.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
         _acquire(lock, home, take_over)
         if detach:
@@ -60,13 +60,15 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
                 raise
         print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
         try:
-            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
-                client.status()  # It waits for a daemon that is starting. `shutdown` does not.
+            with Client(
+                home=home.path, host=False, autostart=False, patience=_TAKE_OVER_TIMEOUT
+            ) as client:
+                client.status()  # Unlike `shutdown`, this waits for a daemon that is starting.
                 client.shutdown()
         except Unavailable:
             print("It does not answer. `sva doctor` says how to end it.", file=sys.stderr)
         else:
-            # Waiting in the kernel puts us ahead of the clients that will now try to start one.
+            # A blocking lock gets ahead of the clients that will now try to start a daemon.
             return fcntl.flock(lock, fcntl.LOCK_EX)
 
 
@@ -90,7 +92,7 @@ def _serve_in_background(home: Home, settings: Settings) -> None:
         os.close(reports)
         _be_background_daemon(home, settings, log, report)
     os.close(report)
-    # One read, not to the end: a daemon that is serving keeps its end open.
+    # Read only once, because a daemon that is serving keeps the pipe open.
     outcome = os.read(reports, 4096)
     if outcome != _READY:
         raise Unavailable(outcome.decode(errors="replace") or f"It died. See {home.log}.")
@@ -102,7 +104,7 @@ def _be_background_daemon(home: Home, settings: Settings, log: int, report: int)
             os.write(report, outcome)
 
     os.setsid()
-    sd_notify.take_variables()  # They are those of the client's own service, if it is one.
+    sd_notify.take_variables()  # Any that are set were meant for the client's own service.
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(source, target)
     try:

@@ -56,7 +56,7 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
                 closing(Publisher(context, home.endpoint("events"), store)),
                 closing(ControlServer(context, home.endpoint("control"), handlers.handle)),
             ):
-                gc.freeze()  # What is loaded by now stays, so no collection need walk it.
+                gc.freeze()  # Spare later collections the objects that are loaded by now.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(handlers.status):
@@ -70,13 +70,13 @@ async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) ->
 
 
 def _started_threads() -> ThreadPoolExecutor:
-    """All up front: once a job has used up the user's processes, no thread can be started."""
+    """Start every thread now. Later, a job may have used up the user's process limit."""
     pool, everyone = ThreadPoolExecutor(_THREADS), threading.Barrier(_THREADS)
     try:
         for _ in range(_THREADS):
             pool.submit(everyone.wait)
     except RuntimeError:
-        everyone.abort()  # Or those that did start would keep the process from exiting.
+        everyone.abort()  # Free the threads that did start, so that the process can exit.
         raise
     return pool
 

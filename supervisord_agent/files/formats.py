@@ -10,7 +10,7 @@ class LaunchSpec(TypedDict):
 
     cwd: str
     env: str
-    """`NAME=value` and a NUL for each variable: an object for each would cost a keeper pages."""
+    """`NAME=value` and a NUL for each variable. One string costs a keeper the least memory."""
     umask: int
     timeout: float | None
     separate_stderr: bool

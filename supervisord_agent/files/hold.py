@@ -1,9 +1,9 @@
 """Keeping new jobs queued, so that none starts between an idle check and the pause.
 
-There are two holds, and both work without a daemon. One is an exclusive `flock` on the home, which
-ends with its process. The other is the link `hold`, whose target is the time at which it ends.
-A daemon shares the lock from before it looks for a hold until it has committed the start. So
-whoever has the lock finds every released job in the database, and there will be no more.
+There are two kinds of hold, and both work without a daemon. One is an exclusive `flock` on the
+home, which ends when its process does. The other is the symbolic link `hold`, whose target is its
+end time. To start a job, the daemon takes a shared lock, checks the link, and commits. So whoever
+holds the exclusive lock sees every started job in the database, and no more can start.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ def locked(home: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 @contextmanager
 def permit(home: str) -> Iterator[bool]:
-    """Whether jobs may start, which stays true for as long as this is open."""
+    """Whether jobs may start. If they may, no hold can be taken until the block ends."""
     with suppress(BlockingIOError), locked(home, fcntl.LOCK_SH | fcntl.LOCK_NB):
         yield until(home) is None
         return
@@ -75,7 +75,7 @@ def awake_for(home: str) -> float:
 
 
 def _link(path: str, content: str) -> None:
-    """A link is readable by the daemon even if root made it."""
+    """A symbolic link stores the text, because the daemon can read it even if root made it."""
     new = f"{path}.{os.urandom(4).hex()}"
     os.symlink(content, new)
     os.rename(new, path)

@@ -4,12 +4,12 @@ A job moves through three files, and never back:
 
     .start  ->  .running  ->  exit
 
-1. The daemon writes the ticket, `.start`, before it commits the job's release.
-2. The ticket is renamed once: to `.running` by the keeper that starts the job, or to `.cancelled`
-   by the daemon. Whoever loses that race touches nothing.
-3. The keeper locks the ticket before the rename, and holds the lock until `exit` is in place.
+1. The daemon writes the start file, `.start`, before it commits the job as running.
+2. The start file is renamed once: to `.running` by the keeper that starts the job, or to
+   `.cancelled` by the daemon. Whichever loses that race touches nothing.
+3. The keeper locks the start file before the rename, and holds the lock until `exit` is in place.
 
-So an observer who looks in that same order cannot fall between two steps. docs/job-folder.md
+So an observer that checks the files in the same order cannot miss a step. docs/job-folder.md
 gives the formats.
 """
 
@@ -26,13 +26,13 @@ from .formats import ExitRecord, LaunchSpec, Marker
 
 DEFAULT_TERMINAL_SIZE = (40, 120)
 
-# Space is held by writing blanks. fallocate() would make every commit wait for the journal.
+# Blanks reserve the disk space. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
 _MALFORMED = (ValueError, TypeError, KeyError, RecursionError)
 
 
 def encode_launch_spec(launch_spec: LaunchSpec) -> bytes:
-    # The blank first line makes a freshly claimed ticket read as a marker with no PID yet.
+    # The first line is blank, so that a start file renamed to `.running` shows no PID yet.
     return b"\n" + json.dumps(launch_spec).encode()
 
 
@@ -42,7 +42,7 @@ def open_at_once(path: str, flags: int) -> int:
 
 
 def folder_names(home: str) -> Iterator[str]:
-    """One at a time, as there can be very many."""
+    """A generator, because there can be very many."""
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{home}/jobs") as entries:
         for entry in entries:
             yield entry.name
@@ -64,7 +64,7 @@ def spare_of(home: str) -> str:
 
 
 def make_spare(home: str) -> None:
-    """Have the next job's files ready, empty. Making them is the slowest part of a start."""
+    """Create the next job's empty files in advance. That is the slowest part of a start."""
     spare = spare_of(home)
     if not os.access(spare, os.F_OK):
         with suppress(OSError):
@@ -75,7 +75,7 @@ def make_spare(home: str) -> None:
 
 
 def _open_for_writing(path: str) -> int:
-    # Not O_TRUNC: a file has only ever one content, and ext4 flushes truncated files on close.
+    # No O_TRUNC: each file is written only once, and ext4 flushes a truncated file on close.
     return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
 
 
@@ -87,7 +87,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 
 class JobFolder:
-    """Each attempt has a folder of its own, `ID`, `ID.2` and so on, so that none is used twice."""
+    """Each attempt has a folder of its own: `ID`, `ID.2` and so on."""
 
     def __init__(self, home: str, name: str, attempt: int = 1) -> None:
         self.home = home
@@ -139,7 +139,7 @@ class JobFolder:
         os.close(self._write(".start", launch_spec))
 
     def withdraw(self) -> bool:
-        """Take the ticket back, unless a keeper has claimed it."""
+        """Take the start file back. Returns false if a keeper has claimed it."""
         try:
             os.rename(self.file(".start"), self.file(".cancelled"))
         except FileNotFoundError:
@@ -149,7 +149,7 @@ class JobFolder:
         return True
 
     def tidy(self) -> None:
-        """Remove what an unstarted job or a dead keeper left. A ticket holds secrets."""
+        """Remove what an unstarted job or a dead keeper left. A launch spec holds secrets."""
         self.remove(".start", ".cancelled", ".running", ".exit")
         self.remove_socket()
 
@@ -190,7 +190,7 @@ class JobFolder:
         os.ftruncate(claimed, len(marker))
 
     def record_hole(self, stream: str, hole: range) -> None:
-        """The range is in an empty file's name, which even a full disk has room for."""
+        """The range goes in the name of an empty file, which fits even on a full disk."""
         name = f"{stream}.dropped.{hole.start}-{hole.stop}"
         if earlier := self._hole_records(stream):
             os.rename(self.file(earlier[0]), self.file(name))
@@ -236,7 +236,7 @@ class JobFolder:
         with suppress(OSError):
             os.unlink(self.socket_path)
 
-    # Anyone's observations
+    # What any process can observe
 
     def has_start_file(self) -> bool:
         return os.access(self.file(".start"), os.F_OK)
@@ -250,7 +250,7 @@ class JobFolder:
     def marker_is_locked(self) -> bool:
         try:
             with open(self.file(".running"), "rb", buffering=0, opener=open_at_once) as marker:
-                # Shared, or two observers would take each other for the keeper.
+                # A shared lock, so that two observers do not mistake each other for the keeper.
                 fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -303,7 +303,7 @@ class JobFolder:
     def read_hole(self, stream: str) -> range:
         """The offsets of a stream whose bytes are not on disk."""
         hole = range(0)
-        for name in self._hole_records(stream):  # A listing that meets a rename can show both.
+        for name in self._hole_records(stream):  # A listing during a rename can show two names.
             start, _, stop = name.rpartition(".")[2].partition("-")
             with suppress(ValueError):
                 hole = max(hole, range(int(start), int(stop)), key=len)

@@ -1,4 +1,4 @@
-"""One look at a released job's folder, for the daemon and for `idle`."""
+"""Reading a started job's state from its folder, for the daemon and for `sva idle`."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Evidence(NamedTuple):
 
 
 def observe(folder: JobFolder) -> Evidence:
-    """Observe in the order of the job's steps, so that a step taken meanwhile is not missed."""
+    """Check in the order of the job's steps, so that a step taken meanwhile is not missed."""
     return Evidence(
         start_file=folder.has_start_file(),
         withdrawn=folder.was_withdrawn(),

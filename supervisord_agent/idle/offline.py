@@ -22,7 +22,7 @@ _KEEPER_TIMEOUT = 1.0
 
 
 def from_files(home: Home) -> Survey:
-    """Read the database and the markers, and change nothing. Raises when it cannot be sure."""
+    """Read the database and the job folders, and change nothing. Raises if it cannot be sure."""
     try:
         return _from_files(home)
     except (OSError, sqlite3.Error) as error:
@@ -49,7 +49,7 @@ def _from_files(home: Home) -> Survey:
             alive.add(folder.name)
         else:
             _discount(found.jobs, job, folder.read_exit(), has_dependants)
-    # A keeper binds its socket before the spawn, and a killed one leaves it behind.
+    # Look for live jobs that the database lacks. Each has a socket, even if its keeper died.
     for folder in folders_with_sockets(str(home)):
         if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
             raise _cannot_tell(
@@ -63,7 +63,7 @@ def _from_files(home: Home) -> Survey:
 def _discount(
     found: activity.Activity, job: Job, exit_record: ExitRecord | None, has_dependants: bool
 ) -> None:
-    """Allow for an ending that no daemon has recorded."""
+    """Correct the counts for a job that has ended, though no daemon has recorded that."""
     if job.is_service:
         found.services -= 1
         return
@@ -87,7 +87,7 @@ def _marker_is_live(folder: JobFolder) -> bool:
 
 
 def _keeper_says_ended(folder: JobFolder) -> bool:
-    """When its folder was deleted, only the keeper knows."""
+    """If the job's folder was deleted, only its keeper knows whether it has ended."""
     if (connection := folder.connect()) is None:
         return False
     with closing(connection), suppress(TimeoutError):

@@ -47,7 +47,7 @@ class Capture:
         if self._kept() > self._limit:
             self._free_the_middle()
         if held >= _DEFAULT_PIPE_SIZE and not self._pipe_enlarged:
-            # Only for jobs that fill it: all of a user's pipes share one allowance.
+            # Enlarge only the pipes that fill up, because a user's pipes share one quota.
             self._pipe_enlarged = True
             with suppress(OSError):
                 fcntl.fcntl(self.pipe, fcntl.F_SETPIPE_SZ, _MIB)
@@ -70,7 +70,7 @@ class Capture:
                 smaller = min(self._kept(), self._limit) // 2
                 if error.errno not in _DISK_FULL or smaller < _LEAST_LIMIT:
                     break
-            # The newest bytes matter most, and the daemon needs room to record any job's ending.
+            # Free older output: the newest matters most, and the daemon needs room to commit.
             self._limit = smaller
             self._free_the_middle()
         return self._discard(count)
@@ -87,7 +87,7 @@ class Capture:
 
     def _free_the_middle(self) -> None:
         head = min(_MIB, self._limit // 4) // _BLOCK * _BLOCK
-        # A sixteenth more than is needed, so that this is not done for every write.
+        # Free an extra sixteenth of the limit, so that this is not needed after every write.
         newest = self._limit - head - self._limit // 16
         self._drop(head, (self.size - newest) // _BLOCK * _BLOCK)
 
@@ -95,11 +95,11 @@ class Capture:
         if self._hole:
             start, end = min(start, self._hole.start), max(end, self._hole.stop)
         self._hole = range(start, end)
-        # Recorded first: a reader who finds zeros must also find out why.
+        # Record the hole before making it, so that a reader never takes its zeros for output.
         with suppress(OSError):
             self._folder.record_hole(self.stream, self._hole)
         try:
             linux.punch_hole(self._file, start, end)
         except OSError as error:
-            # Where old bytes cannot be freed, new ones must go, or the job would fill the disk.
+            # If the file system cannot punch holes, discard new output to keep within the limit.
             self._can_free = error.errno != errno.EOPNOTSUPP

@@ -1,8 +1,8 @@
-"""The last step before a job with limits: see that they hold, then become the job's shell.
+"""The last step before a job with limits runs: check that they hold, then become its shell.
 
-systemd accepts a limit that it cannot enforce, so only the cgroup's own files are proof. `scope.py`
-runs this text with a descriptor, the scope's name, and the files to check. The descriptor holds
-the job's argv and environment, and takes the report at its end.
+systemd accepts limits that it cannot enforce, so only the cgroup's own files prove them. `scope.py`
+runs this script with a descriptor, the scope's name, and the files to check. The descriptor's file
+holds the job's argv and environment, and this script appends its report to it.
 """
 
 import _signal
@@ -30,7 +30,7 @@ def _verified_cgroup(name: str, files: list[str]) -> str:
     if "memory.max" in files:
         if _has_swap() and _read(f"{cgroup}/memory.swap.max") != "0\n":
             raise OSError("systemd did not keep its scope from swapping")
-        # The whole job dies, not one step of its script. Older scopes have no OOMPolicy for it.
+        # Kill the whole job, not one of its commands. Older systemd has no OOMPolicy for scopes.
         with open(f"{cgroup}/memory.oom.group", "w") as whole_group:
             whole_group.write("1")
     return cgroup

@@ -1,8 +1,8 @@
-"""The keeper: the parent of one job at a time.
+"""The keeper: the parent process of one job at a time.
 
-Only a parent learns an exit status, so the parent must outlive any daemon and need none. It
-claims the ticket, starts the job, moves its output, enforces its time limit and writes `exit`.
-Daemons come and go on its socket, and are told only what is already on disk.
+Only a parent learns an exit status, so the parent must outlive any daemon. The keeper claims the
+start file, starts the job, stores its output, enforces its time limit and writes `exit`. Daemons
+connect to its socket, and are told only what is already on disk.
 """
 
 import os
@@ -77,38 +77,38 @@ class Keeper:
         self._has_leftovers = False
 
     def run(self, shell: str) -> ExitRecord:
-        """Start the job and tend it until its shell has ended."""
+        """Start the job, and look after it until its shell has exited."""
         try:
             tree = self._tree = self._start(shell)
         except (OSError, ValueError, RecursionError) as error:
             return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
-        with suppress(OSError):  # The lock alone keeps the marker live.
+        with suppress(OSError):  # If this fails, the marker's lock still shows that it runs.
             if (process := processes.inspect(tree.pid)) is not None:
                 self._folder.write_marker(self._claimed, process, self._kind)
-        self._greet(self._daemon)
+        self._send_state(self._daemon)
         while tree.status is None:
             self._step()
         ended = time.monotonic()
         if self._relay is not None:
             self._relay.stop_sampling()
         self._deadline = NEVER
-        # The `tee` of `exec > >(tee log)` outlives the shell by a moment, with the last output.
+        # The `tee` in `exec > >(tee log)` writes the last output just after the shell exits.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
             self._step(left)
         while tree.is_stopping():
             self._step()
-        exit_record = self._conclude(tree, tree.status, ended - tree.started)
+        exit_record = self._make_exit_record(tree, tree.status, ended - tree.started)
         return exit_record if tree.scope is None else tree.scope.explain(exit_record)
 
     def report_and_linger(self, exit_record: ExitRecord) -> None:
-        """Make the ending known, then stay for as long as anything needs this process."""
-        written = self._publish(exit_record)
-        self._hand_over(written)
+        """Report the exit, then stay until it is safely stored and no leftover process remains."""
+        written = self._write_exit(exit_record)
+        self._await_recording(written)
         while self._has_leftovers:
             self._step()
 
     def close(self) -> None:
-        """Release all but the daemon's connection."""
+        """Close everything except the connection to the daemon."""
         if self._listener is not None:
             self._folder.remove_socket()
             self._listener.close()
@@ -126,7 +126,7 @@ class Keeper:
             self._tree.scope.close()
 
     def _start(self, shell: str) -> ProcessTree:
-        """Whatever can fail is done before the spawn, while failing still means "never ran"."""
+        """All that can fail comes before the spawn, so that a failure means the job never ran."""
         self._listener = self._folder.listen()
         self._exit_file = self._folder.reserve_exit()
         launch_spec = self._folder.read_launch_spec(self._claimed)
@@ -156,8 +156,8 @@ class Keeper:
             self._deadline = tree.started + launch_spec["timeout"]
         return tree
 
-    def _conclude(self, tree: ProcessTree, status: int, duration: float) -> ExitRecord:
-        # What the pipes hold now, not their end: a leftover process may keep them open.
+    def _make_exit_record(self, tree: ProcessTree, status: int, duration: float) -> ExitRecord:
+        # Take what is in the pipes now. A leftover process may keep them open for ever.
         self._drain_all()
         members = tree.members()
         self._has_leftovers = bool(members)
@@ -182,7 +182,7 @@ class Keeper:
         for capture in self._open_pipes.values():
             capture.drain()
 
-    def _publish(self, exit_record: ExitRecord) -> bool:
+    def _write_exit(self, exit_record: ExitRecord) -> bool:
         """Write `exit`, drop the marker, tell the daemon. Returns whether `exit` is on disk."""
         written = False
         if self._exit_file is not None:
@@ -194,11 +194,11 @@ class Keeper:
         self.reusable = self._tree is not None and not (self._tree.has_children or self._tree.scope)
         self.reusable &= self._daemon in self._peers.values()
         for peer in self._peers.values():
-            self._greet(peer)
+            self._send_state(peer)
         return written
 
-    def _hand_over(self, written: bool) -> None:
-        """Stay until the ending is safe: in the database, or in a synced `exit`."""
+    def _await_recording(self, written: bool) -> None:
+        """Stay until the exit record is safe: in the database, or in a synced `exit` file."""
         while not self._recorded:
             if self._peers:
                 self._step()
@@ -206,7 +206,7 @@ class Keeper:
                 self._folder.sync_exit()
                 return
             elif self._listener is not None and os.path.exists(self._folder.socket_path):
-                # The folder was deleted. Only this process knows the ending, so wait for a daemon.
+                # The folder was deleted, so only this process has the result. Wait for a daemon.
                 self._step(_ORPHAN_CHECK_INTERVAL)
             else:
                 return
@@ -224,7 +224,7 @@ class Keeper:
             due = min(due, self._relay.due)
         ready = dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
-        # Reaped first, so that a cancel or a deadline cannot claim a job that had already ended.
+        # Reap first, so that a job which has exited is not reported as cancelled or timed out.
         reaped = ready.pop(self._child_ended, None) is not None
         if reaped:
             os.read(self._child_ended, 4096)
@@ -234,16 +234,16 @@ class Keeper:
             if descriptor in self._open_pipes:
                 self._drain(self._open_pipes[descriptor], ready[descriptor])
             elif descriptor in self._peers:
-                self._hear(self._peers[descriptor])
+                self._obey(self._peers[descriptor])
             elif self._listener is not None and descriptor == self._listener.fileno():
                 self._accept()
         if self._relay is not None:
-            self._relay.tend()
+            self._relay.step()
             self._report_growth(self._captures["output"])
         if self._tree is not None:
-            self._tend(self._tree, reaped)
+            self._enforce_stop(self._tree, reaped)
 
-    def _tend(self, tree: ProcessTree, reaped: bool) -> None:
+    def _enforce_stop(self, tree: ProcessTree, reaped: bool) -> None:
         if time.monotonic() >= self._deadline:
             self._stop(tree, "timed_out", _TIMEOUT_GRACE)
         was_stopping = tree.is_stopping()
@@ -280,9 +280,9 @@ class Keeper:
         with suppress(OSError):
             peer = self._listener.accept()[0]
             self._peers[peer.fileno()] = peer
-            self._greet(peer)
+            self._send_state(peer)
 
-    def _hear(self, peer: socket.socket) -> None:
+    def _obey(self, peer: socket.socket) -> None:
         match protocol.receive(peer):
             case None:
                 del self._peers[peer.fileno()]
@@ -293,7 +293,7 @@ class Keeper:
             case {"type": "stop", "grace": grace} if self._tree is not None:
                 self._stop(self._tree, "cancelled", grace)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
-                # A client repeats its request when a daemon dies under it.
+                # A client sends again if the daemon dies, so obey each token only once.
                 if token not in self._signal_tokens:
                     self._signal_tokens.add(token)
                     self._tree.signal_group(number)
@@ -309,7 +309,7 @@ class Keeper:
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 self._report_growth(self._captures[stream])
 
-    def _greet(self, peer: socket.socket) -> None:
+    def _send_state(self, peer: socket.socket) -> None:
         if self._exit_record is not None:
             reusable = self.reusable and peer is self._daemon
             protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)

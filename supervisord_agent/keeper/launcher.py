@@ -1,7 +1,7 @@
-"""The fork server: a keeper for each socket that the daemon passes in.
+"""The fork server, which forks a keeper for each socket that the daemon passes to it.
 
-The daemon has threads and is large, so it cannot fork keepers itself. Everything is imported
-before the first fork, or an upgrade would mix two versions in one keeper.
+The daemon is large and has threads, so it cannot fork keepers itself. Everything is imported before
+the first fork, so that an upgrade cannot mix two versions in one keeper.
 """
 
 import gc
@@ -16,7 +16,7 @@ from supervisord_agent.system.linux import become_subreaper, set_name, watch_chi
 from .keeper import serve
 from .warm_up import warm_up
 
-# A stray `kill $PPID` or a logout must not cost a job its ending. Jobs get the defaults back.
+# A stray `kill $PPID` or a logout must not lose a job's result. Jobs get the default handlers.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
 
 
@@ -49,7 +49,7 @@ def main() -> None:
                     _become_keeper(home, shell, descriptor)
             except OSError as error:
                 print(f"sva-launcher: cannot fork a keeper: {error}", file=sys.stderr)
-            os.close(descriptor)  # With no keeper at this end, the daemon asks again.
+            os.close(descriptor)  # If the fork failed, the daemon sees a hang-up and asks again.
 
 
 def _become_keeper(home: str, shell: str, descriptor: int) -> None:

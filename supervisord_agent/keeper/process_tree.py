@@ -67,11 +67,11 @@ class ProcessTree:
             self.has_children = False
 
     def members(self) -> list[processes.Process]:
-        """Includes zombies, so that it is never empty while a child's end is still to come."""
+        """Zombies are included, so the list is never empty while a child is still to be reaped."""
         return _descendants(self._home) if self.has_children else []
 
     def signal_group(self, number: int) -> None:
-        if self.status is None:  # Until the shell is reaped, its number cannot be reused.
+        if self.status is None:  # Until the shell is reaped, its PID cannot be reused.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
@@ -94,7 +94,7 @@ class ProcessTree:
 
     def _signal_all(self, *numbers: int) -> None:
         members = self.members()
-        # The group goes first and as one, or the shell would move on to its next command.
+        # Signal the group first and at once, so that the shell cannot start its next command.
         for number in numbers:
             self.signal_group(number)
         for process in members:

@@ -3,7 +3,7 @@
 Keepers outlive upgrades, so each side ignores the types and fields that it does not know.
 
     to the keeper                   from the keeper
-    start     job                   refused              another won the ticket
+    start     job                   refused              it lost the race for the start file
     stop      grace                 running    pid       also greets a new connection
     signal    signal, token         signalled  token
     send      token, hex, eof       sent       token, offset   null once the input is closed
@@ -11,7 +11,7 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     needs_input  waiting   also greets a new connection
     watch     stream, offset        output     stream, size   it has grown past the offset
     recorded                        ended      ending, reusable   also greets a new connection
-                                    stopped    survivors a stop after the ending has done its work
+                                    stopped    survivors leftovers were stopped
 """
 
 import json
@@ -26,7 +26,7 @@ _SEND_FLAGS = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 
 
 def send(peer: socket.socket, kind: str, **fields: object) -> None:
-    """Never blocks. A peer that takes no messages is hung up on, and can connect again."""
+    """Never blocks. If the peer is not reading, hang up on it: it can connect again."""
     packet = json.dumps({"v": VERSION, "type": kind, **fields}).encode()
     try:
         peer.send(packet, _SEND_FLAGS)
@@ -36,7 +36,7 @@ def send(peer: socket.socket, kind: str, **fields: object) -> None:
 
 
 def receive(peer: socket.socket) -> dict[str, Any] | None:
-    """The next message, or `None` when the peer has gone or makes no sense."""
+    """The next message, or `None` if the peer has gone or has sent something malformed."""
     try:
         message = json.loads(peer.recv(_MAX_PACKET).decode())
     except (ConnectionError, ValueError, RecursionError):

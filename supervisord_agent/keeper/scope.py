@@ -14,7 +14,7 @@ from contextlib import suppress
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.system import linux
 
-# Read now, or after an upgrade this version's keepers would run the next version's file.
+# Read it now, so that after an upgrade these keepers do not run the next version's script.
 with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:
     _ENTER = _file.read()
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
@@ -30,7 +30,7 @@ class Scope:
     def wrap(self, argv: str, environment: str) -> tuple[str, str]:
         """What to spawn in place of the job's own `argv` and `environment`."""
         files, properties = self._settings()
-        # In a file with no name, because an argv is public and an environment holds secrets.
+        # Pass them in an anonymous file: anyone can read an argv, and these may hold secrets.
         self._exchange = os.memfd_create("sva-job", 0)
         with open(self._exchange, "wb", closefd=False) as order:
             self._order_size = order.write(os.fsencode(f"{argv}\0{environment}"))
@@ -42,7 +42,7 @@ class Scope:
         )
 
     def explain(self, exit_record: ExitRecord) -> ExitRecord:
-        """Correct the ending of a job that never got into its scope, or ran out of memory."""
+        """Correct the exit record of a job that never entered its scope, or ran out of memory."""
         report = self._report()
         if report.startswith("/"):
             counts = _counts(f"{report}/memory.events")
@@ -58,10 +58,10 @@ class Scope:
         return exit_record
 
     def close(self) -> None:
-        """Let the slice go. The keeper exits next, so it does not wait for the answer."""
+        """Ask systemd to remove the slice. The keeper is about to exit, so it does not wait."""
         if self._exchange is None:
             return
-        # Stopping kills what is inside, which by now could only be something that is not the job.
+        # Stopping a slice kills its processes, and any that are still there are not the job's.
         if not _counts(f"{self._report()}/cgroup.events").get("populated"):
             os.set_inheritable(self._exchange, False)
             with suppress(OSError), open(os.devnull, "wb") as nowhere:
@@ -74,7 +74,7 @@ class Scope:
         files, properties = [], []
         if memory := self._limits.get("memory"):
             files.append("memory.max")
-            properties += [f"MemoryMax={memory}", "MemorySwapMax=0"]  # Or it would swap instead.
+            properties += [f"MemoryMax={memory}", "MemorySwapMax=0"]  # Swap would evade the limit.
         if cpu := self._limits.get("cpu"):
             files.append("cpu.max")
             properties.append(f"CPUQuota={cpu * 100:.1f}%")

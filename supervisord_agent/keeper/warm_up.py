@@ -1,8 +1,7 @@
-"""Jobs that the launcher keeps itself, in a scratch folder, before it forks any keeper.
+"""A few trivial jobs that the launcher runs in a scratch folder, before it forks any keeper.
 
-The interpreter fills caches and rewrites bytecode as code first runs. Done here, those writes are
-shared by every keeper. Left to the keepers, they would add a third to each one's memory.
-So these jobs take the path of a real one as closely as they can.
+CPython fills caches and rewrites bytecode when code first runs. If the launcher does that, all
+keepers share those pages. If each keeper does it, a running job costs half as much memory again.
 """
 
 import os
@@ -32,10 +31,10 @@ _LAUNCH_SPEC = encode_launch_spec(
 def warm_up(home: str, shell: str) -> None:
     folder = JobFolder(f"{home}/rehearsal-{os.getpid()}", "job")
     child_ended = watch_children()
-    with suppress(OSError):  # It only saves memory, so a full disk may prevent it.
+    with suppress(OSError):  # The warm-up only saves memory, so it may fail on a full disk.
         os.mkdir(folder.home)
         for _ in range(_ROUNDS):
-            _keep_one(folder, shell, child_ended)
+            _run_one_job(folder, shell, child_ended)
     os.close(child_ended)
     made = (folder.artifacts, folder.path, f"{folder.home}/jobs", f"{folder.home}/keepers")
     for path in (*made, folder.home):
@@ -43,12 +42,12 @@ def warm_up(home: str, shell: str) -> None:
             os.rmdir(path)
 
 
-def _keep_one(folder: JobFolder, shell: str, child_ended: int) -> None:
+def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
     ours, theirs = packet_sockets.pair()
     try:
-        # With a ticket, `serve` would go on to wait for the ending to be recorded, or sync it.
+        # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
         protocol.send(theirs, "start", job=folder.job_id)
-        theirs.send(b"")  # Reads as a hang-up.
+        theirs.send(b"")  # An empty packet looks like a hang-up.
         serve(folder.home, shell, ours, child_ended)
 
         folder.prepare(b"echo", _LAUNCH_SPEC)

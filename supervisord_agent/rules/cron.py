@@ -34,6 +34,6 @@ def next_after(cron: str, timezone: str, moment: str) -> str | None:
             f"The cron expression {cron!r} is wrong: {error}. Give minute, hour, day, month and "
             "weekday, like '0 9 * * mon-fri'."
         ) from None
-    # In an hour that is repeated, the first that cronsim offers can be in the past.
+    # When the clocks go back, cronsim's first instant can be in the past.
     due = next((each for each in instants if each.astimezone(UTC) > after), None)
     return None if due is None else due.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -6,7 +6,7 @@ from supervisord_agent.files.observe import Evidence
 
 
 class Verdict(enum.Enum):
-    """What to do about a job that is released and unfinished."""
+    """What to do about a job that the database has as running."""
 
     FINISH = enum.auto()
     CANCEL = enum.auto()
@@ -22,7 +22,7 @@ def judge(evidence: Evidence, started_this_boot: bool) -> Verdict:
         return Verdict.CANCEL
     if evidence.keeper_alive:
         return Verdict.ADOPT
-    # After a power cut a ticket proves nothing: its claim may not have reached the disk.
+    # After a power cut a start file proves nothing: a keeper's rename of it may have been lost.
     if evidence.start_file and started_this_boot:
         return Verdict.START
     return Verdict.LOSE

@@ -7,7 +7,7 @@ from supervisord_agent_client import Invalid, Job, QueueFull
 
 DEFAULT_QUEUE = "default"
 SERVICES = ""
-"""In place of a queue's name: services take no slot from tasks."""
+"""The queue name that is stored for services, so that they take no slot from tasks."""
 
 
 def queue_of(job: Job) -> str:
@@ -15,7 +15,7 @@ def queue_of(job: Job) -> str:
 
 
 def total(queue: str, settings: Settings) -> int:
-    """A queue that has left the settings finishes its jobs one at a time."""
+    """A queue that was removed from the settings runs its remaining jobs one at a time."""
     built_in = queue in (DEFAULT_QUEUE, SERVICES)
     return settings.queues.get(queue, settings.max_running if built_in else 1)
 

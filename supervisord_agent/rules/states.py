@@ -1,9 +1,8 @@
-"""Every decision about a job's state, with no I/O.
+"""The states of a job and the transitions between them.
 
-A job is accepted as `running` when it waits for nothing and nobody is ahead of it, otherwise as
-`queued`. `running` means released: from that commit on the command may have started, so the job
-returns to the queue only for a retry that was asked for, after an attempt whose ending is known.
-A final state has no way out.
+A job is accepted as `running` if it waits for nothing and no job is ahead of it, and otherwise as
+`queued`. Once `running` is committed, the command may have started. So the job is queued again only
+for a retry that was asked for, after an attempt whose result is known. A final state never changes.
 """
 
 import signal
@@ -38,7 +37,7 @@ def retry_pause(first: float, failed_attempt: int) -> float:
 
 
 def keeps_launch_spec(job: Job) -> bool:
-    """Whether a released job may need its environment again."""
+    """Whether a job that has started may need its environment again."""
     return job.is_service or job.attempt <= job.retries
 
 

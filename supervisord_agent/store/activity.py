@@ -1,4 +1,4 @@
-"""What the database says of how busy the box is. It takes a plain connection, not a `Store`."""
+"""How busy the box is, by the database. A plain connection will do, so no daemon is needed."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def measure(db: sqlite3.Connection) -> Activity:
         startable=value(
             f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
             "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
-            timestamp(LONGEST_RETRY_PAUSE),  # A task is not done between its attempts.
+            timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
         ),
         unread=value(unread, timestamp(-grace)) if grace else 0,
@@ -64,7 +64,7 @@ def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:
 
 
 def next_due(db: sqlite3.Connection, after: str) -> str | None:
-    """When a schedule next fires, or a delay that ends later than `after` does."""
+    """The next time that a schedule fires or a delay ends. Delays up to `after` are ignored."""
     due: str | None = db.execute(
         "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
         "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "

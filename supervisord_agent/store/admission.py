@@ -1,4 +1,4 @@
-"""Accepting a job, at most once for each key. Each function is work for `Store`."""
+"""Accepting a job, at most once for each key."""
 
 import os
 from contextlib import suppress
@@ -42,7 +42,7 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
 
 
 def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
-    """Refuse what `accept` would, once the old job is gone. Returns the key's job."""
+    """Before a restart: raise what `accept` would raise. Returns the key's job, if it has one."""
     if (earlier := by_key(tx, submission)) is None:
         digest = submission.work_digest()
         check_queue(submission.spec, tx.settings)
@@ -85,7 +85,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         job = replace(job, state="running", started_at=now)
         queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:
-        # A firing has no caller to try again, and a restart has given up its old job.
+        # No limit for these: a schedule cannot try again, and a restart has ended the old job.
         if submission.schedule is None and submission.previous_id is None:
             slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         lifecycle.enqueue(tx, job, len(blockers))

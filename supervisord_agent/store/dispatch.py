@@ -16,7 +16,7 @@ class NextPass(NamedTuple):
 
 
 def start_due(tx: Transaction) -> NextPass:
-    # Read before the work, so that whatever falls due during it is not passed over.
+    # Note the time first, so that a job which falls due during this pass gets the next one.
     began = timestamp()
     schedules.fire_due(tx)
     held = not queues.fill_slots(tx)

@@ -1,4 +1,4 @@
-"""Failures of the disk, the database and the machine, each with its own next step."""
+"""Turning failures of the disk, the database and the machine into errors with a next step."""
 
 import errno
 import sqlite3
@@ -10,7 +10,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def out_of_descriptors(error: Exception) -> bool:
-    """Then the error says nothing about the file that it names."""
+    """If so, nothing is wrong with the file that the error names."""
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
@@ -22,7 +22,7 @@ def damaged(home: Home, how: object) -> StorageError:
 
 
 def explain(home: Home, error: sqlite3.Error | OSError) -> StorageError:
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:  # The low byte is its kind.
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:  # The low byte is the main code.
         return damaged(home, error)
     if out_of_descriptors(error):
         return StorageError(

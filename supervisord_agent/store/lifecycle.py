@@ -1,7 +1,4 @@
-"""What happens to a job after it is accepted. Each function of a transaction is work for `Store`.
-
-`move` writes a change of state together with its event.
-"""
+"""What happens to a job after it is accepted. `move` stores each change with its event."""
 
 from typing import NamedTuple
 
@@ -72,13 +69,13 @@ def drop_launch_spec(tx: Transaction, job_id: str) -> None:
 
 
 def cancel_queued(tx: Transaction, job_id: str) -> Job:
-    """Returns the job as it now is. One that has left the queue is not touched."""
+    """Cancel the job if it is still queued, and return it as it is now."""
     job = queries.by_id(tx, job_id)
     return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
 
 
 def cancelled_unstarted() -> ExitRecord:
-    """The ending of a job that no keeper ever had."""
+    """The exit record of a job that was cancelled before any keeper had it."""
     return {"why": "cancelled", "finished_at": timestamp()}
 
 
@@ -107,7 +104,7 @@ def finish(
         output_bytes=exit_record.get("output_bytes", 0),
         artifacts=files,
     )
-    return _conclude(tx, job.state, finished)
+    return _finish_with_dependants(tx, job.state, finished)
 
 
 def _retry(tx: Transaction, job: Job, cause: str) -> Job:
@@ -136,20 +133,20 @@ def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_byte
         finished_at=timestamp(),
         output_bytes=output_bytes,
     )
-    return _conclude(tx, job.state, lost)
+    return _finish_with_dependants(tx, job.state, lost)
 
 
-def skip(tx: Transaction, job: Job, culprit: Job) -> Job:
-    return _conclude(tx, job.state, _skipped(job, culprit))
+def skip(tx: Transaction, job: Job, failed: Job) -> Job:
+    return _finish_with_dependants(tx, job.state, _skipped(job, failed))
 
 
-def _skipped(job: Job, culprit: Job) -> Job:
-    reason = f"It was to run after job {culprit.id}, which ended as {culprit.state}."
+def _skipped(job: Job, failed: Job) -> Job:
+    reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
     return replace(job, state="skipped", reason=reason, finished_at=timestamp())
 
 
-def _conclude(tx: Transaction, old: State, job: Job) -> Job:
-    """Make the job final, and with it all that can now never run. A chain can be very long."""
+def _finish_with_dependants(tx: Transaction, old: State, job: Job) -> Job:
+    """Finish the job, and unblock or skip its dependants. Long chains rule out recursion."""
     job = _no_longer_running(job)
     _make_final(tx, old, job)
     ended = [job]
@@ -193,7 +190,7 @@ def _make_final(tx: Transaction, old: State, job: Job) -> None:
 
 
 def disk_estimate(job: Job, settings: Settings) -> int | None:
-    """What a finished job's files take, unless that must be measured."""
+    """The disk space of a finished job's files, or `None` if it has to be measured."""
     has_more = job.artifacts or job.attempt > 1 or job.stderr == "separate" or job.state == "lost"
     if has_more or job.output_bytes > min(settings.max_output, _ALWAYS_MEASURED):
         return None
@@ -235,7 +232,7 @@ def _amend(tx: Transaction, job: Job) -> Job:
 
 
 def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:
-    """All or none. Returns the ids."""
+    """Acknowledges all of the jobs or none, and returns their ids."""
     jobs = queries.find_all(tx, owner, ids_or_names)
     for job in jobs:
         if job.owner != owner:

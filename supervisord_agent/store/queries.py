@@ -1,4 +1,4 @@
-"""Reading the database. Each function is work for `Store.run`."""
+"""Reading jobs and events from the database."""
 
 import json
 from collections import Counter
@@ -53,7 +53,7 @@ def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[J
 
 
 def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
-    """What was asked for. It has the environment only while the job's ticket is kept."""
+    """What the client asked for. The environment is there only while a launch spec is kept."""
     if (stored := tx.value("SELECT spec FROM jobs WHERE id = ?", job.id)) is None:
         known = {name: getattr(job, name) for name in _IN_FIRST_FORMAT}
         return wire.JobSpec(env={}, **known)
@@ -75,7 +75,7 @@ def running(tx: Transaction) -> Counter[str]:
 
 
 def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
-    """Each with the boot in which it was released."""
+    """Each with the boot in which it started, if it has."""
     rows = tx.db.execute(f"SELECT record, boot_id FROM jobs WHERE {UNFINISHED}")
     return [(load(tx, record), boot_id) for record, boot_id in rows]
 

@@ -1,4 +1,4 @@
-"""Which queued jobs start, and what the others wait for. Each function is work for `Store`."""
+"""Which queued jobs start next, and what the others are waiting for."""
 
 import shutil
 from collections import Counter
@@ -23,7 +23,7 @@ _ANYTHING_IN_THE_WAY = (
 
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
-    """A new job never passes one that could take the slot."""
+    """A new job never overtakes a queued job that could take the slot."""
     queue = slots.queue_of(job)
     if tx.value(_ANYTHING_IN_THE_WAY):
         running = queries.running(tx)
@@ -35,7 +35,7 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
 
 
 def is_held(tx: Transaction) -> bool:
-    """If not, no hold can begin until the transaction has ended."""
+    """Whether a hold is in force. If none is, none can begin until the transaction ends."""
     return not tx.until_the_end.enter_context(hold.permit(tx.home))
 
 
@@ -44,7 +44,7 @@ def _paused(tx: Transaction) -> set[str]:
 
 
 def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
-    """By priority, then first in, first out. Each one is counted into `running`."""
+    """The jobs to start, by priority and then by age. Each is added to `running`."""
     candidates = []
     for (queue,) in tx.db.execute(
         f"SELECT DISTINCT queue FROM waiting WHERE {UNBLOCKED}"
@@ -61,15 +61,15 @@ def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
 
 
 def fill_slots(tx: Transaction) -> bool:
-    """Fill the free slots. Returns false if a hold prevents that."""
+    """Start queued jobs in the free slots. Returns false if a hold prevents that."""
     due = list(_startable(tx, queries.running(tx)))
     if due and is_held(tx):
         return False
     for job_id in due:
         queued = queries.by_id(tx, job_id)
         job = replace(queued, state="running", reason=None, due_at=None, started_at=timestamp())
-        recipe = tx.db.execute("SELECT script, ticket FROM tickets WHERE job_id = ?", (job_id,))
-        write_start_file(tx, job, *recipe.fetchone())
+        stored = tx.db.execute("SELECT script, ticket FROM tickets WHERE job_id = ?", (job_id,))
+        write_start_file(tx, job, *stored.fetchone())
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job_id,))
         if not states.keeps_launch_spec(job):
             lifecycle.drop_launch_spec(tx, job_id)
@@ -78,7 +78,7 @@ def fill_slots(tx: Transaction) -> bool:
 
 
 def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: bytes) -> None:
-    # No keeper hears of the ticket until the commit, so until then it can be taken back.
+    # No keeper hears of the start file before the commit, so a rollback can delete it.
     folder = JobFolder(tx.home, job.id, job.attempt)
     tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
     folder.prepare(script, launch_spec)
@@ -114,7 +114,7 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
 
 
 def list_queues(tx: Transaction) -> list[Queue]:
-    """Also those that have left the settings, for as long as they have jobs."""
+    """A queue that was removed from the settings is listed for as long as it has jobs."""
     running, paused = queries.running(tx), _paused(tx)
     queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
     names = dict.fromkeys([slots.DEFAULT_QUEUE, *tx.settings.queues, *running, *queued])

@@ -1,4 +1,4 @@
-"""What is still kept of finished jobs, and forgetting it. Each function is work for `Store`."""
+"""Finished jobs (the table `endings`): which still have files, and deleting the old ones."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from supervisord_agent.system.clock import timestamp
 from . import lifecycle
 from .writer import Transaction
 
-# Small steps, so that requests get their turns at the database in between.
+# Work is done in small batches, so that requests can use the database in between.
 BATCH = 500
 _KEY_MEMORY = 30 * 86400
 
@@ -63,14 +63,14 @@ def set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -
     )
 
 
-def mark_cleaned(tx: Transaction, victims: list[Kept]) -> None:
-    for victim in victims:
-        set_disk(tx, victim.finished_at, victim.job_id, None)
-        lifecycle.drop_launch_spec(tx, victim.job_id)
+def mark_cleaned(tx: Transaction, cleaned: list[Kept]) -> None:
+    for job in cleaned:
+        set_disk(tx, job.finished_at, job.job_id, None)
+        lifecycle.drop_launch_spec(tx, job.job_id)
 
 
 def drop_events(tx: Transaction, last: int) -> int:
-    """From the start of the log only, so that what is left has no gaps."""
+    """Delete only from the start of the log, so that what is left has no gaps."""
     upto = min(last, int(tx.value("SELECT cleaned_seq FROM store")) + 4 * BATCH)
     tx.db.execute("DELETE FROM events WHERE seq <= ?", (upto,))
     tx.db.execute("UPDATE store SET cleaned_seq = max(cleaned_seq, ?)", (upto,))

@@ -1,6 +1,6 @@
-"""Commands that become a job at each instant of a cron expression. All is work for `Store`.
+"""Commands that become a job at each instant of a cron expression.
 
-A firing's job and the schedule's next instant are one commit, so no crash repeats or loses one.
+The job and the schedule's next instant share a commit, so no crash repeats or loses a firing.
 """
 
 import logging
@@ -93,7 +93,7 @@ def _find(tx: Transaction, owner: str, name: str) -> Schedule:
 
 
 def fire_due(tx: Transaction) -> None:
-    """Instants that were missed share the firing of the first of them."""
+    """A schedule that has missed several instants fires once."""
     now = timestamp()
     for owner, name, expression, timezone, spec, due, job_id in tx.db.execute(
         "SELECT * FROM schedules WHERE next_due <= ? ORDER BY next_due", (now,)

@@ -14,9 +14,9 @@ from supervisord_agent_client.home import Home
 UNFINISHED = "state IN ('queued', 'running')"
 # For a row of `jobs` or `waiting`.
 IS_SERVICE = f"queue = '{SERVICES}'"
-# For a row of `waiting`: it waits at most for its time and a slot.
+# For a row of `waiting`: it is not in a paused queue, and waits for no other job.
 UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
-# At the time given as a parameter, it waits only for a slot.
+# For a row of `waiting`, given a time: by then, it needs only a slot.
 STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
 
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -55,7 +55,7 @@ def find_damage(db: sqlite3.Connection) -> str | None:
 
 
 def was_emptied(home: Home) -> bool:
-    """SQLite takes an empty file for a new database, in which every key would start again."""
+    """SQLite treats an empty file as a new database, in which every key could start again."""
     return not home.database.stat().st_size and any(folder_names(str(home)))
 
 

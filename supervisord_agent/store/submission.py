@@ -1,4 +1,4 @@
-"""From what a client asked for to what a keeper needs, refusing what could never run."""
+"""Checking what a client asked for, and turning it into a launch spec for a keeper."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 
 from .errors import out_of_descriptors
 
-# The kernel's limits for one variable, and half of its usual one for them all.
+# The kernel's limit for one variable, and half of its usual limit for all of them.
 _MAX_VARIABLE = 128 << 10
 _MAX_ENVIRONMENT = 1 << 20
 
@@ -26,7 +26,7 @@ class Submission(Struct, frozen=True):
     spec: JobSpec
     token: str | None
     command: bytes
-    """As shown: an argv is quoted into one line."""
+    """The command as clients see it: an argv is quoted into one line."""
     script: bytes
     cwd: bytes
     launch_spec: bytes
@@ -34,7 +34,7 @@ class Submission(Struct, frozen=True):
     previous_id: str | None
 
     def fingerprint(self) -> bytes:
-        """What a key stands for. Links stay unresolved, since the job may be what moves them."""
+        """What a key stands for. Links are not resolved, because the job may change them."""
         return _digest(self.command, self.cwd)
 
     def work_digest(self) -> bytes:
@@ -161,7 +161,7 @@ def _environment(spec: JobSpec) -> str:
         for name, value in environment.items()
     ]
     joined = "".join(entries)
-    # Nearly always the whole is as clean and short as one variable must be, which settles it.
+    # If the whole environment passes the check for one variable, so does each variable.
     if "" in environment or not _fits("".join(environment), joined, len(entries)):
         for name, entry in zip(environment, entries, strict=True):
             if not name or not _fits(name, entry, 1):

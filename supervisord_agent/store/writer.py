@@ -1,8 +1,8 @@
-"""The database, behind one writer that groups commits.
+"""The database's single writer, which groups commits.
 
-Work is a plain function of a `Transaction`. All that is waiting goes to the database's thread in
-one hop and shares one synced commit. Reads take the same road, so they see every earlier request
-and nothing that is not yet on disk.
+A piece of work is a plain function of a `Transaction`. All waiting work goes to the database's
+thread together, and shares one synced commit. Reads are queued in the same way, so they see the
+effect of every earlier request, and nothing that is not yet on disk.
 """
 
 import asyncio
@@ -30,8 +30,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _MAX_GROUP = 64
-_LINGER = 0.01
-# About 20 jobs. A short log is written over in place, which syncs faster than one that grows.
+_SHARING_DELAY = 0.01
+# About 20 jobs. SQLite overwrites a short log in place, which syncs faster than appending.
 _CHANGES_A_CHECKPOINT = 160
 
 
@@ -65,7 +65,7 @@ Work = Callable[[Transaction], object]
 class _Queued(Struct):
     work: Work
     result: asyncio.Future[Any]
-    hurried: bool
+    urgent: bool
 
 
 _Committed = tuple[list[object], list[NewEvent]]
@@ -73,25 +73,25 @@ _Committed = tuple[list[object], list[NewEvent]]
 
 class _Database(aiosqlite.Connection):
     def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
-        """Run many statements in one hop to the thread, where `execute` takes one for each."""
+        """Run a whole function on the thread. `execute` switches threads for every statement."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._tx.put_nowait((result, partial(function, self._conn, *args)))
         return result
 
-    def post(self, chore: Callable[[sqlite3.Connection], None]) -> None:
-        """Nobody hears of its end, or of its failure."""
-        self._tx.put_nowait((None, partial(chore, self._conn)))
+    def post(self, task: Callable[[sqlite3.Connection], None]) -> None:
+        """Run a function on the thread, and ignore its result or failure."""
+        self._tx.put_nowait((None, partial(task, self._conn)))
 
 
 class Store:
     def __init__(self, home: Home, settings: Settings) -> None:
         self.id = ""
         self.seq = 0
-        """That of the newest event."""
+        """The `seq` of the newest event."""
         self.cleaned_seq = 0
-        """That of the newest event that clean-up has removed."""
+        """The `seq` of the newest event that clean-up has removed."""
         self.listeners: list[Callable[[NewEvent], None]] = []
-        """Hear each event once it is synced, and before the work that made it returns."""
+        """Called with each event after its commit, and before the work that made it returns."""
         self._home = home
         self._settings = settings
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
@@ -132,20 +132,20 @@ class Store:
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Queue the work. It is done even if the caller stops waiting."""
-        result = self._queue(lambda tx: work(tx, *args, **kwargs), hurried=True)
+        result = self._queue(lambda tx: work(tx, *args, **kwargs), urgent=True)
         self._commit_next()
         return result
 
     def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
         if self._timer is None:
-            self._timer = self._loop.call_later(_LINGER, self._stop_lingering)
-        return self._queue(work, hurried=False)
+            self._timer = self._loop.call_later(_SHARING_DELAY, self._commit_late_work)
+        return self._queue(work, urgent=False)
 
-    def use_idle_time(self, chore: Callable[[], None]) -> None:
-        """While a job starts, have an idle thread do what would otherwise slow a later commit."""
+    def use_idle_time(self, task: Callable[[], None]) -> None:
+        """If the store's thread is idle, have it do `task` and any checkpoint that is due."""
         if not self._committing:
-            self._db.post(lambda db: chore())
+            self._db.post(lambda db: task())
             self._db.post(self._checkpoint_if_due)
 
     def _checkpoint_if_due(self, db: sqlite3.Connection) -> None:
@@ -153,12 +153,12 @@ class Store:
             self._checkpointed_at = db.total_changes
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
 
-    def _queue(self, work: Callable[[Transaction], T], hurried: bool) -> asyncio.Future[T]:
+    def _queue(self, work: Callable[[Transaction], T], urgent: bool) -> asyncio.Future[T]:
         result: asyncio.Future[T] = self._loop.create_future()
-        self._waiting.append(_Queued(work, result, hurried))
+        self._waiting.append(_Queued(work, result, urgent))
         return result
 
-    def _stop_lingering(self) -> None:
+    def _commit_late_work(self) -> None:
         self._timer = None
         if self._waiting:
             self.run(lambda tx: None)
@@ -187,7 +187,7 @@ class Store:
             else:
                 queued.result.set_result(outcome)
         self._committing = False
-        if any(queued.hurried for queued in self._waiting):
+        if any(queued.urgent for queued in self._waiting):
             self._commit_next()
 
     def _commit(self, db: sqlite3.Connection, works: list[Work]) -> _Committed:
@@ -204,7 +204,7 @@ class Store:
                 undo()
             if len(works) == 1:
                 return [self._explain(error)], []
-            # One at a time, so that only the work at fault fails.
+            # Run each piece of work again by itself, so that only the one at fault fails.
             singles = [self._commit(db, [work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
         self._secrets_in_log |= tx.deleted_secrets
@@ -219,13 +219,13 @@ class Store:
 
 
 def _empty_log(db: sqlite3.Connection) -> bool:
-    """Deleted rows live on in the write-ahead log. Returns whether they have gone."""
+    """Empty the write-ahead log, where deleted secrets live on. Returns whether it did."""
     with suppress(sqlite3.Error):
-        # It is slow, so it is done once for a whole queue.
+        # This is slow, so wait until the last startable job has left the queue.
         if db.execute(f"SELECT 1 FROM waiting WHERE {schema.STARTABLE}", (timestamp(),)).fetchone():
             return False
         (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
-        db.execute("PRAGMA busy_timeout = 0")  # An outside reader is not worth waiting for.
+        db.execute("PRAGMA busy_timeout = 0")  # Do not wait for another process's read.
         try:
             return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         finally:

@@ -9,9 +9,9 @@ _RFC_3339 = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ"
 
 
 def timestamp(from_now: float = 0) -> str:
-    """In RFC 3339. The width is fixed, so these sort as text."""
+    """The time in RFC 3339. The width is fixed, so timestamps sort as text."""
     seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
-    # Not strftime, which looks at the time zone's file each time.
+    # strftime would be slower: it checks the time zone's file on every call.
     return _RFC_3339 % (*time.gmtime(seconds)[:6], nanoseconds // 1000)
 
 

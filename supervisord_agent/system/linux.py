@@ -42,7 +42,7 @@ _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int6
 _only_sigchld = ctypes.create_string_buffer(_SIGSET_SIZE)
 _libc.sigaddset(_only_sigchld, SIGCHLD)
 _spawned_pid = (ctypes.c_int * 1)()
-# Opaque to us, and larger than any C library makes them.
+# Opaque structures. These buffers are larger than any C library needs.
 _file_actions = ctypes.create_string_buffer(256)
 _fresh_session = ctypes.create_string_buffer(1024)
 _libc.posix_spawnattr_init(_fresh_session)
@@ -63,7 +63,7 @@ def _check(result: int) -> int:
 def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: int) -> int:
     """Start a program in a session of its own, with default signal handling.
 
-    `argv` and `environment` are strings that each end in a NUL, joined.
+    `argv` and `environment` are each a run of NUL-terminated strings.
     """
     arguments = argv.encode(errors="surrogateescape")
     variables = environment.encode(errors="surrogateescape")
@@ -128,9 +128,9 @@ def become_subreaper() -> None:
 
 
 def watch_children() -> int:
-    """A descriptor that becomes readable when a child ends. No handler runs on the way."""
+    """A descriptor that becomes readable when a child exits. No signal handler runs."""
     _set_mask(SIG_BLOCK, _only_sigchld, None)
-    _set_handler(SIGCHLD, None)  # The default. While it is ignored, children leave no status.
+    _set_handler(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
     return _check(_signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
 
 

@@ -7,7 +7,7 @@ import psutil
 
 
 def all_processes() -> list[psutil.Process]:
-    """Not `process_iter`, whose cache can hide a process that has a reused PID."""
+    """`process_iter` is avoided because its cache can hide a process that reuses a PID."""
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error):
@@ -23,7 +23,7 @@ def has_variable(process: psutil.Process, name: str, value: str) -> bool:
 
 
 def by_parent(among: Iterable[psutil.Process]) -> dict[int, list[psutil.Process]]:
-    """Zombies are left out. A process whose first thread has exited only looks like one."""
+    """Skips zombies, but not a process whose first thread has exited while others run on."""
     children: dict[int, list[psutil.Process]] = {}
     for process in among:
         with suppress(psutil.Error), process.oneshot():
@@ -35,9 +35,10 @@ def by_parent(among: Iterable[psutil.Process]) -> dict[int, list[psutil.Process]
 def descendants(
     roots: list[int], home: str, children: dict[int, list[psutil.Process]]
 ) -> list[psutil.Process]:
-    """All below `roots`, except the daemon and keepers of `home`. They leave `children`.
+    """The processes below `roots`, which are removed from `children` as they are found.
 
-    A job whose `sva` call started the daemon is an ancestor of that daemon, and so of other jobs.
+    A job whose `sva` call started the daemon of `home` is that daemon's ancestor. The daemon, its
+    keepers and their jobs do not belong to that job, so they are left out.
     """
     found, parents = [], list(roots)
     while parents:

@@ -1,4 +1,4 @@
-"""Knowing processes apart. A PID can be reused; with its boot and its start ticks it cannot."""
+"""Identifying a process. A PID can be reused, so it is paired with its start time in ticks."""
 
 import errno
 import os
@@ -43,10 +43,10 @@ def open_verified(pid: int, start_ticks: int) -> int | None:
     except (ProcessLookupError, FileNotFoundError):
         return None
     except OSError as error:
-        if error.errno == errno.EINVAL:  # The number now belongs to a thread.
+        if error.errno == errno.EINVAL:  # The PID now belongs to a thread.
             return None
         raise
-    # Checked after the open: from then on the pidfd cannot come to mean another process.
+    # Check after opening: from then on, the pidfd cannot come to mean another process.
     process = inspect(pid)
     if process is not None and process.start_ticks == start_ticks and not process.zombie:
         return pidfd

@@ -36,7 +36,7 @@ class _JournalFormat(logging.Formatter):
 
 
 class Notifier:
-    """Make it before any child process. Outside systemd it does nothing, and sets no timer."""
+    """Create it before any child process. Outside systemd it does nothing, and sets no timer."""
 
     def __init__(self) -> None:
         given = take_variables()
@@ -64,7 +64,7 @@ class Notifier:
         await self._send("STOPPING=1\nSTATUS=Stopped. Jobs run on.")
 
     async def _feed(self) -> None:
-        """On the event loop, so that a loop which is stuck starves the watchdog."""
+        """This runs on the event loop, so the watchdog fires if the loop gets stuck."""
         while self._watchdog:
             await self._send("WATCHDOG=1")
             await asyncio.sleep(self._watchdog / 3)
@@ -78,7 +78,7 @@ class Notifier:
             await self._changed.wait()
 
     async def _send(self, message: str) -> None:
-        """A busy manager is waited for. One that is gone is no reason to stop serving."""
+        """Waits while systemd is busy. If systemd cannot be reached, the daemon serves on."""
         kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
         with suppress(OSError), socket.socket(socket.AF_UNIX, kind) as manager:
             manager.connect(self._address)

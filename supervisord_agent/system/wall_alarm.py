@@ -1,4 +1,4 @@
-"""A timer on the wall clock. asyncio's own would ring late by however long the box was paused."""
+"""A timer on the wall clock. An asyncio timer would be late by the time the box was paused."""
 
 import asyncio
 import ctypes
@@ -25,7 +25,7 @@ class WallAlarm:
     def set(self, moment: str | None, later_by: float = 0) -> None:
         """Replaces the earlier setting. `None` turns it off."""
         microseconds = 0
-        if moment is not None:  # Rounded up, or it could ring with nothing yet to do.
+        if moment is not None:  # Round up, so that it never rings before the moment.
             microseconds = int((datetime.fromisoformat(moment).timestamp() + later_by) * 1e6) + 2
         seconds, rest = divmod(microseconds, 10**6)
         setting = (ctypes.c_long * 4)(0, 0, seconds, rest * 1000)
@@ -36,6 +36,6 @@ class WallAlarm:
         os.close(self._timer)
 
     def _on_expiry(self) -> None:
-        with suppress(BlockingIOError):  # It was set again meanwhile.
+        with suppress(BlockingIOError):  # The alarm was reset after it expired.
             os.read(self._timer, 8)
             self._ring()

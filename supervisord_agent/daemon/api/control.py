@@ -1,4 +1,4 @@
-"""The control socket: frames in, one task a request, replies out."""
+"""The control socket. It parses each request, runs it as a task, and sends the reply."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class ControlServer:
         socket = context.socket(zmq.ROUTER)
         socket.set(zmq.ROUTER_MANDATORY, 1)  # Sending is the only way to learn that a peer left.
         socket.set(zmq.SNDHWM, 0)  # No reply is dropped, and no send blocks.
-        # Past this ZeroMQ hangs up without a word, so it lies well past the limit we explain.
+        # ZeroMQ hangs up silently at this size, so keep it well above the limit that we report.
         socket.set(zmq.MAXMSGSIZE, 4 * wire.MAX_FRAME)
         socket.set(zmq.BACKLOG, 1024)
         socket.set(zmq.LINGER, _REPLY_FLUSH_MS)

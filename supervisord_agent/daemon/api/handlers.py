@@ -1,4 +1,4 @@
-"""What each request means."""
+"""The handler of each request."""
 
 import asyncio
 import os
@@ -40,9 +40,9 @@ from .job_view import JobViews
 
 T = TypeVar("T")
 
-# `start` waits this long at most to be able to give the job's PID.
+# How long `start` waits for the job's PID.
 _SPAWN_TIMEOUT = 5.0
-# What keeps a box busy once no job runs lapses without an event: by time, or with a process.
+# No event says that a grace period or a leftover process has ended, so an idle wait polls.
 _IDLE_RECHECK = 1.0
 
 
@@ -113,7 +113,7 @@ class Handlers:
                 await streams.resize(await track(op.id), op)
             case wire.GetScreen():
                 return await streams.screen(await track(op.id))
-            # These two are shielded: once here, they are carried out, whoever stops waiting.
+            # These two are shielded, so that they are carried out even if the client stops waiting.
             case wire.Cancel():
                 return await asyncio.shield(self._cancel(owner, op))
             case wire.Restart():
@@ -154,7 +154,7 @@ class Handlers:
         return None
 
     def _dispatch_after(self, work: asyncio.Future[T]) -> asyncio.Future[T]:
-        self._dispatcher.wake()  # The store keeps the order, so it will see what the work did.
+        self._dispatcher.wake()  # The store runs work in order, so the pass will see the change.
         return work
 
     async def _start(
@@ -200,7 +200,7 @@ class Handlers:
         env = spec.env if spec.service and spec.env else op.env
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
         new = submission.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
-        # Whatever would refuse the new job must do so while the old one still runs.
+        # Check first, so that a refusal leaves the old job running.
         if await self._store.run(admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)
         return await self._once_spawned((await self._store.run(admission.accept, new)).job)
@@ -233,7 +233,7 @@ class Handlers:
 
     async def _idle(self, op: wire.GetIdle, wait: float | None) -> Idle:
         def judge_and_hold(tx: Transaction) -> Idle:
-            """As one work, so that no start comes between the two."""
+            """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
             jobs.running += len(self._supervisor.unknown_jobs)
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
@@ -268,7 +268,7 @@ class Handlers:
 
 
 async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> Job:
-    """The first of the jobs to have finished, else one that asks for input, else the first."""
+    """The job that finished first. Failing that, one that asks for input, or the first one."""
     deadline = Deadline(wait)
     while True:
         if finished := [live.job for live in jobs if live.job.done]:

@@ -1,8 +1,8 @@
-"""Each owner's unread results, less those that a caller is about to collect in person.
+"""Each owner's unread results, except those that a waiting caller is about to acknowledge.
 
-A job that ends inside its `run` owes no notification. But only the caller knows that the reply
-arrived, so the result is stored as unread like any other, and merely hidden until the caller's
-`ack` comes. If the caller has gone, or is slow to say so, the result shows.
+A job that ends during its `run` call needs no notification. But only the caller knows whether the
+reply arrived. So the result is stored as unread like any other, and hidden until the caller's
+`ack`. If the caller disconnects or the `ack` is late, the result appears in the inbox.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Jobs as clients see them: the record, with what only the files and the processes can tell."""
+"""Jobs as clients see them: the stored record, plus output, usage and `waiting_for`."""
 
 import asyncio
 

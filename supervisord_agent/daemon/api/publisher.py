@@ -1,4 +1,4 @@
-"""Broadcasting events. It never waits for a subscriber: one that misses some replays them."""
+"""Announcing events. It never waits for a subscriber: one that misses events replays them."""
 
 import asyncio
 
@@ -40,12 +40,12 @@ class Publisher:
         if action == b"\1":
             self._prefixes.add(prefix)
             if wire.HEARTBEAT_TOPIC.startswith(prefix):
-                self._beat()  # At once, so that a newcomer sees what it missed while joining.
+                self._beat()  # So that a new subscriber learns at once whether it missed any.
         elif action == b"\0":
             self._prefixes.discard(prefix)
 
     def _beat(self) -> None:
-        """Without it, a subscriber that lost the newest event would never know."""
+        """Send the newest `seq`, so that a subscriber notices if it has lost the latest event."""
         if self._timer is not None:
             self._timer.cancel()
         if any(wire.HEARTBEAT_TOPIC.startswith(prefix) for prefix in self._prefixes):

@@ -11,7 +11,7 @@ _MESSAGES_A_TURN = 64
 
 
 class BoundSocket:
-    """ZeroMQ's descriptor signals edges, and a send can use one up: so look after every send."""
+    """ZeroMQ's descriptor is edge-triggered, and a send can consume the edge. So check after it."""
 
     def __init__(
         self, socket: zmq.Socket[bytes], endpoint: str, on_message: Callable[[list[bytes]], None]
@@ -25,7 +25,7 @@ class BoundSocket:
         self._look_soon()
 
     def send(self, first: bytes, second: bytes) -> bool:
-        """Returns false if the peer that `first` names has gone."""
+        """Returns false if the peer has gone. On a ROUTER socket, `first` names the peer."""
         self._look_soon()
         try:
             self._socket.send(first, zmq.SNDMORE)

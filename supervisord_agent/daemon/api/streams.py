@@ -1,4 +1,4 @@
-"""Requests that move bytes from and to a job."""
+"""The requests that read or search a job's output, or send it input."""
 
 import asyncio
 
@@ -24,7 +24,7 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
     if attempt > job.attempt:
         raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
     while True:
-        # Noted before the read, so that its bytes are at least as new.
+        # Note the state before reading, so that "done" never comes with output still missing.
         changed, retried = live.changed, live.job.attempt > attempt
         done = retried or live.job.done
         found = Slice(op.offset, b"", 0)
@@ -68,7 +68,7 @@ async def send(live: LiveJob, op: wire.Send) -> Job:
         return replace(job, output_bytes=await asyncio.to_thread(output_size, live.folder()))
     if job.done and (op.data or op.keys):
         raise Invalid(f"Job {job.id} has ended, so it takes no input. Restart it.", job.id)
-    async with live.sending:  # One at a time keeps the order, and fits the keeper's socket.
+    async with live.sending:  # One at a time keeps the order, and cannot fill the keeper's socket.
         data = op.data
         if op.keys:
             data += await asyncio.to_thread(encode_keys, op.keys, job, live.folder())

@@ -21,7 +21,7 @@ _BLOCK = 4 << 20
 
 
 async def collect(folder: JobFolder, spec: wire.JobSpec) -> ResultFiles:
-    """In short hops, so that a large tree neither keeps a thread nor delays the daemon's exit."""
+    """It searches in short steps, so that a large tree holds up neither a thread nor a shutdown."""
     search = _search(folder, spec)
     found: dict[str, str] = {}
     shortfall = None
@@ -54,9 +54,10 @@ def _search(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str] |
 
 
 def _match(root: str, path: str, parts: list[str]) -> Iterator[str]:
-    """The files, with a folder for each step. A folder that matches stands for all below it.
+    """The matching files. It also yields each folder that it visits, so the search can pause.
 
-    The `glob` module would follow links under `**`, and a workspace's links go round in circles.
+    A matching folder matches all below it. `glob` would follow links under `**`, and those in a
+    workspace often form cycles.
     """
     top = os.path.join(root, path)
     if not parts or parts == ["**"]:
@@ -83,7 +84,7 @@ def _open(location: str) -> FileIO:
 
 
 async def _hash(path: str, location: str) -> Artifact:
-    """A block a hop, so that a huge file neither keeps a thread nor delays the daemon's exit."""
+    """It reads block by block, so that a huge file holds up neither a thread nor a shutdown."""
     digest, size = hashlib.sha256(), 0
 
     def absorb(count: int) -> int:
@@ -91,7 +92,7 @@ async def _hash(path: str, location: str) -> Artifact:
         return len(block)
 
     with await asyncio.to_thread(_open, location) as file:
-        end = os.fstat(file.fileno()).st_size  # Fixed now: a leftover process may write on.
+        end = os.fstat(file.fileno()).st_size  # A leftover process may keep writing.
         while size < end and (count := await asyncio.to_thread(absorb, min(_BLOCK, end - size))):
             size += count
     return Artifact(path=path, location=location, size=size, sha256=digest.hexdigest())

@@ -7,13 +7,13 @@ from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent_client import text
 
 TAIL_BYTES = 30_000
-# Cleaning shrinks output, so more is read than is kept: a little more, and if that is short, a lot.
+# Cleaning shrinks the text, so read more than a tail holds. If that is too little, read far more.
 _TAIL_WINDOWS = (40 << 10, 256 << 10)
 
 
 class Slice(NamedTuple):
     offset: int
-    """Where `data` starts: past the offset asked for, if that was in a hole."""
+    """Where `data` starts. If the offset asked for was in a hole, this is the hole's end."""
     data: bytes
     size: int
 
@@ -26,12 +26,12 @@ def output_size(folder: JobFolder) -> int:
 
 
 def read_slice(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
-    """Real bytes only: a slice stops before a hole, and the next one starts after it."""
+    """Never returns a hole's zeros: a slice stops before a hole, and the next starts after it."""
     with open(folder.file(stream), "rb", buffering=0, opener=open_at_once) as file:
         while True:
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
-            # After the data, because the keeper records a hole before it makes it.
+            # Check after reading, because the keeper records a hole before it makes it.
             hole = folder.read_hole(stream)
             if offset not in hole:
                 break
@@ -70,7 +70,7 @@ def within_tail(folder: JobFolder, shown: str) -> str:
 def _cut(folder: JobFolder, cleaned: bytes, why: str) -> str:
     notice = f"[{why}; see {folder.file('output')}]\n"
     kept = cleaned[-(TAIL_BYTES - len(notice.encode())) :]
-    # Give up the line that the cut went through, unless it is a long one.
+    # Drop the partial first line, unless it is a long one.
     line_end = kept.find(b"\n", 0, min(1000, len(kept) - 1))
     if len(kept) < len(cleaned) and line_end >= 0:
         kept = kept[line_end + 1 :]

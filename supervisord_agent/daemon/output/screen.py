@@ -11,7 +11,7 @@ from supervisord_agent_client import Invalid, Job, Screen, text
 from .read import read_slice
 
 _WINDOW = 512 << 10
-# Output that ends in this much without placing the cursor is being printed, not drawn.
+# Output whose last bytes never position the cursor is plain printing, not a drawn screen.
 _RECENT = 4 << 10
 
 _ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
@@ -58,7 +58,7 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
 
 
 def visible_tail(folder: JobFolder) -> str | None:
-    """What to show in place of the plain end of the output, if a program has drawn there."""
+    """The tail of a job that has drawn on its terminal, or `None` if the plain tail is right."""
     written, end = _end(folder)
     visible = _still_visible(written)
     if _is_drawn(visible):
@@ -94,7 +94,7 @@ def _end(folder: JobFolder, stream: str = "output", most: int = _WINDOW) -> tupl
 
 
 def _still_visible(written: bytes) -> bytes:
-    """Less what a program drew on the alternate screen, and took back when it left."""
+    """Remove what programs drew on the alternate screen and took away when they left it."""
     kept, position, entered = [], 0, None
     for switch in _ALTERNATE.finditer(written):
         if switch[1] == b"l":

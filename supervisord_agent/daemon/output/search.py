@@ -1,7 +1,7 @@
 """Finding lines in a job's output.
 
-Patterns come from users and models, so they run in RE2, whose time is linear, on threads of their
-own and a little at a time. A slow one delays only other searches.
+Patterns come from users and models, so they run in RE2, which takes linear time. Searches have
+their own threads and go a chunk at a time, so a slow one delays only other searches.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from supervisord_agent_client import Invalid, Matches, text
 from .read import read_slice
 
 _CHUNK = 64 << 10
-# A line longer than a chunk is searched in parts that share this much.
+# A line longer than a chunk is searched in parts that overlap by this much.
 _OVERLAP = 4 << 10
 _MAX_INSTRUCTIONS = 5000
 _MAX_LINE = 2000
@@ -32,7 +32,7 @@ class _Scan(NamedTuple):
 
 class Pattern:
     def __init__(self, what: str, source: str) -> None:
-        """It blocks."""
+        """Compiling blocks, so the daemon calls `compile`."""
         import re2  # Most daemons never need its memory.
 
         options = re2.Options()
@@ -60,7 +60,7 @@ class Pattern:
             wanted = limit - len(lines)
             scan = await loop.run_in_executor(_threads, self._scan, folder, offset, wanted)
             lines, offset = lines + scan.lines, scan.next_offset
-            end = scan.size if end is None else end  # Fixed, or a flood would outrun us.
+            end = scan.size if end is None else end  # Set once: the job may outrun the search.
             if len(lines) >= limit or scan.seen >= end:
                 return Matches(lines, offset, more=scan.seen < end), scan.seen
 

@@ -15,14 +15,14 @@ _BATCH = 200
 
 
 def remove_scratch(home: str) -> None:
-    # After a power cut, the spare could be a used folder whose rename was forgotten.
-    # A rehearsal's folder stays behind when its launcher is killed.
+    # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
+    # killed during its warm-up leaves its folder behind.
     for path in (Path(spare_of(home)), *Path(home).glob("rehearsal-*")):
         shutil.rmtree(path, ignore_errors=True)
 
 
 async def remove_stale_start_files(home: str, store: Store) -> None:
-    """A ticket holds secrets, so none may stay. In small steps, while the daemon serves."""
+    """A start file holds secrets. This goes in small batches, while the daemon serves."""
     names = folder_names(home)
 
     def next_suspects() -> list[JobFolder] | None:
@@ -30,21 +30,21 @@ async def remove_stale_start_files(home: str, store: Store) -> None:
         suspects = [each for each in folders if each.has_start_file() or each.was_withdrawn()]
         return suspects if folders else None
 
-    with suppress(StorageError, OSError):  # Only tidiness, and the next daemon tries again.
+    with suppress(StorageError, OSError):  # The next daemon tries again.
         while (suspects := await asyncio.to_thread(next_suspects)) is not None:
             if suspects:
                 await store.run(_settle, suspects)
 
 
 def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
-    """As work for the store, so that no ticket is issued meanwhile."""
+    """Runs as store work, so that no job can start meanwhile."""
     for folder in folders:
         job = queries.by_id_if_known(tx, folder.job_id)
         if job is not None and job.dir != folder.path:
             continue
-        if job is None or job.state == "queued":  # Issued, and never committed.
+        if job is None or job.state == "queued":  # Its start was never committed.
             if folder.has_start_file():
-                # The ticket goes last, so that a sweep which is cut short is done again.
+                # The start file goes last, so that an interrupted sweep finds the folder again.
                 folder.remove("command", "output", ".exit")
                 shutil.rmtree(folder.path, ignore_errors=True)
         elif job.done:

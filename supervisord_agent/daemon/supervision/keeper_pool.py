@@ -52,7 +52,7 @@ class KeeperPool:
         self._launcher = LauncherLink(home)
 
     async def take(self) -> KeeperLink:
-        """A link that can be written to at once. If no keeper comes of it, it closes."""
+        """A link that can be written to at once. If the keeper fails to start, the link closes."""
         while self._warm:
             if not (link := self._warm.pop()).closed:
                 return link

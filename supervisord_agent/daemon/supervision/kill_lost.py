@@ -1,4 +1,4 @@
-"""Ending what a lost job left running. It blocks, so the daemon runs it on a thread."""
+"""Killing the processes of a lost job. It blocks, so the daemon runs it on a thread."""
 
 import os
 import signal
@@ -8,15 +8,15 @@ from supervisord_agent.files.formats import Marker
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import process_table, processes
 
-_TIMEOUT = 5.0
+_KILL_TIMEOUT = 5.0
 
 
 def kill_processes_of(folder: JobFolder, marker: Marker | None) -> None:
     """Kill only what is verifiably the job's, and wait until it is gone."""
-    deadline = time.monotonic() + _TIMEOUT
+    deadline = time.monotonic() + _KILL_TIMEOUT
     # In rounds, because a process can fork between being found and being killed.
     while (found := _find(folder, marker)) and time.monotonic() < deadline:
-        # All are stopped first, or a shell whose child died before it would run its next command.
+        # Stop them all first. A shell whose child died before it would run its next command.
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in found:
                 processes.send_signals(process, number)
@@ -38,7 +38,7 @@ def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
         if (identity.pid, identity.start_ticks) == shell
         or process_table.has_variable(process, "SVA_JOB_ID", folder.job_id)
     ]
-    # A session's number can be reused, so it counts only while a proven process is in it.
+    # A session id can be reused, so trust it only while one of the job's processes is in it.
     if marker and any(living[process].session == marker["pid"] for process in proven):
         proven += [process for process in living if living[process].session == marker["pid"]]
     roots = [process.pid for process in proven]

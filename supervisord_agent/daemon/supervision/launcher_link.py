@@ -66,7 +66,7 @@ class LauncherLink:
             self._home.serving_environment(),
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
-                # Not the daemon's own output: keepers would hold its pipe open long after it.
+                # Not the daemon's own stdout, which keepers would hold open after it exits.
                 (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
                 (os.POSIX_SPAWN_DUP2, 1, 2),
             ],

@@ -1,4 +1,4 @@
-"""A job as requests meet it: its newest record, something to wait on, and a way to its keeper."""
+"""A job in the daemon's memory: its latest record, futures to wait on, and its keeper's link."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -24,15 +24,15 @@ class LiveJob:
         self.pid = job.pid
         self.ended: asyncio.Future[Job] = self._loop.create_future()
         self.changed: asyncio.Future[None] = self._loop.create_future()
-        """Resolves at the next change. Take it before looking, and none can be missed."""
+        """Resolves at the next change. Take it before reading the job, to miss no change."""
         self.sending = asyncio.Lock()
         self.last_prompt = "" if job.prompts else None
-        """Empty if an earlier daemon saw it: the job's `prompt` may hold typing by now."""
+        """Empty if an earlier daemon saw the prompt: the stored one may now include typing."""
         self.mid_line = False
         """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None
         self._link: KeeperLink | None = None
-        # Orders are kept until they are answered, so that a keeper met later still gets them.
+        # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
         self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
         self._watches: dict[str, int] = {}
@@ -54,7 +54,7 @@ class LiveJob:
         self.job = job
         if job.done:
             self.ended.set_result(job)
-        self._tell()
+        self._notify()
 
     @contextmanager
     def reading_output(self, attempt: int | None = None) -> Iterator[None]:
@@ -82,12 +82,12 @@ class LiveJob:
         last = self.last_prompt
         return self.mid_line and last is not None and prompt.startswith(last)
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         self.changed.set_result(None)
         self.changed = self._loop.create_future()
 
     async def settled(self, seconds: float) -> None:
-        """Wait until a released job has a process or an ending."""
+        """Wait until a running job has a PID or has changed state."""
         if self.job.state == "running" and self.pid is None:
             await any_of([self.changed], seconds)
 
@@ -105,7 +105,7 @@ class LiveJob:
         return await asyncio.shield(self._orders[token][2])
 
     def watch(self, stream: str, offset: int) -> None:
-        """Have `news` come when the stream has grown past `offset`."""
+        """Have `changed` resolve when the stream has grown past `offset`."""
         # The keeper's count is ahead of the file's size if someone truncated the file.
         offset = max(offset, self._written.get(stream, 0))
         if offset < self._watches.get(stream, offset + 1):
@@ -119,7 +119,7 @@ class LiveJob:
     async def follow(
         self, link: KeeperLink, on_prompt: Callable[[bool], Awaitable[None]]
     ) -> tuple[ExitRecord, bool] | None:
-        """The ending and whether the keeper can be reused, or `None` if it has no more to say."""
+        """Returns the exit record and whether the keeper is reusable, or `None` on a hang-up."""
         self._link = link
         try:
             self._send_orders()
@@ -131,11 +131,11 @@ class LiveJob:
                         return exit_record, reusable
                     case {"type": "running", "pid": pid}:
                         self.pid = pid
-                        self._tell()
+                        self._notify()
                     case {"type": "output", "stream": stream, "size": size}:
                         self._written[stream] = size
                         self._watches.clear()
-                        self._tell()
+                        self._notify()
                     case {"type": "needs_input", "waiting": waiting}:
                         await on_prompt(waiting)
                     case {"token": token} as answer if token in self._orders:

@@ -1,7 +1,7 @@
 """Waiting until a job is ready: by a line of output, a port, or an HTTP status.
 
-Only an address on which the job's own processes listen is ever tried, so another server on that
-port proves nothing, and no request leaves the machine. The kernel does not announce a `listen`.
+Only addresses on which the job's own processes listen are tried. So another server on the same port
+does not count, and no request leaves the machine. No event announces a `listen`, so this polls.
 """
 
 import asyncio
@@ -67,7 +67,7 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
             lacking = f"no line of its output matches {op.log!r}"
         else:
             lacking = await _probe(live, op, url, deadline)
-        # Last, so that a failure which came with the signs of readiness is not missed.
+        # Check this last, so that a failure printed together with the ready line is not missed.
         if fail and (line := await fail.look(live)) is not None:
             return f"A line of its output matches the fail pattern: {line}"
         if live.job.attempt == job.attempt and not live.job.done:
@@ -97,7 +97,7 @@ def _parse_url(http: str, port: int | None) -> SplitResult:
 async def _probe(
     live: LiveJob, op: wire.WaitReady, url: SplitResult | None, deadline: Deadline
 ) -> str:
-    """What is lacking, if anything."""
+    """Why the port or the URL is not ready, or "" if it is."""
     ports = [op.port] if op.port else []
     if url is not None:
         ports.append(url.port or (443 if url.scheme == "https" else 80))
@@ -124,7 +124,7 @@ async def _probe(
 
 async def _status(url: SplitResult, host: str, port: int) -> int:
     tls = None
-    if url.scheme == "https":  # The peer is known by its process, and its certificate is homemade.
+    if url.scheme == "https":  # We know the peer's process, and its certificate is self-signed.
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     name = url.hostname if tls else None

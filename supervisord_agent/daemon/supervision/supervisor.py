@@ -1,7 +1,8 @@
-"""Seeing each released job through to a recorded ending.
+"""Handing each started job to a keeper, and recording its result.
 
-One task a job runs the same loop for a new job, after a restart, and when a keeper goes quiet:
-observe at the folder, do what `states.judge` says, and if that brought no ending, observe again.
+Each job has a task, which runs one loop whether the job is new, the daemon has restarted or the
+keeper has hung up: observe the folder, do what `recovery.judge` says, and repeat until it has
+ended.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ class Supervisor:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
         self.unknown_jobs: set[str] = set()
-        """Running jobs that the database does not know, because it was replaced under them."""
+        """Running jobs that are not in the database, because it was replaced while they ran."""
         self._home = str(home)
         self._store = store
         self._pool = KeeperPool(home)
@@ -64,7 +65,7 @@ class Supervisor:
                 known.append(self._spawn(live.settled(_RECOVERY_TIMEOUT)))
                 self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
         known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
-        # So that the first answers are true. A stopped keeper must not hold them up for long.
+        # Wait, so that the first replies are true. The time-out is for a keeper that is stopped.
         if known:
             await asyncio.wait(known, timeout=_RECOVERY_TIMEOUT)
         return self
@@ -91,12 +92,12 @@ class Supervisor:
 
     async def cancel(self, live: LiveJob, grace: float) -> Job:
         live.stop(grace)
-        while not live.job.done:  # An attempt that fails just now puts it back in the queue.
+        while not live.job.done:  # A loop, because a failing attempt can put it back in the queue.
             changed = live.changed
             if live.job.state == "queued":
                 await self._store.run(lifecycle.cancel_queued, live.job.id)
             elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
-                live.hang_up()  # No keeper can start it now, so none need be heard from.
+                live.hang_up()  # No keeper can start it now, so stop waiting for one.
             await asyncio.shield(changed)
         job = live.job
         if not job.leftover_pids and job.attempt == 1:
@@ -173,10 +174,10 @@ class Supervisor:
     async def _follow_keeper(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
         reusable = False
         try:
-            if (heard := await live.follow(link, partial(self._note_prompt, live))) is not None:
-                await self._record(folder, live, heard[0])
+            if (report := await live.follow(link, partial(self._note_prompt, live))) is not None:
+                await self._record(folder, live, report[0])
                 link.send("recorded")
-                reusable = heard[1]
+                reusable = report[1]
         finally:
             if reusable:
                 self._pool.put_back(link)
@@ -189,13 +190,13 @@ class Supervisor:
         prompt = None
         if waiting:
             prompt = await asyncio.to_thread(read_prompt, live.job, live.folder())
-        # Or each key of a password would be an event, and the log would keep its length.
+        # Echoed typing is not a new prompt: one event per key would reveal a password's length.
         is_new = prompt is not None and not live.echoes_typing(prompt)
         note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)
         job = await persist(note)
         if is_new:
             live.last_prompt = job.prompt or ""
-        else:  # No event brings this.
+        else:  # No event will update the live job.
             live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
 
     async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
@@ -218,7 +219,7 @@ class Supervisor:
         await persist(lambda: self._store.run(lifecycle.lose, folder.job_id, reason, pid, size))
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
-        """Let the keeper of a job that needs no recording go or, if it is dead, tidy up."""
+        """For a job with nothing left to record: let its keeper exit, or tidy up if it is dead."""
         with suppress(OSError):
             if (connection := await asyncio.to_thread(folder.connect)) is None:
                 await asyncio.to_thread(folder.tidy)
@@ -231,7 +232,7 @@ class Supervisor:
 
     async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:
         answers = await asyncio.gather(*(_ask_to_stop(folder, grace) for folder in folders))
-        if None in answers:  # They had ended already, or their keeper was killed.
+        if None in answers:  # The leftovers had exited already, or their keeper was killed.
             await asyncio.to_thread(kill_processes_of, folders[-1], None)
         survivors = [pid for answer in answers for pid in answer or ()]
         size = await asyncio.to_thread(output_size, folders[-1])

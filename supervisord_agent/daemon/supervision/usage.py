@@ -19,7 +19,7 @@ Address = tuple[str, int]
 
 
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
-    """The processes of each job that has any: all that is below its shell's parent, the keeper."""
+    """Each job's processes: all those below its keeper."""
     keepers = {live: keeper for live in jobs if (keeper := _keeper_of(live))}
     children = {}
     with suppress(psutil.Error):

@@ -1,6 +1,6 @@
 """A job's input, a pipe or a terminal. The keeper holds it, so it stays open between daemons.
 
-What is sent lives in memory only. It reaches the disk just if the job, or its terminal, echoes it.
+Input is kept in memory only. It reaches the disk only if the job or its terminal echoes it.
 """
 
 import fcntl
@@ -15,9 +15,9 @@ from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from ..capture import Capture
 
 _MAX_UNWRITTEN = 256 << 10
-# No more than the smallest pipe holds, since the keeper is the reader of that pipe too.
+# This must fit in the smallest pipe, because the keeper also reads the pipe that it writes to.
 _TERMINAL_READ = 4096
-# More than a terminal buffers, and an end to it when a leftover process writes on.
+# Enough to empty a terminal's buffer, but finite, because a leftover process may keep writing.
 _READS_A_TURN = 64
 
 
@@ -84,7 +84,7 @@ class Terminal(Pipe):
     def write(self, data: bytes, eof: bool) -> None:
         if data:
             self._mid_line = data[-1] not in b"\r\n\x03\x04"
-        if eof:  # In the middle of a line, the first only hands over what was typed.
+        if eof:  # In mid-line, the first Ctrl-D only flushes the text typed so far.
             data += b"\x04\x04" if self._mid_line else b"\x04"
             self._mid_line = False
         super().write(data, eof=False)

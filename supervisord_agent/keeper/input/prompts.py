@@ -1,7 +1,8 @@
-"""Whether a job seems blocked on its input. The kernel announces no such thing, so it is sampled.
+"""Whether a job is waiting for input. The kernel does not announce this, so it is sampled.
 
-Silence is no evidence. A thread must be asleep in a system call on the input, and if that call
-waits for other things too, as a server's event loop does, the output must end in a prompt.
+Silence proves nothing: one of the job's threads must be asleep in a system call on the input. If
+that call waits for other things too, as a server's event loop does, the output must end in a
+prompt.
 """
 
 import os
@@ -29,7 +30,7 @@ class PromptDetector:
         self.due = time.monotonic() + self._pause
 
     def note_activity(self) -> None:
-        """A prompt follows output. Output also casts doubt on a wait, so then look in any case."""
+        """Sample soon after output. If the job was waiting, more output must not put that off."""
         self._pause = _FIRST_PAUSE
         soon = time.monotonic() + self._pause
         self.due = min(self.due, soon) if self.waiting else soon
@@ -42,7 +43,7 @@ class PromptDetector:
         self.due = time.monotonic() + self._pause
 
     def _is_blocked(self) -> bool:
-        with suppress(OSError, ValueError):  # Spares a job that waits for hours the walk below.
+        with suppress(OSError, ValueError):  # Try the last reader before walking the whole tree.
             if self._last_reader is not None and self._waits(self._last_reader):
                 return True
         hidden = not blocked_input.SUPPORTED
@@ -52,7 +53,7 @@ class PromptDetector:
                     if self._waits(thread):
                         self._last_reader = thread
                         return True
-            except PermissionError:  # As with sudo and ssh.
+            except PermissionError:  # Processes such as sudo and ssh cannot be inspected.
                 hidden = True
             except (OSError, ValueError):
                 pass

@@ -1,4 +1,4 @@
-"""The keeper's work for a job that has input: passing it on, and saying when more is wanted."""
+"""Passing a client's input on to the job, and telling daemons when the job waits for more."""
 
 import select
 import time
@@ -23,7 +23,7 @@ class InputRelay:
         self._tell_all = tell_all
         self._sampling = True
         self._size_seen = 0
-        # A client repeats its request when a daemon dies under it.
+        # A client sends again if the daemon dies, so remember which tokens were delivered.
         self._offsets: dict[str, int] = {}
         self._unconfirmed: list[tuple[str, int]] = []
 
@@ -69,10 +69,10 @@ class InputRelay:
             self._source.pass_on_output()
         self._output.drain()
 
-    def tend(self) -> None:
+    def step(self) -> None:
         self._source.flush()
         self.collect_output()
-        # Holding back the answer is what stops a sender from outrunning the job.
+        # Delay the confirmation while the job is behind, so that the sender slows down.
         while self._unconfirmed and not self._source.is_backed_up:
             token, offset = self._unconfirmed.pop(0)
             self._tell_all("sent", token=token, offset=offset)
