@@ -1,8 +1,19 @@
 """The JSON objects in a job's folder."""
 
-from typing import Literal, NotRequired, TypedDict
+import json
+from typing import Any, Literal, NotRequired, TypedDict
 
 Why = Literal["exited", "timed_out", "cancelled", "not_started"]
+
+_decoder = json.JSONDecoder()
+
+
+def from_json(data: bytes) -> Any:
+    """Raises `ValueError`. It costs a keeper less memory than `json.loads` does."""
+    try:
+        return _decoder.raw_decode(data.decode().lstrip())[0]
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 class LaunchSpec(TypedDict):

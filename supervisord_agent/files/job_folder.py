@@ -13,22 +13,22 @@ So an observer that checks the files in the same order cannot miss a step. docs/
 gives the formats.
 """
 
+import _socket
 import fcntl
 import json
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import suppress
 
 from supervisord_agent.system import packet_sockets, processes
 
-from .formats import ExitRecord, LaunchSpec, Marker
+from .formats import ExitRecord, LaunchSpec, Marker, from_json
 
 DEFAULT_TERMINAL_SIZE = (40, 120)
+WARM_UP_PREFIX = "rehearsal-"  # Starts the name of a launcher's scratch folder.
 
 # Blanks reserve the disk space. fallocate() would make every commit wait for the journal.
 _EXIT_RESERVE = b" " * 4096
-_MALFORMED = (ValueError, TypeError, KeyError, RecursionError)
 
 
 def encode_launch_spec(launch_spec: LaunchSpec) -> bytes:
@@ -170,8 +170,7 @@ class JobFolder:
         return descriptor
 
     def read_launch_spec(self, claimed: int) -> LaunchSpec:
-        content = os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0)
-        launch_spec: LaunchSpec = json.loads(content.decode())
+        launch_spec: LaunchSpec = from_json(os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0))
         return launch_spec
 
     def reserve_exit(self) -> int:
@@ -222,10 +221,10 @@ class JobFolder:
 
     # The keeper's socket
 
-    def listen(self) -> socket.socket:
+    def listen(self) -> _socket.socket:
         return packet_sockets.listen(self.socket_path)
 
-    def connect(self) -> socket.socket | None:
+    def connect(self) -> _socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
         try:
             return packet_sockets.connect(self.socket_path)
@@ -275,22 +274,22 @@ class JobFolder:
     def read_marker(self) -> Marker | None:
         try:
             pid, details = self._read(".running").split(b"\n")[:2]
-            fields = json.loads(details)
+            fields = from_json(details)
             return {
                 "pid": int(pid),
                 "boot_id": fields["boot_id"],
                 "start_ticks": fields["start_ticks"],
             }
-        except _MALFORMED:
+        except (ValueError, TypeError, KeyError):
             return None
 
     def read_exit(self) -> ExitRecord | None:
         """An `exit` that does not parse counts as absent."""
         try:
             _, details, _ = self._read("exit").split(b"\n")
-            exit_record: ExitRecord = json.loads(details)
+            exit_record: ExitRecord = from_json(details)
             return exit_record if exit_record["why"] and exit_record["finished_at"] else None
-        except _MALFORMED:
+        except (ValueError, TypeError, KeyError):
             return None
 
     def read_terminal(self) -> tuple[int, int] | None:

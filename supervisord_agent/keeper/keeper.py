@@ -5,9 +5,9 @@ start file, starts the job, stores its output, enforces its time limit and write
 connect to its socket, and are told only what is already on disk.
 """
 
+import _socket
 import os
 import select
-import socket
 import time
 from contextlib import suppress
 
@@ -30,7 +30,7 @@ _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
 
 
-def serve(home: str, shell: str, daemon: socket.socket, child_ended: int) -> None:
+def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> None:
     """Keep jobs for `daemon` until it goes away or a job leaves processes behind."""
     while (order := protocol.receive(daemon)) is not None:
         if order["type"] != "start":
@@ -50,7 +50,7 @@ def serve(home: str, shell: str, daemon: socket.socket, child_ended: int) -> Non
 
 class Keeper:
     def __init__(
-        self, folder: JobFolder, claimed: int, daemon: socket.socket, child_ended: int
+        self, folder: JobFolder, claimed: int, daemon: _socket.socket, child_ended: int
     ) -> None:
         self.reusable = False
         """Whether this process can take another job from the same daemon."""
@@ -59,7 +59,7 @@ class Keeper:
         self._daemon = daemon
         self._child_ended = child_ended
         self._peers = {daemon.fileno(): daemon}
-        self._listener: socket.socket | None = None
+        self._listener: _socket.socket | None = None
         self._exit_file: int | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: dict[int, Capture] = {}
@@ -80,7 +80,7 @@ class Keeper:
         """Start the job, and look after it until its shell has exited."""
         try:
             tree = self._tree = self._start(shell)
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, ValueError) as error:
             return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
         with suppress(OSError):  # If this fails, the marker's lock still shows that it runs.
             if (process := processes.inspect(tree.pid)) is not None:
@@ -278,11 +278,11 @@ class Keeper:
     def _accept(self) -> None:
         assert self._listener is not None
         with suppress(OSError):
-            peer = self._listener.accept()[0]
+            peer = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
             self._peers[peer.fileno()] = peer
             self._send_state(peer)
 
-    def _obey(self, peer: socket.socket) -> None:
+    def _obey(self, peer: _socket.socket) -> None:
         match protocol.receive(peer):
             case None:
                 del self._peers[peer.fileno()]
@@ -309,7 +309,7 @@ class Keeper:
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 self._report_growth(self._captures[stream])
 
-    def _send_state(self, peer: socket.socket) -> None:
+    def _send_state(self, peer: _socket.socket) -> None:
         if self._exit_record is not None:
             reusable = self.reusable and peer is self._daemon
             protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)

@@ -4,11 +4,11 @@ The daemon is large and has threads, so it cannot fork keepers itself. Everythin
 the first fork, so that an upgrade cannot mix two versions in one keeper.
 """
 
+import _signal
+import _socket
 import gc
 import os
 import resource
-import signal
-import socket
 import sys
 
 from supervisord_agent.system.linux import become_subreaper, set_name, watch_children
@@ -26,23 +26,25 @@ def main() -> None:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (int(descriptor_limit), hard_limit))
     os.closerange(3, hard_limit)
-    daemon = socket.socket(fileno=os.dup(0))
+    daemon = _socket.socket(fileno=os.dup(0))
     os.close(0)
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # The stdin of every job.
     for name in _IGNORED:
-        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
+        _signal.signal(getattr(_signal, f"SIG{name}"), _signal.SIG_IGN)
     set_name(b"sva-launcher")
     gc.disable()  # A collection writes to every object, which would unshare a keeper's memory.
 
     warm_up(home, shell)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # The kernel reaps the keepers.
 
     while True:
-        message, descriptors, _, _ = socket.recv_fds(daemon, 1, 1)
+        message, attachments, _, _ = daemon.recvmsg(
+            1, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC
+        )
         if not message:
             return
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
+        for _, _, attachment in attachments:
+            descriptor = memoryview(attachment).cast("i")[0]
             try:
                 if os.fork() == 0:
                     daemon.close()
@@ -57,7 +59,7 @@ def _become_keeper(home: str, shell: str, descriptor: int) -> None:
         os.setsid()
         set_name(b"sva-keeper")
         become_subreaper()
-        serve(home, shell, socket.socket(fileno=descriptor), watch_children())
+        serve(home, shell, _socket.socket(fileno=descriptor), watch_children())
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:

@@ -1,7 +1,7 @@
 """A job's processes: starting the shell, reaping, and stopping every descendant."""
 
+import _signal
 import os
-import signal
 import time
 from contextlib import suppress
 
@@ -79,7 +79,7 @@ class ProcessTree:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
         if not self.is_stopping():
             # CONT too, because a stopped process cannot act on TERM.
-            self._signal_all(signal.SIGTERM, signal.SIGCONT)
+            self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
@@ -88,7 +88,7 @@ class ProcessTree:
             self.next_kill = self._give_up_at = NEVER
         elif now >= self.next_kill:
             # Repeated, because a process can fork between being listed and being killed.
-            self._signal_all(signal.SIGKILL)
+            self._signal_all(_signal.SIGKILL)
             self.next_kill = now + _KILL_INTERVAL
             self._give_up_at = min(self._give_up_at, now + _KILL_TIMEOUT)
 

@@ -14,31 +14,32 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     stopped    survivors leftovers were stopped
 """
 
+import _socket
 import json
-import socket
 from contextlib import suppress
 from typing import Any
+
+from supervisord_agent.files.formats import from_json
 
 VERSION = 1
 
 _MAX_PACKET = 1 << 16
-_SEND_FLAGS = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 
 
-def send(peer: socket.socket, kind: str, **fields: object) -> None:
+def send(peer: _socket.socket, kind: str, **fields: object) -> None:
     """Never blocks. If the peer is not reading, hang up on it: it can connect again."""
     packet = json.dumps({"v": VERSION, "type": kind, **fields}).encode()
     try:
-        peer.send(packet, _SEND_FLAGS)
+        peer.send(packet, _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
     except OSError:
         with suppress(OSError):
-            peer.shutdown(socket.SHUT_RDWR)
+            peer.shutdown(_socket.SHUT_RDWR)
 
 
-def receive(peer: socket.socket) -> dict[str, Any] | None:
+def receive(peer: _socket.socket) -> dict[str, Any] | None:
     """The next message, or `None` if the peer has gone or has sent something malformed."""
     try:
-        message = json.loads(peer.recv(_MAX_PACKET).decode())
-    except (ConnectionError, ValueError, RecursionError):
+        message = from_json(peer.recv(_MAX_PACKET))
+    except (ConnectionError, ValueError):
         return None
     return message if isinstance(message, dict) and "type" in message else None

@@ -4,11 +4,11 @@ CPython fills caches and rewrites bytecode when code first runs. If the launcher
 keepers share those pages. If each keeper does it, a running job costs half as much memory again.
 """
 
+import _socket
 import os
 from contextlib import suppress
 
-from supervisord_agent.files.job_folder import JobFolder, encode_launch_spec
-from supervisord_agent.system import packet_sockets
+from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
 from supervisord_agent.system.linux import watch_children
 
 from . import protocol
@@ -29,7 +29,7 @@ _LAUNCH_SPEC = encode_launch_spec(
 
 
 def warm_up(home: str, shell: str) -> None:
-    folder = JobFolder(f"{home}/rehearsal-{os.getpid()}", "job")
+    folder = JobFolder(f"{home}/{WARM_UP_PREFIX}{os.getpid()}", "job")
     child_ended = watch_children()
     with suppress(OSError):  # The warm-up only saves memory, so it may fail on a full disk.
         os.mkdir(folder.home)
@@ -43,7 +43,7 @@ def warm_up(home: str, shell: str) -> None:
 
 
 def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
-    ours, theirs = packet_sockets.pair()
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
         protocol.send(theirs, "start", job=folder.job_id)

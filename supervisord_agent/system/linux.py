@@ -6,7 +6,7 @@ were left out when they were compiled. The C library that they run on has both.
 
 import ctypes
 import os
-from signal import SIG_BLOCK, SIGCHLD, SIGKILL
+from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15

@@ -1,32 +1,28 @@
 """The Unix sockets between a daemon and its keepers, which keep each message whole."""
 
+import _socket
 import os
-import socket
 from collections.abc import Callable
 
-_KIND = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
+KIND = _socket.SOCK_SEQPACKET
 
 
-def pair() -> tuple[socket.socket, socket.socket]:
-    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-
-
-def listen(path: str) -> socket.socket:
-    listener = _open(path, socket.socket.bind)
+def listen(path: str) -> _socket.socket:
+    listener = _open(path, _socket.socket.bind)
     listener.listen()
     return listener
 
 
-def connect(path: str) -> socket.socket:
-    return _open(path, socket.socket.connect)
+def connect(path: str) -> _socket.socket:
+    return _open(path, _socket.socket.connect)
 
 
-def _open(path: str, join: Callable[[socket.socket, str], None]) -> socket.socket:
+def _open(path: str, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
     """Go through a descriptor of the folder, because a socket's address is at most 107 bytes."""
     folder, _, name = path.rpartition("/")
     descriptor = os.open(folder, os.O_PATH)
     try:
-        new = socket.socket(socket.AF_UNIX, _KIND)
+        new = _socket.socket(_socket.AF_UNIX, KIND | _socket.SOCK_NONBLOCK)
         try:
             join(new, f"/proc/self/fd/{descriptor}/{name}")
         except OSError:

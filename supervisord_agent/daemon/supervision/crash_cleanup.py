@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from supervisord_agent.files.job_folder import JobFolder, folder_names, spare_of
+from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, folder_names, spare_of
 from supervisord_agent.store import queries
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent_client import StorageError
@@ -17,7 +17,7 @@ _BATCH = 200
 def remove_scratch(home: str) -> None:
     # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
     # killed during its warm-up leaves its folder behind.
-    for path in (Path(spare_of(home)), *Path(home).glob("rehearsal-*")):
+    for path in (Path(spare_of(home)), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
         shutil.rmtree(path, ignore_errors=True)
 
 

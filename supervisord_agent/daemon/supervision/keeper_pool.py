@@ -13,7 +13,7 @@ _WARM_KEEPERS = 8
 
 
 class KeeperLink:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.SocketType) -> None:
         self._connection = connection
         self._received: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()

@@ -30,7 +30,7 @@ class LauncherLink:
         async with self._turn:
             launcher = self._socket = self._socket or await self._start()
             await _writable(launcher)  # A burst of jobs fills its queue.
-            ours, theirs = packet_sockets.pair()
+            ours, theirs = socket.socketpair(type=packet_sockets.KIND)
             with theirs:
                 try:
                     socket.send_fds(launcher, [b"k"], [theirs.fileno()])
@@ -47,7 +47,7 @@ class LauncherLink:
             self._socket = None
 
     async def _start(self) -> socket.socket:
-        ours, theirs = packet_sockets.pair()
+        ours, theirs = socket.socketpair(type=packet_sockets.KIND)
         with theirs:
             try:
                 _reap_later(await asyncio.to_thread(self._spawn, theirs))
