@@ -27,13 +27,13 @@ def clean(raw: bytes) -> str:
     text = _UNPRINTABLE.sub("", _OTHER_ESCAPE.sub("", raw.decode(errors="replace")))
     if not any(control in text for control in "\r\b\x1b"):
         return text
-    page, position = _Page(), 0
+    terminal, position = _Terminal(), 0
     for move in _MOVE.finditer(text):
-        page.write(text[position : move.start()])
-        page.move(move[1] or move[3], int(move[2] or 0))
+        terminal.write(text[position : move.start()])
+        terminal.move(move[1] or move[3], int(move[2] or 0))
         position = move.end()
-    page.write(text[position:])
-    return page.text()
+    terminal.write(text[position:])
+    return terminal.text()
 
 
 def plain(raw: bytes) -> str:
@@ -42,7 +42,7 @@ def plain(raw: bytes) -> str:
     return _UNPRINTABLE.sub("", _SILENT_MOVE.sub("", _OTHER_ESCAPE.sub("", text)))
 
 
-class _Page:
+class _Terminal:
     """A terminal with no width and endless scrollback, so nothing wraps or scrolls away."""
 
     def __init__(self) -> None:

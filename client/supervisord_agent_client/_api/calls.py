@@ -53,7 +53,7 @@ def run(
     if started.job.done and started.yours:
         # Only the caller knows that the result arrived. It need not wait to have said so.
         receipt = wire.Ack([started.job.id], unhurried=True)
-        self._line.link.send(self.owner, receipt, awaited=False)
+        self._shared.link.send(self.owner, receipt, awaited=False)
     return started.job
 
 
@@ -77,7 +77,7 @@ def _submit(
 
 
 def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
-    return describe(command, options, (yield from self._line.link.origin()))
+    return describe(command, options, (yield from self._shared.link.origin()))
 
 
 def wait(
@@ -92,8 +92,8 @@ def wait_any(
 ) -> Steps[Job]:
     """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
     seconds = _seconds(wait)
-    pinned = _ids(ids) if seconds == 0 else (yield from _pin(self, ids))
-    return (yield from self._ask(wire.Wait(pinned, or_input), Job, seconds))
+    resolved = _ids(ids) if seconds == 0 else (yield from _resolve_ids(self, ids))
+    return (yield from self._ask(wire.Wait(resolved, or_input), Job, seconds))
 
 
 def wait_ready(
@@ -114,7 +114,7 @@ def wait_ready(
     `wait` runs out.
     """
     seconds = _seconds(wait)
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     op = wire.WaitReady(log, port, http, status, fail, id=id)
     return (yield from self._ask(op, Job, seconds))
 
@@ -184,7 +184,7 @@ def follow(
     left = _seconds(wait)
     deadline = None if left is None else time.monotonic() + left
     end = math.inf
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     while offset < end:
         op = wire.Read(id, offset, stream=stream, attempt=attempt)
         piece = yield from self._ask(op, wire.Piece, left)
@@ -217,7 +217,7 @@ def search(
 ) -> Steps[Matches]:
     """The first `limit` lines from `offset` that match, waiting for one or for the job's end."""
     seconds = _seconds(wait)
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Search(id, pattern, offset, limit), Matches, seconds))
 
 
@@ -237,7 +237,7 @@ def send(
         raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
     except (TypeError, ValueError) as error:
         raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     ops = [
         wire.Send(id, raw[start : start + wire.MAX_SEND], token=wire.new_token())
         for start in range(0, len(raw) or 1, wire.MAX_SEND)
@@ -274,14 +274,14 @@ def restart(
     seconds = parse_duration(grace, "grace")
     caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
     added = describe("", {"env": extra_env or {}, "cwd": "/"})
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
 
 
 def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
     """Stop the job's whole process tree (TERM, then KILL after `grace`) and return it, final."""
     seconds = parse_duration(grace, "grace")
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Cancel(id, seconds), Job))
 
 
@@ -292,7 +292,7 @@ def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
         if not sig.isdecimal() and name not in signals.Signals.__members__:
             raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
         sig = int(sig) if sig.isdecimal() else signals.Signals[name]
-    (id,) = yield from _pin(self, id)
+    (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Signal(id, sig, wire.new_token()), Job))
 
 
@@ -308,8 +308,8 @@ def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
 
 def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
     """Take results out of this owner's inbox. Call it after saving them."""
-    pinned = yield from _pin(self, ids)
-    yield from self._ask(wire.Ack(pinned), type(None))
+    resolved = yield from _resolve_ids(self, ids)
+    yield from self._ask(wire.Ack(resolved), type(None))
 
 
 def queues(self: Session) -> Steps[list[Queue]]:
@@ -388,7 +388,7 @@ def clean(
 
 def daemon_listens(self: Session) -> Steps[bool]:
     """Whether a daemon is running. Never starts one."""
-    return self._line.link.daemon_listens()
+    return self._shared.link.daemon_listens()
 
 
 def status(self: Session) -> Steps[Status]:
@@ -403,15 +403,15 @@ def shutdown(self: Session) -> Steps[Status | None]:
     return (yield from self._ask(wire.Shutdown(), Status))
 
 
-def _pin(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
+def _resolve_ids(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
     """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
     listed = _ids(ids)
     if listed == [self._known_id]:
         return listed
-    pinned = yield from self._ask(wire.Resolve(listed), list[str])
-    if len(pinned) == 1:
-        self._known_id = pinned[0]
-    return pinned
+    resolved = yield from self._ask(wire.Resolve(listed), list[str])
+    if len(resolved) == 1:
+        self._known_id = resolved[0]
+    return resolved
 
 
 def _seconds(wait: Duration | None) -> float | None:

@@ -39,14 +39,14 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
     partial = target.with_name(f".sva-{wire.new_token()}")
     digest, offset = hashlib.sha256(), 0
     try:
-        yield from _aside(os.makedirs, target.parent, 0o777, True)
-        with (yield from _aside(partial.open, "xb")) as file:
+        yield from _in_thread(os.makedirs, target.parent, 0o777, True)
+        with (yield from _in_thread(partial.open, "xb")) as file:
             while offset < artifact["size"]:
                 data = yield from self._ask(wire.Download(job.id, path, offset), bytes)
                 if not data:
                     break
-                yield from _aside(file.write, data)
-                yield from _aside(digest.update, data)
+                yield from _in_thread(file.write, data)
+                yield from _in_thread(digest.update, data)
                 offset += len(data)
         if digest.hexdigest() != artifact["sha256"]:
             raise OutputExpired(
@@ -54,7 +54,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
                 "copied. Write files to $SVA_ARTIFACTS, where later jobs leave them alone.",
                 job.id,
             )
-        return (yield from _aside(partial.replace, target))
+        return (yield from _in_thread(partial.replace, target))
     except OSError as error:
         raise StorageError(f"Cannot write {target}: {error.strerror}. Choose another.") from None
     finally:
@@ -62,7 +62,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
             partial.unlink()
 
 
-def _aside(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
+def _in_thread(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
     """Run on another thread, since the caller may be an event loop."""
     from concurrent.futures import Future
 

@@ -34,7 +34,7 @@ def events(
     `owner` keeps only one owner's. Pass the `store_id` that you saved with `since`, and a rebuilt
     store raises `CursorInvalid`. Without `follow`, the stream ends once it has caught up.
     """
-    link = self._line.link
+    link = self._shared.link
     feed = link.subscribe()
     try:
         page = yield from self._ask(wire.Replay(since, store_id), wire.EventPage)

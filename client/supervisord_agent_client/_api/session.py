@@ -26,7 +26,7 @@ Items = Generator[Pending | T, None, None]
 """A call that yields `T`s between its waits."""
 
 
-class _Line:
+class _SharedLink:
     """Owns a link for the clients that share it, and closes it when the last of them is gone."""
 
     def __init__(self, make_link: Callable[[], Link]) -> None:
@@ -36,7 +36,7 @@ class _Line:
     def _open(self) -> None:
         self._link = self._make_link()
         weakref.finalize(self, self._link.close).atexit = False
-        _open_lines.add(self)
+        _shared_links.add(self)
 
     def close(self) -> None:
         self._link.close()
@@ -48,13 +48,13 @@ class _Line:
         return self._link
 
 
-_open_lines: weakref.WeakSet[_Line] = weakref.WeakSet()
+_shared_links: weakref.WeakSet[_SharedLink] = weakref.WeakSet()
 
 
 @atexit.register  # At import, so that it runs after the exit handlers that may use a client.
 def _close_all() -> None:
-    for line in list(_open_lines):
-        line.close()
+    for shared in list(_shared_links):
+        shared.close()
 
 
 class Session:
@@ -87,11 +87,11 @@ class Session:
             raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
         self.owner = owner or os.environ.get("SVA_OWNER") or "default"
         if host is False:
-            self._line = _Line(partial(LocalLink, Home(home), autostart, seconds))
+            self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
         else:
             from .._ssh.link import RemoteLink  # Local callers are spared `subprocess`.
 
-            self._line = _Line(partial(RemoteLink, host, home, autostart, seconds))
+            self._shared = _SharedLink(partial(RemoteLink, host, home, autostart, seconds))
         self._borrowed = False
         self._known_id: str | None = None
         """The last word that turned out to be an id, and so needs no looking up again."""
@@ -105,8 +105,8 @@ class Session:
 
     def _close(self) -> None:
         if not self._borrowed:
-            self._line.close()
+            self._shared.close()
 
     def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
-        link = self._line.link
+        link = self._shared.link
         return (yield from link.outcome(link.send(self.owner, op, wait), result_type))

@@ -44,7 +44,7 @@ _CAUSES: list[tuple[bytes, type[Unavailable], str]] = [
 
 
 def explain_exit(host: str, code: int, stderr: bytes) -> Unavailable:
-    said = last_words(stderr)
+    said = last_line(stderr)
     if code == _NOT_FOUND:
         return Unavailable(
             f"sva is not installed on {host}, or not on the PATH of a login there. "
@@ -59,10 +59,10 @@ def explain_exit(host: str, code: int, stderr: bytes) -> Unavailable:
         )
     for pattern, kind, message in _CAUSES:
         if line := re.search(rb".*(%s).*" % pattern, stderr):
-            return kind(message.format(host=host, said=last_words(line[0])))
+            return kind(message.format(host=host, said=last_line(line[0])))
     return LinkDown(f"The link to {host} dropped: {said} Check that `ssh {host}` works.")
 
 
-def last_words(stderr: bytes) -> str:
+def last_line(stderr: bytes) -> str:
     lines = stderr.decode(errors="replace").strip().splitlines() or ["no reason was given"]
     return one_line(lines[-1][:300]).rstrip(". ") + "."

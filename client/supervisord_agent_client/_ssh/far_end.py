@@ -18,7 +18,7 @@ from .._transport.autostart import start_daemon
 from .._transport.origin import Origin, current_directory, encode_environment
 from ..errors import SvaError
 from ..home import SVA, Home
-from .login import MARK, Look, Ran, Run, Sight
+from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 
 
 def serve() -> None:
@@ -28,10 +28,10 @@ def serve() -> None:
     os.environ.pop("SVA_HOST", None)  # The client means this machine.
     for line in sys.stdin.buffer:
         try:
-            question: Look | Run = msgspec.json.decode(line, type=Look | Run)
+            question: Probe | Run = msgspec.json.decode(line, type=Probe | Run)
             match question:
-                case Look(home, start):
-                    _reply(result=_look(Home(home), start))
+                case Probe(home, start):
+                    _reply(result=_probe(Home(home), start))
                 case Run(arguments):
                     _reply(result=_run([wire.to_bytes(word) for word in arguments]))
                 case unknown:
@@ -40,25 +40,25 @@ def serve() -> None:
             _reply(error=wire.Failure(error.code, str(error)))
 
 
-def _look(home: Home, start: bool) -> Sight:
+def _probe(home: Home, start: bool) -> ProbeResult:
     if start:
         start_daemon(home)
-    return Sight(str(home), home.endpoints(), home.daemon_listens())
+    return ProbeResult(str(home), home.endpoints(), home.daemon_listens())
 
 
-def _run(arguments: list[bytes]) -> Ran:
+def _run(arguments: list[bytes]) -> RunResult:
     command = [*SVA, *map(os.fsdecode, arguments)]
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         with subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
         ) as child:
-            _accompany(child)
+            _wait_with_heartbeats(child)
         stdout.seek(0)
         stderr.seek(0)
-        return Ran(child.returncode, stdout.read(), stderr.read())
+        return RunResult(child.returncode, stdout.read(), stderr.read())
 
 
-def _accompany(child: subprocess.Popen[bytes]) -> None:
+def _wait_with_heartbeats(child: subprocess.Popen[bytes]) -> None:
     """Show the client that the link lives until the child ends, and end it if the client goes."""
     ended, running = os.pipe()
 
@@ -77,7 +77,7 @@ def _accompany(child: subprocess.Popen[bytes]) -> None:
 
 def _reply(**outcome: object) -> None:
     # On a fresh line, as the profile may have left one open.
-    _write(b"\n" + MARK + msgspec.json.encode({"v": wire.VERSION} | outcome) + b"\n")
+    _write(b"\n" + REPLY_PREFIX + msgspec.json.encode({"v": wire.VERSION} | outcome) + b"\n")
 
 
 def _write(data: bytes) -> None:

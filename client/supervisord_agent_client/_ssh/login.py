@@ -20,24 +20,24 @@ from .. import wire
 from .._transport.origin import Origin
 from ..errors import Invalid, Unavailable
 from ..records import Endpoints
-from .failures import SSH_FAILED, LinkDown, explain_exit, last_words
-from .sweeper import Sweeper
+from .cleanup import Cleanup
+from .failures import SSH_FAILED, LinkDown, explain_exit, last_line
 
 T = TypeVar("T")
 
 Readable = Callable[[int, float], bool]
 """Waits up to so many seconds for a descriptor, and says whether it can be read."""
 
-MARK = b"sva-remote "
+REPLY_PREFIX = b"sva-remote "
 """Starts each answer. Any other line was printed by a shell's start-up files."""
 
 
-class Look(msgspec.Struct, tag="look"):
+class Probe(msgspec.Struct, tag="look"):
     home: str | None
     start: bool = False
 
 
-class Sight(msgspec.Struct):
+class ProbeResult(msgspec.Struct):
     home: str
     endpoints: Endpoints
     listens: bool
@@ -47,7 +47,7 @@ class Run(msgspec.Struct, tag="run"):
     arguments: list[wire.OsText]
 
 
-class Ran(msgspec.Struct):
+class RunResult(msgspec.Struct):
     returncode: int
     stdout: bytes
     stderr: bytes
@@ -99,12 +99,12 @@ def check_host(host: str) -> None:
 class Login:
     """Raises `LinkDown` for what another login may cure, and `Unavailable` for what it cannot."""
 
-    def __init__(self, host: str, patience: float, readable: Readable) -> None:
+    def __init__(self, host: str, timeout: float, readable: Readable) -> None:
         self.origin: Origin | None = None
         self.borrowed = False
         """Whether it goes through a master connection of the user's."""
         self._host = host
-        self._patience = patience
+        self._timeout = timeout
         self._readable = readable
         self._unread = bytearray()
         self._forwarded: dict[str, str] = {}
@@ -113,31 +113,31 @@ class Login:
     def open(self, may_borrow: bool) -> None:
         settings = self._settings()
         master = settings.get("controlpath")
-        self._sweeper = Sweeper()
-        self._resources.callback(self._sweeper.sweep)
+        self._cleanup = Cleanup()
+        self._resources.callback(self._cleanup.run)
         # Not in $TMPDIR, which can be too long for a socket.
         self._folder = f"/tmp/sva-ssh-{wire.new_token()}"
-        self._sweeper.at_end("command", "-p", "rm", "-rf", self._folder)
+        self._cleanup.add("command", "-p", "rm", "-rf", self._folder)
         os.mkdir(self._folder, 0o700)
         if may_borrow and master and self._run(_to_master(master, "check")).returncode == 0:
             self._master, self.borrowed = master, True
         else:
             self._master = f"{self._folder}/master"
-        connect_limit = max(5, round(self._patience / 3))
+        connect_timeout = max(5, round(self._timeout / 3))
         self._spawn(
             *(f"-o{name}={value}" for name, value in _NEWER_OPTIONS.items() if name in settings),
             f"-oControlMaster={'no' if self.borrowed else 'yes'}",
-            f"-oConnectTimeout={connect_limit}",
-            f"-S{_without_tokens(self._master)}",
+            f"-oConnectTimeout={connect_timeout}",
+            f"-S{_escape_percent(self._master)}",
         )
         # A master whose link has died takes a session and says nothing: leave time for our own.
-        limit = connect_limit if self.borrowed else max(self._patience, 2 * connect_limit)
+        limit = connect_timeout if self.borrowed else max(self._timeout, 2 * connect_timeout)
         self.origin = self._answer(Origin, limit)
 
     def close(self) -> None:
         self._resources.close()
 
-    def ask(self, question: Look | Run, answer_type: type[T], limit: float) -> T:
+    def ask(self, question: Probe | Run, answer_type: type[T], limit: float) -> T:
         with suppress(ConnectionError):  # Reading says why ssh has gone.
             self._channel.sendall(msgspec.json.encode(question) + b"\n", socket.MSG_NOSIGNAL)
         return self._answer(answer_type, limit)
@@ -147,16 +147,16 @@ class Login:
         if endpoint not in self._forwarded:
             here = f"{self._folder}/{len(self._forwarded)}.sock"
             there = re.sub(r"[\\:\[{]", r"\\\g<0>", endpoint.removeprefix("ipc://"))
-            forwarding = f"-L{here}:{_without_tokens(there)}"
+            forwarding = f"-L{here}:{_escape_percent(there)}"
             if self.borrowed:
-                self._sweeper.at_end(*_to_master(self._master, "cancel"), forwarding)
+                self._cleanup.add(*_to_master(self._master, "cancel"), forwarding)
             asked = self._run([*_to_master(self._master, "forward"), forwarding])
             if asked.returncode:
-                raise LinkDown(f"ssh cannot forward from {self._host}: {last_words(asked.stderr)}")
+                raise LinkDown(f"ssh cannot forward from {self._host}: {last_line(asked.stderr)}")
             self._forwarded[endpoint] = f"ipc://{here}"
         return self._forwarded[endpoint]
 
-    def passes(self, endpoint: str, limit: float) -> bool:
+    def can_forward(self, endpoint: str, limit: float) -> bool:
         """ssh accepts any connection, and hangs up if sshd refuses it. A daemon speaks first."""
         with socket.socket(socket.AF_UNIX) as probe:
             try:
@@ -169,7 +169,7 @@ class Login:
         shown = self._run(["ssh", "-G", *_OPTIONS, "--", self._host])
         if shown.returncode:
             raise Unavailable(
-                f"ssh refuses its settings for {self._host}: {last_words(shown.stderr)} "
+                f"ssh refuses its settings for {self._host}: {last_line(shown.stderr)} "
                 "Correct the name, or ~/.ssh/config."
             )
         lines = os.fsdecode(shown.stdout).splitlines()
@@ -182,7 +182,7 @@ class Login:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 start_new_session=True,
-                timeout=self._patience,
+                timeout=self._timeout,
             )
         except FileNotFoundError:
             raise Unavailable(
@@ -207,15 +207,15 @@ class Login:
             )
         # Last in, first out: ssh is reaped after the sweep, so its id is not reused before it.
         self._resources.callback(self._ssh.wait)
-        self._resources.callback(self._sweeper.sweep)
+        self._resources.callback(self._cleanup.run)
         # TERM lets a proxy tidy up. ssh itself would try to say goodbye over a dead link.
-        self._sweeper.at_end("kill", "-s", "KILL", str(self._ssh.pid))
-        self._sweeper.at_end("kill", "-s", "TERM", "--", f"-{self._ssh.pid}")
+        self._cleanup.add("kill", "-s", "KILL", str(self._ssh.pid))
+        self._cleanup.add("kill", "-s", "TERM", "--", f"-{self._ssh.pid}")
 
     def _answer(self, answer_type: type[T], limit: float) -> T:
-        while not (line := self._line(limit)).startswith(MARK):
+        while not (line := self._line(limit)).startswith(REPLY_PREFIX):
             pass
-        reply = msgspec.json.decode(line.removeprefix(MARK), type=wire.Reply)
+        reply = msgspec.json.decode(line.removeprefix(REPLY_PREFIX), type=wire.Reply)
         if reply.error is not None:
             raise Unavailable(f"On {self._host}: {reply.error.message}")
         return msgspec.json.decode(reply.result, type=answer_type)
@@ -249,8 +249,8 @@ class Login:
 
 def _to_master(path: str, order: str) -> list[str]:
     """Without the user's settings, or their forwardings would be made and cancelled with ours."""
-    return ["ssh", "-F/dev/null", f"-S{_without_tokens(path)}", f"-O{order}", "master"]
+    return ["ssh", "-F/dev/null", f"-S{_escape_percent(path)}", f"-O{order}", "master"]
 
 
-def _without_tokens(path: str) -> str:
+def _escape_percent(path: str) -> str:
     return path.replace("%", "%%")

@@ -8,7 +8,7 @@ from .. import _linux
 from ..errors import Unavailable
 from ..home import SVA, Home
 
-_START_LIMIT = 30.0
+_START_TIMEOUT = 30.0
 _UNIT_TIMEOUT = 5.0  # A unit that is only slow takes over afterwards.
 
 
@@ -59,11 +59,11 @@ def _start(home: Home) -> None:
             stderr=subprocess.PIPE,
             errors="replace",
             start_new_session=True,
-            timeout=_START_LIMIT,
+            timeout=_START_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
         raise Unavailable(
-            f"The daemon did not start within {_START_LIMIT:g} s. See {home.log}."
+            f"The daemon did not start within {_START_TIMEOUT:g} s. See {home.log}."
         ) from None
     if starter.returncode > 0:
         cause = starter.stderr.strip().removeprefix("sva: ")

@@ -32,7 +32,7 @@ TICK = 1.0
 _RECONNECT_INTERVAL = 0.05
 # Whoever stopped the daemon gets this long to start it again before a waiting client does.
 _RESTART_GRACE = 1.0
-_FLUSH_LIMIT = 2.0
+_FLUSH_TIMEOUT = 2.0
 # A slow reader loses the oldest broadcasts, and gets them back by replay.
 _FEED_LENGTH = 256
 _CLOSED = "This client is closed. Make a new one."
@@ -85,10 +85,10 @@ class Feed:
 
 
 class Link(ABC):
-    def __init__(self, autostart: bool, patience: float) -> None:
+    def __init__(self, autostart: bool, timeout: float) -> None:
         self._pid = os.getpid()
         self._autostart = autostart
-        self._patience = patience
+        self._timeout = timeout
         # Guards all below, the sockets too. Reentrant, as garbage collection can close a stream.
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
@@ -99,11 +99,11 @@ class Link(ABC):
         self._clock = 0.0
         self._last_heard = 0.0
         self._autostart_from = 0.0
-        self._closing_by: float | None = None
+        self._close_deadline: float | None = None
         self._dormant = True
-        self._doorbell, self._button = os.pipe()
-        os.set_blocking(self._button, False)
-        self._thread = threading.Thread(target=self._serve, name="sva-client", daemon=True)
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
+        os.set_blocking(self._wakeup_writer, False)
+        self._thread = threading.Thread(target=self._run_thread, name="sva-client", daemon=True)
         self._thread.start()
 
     @property
@@ -151,7 +151,7 @@ class Link(ABC):
         feed = Feed()
         with self._lock:
             self._feeds.append(feed)
-            self._ring()
+            self._wake_thread()
         return feed
 
     def unsubscribe(self, feed: Feed) -> None:
@@ -161,7 +161,7 @@ class Link(ABC):
             self._feeds.remove(feed)
             if feed.reader is not None:
                 self.abandon(feed.reader)
-            self._ring()
+            self._wake_thread()
 
     def expect_broadcast(self, feed: Feed) -> Pending:
         if self.inherited:
@@ -176,46 +176,46 @@ class Link(ABC):
         if self.inherited:
             return
         with self._lock:
-            if self._closing_by is None:
-                self._closing_by = time.monotonic() + _FLUSH_LIMIT
+            if self._close_deadline is None:
+                self._close_deadline = time.monotonic() + _FLUSH_TIMEOUT
                 self._fail_awaited(_CLOSED)
-                self._ring()
+                self._wake_thread()
         if threading.current_thread() is not self._thread:
-            self._thread.join(2 * _FLUSH_LIMIT)
+            self._thread.join(2 * _FLUSH_TIMEOUT)
 
     def _expect(self, number: int) -> Pending:
-        if self._closing_by is not None:
+        if self._close_deadline is not None:
             raise Unavailable(_CLOSED)
         pending = self._pending[number] = Pending(number, self._clock)
         if self._dormant or self._connection is None:
-            self._ring()
+            self._wake_thread()
         return pending
 
     def _transmit(self, frame: bytes) -> None:
         if self._connection is not None:
             self._connection.send(frame)
             if self._connection.has_reply():  # The send may have used up the thread's signal.
-                self._ring()
+                self._wake_thread()
 
-    def _ring(self) -> None:
-        if self._button >= 0:
+    def _wake_thread(self) -> None:
+        if self._wakeup_writer >= 0:
             with suppress(BlockingIOError):  # It is ringing already.
-                os.write(self._button, b"\0")
+                os.write(self._wakeup_writer, b"\0")
 
     # The rest runs on the link's own thread.
 
     @abstractmethod
-    def _tend(self) -> None:
+    def _maintain_connection(self) -> None:
         """Do what is due to get a connection, or to keep one."""
 
     @abstractmethod
     def _explain_silence(self) -> str: ...
 
-    def _serve(self) -> None:
+    def _run_thread(self) -> None:
         while not self._finished():
             try:
                 self._sleep()
-                self._tend()
+                self._maintain_connection()
                 self._exchange()
             except SvaError as error:
                 self._give_up(str(error))
@@ -223,14 +223,14 @@ class Link(ABC):
                 self._give_up(f"Cannot reach the daemon: {error!r}. Try again.")
         self._hang_up()
         with self._lock:
-            button, self._button = self._button, -1
-            os.close(button)
-            os.close(self._doorbell)
+            writer, self._wakeup_writer = self._wakeup_writer, -1
+            os.close(writer)
+            os.close(self._wakeup_reader)
 
     def _finished(self) -> bool:
-        if self._closing_by is None:
+        if self._close_deadline is None:
             return False
-        return not (self._pending and self._connection) or time.monotonic() > self._closing_by
+        return not (self._pending and self._connection) or time.monotonic() > self._close_deadline
 
     def _awaited(self) -> list[Pending]:
         with self._lock:
@@ -239,7 +239,7 @@ class Link(ABC):
     def _sleep(self, also: int | None = None) -> bool:
         """Returns whether the descriptor `also` can be read."""
         poller = select.poll()
-        poller.register(self._doorbell, select.POLLIN)
+        poller.register(self._wakeup_reader, select.POLLIN)
         limit: float | None = TICK
         with self._lock:
             if self._connection is None:
@@ -258,8 +258,8 @@ class Link(ABC):
         ready = poller.poll(None if limit is None else limit * 1000)
         if limit is not None:
             self._clock += min(time.monotonic() - fell_asleep, limit)
-        if (self._doorbell, select.POLLIN) in ready:
-            os.read(self._doorbell, 1 << 16)
+        if (self._wakeup_reader, select.POLLIN) in ready:
+            os.read(self._wakeup_reader, 1 << 16)
         return also in dict(ready)
 
     def _may_start(self) -> bool:
@@ -307,7 +307,7 @@ class Link(ABC):
             feed.reader.settle(msgspec.Raw())
 
     def _expire(self) -> None:
-        cutoff = self._clock - self._patience
+        cutoff = self._clock - self._timeout
         if self._last_heard > cutoff:
             return
         for pending in self._awaited():

@@ -8,9 +8,9 @@ from .link import TICK, Link, Steps
 
 
 class LocalLink(Link):
-    def __init__(self, home: Home, autostart: bool, patience: float) -> None:
+    def __init__(self, home: Home, autostart: bool, timeout: float) -> None:
         self._home = home
-        super().__init__(autostart, patience)
+        super().__init__(autostart, timeout)
 
     def daemon_listens(self) -> Steps[bool]:
         yield from ()
@@ -19,7 +19,7 @@ class LocalLink(Link):
     def origin(self) -> Steps[None]:
         yield from ()
 
-    def _tend(self) -> None:
+    def _maintain_connection(self) -> None:
         if self._connection is not None or not self._awaited():
             return
         if not self._home.daemon_listens():
@@ -32,7 +32,7 @@ class LocalLink(Link):
         self._connect(self._home.endpoints())
 
     def _explain_silence(self) -> str:
-        silence = f"No daemon answered in {self._home} for {self._patience:g} s."
+        silence = f"No daemon answered in {self._home} for {self._timeout:g} s."
         if self._connection is None and not self._autostart:
             return f"{silence} Start one with `sva daemon`."
         return f"{silence} Check that it is not stopped, and see {self._home.log}."

@@ -120,12 +120,12 @@ class Adapter:
             for id, group in by_id.items()
         ]
         results = [result for group in by_id.values() for result in group]
-        endings = tuple(id for result in results for id in result.endings)
+        unread_ids = tuple(id for result in results for id in result.endings)
         jobs = {result.job.id: result.job for result in results if result.job}
-        for id in endings:
+        for id in unread_ids:
             if id not in jobs or not jobs[id].done:
                 jobs[id] = await self._client.get(id)
-        return Delivery(self._format.results(answers), list(jobs.values()), endings)
+        return Delivery(self._format.results(answers), list(jobs.values()), unread_ids)
 
     async def _recover(self, call: ToolCall, key: str) -> ToolResult:
         if call.name == "shell":

@@ -72,7 +72,7 @@ class Format(ABC):
     @abstractmethod
     def _answered(self, message: _Message) -> Iterable[str | None]: ...
 
-    def _is_the_models(self, message: _Message) -> bool:
+    def _is_from_model(self, message: _Message) -> bool:
         return message.role == "assistant"
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
@@ -85,7 +85,7 @@ class Format(ABC):
         answered: set[str | None] = set()
         newest_first = map(_read, reversed(messages))
         for message in newest_first:
-            if self._is_the_models(message):
+            if self._is_from_model(message):
                 reply = [message, *self._rest_of_reply(newest_first)]
                 calls = [call for each in reversed(reply) for call in self._calls(each)]
                 return [call for call in calls if call.id not in answered]
@@ -149,11 +149,11 @@ class _Responses(Format):
     def _answered(self, message: _Message) -> Iterable[str | None]:
         return [message.call_id]
 
-    def _is_the_models(self, message: _Message) -> bool:
+    def _is_from_model(self, message: _Message) -> bool:
         return message.role in ("assistant", None) and message.type != "function_call_output"
 
     def _rest_of_reply(self, newest_first: Iterable[_Message]) -> Iterable[_Message]:
-        return takewhile(self._is_the_models, newest_first)
+        return takewhile(self._is_from_model, newest_first)
 
 
 class _Anthropic(Format):

@@ -50,7 +50,7 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     output = _OPENS_OUR_TAG.sub("&lt;", output)  # Real notifications follow in the same text.
     if output.isspace():
         remarks = ("It printed only blank space.", *remarks)
-    before, after = status(job), [*remarks, *_notes_on_the_end(job), *_next_move(job)]
+    before, after = status(job), [*remarks, *_notes_on_the_end(job), *_next_step(job)]
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -62,17 +62,17 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     return ToolResult(text, structured, job=job)
 
 
-def as_anothers(result: ToolResult, job: Job) -> ToolResult:
+def for_non_owner(result: ToolResult, job: Job) -> ToolResult:
     """Only its owner is notified of a job, so promise nobody else a notification."""
-    move = (
+    advice = (
         "This is not its result. The job is someone else's, so no notification will come: "
         f'call job_wait with job_ids=["{job.id}"].'
     )
-    told = str(result.structured["message"]).replace(_AWAIT_IT, move)
+    reworded = str(result.structured["message"]).replace(_AWAIT_IT, advice)
     return replace(
         result,
-        text=result.text.replace(_AWAIT_IT, move),
-        structured=result.structured | {"message": told},
+        text=result.text.replace(_AWAIT_IT, advice),
+        structured=result.structured | {"message": reworded},
     )
 
 
@@ -89,7 +89,7 @@ def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) 
 
 def notification(job: Job) -> str:
     """A `<task_notification>` for a job that has ended or waits for input. All in it is escaped."""
-    note = " ".join(filter(None, [job.reason, *_notes_on_the_end(job), *_next_move(job)]))
+    note = " ".join(filter(None, [job.reason, *_notes_on_the_end(job), *_next_step(job)]))
     # Escaped before it is cut, so that its length has a bound.
     summary = last(_escaped(job.tail or ""), job, _SUMMARY_LIMIT).rstrip()
     fields = {
@@ -152,7 +152,7 @@ def _notes_on_the_end(job: Job) -> Iterable[str]:
         yield f"Result files: {one_line(', '.join(files))}."
 
 
-def _next_move(job: Job) -> Iterable[str]:
+def _next_step(job: Job) -> Iterable[str]:
     if job.done:
         return
     if job.needs_input:

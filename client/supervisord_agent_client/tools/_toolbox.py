@@ -15,13 +15,13 @@ from ..units import Duration, parse_duration
 from . import _definitions as tools
 from ._environment import ON_A_TERMINAL, UNATTENDED
 from ._reading import Reader
-from ._results import ToolResult, as_anothers, listing, message, with_notifications
+from ._results import ToolResult, for_non_owner, listing, message, with_notifications
 from ._unread import Prompts, Unread, ends_by_itself
 from ._waiting import Waiter
 
 # How long a call may overrun `max_wait`: past a cancel's grace, yet within a client's usual 60 s.
 _OVERTIME = 8.0
-_NOTIFICATIONS_A_RESULT = 8
+_NOTIFICATIONS_PER_RESULT = 8
 _UNFINISHED_LISTED = 50
 _FINISHED_LISTED = 10
 
@@ -93,14 +93,14 @@ class AgentTools:
         except SvaError as error:
             result = message(str(error), is_error=True)
         if (job := result.job) and not job.done and job.owner != self._client.owner:
-            result = as_anothers(result, job)
+            result = for_non_owner(result, job)
         return await self._with_unread(result)
 
     async def recover(self, key: str) -> ToolResult | None:
         """What the `shell` call with this key came to. `None` if it never started: nor will it."""
         if (job := await self._client.pick_up(key, seal=True)) is None:
             return None
-        return replace(self._reader.tail(job), endings=self._unread.told([job]))
+        return replace(self._reader.tail(job), endings=self._unread.mark_reported([job]))
 
     def tell_again(self) -> None:
         """Count every ending that was told but not acknowledged as untold."""
@@ -115,8 +115,8 @@ class AgentTools:
 
         They now count as told. `acknowledge` those that are done, once they are saved.
         """
-        jobs = (await self._untold(await self._unread.unfinished()))[:limit]
-        self._unread.told(jobs)
+        jobs = (await self._unreported(await self._unread.unfinished()))[:limit]
+        self._unread.mark_reported(jobs)
         return jobs
 
     async def wait_for_news(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
@@ -125,17 +125,17 @@ class AgentTools:
         With `tasks_only`, services and jobs that sit at a prompt do not count as left.
         """
 
-        async def look() -> bool | None:
+        async def check() -> bool | None:
             # The inbox comes second, so that a job which ends in between is in one of the two.
             jobs = await self._unread.unfinished()
-            if await self._untold(jobs):
+            if await self._unreported(jobs):
                 return True
             left = [job for job in jobs if ends_by_itself(job) or not tasks_only]
             return False if or_idle and not left else None
 
-        return await self._unread.watch(look)
+        return await self._unread.watch(check)
 
-    async def _untold(self, unfinished: list[Job]) -> list[Job]:
+    async def _unreported(self, unfinished: list[Job]) -> list[Job]:
         asking = filter(self._unread.has_new_prompt, unfinished)
         with_tails = [await self._client.get(job.id) for job in asking]
         return await self._unread.results() + list(filter(self._unread.has_new_prompt, with_tails))
@@ -147,11 +147,11 @@ class AgentTools:
             return result  # They stay in the inbox, and the result at hand matters more.
         subject = [result.job] if result.job else []
         others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
-        shown = others[:_NOTIFICATIONS_A_RESULT]
+        shown = others[:_NOTIFICATIONS_PER_RESULT]
         if shown:
             result = with_notifications(result, shown, len(others) - len(shown))
         owed = [job for job in subject if not job.done or job.id in _ids(unread)]
-        return replace(result, endings=self._unread.told(owed + shown))
+        return replace(result, endings=self._unread.mark_reported(owed + shown))
 
     async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:
         match arguments:
@@ -175,30 +175,30 @@ class AgentTools:
         if self._refusal and (refusal := self._refusal(shell.command, may_run_forever=endless)):
             raise Invalid(refusal)
         options |= self._options(shell)
-        signs = msgspec.structs.asdict(shell.ready) if shell.ready else {}
-        if signs:
-            await self._client.check_ready(**signs)
+        conditions = msgspec.structs.asdict(shell.ready) if shell.ready else {}
+        if conditions:
+            await self._client.check_ready(**conditions)
         try:
-            if not signs and not shell.pty:
+            if not conditions and not shell.pty:
                 job = await self._client.run(shell.command, self._shell_wait, **options)
                 return self._reader.tail(job)
             job = await self._client.start(shell.command, **options)
-        except DuplicateJob as twin:
-            if (await self._client.get(twin.job_id or "")).owner != self._client.owner:
+        except DuplicateJob as error:
+            if (await self._client.get(error.job_id or "")).owner != self._client.owner:
                 raise Invalid(
                     f"Not started: someone else is running this command in this directory, as job "
-                    f"{twin.job_id}. Do not cancel it. No notification of it will reach you, so "
-                    f'follow it with job_wait and job_ids=["{twin.job_id}"].'
+                    f"{error.job_id}. Do not cancel it. No notification of it will reach you, so "
+                    f'follow it with job_wait and job_ids=["{error.job_id}"].'
                 ) from None
             if shell.service:
                 raise  # Its name may be what is taken, and the daemon says which.
             raise Invalid(
                 f"Not started: this command is already running in this directory, as job "
-                f'{twin.job_id}. Get its result with job_wait and job_ids=["{twin.job_id}"], '
+                f'{error.job_id}. Get its result with job_wait and job_ids=["{error.job_id}"], '
                 "or stop it with job_cancel first."
             ) from None
-        if signs:
-            return await self._await_ready(job, signs)
+        if conditions:
+            return await self._await_ready(job, conditions)
         return self._reader.tail(await self._client.wait(job.id, self._shell_wait, or_input=True))
 
     def _options(self, shell: tools.Shell) -> Options:
@@ -216,8 +216,8 @@ class AgentTools:
             pty=shell.pty or None,
         )
 
-    async def _await_ready(self, job: Job, signs: dict[str, Any]) -> ToolResult:
-        job = await self._client.wait_ready(job.id, **signs, wait=self._max_wait)
+    async def _await_ready(self, job: Job, conditions: dict[str, Any]) -> ToolResult:
+        job = await self._client.wait_ready(job.id, **conditions, wait=self._max_wait)
         if job.ready or job.done:
             return self._reader.tail(job)
         return self._reader.tail(job, f"It is NOT READY. {job.reason}")

@@ -9,7 +9,7 @@ from ..records import UNFINISHED_STATES, EventType, Job
 
 T = TypeVar("T")
 
-_WORTH_TELLING: tuple[EventType, ...] = ("job.finished", "job.needs_input")
+_REPORTED_EVENTS: tuple[EventType, ...] = ("job.finished", "job.needs_input")
 
 
 class Prompts(Protocol):
@@ -32,10 +32,10 @@ class Unread:
 
     async def results(self) -> list[Job]:
         """In finishing order."""
-        told_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
+        reported_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
         jobs = await self._client.inbox()
-        told = told_before | self._unacknowledged
-        return [job for job in jobs if job.id not in told]
+        reported = reported_before | self._unacknowledged
+        return [job for job in jobs if job.id not in reported]
 
     async def unfinished(self) -> list[Job]:
         """The owner's, newest first."""
@@ -44,7 +44,7 @@ class Unread:
     def has_new_prompt(self, job: Job) -> bool:
         return job.needs_input and self._prompts.get(job.id) != job.prompts
 
-    def told(self, jobs: Iterable[Job]) -> tuple[str, ...]:
+    def mark_reported(self, jobs: Iterable[Job]) -> tuple[str, ...]:
         """Note that the model is being shown these. Returns the ids to acknowledge."""
         unread_ids = []
         for job in jobs:
@@ -66,13 +66,13 @@ class Unread:
             self._unacknowledged.difference_update(ids)
 
     async def watch(
-        self, look: Callable[[], Awaitable[T | None]], ids: Collection[str] | None = None
+        self, check: Callable[[], Awaitable[T | None]], ids: Collection[str] | None = None
     ) -> T:
         """`look` now, and whenever one of these jobs (default: the owner's) has news."""
         owner = self._client.owner if ids is None else None
         async with aclosing(self._client.events(owner=owner)) as events:
-            while (found := await look()) is None:
+            while (found := await check()) is None:
                 async for event in events:
-                    if event.type in _WORTH_TELLING and (ids is None or event.job.id in ids):
+                    if event.type in _REPORTED_EVENTS and (ids is None or event.job.id in ids):
                         break
             return found

@@ -16,7 +16,7 @@ from ._unread import Unread, ends_by_itself
 _PROGRESS_LIMIT = 2_000
 _LISTED = 20
 # Even a wait of 0 must leave a search the time to find what is there already.
-_SHORTEST = 0.25
+_SHORTEST_WAIT = 0.25
 
 
 class _Match(NamedTuple):
@@ -25,13 +25,13 @@ class _Match(NamedTuple):
     found: Matches
 
 
-class _Standstill(NamedTuple):
+class _Stalled(NamedTuple):
     """No news can come from these jobs unless somebody acts."""
 
     jobs: list[Job]
 
 
-_Finding = Job | _Match | _Standstill
+_Finding = Job | _Match | _Stalled
 
 
 class Waiter:
@@ -49,10 +49,10 @@ class Waiter:
         seconds = self._max_wait if asked.wait is None else min(asked.wait, self._max_wait)
         jobs = await self._jobs(asked.job_ids)
         ids = [job.id for job in jobs] if asked.job_ids else None
-        look = partial(self._look, ids, patient=bool(asked.until or asked.wait))
+        check = partial(self._check, ids, keep_waiting=bool(asked.until or asked.wait))
         # These race, so they only find. What the winner found is noted as told below.
         searches = [self._search(job, asked.until) for job in jobs] if asked.until else []
-        match await _first([*searches, self._unread.watch(look, ids)], seconds) or await look():
+        match await _first([*searches, self._unread.watch(check, ids)], seconds) or await check():
             case Job(id=job_id):
                 job = await self._client.get(job_id)
                 if not job.done:
@@ -64,9 +64,9 @@ class Waiter:
                 remark = f"Those lines match {pattern!r}, oldest first."
                 more = "Later output is not searched yet: ask again."
                 return job_result(job, as_text(found.lines), remark, *[more] * found.more)
-            case _Standstill([]):
+            case _Stalled([]):
                 return message("You have no running job and no unread result: nothing to wait for.")
-            case _Standstill(jobs):
+            case _Stalled(jobs):
                 return await self._report(
                     jobs,
                     "Nothing here will end by itself. To wait all the same, as for a person to "
@@ -81,7 +81,7 @@ class Waiter:
             return await self._unread.unfinished()
         return [await self._client.get(name) for name in names]
 
-    async def _look(self, ids: list[str] | None, *, patient: bool) -> _Finding | None:
+    async def _check(self, ids: list[str] | None, *, keep_waiting: bool) -> _Finding | None:
         jobs = await self._jobs(ids)
         unfinished = [job for job in jobs if not job.done]
         if ids is None:
@@ -92,8 +92,10 @@ class Waiter:
         if unread := ended or list(filter(self._unread.has_new_prompt, unfinished)):
             return unread[0]
         if not unfinished:
-            return jobs[0] if jobs else _Standstill([])
-        return None if patient or any(map(ends_by_itself, unfinished)) else _Standstill(unfinished)
+            return jobs[0] if jobs else _Stalled([])
+        return (
+            None if keep_waiting or any(map(ends_by_itself, unfinished)) else _Stalled(unfinished)
+        )
 
     async def _search(self, job: Job, pattern: str) -> _Finding | None:
         offset = self._matched_to.get((job.id, job.attempt, pattern), 0)
@@ -117,7 +119,7 @@ async def _first(
     """The first result other than `None` that comes in time."""
     tasks = [asyncio.create_task(each) for each in waits]
     try:
-        for finished in asyncio.as_completed(tasks, timeout=max(seconds, _SHORTEST)):
+        for finished in asyncio.as_completed(tasks, timeout=max(seconds, _SHORTEST_WAIT)):
             if (result := await finished) is not None:
                 return result
     except TimeoutError:

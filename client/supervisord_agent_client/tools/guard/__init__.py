@@ -14,7 +14,7 @@ from typing import NamedTuple
 from . import _programs
 from ._bash import Budget, Unreadable, awaited_commands
 
-_LONGEST_PAUSE = 2
+_LONGEST_SLEEP = 2
 _CPU_SECONDS = 0.05
 _MOST_WORDS = 200
 _MOST_NESTED_SHELLS = 8
@@ -40,7 +40,7 @@ def refusal(command: str, *, may_run_forever: bool = False) -> str | None:
     for position, run in enumerate(_runs(command, Budget(_CPU_SECONDS))):
         if may_run_forever and position > 0:
             break  # After other work, a sleep is what keeps such a job open.
-        if reason := _waits(run) or (None if may_run_forever else _stays(run)):
+        if reason := _refuse_long_sleep(run) or (None if may_run_forever else _refuse_endless(run)):
             return f"Refused, and nothing was run: {reason}"
     return None
 
@@ -64,15 +64,15 @@ def _runs(
                     yield run
 
 
-def _pause(run: _Run) -> float:
+def _sleep_seconds(run: _Run) -> float:
     return min(run.limit, sum(map(_programs.seconds, run.arguments))) if run.name == "sleep" else 0
 
 
-def _waits(run: _Run) -> str | None:
-    if run.in_loop or not _LONGEST_PAUSE < _pause(run) < math.inf:
+def _refuse_long_sleep(run: _Run) -> str | None:
+    if run.in_loop or not _LONGEST_SLEEP < _sleep_seconds(run) < math.inf:
         return None
     return (
-        f"`sleep` would wait {_pause(run):g} s, whether or not anything happens. "
+        f"`sleep` would wait {_sleep_seconds(run):g} s, whether or not anything happens. "
         "To wait for a job, call job_wait: it returns as soon as the job ends or, with `until`, "
         "prints a pattern (job_list shows your jobs). To wait for anything else, test for it in "
         "a loop, like `until curl -sf localhost:3000; do sleep 2; done`. "
@@ -80,8 +80,8 @@ def _waits(run: _Run) -> str | None:
     )
 
 
-def _stays(run: _Run) -> str | None:
-    if _pause(run) == math.inf:
+def _refuse_endless(run: _Run) -> str | None:
+    if _sleep_seconds(run) == math.inf:
         return (
             "this `sleep` never ends. To wait for a job, call job_wait. "
             "To keep something running, call shell with service=true."

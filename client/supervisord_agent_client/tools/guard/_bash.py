@@ -96,10 +96,10 @@ def _children(node: Node, script: str) -> Iterator[tuple[Node, bool]]:
     children = node.children
     for index, child in enumerate(children):
         if child.is_named:
-            yield child, waits and not _left_behind(children[index + 1 : index + 3], script)
+            yield child, waits and not _runs_in_background(children[index + 1 : index + 3], script)
 
 
-def _left_behind(following: list[Node], script: str) -> bool:
+def _runs_in_background(following: list[Node], script: str) -> bool:
     if not following or following[0].type != "&":
         return False
     return _text(following[-1], script) not in ("wait", "wait $!")

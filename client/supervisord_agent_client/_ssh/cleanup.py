@@ -10,14 +10,14 @@ import socket
 import subprocess
 import weakref
 
-_lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
-class Sweeper:
+class Cleanup:
     def __init__(self) -> None:
-        self._chores: list[str] = []
-        self._lifeline, theirs = socket.socketpair()
-        _lifelines.add(self._lifeline)
+        self._commands: list[str] = []
+        self._socket, theirs = socket.socketpair()
+        _sockets.add(self._socket)
         with theirs:
             self._shell = subprocess.Popen(
                 ["/bin/sh"],
@@ -27,25 +27,25 @@ class Sweeper:
                 cwd="/",
                 start_new_session=True,  # Out of reach of a signal to our process group.
             )
-        self._tell("trap", "", "HUP", "INT", "TERM")
+        self._send("trap", "", "HUP", "INT", "TERM")
 
-    def at_end(self, *command: str) -> None:
+    def add(self, *command: str) -> None:
         """Chores run in the reverse order of their adding."""
-        self._chores.insert(0, shlex.join(command))
-        self._tell("trap", "; ".join(self._chores), "EXIT")
+        self._commands.insert(0, shlex.join(command))
+        self._send("trap", "; ".join(self._commands), "EXIT")
 
-    def sweep(self) -> None:
-        self._lifeline.close()
+    def run(self) -> None:
+        self._socket.close()
         self._shell.wait()
 
-    def _tell(self, *command: str) -> None:
-        self._lifeline.sendall(os.fsencode(shlex.join(command) + "\n"), socket.MSG_NOSIGNAL)
+    def _send(self, *command: str) -> None:
+        self._socket.sendall(os.fsencode(shlex.join(command) + "\n"), socket.MSG_NOSIGNAL)
 
 
-def _let_go() -> None:
+def _close_after_fork() -> None:
     """A fork's copies would put off the sweep for as long as the fork lives."""
-    for lifeline in list(_lifelines):
-        lifeline.close()
+    for each in list(_sockets):
+        each.close()
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_close_after_fork)
