@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from .._transport.link import Pending
+from .._transport.link import Pending, Steps
 from . import calls, download, events
-from .session import Items, Session, Steps
+from .session import Items, Session
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, Unpack, cast
 
 from .. import wire
+from .._transport.link import Steps
 from ..errors import Invalid, Unavailable
 from ..records import (
     Chunk,
@@ -23,7 +24,7 @@ from ..records import (
 )
 from ..units import Duration, parse_duration, parse_size
 from .options import Command, Options, describe
-from .session import Items, Session, Steps
+from .session import Items, Session
 
 Text = TypeVar("Text", bound=str)
 
@@ -65,10 +66,9 @@ def _submit(
     except Unavailable as error:
         key = options.get("key") or wire.new_token()
         raise Unavailable(f"{error} The job was not sent.", key=key) from None
+    op = wire.Start(spec, wire.new_token(), attend)
     try:
-        return (
-            yield from self._ask(wire.Start(spec, wire.new_token(), attend), wire.Started, wait)
-        )
+        return (yield from self._ask(op, wire.Started, wait))
     except Unavailable as error:
         raise Unavailable(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",

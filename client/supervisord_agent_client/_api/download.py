@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from .. import wire
-from .._transport.link import Pending
+from .._transport.link import Pending, Steps
 from ..errors import NotFound, OutputExpired, StorageError
 from ..home import StrPath, to_path
 from ..records import Job
-from .session import Session, Steps
+from .session import Session
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -13,8 +13,7 @@ from functools import partial
 from typing import Literal, Self, TypeVar
 
 from .. import wire
-from .._transport.link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Pending
-from .._transport.link import Steps as Steps
+from .._transport.link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Pending, Steps
 from .._transport.local import LocalLink
 from ..errors import Invalid
 from ..home import Home, StrPath

@@ -30,24 +30,21 @@ def serve() -> None:
         try:
             question: Probe | Run = msgspec.json.decode(line, type=Probe | Run)
             match question:
-                case Probe(home, start):
-                    _reply(result=_probe(Home(home), start))
+                case Probe(path, start):
+                    home = Home(path)
+                    if start:
+                        start_daemon(home)
+                    _reply(result=ProbeResult(str(home), home.endpoints(), home.daemon_listens()))
                 case Run(arguments):
-                    _reply(result=_run([wire.to_bytes(word) for word in arguments]))
+                    _reply(result=_run(arguments))
                 case unknown:
                     assert_never(unknown)
         except SvaError as error:
             _reply(error=wire.Failure(error.code, str(error)))
 
 
-def _probe(home: Home, start: bool) -> ProbeResult:
-    if start:
-        start_daemon(home)
-    return ProbeResult(str(home), home.endpoints(), home.daemon_listens())
-
-
-def _run(arguments: list[bytes]) -> RunResult:
-    command = [*SVA, *map(os.fsdecode, arguments)]
+def _run(arguments: list[wire.OsText]) -> RunResult:
+    command = [*SVA, *(os.fsdecode(wire.to_bytes(word)) for word in arguments)]
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         with subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr

@@ -63,15 +63,8 @@ _BEFORE_PROFILE = (
     "case $SHELL in *csh) shell=/bin/sh;; *) shell=$SHELL;; esac; "
     'SVA_SSH_PATH=$PATH; export SVA_SSH_PATH; exec "$shell" -l -c "$0" 3<&0 </dev/null'
 )
-_COMMAND = shlex.join(
-    [
-        "exec",
-        "/bin/sh",
-        "-c",
-        _BEFORE_PROFILE,
-        shlex.join(["exec", "/bin/sh", "-c", _AFTER_PROFILE]),
-    ]
-)
+_EXEC_SH = ["exec", "/bin/sh", "-c"]
+_COMMAND = shlex.join([*_EXEC_SH, _BEFORE_PROFILE, shlex.join([*_EXEC_SH, _AFTER_PROFILE])])
 
 _OPTIONS = [
     "-oBatchMode=yes",

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
+from functools import partial
 
 from .. import _linux
 from ..errors import Unavailable
@@ -15,7 +16,7 @@ _UNIT_TIMEOUT = 5.0  # A unit that is only slow takes over afterwards.
 def start_daemon(home: Home) -> None:
     """Return once a daemon serves, or at once if another client is starting one."""
     home.create()
-    with open(home.start_lock, "a", opener=_open_private) as lock:
+    with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -26,10 +27,6 @@ def start_daemon(home: Home) -> None:
         finally:
             # Closing would not do: a fork in another thread may hold a copy.
             fcntl.flock(lock, fcntl.LOCK_UN)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _start(home: Home) -> None:

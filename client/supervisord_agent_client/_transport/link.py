@@ -136,9 +136,10 @@ class Link(ABC):
     def daemon_listens(self) -> Steps[bool]:
         """Starts none."""
 
-    @abstractmethod
     def origin(self) -> Steps[Origin | None]:
-        """What a job inherits, unless that is this process's to give."""
+        """What a job inherits from a remote login. `None` if jobs inherit from this process."""
+        yield from ()
+        return None
 
     def abandon(self, pending: Pending) -> None:
         """Stop expecting an answer, and let the daemon stop working on it."""
@@ -277,17 +278,16 @@ class Link(ABC):
 
     def _exchange(self) -> None:
         with self._lock:
-            self._receive()
+            if self._connection is not None:
+                self._receive(self._connection)
             self._expire()
 
-    def _receive(self) -> None:
-        if self._connection is None:
-            return
+    def _receive(self, connection: Connection) -> None:
         # Asked first, so that the replies which came before the hang-up are still read.
-        hung_up = self._connection.hung_up()
-        self._connection.set_subscribed(bool(self._feeds))
+        hung_up = connection.hung_up()
+        connection.set_subscribed(bool(self._feeds))
         # All is read before anyone is woken, who would only have to wait for this thread's GIL.
-        replies, broadcasts = self._connection.replies(), self._connection.broadcasts()
+        replies, broadcasts = connection.replies(), connection.broadcasts()
         if replies or broadcasts:
             self._last_heard = self._clock
         for reply in map(_decode_reply, replies):

@@ -16,9 +16,6 @@ class LocalLink(Link):
         yield from ()
         return self._home.daemon_listens()
 
-    def origin(self) -> Steps[None]:
-        yield from ()
-
     def _maintain_connection(self) -> None:
         if self._connection is not None or not self._awaited():
             return

@@ -19,17 +19,13 @@ class Origin(Struct, frozen=True):
     tilde: OsText
 
     def absolute(self, directory: StrPath | bytes | None) -> StrPath:
-        given = os.fsdecode(directory or "")
-        first, _, rest = given.partition("/")
+        base, path = self.cwd, os.fsdecode(directory or "")
+        first, _, rest = path.partition("/")
         if first == "~":
-            return _join(self.tilde, rest.lstrip("/"))
-        if first.startswith("~"):
+            base, path = self.tilde, rest.lstrip("/")
+        elif first.startswith("~"):
             raise Invalid(f"{first} is not expanded on another machine. Give cwd as a whole path.")
-        return _join(self.cwd, given)
-
-
-def _join(folder: OsText, rest: str) -> StrPath:
-    return to_path(os.fsdecode(to_bytes(folder)), rest)
+        return to_path(os.fsdecode(to_bytes(base)), path)
 
 
 def encode_environment(variables: Mapping[str, str | bytes]) -> dict[str, OsText]:

@@ -116,8 +116,8 @@ def listing(jobs: Iterable[Job]) -> str:
 def status(job: Job) -> str:
     subject = f"Job {job.id}" + (f" ({job.name})" if job.name else "")
     if job.done:
-        line = f"{subject} {'was ' * (job.state in ('cancelled', 'lost', 'skipped'))}"
-        line += job.state.replace("_", " ")
+        was = "was " if job.state in ("cancelled", "lost", "skipped") else ""
+        line = f"{subject} {was}{job.state.replace('_', ' ')}"
         if job.exit_code is not None:
             line += f" with exit code {job.exit_code}"
         if job.duration is not None:
@@ -132,7 +132,7 @@ def status(job: Job) -> str:
     ports = ", ".join(map(str, job.usage.ports if job.usage else ()))
     listens = f", listening on port {ports}" if ports else ""
     if job.ready or job.is_service:
-        return f"{subject} is {'READY and ' * job.ready}running as a {job.kind}{listens}."
+        return f"{subject} is {'READY and ' if job.ready else ''}running as a {job.kind}{listens}."
     age = datetime.now(UTC) - datetime.fromisoformat(job.started_at or job.created_at)
     return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
 

@@ -242,9 +242,8 @@ class AgentTools:
         ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
         enter = not ends_in_a_key if send.enter is None else send.enter
         await self._client.send(job.id, send.input, keys=keys + ["enter"] * enter)
-        return await self._reader.new(
-            await self._client.wait(job.id, self._shell_wait, or_input=True)
-        )
+        job = await self._client.wait(job.id, self._shell_wait, or_input=True)
+        return await self._reader.new(job)
 
     async def _list(self) -> ToolResult:
         unfinished = await self._unread.unfinished()

@@ -93,9 +93,8 @@ class Waiter:
             return unread[0]
         if not unfinished:
             return jobs[0] if jobs else _Stalled([])
-        return (
-            None if keep_waiting or any(map(ends_by_itself, unfinished)) else _Stalled(unfinished)
-        )
+        can_end = any(map(ends_by_itself, unfinished))
+        return None if keep_waiting or can_end else _Stalled(unfinished)
 
     async def _search(self, job: Job, pattern: str) -> _Finding | None:
         offset = self._matched_to.get((job.id, job.attempt, pattern), 0)
