@@ -5,7 +5,7 @@ from contextlib import suppress
 
 
 def umask() -> int:
-    # os.umask() reads only by setting, which would race with the caller's other threads.
+    # os.umask() can only read the mask by changing it, which would race with other threads.
     status = os.open("/proc/self/status", os.O_RDONLY)
     try:
         return int(os.read(status, 256).partition(b"\nUmask:")[2][:5], 8)

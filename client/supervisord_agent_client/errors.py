@@ -19,19 +19,19 @@ class NotFound(SvaError):
 
 
 class KeyConflict(SvaError):
-    """The key already stands for another command or directory: `job_id` is its job."""
+    """The key was already used with another command or directory. `job_id` is that job."""
 
     code = "key_conflict"
 
 
 class KeySealed(SvaError):
-    """`pick_up(key, seal=True)` has ruled that this key never starts."""
+    """`pick_up(key, seal=True)` has sealed this key, so it cannot start a job."""
 
     code = "key_sealed"
 
 
 class DuplicateJob(SvaError):
-    """With `unique`: the same command is unfinished in the same directory, as `job_id`."""
+    """`unique` was set, and job `job_id` has the same command and directory and is unfinished."""
 
     code = "duplicate"
 
@@ -49,13 +49,13 @@ class QueueFull(SvaError):
 
 
 class Unavailable(SvaError):
-    """No daemon answered. After a start the outcome is unknown, and `key` settles it."""
+    """No daemon answered. A start may still have arrived: use `key` to find out."""
 
     code = "unavailable"
 
 
 class StorageError(SvaError):
-    """The database or the disk refused."""
+    """The database or the disk reported an error."""
 
     code = "storage"
 

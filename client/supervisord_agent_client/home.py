@@ -1,6 +1,6 @@
 """`$SVA_HOME`: where a daemon's files are, and whether it listens."""
 
-import _socket  # `socket` wraps it in enums, which take half as long to build as a job to run.
+import _socket  # Importing `socket` builds enums, which takes half as long as running a job.
 import os
 import stat
 import sys
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 SVA = (sys.executable, "-P", "-m", "supervisord_agent")
-"""This installation's `sva`, whatever PATH has. -P keeps a project from shadowing modules."""
+"""Runs this installation's `sva`, ignoring PATH. -P keeps a project from shadowing modules."""
 
 _MAX_SOCKET_PATH = 107
 
 
 def to_path(*parts: StrPath) -> "Path":
-    from pathlib import Path  # It loads as slowly as a job runs, and most callers never need it.
+    from pathlib import Path  # Takes as long to import as a job to run, and is rarely needed.
 
     return Path(*parts)
 
@@ -44,7 +44,7 @@ class Home:
     """One daemon's folder: `path`, else `$SVA_HOME`, else the XDG state folder."""
 
     def __init__(self, path: StrPath | None = None) -> None:
-        if path == "":  # Likely an unset shell variable, and the default would be a wrong guess.
+        if path == "":  # Probably an unset shell variable, so the default home would be wrong.
             raise Invalid("The home is an empty path. Give a folder, or leave it out.")
         chosen = path or os.environ.get("SVA_HOME") or _xdg_folder("XDG_STATE_HOME", ".local/state")
         if not str(chosen).isprintable():
@@ -75,7 +75,7 @@ class Home:
         return self.path / "start.lock"
 
     def create(self) -> None:
-        """Make the folder private, since its permissions are all the access control there is."""
+        """Create the folder and make it private. Its permissions are the only access control."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             found = self.path.stat()
@@ -94,8 +94,8 @@ class Home:
     def serving_environment(self) -> dict[str, str]:
         """The environment for this home's daemon, launcher and keepers.
 
-        A job that starts its own home's daemon becomes their ancestor. The mark tells its keeper
-        that they are not the job's, so that cancelling it does not reach other jobs.
+        If a job starts its own home's daemon, these processes descend from that job. SVA_SERVING
+        tells the job's keeper to skip them, so that cancelling the job does not kill other jobs.
         """
         inherited = {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"}
         return inherited | {"SVA_SERVING": str(self)}
@@ -108,7 +108,7 @@ class Home:
         return Endpoints(self.endpoint("control"), self.endpoint("events"))
 
     def daemon_listens(self) -> bool:
-        """Ask with a plain `connect`, because ZeroMQ hides why a connection fails."""
+        """Test with a plain `connect`, because ZeroMQ hides why a connection fails."""
         try:
             with closing(_socket.socket(_socket.AF_UNIX)) as probe:
                 probe.setblocking(False)
@@ -116,7 +116,7 @@ class Home:
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             return False
         except BlockingIOError:
-            pass  # A full backlog: it listens, and is slow to accept.
+            pass  # The backlog is full, so the daemon is listening but slow to accept.
         except OSError as error:
             raise Unavailable(
                 f"Cannot open the daemon's socket {self}/control.sock: {error.strerror}. "
@@ -126,7 +126,7 @@ class Home:
 
     def _socket_folder(self) -> StrPath:
         """The home itself, or a short link to it when a socket's path would not fit."""
-        # To forward the socket, ssh needs each % doubled, and measures the path like that.
+        # To forward the socket, ssh needs each % doubled, and checks the length after doubling.
         if len(os.fsencode(f"{self}/control.sock".replace("%", "%%"))) <= _MAX_SOCKET_PATH:
             return self._folder
         import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.

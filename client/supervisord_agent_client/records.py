@@ -25,7 +25,7 @@ class Usage(Struct, frozen=True):
 
 
 class Artifact(TypedDict):
-    """A result file: `path` names it for `download`, and `location` is where it is."""
+    """A result file: `path` is its name for `download`, and `location` is its place on disk."""
 
     path: str
     location: str
@@ -34,7 +34,7 @@ class Artifact(TypedDict):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """A job at one moment. Times are RFC 3339 in UTC, spans are seconds, sizes are bytes."""
+    """A job at one moment. Times are RFC 3339 in UTC, durations are seconds, sizes are bytes."""
 
     id: str
     key: str
@@ -73,7 +73,7 @@ class Job(Struct, frozen=True, kw_only=True):
     needs_input: bool = False
     prompt: str | None = None
     prompts: int = 0
-    """How many times it has emitted `job.needs_input`."""
+    """How many times the job has emitted `job.needs_input`."""
     attempt: int = 1
     previous_id: str | None = None
     artifacts: list[Artifact] = []
@@ -102,7 +102,7 @@ class Event(Struct, frozen=True):
     store_id: str
     seq: int
     type: str
-    """An `EventType`, or one that a newer daemon has added."""
+    """An `EventType`, or a type that a newer daemon has added."""
     at: str
     job: Job
 
@@ -122,7 +122,7 @@ class Idle(Struct, frozen=True):
 
 
 class Matches(Struct, frozen=True):
-    """Lines that match, as clean text. With `more`, search on from `next_offset`."""
+    """Lines that match, as clean text. If `more` is set, search again from `next_offset`."""
 
     lines: list[str]
     next_offset: int
@@ -130,7 +130,7 @@ class Matches(Struct, frozen=True):
 
 
 class Screen(Struct, frozen=True):
-    """A job's terminal. `full_screen` says that its output is drawn there, not printed."""
+    """A job's terminal. `full_screen` means that the job draws a screen rather than lines."""
 
     text: str
     full_screen: bool
@@ -147,7 +147,7 @@ class Queue(Struct, frozen=True):
 
 
 class Schedule(Struct, frozen=True):
-    """A command that becomes a job at each instant of `cron`."""
+    """A command that starts as a new job whenever the time matches `cron`."""
 
     name: str
     owner: str
@@ -160,7 +160,7 @@ class Schedule(Struct, frozen=True):
 
 
 class Cleaned(Struct, frozen=True):
-    """The ids of the jobs whose files went, the disk that freed, and how many events went."""
+    """What was removed: the ids of the jobs that lost their files, and byte and event counts."""
 
     jobs: list[str]
     bytes: int
@@ -175,7 +175,7 @@ class Endpoints(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
-    """The daemon's account of itself. Events after `oldest_cursor` are kept, up to `seq`."""
+    """The daemon's status. It has the events after `oldest_cursor`, up to `seq`."""
 
     pid: int
     version: str
@@ -189,7 +189,7 @@ class Status(Struct, frozen=True):
 
 
 class Chunk(bytes):
-    """Raw output that knows its place in the stream."""
+    """Raw output, with its position in the stream."""
 
     next_offset: int
     """Where the next read continues."""
@@ -198,11 +198,11 @@ class Chunk(bytes):
     size: int
     """The stream's length at the time of the read."""
     attempt: int
-    """The attempt that wrote it. Each has offsets of its own."""
+    """The attempt that wrote these bytes. Each attempt has its own offsets."""
     eof: bool
     """Whether the attempt has ended and nothing follows."""
 
     @property
     def data(self) -> bytes:
-        """The same bytes, plain."""
+        """The output as a plain `bytes` object."""
         return self[:]

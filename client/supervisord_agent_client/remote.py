@@ -1,4 +1,4 @@
-"""What the command line needs of ssh, besides `Client(host=...)`."""
+"""The ssh functions that the command line needs, besides `Client(host=...)`."""
 
 from ._ssh.far_end import serve as serve_login
 from ._ssh.link import run_sva

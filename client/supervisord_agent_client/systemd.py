@@ -1,4 +1,4 @@
-"""The systemd units that can serve a user's home: where they are, and how to command them."""
+"""The systemd units that can serve a user's home: where they are, and how to control them."""
 
 import os
 import pwd
@@ -17,7 +17,7 @@ _TIMEOUT = 100.0  # systemd gives up on a start or a stop after 90 s.
 
 
 class Unit:
-    """A unit of the caller's own service manager or, with `user`, of the system's for that user."""
+    """A user unit of the caller or, if `user` is given, the system unit for that user."""
 
     def __init__(self, user: str | None = None, role: str = "", kind: str = "service") -> None:
         self.user = user
@@ -37,12 +37,12 @@ class Unit:
         return any(self.folder.glob(f"*.wants/{self.name}"))
 
     def serves(self, home: Home) -> bool:
-        """Whether this enabled unit's daemon is that of `home`. Asks only the unit's files."""
+        """Whether the unit is enabled and runs the daemon of `home`. Reads only its files."""
         if not self.enabled:
             return False
         try:
             return variable("SVA_HOME", str(home)) in self.drop_in.read_text("utf-8").splitlines()
-        except FileNotFoundError:  # Copied by hand.
+        except FileNotFoundError:  # A unit that was copied by hand has no drop-in.
             return home.path == Home(Path(f"~{self.user or ''}", DEFAULT_HOME)).path
 
     def systemctl(self, *arguments: str, patience: float = _TIMEOUT) -> Answer:
@@ -50,7 +50,7 @@ class Unit:
 
 
 def unit_serving(home: Home) -> Unit | None:
-    """The caller's installed unit for `home`. Any other home has none."""
+    """The caller's installed unit, if it serves `home`."""
     units = [Unit()]
     with suppress(KeyError):  # A container's user may have no name.
         units.append(Unit(pwd.getpwuid(os.geteuid()).pw_name))
@@ -75,7 +75,7 @@ def run(*command: str, patience: float = _TIMEOUT) -> Answer:
 
 
 def with_manager(environment: Mapping[str, str]) -> dict[str, str]:
-    """Add the way to the user's manager, which cron, su and some harnesses leave out."""
+    """Add the variable that locates the user's manager. cron, su and some harnesses omit it."""
     return {**environment, "XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"}
 
 
@@ -85,7 +85,7 @@ def variable(name: str, value: str) -> str:
 
 
 def quote(text: str) -> str:
-    """One word of a unit file. A command line also needs the prefix `:`, to keep `$` as text."""
+    """Quote a word for a unit file. A command line also needs the prefix `:` to keep `$` as is."""
     escapes = {code: f"\\x{code:02x}" for code in [*range(0x20), 0x7F]}
     escapes |= {ord("\\"): "\\\\", ord('"'): '\\"', ord("%"): "%%"}
     return f'"{text.translate(escapes)}"'

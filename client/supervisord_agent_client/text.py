@@ -1,14 +1,14 @@
-"""Terminal output as clean text: what a person would have been left looking at."""
+"""Terminal output as clean text: what a person would see on the screen at the end."""
 
 import re
 
 EARLIER_CUT = "earlier output cut"
-"""Opens the note on a tail's first line, which the daemon writes and the agent tools reword."""
+"""Starts the note on a cut tail's first line. The daemon writes it, and the tools reword it."""
 
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
 _MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
 _SILENT_MOVE = re.compile(r"\x08|\x1b[78]|\x1b\[\d{0,4}[ABDEFGJKsu]")
-# Each kind of escape ends at the line's end at the latest, so that a broken one hides little.
+# No escape matches past the end of its line, so that a broken escape hides little text.
 _OTHER_ESCAPE = re.compile(
     r"\x1b(?![78]|\[\d{0,4}[ABDEFGJKsu])(?:"
     r"\[[0-?]*[ -/]*[@-~]?"  # colours and modes
@@ -16,7 +16,7 @@ _OTHER_ESCAPE = re.compile(
     r"|[ -/]*[0-~]?"  # character sets
     r")"
 )
-# Controls that move nothing, and the marks that make text display in another order than it reads.
+# Control characters that do not move the cursor, and bidirectional marks, which reorder text.
 _UNPRINTABLE = re.compile(
     "[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 )
@@ -54,7 +54,7 @@ class _Terminal:
         if not text:
             return
         line = self._lines[self._row]
-        if self._column == 0:  # A new frame. The end of a longer old one would only confuse.
+        if self._column == 0:  # A new frame. Drop the old frame, whose end could show through.
             line.clear()
         line[self._column : self._column + len(text)] = text
         self._column += len(text)
@@ -78,7 +78,7 @@ class _Terminal:
                 column = steps - 1
             case "K" if count != 1:
                 del self._lines[row][0 if count else column :]
-            case "J" if count == 0:  # Clearing the whole screen is left out: its lines were real.
+            case "J" if count == 0:  # Ignore a full-screen clear, which would erase real output.
                 del self._lines[row][column:], self._lines[row + 1 :]
             case "s" | "\x1b7":
                 self._saved = (row, column)
@@ -96,5 +96,5 @@ class _Terminal:
 
 
 def one_line(text: str) -> str:
-    """Text that is safe in a table or a message: whatever would not print is spelled out."""
+    """Make text safe for a table or a message, by escaping unprintable characters."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

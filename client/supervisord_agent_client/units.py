@@ -30,7 +30,7 @@ _BYTES_IN = {"": 1, "b": 1, "bytes": 1} | {
 
 
 def parse_duration(value: object, name: str) -> float:
-    """Seconds in `90`, `"1.5s"`, `"1h30m"` or a timedelta. Errors call the value `name`."""
+    """Seconds in `90`, `"1.5s"`, `"1h30m"` or a timedelta. `name` is for error messages."""
     seconds: float | None = None
     if isinstance(value, timedelta):
         seconds = value.total_seconds()

@@ -319,7 +319,7 @@ AnyOp = (
 
 
 class Request(Struct, forbid_unknown_fields=True):
-    """`wait` is how long the daemon may park the request; `None` sets no limit."""
+    """`wait` is how long the daemon may hold the request; `None` sets no limit."""
 
     v: int
     id: Count
@@ -339,7 +339,7 @@ class Failure(Struct, omit_defaults=True):
 
 
 class Reply(Struct):
-    """One with neither an id nor an error only says that the daemon is alive."""
+    """A reply with neither an id nor an error is a heartbeat: the daemon is alive."""
 
     v: int
     id: int | None = None
@@ -357,7 +357,7 @@ class Started(Struct):
 
 
 class Piece(Struct):
-    """`done`: the attempt had ended before these bytes were read. `retried`: another follows."""
+    """`done`: the attempt had ended before this read. `retried`: another attempt follows."""
 
     data: bytes
     next_offset: int
@@ -394,10 +394,10 @@ def topic(event: Event) -> bytes:
 
 
 def new_token() -> str:
-    """For a `token`, or a key that the caller did not choose."""
+    """A random string for a `token`, or for a key when the caller gives none."""
     return os.urandom(12).hex()
 
 
 def has_message(socket: zmq.Socket[bytes]) -> bool:
-    """Also rearms the socket's descriptor, which signals edges only, so ask after each send."""
+    """Call this after each send too: it rearms the socket's edge-triggered descriptor."""
     return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)

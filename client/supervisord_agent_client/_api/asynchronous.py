@@ -1,4 +1,4 @@
-"""`AsyncClient`: the calls, run by awaiting."""
+"""`AsyncClient`, which runs each call as a coroutine."""
 
 import asyncio
 import functools
@@ -42,7 +42,7 @@ def _call(
 
 
 class AsyncStream(AsyncIterator[T]):
-    """Unlike an async generator, it carries on after a cancelled or timed-out `anext`."""
+    """Unlike an async generator, this stream still works after a cancelled or timed-out `anext`."""
 
     def __init__(self, items: Items[T], pending: Pending | None) -> None:
         self._items = items
@@ -121,7 +121,7 @@ class AsyncClient(Session):
     shutdown = _call(calls.shutdown)
 
     async def close(self) -> None:
-        """Hang up. Jobs run on."""
+        """Close the connection. Jobs keep running."""
         await asyncio.to_thread(self._close)
 
     async def __aenter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""`Client`: the calls, run by blocking the calling thread."""
+"""`Client`, which blocks the calling thread during each call."""
 
 import functools
 from collections.abc import Callable, Generator
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def _block_on(pending: Pending) -> None:
-    settled: SimpleQueue[None] = SimpleQueue()  # Wakes faster than an Event, which is Python.
+    settled: SimpleQueue[None] = SimpleQueue()  # Written in C, so it wakes faster than an Event.
     pending.when_settled(lambda: settled.put(None))
     settled.get()
 
@@ -97,7 +97,7 @@ class Client(Session):
     shutdown = _call(calls.shutdown)
 
     def close(self) -> None:
-        """Hang up. Jobs run on."""
+        """Close the connection. Jobs keep running."""
         self._close()
 
     def __enter__(self) -> Self:

@@ -37,8 +37,8 @@ def start(
 ) -> Steps[Job]:
     """Accept a job durably and return it. A string is a bash script, a list an exact argv.
 
-    With `attend`, the caller means to see the job end and `ack` it, so the result stays out of
-    the inbox unless this client disconnects or lets two seconds pass after the end.
+    Pass `attend` if you will wait for the job and `ack` it. The result then stays out of the inbox,
+    unless this client disconnects or has not acknowledged it two seconds after the job ends.
     """
     job = (yield from _submit(self, command, options, 0, attend)).job
     self._known_id = job.id
@@ -48,11 +48,11 @@ def start(
 def run(
     self: Session, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
 ) -> Steps[Job]:
-    """`start`, then wait up to `wait` (`None`: to the end). An unfinished job runs on."""
+    """`start`, then wait up to `wait` (`None`: to the end). An unfinished job keeps running."""
     seconds = _seconds(wait)
     started = yield from _submit(self, command, options, seconds, attend=seconds != 0)
     if started.job.done and started.yours:
-        # Only the caller knows that the result arrived. It need not wait to have said so.
+        # Only the client knows that the result arrived, so it sends the ack. It need not wait.
         receipt = wire.Ack([started.job.id], unhurried=True)
         self._shared.link.send(self.owner, receipt, awaited=False)
     return started.job
@@ -83,7 +83,7 @@ def _describe(self: Session, command: Command, options: Options) -> Steps[wire.J
 def wait(
     self: Session, id: JobId, wait: Duration | None = None, *, or_input: bool = False
 ) -> Steps[Job]:
-    """The job, once it has finished or `wait` has run out. With `or_input`, or once it asks."""
+    """Return the job when it finishes, `wait` runs out or, with `or_input`, it needs input."""
     return wait_any(self, [id], wait, or_input=or_input)
 
 
@@ -107,11 +107,10 @@ def wait_ready(
     *,
     status: int | None = None,
 ) -> Steps[Job]:
-    """The job, once all that is given holds: a line matches `log`, it listens on `port`, and it
-    answers the URL `http` with `status` (or any below 400).
+    """Return the job once every given condition holds: a line matches `log`, the job listens on
+    `port`, and the URL `http` answers with `status` (by default, any status below 400).
 
-    It comes back with `ready` false and a `reason` when the job ends, a line matches `fail`, or
-    `wait` runs out.
+    If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a `reason`.
     """
     seconds = _seconds(wait)
     (id,) = yield from _resolve_ids(self, id)
@@ -128,19 +127,19 @@ def check_ready(
     *,
     status: int | None = None,
 ) -> Steps[None]:
-    """Raise what `wait_ready` would for these arguments, before there is a job to wait for."""
+    """Validate the arguments of `wait_ready` before you start a job. Raises the same errors."""
     return self._ask(wire.CheckReady(log, port, http, status, fail), type(None))
 
 
 def get(self: Session, id: JobId) -> Steps[Job]:
-    """The job with this id, or this owner's newest with this name."""
+    """The job with this id, or this owner's newest job with this name."""
     return wait_any(self, [id], 0)
 
 
 def pick_up(
     self: Session, key: str, wait: Duration | None = 0, seal: bool = False
 ) -> Steps[Job | None]:
-    """The key's job, or `None`. Never starts anything. `seal` makes a `None` final."""
+    """The key's job, or `None`. Starts nothing. `seal` stops an unused key from starting a job."""
     return self._ask(wire.PickUp(key, seal), cast(type[Job], Job | None), _seconds(wait))
 
 
@@ -192,7 +191,7 @@ def follow(
         if piece.data or piece.dropped:
             yield _to_chunk(piece)
         if piece.done or left == 0:
-            end = min(end, piece.size)  # Fixed once: a process that writes on would outrun us.
+            end = min(end, piece.size)  # Never grows, or we could chase a writer forever.
         if piece.retried and offset >= end:
             offset, end, attempt = 0, math.inf, attempt + 1
         if deadline is not None:
@@ -215,7 +214,7 @@ def search(
     limit: int = 100,
     wait: Duration | None = 0,
 ) -> Steps[Matches]:
-    """The first `limit` lines from `offset` that match, waiting for one or for the job's end."""
+    """The first `limit` matching lines from `offset`. `wait` waits for a match or the job's end."""
     seconds = _seconds(wait)
     (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Search(id, pattern, offset, limit), Matches, seconds))
@@ -229,9 +228,9 @@ def send(
     *,
     keys: str | Iterable[str] = (),
 ) -> Steps[Job]:
-    """Give a job input, once: `data` as it is, then `keys` such as `"enter"`, then end of file.
+    """Send a job input, once: `data` as it is, then `keys` such as `"enter"`, then `eof`.
 
-    In the job that is returned, `output_bytes` is where the reply begins.
+    The returned job's `output_bytes` is the offset at which its response begins.
     """
     try:
         raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
@@ -269,7 +268,7 @@ def restart(
 ) -> Steps[Job]:
     """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
-    A service keeps its environment. A task's is not stored, so it gets the caller's.
+    A service keeps its environment. A task gets the caller's, because its own is not stored.
     """
     seconds = parse_duration(grace, "grace")
     caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
@@ -279,7 +278,7 @@ def restart(
 
 
 def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
-    """Stop the job's whole process tree (TERM, then KILL after `grace`) and return it, final."""
+    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job."""
     seconds = parse_duration(grace, "grace")
     (id,) = yield from _resolve_ids(self, id)
     return (yield from self._ask(wire.Cancel(id, seconds), Job))
@@ -297,7 +296,7 @@ def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
 
 
 def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
-    """This owner's finished, unacknowledged jobs in finishing order, waiting for the first."""
+    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`."""
     page = yield from self._ask(wire.Inbox(), wire.InboxPage, _seconds(wait))
     jobs = page.jobs
     while page.next is not None:
@@ -313,12 +312,12 @@ def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
 
 
 def queues(self: Session) -> Steps[list[Queue]]:
-    """The default queue, and those of the settings."""
+    """The default queue, and the queues defined in the settings."""
     return self._ask(wire.GetQueues(), list[Queue])
 
 
 def pause_queue(self: Session, name: str = "default") -> Steps[Queue]:
-    """Start nothing more from a queue. Its running jobs go on."""
+    """Start nothing more from a queue. Its running jobs continue."""
     return self._ask(wire.SetQueue(name, paused=True), Queue)
 
 
@@ -336,7 +335,7 @@ def add_schedule(
     timezone: str | None = None,
     **options: Any,
 ) -> Steps[Schedule]:
-    """Start `command` at each instant of `cron`, in `timezone` or else the daemon's own."""
+    """Start `command` whenever the time matches `cron`, in `timezone` (default: the daemon's)."""
     spec = yield from _describe(self, command, cast(Options, options))
     return (yield from self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule))
 
@@ -347,7 +346,7 @@ def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:
 
 
 def remove_schedule(self: Session, name: str) -> Steps[Schedule]:
-    """Stop a schedule. A job that it has started goes on."""
+    """Stop a schedule. A job that it has already started keeps running."""
     return self._ask(wire.RemoveSchedule(name), Schedule)
 
 
@@ -359,9 +358,9 @@ def idle(
     quiet: Duration = 0,
     wait: Duration | None = 0,
 ) -> Steps[Idle]:
-    """Whether the box can be paused, waiting up to `wait` for that.
+    """Whether the box is idle, and so can be paused. Waits up to `wait` for it to become idle.
 
-    `strict` counts services and leftovers, and `quiet` requires that long since the last task.
+    `strict` counts services and leftovers as busy. `quiet` is the least time since the last task.
     When the box is idle, `hold` keeps new jobs queued for that long, or until `release`.
     """
     seconds = None if hold is None else parse_duration(hold, "hold")
@@ -370,7 +369,7 @@ def idle(
 
 
 def release(self: Session) -> Steps[None]:
-    """End the hold of `idle`, if there is one."""
+    """End the hold that `idle` placed, if there is one."""
     return self._ask(wire.Release(), type(None))
 
 
@@ -397,7 +396,7 @@ def status(self: Session) -> Steps[Status]:
 
 
 def shutdown(self: Session) -> Steps[Status | None]:
-    """Tell the daemon to exit, which leaves jobs running. Returns its last status, if one ran."""
+    """Stop the daemon, but not its jobs. Returns its last status, or `None` if none was running."""
     if not (yield from daemon_listens(self)):
         return None
     return (yield from self._ask(wire.Shutdown(), Status))

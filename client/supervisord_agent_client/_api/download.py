@@ -23,7 +23,7 @@ T = TypeVar("T")
 def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
     """Copy one of a job's `artifacts` to the file `to`, or into that folder.
 
-    The file appears only once it is whole, and has the SHA-256 that the job lists.
+    The file appears only once it is complete and matches the SHA-256 that the job lists.
     """
     import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
 
@@ -63,7 +63,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
 
 
 def _in_thread(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
-    """Run on another thread, since the caller may be an event loop."""
+    """Run a blocking function on another thread, because the caller may be an event loop."""
     from concurrent.futures import Future
 
     outcome: Future[T] = Future()

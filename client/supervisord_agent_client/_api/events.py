@@ -1,7 +1,7 @@
 """A gapless stream of events, made from a broadcast that may lose any of them.
 
-Broadcasts and heartbeats both carry a `seq`. One that comes next is passed on, an old one is
-dropped, and any other shows a gap, which is read from the daemon's log.
+Events and heartbeats both carry a `seq`. We yield the event that comes next in order, and drop old
+messages. Any other `seq` shows a gap, which we fill from the daemon's stored events.
 """
 
 import msgspec
@@ -12,7 +12,7 @@ from .session import Items, Session
 
 
 class _Broadcast(wire.Heartbeat):
-    """With these two it is an event."""
+    """A heartbeat or, if `at` and `job` are set, an event."""
 
     at: str = ""
     job: Job | None = None
@@ -31,8 +31,8 @@ def events(
 ) -> Items[Event]:
     """Events in order and without gaps: those from now on, or all after the `seq` in `since`.
 
-    `owner` keeps only one owner's. Pass the `store_id` that you saved with `since`, and a rebuilt
-    store raises `CursorInvalid`. Without `follow`, the stream ends once it has caught up.
+    `owner` filters by owner. Pass the `store_id` that you saved with `since` to get `CursorInvalid`
+    if the store was rebuilt. Without `follow`, the stream ends once it has caught up.
     """
     link = self._shared.link
     feed = link.subscribe()
@@ -58,7 +58,7 @@ def events(
             else:
                 heard = _decode_broadcast(feed.messages.popleft())
                 if heard.store_id != page.store_id:
-                    newest = cursor + 1  # The replay is refused, with the reason.
+                    newest = cursor + 1  # Force a replay, which the daemon refuses with a reason.
                 elif heard.job is not None and heard.seq == cursor + 1:
                     batch = [Event(heard.store_id, heard.seq, heard.type, heard.at, heard.job)]
                 else:

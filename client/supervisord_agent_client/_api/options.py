@@ -1,4 +1,4 @@
-"""From a Python caller's arguments to the wire's description of a job."""
+"""Turning a Python caller's arguments into a `wire.JobSpec`."""
 
 import math
 import os

@@ -22,7 +22,7 @@ from ..units import Duration, parse_duration
 T = TypeVar("T")
 
 Items = Generator[Pending | T, None, None]
-"""A call that yields `T`s between its waits."""
+"""A streaming call: like `Steps`, but it also yields the items of the stream."""
 
 
 class _SharedLink:
@@ -50,7 +50,7 @@ class _SharedLink:
 _shared_links: weakref.WeakSet[_SharedLink] = weakref.WeakSet()
 
 
-@atexit.register  # At import, so that it runs after the exit handlers that may use a client.
+@atexit.register  # Registered early, so it runs after any exit handler that uses a client.
 def _close_all() -> None:
     for shared in list(_shared_links):
         shared.close()
@@ -71,8 +71,8 @@ class Session:
         `owner` defaults to `$SVA_OWNER`, and `home` to `$SVA_HOME`. With `autostart`, a call that
         finds no daemon starts one. A call raises `Unavailable` after `patience` of silence.
 
-        `host` is a machine to reach through ssh, on which `home` then lies. It defaults to
-        `$SVA_HOST`, and `False` means this machine whatever that says.
+        `host` is a machine to reach through ssh, and `home` is then a path on that machine. `host`
+        defaults to `$SVA_HOST`. Pass `False` to use this machine even if that variable is set.
         """
         if host is None:
             host = os.environ.get("SVA_HOST") or False
@@ -80,7 +80,7 @@ class Session:
         if patience is None:
             patience = LOCAL_TIMEOUT if host is False else REMOTE_TIMEOUT
         seconds = parse_duration(patience, "patience")
-        # Two of the daemon's heartbeats, and the time that it takes to replace a dead one.
+        # Allow for two heartbeats and, with autostart, for the time to replace a dead daemon.
         least = 4 if autostart else 2
         if seconds < least:
             raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
@@ -88,15 +88,15 @@ class Session:
         if host is False:
             self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
         else:
-            from .._ssh.link import RemoteLink  # Local callers are spared `subprocess`.
+            from .._ssh.link import RemoteLink  # Imported late: it loads `subprocess`.
 
             self._shared = _SharedLink(partial(RemoteLink, host, home, autostart, seconds))
         self._borrowed = False
         self._known_id: str | None = None
-        """The last word that turned out to be an id, and so needs no looking up again."""
+        """The latest string known to be an id rather than a name. It needs no lookup."""
 
     def for_owner(self, owner: str) -> Self:
-        """The same connection, as another owner. Closing the result leaves the connection open."""
+        """A client for another owner that shares this connection. Closing it does nothing."""
         other = copy.copy(self)
         other.owner = owner
         other._borrowed = True

@@ -1,7 +1,7 @@
 """Cleaning up after this process, even if it is killed.
 
-A shell reads a socket of ours and is given each chore as its exit trap. However we end, the socket
-closes and the shell exits.
+A helper shell reads from a socket, and we put the clean-up commands in its EXIT trap. However this
+process ends, the socket closes, so the shell exits and runs them.
 """
 
 import os
@@ -25,12 +25,12 @@ class Cleanup:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                start_new_session=True,  # Out of reach of a signal to our process group.
+                start_new_session=True,  # Signals to our process group must not reach the shell.
             )
         self._send("trap", "", "HUP", "INT", "TERM")
 
     def add(self, *command: str) -> None:
-        """Chores run in the reverse order of their adding."""
+        """Add a clean-up command. The last one added runs first."""
         self._commands.insert(0, shlex.join(command))
         self._send("trap", "; ".join(self._commands), "EXIT")
 
@@ -43,7 +43,7 @@ class Cleanup:
 
 
 def _close_after_fork() -> None:
-    """A fork's copies would put off the sweep for as long as the fork lives."""
+    """A forked child's copies of the sockets would delay the clean-up until the child exits."""
     for each in list(_sockets):
         each.close()
 

@@ -10,14 +10,14 @@ _NOT_FOUND = 127
 
 
 class LinkDown(Unavailable):
-    """The network's doing, so another login may work."""
+    """The network failed, so another login may work."""
 
 
 class Unreachable(LinkDown):
-    """No sshd answered. That is an outage if one has before, and else more likely a mistake."""
+    """No sshd answered: an outage if an earlier login worked, otherwise probably a mistake."""
 
 
-# The first that matches wins: a jump host's complaint is followed by "Connection closed".
+# The first matching pattern wins, because ssh prints "Connection closed" after a jump host's error.
 _CAUSES: list[tuple[bytes, type[Unavailable], str]] = [
     (
         rb"Permission denied \(|Too many authentication failures",

@@ -1,4 +1,4 @@
-"""The far end of a client's ssh login: it describes the login, then answers questions."""
+"""`sva remote`, the far end of an ssh login. It sends the `Origin`, then answers requests."""
 
 import os
 import select
@@ -25,7 +25,7 @@ def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     cwd, tilde = wire.to_os_text(current_directory()), wire.to_os_text(Path.home())
     _reply(result=Origin(encode_environment(os.environ), cwd, _linux.umask(), tilde))
-    os.environ.pop("SVA_HOST", None)  # The client means this machine.
+    os.environ.pop("SVA_HOST", None)  # The client's requests are for this machine.
     for line in sys.stdin.buffer:
         try:
             question: Probe | Run = msgspec.json.decode(line, type=Probe | Run)
@@ -56,7 +56,7 @@ def _run(arguments: list[wire.OsText]) -> RunResult:
 
 
 def _wait_with_heartbeats(child: subprocess.Popen[bytes]) -> None:
-    """Show the client that the link lives until the child ends, and end it if the client goes."""
+    """Send heartbeats until the child exits. Terminate the child if the client disconnects."""
     ended, running = os.pipe()
 
     def close_at_exit() -> None:
@@ -73,11 +73,11 @@ def _wait_with_heartbeats(child: subprocess.Popen[bytes]) -> None:
 
 
 def _reply(**outcome: object) -> None:
-    # On a fresh line, as the profile may have left one open.
+    # Start a new line, because the shell's profile may have printed text without a newline.
     _write(b"\n" + REPLY_PREFIX + msgspec.json.encode({"v": wire.VERSION} | outcome) + b"\n")
 
 
 def _write(data: bytes) -> None:
-    with suppress(BrokenPipeError):  # Stdin ends too.
+    with suppress(BrokenPipeError):  # The client is gone, and we will see end of file on stdin.
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""A link to the daemon of another machine, over one ssh login after another."""
+"""A link to the daemon of another machine, over ssh. It logs in again when a login drops."""
 
 import os
 import select
@@ -26,11 +26,11 @@ class RemoteLink(Link):
     def __init__(self, host: str, home: StrPath | None, autostart: bool, timeout: float) -> None:
         check_host(host)
         if home is not None:
-            Home(home)  # Refuses what is no path on any machine.
+            Home(home)  # Raises for a path that is invalid on any machine.
         self._host = host
         self._home = None if home is None else os.fspath(home)
-        # A daemon that holds a request is heard every second. After this much silence the login
-        # is asked for a sign of life, and has as long again to give one.
+        # A daemon that holds a request sends a heartbeat every second. After this much silence
+        # we probe the login, and wait as long again for its answer.
         self._quiet_timeout = max(2 * wire.HEARTBEAT_INTERVAL, timeout / 10)
         self._login: Login | None = None
         self._probes: list[Pending] = []
@@ -54,7 +54,7 @@ class RemoteLink(Link):
         return login.origin
 
     def _probe(self) -> Steps[ProbeResult]:
-        """Log in, and see whether a daemon listens without starting one."""
+        """Log in, and check whether a daemon listens. Never starts a daemon."""
         with self._lock:
             pending = self._expect(next(self._numbers))
             self._probes.append(pending)
@@ -81,7 +81,7 @@ class RemoteLink(Link):
 
     def _probe_and_connect(self, login: Login) -> None:
         with self._lock:
-            probes = list(self._probes)  # One who comes later needs a later look.
+            probes = list(self._probes)  # Callers that arrive after this need a fresh probe.
         found = login.ask(Probe(self._home), ProbeResult, self._quiet_timeout)
         self._place = f"in {found.home} on {self._host}"
         self._last_probe, self._last_error = self._clock, None
@@ -91,7 +91,7 @@ class RemoteLink(Link):
                 if self._pending.pop(probe.number, None):
                     probe.settle(msgspec.Raw(msgspec.json.encode(found)))
             if self._probes:
-                self._wake_thread()  # Their own ring was used up while we waited.
+                self._wake_thread()  # We consumed the new callers' wake-ups while waiting.
             needed = any(pending not in self._probes for pending in self._awaited())
         if needed and self._connection is None:
             self._reach_daemon(login, found)
@@ -100,7 +100,7 @@ class RemoteLink(Link):
     def _reach_daemon(self, login: Login, found: ProbeResult) -> None:
         if not found.listens and self._may_start():
             found = login.ask(Probe(self._home, start=True), ProbeResult, self._timeout)
-        for _ in range(2):  # Once could be a daemon that has just stopped.
+        for _ in range(2):  # One failure could mean that the daemon has just stopped.
             if not found.listens:
                 return
             control, events = found.endpoints.control, found.endpoints.events
@@ -126,7 +126,7 @@ class RemoteLink(Link):
         self._retry_at = self._clock + min(_backoff(self._failures), self._timeout / 10)
 
     def _readable(self, descriptor: int, limit: float) -> bool:
-        """Wait for the login, while replies still reach their callers and calls still expire."""
+        """Wait for the descriptor. Meanwhile, keep delivering replies and timing out calls."""
         deadline = self._clock + limit
         while self._clock < deadline:
             ready = self._sleep(descriptor)
@@ -182,7 +182,7 @@ def _first_login(host: str) -> Login:
 
 
 def _may_retry_first_login(error: BaseException, failures: int) -> bool:
-    """A busy sshd turns some connections away at random, so one hang-up proves nothing."""
+    """A busy sshd drops some new connections at random, so retry after a hang-up."""
     return type(error) is LinkDown and failures < _FIRST_LOGIN_TRIES
 
 

@@ -1,8 +1,8 @@
 """One login to another machine, made by the system's `ssh`.
 
-The login runs `sva remote` there, which answers questions, one line each. Where the daemon's
-sockets are is known only from an answer, so they are forwarded afterwards, through the control
-socket of the connection: the user's own master if one is open, and else one of ours.
+The login runs `sva remote` there, which answers each request with one line. We learn the paths of
+the daemon's sockets from an answer, so we forward them after logging in, through ssh's control
+socket. We borrow the user's master connection if one is open, and otherwise open our own.
 """
 
 import os
@@ -26,7 +26,7 @@ from .failures import SSH_FAILED, LinkDown, explain_exit, last_line
 T = TypeVar("T")
 
 Readable = Callable[[int, float], bool]
-"""Waits up to so many seconds for a descriptor, and says whether it can be read."""
+"""Takes a descriptor and a time-out in seconds, waits, and returns whether it is readable."""
 
 REPLY_PREFIX = b"sva-remote "
 """Starts each answer. Any other line was printed by a shell's start-up files."""
@@ -53,8 +53,8 @@ class RunResult(msgspec.Struct):
     stderr: bytes
 
 
-# sshd runs a command without the profile, so a login shell comes in between. That may replace the
-# PATH on which `ssh HOST sva` finds us, and must not read our stdin. csh has no `-l -c`.
+# sshd does not load the profile, so we run sva through a login shell (sh for csh, which has no
+# `-l -c`). The profile must not read our stdin. It may replace PATH, so we search the old one too.
 _AFTER_PROFILE = (
     'sva=$(PATH="$PATH:$SVA_SSH_PATH:$HOME/.local/bin"; command -v sva) || exit 127; '
     'unset SVA_SSH_PATH; exec "$sva" remote <&3 3<&-'
@@ -68,7 +68,7 @@ _COMMAND = shlex.join([*_EXEC_SH, _BEFORE_PROFILE, shlex.join([*_EXEC_SH, _AFTER
 
 _OPTIONS = [
     "-oBatchMode=yes",
-    "-oClearAllForwardings=yes",  # The ports are for the user's own sessions.
+    "-oClearAllForwardings=yes",  # Configured forwardings belong to the user's own sessions.
     "-oControlPersist=no",
     "-oLogLevel=ERROR",
     "-oRemoteCommand=none",
@@ -77,7 +77,7 @@ _OPTIONS = [
 # An ssh before 8.7 refuses these, so each is given only if `ssh -G` lists it.
 _NEWER_OPTIONS = {"forkafterauthentication": "no", "sessiontype": "default", "stdinnull": "no"}
 
-# A host reaches a shell through a ProxyCommand's %h and %r, so `--` alone is not enough.
+# A ProxyCommand passes the host to a shell as %h and %r, so `--` alone does not make it safe.
 _NOT_IN_A_HOST = re.compile(r"""(^|[@/])-|[\s'"`$;&|<>(){}]""")
 
 
@@ -90,12 +90,12 @@ def check_host(host: str) -> None:
 
 
 class Login:
-    """Raises `LinkDown` for what another login may cure, and `Unavailable` for what it cannot."""
+    """Its methods raise `LinkDown` if another login may work, and otherwise `Unavailable`."""
 
     def __init__(self, host: str, timeout: float, readable: Readable) -> None:
         self.origin: Origin | None = None
         self.borrowed = False
-        """Whether it goes through a master connection of the user's."""
+        """Whether this login goes through the user's own master connection."""
         self._host = host
         self._timeout = timeout
         self._readable = readable
@@ -123,7 +123,7 @@ class Login:
             f"-oConnectTimeout={connect_timeout}",
             f"-S{_escape_percent(self._master)}",
         )
-        # A master whose link has died takes a session and says nothing: leave time for our own.
+        # A master with a dead link accepts the session and hangs. Leave time to open our own.
         limit = connect_timeout if self.borrowed else max(self._timeout, 2 * connect_timeout)
         self.origin = self._answer(Origin, limit)
 
@@ -131,12 +131,12 @@ class Login:
         self._resources.close()
 
     def ask(self, question: Probe | Run, answer_type: type[T], limit: float) -> T:
-        with suppress(ConnectionError):  # Reading says why ssh has gone.
+        with suppress(ConnectionError):  # If ssh has exited, the read below reports why.
             self._channel.sendall(msgspec.json.encode(question) + b"\n", socket.MSG_NOSIGNAL)
         return self._answer(answer_type, limit)
 
     def forward(self, endpoint: str) -> str:
-        """An endpoint on this machine that leads to that one on the other."""
+        """Forward a remote endpoint, and return the local endpoint that leads to it."""
         if endpoint not in self._forwarded:
             here = f"{self._folder}/{len(self._forwarded)}.sock"
             there = re.sub(r"[\\:\[{]", r"\\\g<0>", endpoint.removeprefix("ipc://"))
@@ -150,9 +150,9 @@ class Login:
         return self._forwarded[endpoint]
 
     def can_forward(self, endpoint: str, limit: float) -> bool:
-        """ssh accepts any connection, and hangs up if sshd refuses it. A daemon speaks first."""
+        """Test by reading: a daemon sends a greeting, but ssh hangs up if sshd will not forward."""
         with socket.socket(socket.AF_UNIX) as probe:
-            try:
+            try:  # Connecting proves nothing, because ssh accepts every connection.
                 probe.connect(self.forward(endpoint).removeprefix("ipc://"))
                 return not self._readable(probe.fileno(), limit) or bool(probe.recv(1))
             except (ConnectionError, FileNotFoundError):
@@ -198,10 +198,10 @@ class Login:
                 stderr=self._stderr,
                 start_new_session=True,  # No terminal to prompt on, and no Ctrl-C meant for us.
             )
-        # Last in, first out: ssh is reaped after the sweep, so its id is not reused before it.
+        # These run in reverse: we reap ssh after killing it, so its PID cannot be reused too soon.
         self._resources.callback(self._ssh.wait)
         self._resources.callback(self._cleanup.run)
-        # TERM lets a proxy tidy up. ssh itself would try to say goodbye over a dead link.
+        # TERM lets a proxy clean up. ssh needs KILL, or it tries to disconnect over a dead link.
         self._cleanup.add("kill", "-s", "KILL", str(self._ssh.pid))
         self._cleanup.add("kill", "-s", "TERM", "--", f"-{self._ssh.pid}")
 
@@ -241,7 +241,7 @@ class Login:
 
 
 def _to_master(path: str, order: str) -> list[str]:
-    """Without the user's settings, or their forwardings would be made and cancelled with ours."""
+    """Skip the user's config, or ssh would add and cancel the user's forwardings with ours."""
     return ["ssh", "-F/dev/null", f"-S{_escape_percent(path)}", f"-O{order}", "master"]
 
 

@@ -1,1 +1,1 @@
-"""The connection to a daemon: sending requests, reconnecting, and starting one."""
+"""The connection to a daemon: sending requests, reconnecting, and autostart."""

@@ -10,11 +10,11 @@ from ..errors import Unavailable
 from ..home import SVA, Home
 
 _START_TIMEOUT = 30.0
-_UNIT_TIMEOUT = 5.0  # A unit that is only slow takes over afterwards.
+_UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
 def start_daemon(home: Home) -> None:
-    """Return once a daemon serves, or at once if another client is starting one."""
+    """Start a daemon and wait until it listens. Return at once if another client is doing so."""
     home.create()
     with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
         try:
@@ -25,17 +25,17 @@ def start_daemon(home: Home) -> None:
             if not home.daemon_listens():
                 _start(home)
         finally:
-            # Closing would not do: a fork in another thread may hold a copy.
+            # Closing may not unlock: another thread may have forked with the descriptor open.
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _start(home: Home) -> None:
-    # Few calls get here, and every call would pay for these imports.
+    # Imported late, because these are slow to load and few calls get here.
     import subprocess
 
     from .. import systemd
 
-    # A unit that cannot start must not cost the call. `sva doctor` tells of it.
+    # If the unit cannot start, start the daemon directly. `sva doctor` reports the unit.
     with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:
             unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
@@ -44,7 +44,7 @@ def _start(home: Home) -> None:
     daemon = [*SVA, "daemon"]
     environment = home.serving_environment()
     if _linux.is_in_a_limited_job():
-        # Or the calling job's limits would bind the daemon, and every later job.
+        # Use a new scope, or the calling job's limits would apply to the daemon and all its jobs.
         daemon = ["systemd-run", "--user", "--scope", "--quiet", "--collect", *daemon]
         environment = systemd.with_manager(environment)
     try:

@@ -1,4 +1,4 @@
-"""The ZeroMQ sockets to one run of a daemon. Nothing here blocks or reconnects."""
+"""The ZeroMQ sockets to one daemon process. Nothing here blocks or reconnects."""
 
 import zmq
 
@@ -21,7 +21,7 @@ class Connection:
         self._monitor = self._control.get_monitor_socket(_HUNG_UP)
         self._control.connect(endpoints.control)
         self.descriptors = [self._control.fileno(), self._monitor.fileno()]
-        """One becomes readable when there may be something to receive."""
+        """One of these becomes readable when there may be something to receive."""
 
     def send(self, frame: bytes) -> None:
         self._control.send(frame)

@@ -1,9 +1,9 @@
-"""A client's line to the daemon, kept up by one background thread.
+"""A client's link to the daemon, maintained by one background thread.
 
-Callers on any thread or event loop put a `Pending` here and wait for it in their own way. The
-thread matches replies to them, reconnects (starting a daemon if it may), and sends again whatever
-is unanswered, which the protocol makes harmless. The daemon sends a heartbeat while it holds a
-request, so silence means trouble however long the wait is.
+A caller on any thread or event loop sends a request, gets a `Pending`, and waits for it. The thread
+matches replies to requests, reconnects (starting a daemon if allowed), and resends unanswered
+requests, which the protocol makes safe. The daemon sends heartbeats while it holds a request, so
+silence means a failure even during a long wait.
 """
 
 import itertools
@@ -30,7 +30,7 @@ REMOTE_TIMEOUT = 30.0
 TICK = 1.0
 
 _RECONNECT_INTERVAL = 0.05
-# Whoever stopped the daemon gets this long to start it again before a waiting client does.
+# Whoever stopped the daemon gets this long to restart it, before a waiting client starts one.
 _RESTART_GRACE = 1.0
 _FLUSH_TIMEOUT = 2.0
 # A slow reader loses the oldest broadcasts, and gets them back by replay.
@@ -41,7 +41,7 @@ _decode_reply = msgspec.json.Decoder(wire.Reply).decode
 
 
 class Pending:
-    """An answer still to come: a reply's result, or only the news that a feed has something."""
+    """What a caller waits for: the reply to a request, or a signal that a feed has messages."""
 
     def __init__(self, number: int, since: float) -> None:
         self.number = number
@@ -53,7 +53,7 @@ class Pending:
         self._wake: Callable[[], object] | None = None
 
     def when_settled(self, wake: Callable[[], object]) -> None:
-        """`wake` runs on any thread, and twice if it races with `settle`."""
+        """`wake` may run on any thread, and runs twice if this call races with `settle`."""
         self._wake = wake
         if self.outcome is not None:
             wake()
@@ -73,7 +73,7 @@ class Pending:
 T = TypeVar("T")
 
 Steps = Generator[Pending, None, T]
-"""A call that returns a `T`."""
+"""A call written as a generator: it yields each `Pending` to wait for, and returns a `T`."""
 
 
 class Feed:
@@ -89,13 +89,13 @@ class Link(ABC):
         self._pid = os.getpid()
         self._autostart = autostart
         self._timeout = timeout
-        # Guards all below, the sockets too. Reentrant, as garbage collection can close a stream.
+        # Guards the fields below and the sockets. Reentrant: garbage collection can close a stream.
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending] = {}
         self._feeds: list[Feed] = []
         self._connection: Connection | None = None
-        # Runs only while we do: time spent frozen or stopped is not the daemon's silence.
+        # Skips the time that this process is frozen or stopped, which must not cause a time-out.
         self._clock = 0.0
         self._last_heard = 0.0
         self._autostart_from = 0.0
@@ -108,13 +108,13 @@ class Link(ABC):
 
     @property
     def inherited(self) -> bool:
-        """Whether this is a copy made by a fork, which neither threads nor ZeroMQ survive."""
+        """Whether this is a forked child's copy. Threads and ZeroMQ do not survive a fork."""
         return self._pid != os.getpid()
 
     def send(
         self, owner: str, op: wire.AnyOp, wait: float | None = 0, *, awaited: bool = True
     ) -> Pending:
-        """Send a request. One that is not `awaited` is no reason to reconnect."""
+        """Send a request. The link does not reconnect for a request that is not `awaited`."""
         request = wire.Request(wire.VERSION, next(self._numbers), op, owner, wait)
         frame = _encode(request)
         with self._lock:
@@ -134,7 +134,7 @@ class Link(ABC):
 
     @abstractmethod
     def daemon_listens(self) -> Steps[bool]:
-        """Starts none."""
+        """Never starts a daemon."""
 
     def origin(self) -> Steps[Origin | None]:
         """What a job inherits from a remote login. `None` if jobs inherit from this process."""
@@ -195,19 +195,19 @@ class Link(ABC):
     def _transmit(self, frame: bytes) -> None:
         if self._connection is not None:
             self._connection.send(frame)
-            if self._connection.has_reply():  # The send may have used up the thread's signal.
+            if self._connection.has_reply():  # Sending may have consumed the socket's read event.
                 self._wake_thread()
 
     def _wake_thread(self) -> None:
         if self._wakeup_writer >= 0:
-            with suppress(BlockingIOError):  # It is ringing already.
+            with suppress(BlockingIOError):  # The pipe is full, so the thread will wake anyway.
                 os.write(self._wakeup_writer, b"\0")
 
     # The rest runs on the link's own thread.
 
     @abstractmethod
     def _maintain_connection(self) -> None:
-        """Do what is due to get a connection, or to keep one."""
+        """Connect if a call needs a connection, or check the connection if that is due."""
 
     @abstractmethod
     def _explain_silence(self) -> str: ...
@@ -238,7 +238,7 @@ class Link(ABC):
             return [pending for pending in list(self._pending.values()) if pending.awaited]
 
     def _sleep(self, also: int | None = None) -> bool:
-        """Returns whether the descriptor `also` can be read."""
+        """Sleep until there may be work. Return whether the descriptor `also` is readable."""
         poller = select.poll()
         poller.register(self._wakeup_reader, select.POLLIN)
         limit: float | None = TICK
@@ -248,7 +248,7 @@ class Link(ABC):
             else:
                 for descriptor in self._connection.descriptors:
                     poller.register(descriptor, select.POLLIN)
-                # Ticking on for a while after the last answer spares the next call a wake-up.
+                # Keep ticking briefly after the last reply, so the next call need not wake us.
                 if not self._pending and self._clock > self._last_heard + TICK:
                     limit = None
             if also is not None:
@@ -272,7 +272,7 @@ class Link(ABC):
             for pending in list(self._pending.values()):
                 if pending.request is not None:
                     if pending.deadline is not None:
-                        # Never 0, which to a `run` would say that its caller stays for the end.
+                        # Keep wait above 0, or the daemon treats this run as start(attend=True).
                         pending.request.wait = max(0.001, pending.deadline - time.monotonic())
                     self._connection.send(_encode(pending.request))
 
@@ -283,10 +283,10 @@ class Link(ABC):
             self._expire()
 
     def _receive(self, connection: Connection) -> None:
-        # Asked first, so that the replies which came before the hang-up are still read.
+        # Check this first, so that we still read every reply that came before the hang-up.
         hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))
-        # All is read before anyone is woken, who would only have to wait for this thread's GIL.
+        # Read everything before waking callers, who would only wait for this thread's GIL.
         replies, broadcasts = connection.replies(), connection.broadcasts()
         if replies or broadcasts:
             self._last_heard = self._clock

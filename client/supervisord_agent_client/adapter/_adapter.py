@@ -1,4 +1,4 @@
-"""From a conversation to the messages that it is owed: results, then notifications."""
+"""Making the next messages of a conversation: tool results, then notifications."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -23,13 +23,13 @@ class Delivery:
 
     messages: list[Json]
     jobs: list[Job]
-    """The jobs that they tell of, each with the labels of the call that started it."""
+    """The jobs that the messages report, each with the labels of the call that started it."""
     endings: tuple[str, ...]
     """The ids that `saved` takes out of the inbox."""
 
 
 class Adapter:
-    """The tools for one conversation, whose jobs are those of the client's owner."""
+    """The tools for one conversation. Its jobs belong to the client's owner."""
 
     def __init__(self, client: AsyncClient, api: Api, **options: Any) -> None:
         """`options` are those of `AgentTools`, such as `cwd`, `shell_wait` and `guard`."""
@@ -71,14 +71,14 @@ class Adapter:
     async def recover(
         self, messages: Sequence[object], step: Step, *, results: Mapping[str, str] | None = None
     ) -> Delivery:
-        """Answer the calls of an interrupted step with what became of them. Starts nothing."""
+        """Answer each call of an interrupted step with its outcome. Starts nothing."""
         return await self._resolve(messages, step, results or {}, self._recover)
 
     async def notifications(self, messages: Sequence[object], limit: int | None = None) -> Delivery:
         """A user message for each job that has ended, in order, or that waits for input.
 
-        An ending comes again until it is `saved`. Nothing comes while a call is unanswered,
-        because the APIs allow no message between a call and its result.
+        A finished job is reported again until you call `saved`. There are no messages while a call
+        is unanswered, because the APIs allow no message between a call and its result.
         """
         if self.unanswered(messages):
             return Delivery([], [], ())
@@ -88,11 +88,11 @@ class Adapter:
         return Delivery(notes, jobs, tuple(job.id for job in jobs if job.done))
 
     async def saved(self, delivery: Delivery) -> None:
-        """Say that these messages will outlive a crash, so that their endings come no more."""
+        """Confirm that the messages are stored durably, so their results are not reported again."""
         await self._tools.acknowledge(delivery.endings)
 
     async def wait(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
-        """Wait until there are `notifications`. With `or_idle`, false once no job is unfinished.
+        """Wait for `notifications`. With `or_idle`, return false once no job is unfinished.
 
         With `tasks_only`, services and jobs that sit at a prompt do not count as unfinished.
         """
@@ -109,7 +109,7 @@ class Adapter:
         calls = self.unanswered(messages)
         by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
         for position, call in enumerate(calls):
-            # Some models give one id to several calls in a reply, or say the same call twice.
+            # Some models give one id to several calls in a reply, or repeat the same call.
             if call.id in given:
                 by_id[call.id] = [ToolResult(given[call.id], {})]
             elif call not in calls[:position]:

@@ -1,4 +1,4 @@
-"""How each model API spells a tool, a call and a result. Nothing here does any I/O."""
+"""How each model API formats a tool, a call and a result. Nothing here does any I/O."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -47,7 +47,7 @@ class _Part(Struct):
 
 
 class _Message(Struct):
-    """The fields that matter in a message or a Responses item, be it a dict or an SDK's object."""
+    """The fields that we read from a message or a Responses item (a dict or an SDK object)."""
 
     role: str | None = None
     type: str | None = None
@@ -76,7 +76,7 @@ class Format(ABC):
         return message.role == "assistant"
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
-        """The calls of the newest reply that have no result. Older replies had other keys."""
+        """The unanswered calls of the newest reply only: older replies had other job keys."""
         if not isinstance(messages, list | tuple):
             raise Invalid(
                 f"messages must be a list that ends with the model's reply, not a "

@@ -1,4 +1,4 @@
-"""A job's key from a call's place in the conversation. A call id alone won't do: ids repeat."""
+"""Job keys, made from a call's position in the conversation because call ids can repeat."""
 
 import hashlib
 from typing import NamedTuple
@@ -8,7 +8,7 @@ _LONGEST_PART = 200
 
 
 class Step(NamedTuple):
-    """Where a reply of the model stands. Save it with the reply: `recover` needs the same one."""
+    """A model reply's position. Save it with the reply, because `recover` needs the same step."""
 
     turn: str | int
     """The user's request."""

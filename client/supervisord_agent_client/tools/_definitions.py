@@ -152,12 +152,12 @@ _BY_NAME: dict[str, type[AnyCall]] = {kind.tool: kind for kind in get_args(AnyCa
 
 
 def parse(name: str, raw: object) -> AnyCall:
-    """The arguments as a model sent them: an object, or its JSON."""
+    """Validate the arguments that a model sent, as an object or as JSON text."""
     if (kind := _BY_NAME.get(name)) is None:
         raise Invalid(f"There is no tool {name!r}. The tools are {', '.join(_BY_NAME)}.")
     try:
         given = msgspec.json.decode(raw) if raw and isinstance(raw, str | bytes) else raw
-        msgspec.json.encode(given)  # Refuses half a surrogate pair, which no request could carry.
+        msgspec.json.encode(given)  # Rejects lone surrogates, which no request could carry.
         return msgspec.convert(_without_blanks(given) or {}, kind, strict=False)
     except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
         takes = ", ".join(kind.__struct_fields__) or "no arguments"
@@ -178,7 +178,7 @@ def _define(kind: type[Arguments]) -> Tool:
     (reference,), named = msgspec.json.schema_components([kind], ref_template="{name}")
 
     def plain(schema: dict[str, Any]) -> dict[str, Any]:
-        """What every model API accepts: an optional argument is absent, never null."""
+        """Simplify a schema for every model API: an optional argument is absent, never null."""
         if "anyOf" in schema:
             (present,) = (each for each in schema.pop("anyOf") if each != {"type": "null"})
             schema = present | schema

@@ -1,4 +1,4 @@
-"""What is added to a command's environment, so that nothing waits for a person who is not there."""
+"""Variables added to a command's environment, so that it does not wait for a person."""
 
 ON_A_TERMINAL = {
     "PAGER": "cat",
@@ -11,7 +11,7 @@ ON_A_TERMINAL = {
     "PYTHONUNBUFFERED": "1",
     "PYTHON_BASIC_REPL": "1",  # The newer REPL indents what is typed, and redraws every key.
 }
-"""A terminal was asked for in order to answer prompts, so they stay."""
+"""These leave prompts on, because the model asks for a terminal in order to answer them."""
 
 UNATTENDED = ON_A_TERMINAL | {
     "EDITOR": "true",

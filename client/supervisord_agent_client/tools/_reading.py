@@ -18,7 +18,7 @@ class Reader:
         return job_result(job, None, *remarks)
 
     async def new(self, job: Job, *remarks: str, limit: int = OUTPUT_LIMIT) -> ToolResult:
-        """What came since the last read: its end, if there is too much."""
+        """The output since the last read, or only its end if there is too much."""
         if job.pty and (screen := await self._client.screen(job.id)).full_screen:
             self._read_to[job.id, job.attempt] = job.output_bytes
             return job_result(job, screen.text, "That is its screen now.", *remarks)
@@ -62,7 +62,7 @@ class Reader:
 
 
 def as_text(matches: list[str]) -> str:
-    """Matching lines, each shortened as far as it takes for all of them to fit."""
+    """Join the matching lines, shortening each so that they all fit in one result."""
     width = OUTPUT_LIMIT // max(1, len(matches))
     return collapse(
         "\n".join(

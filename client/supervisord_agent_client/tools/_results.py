@@ -1,4 +1,4 @@
-"""Jobs in words that a model can act on: the state first, then the output, then the next move."""
+"""Describing jobs to a model: first the state, then the output, then what to do next."""
 
 import html
 import itertools
@@ -25,14 +25,14 @@ _OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`text` and `structured` each hold all of it, since a harness may show only one."""
+    """`text` and `structured` each hold the whole result, since a harness may show only one."""
 
     text: str
     structured: dict[str, object]
     is_error: bool = False
-    """The call was refused or failed. A command that exits with an error is no such thing."""
+    """The tool call was refused or failed. A command's non-zero exit code does not set this."""
     job: Job | None = None
-    """The job that it is about."""
+    """The job that this result is about."""
     endings: tuple[str, ...] = ()
     """The ids to `acknowledge` once this result is saved."""
 
@@ -63,7 +63,7 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
 
 
 def for_non_owner(result: ToolResult, job: Job) -> ToolResult:
-    """Only its owner is notified of a job, so promise nobody else a notification."""
+    """Remove the promise of a notification, because only the job's owner gets one."""
     advice = (
         "This is not its result. The job is someone else's, so no notification will come: "
         f'call job_wait with job_ids=["{job.id}"].'
@@ -88,9 +88,9 @@ def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) 
 
 
 def notification(job: Job) -> str:
-    """A `<task_notification>` for a job that has ended or waits for input. All in it is escaped."""
+    """A `<task_notification>` for a job that has ended or waits for input. Values are escaped."""
     note = " ".join(filter(None, [job.reason, *_notes_on_the_end(job), *_next_step(job)]))
-    # Escaped before it is cut, so that its length has a bound.
+    # Escape before cutting, because escaping could push the text over the limit.
     summary = last(_escaped(job.tail or ""), job, _SUMMARY_LIMIT).rstrip()
     fields = {
         "task_id": job.id,
@@ -167,10 +167,10 @@ def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
     """The end of the job's `text`, under a line that says what was cut and how to get it."""
     text = collapse(text)
     if len(text) <= limit:
-        # The daemon's own cut names a file, and a count of repeats covers only what is left.
+        # Reword the daemon's note: point to job_output, and say that repeat counts are partial.
         return _DAEMONS_CUT.sub(r"\1, and counts are of that end. job_output has the rest.]", text)
     kept = text[-limit:]
-    # Give up the line that the cut went through, unless it is a long one.
+    # Drop the partial first line, unless it is long.
     kept = kept[kept.find("\n", 0, limit // 10) + 1 :]
     return (
         f"[Cut: these are the last {len(kept):,} characters of {job.output_bytes:,} bytes. "
@@ -179,7 +179,7 @@ def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
 
 
 def collapse(text: str) -> str:
-    """Replace a run of equal lines by one and a count, wherever that is shorter."""
+    """Replace a run of equal lines by one line and a count, wherever that is shorter."""
     pieces = []
     for line, run in itertools.groupby(text.split("\n")):
         lines = list(run)

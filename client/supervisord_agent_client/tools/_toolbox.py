@@ -19,7 +19,8 @@ from ._results import ToolResult, for_non_owner, listing, message, with_notifica
 from ._unread import Prompts, Unread, ends_by_itself
 from ._waiting import Waiter
 
-# How long a call may overrun `max_wait`: past a cancel's grace, yet within a client's usual 60 s.
+# How long a call may overrun `max_wait`. It covers a cancel's grace period, and keeps the total
+# under a client's usual time-out of 60 s.
 _OVERTIME = 8.0
 _NOTIFICATIONS_PER_RESULT = 8
 _UNFINISHED_LISTED = 50
@@ -27,7 +28,7 @@ _FINISHED_LISTED = 10
 
 
 class AgentTools:
-    """The tools for one conversation, whose jobs are those of the client's owner."""
+    """The tools for one conversation. Its jobs belong to the client's owner."""
 
     def __init__(
         self,
@@ -41,10 +42,10 @@ class AgentTools:
         guard: bool = True,
         prompts: Prompts | None = None,
     ) -> None:
-        """`shell` returns a handle after `shell_wait`, and no call waits longer than `max_wait`.
+        """`shell` returns a job id after `shell_wait`, and no call waits longer than `max_wait`.
 
         Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
-        otherwise. Processes that serve one conversation share `prompts`, so each is told once.
+        otherwise. Share `prompts` between a conversation's processes to report each prompt once.
         """
         self._client = client
         self._cwd = cwd
@@ -54,7 +55,7 @@ class AgentTools:
         self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
         self._refusal: Callable[..., str | None] | None = None
         if guard:
-            from .guard import refusal  # It loads a parser, which is of no use without it.
+            from .guard import refusal  # Imported late, because it loads a bash parser.
 
             self._refusal = refusal
         self._unread = Unread(client, {} if prompts is None else prompts)
@@ -71,8 +72,8 @@ class AgentTools:
     ) -> ToolResult:
         """Run a tool, with its arguments as the model sent them: an object or its JSON.
 
-        Whatever goes wrong is an error result. `key` and `labels` go to the job that `shell`
-        starts. The result also carries the owner's unread endings, and acknowledges none.
+        Any failure is returned as an error result. `key` and `labels` go to the job that `shell`
+        starts. The result also reports the owner's unread results, without acknowledging them.
         """
         try:
             async with asyncio.timeout(self._max_wait + _OVERTIME):
@@ -97,36 +98,36 @@ class AgentTools:
         return await self._with_unread(result)
 
     async def recover(self, key: str) -> ToolResult | None:
-        """What the `shell` call with this key came to. `None` if it never started: nor will it."""
+        """The result of this key's `shell` call, or `None` if it did not start and never will."""
         if (job := await self._client.pick_up(key, seal=True)) is None:
             return None
         return replace(self._reader.tail(job), endings=self._unread.mark_reported([job]))
 
     def tell_again(self) -> None:
-        """Count every ending that was told but not acknowledged as untold."""
+        """Treat results that were reported but not acknowledged as unreported again."""
         self._unread.forget_unacknowledged()
 
     async def acknowledge(self, ids: Collection[str]) -> None:
-        """Take endings out of the inbox, once what told of them is saved."""
+        """Take results out of the inbox. Call this after saving the text that reports them."""
         await self._unread.acknowledge(ids)
 
     async def take_news(self, limit: int | None = None) -> list[Job]:
-        """Jobs that have ended, in order, or wait for input, which no result has told of yet.
+        """The jobs not reported yet: finished jobs in order, then jobs that wait for input.
 
-        They now count as told. `acknowledge` those that are done, once they are saved.
+        They now count as reported. Once you have saved them, `acknowledge` the finished jobs.
         """
         jobs = (await self._unreported(await self._unread.unfinished()))[:limit]
         self._unread.mark_reported(jobs)
         return jobs
 
     async def wait_for_news(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
-        """Wait for news to take. With `or_idle`, false once no job is left to bring any.
+        """Wait until `take_news` has a job. With `or_idle`, return false once none is unfinished.
 
-        With `tasks_only`, services and jobs that sit at a prompt do not count as left.
+        With `tasks_only`, services and jobs that sit at a prompt do not count as unfinished.
         """
 
         async def check() -> bool | None:
-            # The inbox comes second, so that a job which ends in between is in one of the two.
+            # List the jobs before reading the inbox, so we cannot miss a job that ends in between.
             jobs = await self._unread.unfinished()
             if await self._unreported(jobs):
                 return True
@@ -144,7 +145,7 @@ class AgentTools:
         try:
             unread = await self._unread.results()
         except SvaError:
-            return result  # They stay in the inbox, and the result at hand matters more.
+            return result  # This result matters more, and the unread results stay in the inbox.
         subject = [result.job] if result.job else []
         others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
         shown = others[:_NOTIFICATIONS_PER_RESULT]

@@ -1,4 +1,4 @@
-"""What the model has yet to hear: its owner's endings, and the prompts that jobs are waiting at."""
+"""What the model has not been shown yet: its owner's results, and prompts that jobs wait at."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import aclosing
@@ -27,25 +27,25 @@ class Unread:
     def __init__(self, client: AsyncClient, prompts: Prompts) -> None:
         self._client = client
         self._prompts = prompts
-        # Still in the inbox, so that they outlive a crash, but not to be told twice meanwhile.
+        # Reported results stay in the inbox to survive a crash. This set prevents repeats.
         self._unacknowledged: set[str] = set()
 
     async def results(self) -> list[Job]:
-        """In finishing order."""
+        """The finished jobs that have not been reported, in finishing order."""
         reported_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
         jobs = await self._client.inbox()
         reported = reported_before | self._unacknowledged
         return [job for job in jobs if job.id not in reported]
 
     async def unfinished(self) -> list[Job]:
-        """The owner's, newest first."""
+        """The owner's unfinished jobs, newest first."""
         return await self._client.list(UNFINISHED_STATES, limit=100_000)
 
     def has_new_prompt(self, job: Job) -> bool:
         return job.needs_input and self._prompts.get(job.id) != job.prompts
 
     def mark_reported(self, jobs: Iterable[Job]) -> tuple[str, ...]:
-        """Note that the model is being shown these. Returns the ids to acknowledge."""
+        """Record that the model is being shown these jobs. Returns the ids to acknowledge."""
         unread_ids = []
         for job in jobs:
             if job.done:
@@ -68,8 +68,8 @@ class Unread:
     async def watch(
         self, check: Callable[[], Awaitable[T | None]], ids: Collection[str] | None = None
     ) -> T:
-        """`look` now, and whenever one of these jobs (default: the owner's) has news."""
-        owner = self._client.owner if ids is None else None
+        """Call `check` until it returns a value: now, and each time a job ends or needs input."""
+        owner = self._client.owner if ids is None else None  # By default, watch the owner's jobs.
         async with aclosing(self._client.events(owner=owner)) as events:
             while (found := await check()) is None:
                 async for event in events:

@@ -1,4 +1,4 @@
-"""`job_wait`: one call that returns on an ending, a prompt or a pattern."""
+"""`job_wait`: one call that returns when a job ends, needs input or prints a pattern."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
@@ -12,7 +12,7 @@ from ._reading import Reader, as_text
 from ._results import ToolResult, job_result, listing, message
 from ._unread import Unread, ends_by_itself
 
-# Characters of a running job's output, which a long wait would otherwise pile up in a context.
+# Characters shown of a running job's output. Few, or repeated waits would fill the model's context.
 _PROGRESS_LIMIT = 2_000
 _LISTED = 20
 # Even a wait of 0 must leave a search the time to find what is there already.
@@ -26,7 +26,7 @@ class _Match(NamedTuple):
 
 
 class _Stalled(NamedTuple):
-    """No news can come from these jobs unless somebody acts."""
+    """These jobs will not end or show a new prompt unless somebody acts."""
 
     jobs: list[Job]
 
@@ -50,7 +50,7 @@ class Waiter:
         jobs = await self._jobs(asked.job_ids)
         ids = [job.id for job in jobs] if asked.job_ids else None
         check = partial(self._check, ids, keep_waiting=bool(asked.until or asked.wait))
-        # These race, so they only find. What the winner found is noted as told below.
+        # These tasks race, so they change no state. Only the winner's finding is recorded, below.
         searches = [self._search(job, asked.until) for job in jobs] if asked.until else []
         match await _first([*searches, self._unread.watch(check, ids)], seconds) or await check():
             case Job(id=job_id):
@@ -85,9 +85,9 @@ class Waiter:
         jobs = await self._jobs(ids)
         unfinished = [job for job in jobs if not job.done]
         if ids is None:
-            # The inbox comes second, so that a job which ends in between is in one of the two.
+            # Read the inbox after listing the jobs, so we cannot miss a job that ends in between.
             ended = await self._unread.results()
-        else:  # A model may repeat its list, with the ids that it has had already.
+        else:  # A model may ask again with ids whose results it already has.
             ended = [job for job in jobs if job.done and job.id not in self._returned]
         if unread := ended or list(filter(self._unread.has_new_prompt, unfinished)):
             return unread[0]

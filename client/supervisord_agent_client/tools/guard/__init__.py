@@ -1,7 +1,7 @@
 """Advice against commands that waste an agent's time: waiting by `sleep`, and never ending.
 
-It is no sandbox. A command that slips through only becomes a background job, while a false
-refusal leaves the model stuck, so whatever is in doubt is allowed.
+This is not a sandbox. A command that slips through only becomes a background job, but a false
+refusal leaves the model stuck. So the guard allows a command when in doubt.
 """
 
 import math
@@ -31,7 +31,7 @@ class _Run(NamedTuple):
 
 
 def refusal(command: str, *, may_run_forever: bool = False) -> str | None:
-    """Why `command` should not run and what to do instead, or `None` to let it.
+    """Why `command` should not run and what to do instead, or `None` to allow it.
 
     `may_run_forever` is for a service or a job on a terminal.
     """

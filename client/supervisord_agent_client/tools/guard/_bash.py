@@ -10,17 +10,17 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 UNKNOWN = "${_}"
-"""Stands for what only running the script can tell. It stays unknown when parsed again."""
+"""Stands for a value that is known only at run time. It stays unknown when parsed again."""
 
 _BASH = Language(tree_sitter_bash.language())
 _BYTES_BETWEEN_CLOCK_CHECKS = 128
-_MOST_PIPES = 500  # A syntax error in a pipeline costs its length squared, in one step.
+_MOST_PIPES = 500  # A pipeline with a syntax error takes quadratic time, in one parser step.
 _LOOPS = {"while_statement", "for_statement", "c_style_for_statement"}
 _NOT_WAITED_FOR = {"function_definition", "process_substitution", "heredoc_body"}
 _CLOSING_WORDS = {"done", "fi", "esac", "}"}
 _READS_TO_THE_END = re.compile(
     r"(cat|cut|sort|tail|tee|tr|uniq|wc)( [^(]*)?"
-    r"|[ef]?grep(?!.*( -\w*[mqlL]|--[mqsf]|/dev/null)) .*"  # With these it stops at a match.
+    r"|[ef]?grep(?!.*( -\w*[mqlL]|--[mqsf]|/dev/null)) .*"  # These make grep stop early.
 )
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -31,7 +31,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 
 class Unreadable(Exception):
-    """The script does not parse, or takes too long to."""
+    """The script does not parse, or parsing takes too long."""
 
 
 class Command(NamedTuple):
@@ -51,7 +51,7 @@ class Budget:
 
 
 def awaited_commands(script: str, budget: Budget) -> list[Command]:
-    """In order. Calls of the script's own functions are left out."""
+    """The commands that the script waits for, in order, except calls of its own functions."""
     commands, functions = [], set()
     stack = [(_parse(script, budget), True, False)]
     while stack:
@@ -75,7 +75,7 @@ def awaited_commands(script: str, budget: Budget) -> list[Command]:
 def _parse(script: str, budget: Budget) -> Node:
     if script.count("|") > _MOST_PIPES:
         raise Unreadable
-    # One byte a character, so that the tree's offsets index the script.
+    # One byte per character, so that the tree's offsets index the script.
     source = script.encode("ascii", "replace")
 
     def read(offset: int, _point: object) -> bytes:
@@ -88,7 +88,7 @@ def _parse(script: str, budget: Budget) -> Node:
 
 
 def _children(node: Node, script: str) -> Iterator[tuple[Node, bool]]:
-    """Each child, and whether `node` surely lasts until that child ends by itself."""
+    """Each child, and whether `node` is certain to wait until that child ends by itself."""
     if node.type == "pipeline":
         yield from _stages(node, script)
         return
@@ -112,7 +112,10 @@ def _has_arguments_after_a_redirect(node: Node) -> bool:
 
 
 def _stages(pipeline: Node, script: str) -> Iterator[tuple[Node, bool]]:
-    """A stage may be cut short, or be holding input open, unless mere filters follow it."""
+    """Each stage, and whether only filters that read all their input follow it.
+
+    Any other stage may be cut short by a later stage, or may only be holding its input open.
+    """
     stages = pipeline.named_children
     last = len(stages) - 1
     while last and _READS_TO_THE_END.fullmatch(_text(stages[last], script)):

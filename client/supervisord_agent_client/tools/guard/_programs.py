@@ -1,7 +1,7 @@
 """What well-known programs do with their arguments: run another command, sleep, or never end.
 
-Each is listed with only the options that leave this so. Any other option (`--help`, `top -n1`,
-`tail --pid`, `ssh -f`) raises `GetoptError`, and then nothing is known about the command.
+Each program lists only the options that do not change that behaviour. Any other option (`--help`,
+`top -n1`, `tail --pid`, `ssh -f`) raises `GetoptError`, and the guard then allows the command.
 """
 
 import math
@@ -27,7 +27,7 @@ _WRAPPERS = {
 
 
 class _Endless(NamedTuple):
-    """When a program never ends, and what to run for one look."""
+    """The arguments with which a program never ends, and what to run instead."""
 
     instead: str
     short: str = ""
@@ -72,7 +72,7 @@ ENDLESS = {
 
 
 def name_of(path: str) -> str:
-    """`/usr/bin/watch` is the system's program, but `./watch` is somebody's own."""
+    """`/usr/bin/watch` is the system's program, but `./watch` is the user's own."""
     return re.sub(r"^(/usr)?/s?bin/", "", path)
 
 
