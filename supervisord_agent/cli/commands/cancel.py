@@ -7,7 +7,7 @@ from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument, ids_argument
 from ..display import phrases
-from ..display.printing import print_json, tell
+from ..display.printing import print_json, print_result, tell
 from ..options import grace_option, json_option, with_client
 
 
@@ -24,10 +24,7 @@ def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) ->
     # The grace periods run side by side. Closing the client frees the threads after a Ctrl-C.
     pool = ThreadPoolExecutor(max_workers=64)
     for job in pool.map(lambda each: client.cancel(each, grace), known):
-        if as_json:
-            print_json(job)
-        else:
-            click.echo(one_line(phrases.summary(job)))
+        print_result(job, as_json, one_line(phrases.summary(job)))
 
 
 @click.command()

@@ -8,7 +8,7 @@ from supervisord_agent_client import Client, Invalid, NotFound
 from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument, paths
-from ..display.printing import print_json
+from ..display.printing import print_result
 from ..options import json_option, with_client
 
 
@@ -41,10 +41,8 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
         if len(sources) < len(job.artifacts):
             raise Invalid("Two of the files would land on one path. Download each by its PATH.")
         copies = [client.download(job.id, source, target) for target, source in sources.items()]
-    if as_json:
-        print_json([str(copy) for copy in copies])
-    else:
-        click.echo("\n".join(one_line(str(copy)) for copy in copies))
+    names = [str(copy) for copy in copies]
+    print_result(names, as_json, "\n".join(map(one_line, names)))
 
 
 def _inside(folder: Path, listed: str) -> Path:

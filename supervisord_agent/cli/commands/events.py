@@ -7,7 +7,7 @@ from supervisord_agent_client.text import one_line
 
 from ..completion import ids_argument
 from ..display import render
-from ..display.printing import print_json
+from ..display.printing import print_json, print_result
 from ..options import Duration, json_option, named_owner, with_client
 
 
@@ -24,13 +24,10 @@ def events(client: Client, since: int | None, no_follow: bool, as_json: bool) ->
     if since is None and no_follow:
         since = client.status().oldest_cursor
     for event in client.events(since, named_owner(), follow=not no_follow):
-        if as_json:
-            print_json(event)
-            continue
         job = event.job
         state = job.state if job.exit_code is None else f"{job.state} {job.exit_code}"
         line = f"{event.seq:>6}  {event.at[:19]}Z  {event.type:15}  {job.id}  {state:13}"
-        click.echo(one_line(f"{line}  {job.owner}  {job.command[:200]}"))
+        print_result(event, as_json, one_line(f"{line}  {job.owner}  {job.command[:200]}"))
 
 
 @click.command()

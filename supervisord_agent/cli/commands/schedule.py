@@ -10,7 +10,7 @@ from supervisord_agent_client.text import one_line
 
 from ..completion import schedule_names
 from ..display import phrases, render
-from ..display.printing import print_json, tell
+from ..display.printing import print_json, print_result, tell
 from ..job_options import job_arguments
 from ..options import ListByDefault, json_option, named_owner, with_client
 
@@ -38,14 +38,12 @@ def add(client: Client, as_json: bool, **arguments: Any) -> None:
     flags of its own. The jobs get this directory and this environment.
     """
     added = client.add_schedule(**arguments)
-    if as_json:
-        print_json(added)
-    elif added.next_due is None:
-        click.echo(one_line(f"Schedule {added.name} has no instant left to run at."))
+    if added.next_due is None:
+        outlook = "has no instant left to run at"
     else:
         when = f"{datetime.fromisoformat(added.next_due):%a %Y-%m-%d %H:%M:%S} UTC"
-        wait = phrases.until(added.next_due)
-        click.echo(one_line(f"Schedule {added.name} runs next in {wait}, on {when}."))
+        outlook = f"runs next in {phrases.until(added.next_due)}, on {when}"
+    print_result(added, as_json, one_line(f"Schedule {added.name} {outlook}."))
 
 
 @schedule.command("list")
@@ -72,10 +70,7 @@ def list_schedules(client: Client, as_json: bool) -> None:
 def remove(client: Client, name: str, as_json: bool) -> None:
     """Remove one of your schedules. A job that it started goes on."""
     removed = client.remove_schedule(name)
-    if as_json:
-        print_json(removed)
-    else:
-        click.echo(one_line(f"Removed schedule {removed.name}."))
+    print_result(removed, as_json, one_line(f"Removed schedule {removed.name}."))
 
 
 def _row(each: Schedule) -> dict[str, object]:

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from supervisord_agent_client import Client, Job
+from supervisord_agent_client import Client
 
 from ..completion import id_argument
-from ..display.printing import print_json
+from ..display.printing import print_result
 from ..job_options import TAKES_A_COMMAND, job_arguments
 from ..options import env_option, grace_option, json_option, with_client
 
@@ -22,7 +22,8 @@ def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
     One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
     are an exact argv.
     """
-    _print_started(client.start(command, **options), as_json)
+    job = client.start(command, **options)
+    print_result(job, as_json, job.id)
 
 
 @click.command()
@@ -37,11 +38,5 @@ def restart(client: Client, id: str, as_json: bool, **options: Any) -> None:
 
     The new job has the old one's name. A service keeps its environment, and a task gets yours.
     """
-    _print_started(client.restart(id, **options), as_json)
-
-
-def _print_started(job: Job, as_json: bool) -> None:
-    if as_json:
-        print_json(job)
-    else:
-        click.echo(job.id)
+    job = client.restart(id, **options)
+    print_result(job, as_json, job.id)

@@ -28,6 +28,14 @@ def print_json(value: object) -> None:
     print_bytes(msgspec.json.encode(value) + b"\n")
 
 
+def print_result(value: object, as_json: bool, text: str) -> None:
+    """Print `value` for `--json`, and otherwise `text`."""
+    if as_json:
+        print_json(value)
+    else:
+        click.echo(text)
+
+
 def _one_line(text: str) -> str:
     from supervisord_agent_client.text import one_line  # A quiet `sva run` is spared its patterns.
 

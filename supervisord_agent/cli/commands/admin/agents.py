@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from supervisord_agent.agents.setup import HARNESSES
-from supervisord_agent.cli.display.printing import print_json
+from supervisord_agent.cli.display.printing import print_result
 from supervisord_agent.cli.options import Command, Duration, home_option, host_option, json_option
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import SVA, Home
@@ -98,7 +98,5 @@ def setup(
         return [*SVA, command, *options]
 
     steps = HARNESSES[harness](sva)
-    if as_json:
-        print_json({"steps": [step._asdict() for step in steps]})
-    else:
-        click.echo("\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps))
+    text = "\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps)
+    print_result({"steps": [step._asdict() for step in steps]}, as_json, text)

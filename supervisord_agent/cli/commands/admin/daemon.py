@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from supervisord_agent.cli.display import render
-from supervisord_agent.cli.display.printing import hint, print_bytes, print_json
+from supervisord_agent.cli.display.printing import hint, print_bytes, print_json, print_result
 from supervisord_agent.cli.options import home_option, host_option, json_option
 from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
@@ -57,14 +57,12 @@ def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
             return _shut_down_there(client.host, home, as_json)
         last = client.shutdown()
     pid = None if last is None else last.pid
-    if pid is not None:
-        _await_exit(pid)
-    if as_json:
-        print_json({"stopped": pid is not None, "pid": pid})
-    elif pid is None:
-        click.echo(one_line(_no_daemon(client, home)))
+    if pid is None:
+        text = one_line(_no_daemon(client, home))
     else:
-        click.echo(f"Stopped the daemon (process {pid}). Jobs run on.")
+        _await_exit(pid)
+        text = f"Stopped the daemon (process {pid}). Jobs run on."
+    print_result({"stopped": pid is not None, "pid": pid}, as_json, text)
     return 0
 
 

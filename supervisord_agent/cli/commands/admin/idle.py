@@ -4,7 +4,7 @@ import subprocess
 
 import click
 
-from supervisord_agent.cli.display.printing import print_json, tell
+from supervisord_agent.cli.display.printing import print_json, print_result, tell
 from supervisord_agent.cli.options import Duration, json_option
 from supervisord_agent.files import hold
 from supervisord_agent.idle.boxes import (
@@ -108,9 +108,6 @@ def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
 
 
 def _report(answer: Idle, as_json: bool) -> None:
-    if as_json:
-        print_json(answer)
-        return
     counts = {
         "queued": answer.queued,
         "unread": answer.unread,
@@ -125,4 +122,4 @@ def _report(answer: Idle, as_json: bool) -> None:
         line += f"; next due {answer.next_due[:19]}Z"
     if answer.held_until:
         line += f"; new jobs wait until {answer.held_until[:19]}Z"
-    click.echo(one_line(line))
+    print_result(answer, as_json, one_line(line))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from supervisord_agent.cli.display.printing import print_json, tell
+from supervisord_agent.cli.display.printing import print_result, tell
 from supervisord_agent.cli.options import Duration, home_option, json_option
 from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.text import one_line
@@ -72,10 +72,10 @@ def install(
         names = [unit.name for unit in installation.write(to, served, pause)]
         lingering = None
         outcome = f"Wrote the files to {to}. Enable {' and '.join(names)}."
-    if as_json:
-        print_json({"units": names, "home": str(served), "lingering": lingering})
-    else:
-        click.echo(one_line(outcome) + " Lingering is on." * bool(lingering))
+    if lingering:
+        outcome += " Lingering is on."
+    result = {"units": names, "home": str(served), "lingering": lingering}
+    print_result(result, as_json, one_line(outcome))
     if lingering is False:
         affected = "the service and its jobs" if user is None else "jobs with limits"
         tell(
@@ -95,9 +95,5 @@ def uninstall(user: str | None, as_json: bool) -> None:
     from supervisord_agent.service.installation import Installation
 
     names = [unit.name for unit in Installation(user).uninstall()]
-    if as_json:
-        print_json({"units": names})
-    elif names:
-        click.echo(f"Removed {', '.join(names)}. Jobs run on.")
-    else:
-        click.echo("No such service is installed.")
+    text = f"Removed {', '.join(names)}. Jobs run on." if names else "No such service is installed."
+    print_result({"units": names}, as_json, text)
