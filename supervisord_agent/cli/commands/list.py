@@ -10,7 +10,7 @@ from supervisord_agent_client import Client, Job, State, SvaError
 
 from ..completion import job_ids
 from ..display import phrases, render
-from ..display.printing import print_json, tell
+from ..display.printing import tell
 from ..exit_codes import SVA_FAILED
 from ..options import home_option, json_option, owner_option, pairs_option
 
@@ -77,11 +77,9 @@ def _list_several(clients: list[Client], filters: dict[str, Any], as_json: bool)
             failed = True
     found.sort(key=lambda pair: pair[1].created_at, reverse=True)
     del found[filters["limit"] :]
-    if as_json:
-        print_json([{"host": host} | msgspec.to_builtins(job) for host, job in found])
-    elif found:
-        rows = [{"HOST": host} | render.job_row(job) for host, job in found]
-        render.print_table(rows, [phrases.note(job) for _, job in found])
-    elif not failed:
-        tell("no jobs found.")
+    if found or not failed:
+        records = [{"host": host} | msgspec.to_builtins(job) for host, job in found]
+        rows = ({"HOST": host} | render.job_row(job) for host, job in found)
+        notes = (phrases.note(job) for _, job in found)
+        render.print_listing(records, as_json, rows, "no jobs found.", notes)
     return SVA_FAILED if failed else 0

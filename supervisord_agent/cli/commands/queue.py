@@ -6,7 +6,6 @@ from supervisord_agent_client import Client, Queue
 
 from ..completion import queue_names
 from ..display import render
-from ..display.printing import print_json
 from ..options import ListByDefault, json_option, with_client
 
 _name_argument = click.argument("name", default="default", shell_complete=queue_names)
@@ -26,10 +25,7 @@ def queue() -> None:
 def list_queues(client: Client, as_json: bool) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
-    if as_json:
-        print_json(queues)
-    else:
-        render.print_table([_row(each) for each in queues])
+    render.print_listing(queues, as_json, map(_row, queues))
 
 
 @queue.command()
@@ -38,7 +34,8 @@ def list_queues(client: Client, as_json: bool) -> None:
 @with_client
 def pause(client: Client, name: str, as_json: bool) -> None:
     """Start nothing more from a queue. Its running jobs go on."""
-    _print(client.pause_queue(name), as_json)
+    paused = client.pause_queue(name)
+    render.print_listing(paused, as_json, [_row(paused)])
 
 
 @queue.command()
@@ -47,14 +44,8 @@ def pause(client: Client, name: str, as_json: bool) -> None:
 @with_client
 def resume(client: Client, name: str, as_json: bool) -> None:
     """Let a paused queue start jobs again."""
-    _print(client.resume_queue(name), as_json)
-
-
-def _print(changed: Queue, as_json: bool) -> None:
-    if as_json:
-        print_json(changed)
-    else:
-        render.print_table([_row(changed)])
+    resumed = client.resume_queue(name)
+    render.print_listing(resumed, as_json, [_row(resumed)])
 
 
 def _row(each: Queue) -> dict[str, object]:

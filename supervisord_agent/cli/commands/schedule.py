@@ -10,7 +10,7 @@ from supervisord_agent_client.text import one_line
 
 from ..completion import schedule_names
 from ..display import phrases, render
-from ..display.printing import print_json, print_result, tell
+from ..display.printing import print_result
 from ..job_options import job_arguments
 from ..options import ListByDefault, json_option, named_owner, with_client
 
@@ -55,12 +55,7 @@ def list_schedules(client: Client, as_json: bool) -> None:
     It shows every owner's, unless --owner names one.
     """
     schedules = client.schedules(all_owners=named_owner() is None)
-    if as_json:
-        print_json(schedules)
-    elif schedules:
-        render.print_table([_row(each) for each in schedules])
-    else:
-        tell("no schedules found.")
+    render.print_listing(schedules, as_json, map(_row, schedules), if_none="no schedules found.")
 
 
 @schedule.command()

@@ -1,7 +1,7 @@
 """Jobs as people read them. Whatever a user or a job wrote is printed as plain text."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 
 import click
@@ -12,6 +12,8 @@ from supervisord_agent_client.text import one_line
 
 from . import phrases
 from .printing import print_bytes, print_json, tell
+
+Row = Mapping[str, object]
 
 _FIXED_COLUMNS_WIDTH = 48
 _LABEL_COLUMNS = ("HOST", "OWNER", "NAME")
@@ -68,13 +70,20 @@ def print_details(job: Job) -> None:
         print_tail(job)
 
 
-def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
+def print_listing(
+    value: object, as_json: bool, rows: Iterable[Row], if_none: str = "", notes: Iterable[str] = ()
+) -> None:
+    """Print `value` for `--json`. Otherwise print a table, or `if_none` if there are no rows."""
     if as_json:
-        print_json(jobs)
-    elif jobs:
-        print_table([job_row(job) for job in jobs], [phrases.note(job) for job in jobs])
+        print_json(value)
+    elif table := list(rows):
+        _print_table(table, notes)
     else:
         tell(if_none)
+
+
+def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
+    print_listing(jobs, as_json, map(job_row, jobs), if_none, map(phrases.note, jobs))
 
 
 def job_row(job: Job) -> dict[str, object]:
@@ -90,7 +99,7 @@ def job_row(job: Job) -> dict[str, object]:
     }
 
 
-def print_table(rows: Sequence[Mapping[str, object]], notes: Sequence[str] = ()) -> None:
+def _print_table(rows: list[Row], notes: Iterable[str]) -> None:
     """The keys are the headings. A row's note goes under it, or in a pipe on the same line."""
     # Imported late: rich takes longer to load than most commands take to run.
     from rich.console import Console
