@@ -95,6 +95,10 @@ def with_client(command: Command) -> Command:
     return connected
 
 
+def with_client_and_json(command: Command) -> Command:
+    return json_option(with_client(command))
+
+
 def named_owner() -> str | None:
     """The owner given with `--owner`, for commands that otherwise show everyone's."""
     return click.get_current_context().params["owner"] or None

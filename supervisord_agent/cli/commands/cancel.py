@@ -8,14 +8,13 @@ from supervisord_agent_client.text import one_line
 from ..completion import id_argument, ids_argument
 from ..display import phrases
 from ..display.printing import print_json, print_result, tell
-from ..options import grace_option, json_option, with_client
+from ..options import grace_option, with_client_and_json
 
 
 @click.command()
 @ids_argument
 @grace_option
-@json_option
-@with_client
+@with_client_and_json
 def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) -> None:
     """Stop jobs, with every process that they started."""
     from concurrent.futures import ThreadPoolExecutor
@@ -30,8 +29,7 @@ def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) ->
 @click.command()
 @id_argument
 @click.argument("sig", metavar="SIGNAL")
-@json_option
-@with_client
+@with_client_and_json
 def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
     """Send a signal, such as INT or 10, to a job's process group."""
     job = client.signal(id, sig)

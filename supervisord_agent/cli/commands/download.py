@@ -9,7 +9,7 @@ from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument, paths
 from ..display.printing import print_result
-from ..options import json_option, with_client
+from ..options import with_client_and_json
 
 
 @click.command()
@@ -23,8 +23,7 @@ from ..options import json_option, with_client
     default=".",
     help="The folder to copy into or, for one PATH, the file to write. [default: here]",
 )
-@json_option
-@with_client
+@with_client_and_json
 def download(client: Client, id: str, path: str | None, to: str, as_json: bool) -> None:
     """Copy a finished job's result files.
 

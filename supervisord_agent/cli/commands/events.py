@@ -8,14 +8,13 @@ from supervisord_agent_client.text import one_line
 from ..completion import ids_argument
 from ..display import render
 from ..display.printing import print_json, print_result
-from ..options import Duration, json_option, named_owner, with_client
+from ..options import Duration, named_owner, with_client_and_json
 
 
 @click.command()
 @click.option("--since", type=int, metavar="SEQ", help="Start after this event.")
 @click.option("--no-follow", is_flag=True, help="Print the log so far, and stop.")
-@json_option
-@with_client
+@with_client_and_json
 def events(client: Client, since: int | None, no_follow: bool, as_json: bool) -> None:
     """Print events in order.
 
@@ -39,8 +38,7 @@ def events(client: Client, since: int | None, no_follow: bool, as_json: bool) ->
     flag_value="forever",
     help="Wait for a result if there is none: this long, or without a limit.",
 )
-@json_option
-@with_client
+@with_client_and_json
 def inbox(client: Client, wait: float, as_json: bool) -> None:
     """List your finished jobs that are not yet acknowledged."""
     jobs = client.inbox(wait)
@@ -49,8 +47,7 @@ def inbox(client: Client, wait: float, as_json: bool) -> None:
 
 @click.command()
 @ids_argument
-@json_option
-@with_client
+@with_client_and_json
 def ack(client: Client, ids: tuple[str, ...], as_json: bool) -> None:
     """Take results out of your inbox."""
     client.ack(ids)

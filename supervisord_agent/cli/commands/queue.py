@@ -6,7 +6,7 @@ from supervisord_agent_client import Client, Queue
 
 from ..completion import queue_names
 from ..display import render
-from ..options import ListByDefault, json_option, with_client
+from ..options import ListByDefault, with_client_and_json
 
 _name_argument = click.argument("name", default="default", shell_complete=queue_names)
 
@@ -20,8 +20,7 @@ def queue() -> None:
 
 
 @queue.command("list")
-@json_option
-@with_client
+@with_client_and_json
 def list_queues(client: Client, as_json: bool) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
@@ -30,8 +29,7 @@ def list_queues(client: Client, as_json: bool) -> None:
 
 @queue.command()
 @_name_argument
-@json_option
-@with_client
+@with_client_and_json
 def pause(client: Client, name: str, as_json: bool) -> None:
     """Start nothing more from a queue. Its running jobs go on."""
     paused = client.pause_queue(name)
@@ -40,8 +38,7 @@ def pause(client: Client, name: str, as_json: bool) -> None:
 
 @queue.command()
 @_name_argument
-@json_option
-@with_client
+@with_client_and_json
 def resume(client: Client, name: str, as_json: bool) -> None:
     """Let a paused queue start jobs again."""
     resumed = client.resume_queue(name)

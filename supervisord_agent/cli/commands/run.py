@@ -14,7 +14,7 @@ from ..display.printing import print_bytes, print_json, tell
 from ..display.streaming import Show, stream
 from ..exit_codes import EXIT_CODES, collect, interrupted
 from ..job_options import TAKES_A_COMMAND, job_arguments
-from ..options import json_option, wait_option, with_client
+from ..options import wait_option, with_client_and_json
 
 
 @click.command(context_settings=TAKES_A_COMMAND, epilog=EXIT_CODES)
@@ -23,8 +23,7 @@ from ..options import json_option, wait_option, with_client
     "-i", "--interactive", is_flag=True, help="Forward stdin. With --pty, hand over this terminal."
 )
 @job_arguments()
-@json_option
-@with_client
+@with_client_and_json
 def run(
     client: Client, command: Any, wait: float, interactive: bool, as_json: bool, **options: Any
 ) -> int:

@@ -12,7 +12,7 @@ from ..completion import schedule_names
 from ..display import phrases, render
 from ..display.printing import print_result
 from ..job_options import job_arguments
-from ..options import ListByDefault, json_option, named_owner, with_client
+from ..options import ListByDefault, named_owner, with_client_and_json
 
 
 @click.group(cls=ListByDefault)
@@ -29,8 +29,7 @@ def schedule() -> None:
 @click.argument("cron")
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Oslo. [default: the daemon's]")
 @job_arguments(without=("key", "name"))
-@json_option
-@with_client
+@with_client_and_json
 def add(client: Client, as_json: bool, **arguments: Any) -> None:
     """Start COMMAND as a job at each instant of CRON.
 
@@ -47,8 +46,7 @@ def add(client: Client, as_json: bool, **arguments: Any) -> None:
 
 
 @schedule.command("list")
-@json_option
-@with_client
+@with_client_and_json
 def list_schedules(client: Client, as_json: bool) -> None:
     """List the schedules. Plain `sva schedule` does too.
 
@@ -60,8 +58,7 @@ def list_schedules(client: Client, as_json: bool) -> None:
 
 @schedule.command()
 @click.argument("name", shell_complete=schedule_names)
-@json_option
-@with_client
+@with_client_and_json
 def remove(client: Client, name: str, as_json: bool) -> None:
     """Remove one of your schedules. A job that it started goes on."""
     removed = client.remove_schedule(name)

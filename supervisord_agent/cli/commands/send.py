@@ -15,7 +15,7 @@ from ..display import phrases
 from ..display.printing import hint, print_bytes, print_json, tell
 from ..display.streaming import Show, noting_gaps, stream
 from ..exit_codes import EXIT_CODES, exit_code
-from ..options import json_option, wait_option, with_client
+from ..options import wait_option, with_client, with_client_and_json
 from ..tty import handover
 from ..tty.forwarding import read_stdin, stdin_forwarded
 
@@ -37,8 +37,7 @@ _RECENT_LINES = 20
 )
 @click.option("--eof", is_flag=True, help="Then end the job's input.")
 @wait_option("0", "Print what the job writes for this long.")
-@json_option
-@with_client
+@with_client_and_json
 def send(
     client: Client,
     id: str,

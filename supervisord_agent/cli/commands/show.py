@@ -7,13 +7,12 @@ from supervisord_agent_client import Client
 from ..completion import id_argument
 from ..display import render
 from ..display.printing import print_json
-from ..options import json_option, with_client
+from ..options import with_client_and_json
 
 
 @click.command()
 @id_argument
-@json_option
-@with_client
+@with_client_and_json
 def show(client: Client, id: str, as_json: bool) -> None:
     """Show all about a job, by its id or name."""
     (print_json if as_json else render.print_details)(client.get(id))

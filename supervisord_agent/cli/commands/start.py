@@ -9,13 +9,12 @@ from supervisord_agent_client import Client
 from ..completion import id_argument
 from ..display.printing import print_result
 from ..job_options import TAKES_A_COMMAND, job_arguments
-from ..options import env_option, grace_option, json_option, with_client
+from ..options import env_option, grace_option, with_client_and_json
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
 @job_arguments()
-@json_option
-@with_client
+@with_client_and_json
 def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
     """Start a job in the background, and print its id.
 
@@ -31,8 +30,7 @@ def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
 @grace_option
 @click.option("--key", help="Restart at most once: the same key again returns the same new job.")
 @env_option
-@json_option
-@with_client
+@with_client_and_json
 def restart(client: Client, id: str, as_json: bool, **options: Any) -> None:
     """Stop a job and start it anew, and print the new id.
 

@@ -12,7 +12,7 @@ from ..completion import id_argument
 from ..display import phrases, render, status_line
 from ..display.printing import print_json, report, tell
 from ..exit_codes import EXIT_CODES, NEVER_STARTED, collect, interrupted
-from ..options import json_option, wait_option, with_client
+from ..options import wait_option, with_client_and_json
 
 
 def _await(
@@ -40,8 +40,7 @@ def _await(
 @id_argument
 @wait_option("forever", "Stop waiting after this long. The job runs on.")
 @click.option("--or-input", is_flag=True, help="Also stop waiting when the job needs input.")
-@json_option
-@with_client
+@with_client_and_json
 def wait(client: Client, id: str, wait: float, or_input: bool, as_json: bool) -> int:
     """Wait for a job, and print the end of its output.
 
@@ -54,8 +53,7 @@ def wait(client: Client, id: str, wait: float, or_input: bool, as_json: bool) ->
 @click.argument("key")
 @wait_option("0", "Wait this long for the job to end, or `forever`.")
 @click.option("--seal", is_flag=True, help="If the key never started, refuse it from now on.")
-@json_option
-@with_client
+@with_client_and_json
 def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> int:
     """Get the result of the job that a key started.
 
@@ -80,8 +78,7 @@ def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> 
 @click.option("--status", type=int, metavar="N", help="The status that --http must get instead.")
 @click.option("--fail", metavar="RE", help="Give up when a line matches this.")
 @wait_option("60s", "Give up after this long, or never with `forever`.")
-@json_option
-@with_client
+@with_client_and_json
 def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
     """Wait until a server is ready.
 

@@ -4,7 +4,7 @@ import click
 
 from supervisord_agent.cli.display import phrases
 from supervisord_agent.cli.display.printing import print_json
-from supervisord_agent.cli.options import json_option, with_client
+from supervisord_agent.cli.options import with_client_and_json
 from supervisord_agent.settings import parse_retention
 from supervisord_agent_client import Client
 from supervisord_agent_client.units import parse_size
@@ -34,8 +34,7 @@ def _max_disk(ctx: click.Context, param: click.Parameter, given: str | None) -> 
     callback=_max_disk,
     help="Keep at most this much. [default: the setting]",
 )
-@json_option
-@with_client
+@with_client_and_json
 def clean(
     client: Client, dry_run: bool, retention: float | None, max_disk: int | None, as_json: bool
 ) -> None:
