@@ -4,66 +4,46 @@ from importlib import import_module
 
 import click
 
-# Under each heading of `sva --help`: a command's name, and its `module.attribute` under `commands`.
+# The commands under each heading of `sva --help`.
 _SECTIONS = {
-    "Run jobs": {
-        "run": "run.run",
-        "start": "start.start",
-        "wait": "wait.wait",
-        "pickup": "wait.pickup",
-        "ready": "wait.ready",
-        "schedule": "schedule.schedule",
-    },
-    "Look at jobs": {
-        "list": "list.list_jobs",
-        "top": "top.top",
-        "show": "show.show",
-        "logs": "logs.logs",
-        "download": "download.download",
-        "events": "events.events",
-        "inbox": "events.inbox",
-        "ack": "events.ack",
-    },
-    "Steer jobs": {
-        "cancel": "cancel.cancel",
-        "restart": "start.restart",
-        "signal": "cancel.signal",
-        "send": "send.send",
-        "attach": "send.attach",
-        "queue": "queue.queue",
-    },
-    "Serve agents": {
-        "mcp": "admin.agents.mcp",
-        "hook": "admin.agents.hook",
-        "setup": "admin.agents.setup",
-    },
-    "Look after the box": {
-        "idle": "admin.idle.idle",
-        "clean": "admin.clean.clean",
-        "status": "admin.daemon.status",
-        "daemon": "admin.daemon.daemon",
-        "shutdown": "admin.daemon.shutdown",
-        "service": "admin.service.service",
-        "doctor": "admin.doctor.doctor",
-        "completion": "admin.completion.completion",
-        "remote": "admin.remote.remote",
-    },
+    "Run jobs": "run start wait pickup ready schedule",
+    "Look at jobs": "list top show logs download events inbox ack",
+    "Steer jobs": "cancel restart signal send attach queue",
+    "Serve agents": "mcp hook setup",
+    "Look after the box": "idle clean status daemon shutdown service doctor completion remote",
 }
-_PLACES = {name: place for section in _SECTIONS.values() for name, place in section.items()}
+_NAMES = " ".join(_SECTIONS.values()).split()
+_ADMIN_NAMES = _SECTIONS["Serve agents"].split() + _SECTIONS["Look after the box"].split()
+
+# A command is in the module of the same name, unless it is listed here.
+_MODULE_OF = {
+    "pickup": "wait",
+    "ready": "wait",
+    "inbox": "events",
+    "ack": "events",
+    "restart": "start",
+    "signal": "cancel",
+    "attach": "send",
+    "mcp": "agents",
+    "hook": "agents",
+    "setup": "agents",
+    "status": "daemon",
+    "shutdown": "daemon",
+}
 
 
 def _load(name: str) -> click.Command:
-    module, attribute = _PLACES[name].rsplit(".", 1)
-    command: click.Command = getattr(import_module(f".commands.{module}", __package__), attribute)
-    return command
+    package = ".commands.admin" if name in _ADMIN_NAMES else ".commands"
+    members = vars(import_module(f"{package}.{_MODULE_OF.get(name, name)}", __package__)).values()
+    return next(each for each in members if isinstance(each, click.Command) and each.name == name)
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_PLACES)
+        return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _load(cmd_name) if cmd_name in _PLACES else None
+        return _load(cmd_name) if cmd_name in _NAMES else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -71,7 +51,7 @@ class Commands(click.Group):
         try:
             return super().resolve_command(ctx, args)
         except click.NoSuchCommand as typo:
-            raise click.NoSuchCommand(typo.command_name, possibilities=_PLACES, ctx=ctx) from None
+            raise click.NoSuchCommand(typo.command_name, possibilities=_NAMES, ctx=ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in _SECTIONS.items():
@@ -79,7 +59,7 @@ class Commands(click.Group):
                 formatter.write_dl(
                     [
                         (f"{name:10}", command.get_short_help_str(formatter.width - 14))
-                        for name in names
+                        for name in names.split()
                         if not (command := _load(name)).hidden
                     ]
                 )
