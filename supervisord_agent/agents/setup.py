@@ -35,7 +35,7 @@ def _claude_code(sva: Sva) -> list[SetupStep]:
     add = ["claude", "mcp", "add-json", "--scope", "user", _NAME, json.dumps(server)]
     return [
         SetupStep("Run this", shlex.join(add)),
-        SetupStep("Merge this into ~/.claude/settings.json", _json({"hooks": hooks})),
+        _merge_into("~/.claude/settings.json", {"hooks": hooks}),
     ]
 
 
@@ -49,30 +49,23 @@ def _codex(sva: Sva) -> list[SetupStep]:
     }
     # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
-    return [
-        SetupStep("Add this to ~/.codex/config.toml", "\n".join([f"[mcp_servers.{_NAME}]", *lines]))
-    ]
+    text = "\n".join([f"[mcp_servers.{_NAME}]", *lines])
+    return [SetupStep("Add this to ~/.codex/config.toml", text)]
 
 
 def _gemini(sva: Sva) -> list[SetupStep]:
     command, *arguments = sva("mcp")
     server = {"command": command, "args": arguments + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
-    return [
-        SetupStep("Merge this into ~/.gemini/settings.json", _json({"mcpServers": {_NAME: server}}))
-    ]
+    return [_merge_into("~/.gemini/settings.json", {"mcpServers": {_NAME: server}})]
 
 
 def _opencode(sva: Sva) -> list[SetupStep]:
     server = {"type": "local", "command": sva("mcp") + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
-    return [
-        SetupStep(
-            "Merge this into ~/.config/opencode/opencode.json", _json({"mcp": {_NAME: server}})
-        )
-    ]
+    return [_merge_into("~/.config/opencode/opencode.json", {"mcp": {_NAME: server}})]
 
 
-def _json(settings: object) -> str:
-    return json.dumps(settings, indent=2, ensure_ascii=False)
+def _merge_into(path: str, settings: object) -> SetupStep:
+    return SetupStep(f"Merge this into {path}", json.dumps(settings, indent=2, ensure_ascii=False))
 
 
 HARNESSES = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini, "opencode": _opencode}
