@@ -7,12 +7,13 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Annotated, get_args
 
 from supervisord_agent_client.errors import Invalid
 from supervisord_agent_client.home import xdg_folder
 from supervisord_agent_client.units import parse_duration, parse_size
 
-Parser = Callable[[object, str], object]
+Parser = Callable[[object, str], float]
 
 _SWITCH = {"true": True, "on": True, "yes": True, "1": True}
 _SWITCH |= {"false": False, "off": False, "no": False, "0": False}
@@ -27,7 +28,7 @@ def _count(least: int) -> Callable[[object, str], int]:
     return parse
 
 
-def _at_least(least: str, read: Callable[[object, str], float], bare_unit: str) -> Parser:
+def _at_least(least: str, read: Parser, bare_unit: str) -> Parser:
     def parse(value: object, name: str) -> float:
         if (amount := read(value, name)) < read(least, name):
             raise Invalid(
@@ -36,14 +37,6 @@ def _at_least(least: str, read: Callable[[object, str], float], bare_unit: str) 
         return amount
 
     return parse
-
-
-def _size(least: str) -> Parser:
-    return _at_least(least, parse_size, "bytes")
-
-
-def _span(least: str) -> Parser:
-    return _at_least(least, parse_duration, "seconds")
 
 
 def parse_retention(value: object, name: str) -> float:
@@ -80,16 +73,18 @@ def _queues(value: object, name: str) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Settings:
-    max_running: int = field(default=256, metadata={"parse": _count(1)})
-    max_queued: int = field(default=10_000, metadata={"parse": _count(0)})
-    max_output: int = field(default=256 << 20, metadata={"parse": _size("64KiB")})
-    retention: float = field(default=7 * 86400.0, metadata={"parse": parse_retention})
-    max_disk: int = field(default=10 << 30, metadata={"parse": _size("1MiB")})
-    idle_grace: float = field(default=60.0, metadata={"parse": parse_duration})
-    guard: bool = field(default=True, metadata={"parse": _switch})
-    shell_wait: float = field(default=10.0, metadata={"parse": parse_duration})
-    shell_timeout: float = field(default=7200.0, metadata={"parse": _span("1s")})
-    queues: dict[str, int] = field(default_factory=dict, metadata={"parse": _queues})
+    """Each field is annotated with the function that parses its value in the file."""
+
+    max_running: Annotated[int, _count(1)] = 256
+    max_queued: Annotated[int, _count(0)] = 10_000
+    max_output: Annotated[int, _at_least("64KiB", parse_size, "bytes")] = 256 << 20
+    retention: Annotated[float, parse_retention] = 7 * 86400.0
+    max_disk: Annotated[int, _at_least("1MiB", parse_size, "bytes")] = 10 << 30
+    idle_grace: Annotated[float, parse_duration] = 60.0
+    guard: Annotated[bool, _switch] = True
+    shell_wait: Annotated[float, parse_duration] = 10.0
+    shell_timeout: Annotated[float, _at_least("1s", parse_duration, "seconds")] = 7200.0
+    queues: Annotated[dict[str, int], _queues] = field(default_factory=dict)
     """The slots of each."""
 
 
@@ -117,7 +112,7 @@ def load_settings() -> Settings:
 
 
 def _interpret(table: dict[str, object]) -> Settings:
-    parsers = {each.name: each.metadata["parse"] for each in fields(Settings)}
+    parsers = {each.name: get_args(each.type)[1] for each in fields(Settings)}
     if unknown := table.keys() - parsers.keys():
         name = min(unknown)
         close = difflib.get_close_matches(name.lower(), parsers, n=1)
