@@ -1,6 +1,5 @@
 """Shell completion. It asks a daemon that is running here, and never starts one."""
 
-import functools
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +23,6 @@ _PLAIN_WORD = r"\w[\w@%+./-]*"
 def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
     """`words_of` gives each word with its description."""
 
-    @functools.wraps(words_of)
     def complete(
         ctx: click.Context, param: click.Parameter, typed: str
     ) -> list["CompletionItem[str]"]:
@@ -69,11 +67,7 @@ def schedule_names(client: Client) -> dict[str, str]:
     return {each.name: f"{each.cron}: {each.command}" for each in client.schedules()}
 
 
-def paths(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem[str]"]:
-    """Leaves it to the shell."""
-    return click.Path().shell_complete(ctx, param, typed)
-
-
+paths = click.Path().shell_complete  # The shell itself completes file names.
 id_argument = click.argument("id", shell_complete=job_ids)
 ids_argument = click.argument(
     "ids", nargs=-1, required=True, metavar="ID...", shell_complete=job_ids

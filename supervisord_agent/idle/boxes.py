@@ -27,9 +27,6 @@ class Question(NamedTuple):
     strict: bool
     quiet: float
 
-    def flags(self) -> list[str]:
-        return [f"--for={self.quiet:f}", *["--strict"] * self.strict]
-
 
 class LocalBox:
     def __init__(self, home: Home) -> None:
@@ -86,16 +83,17 @@ class RemoteBox:
             raise StorageError(f"On {self._host}: {cause}")
         return ran.stdout
 
-    def _answer(self, *flags: str) -> Idle:
-        answer = msgspec.json.decode(self._run(*flags), type=Idle)
+    def _answer(self, question: Question, *flags: str) -> Idle:
+        output = self._run(f"--for={question.quiet:f}", *["--strict"] * question.strict, *flags)
+        answer = msgspec.json.decode(output, type=Idle)
         reasons = [f"{reason} on {self._host}" for reason in answer.reasons]
         return msgspec.structs.replace(answer, reasons=reasons)
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
-        return self._answer(*question.flags(), *["--until-idle"] * wait)
+        return self._answer(question, *["--until-idle"] * wait)
 
     def hold(self, question: Question, seconds: float) -> Idle:
-        return self._answer(*question.flags(), f"--hold={seconds:f}")
+        return self._answer(question, f"--hold={seconds:f}")
 
     def release(self) -> None:
         self._run("--release")

@@ -18,10 +18,6 @@ def span(seconds: float) -> str:
     return f"{hours}h{minutes % 60:02}m" if hours < 48 else f"{hours // 24}d"
 
 
-def _exact(seconds: float) -> str:
-    return f"{seconds:.2f}s" if seconds < 10 else span(seconds)
-
-
 def size(count: int) -> str:
     for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if (scaled := count / 2**power) >= 0.95:
@@ -48,24 +44,22 @@ def until(moment: str) -> str:
 def took(job: Job) -> str:
     if job.state == "running" and job.started_at is not None:
         return since(job.started_at)
-    return "" if job.duration is None else _exact(job.duration)
+    if job.duration is None:
+        return ""
+    return f"{job.duration:.2f}s" if job.duration < 10 else span(job.duration)
 
 
 def last_line(text: str) -> str:
     return text.rstrip().rpartition("\n")[2].strip().expandtabs()
 
 
-def ports(usage: Usage) -> str:
-    numbers = " ".join(map(str, usage.ports))
-    return numbers and f"port{'s' * (len(usage.ports) > 1)} {numbers}"
-
-
 def load(usage: Usage) -> str:
+    ports = " ".join(map(str, usage.ports))
     quiet = usage.quiet_seconds >= _NOTABLE_QUIET
     return _listed(
         f"{usage.cpu_percent:.0f}% CPU",
         size(usage.memory),
-        ports(usage),
+        f"{'ports' if len(usage.ports) > 1 else 'port'} {ports}" if ports else "",
         f"no output for {span(usage.quiet_seconds)}" if quiet else "",
     )
 

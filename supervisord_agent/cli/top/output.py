@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import aclosing
 
-from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
@@ -19,12 +18,9 @@ _FRAME = 0.25
 
 class Output(VerticalScroll):
     def __init__(self, client: AsyncClient) -> None:
-        super().__init__()
         self._client = client
         self._text = Static(markup=False)
-
-    def compose(self) -> ComposeResult:
-        yield self._text
+        super().__init__(self._text)
 
     def describe(self, job: Job | None) -> None:
         if job is None:

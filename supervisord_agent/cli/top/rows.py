@@ -7,14 +7,12 @@ from supervisord_agent_client.text import one_line
 
 from ..display import phrases
 
-GREEN, BLUE, AMBER, RED, VIOLET, GREY = (
-    "#8fd694",
-    "#6cb6ff",
-    "#e8c170",
-    "#f47f7f",
-    "#d2a8ff",
-    "#8b95a5",
-)
+GREEN = "#8fd694"
+BLUE = "#6cb6ff"
+AMBER = "#e8c170"
+RED = "#f47f7f"
+VIOLET = "#d2a8ff"
+GREY = "#8b95a5"
 
 _LOOKS = {
     "running": ("●", BLUE),
