@@ -22,11 +22,18 @@ def job_id_in(uri: str) -> str:
     return uri.removeprefix(_PREFIX)
 
 
+async def job_at(client: AsyncClient, uri: str) -> Job:
+    try:
+        return await client.get(job_id_in(uri))
+    except SvaError as error:
+        raise _as_mcp_error(error) from None
+
+
 def link_to(job: Job) -> types.ResourceLink:
     return types.ResourceLink(uri=uri_of(job.id), name=_name(job), mime_type=_MIME_TYPE)
 
 
-def as_mcp_error(error: SvaError) -> MCPError:
+def _as_mcp_error(error: SvaError) -> MCPError:
     callers_fault = error.code in ("not_found", "invalid")
     return MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error))
 
@@ -45,7 +52,7 @@ class Resources:
         try:
             jobs = await self._client.list(before=params.cursor if params else None, limit=_PAGE)
         except SvaError as error:
-            raise as_mcp_error(error) from None
+            raise _as_mcp_error(error) from None
         return types.ListResourcesResult(
             resources=[
                 types.Resource(
@@ -71,11 +78,7 @@ class Resources:
         self, context: ServerRequestContext, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
         """Acknowledges nothing: a harness may read for its user, and not show its model."""
-        try:
-            job = await self._client.get(job_id_in(params.uri))
-        except SvaError as error:
-            raise as_mcp_error(error) from None
-        text = msgspec.json.encode(job).decode()
+        text = msgspec.json.encode(await job_at(self._client, params.uri)).decode()
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_MIME_TYPE, text=text)]
         )

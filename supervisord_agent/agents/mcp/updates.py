@@ -23,7 +23,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from supervisord_agent_client import AsyncClient, SvaError, Unavailable
 from supervisord_agent_client.records import UNFINISHED_STATES
 
-from .resources import as_mcp_error, job_id_in, uri_of
+from .resources import job_at, job_id_in, uri_of
 
 _RETRY_PAUSE = 2.0
 
@@ -95,10 +95,7 @@ class Updates:
     async def subscribe(
         self, context: ServerRequestContext, params: types.SubscribeRequestParams
     ) -> types.EmptyResult:
-        try:
-            await self._client.get(job_id_in(params.uri))
-        except SvaError as error:
-            raise as_mcp_error(error) from None
+        await job_at(self._client, params.uri)  # Refuses a job that does not exist.
         self._watch(context.session, params.uri)
         return types.EmptyResult()
 
