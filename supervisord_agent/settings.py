@@ -63,10 +63,10 @@ def _queues(value: object, name: str) -> dict[str, int]:
             raise Invalid(f"the queue {queue!r} has no slots. {form}")
         if not queue or not queue.isprintable() or len(queue) > 256:
             raise Invalid(f"the queue {queue!r} needs a printable name of up to 256 characters.")
-        if strays := table.keys() - {"slots"}:
-            stray = min(strays)
+        if unknown := table.keys() - {"slots"}:
+            key = min(unknown)
             raise Invalid(
-                f"{stray!r} is no setting of the queue {queue!r}. Move it above the first [table]."
+                f"{key!r} is no setting of the queue {queue!r}. Move it above the first [table]."
             )
     return {queue: _count(1)(table["slots"], f"slots of {queue}") for queue, table in value.items()}
 

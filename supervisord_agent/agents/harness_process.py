@@ -11,7 +11,7 @@ from supervisord_agent_client import Unavailable
 
 # Variables that say where things are. A harness that strips the environment means to keep secrets
 # from its servers, so nothing else is taken back.
-_LOCATES = re.compile(
+_RESTORED_VARIABLES = re.compile(
     r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
     r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ"
 )
@@ -32,5 +32,5 @@ def restore_environment(harness: Process) -> None:
     """Take what the harness did not pass on, so that the user's daemon and tools are found."""
     with suppress(psutil.Error):  # Another user's process, or one that hides its memory.
         for name, value in psutil.Process(harness.pid).environ().items():
-            if _LOCATES.fullmatch(name):
+            if _RESTORED_VARIABLES.fullmatch(name):
                 os.environ.setdefault(name, value)

@@ -12,26 +12,26 @@ from supervisord_agent_client.tools import AgentTools, notification
 
 from .conversation import Conversation
 
-_WAKE = 2
+_WAKE_EXIT_CODE = 2
 # Claude Code introduces whatever a waking hook says as a "blocking error".
 _PREFACE = "The hook worked. A job that you started with the sva tools has news:"
 # It shows 10,000 characters, and one more notification must fit after this many.
-_FULL = 5_000
+_BATCH_CHARACTERS = 5_000
 # A `job_wait` in progress hears of an ending at the same moment, and takes it within this time.
 _JOB_WAITS_HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 
 
-async def react(event: str, conversation: Conversation) -> int:
+async def handle_event(event: str, conversation: Conversation) -> int:
     """Returns the hook's exit code."""
     if event == "SessionStart":
         return await _print_job_summary(conversation)
     # `claude -p` stands still until a hook returns. That would undo a promotion, and at the end of
     # a turn it is of use only for jobs that will end.
-    stands_still = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
-    if stands_still and event != "Stop":
+    blocks_harness = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+    if blocks_harness and event != "Stop":
         return 0
-    return await _wake_on_result(conversation, stands_still)
+    return await _wake_on_event(conversation, blocks_harness)
 
 
 async def _print_job_summary(conversation: Conversation) -> int:
@@ -45,39 +45,39 @@ async def _print_job_summary(conversation: Conversation) -> int:
     return 0
 
 
-async def _wake_on_result(conversation: Conversation, stands_still: bool) -> int:
+async def _wake_on_event(conversation: Conversation, blocks_harness: bool) -> int:
     """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
-    if harness is None or not conversation.shared.become_the_waiter():
+    if harness is None or not conversation.shared.try_lock_waiter():
         return 0
     loop = asyncio.get_running_loop()
-    delivery = loop.create_task(_deliver(conversation.tools(guard=False), stands_still))
+    delivery = loop.create_task(_deliver(conversation.tools(guard=False), blocks_harness))
     loop.add_reader(harness, delivery.cancel)  # Once it is gone, its results are for the next.
     await asyncio.wait([delivery])
     loop.remove_reader(harness)
     return 0 if delivery.cancelled() else delivery.result()
 
 
-async def _deliver(tools: AgentTools, stands_still: bool) -> int:
+async def _deliver(tools: AgentTools, blocks_harness: bool) -> int:
     while True:
         try:
-            if not await tools.wait_for_news(or_idle=True, tasks_only=stands_still):
+            if not await tools.wait_for_news(or_idle=True, tasks_only=blocks_harness):
                 return 0
             await asyncio.sleep(_JOB_WAITS_HEAD_START)
-            if await _tell(tools):
-                return _WAKE
+            if await _print_unread(tools):
+                return _WAKE_EXIT_CODE
         except Unavailable:
-            if stands_still:
+            if blocks_harness:
                 raise
             tools.tell_again()
             await asyncio.sleep(_RETRY_PAUSE)  # Jobs outlive a lost link, and so must the wait.
 
 
-async def _tell(tools: AgentTools) -> bool:
+async def _print_unread(tools: AgentTools) -> bool:
     text, unread_ids = "", []
-    while len(text) < _FULL and (untold := await tools.take_news(limit=1)):
-        text += "\n" + notification(untold[0])
-        unread_ids += [job.id for job in untold if job.done]
+    while len(text) < _BATCH_CHARACTERS and (jobs := await tools.take_news(limit=1)):
+        text += "\n" + notification(jobs[0])
+        unread_ids += [job.id for job in jobs if job.done]
     if text:
         print(_PREFACE + text, file=sys.stderr, flush=True)
         with suppress(SvaError):  # They are then told again.

@@ -28,7 +28,7 @@ def claim_owner(slots: Path, harness: Process, place: str, has_work: Callable[[s
                 return owner
         names = (_slot_owner(place, number) for number in itertools.count(1))
         used = list(itertools.takewhile(holders.__contains__, names))
-        vacant = [owner for owner in used if not _lives(holders[owner])]
+        vacant = [owner for owner in used if not _holder_is_alive(holders[owner])]
         if len(vacant) > 1:
             vacant.sort(key=has_work, reverse=True)
         owner = vacant[0] if vacant else _slot_owner(place, len(used) + 1)
@@ -41,7 +41,7 @@ def _slot_owner(place: str, number: int) -> str:
     return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}-{number}"
 
 
-def _lives(holder: str) -> bool:
+def _holder_is_alive(holder: str) -> bool:
     match holder.split():
         case [boot_id, pid, start_ticks] if boot_id == BOOT_ID:
             return is_alive(int(pid), int(start_ticks))

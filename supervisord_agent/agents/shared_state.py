@@ -13,11 +13,11 @@ _PROMPTS_KEPT = 256
 class SharedState:
     """As a mapping, the prompts that the model has seen: a hook must not wake it for those."""
 
-    def __init__(self, folder: Path, whose: str) -> None:
+    def __init__(self, folder: Path, owner_key: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._file = folder / hashlib.sha256(os.fsencode(whose)).hexdigest()[:24]
+        self._file = folder / hashlib.sha256(os.fsencode(owner_key)).hexdigest()[:24]
 
-    def become_the_waiter(self) -> bool:
+    def try_lock_waiter(self) -> bool:
         """False if another hook waits already. The role lasts until this process exits."""
         lock = os.open(self._file.with_suffix(".lock"), os.O_CREAT | os.O_RDONLY, 0o600)
         try:

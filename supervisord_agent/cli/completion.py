@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem[str]"]]
 
-_TIMEOUT = 2.0
+_DAEMON_TIMEOUT = 2.0
 # Bash puts a suggestion on the command line unquoted, so any other name would become shell code.
 _PLAIN_WORD = r"\w[\w@%+./-]*"
 
@@ -31,8 +31,11 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
         from supervisord_agent_client.text import one_line
 
         words = {}
-        where = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
-        with suppress(SvaError), Client(**where, autostart=False, patience=_TIMEOUT) as client:
+        target = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
+        with (
+            suppress(SvaError),
+            Client(**target, autostart=False, patience=_DAEMON_TIMEOUT) as client,
+        ):
             # A login could be slow, or ask for a passphrase in the middle of the line.
             if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
                 words = words_of(client)

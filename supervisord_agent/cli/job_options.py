@@ -16,7 +16,7 @@ from .options import Command, Duration, Size, env_option, pairs_option
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 _UNITS = {"duration": Duration(), "size": Size()}
-_NICETIES: dict[str, dict[str, Any]] = {
+_FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
     "after": {"metavar": "ID", "shell_complete": job_ids},
     "artifacts": {"metavar": "GLOB"},
     "cpu": {"metavar": "CORES"},
@@ -35,7 +35,7 @@ def job_arguments(without: Container[str] = ()) -> Callable[[Command], Command]:
         *(
             click.option(
                 f"--{field.name.replace('_', '-')}",
-                **_flag_settings(field.type) | _NICETIES.get(field.name, {}),
+                **_flag_settings(field.type) | _FLAG_OVERRIDES.get(field.name, {}),
             )
             for field in spec.fields
             if isinstance(field.type, inspect.Metadata) and field.name not in without

@@ -20,7 +20,7 @@ BUSY = 1
 _DAEMON_TIMEOUT = 2.0
 _LOCK_TIMEOUT = 10.0
 # Without a daemon, nothing says when a job ends.
-_RECHECK = 1.0
+_POLL_INTERVAL = 1.0
 
 
 class Question(NamedTuple):
@@ -45,7 +45,7 @@ class LocalBox:
             answer = decide(from_files(self.home), *question)
             if answer.idle or not wait:
                 return answer
-            time.sleep(_RECHECK)
+            time.sleep(_POLL_INTERVAL)
 
     def hold(self, question: Question, seconds: float) -> Idle:
         if not (answer := self.ask(question)).idle:

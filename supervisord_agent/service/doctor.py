@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
 
 def examine(home: Home) -> list[Check]:
-    reached, daemon = _reach(home)
+    reached, daemon = _contact_daemon(home)
     probes: dict[str, Callable[[], Finding]] = {
         "permissions": partial(_permissions, home),
         "socket": lambda: reached,
@@ -57,10 +57,10 @@ def examine(home: Home) -> list[Check]:
     }
     if host := os.environ.get("SVA_HOST"):
         probes["host"] = partial(_host, host)
-    return [Check(name, *_attempt(probe)) for name, probe in probes.items()]
+    return [Check(name, *_run_probe(probe)) for name, probe in probes.items()]
 
 
-def _attempt(probe: Callable[[], Finding]) -> Finding:
+def _run_probe(probe: Callable[[], Finding]) -> Finding:
     try:
         return probe()
     except (OSError, Unavailable) as error:
@@ -109,7 +109,7 @@ def _nearest_existing(home: Home) -> Path:
     return next(path for path in (home.path, *home.path.parents) if os.path.exists(path))
 
 
-def _reach(home: Home) -> tuple[Finding, Status | None]:
+def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
     try:
         listens = home.daemon_listens()
     except Unavailable as error:

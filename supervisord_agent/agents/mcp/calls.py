@@ -15,19 +15,19 @@ from supervisord_agent_client.tools import TOOLS, AgentTools
 from .resources import link_to
 from .updates import Updates
 
-_HEARTBEAT = 2
-_SENDING = 0.05
-_FIRST_WITH_LINKS = "2025-06-18"
+_PROGRESS_INTERVAL = 2
+_ACK_DELAY = 0.05
+_FIRST_VERSION_WITH_LINKS = "2025-06-18"
 
 
 class Calls:
     def __init__(self, tools: AgentTools, updates: Updates) -> None:
         self._tools = tools
         self._updates = updates
-        self._receipts: set[asyncio.Task[None]] = set()
+        self._pending_acks: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
-        await asyncio.gather(*self._receipts)
+        await asyncio.gather(*self._pending_acks)
 
     async def definitions(
         self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
@@ -47,7 +47,7 @@ class Calls:
     async def call(
         self, context: ServerRequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        heartbeat = asyncio.create_task(_beat(context.session))
+        heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
             result = await self._tools.call(params.name, params.arguments)
         except asyncio.CancelledError:
@@ -59,25 +59,25 @@ class Calls:
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
         if params.name == "shell" and result.job and not result.job.done:
             self._updates.promoted(context, result.job.id)
-            if is_version_at_least(context.protocol_version, _FIRST_WITH_LINKS):
+            if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITH_LINKS):
                 content.append(link_to(result.job))
         if result.endings:
-            receipt = asyncio.create_task(self._acknowledge(result.endings))
-            self._receipts.add(receipt)
-            receipt.add_done_callback(self._receipts.discard)
+            ack = asyncio.create_task(self._acknowledge(result.endings))
+            self._pending_acks.add(ack)
+            ack.add_done_callback(self._pending_acks.discard)
         return types.CallToolResult(
             content=content, structured_content=result.structured, is_error=result.is_error
         )
 
     async def _acknowledge(self, ids: tuple[str, ...]) -> None:
         # MCP has no receipt for a result. The nearest thing is to outlive its sending.
-        await asyncio.sleep(_SENDING)
+        await asyncio.sleep(_ACK_DELAY)
         with suppress(SvaError):  # They are then told again.
             await self._tools.acknowledge(ids)
 
 
-async def _beat(session: ServerSession) -> None:
+async def _report_progress(session: ServerSession) -> None:
     """The SDK sends these only to a client that asked for progress."""
-    for seconds in itertools.count(_HEARTBEAT, _HEARTBEAT):
-        await asyncio.sleep(_HEARTBEAT)
+    for seconds in itertools.count(_PROGRESS_INTERVAL, _PROGRESS_INTERVAL):
+        await asyncio.sleep(_PROGRESS_INTERVAL)
         await session.report_progress(seconds, message=f"still running after {seconds} s")

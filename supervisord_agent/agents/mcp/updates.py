@@ -58,7 +58,7 @@ class Updates:
         uris = set(params.notifications.resource_subscriptions or ())
 
         async def publish(uri: str) -> None:
-            if await self._ends(uri):
+            if await self._wait_for_end(uri):
                 await stream.publish(ResourceUpdated(uri))
 
         # They first run once the handler waits, and it has subscribed by then.
@@ -108,7 +108,7 @@ class Updates:
 
     def _watch(self, session: ServerSession, uri: str) -> None:
         async def announce() -> None:
-            ended = await self._ends(uri)
+            ended = await self._wait_for_end(uri)
             del self._watches[uri]
             if ended:
                 await session.send_resource_updated(uri)
@@ -116,7 +116,7 @@ class Updates:
         if uri not in self._watches:
             self._watches[uri] = self._spawn(announce())
 
-    async def _ends(self, uri: str) -> bool:
+    async def _wait_for_end(self, uri: str) -> bool:
         """Wait for the job's end. False if there is no such job."""
         while True:
             try:

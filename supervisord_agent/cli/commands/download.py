@@ -36,7 +36,7 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
         if not job.artifacts:
             advice = "Name them with --artifacts." if job.done else "Wait for it to end."
             raise NotFound(f"Job {job.id} lists no result files. {advice}", job.id)
-        sources = {_inside(Path(to), each["path"]): each["path"] for each in job.artifacts}
+        sources = {_path_inside(Path(to), each["path"]): each["path"] for each in job.artifacts}
         if len(sources) < len(job.artifacts):
             raise Invalid("Two of the files would land on one path. Download each by its PATH.")
         copies = [client.download(job.id, source, target) for target, source in sources.items()]
@@ -44,7 +44,7 @@ def download(client: Client, id: str, path: str | None, to: str, as_json: bool) 
     print_result(names, as_json, "\n".join(map(one_line, names)))
 
 
-def _inside(folder: Path, listed: str) -> Path:
+def _path_inside(folder: Path, listed: str) -> Path:
     """A result file may come from anywhere, but its copy must not leave the folder."""
     parts = [part for part in listed.split("/") if part != ".."]
     return folder.expanduser().absolute().joinpath(*parts)

@@ -43,7 +43,7 @@ def run(
         job = client.start(command, attend=True, **options)
         if job.state == "queued" and not as_json:
             tell(f"job {job.id} is {phrases.obstacle(job) or 'queued'}.")
-        with _input(client, job, interactive, as_json) as show:
+        with _connect_input(client, job, interactive, as_json) as show:
             job = client.wait(job.id, wait) if as_json else stream(client, job, wait, show)
     except KeyboardInterrupt:
         return interrupted(job, as_json, key=options["key"])
@@ -54,7 +54,7 @@ def run(
     return collect(client, job)
 
 
-def _input(
+def _connect_input(
     client: Client, job: Job, interactive: bool, as_json: bool
 ) -> AbstractContextManager[Show]:
     """Sees to the job's input while we wait, and gives the way to show its output."""
@@ -66,11 +66,11 @@ def _input(
         return forwarding.stdin_forwarded(client, job)
     if job.stdin:
         arguments = (click.get_current_context(), client, job)  # A new thread has no context.
-        threading.Thread(target=_tell_of_a_prompt, args=arguments, daemon=True).start()
+        threading.Thread(target=_report_prompt, args=arguments, daemon=True).start()
     return nullcontext(print_bytes)
 
 
-def _tell_of_a_prompt(context: click.Context, client: Client, job: Job) -> None:
+def _report_prompt(context: click.Context, client: Client, job: Job) -> None:
     with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
             click.echo(err=True)  # The prompt has left its line open.

@@ -15,14 +15,14 @@ from ..exit_codes import EXIT_CODES, NEVER_STARTED, collect, interrupted
 from ..options import wait_option, with_client_and_json
 
 
-def _await(
+def _wait_and_print(
     client: Client, find: Callable[[], Job], wait: float, as_json: bool, or_input: bool = False
 ) -> int:
     job = None
     try:
         job = find()
         if not job.done and wait:
-            if status_line.is_seen() and not as_json:
+            if status_line.is_visible() and not as_json:
                 job = status_line.wait(client, job, wait, or_input)
             else:
                 job = client.wait(job.id, wait, or_input=or_input)
@@ -46,7 +46,7 @@ def wait(client: Client, id: str, wait: float, or_input: bool, as_json: bool) ->
 
     ID is a job's id or name. Once printed, your own result leaves your inbox.
     """
-    return _await(client, lambda: client.get(id), wait, as_json, or_input)
+    return _wait_and_print(client, lambda: client.get(id), wait, as_json, or_input)
 
 
 @click.command(epilog=EXIT_CODES)
@@ -67,7 +67,7 @@ def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> 
             sys.exit(NEVER_STARTED)
         return job
 
-    return _await(client, find, wait, as_json)
+    return _wait_and_print(client, find, wait, as_json)
 
 
 @click.command()

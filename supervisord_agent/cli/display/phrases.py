@@ -56,7 +56,7 @@ def last_line(text: str) -> str:
 def load(usage: Usage) -> str:
     ports = " ".join(map(str, usage.ports))
     quiet = usage.quiet_seconds >= _NOTABLE_QUIET
-    return _listed(
+    return _join_nonempty(
         f"{usage.cpu_percent:.0f}% CPU",
         size(usage.memory),
         f"{'ports' if len(usage.ports) > 1 else 'port'} {ports}" if ports else "",
@@ -73,7 +73,7 @@ def obstacle(job: Job) -> str:
 
 def note(job: Job) -> str:
     """What is worth knowing beyond the job's state. It may be nothing."""
-    return _listed(
+    return _join_nonempty(
         "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
         f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
@@ -108,5 +108,5 @@ def summary(job: Job) -> str:
     return line
 
 
-def _listed(*parts: str) -> str:
+def _join_nonempty(*parts: str) -> str:
     return ", ".join(filter(None, parts))

@@ -14,7 +14,7 @@ _INTERVAL = 1.0
 _REDRAW = "\r\x1b[K\x1b[?7l{}\x1b[?7h\r"
 
 
-def is_seen() -> bool:
+def is_visible() -> bool:
     """Whether stderr is a capable terminal, and not in use by the shell that we are behind."""
     try:
         return os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb"
@@ -36,11 +36,11 @@ def wait(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
 
 
 def _describe(job: Job) -> str:
-    standing = f"{job.name or job.id} {job.state} {phrases.took(job)}".rstrip()
+    status = f"{job.name or job.id} {job.state} {phrases.took(job)}".rstrip()
     printed = "" if job.needs_input else phrases.last_line(job.tail or "")
-    return one_line(" · ".join(filter(None, (standing, phrases.note(job), printed)))[:500])
+    return one_line(" · ".join(filter(None, (status, phrases.note(job), printed)))[:500])
 
 
 def _draw(line: str) -> None:
-    if is_seen():
+    if is_visible():
         print_bytes(_REDRAW.format(line).encode(), to_stderr=True)

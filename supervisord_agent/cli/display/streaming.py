@@ -44,13 +44,13 @@ def stream(client: Client, job: Job, wait: float, show: Show, offset: int = 0) -
         with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
             copy("stderr", wait)
 
-    helper = threading.Thread(target=copy_stderr, daemon=True)
+    stderr_thread = threading.Thread(target=copy_stderr, daemon=True)
     try:
         if "stderr" in reached:
-            helper.start()
+            stderr_thread.start()
         copy("output", wait)
         if "stderr" in reached:
-            helper.join()
+            stderr_thread.join()
         if not job.done:
             job = client.get(job.id)
             if job.done and wait != math.inf:  # It may have ended after the wait ran out.

@@ -76,13 +76,13 @@ class Top(App[SvaError]):
     def on_mount(self) -> None:
         # Dying on the spot would leave the terminal in raw mode.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
-        self._keep_up(partial(self._board.follow_events, self._stale.set), "events")
-        self._keep_up(self._refresh_forever, "refresh")
+        self._start_worker(partial(self._board.follow_events, self._stale.set), "events")
+        self._start_worker(self._refresh_forever, "refresh")
 
     async def on_unmount(self) -> None:
         await self._client.close()
 
-    def _keep_up(self, task: Callable[[], Awaitable[None]], group: str) -> None:
+    def _start_worker(self, task: Callable[[], Awaitable[None]], group: str) -> None:
         async def run() -> None:
             try:
                 await task()
@@ -98,7 +98,7 @@ class Top(App[SvaError]):
         while True:
             self._stale.clear()
             self._draw()
-            await self._board.measure(self._table.in_sight)
+            await self._board.measure(self._table.visible_jobs)
             self._draw()
             await asyncio.sleep(_FRAME)  # A burst of events makes one frame.
             with suppress(TimeoutError):
@@ -123,7 +123,7 @@ class Top(App[SvaError]):
             self._followed = job_id
             self.workers.cancel_group(self, "output")
             if job_id is not None:
-                self._keep_up(partial(self._output.follow, job_id), "output")
+                self._start_worker(partial(self._output.follow, job_id), "output")
 
     def on_job_table_moved(self) -> None:
         self._follow_selection()
@@ -152,15 +152,15 @@ class Top(App[SvaError]):
         self.refresh_bindings()
 
     def action_cancel(self) -> None:
-        self._offer("Cancel", self._client.cancel)
+        self._confirm_and_run("Cancel", self._client.cancel)
 
     def action_restart(self) -> None:
         async def restart(job_id: str) -> None:
             self._restarted = (await self._client.restart(job_id)).id
 
-        self._offer("Restart", restart)
+        self._confirm_and_run("Restart", restart)
 
-    def _offer(self, verb: str, act: Callable[[str], Awaitable[object]]) -> None:
+    def _confirm_and_run(self, verb: str, act: Callable[[str], Awaitable[object]]) -> None:
         async def ask(job: Job) -> None:
             if await self.push_screen_wait(Confirm(verb, job)):
                 try:
@@ -173,7 +173,15 @@ class Top(App[SvaError]):
 
 
 def _matches(job: Job, words: list[str]) -> bool:
-    about = (job.id, job.state, rows.standing(job), job.owner, job.name, job.queue, job.command)
+    about = (
+        job.id,
+        job.state,
+        rows.detailed_state(job),
+        job.owner,
+        job.name,
+        job.queue,
+        job.command,
+    )
     text = " ".join(filter(None, about)).lower()
     return all(word in text for word in words)
 

@@ -14,7 +14,7 @@ RED = "#f47f7f"
 VIOLET = "#d2a8ff"
 GREY = "#8b95a5"
 
-_LOOKS = {
+_MARKS = {
     "running": ("●", BLUE),
     "ready": ("●", GREEN),
     "asking": ("?", VIOLET),
@@ -27,7 +27,7 @@ _RIGHT_ALIGNED = ("AGE", "CPU", "MEMORY")
 _GAP = 2
 
 
-def standing(job: Job) -> str:
+def detailed_state(job: Job) -> str:
     """The state, but finer for a running job."""
     if job.state == "running" and (job.needs_input or job.ready):
         return "asking" if job.needs_input else "ready"
@@ -35,9 +35,9 @@ def standing(job: Job) -> str:
 
 
 def badge(job: Job) -> Text:
-    mark, colour = _LOOKS.get(standing(job), ("✗", RED))
+    mark, colour = _MARKS.get(detailed_state(job), ("✗", RED))
     code = f" {job.exit_code}" if job.state == "failed" and job.exit_code is not None else ""
-    return Text(f"{mark} {standing(job).replace('_', ' ')}{code}", colour)
+    return Text(f"{mark} {detailed_state(job).replace('_', ' ')}{code}", colour)
 
 
 def column_widths(total: int) -> dict[str, int]:

@@ -38,7 +38,7 @@ class JobTable(ScrollView, can_focus=True):
         return self._jobs[self._index] if self._jobs else None
 
     @property
-    def in_sight(self) -> list[Job]:
+    def visible_jobs(self) -> list[Job]:
         return self._jobs[self.scroll_offset.y :][: self.size.height]
 
     def show(self, jobs: list[Job], select: str | None = None) -> None:
@@ -49,12 +49,12 @@ class JobTable(ScrollView, can_focus=True):
         index = next((at for at, job in enumerate(jobs) if job.id == wanted), 0)
         if index != self._index:
             self._index = index
-            self.call_after_refresh(self._reveal)
+            self.call_after_refresh(self._scroll_to_selection)
         self.refresh()
 
     def action_move(self, steps: int) -> None:
         self._index = max(0, min(self._index + steps, len(self._jobs) - 1))
-        self._reveal()
+        self._scroll_to_selection()
         self.refresh()
         self.post_message(self.Moved())
 
@@ -69,7 +69,7 @@ class JobTable(ScrollView, can_focus=True):
         super().watch_scroll_y(old_value, new_value)
         self.post_message(self.Moved())
 
-    def _reveal(self) -> None:
+    def _scroll_to_selection(self) -> None:
         # Two lines high: the row, and the one that the headings would cover.
         self.scroll_to_region(Region(0, self._index, 1, 2), animate=False, immediate=True)
 

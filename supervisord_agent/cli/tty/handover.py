@@ -19,7 +19,7 @@ from .forwarding import feeding, read_stdin
 
 DETACH_KEY = "]"
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LAST_KEYS_TIMEOUT = 2.0
 _DETACH_REPEAT = 0.2
 
@@ -38,18 +38,18 @@ class Display:
         self._recent = b"\n"
 
     def __call__(self, output: bytes) -> None:
-        self._note(output)
+        self._track_modes(output)
         print_bytes(output)
 
     def catch_up(self, earlier: bytes) -> None:
         """Takes on the modes alone. A replay would also repeat its questions to the terminal."""
-        self._note(earlier)
+        self._track_modes(earlier)
         print_bytes(self._switch(b"h"))
 
     def reset(self) -> None:
         print_bytes(self._switch(b"l") + _RESET + b"\r\n" * (not self._recent.endswith(b"\n")))
 
-    def _note(self, output: bytes) -> None:
+    def _track_modes(self, output: bytes) -> None:
         seen = self._recent + output  # A sequence can straddle two chunks.
         for numbers, switch in _SET_MODES.findall(seen):
             change = self._modes.update if switch == b"h" else self._modes.difference_update
@@ -75,7 +75,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
     def read_keys() -> None:
         with suppress(OSError):  # The terminal has gone.
             for typed in read_stdin():
-                keys, *after_detach = re.split(_spellings(detach_key), typed)
+                keys, *after_detach = re.split(_ctrl_key_pattern(detach_key), typed)
                 if keys:
                     calls.put(partial(client.send, job.id, keys))
                 if after_detach:
@@ -90,7 +90,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
     tell(f"attached to job {job.id}. Ctrl-{detach_key.upper()} detaches.")
     with feeding(job, make_calls) as caller:
         try:
-            with _raw() as display:
+            with _raw_mode() as display:
                 threading.Thread(target=read_keys, daemon=True).start()
                 yield display
         finally:
@@ -105,18 +105,18 @@ def resize(client: Client, job: Job) -> None:
         client.resize(job.id, rows, columns)
 
 
-def _spellings(key: str) -> bytes:
+def _ctrl_key_pattern(key: str) -> bytes:
     """Ctrl with `key`: plain, and as the kitty and xterm keyboard protocols send it."""
     code = ord(key)
     return rb"\x%02x|\x1b\[%d;5u|\x1b\[27;5;%d~" % (code & 0x1F, code, code)
 
 
 @contextmanager
-def _raw() -> Iterator[Display]:
+def _raw_mode() -> Iterator[Display]:
     """From here on, a signal that would end us raises `KeyboardInterrupt`, and only the first."""
 
     def ignore_signals() -> None:
-        for number in _ENDING_SIGNALS:
+        for number in _FATAL_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
     def leave(*_: object) -> None:
@@ -126,7 +126,7 @@ def _raw() -> Iterator[Display]:
     before, display = termios.tcgetattr(0), Display()
     try:
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-        for number in _ENDING_SIGNALS:
+        for number in _FATAL_SIGNALS:
             signal.signal(number, leave)
         tty.setraw(0, termios.TCSADRAIN)
         try:

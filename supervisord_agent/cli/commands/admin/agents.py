@@ -13,7 +13,7 @@ from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import SVA, Home
 
 
-def _where(command: Command) -> Command:
+def _connection_options(command: Command) -> Command:
     owner_option = click.option(
         "--owner", metavar="NAME", help="Whose jobs. [default: $SVA_OWNER, else the harness's own]"
     )
@@ -28,7 +28,7 @@ def _where(command: Command) -> Command:
     show_default=True,
     help="The longest that a call waits. Keep it under the harness's own limit.",
 )
-@_where
+@_connection_options
 def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) -> None:
     """Serve the agent tools over MCP, on stdio."""
     import importlib.util
@@ -58,7 +58,7 @@ class _HookInput(msgspec.Struct):
 
 
 @click.command()
-@_where
+@_connection_options
 def hook(owner: str | None, home: str | None, host: str | None) -> int:
     """Wake Claude Code when a job has news.
 
@@ -68,7 +68,7 @@ def hook(owner: str | None, home: str | None, host: str | None) -> int:
     import asyncio
 
     from supervisord_agent.agents.conversation import Conversation
-    from supervisord_agent.agents.hook import react
+    from supervisord_agent.agents.hook import handle_event
 
     given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read().strip()
     try:
@@ -77,12 +77,12 @@ def hook(owner: str | None, home: str | None, host: str | None) -> int:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    return asyncio.run(react(event.hook_event_name, Conversation(owner, home, host)))
+    return asyncio.run(handle_event(event.hook_event_name, Conversation(owner, home, host)))
 
 
 @click.command()
 @click.argument("harness", type=click.Choice(list(HARNESSES), case_sensitive=False))
-@_where
+@_connection_options
 @json_option
 def setup(
     harness: str, owner: str | None, home: str | None, host: str | None, as_json: bool

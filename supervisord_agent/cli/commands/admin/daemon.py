@@ -25,7 +25,7 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
     with Client(home=home, host=host, autostart=False) as client:
         if not client.daemon_listens():
             start = hint("daemon", "--detach", given=("home",))
-            raise Unavailable(f"{_no_daemon(client, home)} {start} starts one there.")
+            raise Unavailable(f"{_no_daemon_message(client, home)} {start} starts one there.")
         found = client.status()
     if as_json:
         print_json(found)
@@ -54,11 +54,11 @@ def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
     with Client(home=home, host=host, autostart=False) as client:
         if client.host is not None:
-            return _shut_down_there(client.host, home, as_json)
+            return _shut_down_remote(client.host, home, as_json)
         last = client.shutdown()
     pid = None if last is None else last.pid
     if pid is None:
-        text = one_line(_no_daemon(client, home))
+        text = one_line(_no_daemon_message(client, home))
     else:
         _await_exit(pid)
         text = f"Stopped the daemon (process {pid}). Jobs run on."
@@ -66,11 +66,11 @@ def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
     return 0
 
 
-def _no_daemon(client: Client, home: str | None) -> str:
+def _no_daemon_message(client: Client, home: str | None) -> str:
     return f"No daemon is running {f'on {client.host}' if client.host else f'in {Home(home)}'}."
 
 
-def _shut_down_there(host: str, home: str | None, as_json: bool) -> int:
+def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
     """Only a process on that machine can see the daemon exit."""
     from supervisord_agent_client.remote import run_sva
 

@@ -10,7 +10,7 @@ from supervisord_agent.cli.options import Duration, home_option, json_option
 from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.text import one_line
 
-_USUAL_QUIET = 600.0
+_DEFAULT_IDLE_FOR = 600.0
 
 _system_option = click.option(
     "--system", "user", metavar="USER", help="The system units for this user. Needs root."
@@ -62,7 +62,7 @@ def install(
         raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
     installation = Installation(user)
     served = installation.home(home)
-    quiet = _USUAL_QUIET if idle_for is None else idle_for
+    quiet = _DEFAULT_IDLE_FOR if idle_for is None else idle_for
     pause = None if when_idle is None else Pause(when_idle, quiet)
     if to is None:
         names = [unit.name for unit in installation.install(served, pause)]
