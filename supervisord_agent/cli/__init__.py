@@ -1,11 +1,11 @@
-"""The `sva` command: an ordinary user of the client."""
+"""The `sva` command: it talks to the daemon through the public client."""
 
 import gc
 from typing import NoReturn
 
 
 def main() -> NoReturn:
-    gc.disable()  # Imports make no garbage worth looking for. `sva` turns it on again.
+    gc.disable()  # Imports leave little garbage. `program.sva` turns collection back on.
     from .program import run
 
     run()

@@ -1,4 +1,4 @@
-"""The table of commands. Each is imported when it is used, so none pays for another's imports."""
+"""The table of commands. A command is imported only when it is used, to keep start-up fast."""
 
 from importlib import import_module
 

@@ -1,4 +1,4 @@
-"""Shell completion. It asks a daemon that is running here, and never starts one."""
+"""Shell completion. It asks the local daemon if that is running, and never starts a daemon."""
 
 import re
 from collections.abc import Callable
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem[str]"]]
 
 _DAEMON_TIMEOUT = 2.0
-# Bash puts a suggestion on the command line unquoted, so any other name would become shell code.
+# Bash inserts suggestions unquoted, so a name with other characters could run as shell code.
 _PLAIN_WORD = r"\w[\w@%+./-]*"
 
 
 def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
-    """`words_of` gives each word with its description."""
+    """Make a click completer from a function that returns suggestions and their descriptions."""
 
     def complete(
         ctx: click.Context, param: click.Parameter, typed: str
@@ -36,7 +36,7 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
             suppress(SvaError),
             Client(**target, autostart=False, patience=_DAEMON_TIMEOUT) as client,
         ):
-            # A login could be slow, or ask for a passphrase in the middle of the line.
+            # Skip remote hosts: ssh could be slow, or ask for a passphrase while the user types.
             if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
                 words = words_of(client)
         return [

@@ -17,7 +17,7 @@ EXIT_CODES = (
 
 
 def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
-    """Asks the daemon nothing, since it may be the reason for the Ctrl-C."""
+    """Report a Ctrl-C. Do not call the daemon: a hung daemon may be why the user pressed it."""
     if job is not None:
         if job.stdin:
             again = f"{hint('attach', job.id)} goes back"
@@ -38,11 +38,11 @@ def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
 
 
 def collect(client: Client, job: Job) -> int:
-    """The result has been printed, so the owner's inbox no longer needs it."""
+    """Acknowledge a result that has been printed, and return the exit code for `sva`."""
     if job.done and job.owner == client.owner:
         try:
             client.ack(job.id)
-        except SvaError as error:  # The job's code matters more than the bookkeeping.
+        except SvaError as error:  # A failed ack must not hide the job's exit code.
             tell(f"the result stays in the inbox. {error}")
     return exit_code(job)
 

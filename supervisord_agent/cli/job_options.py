@@ -1,4 +1,4 @@
-"""The arguments that describe a job. The flags come from the wire type, so they cannot drift."""
+"""The arguments that describe a job. The flags are built from `wire.JobSpec`, so both agree."""
 
 import sys
 from collections.abc import Callable, Container
@@ -12,7 +12,7 @@ from supervisord_agent_client import wire
 from .completion import job_ids, paths, queue_names
 from .options import Command, Duration, Size, env_option, pairs_option
 
-# As with `env` and `timeout`, flags after the command's first word are the command's.
+# As with `env` and `timeout`, flags after the command's first word belong to the command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 _UNITS = {"duration": Duration(), "size": Size()}
@@ -74,6 +74,6 @@ def _flag_settings(described: inspect.Metadata) -> dict[str, Any]:
 def _script_or_argv(
     ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
 ) -> str | bytes | list[str]:
-    if words == ("-",) and not ctx.resilient_parsing:  # Completion must leave the keyboard alone.
+    if words == ("-",) and not ctx.resilient_parsing:  # Completion must not read stdin.
         return sys.stdin.buffer.read()
     return words[0] if len(words) == 1 else list(words)

@@ -80,7 +80,7 @@ grace_option = click.option(
 
 
 def with_client(command: Command) -> Command:
-    """Adds `--owner`, `--home` and `--host`, and passes their client as the first argument."""
+    """Adds `--owner`, `--home` and `--host`, and passes a `Client` as the first argument."""
 
     @owner_option
     @home_option
@@ -100,7 +100,7 @@ def with_client_and_json(command: Command) -> Command:
 
 
 def named_owner() -> str | None:
-    """The owner given with `--owner`, for commands that otherwise show everyone's."""
+    """The owner given with `--owner`, for commands that otherwise cover all owners."""
     return click.get_current_context().params["owner"] or None
 
 

@@ -33,14 +33,14 @@ def sva() -> None:
       sva start --key ci-7 -- make    start in the background
       sva pickup --wait 10m ci-7      come back for the result
     """
-    gc.freeze()  # The command is loaded. Sweeping the modules at exit takes longer than a job.
+    gc.freeze()  # Imports are done. Collecting them at exit would take longer than a short job.
     gc.enable()
 
 
 def run() -> NoReturn:
     _open_closed_streams()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `sva logs ID | head` ends quietly.
-    # A guess that stands only if the arguments cannot be parsed.
+    # Guess whether to report errors as JSON. Parsing the `--json` option replaces the guess.
     wanted = {"json": "--json" in takewhile(lambda word: word != "--", sys.argv)}
     try:
         sys.exit(sva.main(prog_name="sva", standalone_mode=False, obj=wanted))
@@ -56,14 +56,14 @@ def run() -> NoReturn:
         report(error, wanted["json"])
     except OSError as error:
         tell(f"cannot go on: {error}. Jobs are not affected.")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or flushing stdout at exit fails again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # So the flush at exit cannot fail again.
     sys.exit(SVA_FAILED)
 
 
 def _open_closed_streams() -> None:
-    """After `>&-`, a socket would take the free descriptor and be sent the job's output."""
+    """Open /dev/null in their place. After `>&-`, job output would go to a socket on fd 1."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
-            descriptor = os.open(os.devnull, os.O_RDWR)  # The lowest that is free.
+            descriptor = os.open(os.devnull, os.O_RDWR)  # Takes the lowest free descriptor.
             os.set_inheritable(descriptor, True)
             setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))

@@ -19,8 +19,8 @@ def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) ->
     """Stop jobs, with every process that they started."""
     from concurrent.futures import ThreadPoolExecutor
 
-    known = [client.get(each).id for each in ids]  # First, so that a typo cancels nothing.
-    # The grace periods run side by side. Closing the client frees the threads after a Ctrl-C.
+    known = [client.get(each).id for each in ids]  # Look up all first: a typo must cancel nothing.
+    # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
     pool = ThreadPoolExecutor(max_workers=64)
     for job in pool.map(lambda each: client.cancel(each, grace), known):
         print_result(job, as_json, one_line(phrases.summary(job)))

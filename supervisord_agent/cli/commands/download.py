@@ -1,5 +1,3 @@
-"""`sva download`."""
-
 from pathlib import Path
 
 import click

@@ -58,7 +58,7 @@ def list_jobs(
 
 
 def _list_several(clients: list[Client], filters: dict[str, Any], as_json: bool) -> int:
-    """A host that fails hides no other's jobs from a person. A program gets all, or the error."""
+    """If a host fails, still list the other hosts' jobs. With `--json`, print only the error."""
     from concurrent.futures import ThreadPoolExecutor
 
     if filters["before"] is not None:

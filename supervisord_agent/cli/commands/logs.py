@@ -70,7 +70,7 @@ def logs(
 
 def _start_of_last_lines(read: Callable[[int, int], Chunk], count: int) -> int:
     size = read(0, 0).size
-    end = size - 1  # A final newline ends the last line, and starts no other.
+    end = size - 1  # Skip a final newline, which does not start a new line.
     while count and end > 0:
         start = max(0, end - _BLOCK)
         block = read(start, end - start)

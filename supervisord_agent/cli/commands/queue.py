@@ -1,4 +1,4 @@
-"""`sva queue`: the queues of the settings."""
+"""`sva queue`: list, pause and resume the queues that the settings define."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`sva run`: start a job, and see it through."""
+"""`sva run`: start a job, show its output and wait for its result."""
 
 import os
 import threading
@@ -57,7 +57,7 @@ def run(
 def _connect_input(
     client: Client, job: Job, interactive: bool, as_json: bool
 ) -> AbstractContextManager[Show]:
-    """Sees to the job's input while we wait, and gives the way to show its output."""
+    """Handle the job's input during the wait. The context yields a function that shows output."""
     if interactive and not job.done:
         from ..tty import forwarding, handover
 
@@ -65,14 +65,14 @@ def _connect_input(
             return handover.handed_over(client, job)
         return forwarding.stdin_forwarded(client, job)
     if job.stdin:
-        arguments = (click.get_current_context(), client, job)  # A new thread has no context.
+        arguments = (click.get_current_context(), client, job)  # Click's context is per thread.
         threading.Thread(target=_report_prompt, args=arguments, daemon=True).start()
     return nullcontext(print_bytes)
 
 
 def _report_prompt(context: click.Context, client: Client, job: Job) -> None:
-    with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
+    with suppress(SvaError):  # The main thread gets the same error, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
-            click.echo(err=True)  # The prompt has left its line open.
+            click.echo(err=True)  # The prompt did not end with a newline.
             with context.scope(cleanup=False):
                 tell(phrases.summary(job))

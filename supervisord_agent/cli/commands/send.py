@@ -124,7 +124,7 @@ def attach(client: Client, id: str, detach_key: str) -> int:
 
 
 def _catch_up(client: Client, job: Job, show: Show) -> int:
-    """Show where the job has got to, and return the offset at which its output goes on."""
+    """Show the job's recent output or its screen, and return the offset to continue from."""
     start = max(0, job.output_bytes - _MODES_WINDOW)
     earlier = client.read(job.id, start, 2 * _MODES_WINDOW, attempt=job.attempt)
     lines = clean(earlier[-_RECENT_WINDOW:]).split("\n")[-_RECENT_LINES:]
@@ -133,7 +133,7 @@ def _catch_up(client: Client, job: Job, show: Show) -> int:
         if (screen := client.screen(job.id)).full_screen:
             lines = screen.text.rstrip().split("\n")
             show(b"\x1b[H\x1b[2J")
-            # The text lacks colours and the cursor. A program redraws when its size changes.
+            # The text has no colours or cursor, so resize twice to make the program redraw.
             client.resize(job.id, screen.rows, max(1, screen.columns - 1))
             handover.resize(client, job)
     show(("\r\n" if job.pty else "\n").join(lines).encode())

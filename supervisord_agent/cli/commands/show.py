@@ -1,5 +1,3 @@
-"""`sva show`."""
-
 import click
 
 from supervisord_agent_client import Client

@@ -1,4 +1,4 @@
-"""`sva top`: the door to the live view, which is an extra."""
+"""`sva top`: starts the live view in `cli/top`, which needs the `top` extra."""
 
 import os
 from importlib.util import find_spec

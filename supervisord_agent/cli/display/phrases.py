@@ -1,4 +1,4 @@
-"""Times, sizes and the state of a job, in words. What a user wrote is not yet made safe here."""
+"""Times, sizes and the state of a job, in words. Callers must escape the text with `one_line`."""
 
 from datetime import UTC, datetime
 
@@ -72,7 +72,7 @@ def obstacle(job: Job) -> str:
 
 
 def note(job: Job) -> str:
-    """What is worth knowing beyond the job's state. It may be nothing."""
+    """Details to show beside the job's state, such as "ready" or its CPU use. May be empty."""
     return _join_nonempty(
         "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
@@ -84,7 +84,7 @@ def note(job: Job) -> str:
 
 
 def summary(job: Job) -> str:
-    """One line on how the job stands, and what to do about it."""
+    """One line that gives the job's state, and what the user can do next."""
     if job.needs_input:
         attach, send = hint("attach", job.id), hint("send")
         return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."

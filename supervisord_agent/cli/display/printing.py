@@ -37,7 +37,9 @@ def print_result(value: object, as_json: bool, text: str) -> None:
 
 
 def _one_line(text: str) -> str:
-    from supervisord_agent_client.text import one_line  # A quiet `sva run` is spared its patterns.
+    from supervisord_agent_client.text import (
+        one_line,  # Late: compiling its regexes slows `sva run`.
+    )
 
     return one_line(text)
 
@@ -52,5 +54,5 @@ def report(error: SvaError, as_json: bool) -> None:
 
 
 def tell(message: str) -> None:
-    """A remark of sva's own. It goes to stderr, since stdout is the job's."""
+    """Print a message from sva itself. It goes to stderr, since stdout is for the job's output."""
     click.echo(f"sva: {_one_line(message)}", err=True)

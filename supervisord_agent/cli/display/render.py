@@ -1,4 +1,4 @@
-"""Jobs as people read them. Whatever a user or a job wrote is printed as plain text."""
+"""Tables and job details for people. Whatever a user or a job wrote is printed as plain text."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -36,7 +36,7 @@ def print_tail(job: Job) -> None:
 
 
 def print_fields(fields: dict[str, object]) -> None:
-    """A list takes a line for each item."""
+    """Print names and values in two columns. A list gets one line for each item."""
     width = max(map(len, fields))
     for name, value in fields.items():
         for label, line in zip_longest([name], value if isinstance(value, list) else [value]):
@@ -100,7 +100,7 @@ def job_row(job: Job) -> dict[str, object]:
 
 
 def _print_table(rows: list[Row], notes: Iterable[str]) -> None:
-    """The keys are the headings. A row's note goes under it, or in a pipe on the same line."""
+    """The keys are the headings. A note goes under its row on a terminal, and else beside it."""
     # Imported late: rich takes longer to load than most commands take to run.
     from rich.console import Console
     from rich.table import Column, Table

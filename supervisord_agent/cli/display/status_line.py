@@ -15,7 +15,7 @@ _REDRAW = "\r\x1b[K\x1b[?7l{}\x1b[?7h\r"
 
 
 def is_visible() -> bool:
-    """Whether stderr is a capable terminal, and not in use by the shell that we are behind."""
+    """Whether stderr is a terminal that is not dumb, and this process is in its foreground."""
     try:
         return os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb"
     except OSError:

@@ -14,7 +14,7 @@ Show = Callable[[bytes], None]
 
 
 def noting_gaps(chunks: Iterable[Chunk], attempt: int | None) -> Iterator[Chunk]:
-    """Says where bytes are missing, and where an attempt after `attempt` begins."""
+    """Yield the chunks, and tell the user where bytes are missing or a later attempt begins."""
     for chunk in chunks:
         if attempt is not None and chunk.attempt != attempt:
             tell(f"attempt {chunk.attempt} starts here.")
@@ -25,7 +25,7 @@ def noting_gaps(chunks: Iterable[Chunk], attempt: int | None) -> Iterator[Chunk]
 
 
 def stream(client: Client, job: Job, wait: float, show: Show, offset: int = 0) -> Job:
-    """Show the output from `offset`. A job that is returned finished has been shown whole."""
+    """Show the output from `offset`. If the returned job is done, all its output was shown."""
     reached: dict[Stream, tuple[int, int]] = {"output": (job.attempt, offset)}
     if job.stderr == "separate":
         reached["stderr"] = (job.attempt, 0)
@@ -41,7 +41,7 @@ def stream(client: Client, job: Job, wait: float, show: Show, offset: int = 0) -
             reached[name] = (chunk.attempt, chunk.next_offset)
 
     def copy_stderr() -> None:
-        with suppress(SvaError):  # The main thread meets the same trouble, and reports it.
+        with suppress(SvaError):  # The main thread gets the same error, and reports it.
             copy("stderr", wait)
 
     stderr_thread = threading.Thread(target=copy_stderr, daemon=True)

@@ -38,7 +38,7 @@ _THEME = Theme(
 
 
 class Top(App[SvaError]):
-    """`run` returns the error that ended it, if one did."""
+    """`run` returns the error that ended the app, if there was one."""
 
     TITLE = "sva top"
     CSS_PATH = "top.tcss"
@@ -47,7 +47,7 @@ class Top(App[SvaError]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "cancel", "cancel"),
         Binding("r", "restart", "restart"),
-        # Ahead of the keys that follow it, or the `c` of a quickly typed word would cancel a job.
+        # With priority, `/` acts before the next key, so a quickly typed `c` cannot cancel a job.
         Binding("slash", "filter", "filter", priority=True),
         Binding("escape", "unfilter", "clear filter"),
         Binding("q", "quit", "quit"),
@@ -74,7 +74,7 @@ class Top(App[SvaError]):
         yield from (self._counts, self._filter, self._table, self._output, Footer())
 
     def on_mount(self) -> None:
-        # Dying on the spot would leave the terminal in raw mode.
+        # The default action for SIGTERM would leave the terminal in raw mode.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         self._start_worker(partial(self._board.follow_events, self._stale.set), "events")
         self._start_worker(self._refresh_forever, "refresh")
@@ -90,7 +90,7 @@ class Top(App[SvaError]):
                 if self.is_running:
                     self.exit(error)
 
-        worker: Callable[[], Any] = run  # Not yet called: it may be cancelled before it starts.
+        worker: Callable[[], Any] = run  # Not a coroutine: it may be cancelled before it starts.
         self.run_worker(worker, group=group)
 
     async def _refresh_forever(self) -> None:
@@ -100,7 +100,7 @@ class Top(App[SvaError]):
             self._draw()
             await self._board.measure(self._table.visible_jobs)
             self._draw()
-            await asyncio.sleep(_FRAME)  # A burst of events makes one frame.
+            await asyncio.sleep(_FRAME)  # Draw a burst of events only once.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stale.wait(), _CLOCK_TICK - _FRAME)
 

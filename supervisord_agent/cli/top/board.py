@@ -14,7 +14,7 @@ from ..display import phrases
 
 _FINISHED_KEPT = 200
 _UNFINISHED_KEPT = 20_000
-_MEASURE_EVERY = 1.9  # Every other tick of the clock.
+_MEASURE_EVERY = 1.9  # Just under two of the app's clock ticks, so every other tick.
 
 
 class Board:
@@ -23,12 +23,12 @@ class Board:
         self._only_owner = only_owner
         self._next_measure = 0.0
         self.jobs: dict[str, Job] = {}
-        """The `tail` of each is its last line alone, once it has been measured."""
+        """By id. Once `measure` has fetched a job, its `tail` holds only the last line."""
 
     async def follow_events(self, changed: Callable[[], object]) -> None:
         everyone = self._only_owner is None
         async with aclosing(self._client.events(owner=self._only_owner)) as events:
-            # After subscribing, so that no change falls in between.
+            # List after subscribing, so that no change is missed.
             newest = await self._client.list(all_owners=everyone, limit=_FINISHED_KEPT)
             unfinished = await self._client.list(
                 UNFINISHED_STATES, all_owners=everyone, limit=_UNFINISHED_KEPT
@@ -50,9 +50,9 @@ class Board:
         return unfinished + finished[:_FINISHED_KEPT]
 
     async def measure(self, jobs: Iterable[Job]) -> None:
-        """Fetch what no event tells: usage, the last line, and what a queued job waits for.
+        """Fetch what events do not carry: usage, the last line, and what a queued job waits for.
 
-        A finished job is fetched once, so a box with nothing to do is asked nothing.
+        A finished job is fetched once, so an idle daemon gets no requests.
         """
         if due := time.monotonic() >= self._next_measure:
             self._next_measure = time.monotonic() + _MEASURE_EVERY
@@ -62,7 +62,7 @@ class Board:
     async def _measure(self, job: Job) -> None:
         try:
             fresh = await self._client.get(job.id)
-        except NotFound:  # It was cleaned away.
+        except NotFound:  # Clean-up has removed the job.
             fresh = job
-        if self.jobs.get(job.id) is job:  # Otherwise an event came, which may be newer.
+        if self.jobs.get(job.id) is job:  # Do not overwrite an event, which may be newer.
             self.jobs[job.id] = replace(fresh, tail=phrases.last_line(fresh.tail or ""))

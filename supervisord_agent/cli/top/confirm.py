@@ -1,4 +1,4 @@
-"""The question before a job is stopped."""
+"""The dialog that asks before a job is cancelled or restarted."""
 
 from typing import ClassVar
 

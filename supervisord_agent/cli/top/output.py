@@ -32,7 +32,7 @@ class Output(VerticalScroll):
         self.border_subtitle = Content(one_line(result if job.done else phrases.note(job)))
 
     async def follow(self, job_id: str) -> None:
-        """New output only wakes us. What we show is the tail, so a flood costs no more."""
+        """Show the job's tail again whenever it writes, so heavy output costs no extra work."""
         self.anchor()
         try:
             while True:

@@ -28,7 +28,7 @@ _GAP = 2
 
 
 def detailed_state(job: Job) -> str:
-    """The state, but finer for a running job."""
+    """The job's state, except that a running job can also be "asking" or "ready"."""
     if job.state == "running" and (job.needs_input or job.ready):
         return "asking" if job.needs_input else "ready"
     return job.state

@@ -1,4 +1,4 @@
-"""The list of jobs. Only the rows in sight are drawn, so a long queue costs nothing."""
+"""The list of jobs. Only the visible rows are drawn, so a long queue costs nothing."""
 
 from typing import ClassVar
 
@@ -26,7 +26,7 @@ class JobTable(ScrollView, can_focus=True):
     ]
 
     class Moved(Message):
-        """The selection or the rows in sight have changed."""
+        """The selection or the visible rows have changed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class JobTable(ScrollView, can_focus=True):
         return self._jobs[self.scroll_offset.y :][: self.size.height]
 
     def show(self, jobs: list[Job], select: str | None = None) -> None:
-        """The selection stays with its job, so that a key never hits one that moved into place."""
+        """Keep the same job selected when rows move, so that a key never acts on the wrong job."""
         wanted = select or (self.selected and self.selected.id)
         self._jobs = jobs
         self.virtual_size = Size(0, len(jobs) + 1)
@@ -70,7 +70,7 @@ class JobTable(ScrollView, can_focus=True):
         self.post_message(self.Moved())
 
     def _scroll_to_selection(self) -> None:
-        # Two lines high: the row, and the one that the headings would cover.
+        # The region is two lines high, because the headings cover the top line.
         self.scroll_to_region(Region(0, self._index, 1, 2), animate=False, immediate=True)
 
     def render_line(self, y: int) -> Strip:

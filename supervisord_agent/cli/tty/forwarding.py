@@ -12,13 +12,13 @@ from ..display.streaming import Show
 
 
 def read_stdin() -> Iterator[bytes]:
-    """Unbuffered: Python cannot exit while a thread holds the lock of `sys.stdin`."""
+    """Read without `sys.stdin`, because Python cannot exit while a thread holds its lock."""
     return iter(lambda: os.read(0, wire.MAX_SEND), b"")
 
 
 @contextmanager
 def feeding(job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
-    """Runs `feed` on a thread, and says so if it fails while we still wait."""
+    """Run `feed` on a thread. Warn the user if it fails before the `with` block ends."""
     leaving = threading.Event()
 
     def run() -> None:
@@ -40,7 +40,7 @@ def feeding(job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
 
 @contextmanager
 def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
-    """All of stdin goes to the job, and then its end."""
+    """Send all of stdin to the job, and then close the job's input."""
 
     def feed() -> None:
         for data in read_stdin():

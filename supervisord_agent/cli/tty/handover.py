@@ -1,4 +1,4 @@
-"""Handing our terminal to a job that has one of its own, and always getting it back."""
+"""Connecting the user's terminal to a job's pty, and always restoring the terminal afterwards."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class Display:
         print_bytes(output)
 
     def catch_up(self, earlier: bytes) -> None:
-        """Takes on the modes alone. A replay would also repeat its questions to the terminal."""
+        """Set the modes that `earlier` set. Replaying it would also repeat its terminal queries."""
         self._track_modes(earlier)
         print_bytes(self._switch(b"h"))
 
@@ -62,14 +62,14 @@ class Display:
 
 @contextmanager
 def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Iterator[Display]:
-    """Keys and size go to the job. Ctrl with `detach_key` raises `KeyboardInterrupt`."""
-    # Calls wait here for a thread of their own, so that a stuck one cannot hold up the detach key.
+    """Send keys and resizes to the job. Ctrl with `detach_key` raises `KeyboardInterrupt`."""
+    # A separate thread makes the calls to the daemon, so a stuck call cannot block the detach key.
     calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
     main_thread = threading.get_ident()
 
     def make_calls() -> None:
         while (call := calls.get()) is not None:
-            with suppress(Invalid):  # Between two attempts, there is no terminal.
+            with suppress(Invalid):  # The job has no terminal between two attempts.
                 call()
 
     def read_keys() -> None:
@@ -80,7 +80,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
                     calls.put(partial(client.send, job.id, keys))
                 if after_detach:
                     break
-        while True:  # Python misses a signal that comes just as it starts to wait.
+        while True:  # Repeat: Python misses a signal that arrives just as it starts to wait.
             signal.pthread_kill(main_thread, signal.SIGINT)
             time.sleep(_DETACH_REPEAT)
 
@@ -99,21 +99,21 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
 
 
 def resize(client: Client, job: Job) -> None:
-    """Give the job's terminal the size of ours, if that has one."""
+    """Give the job's terminal the size of the user's terminal, if that size is known."""
     columns, rows = os.get_terminal_size(0)
     if rows and columns:
         client.resize(job.id, rows, columns)
 
 
 def _ctrl_key_pattern(key: str) -> bytes:
-    """Ctrl with `key`: plain, and as the kitty and xterm keyboard protocols send it."""
+    """Match Ctrl with `key`, as a plain byte or in the kitty or xterm keyboard protocol."""
     code = ord(key)
     return rb"\x%02x|\x1b\[%d;5u|\x1b\[27;5;%d~" % (code & 0x1F, code, code)
 
 
 @contextmanager
 def _raw_mode() -> Iterator[Display]:
-    """From here on, a signal that would end us raises `KeyboardInterrupt`, and only the first."""
+    """Enter raw mode. The first fatal signal raises `KeyboardInterrupt`; the rest are ignored."""
 
     def ignore_signals() -> None:
         for number in _FATAL_SIGNALS:
@@ -135,7 +135,7 @@ def _raw_mode() -> Iterator[Display]:
             ignore_signals()
     finally:
         with suppress(OSError, termios.error):  # The terminal has gone.
-            # What is still unread was typed for the job, and must not reach the shell.
+            # Discard unread input: it was typed for the job, and must not reach the shell.
             termios.tcsetattr(0, termios.TCSAFLUSH, before)
             if os.isatty(1):
                 display.reset()

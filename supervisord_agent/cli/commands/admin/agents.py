@@ -1,4 +1,4 @@
-"""`sva mcp`, `sva hook` and `sva setup`. They import late, since `sva --help` loads this."""
+"""`sva mcp`, `sva hook` and `sva setup`. Imports are late to keep `sva --help` fast."""
 
 import os
 import sys

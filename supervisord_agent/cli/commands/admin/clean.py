@@ -1,5 +1,3 @@
-"""`sva clean`."""
-
 import click
 
 from supervisord_agent.cli.display import phrases

@@ -1,5 +1,3 @@
-"""`sva completion`."""
-
 import click
 
 

@@ -1,4 +1,4 @@
-"""`sva daemon`, `sva status` and `sva shutdown`. Only the first ever starts a daemon."""
+"""`sva daemon`, `sva status` and `sva shutdown`. Only `sva daemon` starts a daemon."""
 
 import select
 from contextlib import suppress
@@ -71,7 +71,7 @@ def _no_daemon_message(client: Client, home: str | None) -> str:
 
 
 def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
-    """Only a process on that machine can see the daemon exit."""
+    """Run `sva shutdown` on the host, because only a process there can see the daemon exit."""
     from supervisord_agent_client.remote import run_sva
 
     flags = ["--json"] * as_json + [f"--home={home}"] * (home is not None)

@@ -1,5 +1,3 @@
-"""`sva doctor`."""
-
 import click
 
 from supervisord_agent.cli.display.printing import print_json

@@ -78,7 +78,7 @@ def idle(
     question = Question(strict, quiet)
     while True:
         answer = total([box.ask(question, wait=until_idle) for box in boxes])
-        # Only now, or each check of a busy box would delay its starts.
+        # Block starts only once the answer is idle, so that checking a busy box delays no job.
         if answer.idle and (pause or held or (until_idle and len(boxes) > 1)):
             with no_starts(boxes):
                 answer = confirm(boxes, question, held)
@@ -91,7 +91,7 @@ def idle(
 
 
 def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
-    # If we are killed the hold ends, so the pause must not happen after all.
+    # Killing this process lets jobs start again, so the pause command must die with it.
     ran = subprocess.run(
         ["bash", "-c", command], stdout=2 if as_json else None, preexec_fn=die_with_parent
     )
