@@ -40,7 +40,7 @@ def _at_least(least: str, read: Parser, bare_unit: str) -> Parser:
 
 
 def parse_retention(value: object, name: str) -> float:
-    # Other tools count this in days, and `retention = 7` must not delete a week of logs.
+    # Require a unit. `retention = 7` means days in other tools, and as seconds would delete logs.
     if not any(character.isalpha() for character in str(value)):
         raise Invalid(f'{name} needs a unit, which {value!r} lacks. Write it like "7d" or "12h".')
     if re.search(r"\d\s*M\b", str(value)):
@@ -85,7 +85,7 @@ class Settings:
     shell_wait: Annotated[float, parse_duration] = 10.0
     shell_timeout: Annotated[float, _at_least("1s", parse_duration, "seconds")] = 7200.0
     queues: Annotated[dict[str, int], _queues] = field(default_factory=dict)
-    """The slots of each."""
+    """The number of slots of each queue, by its name."""
 
 
 def load_settings() -> Settings:

@@ -1,1 +1,1 @@
-"""Living inside an agent harness: whose jobs these are, how to wake it, and how to set it up."""
+"""Support for agent harnesses: the MCP server, hooks, choosing an owner, and setup steps."""

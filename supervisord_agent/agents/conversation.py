@@ -1,4 +1,4 @@
-"""What the MCP server and the hooks of one harness agree on."""
+"""The owner, client and state that the MCP server and the hooks of one harness share."""
 
 import os
 from typing import Any
@@ -28,9 +28,9 @@ class Conversation:
                 with Client(slot, home=home, host=host) as sva:
                     return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.inbox())
             except SvaError:
-                return False  # The first tool call reports it.
+                return False  # The first tool call will report the error.
 
-        # Other machines may have a directory of the same name, and use the same host.
+        # Add this machine's name, since others may use the same host from the same path.
         place = f"{os.uname().nodename if client.host else ''}:{os.getcwd()}"
         owner = owner or os.environ.get("SVA_OWNER")
         client.owner = owner or claim_owner(folder / "seats", self.harness, place, has_work)

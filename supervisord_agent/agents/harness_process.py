@@ -1,4 +1,4 @@
-"""The harness that started this process."""
+"""Finding the harness that started this process, and reading its environment."""
 
 import os
 import re
@@ -9,8 +9,8 @@ import psutil
 from supervisord_agent.system.processes import Process, inspect, stdin_of
 from supervisord_agent_client import Unavailable
 
-# Variables that say where things are. A harness that strips the environment means to keep secrets
-# from its servers, so nothing else is taken back.
+# A harness strips the environment to keep secrets from its servers. So sva restores only the
+# variables that say where things are, and the user's name, shell, locale and time zone.
 _RESTORED_VARIABLES = re.compile(
     r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
     r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ"
@@ -18,7 +18,7 @@ _RESTORED_VARIABLES = re.compile(
 
 
 def find_harness() -> Process:
-    """The nearest ancestor that did not merely hand its own stdin down, as `sh -c` and `uvx` do."""
+    """Return the nearest ancestor, skipping wrappers that share our stdin (`sh -c`, `uvx`)."""
     process, ours = psutil.Process(), stdin_of(os.getpid())
     with suppress(psutil.Error):  # An ancestor can be hidden from this user.
         while stdin_of(process.pid) == ours and (parent := process.parent()) is not None:
@@ -29,8 +29,8 @@ def find_harness() -> Process:
 
 
 def restore_environment(harness: Process) -> None:
-    """Take what the harness did not pass on, so that the user's daemon and tools are found."""
-    with suppress(psutil.Error):  # Another user's process, or one that hides its memory.
+    """Copy variables that the harness left out, so that the user's daemon and tools are found."""
+    with suppress(psutil.Error):  # The harness may be another user's, or hide its memory.
         for name, value in psutil.Process(harness.pid).environ().items():
             if _RESTORED_VARIABLES.fullmatch(name):
                 os.environ.setdefault(name, value)

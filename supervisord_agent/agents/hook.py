@@ -1,4 +1,4 @@
-"""Claude Code's hooks. It wakes its model when an `asyncRewake` hook exits 2, and shows stderr."""
+"""`sva hook`. When an `asyncRewake` hook exits 2, Claude Code wakes its model with the stderr."""
 
 import asyncio
 import os
@@ -15,9 +15,9 @@ from .conversation import Conversation
 _WAKE_EXIT_CODE = 2
 # Claude Code introduces whatever a waking hook says as a "blocking error".
 _PREFACE = "The hook worked. A job that you started with the sva tools has news:"
-# It shows 10,000 characters, and one more notification must fit after this many.
+# Claude Code shows 10,000 characters. Stop adding at this length, so the last notification fits.
 _BATCH_CHARACTERS = 5_000
-# A `job_wait` in progress hears of an ending at the same moment, and takes it within this time.
+# A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
 _JOB_WAITS_HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 
@@ -26,8 +26,8 @@ async def handle_event(event: str, conversation: Conversation) -> int:
     """Returns the hook's exit code."""
     if event == "SessionStart":
         return await _print_job_summary(conversation)
-    # `claude -p` stands still until a hook returns. That would undo a promotion, and at the end of
-    # a turn it is of use only for jobs that will end.
+    # `claude -p` is blocked while a hook runs. Waiting after a tool call would keep a slow job in
+    # the foreground, so wait only at the end of a turn, and only for jobs that will end.
     blocks_harness = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
     if blocks_harness and event != "Stop":
         return 0
@@ -46,13 +46,14 @@ async def _print_job_summary(conversation: Conversation) -> int:
 
 
 async def _wake_on_event(conversation: Conversation, blocks_harness: bool) -> int:
-    """Wait until a job ends or asks for input. One hook waits for an owner, and others leave."""
+    """Wait until a job ends or asks for input. Only one hook per owner waits; the rest exit."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
     if harness is None or not conversation.shared.try_lock_waiter():
         return 0
     loop = asyncio.get_running_loop()
     delivery = loop.create_task(_deliver(conversation.tools(guard=False), blocks_harness))
-    loop.add_reader(harness, delivery.cancel)  # Once it is gone, its results are for the next.
+    # If the harness exits, leave the results unread for the next harness.
+    loop.add_reader(harness, delivery.cancel)
     await asyncio.wait([delivery])
     loop.remove_reader(harness)
     return 0 if delivery.cancelled() else delivery.result()
@@ -70,7 +71,7 @@ async def _deliver(tools: AgentTools, blocks_harness: bool) -> int:
             if blocks_harness:
                 raise
             tools.tell_again()
-            await asyncio.sleep(_RETRY_PAUSE)  # Jobs outlive a lost link, and so must the wait.
+            await asyncio.sleep(_RETRY_PAUSE)  # Jobs survive a lost connection, so keep waiting.
 
 
 async def _print_unread(tools: AgentTools) -> bool:
@@ -80,6 +81,6 @@ async def _print_unread(tools: AgentTools) -> bool:
         unread_ids += [job.id for job in jobs if job.done]
     if text:
         print(_PREFACE + text, file=sys.stderr, flush=True)
-        with suppress(SvaError):  # They are then told again.
+        with suppress(SvaError):  # If this fails, the results are reported again.
             await tools.acknowledge(unread_ids)
     return bool(text)

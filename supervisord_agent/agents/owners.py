@@ -1,8 +1,8 @@
-"""Which owner a harness is, when nobody has named one.
+"""Choosing an owner for a harness, when the user has not named one.
 
-Each directory has numbered seats, and a seat is an owner. A harness holds one for as long as its
-process lives, so its server and its hooks agree, and two harnesses never share. The next harness
-in that directory takes over a seat whose holder is gone, with its jobs and inbox.
+Each directory has numbered owner slots. A harness holds a slot for as long as its process lives,
+so its server and its hooks use the same owner, and two harnesses never do. Once the holder has
+exited, the next harness in that directory takes over the slot, with its jobs and inbox.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ from supervisord_agent.system.processes import BOOT_ID, Process, is_alive
 
 
 def claim_owner(slots: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:
-    """The harness's owner. `place` is its directory, and vacant seats with work go first."""
+    """Return the owner for a harness in the directory `place`. Prefer a vacant slot with work."""
     slots.mkdir(parents=True, exist_ok=True)
     holder = f"{BOOT_ID} {harness.pid} {harness.start_ticks}"
     with open(slots.with_suffix(".lock"), "a") as lock:

@@ -1,4 +1,4 @@
-"""What each harness must be told, in its own format."""
+"""The configuration that `sva setup` prints for each harness."""
 
 import json
 import shlex
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _NAME = "sva"
 _WEEK = 7 * 86400
-# Nothing wakes the other harnesses, so they are given long waits, and the time to sit them out.
+# Only Claude Code can be woken. Other harnesses get long waits, and a longer call time-out.
 _LONG_WAIT = ["--max-wait", "10m"]
 _CALL_TIMEOUT = 660
 
@@ -18,7 +18,7 @@ class SetupStep(NamedTuple):
 
 
 Sva = Callable[[str], list[str]]
-"""The argv for one of our commands."""
+"""Returns the argv that runs an sva command, such as "mcp"."""
 
 
 def _claude_code(sva: Sva) -> list[SetupStep]:
@@ -45,7 +45,7 @@ def _codex(sva: Sva) -> list[SetupStep]:
         "command": command,
         "args": arguments + _LONG_WAIT,
         "tool_timeout_sec": _CALL_TIMEOUT,
-        "required": True,  # Or the first turn may begin before the tools are there.
+        "required": True,  # Without this, the first turn may begin before the tools are there.
     }
     # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]

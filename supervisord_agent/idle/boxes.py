@@ -1,4 +1,4 @@
-"""What `sva idle` asks and holds: homes on this machine, or other machines."""
+"""The boxes that `sva idle` checks and holds. A box is a local home, or an ssh host."""
 
 import signal
 import time
@@ -19,7 +19,7 @@ BUSY = 1
 
 _DAEMON_TIMEOUT = 2.0
 _LOCK_TIMEOUT = 10.0
-# Without a daemon, nothing says when a job ends.
+# Without a daemon there are no events, so poll the files.
 _POLL_INTERVAL = 1.0
 
 
@@ -54,7 +54,7 @@ class LocalBox:
 
     def release(self) -> None:
         try:
-            self.home.database.stat()  # A mistyped home must not pass for a released one.
+            self.home.database.stat()  # Fail on a mistyped home, rather than report success.
             hold.release(str(self.home))
         except OSError as error:
             raise StorageError(
@@ -66,7 +66,7 @@ class LocalBox:
 
 
 class RemoteBox:
-    """The same command, run there."""
+    """Runs `sva idle` on another machine, through ssh."""
 
     def __init__(self, host: str, homes: tuple[str, ...]) -> None:
         self._host = host
@@ -106,7 +106,7 @@ def boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> list[Box]:
     if hosts:
         return [RemoteBox(host, homes) for host in dict.fromkeys(hosts)]
     distinct = {home.path: home for home in map(Home, homes or [None])}
-    # Sorted, so that two commands take the homes' locks in one order.
+    # Sorted, so that two commands lock the homes in the same order.
     return [LocalBox(distinct[path]) for path in sorted(distinct)]
 
 
@@ -128,7 +128,7 @@ def no_starts(boxes: list[Box]) -> Iterator[None]:
 
 
 def confirm(boxes: list[Box], question: Question, held: float | None) -> Idle:
-    """Hold all of them or none."""
+    """Check the boxes again. With `held`, hold either all of them or none for that long."""
     if not held:
         return total([box.ask(question) for box in boxes])
     answers: list[Idle] = []

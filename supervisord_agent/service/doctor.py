@@ -133,7 +133,7 @@ def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
 
 
 def _lock_holder(home: Home) -> int | None:
-    """Found by its open files: trying the lock could turn away a daemon that is starting."""
+    """Find the daemon by its open files. Trying the lock could make a starting daemon give up."""
     for process in psutil.process_iter(["cmdline"]):
         if "daemon" in (process.info["cmdline"] or ()):
             with suppress(psutil.Error):
@@ -193,7 +193,7 @@ def _disk(home: Home) -> Finding:
     if disk.f_flag & os.ST_RDONLY:
         return Finding("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
     free = disk.f_bavail * disk.f_frsize
-    files = disk.f_favail if disk.f_files else _LOW_FILES  # Some file systems count none.
+    files = disk.f_favail if disk.f_files else _LOW_FILES  # Some file systems report no inodes.
     detail = f"{free >> 20:,} MiB are free" + f", but only {files} inodes" * (files < _LOW_FILES)
     if free >= _LOW_BYTES and files >= _LOW_FILES:
         return Finding("ok", f"{detail}.")

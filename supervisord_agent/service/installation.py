@@ -1,4 +1,4 @@
-"""Putting the units in place, and taking them away.
+"""Installing and removing the systemd units.
 
 The units are copied as shipped. All that differs between installations goes in a drop-in.
 """
@@ -42,7 +42,7 @@ class Installation:
         self.timer = Unit(user, "-idle", "timer")
 
     def home(self, given: str | None) -> Home:
-        """For another user, the caller's own variables would be a wrong guess."""
+        """The home to serve. For another user, the caller's environment does not apply."""
         if self.user is None or given is not None:
             return Home(given)
         return Home(Path(self._account().pw_dir, systemd.DEFAULT_HOME))
@@ -65,7 +65,9 @@ class Installation:
                 section = "[Timer]" if unit is self.timer else "[Service]"
                 heading = "# Written by `sva service install`. Make changes with `systemctl edit`."
                 drop_in.write_text("\n".join([heading, section, *lines, ""]), "utf-8")
-                shipped = (_SHIPPED / unit.file_name).read_bytes()  # `folder` may be that one.
+                shipped = (
+                    _SHIPPED / unit.file_name
+                ).read_bytes()  # First: `folder` may be _SHIPPED.
                 (folder / unit.file_name).unlink(missing_ok=True)  # It may be a link, or a mask.
                 (folder / unit.file_name).write_bytes(shipped)
         finally:
@@ -73,12 +75,12 @@ class Installation:
         return [unit for unit in drop_ins if unit is not self.check]
 
     def install(self, home: Home, pause: Pause | None) -> list[Unit]:
-        """Returns the units that it started. The daemon takes over from any other as it starts."""
+        """Returns the units that were started. The new daemon takes over from a running daemon."""
         self._require_manager()
         self._require_program()
         if self.user is None:
             load_settings()
-        # An earlier timer moves along, or it would judge by a home that no job uses any more.
+        # Rewrite an existing timer too. Otherwise it would keep checking the old, unused home.
         units = self.write(self.daemon.folder, home, pause or self._earlier_pause())
         if pause is None and not self.timer.enabled:
             units = [self.daemon]
@@ -95,7 +97,7 @@ class Installation:
     def uninstall(self) -> list[Unit]:
         """Returns the units that were there. Jobs run on, and lingering stays as it is."""
         units = [self.timer, self.check, self.daemon]
-        # A template may be there for other users alone.
+        # A template file is not enough to count as installed: only other users may be using it.
         found = [
             unit
             for unit in units
@@ -107,7 +109,7 @@ class Installation:
         self._systemctl("disable", "--now", *(unit.name for unit in found))
         for unit in found:
             unit.drop_in.unlink(missing_ok=True)
-            with suppress(OSError):  # It stays if it holds the user's own changes.
+            with suppress(OSError):  # The folder stays if the user has other drop-ins in it.
                 unit.drop_in.parent.rmdir()
             instances = unit.file_name.replace("@", "@?*")
             uses = [*unit.folder.glob(f"*.wants/{instances}"), *unit.folder.glob(f"{instances}.d")]
@@ -137,7 +139,7 @@ class Installation:
             raise Invalid(f"There is no user {self.user!r}. Give a login name.") from None
 
     def _variables(self, home: Home) -> dict[str, str]:
-        """A unit has none of the caller's environment, and must find the same files."""
+        """A unit does not inherit the caller's environment, so pass on where the files are."""
         passed = _SETTINGS_VARIABLES if self.user is None else ()
         paths = {name: os.path.expanduser(os.environ.get(name, "")) for name in passed}
         return {"SVA_HOME": str(home)} | {
@@ -160,7 +162,7 @@ class Installation:
             )
 
     def _require_program(self) -> None:
-        """Try sva as the unit will run it, before a daemon that works is stopped for it."""
+        """Check that the unit can run sva, before the unit replaces a daemon that works."""
         command, home = [*SVA, "--version"], Path.home()
         if self.user is not None:
             account = self._account()

@@ -55,7 +55,7 @@ class Calls:
             raise
         finally:
             heartbeat.cancel()
-        # Nothing is awaited from here on, so a cancellation cannot swallow what counts as told.
+        # Do not await below: a cancellation would lose a result that already counts as reported.
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
         if params.name == "shell" and result.job and not result.job.done:
             self._updates.promoted(context, result.job.id)
@@ -70,14 +70,14 @@ class Calls:
         )
 
     async def _acknowledge(self, ids: tuple[str, ...]) -> None:
-        # MCP has no receipt for a result. The nearest thing is to outlive its sending.
+        # An MCP client does not confirm a result, so just wait until the result has been sent.
         await asyncio.sleep(_ACK_DELAY)
-        with suppress(SvaError):  # They are then told again.
+        with suppress(SvaError):  # If this fails, the results are reported again.
             await self._tools.acknowledge(ids)
 
 
 async def _report_progress(session: ServerSession) -> None:
-    """The SDK sends these only to a client that asked for progress."""
+    """The SDK sends progress notifications only to a client that asked for them."""
     for seconds in itertools.count(_PROGRESS_INTERVAL, _PROGRESS_INTERVAL):
         await asyncio.sleep(_PROGRESS_INTERVAL)
         await session.report_progress(seconds, message=f"still running after {seconds} s")

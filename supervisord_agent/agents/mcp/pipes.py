@@ -1,4 +1,4 @@
-"""Stdin and stdout on the event loop. The SDK's own take three hops to a thread for each call."""
+"""Stdin and stdout on the event loop. The SDK's streams use a thread three times per call."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 
 class _Pipes(asyncio.Protocol):
-    """As much of a text file as the SDK uses."""
+    """Implements the parts of an async text file that the SDK uses."""
 
     def __init__(self) -> None:
         self.reader = asyncio.StreamReader(limit=sys.maxsize)
@@ -43,7 +43,7 @@ class _Pipes(asyncio.Protocol):
 
 @asynccontextmanager
 async def standard_streams() -> AsyncIterator[Any]:
-    """`None` for a file or a terminal, which is left to the SDK."""
+    """Yields `None` if stdin or stdout is a file or a terminal. The SDK then uses its streams."""
     modes = [os.fstat(descriptor).st_mode for descriptor in (0, 1)]
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         yield None
@@ -52,7 +52,8 @@ async def standard_streams() -> AsyncIterator[Any]:
     protocol = asyncio.StreamReaderProtocol(pipes.reader)
     reading, _ = await loop.connect_read_pipe(lambda: protocol, os.fdopen(os.dup(0), "rb"))
     pipes.writer, _ = await loop.connect_write_pipe(lambda: pipes, os.fdopen(os.dup(1), "wb"))
-    pipes.writer.set_write_buffer_limits(0)  # A result counts as told once it is sent.
+    # A result counts as reported once it is sent, so `flush` must wait for an empty buffer.
+    pipes.writer.set_write_buffer_limits(0)
     try:
         yield pipes
     finally:

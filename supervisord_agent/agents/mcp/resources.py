@@ -77,7 +77,7 @@ class Resources:
     async def read(
         self, context: ServerRequestContext, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        """Acknowledges nothing: a harness may read for its user, and not show its model."""
+        """Leave the result unread: a harness may show it to the user and not to the model."""
         text = msgspec.json.encode(await job_at(self._client, params.uri)).decode()
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_MIME_TYPE, text=text)]

@@ -18,7 +18,7 @@ from .updates import Updates
 
 
 async def serve(client: AsyncClient, tools: AgentTools) -> None:
-    """Until stdin closes. Jobs run on."""
+    """Serve until stdin closes. Jobs keep running afterwards."""
     resources, updates = Resources(client), Updates(client)
     calls = Calls(tools, updates)
     server = Server(
@@ -34,7 +34,7 @@ async def serve(client: AsyncClient, tools: AgentTools) -> None:
         on_unsubscribe_resource=updates.unsubscribe,
         on_subscriptions_listen=updates.listen,
     )
-    server.middleware.clear()  # Only tracing, which no one collects here and each call pays for.
+    server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     server.add_notification_handler(
         "notifications/initialized", types.NotificationParams, updates.initialized
     )
@@ -45,5 +45,5 @@ async def serve(client: AsyncClient, tools: AgentTools) -> None:
         incoming, outgoing = await stack.enter_async_context(stdio_server(pipes, pipes))
         stack.push_async_callback(calls.close)
         stack.push_async_callback(updates.close)
-        gc.freeze()  # The SDK is large, and no collection need walk it.
+        gc.freeze()  # The SDK is large, so keep the garbage collector from scanning it.
         await server.run(incoming, outgoing, options)

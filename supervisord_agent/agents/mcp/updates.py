@@ -1,7 +1,7 @@
-"""Telling the client that a job has ended, in both eras of the protocol.
+"""Telling the MCP client that a job has ended, in both old and new versions of the protocol.
 
-Each subscription is a wait for its job. One for a finished job returns at once, which is the
-replay to a late subscriber, and with no subscription nothing keeps the daemon busy.
+Each subscription is a `wait` call for its job. The wait returns at once if the job has finished,
+so a late subscriber is notified too. Without subscriptions, the daemon gets no requests from here.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class Updates:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def promoted(self, context: ServerRequestContext, job_id: str) -> None:
-        """A call is leaving this job running."""
+        """Announce a job that is still running when its tool call returns."""
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             for stream in self._streams:
                 self._spawn(stream.publish(ResourcesListChanged()))
@@ -49,7 +49,7 @@ class Updates:
             self._spawn(context.session.send_resource_list_changed())
             self._watch(context.session, uri_of(job_id))
 
-    # From 2026-07-28, a client hears only what it asks for, on a stream of its own.
+    # From protocol version 2026-07-28, a client gets only the updates it asks for, on a stream.
 
     async def listen(
         self, context: ServerRequestContext, params: types.SubscriptionsListenRequestParams
@@ -61,7 +61,7 @@ class Updates:
             if await self._wait_for_end(uri):
                 await stream.publish(ResourceUpdated(uri))
 
-        # They first run once the handler waits, and it has subscribed by then.
+        # These tasks start when the handler first waits. By then it has subscribed to the stream.
         waits = [self._spawn(publish(uri)) for uri in uris]
         self._streams.add(stream)
         try:
@@ -81,10 +81,10 @@ class Updates:
         self.catch_up(context)
 
     def catch_up(self, context: ServerRequestContext) -> None:
-        """Watch jobs that no result has linked to: an earlier server's, or a cancelled call's."""
+        """Watch jobs that no tool result linked to: those of an earlier server or cancelled call."""
 
         async def watch_all() -> None:
-            with suppress(SvaError):  # The next tool call reports it.
+            with suppress(SvaError):  # The next tool call will report the error.
                 unfinished = await self._client.list(UNFINISHED_STATES, limit=1000)
                 for job in [*await self._client.inbox(), *unfinished]:
                     self._watch(context.session, uri_of(job.id))
@@ -117,12 +117,12 @@ class Updates:
             self._watches[uri] = self._spawn(announce())
 
     async def _wait_for_end(self, uri: str) -> bool:
-        """Wait for the job's end. False if there is no such job."""
+        """Returns False if there is no such job."""
         while True:
             try:
                 await self._client.wait(job_id_in(uri))
             except Unavailable:
-                await asyncio.sleep(_RETRY_PAUSE)  # The job runs on, so its end is still owed.
+                await asyncio.sleep(_RETRY_PAUSE)  # The job is still running, so keep waiting.
             except SvaError:
                 return False
             else:
