@@ -31,7 +31,7 @@ async def handle_event(event: str, conversation: Conversation) -> int:
     blocks_harness = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
     if blocks_harness and event != "Stop":
         return 0
-    return await _wake_on_event(conversation, blocks_harness)
+    return await _wake_on_result(conversation, blocks_harness)
 
 
 async def _print_job_summary(conversation: Conversation) -> int:
@@ -45,7 +45,7 @@ async def _print_job_summary(conversation: Conversation) -> int:
     return 0
 
 
-async def _wake_on_event(conversation: Conversation, blocks_harness: bool) -> int:
+async def _wake_on_result(conversation: Conversation, blocks_harness: bool) -> int:
     """Wait until a job ends or asks for input. Only one hook per owner waits; the rest exit."""
     harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
     if harness is None or not conversation.shared.try_lock_waiter():

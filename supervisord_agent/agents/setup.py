@@ -9,7 +9,7 @@ _NAME = "sva"
 _WEEK = 7 * 86400
 # Only Claude Code can be woken. Other harnesses get long waits, and a longer call time-out.
 _LONG_WAIT = ["--max-wait", "10m"]
-_CALL_TIMEOUT = 660
+_CALL_SECONDS = 660
 
 
 class SetupStep(NamedTuple):
@@ -44,7 +44,7 @@ def _codex(sva: Sva) -> list[SetupStep]:
     table = {
         "command": command,
         "args": arguments + _LONG_WAIT,
-        "tool_timeout_sec": _CALL_TIMEOUT,
+        "tool_timeout_sec": _CALL_SECONDS,
         "required": True,  # Without this, the first turn may begin before the tools are there.
     }
     # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
@@ -55,12 +55,12 @@ def _codex(sva: Sva) -> list[SetupStep]:
 
 def _gemini(sva: Sva) -> list[SetupStep]:
     command, *arguments = sva("mcp")
-    server = {"command": command, "args": arguments + _LONG_WAIT, "timeout": _CALL_TIMEOUT * 1000}
+    server = {"command": command, "args": arguments + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
     return [_merge_into("~/.gemini/settings.json", {"mcpServers": {_NAME: server}})]
 
 
 def _opencode(sva: Sva) -> list[SetupStep]:
-    server = {"type": "local", "command": sva("mcp") + _LONG_WAIT, "timeout": _CALL_TIMEOUT * 1000}
+    server = {"type": "local", "command": sva("mcp") + _LONG_WAIT, "timeout": _CALL_SECONDS * 1000}
     return [_merge_into("~/.config/opencode/opencode.json", {"mcp": {_NAME: server}})]
 
 

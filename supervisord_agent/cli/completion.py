@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem[str]"]]
 
-_DAEMON_TIMEOUT = 2.0
+_CALL_TIMEOUT = 2.0
 # Bash inserts suggestions unquoted, so a name with other characters could run as shell code.
 _PLAIN_WORD = r"\w[\w@%+./-]*"
 
@@ -31,11 +31,8 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
         from supervisord_agent_client.text import one_line
 
         words = {}
-        target = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
-        with (
-            suppress(SvaError),
-            Client(**target, autostart=False, patience=_DAEMON_TIMEOUT) as client,
-        ):
+        flags = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
+        with suppress(SvaError), Client(**flags, autostart=False, patience=_CALL_TIMEOUT) as client:
             # Skip remote hosts: ssh could be slow, or ask for a passphrase while the user types.
             if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
                 words = words_of(client)

@@ -65,9 +65,8 @@ class Installation:
                 section = "[Timer]" if unit is self.timer else "[Service]"
                 heading = "# Written by `sva service install`. Make changes with `systemctl edit`."
                 drop_in.write_text("\n".join([heading, section, *lines, ""]), "utf-8")
-                shipped = (
-                    _SHIPPED / unit.file_name
-                ).read_bytes()  # First: `folder` may be _SHIPPED.
+                # Read before unlinking, because `folder` may hold the shipped files themselves.
+                shipped = (_SHIPPED / unit.file_name).read_bytes()
                 (folder / unit.file_name).unlink(missing_ok=True)  # It may be a link, or a mask.
                 (folder / unit.file_name).write_bytes(shipped)
         finally:

@@ -81,7 +81,7 @@ class Updates:
         self.catch_up(context)
 
     def catch_up(self, context: ServerRequestContext) -> None:
-        """Watch jobs that no tool result linked to: those of an earlier server or cancelled call."""
+        """Watch jobs that no result links to, such as an earlier server's or a cancelled call's."""
 
         async def watch_all() -> None:
             with suppress(SvaError):  # The next tool call will report the error.

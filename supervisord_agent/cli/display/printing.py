@@ -37,9 +37,8 @@ def print_result(value: object, as_json: bool, text: str) -> None:
 
 
 def _one_line(text: str) -> str:
-    from supervisord_agent_client.text import (
-        one_line,  # Late: compiling its regexes slows `sva run`.
-    )
+    # Imported late: a quiet `sva run` need not compile that module's regexes.
+    from supervisord_agent_client.text import one_line
 
     return one_line(text)
 

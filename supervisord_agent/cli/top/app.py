@@ -173,15 +173,7 @@ class Top(App[SvaError]):
 
 
 def _matches(job: Job, words: list[str]) -> bool:
-    about = (
-        job.id,
-        job.state,
-        rows.detailed_state(job),
-        job.owner,
-        job.name,
-        job.queue,
-        job.command,
-    )
+    about = (job.id, job.state, rows.substate(job), job.owner, job.name, job.queue, job.command)
     text = " ".join(filter(None, about)).lower()
     return all(word in text for word in words)
 

@@ -27,7 +27,7 @@ _RIGHT_ALIGNED = ("AGE", "CPU", "MEMORY")
 _GAP = 2
 
 
-def detailed_state(job: Job) -> str:
+def substate(job: Job) -> str:
     """The job's state, except that a running job can also be "asking" or "ready"."""
     if job.state == "running" and (job.needs_input or job.ready):
         return "asking" if job.needs_input else "ready"
@@ -35,9 +35,9 @@ def detailed_state(job: Job) -> str:
 
 
 def badge(job: Job) -> Text:
-    mark, colour = _MARKS.get(detailed_state(job), ("✗", RED))
+    mark, colour = _MARKS.get(substate(job), ("✗", RED))
     code = f" {job.exit_code}" if job.state == "failed" and job.exit_code is not None else ""
-    return Text(f"{mark} {detailed_state(job).replace('_', ' ')}{code}", colour)
+    return Text(f"{mark} {substate(job).replace('_', ' ')}{code}", colour)
 
 
 def column_widths(total: int) -> dict[str, int]:
