@@ -193,15 +193,18 @@ def test_each_obstacle_to_a_limit_is_named(tmp_path, monkeypatch):
 def serve_with(box, obstacle):
     """A daemon that finds this obstacle to any limit, whatever this machine can do."""
     program = (
-        "from supervisord_agent import cli; from supervisord_agent.system import cgroups\n"
-        f"cgroups.obstacle = lambda options: {obstacle}; cli.main()"
+        "from unittest import mock\n"
+        "from supervisord_agent import cli\n"
+        f"from {cgroups.__name__} import Obstacle\n"
+        f"mock.patch('{cgroups.__name__}.obstacle', return_value={obstacle!r}).start()\n"
+        "cli.main()"
     )
     subprocess.run([sys.executable, "-c", program, "daemon", "--detach"], check=True)
     return box.client()
 
 
 def test_a_limit_that_cannot_be_enforced_is_refused(box):
-    sva = serve_with(box, "cgroups.Obstacle('No cgroups.', 'Get some.')")
+    sva = serve_with(box, cgroups.Obstacle("No cgroups.", "Get some."))
     with pytest.raises(Invalid, match=r"enforce memory and cpu.* No cgroups\. Get some\."):
         sva.start("true", memory="1G", cpu=2, key="k")
     with pytest.raises(Invalid, match="enforce max_processes"):
