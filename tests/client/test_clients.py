@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -220,4 +221,6 @@ def test_the_blocking_client_loads_neither_asyncio_nor_the_daemon(sva):
     )
     loaded = set(python(program).stdout.split())
     assert "zmq" in loaded
-    assert not loaded & {"asyncio", "supervisord_agent", "psutil", "click"}
+    unwanted = {"asyncio", "supervisord_agent", "psutil", "click"}
+    assert all(map(find_spec, unwanted))  # A misspelt or renamed module is never loaded either.
+    assert not loaded & unwanted

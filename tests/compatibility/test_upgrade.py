@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.compatibility import releases
-from tests.harness import alive, keeper_of, printed, until
+from tests.harness import alive, keeper_of, named, printed, until
 
 
 def take_over(box):
@@ -59,12 +59,14 @@ def test_an_old_daemon_starts_jobs_after_its_package_is_upgraded(box, gate, vers
     box.start_daemon(env=releases.unpack(version, installed))
     sva = box.client()
     sva.status()
+    assert not named("sva-launcher")
     upgrade_in_place(installed)
 
     short = sva.run("echo short; exit 3", wait=None)
     assert (short.exit_code, short.tail) == (3, "short\n")
     long = sva.start(f"echo before; {gate}; echo after; exit 7")
     printed(long, "before")
+    assert named("sva-launcher")
     assert any(str(installed) in word for word in psutil.Process(keeper_of(long)).cmdline())
 
     take_over(box)
