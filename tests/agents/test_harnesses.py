@@ -77,17 +77,17 @@ def test_two_harnesses_in_a_folder_keep_apart_and_the_next_one_inherits(box):
     linting = first.shell(f"{lint}; echo linted")["id"]
     testing = second.shell(f"{test}; echo tested; exit 1")["id"]
 
-    code, bearings, _ = second.hook("SessionStart")
+    code, job_summary, _ = second.hook("SessionStart")
     assert code == 0
-    assert testing in bearings
-    assert linting not in bearings
+    assert testing in job_summary
+    assert linting not in job_summary
 
     orphan = second.start_waiting()
     first.start_waiting()
     lint.open()
-    code, stdout, news = first.outcome()
+    code, stdout, notice = first.outcome()
     assert (code, stdout) == (2, "")
-    assert "<summary>linted</summary>" in news
+    assert "<summary>linted</summary>" in notice
     assert first.hook("Stop") == (0, "", "")
 
     assert alive(orphan.pid)
@@ -98,12 +98,12 @@ def test_two_harnesses_in_a_folder_keep_apart_and_the_next_one_inherits(box):
     sva.wait(testing)
     heir = StandIn(box)
     assert "Some results are unread" in heir.hook("SessionStart")[1]
-    code, _, news = heir.hook("Stop")
+    code, _, notice = heir.hook("Stop")
     assert code == 2
-    assert f"<task_id>{testing}</task_id>\n<status>failed</status>" in news
+    assert f"<task_id>{testing}</task_id>\n<status>failed</status>" in notice
 
 
-def test_one_hook_waits_for_an_owner_and_its_news_fits_what_is_shown(box, sva, gate):
+def test_one_hook_waits_for_an_owner_and_its_notice_fits_what_is_shown(box, sva, gate):
     mine = sva.for_owner("me")
     mine.start(f"{gate}; exit 9")
     waiting, other = StandIn(box, SVA_OWNER="me"), StandIn(box, SVA_OWNER="me")
@@ -113,10 +113,10 @@ def test_one_hook_waits_for_an_owner_and_its_news_fits_what_is_shown(box, sva, g
     assert "<exit_code>9</exit_code>" in waiting.outcome()[2]
 
     loud = [mine.wait(mine.start("printf '<&>%s\\n' {1..9999}").id).id for _ in range(5)]
-    code, _, news = other.hook("Stop")
+    code, _, notice = other.hook("Stop")
     assert code == 2
-    assert len(news) < 10_000
-    assert [job.id for job in mine.inbox()] == [each for each in loud if each not in news] != []
+    assert len(notice) < 10_000
+    assert [job.id for job in mine.inbox()] == [each for each in loud if each not in notice] != []
 
     garbled = box.cli("hook", input="{")
     assert garbled.returncode == 125
@@ -141,16 +141,16 @@ def test_a_prompt_wakes_the_hook_once(box, sva, gate):
     job = mine.start(f"{gate}; read -p 'Overwrite? ' answer; echo got $answer", pty=True)
     harness.start_waiting()
     gate.open()
-    code, _, news = harness.outcome()
+    code, _, notice = harness.outcome()
     assert code == 2
-    assert "<status>needs_input</status>" in news
-    assert "<summary>Overwrite?</summary>" in news
+    assert "<status>needs_input</status>" in notice
+    assert "<summary>Overwrite?</summary>" in notice
 
     harness.start_waiting()
     mine.send(job.id, "yes\n")  # As a person would, through `sva attach`.
-    news = harness.outcome()[2]
-    assert "got yes" in news
-    assert "needs_input" not in news
+    notice = harness.outcome()[2]
+    assert "got yes" in notice
+    assert "needs_input" not in notice
 
 
 def test_a_hook_that_holds_up_its_harness_waits_only_at_the_end_and_for_tasks(box, sva, gate):

@@ -150,13 +150,13 @@ async def test_a_session_and_the_next_one(box, era):
 async def test_a_suite_that_outlasts_the_clients_timeout_takes_one_run_and_two_calls(box):
     """Ten seconds, sixty and four minutes, shortened. Two runs at once would fail each other."""
     box.serve(shell_wait=1)
-    patience = 8
-    suite = f"echo run >> runs; mkdir db || exit 1; sleep {patience + 2}; rmdir db; echo 120 passed"
+    timeout = 8
+    suite = f"echo run >> runs; mkdir db || exit 1; sleep {timeout + 2}; rmdir db; echo 120 passed"
     (box.work / "suite").write_text(suite)
     async with connected(MODERN, "--owner=me", "--max-wait=1") as harness:
         await harness.client.list_tools()
         for call in (("shell", {"command": "bash suite"}), ("job_wait", {})):
-            result = await harness.client.call_tool(*call, patience)
+            result = await harness.client.call_tool(*call, timeout)
             assert "STILL RUNNING" in result.structured_content["message"]
         # The model ends its turn, and the harness's hook wakes it.
         woken = await asyncio.to_thread(box.cli, "hook", "--owner=me", input="")

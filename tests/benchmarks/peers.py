@@ -72,11 +72,11 @@ class Pueue(Server):
     def run(self, command):
         number = self._pueue("add", "--print-task-id", "--immediate", "--", command).strip()
 
-        def ending():
+        def finished():
             task = json.loads(self._pueue("log", "--json", number))[number]["task"]
             return task["status"].get("Done")
 
-        assert poll(ending)["result"] == "Success"
+        assert poll(finished)["result"] == "Success"
 
     def _pueue(self, *arguments):
         return subprocess.check_output(["pueue", "--config", self._config, *arguments], text=True)
@@ -140,11 +140,11 @@ stdout_logfile_maxbytes = 0
         job.rename(self.folder / job.name)
         rpc.startProcess(name, False)
 
-        def ending():
+        def finished():
             info = rpc.getProcessInfo(name)
             return info["statename"] in ("EXITED", "FATAL") and info
 
-        info = poll(ending)
+        info = poll(finished)
         assert (info["statename"], info["exitstatus"]) == ("EXITED", 0), info
         self._threads.finished = name
 

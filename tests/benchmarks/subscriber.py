@@ -1,6 +1,6 @@
-"""A program that hears so many jobs end, and only then prints when it heard each.
+"""A program that waits for a given number of jobs to finish, then prints when it heard of each.
 
-Given an endpoint, it is a bare ZeroMQ subscriber, to which each message is an ending.
+Given an endpoint, it is a bare ZeroMQ subscriber, and counts each message as a finished job.
 """
 
 import sys
@@ -12,7 +12,7 @@ import zmq
 from supervisord_agent_client import Client
 
 
-def endings():
+def finished_events():
     with Client(autostart=False, patience=60) as client:
         events = client.events()
         print("subscribed", flush=True)
@@ -28,6 +28,6 @@ def messages(endpoint):
 
 
 if __name__ == "__main__":
-    source = messages(sys.argv[2]) if sys.argv[2:] else endings()
+    source = messages(sys.argv[2]) if sys.argv[2:] else finished_events()
     print([time.time() for _ in islice(source, int(sys.argv[1]))])
     source.close()

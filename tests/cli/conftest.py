@@ -44,10 +44,10 @@ class Terminal:
         self.screen.resize(rows, columns)
         termios.tcsetwinsize(self.line, (rows, columns))
 
-    def _read(self, patience):
+    def _read(self, timeout):
         before = len(self.received)
-        while select.select([self._keyboard], [], [], patience)[0]:
-            data, patience = os.read(self._keyboard, 1 << 16), 0
+        while select.select([self._keyboard], [], [], timeout)[0]:
+            data, timeout = os.read(self._keyboard, 1 << 16), 0
             self.received += data
             self._emulator.feed(data)
         return len(self.received) > before

@@ -41,7 +41,7 @@ def test_status_names_the_daemon(box, sva):
     assert status["store_id"] in box.cli("status").stdout
 
 
-def test_clean_can_rehearse_and_events_start_at_what_is_left(box, sva):
+def test_clean_has_a_dry_run_and_events_start_at_what_is_left(box, sva):
     old = sva.run("echo old")
     sva.ack(old.id)
     assert old.id in box.cli("clean", "--dry-run", "--retention", "0s").stdout

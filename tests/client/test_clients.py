@@ -72,7 +72,7 @@ def test_a_frozen_daemon_ends_even_an_endless_wait(box, sva):
     job, impatient = sva.start("sleep 99"), box.client(patience=2)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(impatient.wait, job.id)
-        assert not impatient.wait(job.id, wait=3).done  # Longer than its patience, and no error.
+        assert not impatient.wait(job.id, wait=3).done  # Outlasts `patience`, with no error.
         pause(box.daemon.pid)
         try:
             with pytest.raises(Unavailable, match="No daemon answered"):

@@ -25,8 +25,8 @@ def assert_opens_whole(box, expected):
     box.start_daemon()
     sva = box.client()
     assert sva.status().store_id == expected["store_id"]
-    for job_id, ending in expected["settles_as"].items():
-        assert as_far_as(ending, sva.wait(job_id)) == ending
+    for job_id, result in expected["settles_as"].items():
+        assert as_far_as(result, sva.wait(job_id)) == result
 
     for old, job in zip(expected["jobs"], sva.list(all_owners=True), strict=True):
         old.pop("waiting_for", None)  # Words, worked out when asked for.

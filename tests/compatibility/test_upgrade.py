@@ -28,11 +28,11 @@ def test_a_new_daemon_adopts_the_keepers_of_an_older_version(box, gate, version)
     old = box.root / "old"
     box.start_daemon(env=releases.unpack(version, old))
     sva = box.client()
-    ending = sva.start(f"echo before; {gate}; echo after; exit 7", key="ending")
+    gated = sva.start(f"echo before; {gate}; echo after; exit 7", key="gated")
     signalled = sva.start("trap 'exit 3' USR1; echo ready; sleep 99 & wait")
     cancelled = sva.start("echo ready; sleep 99")
     leaving = sva.run("sleep 99 &", wait=None)
-    printed(ending, "before")
+    printed(gated, "before")
     printed(signalled, "ready")
     printed(cancelled, "ready")
     assert any(str(old) in word for word in psutil.Process(keeper_of(cancelled)).cmdline())
@@ -40,10 +40,10 @@ def test_a_new_daemon_adopts_the_keepers_of_an_older_version(box, gate, version)
     shutil.rmtree(old)  # As the package manager does.
     take_over(box)
 
-    assert (sva.get(ending.id).state, sva.get(ending.id).pid) == ("running", ending.pid)
+    assert (sva.get(gated.id).state, sva.get(gated.id).pid) == ("running", gated.pid)
     gate.open()
-    assert b"".join(sva.follow(ending.id)) == b"before\nafter\n"
-    assert sva.pick_up("ending", wait=None).exit_code == 7
+    assert b"".join(sva.follow(gated.id)) == b"before\nafter\n"
+    assert sva.pick_up("gated", wait=None).exit_code == 7
     sva.signal(signalled.id, signal.SIGUSR1)
     assert sva.wait(signalled.id).exit_code == 3
     assert sva.cancel(cancelled.id).state == "cancelled"

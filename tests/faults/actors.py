@@ -112,8 +112,8 @@ def probe(root, name):
     os.dup2(os.memfd_create("answer"), 1)
     try:
         _sva("idle", "--json")
-    except SystemExit as ending:
+    except SystemExit as exited:
         sys.stdout.flush()
         alive = len(before & live_tasks(root))
         running = json.loads(os.pread(1, 1 << 16, 0)).get("running")
-        note(f"{root}/probes", name=name, exit_code=ending.code, running=running, alive=alive)
+        note(f"{root}/probes", name=name, exit_code=exited.code, running=running, alive=alive)

@@ -173,7 +173,7 @@ class Campaign:
             self._rig.submit(*[self._batch() for _ in range(_BATCHES_A_CLIENT)])
         if now >= self._thaw_due:
             self._rig.thaw()
-            # Now and then for longer than the product's heartbeats and its patience with keepers.
+            # Some stops outlast the heartbeat interval and the daemon's time-out for keepers.
             is_long = self._chance.random() < 0.02
             self._thaw_due = now + (2.5 if is_long else self._chance.uniform(0.05, 0.4))
         time.sleep(seconds)

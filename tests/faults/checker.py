@@ -154,7 +154,7 @@ def _jobs(rig, jobs):
             else:
                 case = cases[order.key] = Case(order, found[0], marks)
                 earlier = [cases[key] for key in order.after if key in cases]
-                yield from _ending(case, earlier, orphans)
+                yield from _result(case, earlier, orphans)
                 yield from _attempts(case, orphans)
                 yield from _dependencies(case, earlier)
                 yield from _output(case)
@@ -168,11 +168,11 @@ def _jobs(rig, jobs):
 
 
 def _never_ran(job):
-    """Of its last attempt. `_ending` holds this claim against the witness."""
+    """Of its last attempt. `_result` holds this claim against the witness."""
     return job.state in ("cancelled", "skipped") and job.exit_code is None
 
 
-def _ending(case, earlier, orphans):
+def _result(case, earlier, orphans):
     order, job = case.order, case.job
     reached, code = case.reached(job.attempt), order.exit_code(job.attempt)
     own_code = {code} if "ended" in reached else set()

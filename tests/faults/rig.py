@@ -136,7 +136,7 @@ class Rig:
         """Returns whether the process was still there to be hit."""
         with suppress(psutil.NoSuchProcess, OSError):
             process = psutil.Process(pid)
-            # Its PID may have gone to a stranger since the caller saw it.
+            # Its PID may have gone to another process since the caller saw it.
             if not self._nursery.has(process):
                 return False
             process.suspend()

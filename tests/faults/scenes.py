@@ -162,7 +162,7 @@ def in_cancel(rig, trap):
 
 
 def in_withdrawal(rig, trap):
-    """The cancel overtakes a keeper that has its order and has not claimed the ticket."""
+    """The cancel arrives after a keeper was given the job, but before it claims the start file."""
     stopped = spring(rig, "keeper after hear start", signal.SIGSTOP)
     sprung = spring(rig, trap)
     order = new_order(rig, trap, cancel="at once")

@@ -6,9 +6,9 @@ STEPS = {
     ("accept", "client"): "send start, receive start",
     ("accept", "daemon"): "receive start, write command, write .start, commit job.started, "
     "send start",
-    ("release", "daemon"): "commit job.queued, write command, write .start, commit job.started",
+    ("start", "daemon"): "commit job.queued, write command, write .start, commit job.started",
     ("claim", "daemon"): "spawn launcher, ask for keeper, tell start",
-    # The launcher spawns only in its rehearsal.
+    # The launcher spawns only in its warm-up.
     ("claim", "launcher"): "spawn, fork",
     ("claim", "keeper"): "hear start, lock .start, rename .running",
     ("spawn", "keeper"): "listen, write .exit, spawn, write .running, truncate .running, "

@@ -21,7 +21,7 @@ IDLE = "supervisord_agent/idle/survey.py"
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 
 
-def two_keepers_get_one_ticket(rig):
+def two_keepers_get_one_start_file(rig):
     stopped = scenes.spring(rig, "keeper after hear start", signal.SIGSTOP)
     rig.submit([scenes.new_order(rig, "contested")])
     first = stopped()
@@ -54,7 +54,7 @@ MUTANTS = {
     "no claim": (
         FOLDER,
         (RENAME, RENAME + '; os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'),
-        two_keepers_get_one_ticket,
+        two_keepers_get_one_start_file,
         "double start",
     ),
     "no replay": (

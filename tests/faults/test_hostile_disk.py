@@ -20,7 +20,7 @@ def disk(box):
     return SmallDisk(box)
 
 
-def test_a_full_disk_under_the_output_and_the_exit_file_costs_no_ending(box, disk, gate):
+def test_a_full_disk_under_the_output_and_the_exit_file_costs_no_result(box, disk, gate):
     disk.start_daemon()
     sva = box.client()
     job = spawned(sva, sva.start(f"echo kept; {gate}; head -c 300000 /dev/zero; exit 5"))
@@ -43,7 +43,7 @@ def test_a_full_disk_under_the_output_and_the_exit_file_costs_no_ending(box, dis
     assert sum(chunk.dropped for chunk in chunks) > 200_000
 
 
-def test_a_full_disk_under_the_database_only_delays_endings_and_the_queue(box, disk, gate):
+def test_a_full_disk_under_the_database_only_delays_results_and_the_queue(box, disk, gate):
     box.configure(max_running=1)
     disk.start_daemon()
     sva = box.client()
@@ -129,7 +129,7 @@ def test_deleting_all_of_jobs_costs_only_output(box, gate, daemon):
         sva.read(finished.id)
 
 
-def test_a_job_that_deletes_its_own_folder_still_has_its_ending(box, sva):
+def test_a_job_that_deletes_its_own_folder_still_has_its_result(box, sva):
     job = sva.run(f"rm -r {box.home}/jobs/$SVA_JOB_ID; echo unseen; exit 6", wait=None)
     assert (job.state, job.exit_code) == ("failed", 6)
     assert "no longer" in job.tail

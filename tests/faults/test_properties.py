@@ -51,7 +51,7 @@ def test_whatever_is_tried_a_job_begins_unfinished_and_ends_once(attempts):
     assert (events[-1:] == ["job.finished"]) == (state not in {None, *UNFINISHED})
 
 
-def test_an_unfinished_job_can_be_cancelled_and_only_a_released_one_has_a_result():
+def test_an_unfinished_job_can_be_cancelled_and_only_a_started_one_has_a_result():
     assert {state for state in TRANSITIONS if "cancelled" in TRANSITIONS[state]} == UNFINISHED
     for result in ("succeeded", "timed_out", "lost"):
         assert [state for state in TRANSITIONS if result in TRANSITIONS[state]] == ["running"]
@@ -84,7 +84,7 @@ evidences = st.builds(
 
 @seeded
 @given(evidences, flags)
-def test_recovery_never_starts_twice_invents_an_ending_or_loses_a_live_job(evidence, this_boot):
+def test_recovery_never_starts_twice_invents_a_result_or_loses_a_live_job(evidence, this_boot):
     verdict = judge(evidence, this_boot)
     unclaimed = evidence == Evidence(start_file=True) and this_boot
     assert (verdict is Verdict.START) == unclaimed

@@ -11,7 +11,7 @@ from .steps import STEPS, traps
 
 SCENES = {
     "accept": scenes.on_the_way_in,
-    "release": scenes.from_the_queue,
+    "start": scenes.from_the_queue,
     "claim": scenes.on_the_way_in,
     "spawn": scenes.on_the_way_in,
     "exit": scenes.straight_through,

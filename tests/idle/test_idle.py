@@ -50,7 +50,7 @@ def test_a_task_between_its_attempts_is_busy(sva, ask):
     assert ask()["reasons"] == ["1 job queued"]
 
 
-def test_an_ending_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(box, gate):
+def test_an_exit_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(box, gate):
     sva = box.serve(idle_grace="1h")
     job = sva.start(f"{gate}")
     sva.start("true", after=job.id)

@@ -1,4 +1,4 @@
-"""A job's ending is the real one, whatever happens to those who watch it."""
+"""A job's result is the real one, whatever happens to those who watch it."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ def event_types(sva, job):
 
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGTERM], ids=["KILL", "TERM"])
 @pytest.mark.parametrize("back", ["before the end", "after the end"])
-def test_the_ending_survives_the_daemon(box, sva, gate, death, back):
+def test_the_result_survives_the_daemon(box, sva, gate, death, back):
     job = sva.start(f"{gate}; echo done; exit 7")
     box.stop_daemon(death)
     if back == "before the end":
@@ -44,14 +44,14 @@ def test_two_hundred_at_once_all_end(sva):
 
 
 def test_codes_that_look_alike_are_told_apart(sva):
-    def ending(command, **options):
+    def result_of(command, **options):
         job = sva.run(command, **options)
         return job.state, job.exit_code, job.signal
 
-    assert ending("exit 137") == ("failed", 137, None)
-    assert ending("kill -9 $$") == ("failed", 137, 9)
-    assert ending("exit 124") == ("failed", 124, None)
-    assert ending("sleep 99", timeout=0.2) == ("timed_out", 143, 15)
+    assert result_of("exit 137") == ("failed", 137, None)
+    assert result_of("kill -9 $$") == ("failed", 137, 9)
+    assert result_of("exit 124") == ("failed", 124, None)
+    assert result_of("sleep 99", timeout=0.2) == ("timed_out", 143, 15)
 
 
 def test_a_cancelled_job_that_exits_0_is_cancelled(sva):
@@ -128,7 +128,7 @@ def test_a_deleted_folder_costs_only_the_output(box, gate, daemon):
         sva.read(job.id)
 
 
-def test_all_output_is_on_disk_before_the_ending_is_announced(sva):
+def test_all_output_is_on_disk_before_the_result_is_announced(sva):
     events = sva.events()
     job = sva.start("head -c 100000000 /dev/zero")
     finished = next(event for event in events if event.type == "job.finished")

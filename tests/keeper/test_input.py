@@ -162,7 +162,7 @@ def test_a_new_daemon_does_not_take_typing_for_a_new_prompt(box, sva):
     assert [event.job.prompt for event in sva.events(since=0, follow=False)][1:] == ["Token: "]
 
 
-def test_the_first_prompt_is_news_after_input_that_left_its_line_open(sva, gate):
+def test_the_first_prompt_is_announced_after_input_that_left_its_line_open(sva, gate):
     job = sva.start(f"{gate}; printf 'Name? '; read -r", stdin=True)
     sva.send(job.id, "typed ahead")
     gate.open()

@@ -42,7 +42,7 @@ def test_cancel_finds_leftovers_whose_keeper_was_killed(sva):
     assert not alive(*job.leftover_pids)
 
 
-def test_a_leftover_that_floods_does_not_hold_up_the_ending(box):
+def test_a_leftover_that_floods_does_not_hold_up_the_result(box):
     sva = box.serve(max_output="1MiB")
     job = sva.run("yes & exit 6")
     assert job.exit_code == 6

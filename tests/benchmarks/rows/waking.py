@@ -82,7 +82,7 @@ def subscribers(bench):
     act, floors_act = (LastAct(each.folder / "stamps", pause=0.1) for each in (sva, floor))
     for _ in range(jobs):
         sva.run(act.command)
-        time.sleep(0.05)  # Or the next job's start would compete with this one's ending.
+        time.sleep(0.05)  # Keep the next job's start from competing with this one's exit.
         floor.run(floors_act.command)
         publisher.send(b".")
         time.sleep(0.05)

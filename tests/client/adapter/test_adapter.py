@@ -70,7 +70,7 @@ async def test_calls_that_share_an_id_share_a_result(box, client):
     assert (await adapter.recover(messages, STEP)).messages == delivery.messages
 
 
-async def test_endings_come_in_order_and_until_they_are_saved(box, client):
+async def test_notifications_come_in_order_and_until_they_are_saved(box, client):
     api, gates = "anthropic", [box.gate("a"), box.gate("b")]
     adapter = Adapter(client, api, shell_wait=0)
     messages = reply(api, [shell("a", f"{gates[0]}"), shell("b", f"{gates[1]}")])
@@ -101,7 +101,7 @@ async def test_endings_come_in_order_and_until_they_are_saved(box, client):
     assert not await adapter.wait(or_idle=True)
 
 
-async def test_an_ending_that_a_result_carries_also_waits_for_the_save(client):
+async def test_a_notification_that_a_result_carries_also_waits_for_the_save(client):
     job = await client.wait((await client.start("true", labels={"task": "T-7"})).id)
     adapter = Adapter(client, "openai-chat")
     delivery = await adapter.answer(reply("openai-chat", [("a", "job_list", "")]), STEP)
@@ -111,7 +111,7 @@ async def test_an_ending_that_a_result_carries_also_waits_for_the_save(client):
     assert await client.inbox() == []
 
 
-async def test_recovery_starts_nothing_and_tells_an_ending_once(box, client):
+async def test_recovery_starts_nothing_and_reports_a_finished_job_once(box, client):
     api, command = "openai-responses", "echo verdict; exit 3"
     job = await client.wait((await client.start(command, key=STEP.key("ended"))).id)
     calls = [("answered", "job_list", {}), shell("ended", command), shell("late", "touch ran")]

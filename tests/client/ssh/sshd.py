@@ -182,7 +182,7 @@ class Far(Box):
 
 
 def log_in(client):
-    """For a client with so little patience that, on a busy machine, a login can outlast it."""
+    """Retry until logged in: on a busy machine, a login can outlast a short `patience`."""
 
     def answered():
         with suppress(Unavailable):

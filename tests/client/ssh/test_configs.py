@@ -72,7 +72,7 @@ def test_an_open_master_is_used_left_as_found_and_passed_over_when_silent(box, f
 
 
 def failure(far, host=None):
-    # Far more patience than the test has: none of these may be waited out.
+    # `patience` is far above the test's time-out, so each failure must be reported at once.
     with far.client(host=host or far.host, patience="1h") as sva:
         with pytest.raises(Unavailable) as caught:
             sva.run("true", key="k")
@@ -119,7 +119,7 @@ def test_each_way_that_the_other_side_fails_is_named(far):
     assert message.isprintable()
 
 
-def test_a_login_that_hangs_runs_out_of_patience(far):
+def test_a_login_that_hangs_times_out(far):
     sva = far.client(host=far.alias("stuck", ProxyCommand="sleep 300"), autostart=False, patience=2)
     with pytest.raises(Unavailable, match=r"stuck was out of reach for 2 s\. The login hangs"):
         sva.list()

@@ -53,7 +53,7 @@ def test_a_link_lost_mid_job_loses_no_result_event_or_output(far, gate, mishap):
     assert [event.job.exit_code for event in rest if event.type == "job.finished"] == [7, 0]
 
 
-def test_an_outage_past_the_patience_is_reported_and_the_client_recovers(far, gate):
+def test_an_outage_past_the_timeout_is_reported_and_the_client_recovers(far, gate):
     far.start_daemon()
     sva = far.client(autostart=False, patience=3)
     log_in(sva)

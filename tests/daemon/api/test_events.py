@@ -60,7 +60,7 @@ def test_subscribers_ride_through_a_restart(box, sva, gate):
         box.stop_daemon()
         gate.open()
         until((box.home / "jobs" / job.id / "exit").exists)
-        box.start_daemon()  # It announces the ending before anyone has subscribed again.
+        box.start_daemon()  # It announces the result before anyone has subscribed again.
         assert [each.result() for each in seen] == [["job.started", "job.finished"]] * 5
 
 

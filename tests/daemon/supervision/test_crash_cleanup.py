@@ -1,4 +1,4 @@
-"""What a kill leaves in the home goes when the next daemon starts. A ticket holds secrets."""
+"""The next daemon removes what a kill left in the home, because start files hold secrets."""
 
 from tests.harness import until
 
@@ -10,21 +10,21 @@ def plant(folder, *names):
     return folder
 
 
-def test_the_next_daemon_clears_dead_tickets_and_nothing_else(box, gate):
+def test_the_next_daemon_clears_stale_start_files_and_nothing_else(box, gate):
     sva, jobs = box.serve(max_running=1), box.home / "jobs"
     running = sva.start(f"{gate}; echo ahead")
     queued, cancelled = sva.start("echo behind"), sva.cancel(sva.start("true").id)
     box.stop_daemon()
     never_accepted = plant(jobs / "j000000000", "command", ".start")
-    never_released = plant(jobs / queued.id, "command", ".start")
+    never_started = plant(jobs / queued.id, "command", ".start")
     withdrawn = plant(jobs / cancelled.id, "command", ".cancelled")
-    rehearsal = plant(box.home / "rehearsal-1", ".running")
+    warm_up = plant(box.home / "rehearsal-1", ".running")
     of_a_replaced_database = plant(jobs / "j111111111", "command", "output")
 
     box.start_daemon()
 
     # It sweeps while it serves.
-    until(lambda: not any(path.exists() for path in (never_accepted, never_released, rehearsal)))
+    until(lambda: not any(path.exists() for path in (never_accepted, never_started, warm_up)))
     until(lambda: [path.name for path in withdrawn.iterdir()] == ["command"])
     assert (of_a_replaced_database / "output").exists()
     gate.open()

@@ -17,7 +17,7 @@ WITNESS = "echo ran >> witness; exit 3"
 
 @pytest.fixture
 def unclaimed(box, sva):
-    """A released job whose start is in flight to a stopped keeper, and that keeper."""
+    """A job that was handed to a stopped keeper, which has not claimed it, and that keeper."""
     keeper = int(sva.run("echo $PPID").tail)
     pause(keeper)
     job = sva.run(WITNESS, wait=0.05)
@@ -30,7 +30,7 @@ def pretend_reboot(box):
         db.execute("UPDATE jobs SET boot_id = 'an earlier boot' WHERE state = 'running'")
 
 
-def test_an_unclaimed_ticket_is_handed_out_again_and_the_late_keeper_loses(box, sva, unclaimed):
+def test_an_unclaimed_job_is_handed_out_again_and_the_late_keeper_loses(box, sva, unclaimed):
     job, late_keeper = unclaimed
     box.stop_daemon()
     assert box.cli("idle").returncode == 1
@@ -57,7 +57,7 @@ def test_cancel_before_the_claim_means_it_never_runs(sva, unclaimed):
     assert not Path("witness").exists()
 
 
-def test_a_ticket_from_an_earlier_boot_is_lost_not_run(box, sva, unclaimed):
+def test_a_start_file_from_an_earlier_boot_is_lost_not_run(box, sva, unclaimed):
     job, keeper = unclaimed
     box.stop_daemon()
     kill(keeper)
@@ -76,19 +76,19 @@ def test_a_dead_jobs_marker_does_not_condemn_whoever_has_its_pid_now(box, sva):
     box.stop_daemon()
     kill(keeper_of(job))
     kill(job.pid)
-    with subprocess.Popen(["sleep", "99"], start_new_session=True) as stranger:
+    with subprocess.Popen(["sleep", "99"], start_new_session=True) as unrelated:
         try:
             marker = Path(job.dir, ".running")
             details = json.loads(marker.read_text().splitlines()[1])
             details["start_ticks"] -= 1  # In case both started within one tick.
-            marker.write_text(f"{stranger.pid}\n{json.dumps(details)}\n")
+            marker.write_text(f"{unrelated.pid}\n{json.dumps(details)}\n")
             assert box.json("idle")["running"] == 0
             box.start_daemon()
             assert sva.wait(job.id).state == "lost"
             assert sva.cancel(job.id).state == "lost"
-            assert stranger.poll() is None
+            assert unrelated.poll() is None
         finally:
-            stranger.kill()
+            unrelated.kill()
 
 
 @pytest.mark.parametrize("content", ["", "0\n", '0\n{"why": "exi', "0\n[]\n", "\0" * 200])

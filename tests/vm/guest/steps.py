@@ -67,14 +67,14 @@ def configure(text):
 
 
 def held(name, **options):
-    """A job that runs until `release`, and then exits with 7."""
+    """A job that runs until `let_exit`, and then exits with 7."""
     os.mkfifo(name)
     job = sva.start(f"echo up; read < {name}; echo done; exit 7", name=name, **options)
     until(lambda: sva.read(job.id) == b"up\n")
     return sva.get(job.id)
 
 
-def release(name):
+def let_exit(name):
     Path(name).write_text("\n")
 
 
@@ -85,7 +85,7 @@ def assert_ends_as_written(name):
 
 def finish(name):
     assert sva.get(name).state == "running"
-    release(name)
+    let_exit(name)
     assert_ends_as_written(name)
 
 
@@ -133,7 +133,7 @@ def stop():
     """a job keeps its exit code through `systemctl stop`, and auto-start uses the unit"""
     job = held("stop")
     sh(f"systemctl --user stop {UNIT}")
-    release("stop")
+    let_exit("stop")
     until(Path(job.dir, "exit").exists)
     with Client(home="other-home", patience=300) as other:
         assert UNIT not in cgroup(other.status().pid)
@@ -287,7 +287,7 @@ def undelegated():
 
 def manager_gone():
     """a queued job whose limit can no longer be enforced does not run"""
-    release("first")
+    let_exit("first")
     job = sva.wait("late")
     assert (job.state, job.exit_code, Path("ran").exists()) == ("failed", None, False), job
     assert "no scope" in job.reason, job
