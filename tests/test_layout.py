@@ -11,8 +11,8 @@ from pathlib import Path
 import supervisord_agent
 import supervisord_agent_client
 
-# A module may import only from its own layer and those above. It is in the layer with the longest
-# name that it starts with.
+# A module may import only from its own layer and those above. Its layer is the longest name here
+# that is a prefix of its own.
 IMPORT_ORDER = """
     supervisord_agent_client.errors
     supervisord_agent_client.records

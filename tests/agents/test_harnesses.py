@@ -130,7 +130,7 @@ def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
     box.config.write_text("not toml")
     box.stop_daemon()
     until(hook.children)
-    until(lambda: not hook.children())  # Its attempt to start one has failed.
+    until(lambda: not hook.children())  # Its attempt to start a daemon has failed.
     box.configure()
     gate.open()
     assert "<summary>survived</summary>" in harness.outcome()[2]

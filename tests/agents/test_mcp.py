@@ -42,7 +42,7 @@ class Harness:
 
 @asynccontextmanager
 async def connected(era, *arguments):
-    from mcp import Client, StdioServerParameters  # Here, or every test worker would load it.
+    from mcp import Client, StdioServerParameters  # Imported late, to keep other workers light.
 
     server = StdioServerParameters(
         command=SVA[0], args=[*SVA[1:], "mcp", *arguments], env=os.environ | {"SVA_HOST": ""}
@@ -148,7 +148,10 @@ async def test_a_session_and_the_next_one(box, era):
 
 
 async def test_a_suite_that_outlasts_the_clients_timeout_takes_one_run_and_two_calls(box):
-    """Ten seconds, sixty and four minutes, shortened. Two runs at once would fail each other."""
+    """A 10 s wait, a 60 s client time-out and a 4 min suite, all shortened.
+
+    The suite fails if two copies of it run at once.
+    """
     box.serve(shell_wait=1)
     timeout = 8
     suite = f"echo run >> runs; mkdir db || exit 1; sleep {timeout + 2}; rmdir db; echo 120 passed"

@@ -35,7 +35,7 @@ def parse_arguments():
 
 
 def clear_environment():
-    """The user's own daemon and settings stay out, and an installed sva has its bytecode."""
+    """Ignore the user's daemon and settings, and cache bytecode as an installed sva does."""
     for name in list(os.environ):
         if name.startswith(("SVA_", "TS_", "PUEUE_")) or name == "PYTHONDONTWRITEBYTECODE":
             del os.environ[name]
@@ -63,7 +63,7 @@ def main():
     try:
         return measure(dict.fromkeys(arguments.rows or ROWS), scratch, arguments.quick)
     finally:
-        # Only now: on ext4 without a journal, files are made slowly after a mass deletion.
+        # Delete last: ext4 without a journal creates files slowly after a mass deletion.
         if arguments.keep:
             print(f"The files are in {scratch}.", file=sys.stderr)
         else:

@@ -10,7 +10,7 @@ from .bench import MIB
 def in_turns(contestants, rounds, turn):
     """Each contestant's samples, by name, from `turn(contestant)`, which returns a list.
 
-    They take turns, so that they share the machine's moods. An extra first round only warms up.
+    They take turns, so that load affects them alike. An extra first round only warms up.
     """
     samples = {name: [] for name in contestants}
     for number in range(rounds + 1):

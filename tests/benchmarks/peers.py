@@ -149,7 +149,7 @@ stdout_logfile_maxbytes = 0
         self._threads.finished = name
 
     def _rpc(self):
-        """This thread's connection, rid of its last job."""
+        """This thread's connection. Its previous job is removed first."""
         if not hasattr(self._threads, "rpc"):
             transport = _UnixTransport(self.folder / "socket")
             self._threads.rpc = xmlrpc.client.ServerProxy("http://localhost", transport).supervisor

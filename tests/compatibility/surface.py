@@ -43,7 +43,7 @@ def pinned():
 
 
 def broken(old, new):
-    """The old facts that no longer hold. To need less than before breaks nobody."""
+    """The old facts that no longer hold. Requiring fewer arguments or fields is not a break."""
     needs = dict(fact.split(_NEEDS) for fact in new if _NEEDS in fact)
 
     def needs_less(fact):

@@ -29,7 +29,7 @@ def assert_opens_whole(box, expected):
         assert as_far_as(result, sva.wait(job_id)) == result
 
     for old, job in zip(expected["jobs"], sva.list(all_owners=True), strict=True):
-        old.pop("waiting_for", None)  # Words, worked out when asked for.
+        old.pop("waiting_for", None)  # Text that is computed for each request.
         owner = sva.for_owner(job.owner)
         assert owner.pick_up(old["key"]).id == owner.get(old["name"]).id == old["id"] == job.id
         with pytest.raises(KeyConflict):

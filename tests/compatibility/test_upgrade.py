@@ -54,7 +54,7 @@ def test_a_new_daemon_adopts_the_keepers_of_an_older_version(box, gate, version)
 
 @pytest.mark.parametrize("version", releases.COMMITS)
 def test_an_old_daemon_starts_jobs_after_its_package_is_upgraded(box, gate, version):
-    """It has no launcher yet, so the one that it starts, and every keeper, is today's code."""
+    """The old daemon has no launcher yet, so its launcher and keepers run today's code."""
     installed = box.root / "installed"
     box.start_daemon(env=releases.unpack(version, installed))
     sva = box.client()

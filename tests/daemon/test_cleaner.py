@@ -114,7 +114,7 @@ async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path
         return admission.accept(tx, submission.prepare("me", spec, None, settings)).job
 
     def read_then_finish(tx):
-        """As when the two share a commit."""
+        """Finish the second job just after the read, as when the two share a commit."""
         totals = read_totals(tx)
         if totals.oldest is None and not queries.by_id(tx, second.id).done:
             lifecycle.finish(tx, second.id, lifecycle.cancelled_unstarted())

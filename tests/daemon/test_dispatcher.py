@@ -35,8 +35,11 @@ async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog,
 
 
 async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkeypatch):
-    """One commit holds a pass that finds nothing, then a job's acceptance. A later one holds the
-    next pass, then the end of the job that has the slot."""
+    """A dispatch pass can be out of date by the time its commit ends.
+
+    The first commit holds a pass that finds no queued job, then the second job's acceptance. A
+    later commit holds a pass that finds no free slot, then the end of the first job.
+    """
     monkeypatch.setattr(Supervisor, "_supervise", AsyncMock())  # No job gets a process.
     home, settings, turnstile = Home(tmp_path), Settings(max_running=1), threading.Semaphore(0)
 

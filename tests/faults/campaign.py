@@ -62,7 +62,8 @@ def _cancelled(rng, pause, **fields):
     return {"pause": pause, "cancel": rng.choice(["at once", "once it prints"]), **fields}
 
 
-# A kind is its weight and its fields, made from the generator and the batch's earlier orders.
+# Each kind of job has a weight, and a function that makes its `Order` fields from the random
+# generator and the batch's earlier orders.
 KINDS = {
     "quick": (24, lambda rng, earlier: {}),
     "slow": (14, lambda rng, earlier: {"pause": _nap(rng)}),
@@ -91,7 +92,7 @@ class Campaign:
     def __init__(self, rig, plan):
         self._rig = rig
         self._plan = plan
-        # Apart, so that neither orders nor faults depend on draws whose number varies.
+        # Separate generators: timing changes the number of `_chance` draws, but not the others.
         self._work = random.Random(f"{plan.seed} work")
         self._fate = random.Random(f"{plan.seed} fate")
         self._chance = random.Random(f"{plan.seed} chance")

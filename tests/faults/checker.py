@@ -83,7 +83,7 @@ def check(rig):
         for owner in rig.orders:
             actors.collect(sva.for_owner(owner), rig.root / "clients" / owner, wait=0)
         jobs = _all_jobs(sva)
-    rig.probe("at rest").ended(actors.TIMEOUT)  # Of the daemon that did the work.
+    rig.probe("at rest").ended(actors.TIMEOUT)  # Asks the daemon that did the work.
     violations += _daemon_descriptors(rig)
     violations += _eventually(lambda: [*_markers(rig)])  # The daemon sweeps while it serves.
     rig.stop_daemon()
@@ -168,7 +168,7 @@ def _jobs(rig, jobs):
 
 
 def _never_ran(job):
-    """Of its last attempt. `_result` holds this claim against the witness."""
+    """Whether sva says that the last attempt never ran. `_result` checks that claim."""
     return job.state in ("cancelled", "skipped") and job.exit_code is None
 
 
@@ -280,7 +280,7 @@ def _events(rig, jobs, stored):
 def _idle(rig):
     probes = notes(rig.root / "probes")
     for probe in probes:
-        # The count too, since a busy box that overlooks one task still says "busy".
+        # Check the count too: a busy box that overlooks one task still says "busy".
         overlooked = probe["running"] is not None and probe["running"] < probe["alive"]
         if overlooked or (probe["exit_code"] == 0 and probe["alive"]):
             yield Violation("false idle", str(probe))
@@ -324,7 +324,10 @@ def _daemon_descriptors(rig):
 
 
 def _own_descriptors(rig):
-    """By kind, once the count is steady, less a socket a keeper and a pidfd a launcher."""
+    """Count the daemon's descriptors by kind, once the count is steady.
+
+    Each keeper's socket and each launcher's pidfd are left out.
+    """
     with actors.connect(rig.home) as sva:
         sva.status()
     readings = []

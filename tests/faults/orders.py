@@ -79,7 +79,7 @@ class Order(Struct, frozen=True):
 
 
 def live_tasks(root):
-    """The PIDs of the jobs' shells that are alive, by the kernel's word."""
+    """The PIDs of the jobs' shells that the kernel reports as alive."""
     live = set()
     for name in os.listdir(f"{root}/tasks"):
         pid, job_id = name.split(".")

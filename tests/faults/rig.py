@@ -27,7 +27,7 @@ class Rig:
         self.max_running = max_running
         self.queues = queues
         self.orders = {}
-        """Each owner's."""
+        """The orders of each owner."""
         self.daemon = None
         self.clients = {}
         self.subscribers = {}

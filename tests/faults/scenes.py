@@ -13,7 +13,7 @@ from .orders import FOREVER, Order
 
 
 def new_order(rig, name, **fields):
-    """Its key says which scene a complaint is about, and its code differs from its neighbours'."""
+    """The key names the scene in any violation. Consecutive orders get different exit codes."""
     number = len(rig.orders)
     return Order(f"{number} {name}", code=number % 100, **fields)
 
@@ -109,7 +109,7 @@ def from_the_queue(rig, trap):
 
 
 def in_a_retry(rig, trap):
-    """The trap is armed once the first attempt is under way. The third is one too many."""
+    """The trap is armed during the first attempt. The second succeeds, so no third may run."""
     options = {"retries": 2, "retry_delay": 0.01}
     with closed_gate(rig) as gate:
         name = f"{len(rig.orders)} {trap}"
@@ -152,7 +152,7 @@ def with_no_daemon(rig, trap):
 def in_run(rig, trap):
     owner = straight_through(rig, trap, wait=actors.TIMEOUT)
     if trap in ("client after receive start", "client before send ack"):
-        # Its successor got the result by key. One that had forgotten the key needs the inbox.
+        # The restarted client got the result by key. Without the key it would need the inbox.
         with actors.connect(rig.home, owner) as sva:
             assert [job.key for job in sva.inbox(actors.TIMEOUT)] == [rig.orders[owner][0].key]
 

@@ -25,7 +25,7 @@ from tests.harness import named, until
 
 
 def limit_leaving(spare, process):
-    """A descriptor limit bounds their numbers, so gaps below it count as room."""
+    """The limit caps descriptor numbers, not their count, so unused lower numbers are spare."""
     if not spare:
         return 3
     used = {int(name) for name in os.listdir(f"/proc/{process.pid}/fd")}

@@ -110,7 +110,7 @@ except Unavailable as error:
 
 @pytest.fixture
 def public_folder():
-    """Unlike pytest's, which would keep others out whatever the daemon did."""
+    """A folder open to all. pytest's own would keep other users out whatever the daemon did."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)

@@ -38,7 +38,10 @@ def open_files(pid):
 
 
 def note_blow(root, victim, pid, number, trap=None):
-    """Call it while the victim stands still. `orphan` is the only job that a kill may lose."""
+    """Record a signal, while its victim is stopped or in a trap.
+
+    `orphan` is the folder of a keeper's unfinished job: the only job that this kill may lose.
+    """
     held = [os.path.dirname(path) for path in open_files(pid) if path.endswith("/.running")]
     unended = [folder for folder in held if not os.path.exists(f"{folder}/exit")]
     orphan = unended[0] if victim == "keeper" and unended else None

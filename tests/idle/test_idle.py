@@ -57,7 +57,7 @@ def test_an_exit_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(
     box.stop_daemon()
     gate.open()
     until(lambda: Path(job.dir, "exit").exists())
-    box.configure()  # The daemon's grace counts, not that of whoever asks.
+    box.configure()  # The daemon's `idle_grace` applies, not the caller's.
     assert box.json("idle")["reasons"] == ["1 job queued", "1 result unread from the last 3600 s"]
     box.start_daemon()
 
@@ -124,7 +124,7 @@ def test_the_hold_ends_when_its_holder_is_killed_and_so_does_the_pause(box, sva)
 
 @pytest.mark.timeout(method="thread")  # The command needs SIGALRM for itself.
 def test_a_pause_never_overlaps_a_task_in_200_races(box):
-    """The command runs in this process, or its start-up would spread the races too thin."""
+    """`sva idle` runs in this process. With Python's start-up time, few races would be close."""
     sva, chance = box.serve(idle_grace=0), random.Random(0)
 
     def submit(delay):

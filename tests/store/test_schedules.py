@@ -34,7 +34,7 @@ def test_each_due_instant_fires_once_across_kills(box, sva):
     assert [job.id for job in sva.inbox()] == [job.id for job in jobs]
     assert {(job.name, job.schedule) for job in jobs} == {("tick", "tick")}
     for earlier, later in pairwise(jobs):
-        # The next instant after a firing is due, unless that job was still running then.
+        # The schedule fires at its next instant, unless the earlier job is still running then.
         assert instant(earlier) < instant(later) <= datetime.fromisoformat(later.created_at)
         gap = instant(later) - datetime.fromisoformat(earlier.created_at)
         finish = next(

@@ -83,7 +83,7 @@ def flood(bench):
         finally:
             job = sva.client.cancel(job.id)
         assert job.state == "cancelled", job
-        os.truncate(Path(job.dir, "output"), 0)  # Or writing it back would disturb the quiet turn.
+        os.truncate(Path(job.dir, "output"), 0)  # Writing it to disk would disturb the quiet turn.
     for name in calls:
         measure = f"p99 of {name} beside a flood, to the quiet p99"
         target = None if name == "the floor" else at_most(3)

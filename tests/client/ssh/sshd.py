@@ -175,7 +175,7 @@ class Far(Box):
         super().start_daemon({"SVA_HOME": str(self.home), "SVA_CONFIG": str(self.config)})
 
     def shut_down(self):
-        """The near box goes on to look for leaked processes."""
+        """The local box checks for leaked processes afterwards."""
         if self.listening() or named("sva-keeper"):
             self._cancel_everything()
         self.cleanup.close()

@@ -37,7 +37,7 @@ async def test_a_repl_and_pdb_keep_their_state_when_the_daemon_is_killed(agent, 
     await hasty("job_send", job_id="repl", input="print('going', 'under'); time.sleep(999)")
     await agent("job_wait", job_ids=["repl"], until="going under")
     assert "KeyboardInterrupt" in (await agent("job_send", job_id="repl", keys=["ctrl-c"])).text
-    await say("repl", "pass")  # Or Python's exit status would be that of the interrupt.
+    await say("repl", "pass")  # Keeps the interrupt out of Python's exit status.
     assert (await agent("job_send", job_id="repl", keys=["ctrl-d"])).job.ok
     too_late = await agent("job_send", job_id="repl", input="1")
     assert too_late.is_error

@@ -286,7 +286,7 @@ async def test_an_absent_daemon_is_an_error_result(box):
 async def test_an_inbox_that_was_empty_does_not_hide_the_next_result(box, sva):
     async with AsyncClient("me", autostart=False) as client:
         tools = AgentTools(client)
-        for _ in range(2):  # The second goes by what the daemon remembers of the first.
+        for _ in range(2):  # By the second call, the daemon knows that the inbox is empty.
             assert "task_notification" not in (await tools.call("shell", {"command": "true"})).text
         ended = await client.wait((await client.start("echo behind its back")).id)
         assert (await tools.call("shell", {"command": "true"})).endings == (ended.id,)

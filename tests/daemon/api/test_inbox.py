@@ -64,7 +64,8 @@ async def test_a_run_that_was_cancelled_still_notifies(sva, gate):
         await asyncio.to_thread(until, lambda: sva.pick_up("k"))
         run.cancel()
         await asyncio.wait([run])
-        await client.status()  # Behind the cancellation, so the job cannot end before that arrives.
+        # Requests are handled in order, so after this reply the daemon has seen the cancellation.
+        await client.status()
         gate.open()
         job = await client.pick_up("k", wait=None)
         assert ids(await client.inbox()) == [job.id]

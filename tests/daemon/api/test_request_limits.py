@@ -10,7 +10,8 @@ from msgspec.json import encode
 from supervisord_agent_client import wire
 from tests.dealer import connect_dealer
 
-# Limits that the daemon states, as a type cannot: each field's bound, and its name in the refusal.
+# Limits that the wire types cannot express, so the daemon checks them. For each field: its bound,
+# and the word that names it in the error.
 STATED_BY_THE_DAEMON = {
     "v": (wire.VERSION, "version"),
     "command": (wire.MAX_COMMAND, "command"),

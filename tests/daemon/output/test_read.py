@@ -147,7 +147,8 @@ def test_a_fifo_in_place_of_the_output_hangs_nobody(sva):
 
 def test_output_through_a_process_substitution_is_in_the_result(sva):
     jobs = [sva.run("exec > >(cat); echo hi") for _ in range(10)]
-    assert sum(job.tail == "hi\n" for job in jobs) >= 9  # The wait for it is short, by design.
+    # The keeper waits only briefly for late output, so one of the ten may miss it.
+    assert sum(job.tail == "hi\n" for job in jobs) >= 9
 
 
 @pytest.mark.slow
