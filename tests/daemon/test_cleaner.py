@@ -124,6 +124,6 @@ async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path
     async with Store(Home(tmp_path), settings) as store:
         first, second = await store.run(accept, "first"), await store.run(accept, "second")
         await store.run(lifecycle.finish, first.id, lifecycle.cancelled_unstarted())
-        assert Path(second.dir).exists()
+        assert await asyncio.to_thread(Path(second.dir).exists)
         async with Cleaner(str(tmp_path), store, settings):
             await asyncio.to_thread(until, lambda: not Path(second.dir).exists())
