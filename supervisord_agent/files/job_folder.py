@@ -128,9 +128,8 @@ class JobFolder:
     # The daemon's steps
 
     def prepare(self, script: bytes, launch_spec: bytes) -> None:
-        for directory in (f"{self.home}/keepers", f"{self.home}/jobs"):
-            if not os.access(directory, os.F_OK):
-                os.mkdir(directory)
+        if not os.access(f"{self.home}/keepers", os.F_OK):
+            os.mkdir(f"{self.home}/keepers")
         try:
             os.rename(spare_of(self.home), self.path)
         except OSError:

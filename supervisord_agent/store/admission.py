@@ -112,14 +112,15 @@ def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) ->
             (job.id, submission.script, submission.launch_spec),
         )
     _bind_key(tx, submission, job.id, submission.token)
+    record = lifecycle.to_record(job)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
     found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), digest)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*found_by, lifecycle.boot_of(job), lifecycle.to_record(job), spec),
+        (*found_by, lifecycle.boot_of(job), record, spec),
     )
-    lifecycle.announce(tx, states.event_for(None, job.state), job)
+    lifecycle.announce(tx, states.event_for(None, job.state), job, record)
 
 
 def _bind_key(tx: Transaction, submission: Submission, job_id: str, token: str | None) -> None:

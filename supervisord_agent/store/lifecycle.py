@@ -32,11 +32,11 @@ def to_record(job: Job) -> str:
     return msgspec.json.encode(replace(job, dir="")).decode()
 
 
-def announce(tx: Transaction, kind: EventType, job: Job) -> int:
-    """Add an event, and return its `seq`."""
+def announce(tx: Transaction, kind: EventType, job: Job, record: str) -> int:
+    """Add an event for the job, whose stored form is `record`, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
-        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, to_record(job))
+        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
     ).lastrowid
     assert seq is not None
     tx.events.append(NewEvent(tx.store_id, seq, kind, at, job))
@@ -48,10 +48,11 @@ def boot_of(job: Job) -> str | None:
 
 
 def move(tx: Transaction, old: State, job: Job) -> int:
-    seq = announce(tx, states.event_for(old, job.state), job)
+    record = to_record(job)
+    seq = announce(tx, states.event_for(old, job.state), job, record)
     tx.db.execute(
         "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = ?, record = ? WHERE id = ?",
-        (job.state, boot_of(job), seq if job.done else None, to_record(job), job.id),
+        (job.state, boot_of(job), seq if job.done else None, record, job.id),
     )
     return seq
 
@@ -205,7 +206,7 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     job = queries.by_id(tx, job_id)
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = _amend(tx, replace(job, ready=True))
-        announce(tx, "job.ready", job)
+        announce(tx, "job.ready", job, to_record(job))
     return job
 
 
@@ -216,7 +217,7 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
         count = job.prompts + (prompt is not None and is_new)
         job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_new:
-            announce(tx, "job.needs_input", job)
+            announce(tx, "job.needs_input", job, to_record(job))
     return job
 
 

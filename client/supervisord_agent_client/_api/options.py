@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from .. import _linux, wire
-from .._transport.origin import Origin, current_directory, encode_environment
+from .._transport.origin import Origin, current_directory, encode_environment, own_environment
 from ..errors import Invalid
 from ..home import StrPath, to_path
 from ..records import Stderr
@@ -84,7 +84,7 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         if "env" in fields:
             fields["env"] = encode_environment(fields["env"])
         else:
-            fields["env"] = origin.env if origin else encode_environment(os.environ)
+            fields["env"] = origin.env if origin else own_environment()
         if "extra_env" in fields:
             fields["env"] = fields["env"] | encode_environment(fields.pop("extra_env"))
         if isinstance(command, str | bytes):

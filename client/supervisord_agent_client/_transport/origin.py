@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -34,6 +35,15 @@ def encode_environment(variables: Mapping[str, str | bytes]) -> dict[str, OsText
         if to_os_text(name) != name:
             raise Invalid(f"The environment variable name {name!r} is not UTF-8 text. Unset it.")
     return encoded
+
+
+def own_environment() -> dict[str, OsText]:
+    return _encode_raw(tuple(os.environb.items()))
+
+
+@lru_cache(maxsize=1)  # The environment seldom changes between two calls.
+def _encode_raw(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, OsText]:
+    return encode_environment({os.fsdecode(name): value for name, value in variables})
 
 
 def current_directory() -> str:

@@ -176,6 +176,7 @@ class Supervisor:
         try:
             if (report := await live.follow(link, partial(self._note_prompt, live))) is not None:
                 await self._record(folder, live, report[0])
+                await asyncio.sleep(0)  # Answer waiting clients before waking the keeper.
                 link.send("recorded")
                 reusable = report[1]
         finally:
