@@ -1,19 +1,11 @@
-"""Waiting on shared futures, for a limited time."""
+"""The end of a request's `wait`."""
 
 import asyncio
 import math
-from collections.abc import Iterable
 from typing import Any
 
 
-async def any_of(futures: Iterable[asyncio.Future[Any]], seconds: float | None) -> None:
-    """Wait for any of the futures. Others share them, so a time-out does not cancel them."""
-    await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-
-
 class Deadline:
-    """The end of a request's `wait`."""
-
     def __init__(self, wait: float | None) -> None:
         self._clock = asyncio.get_running_loop().time
         self._at = math.inf if wait is None else self._clock() + wait
@@ -27,5 +19,6 @@ class Deadline:
         return max(0, self._at - self._clock())
 
     async def wait(self, *futures: asyncio.Future[Any], at_most: float = math.inf) -> None:
-        left = min(at_most, self.left)
-        await any_of(futures, None if left == math.inf else left)
+        """Wait for any of the futures. Others share them, so a time-out does not cancel them."""
+        timeout = None if (left := min(at_most, self.left)) == math.inf else left
+        await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)

@@ -17,7 +17,7 @@ from supervisord_agent_client import Client, Invalid, StorageError, SvaError, Un
 from supervisord_agent_client.home import Home
 
 _READY = b"\0"
-_TAKE_OVER_TIMEOUT = 3.0
+_TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
 
 
 def run(home: Home, *, detach: bool, take_over: bool) -> None:
@@ -60,9 +60,7 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
                 raise
         print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
         try:
-            with Client(
-                home=home.path, host=False, autostart=False, patience=_TAKE_OVER_TIMEOUT
-            ) as client:
+            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
                 client.status()  # Unlike `shutdown`, this waits for a daemon that is starting.
                 client.shutdown()
         except Unavailable:

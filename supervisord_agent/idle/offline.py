@@ -11,6 +11,7 @@ from supervisord_agent.keeper import protocol
 from supervisord_agent.rules import states
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, schema
+from supervisord_agent.store.activity import Activity
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID, is_alive
 from supervisord_agent_client import Job, StorageError
@@ -43,12 +44,12 @@ def _from_files(home: Home) -> Survey:
             found = survey(activity.measure(db), str(home))
             running = activity.running_jobs(db)
     alive = set()
-    for job, boot_id, has_dependants in running:
+    for job, boot_id, awaited in running:
         folder = JobFolder(str(home), job.id, job.attempt)
         if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
-            _discount(found.jobs, job, folder.read_exit(), has_dependants)
+            _discount(found.jobs, job, folder.read_exit(), awaited)
     # Look for live jobs that the database lacks. Each has a socket, even if its keeper died.
     for folder in folders_with_sockets(str(home)):
         if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
@@ -60,9 +61,7 @@ def _from_files(home: Home) -> Survey:
     return found
 
 
-def _discount(
-    found: activity.Activity, job: Job, exit_record: ExitRecord | None, has_dependants: bool
-) -> None:
+def _discount(found: Activity, job: Job, exit_record: ExitRecord | None, awaited: bool) -> None:
     """Correct the counts for a job that has ended, though no daemon has recorded that."""
     if job.is_service:
         found.services -= 1
@@ -73,7 +72,7 @@ def _discount(
         if exit_record["finished_at"] > timestamp(-found.grace):
             found.unread += 1
         state = states.outcome(job, exit_record)[0]
-        if states.is_retried(job, state) or (has_dependants and state == "succeeded"):
+        if states.is_retried(job, state) or (awaited and state == "succeeded"):
             found.startable += 1
 
 

@@ -155,9 +155,8 @@ def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
 def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
     """Whether only the spelling of the directory differs."""
     with suppress(Invalid):
-        return bool(
-            tx.value("SELECT work FROM jobs WHERE id = ?", job_id) == submission.work_digest()
-        )
+        stored: bytes = tx.value("SELECT work FROM jobs WHERE id = ?", job_id)
+        return stored == submission.work_digest()
     return False
 
 

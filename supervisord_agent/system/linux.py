@@ -24,20 +24,8 @@ _POINTER_SIZE = ctypes.sizeof(ctypes.c_void_p)
 _NEW_DESCRIPTOR = ctypes.c_int(-1)
 
 _libc = ctypes.CDLL(None, use_errno=True)
-# Looked up once, because the interpreter cannot cache the attributes of a library.
-_prctl = _libc.prctl
-_set_mask = _libc.sigprocmask
-_set_handler = _libc.signal
-_signalfd = _libc.signalfd
-_posix_spawn = _libc.posix_spawn
-_init_actions = _libc.posix_spawn_file_actions_init
-_add_dup2 = _libc.posix_spawn_file_actions_adddup2
-_add_open = _libc.posix_spawn_file_actions_addopen
-_destroy_actions = _libc.posix_spawn_file_actions_destroy
-_memchr = _libc.memchr
-_memchr.restype = ctypes.c_void_p
-_fallocate = _libc.fallocate
-_fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+_libc.memchr.restype = ctypes.c_void_p
+_libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
 _only_sigchld = ctypes.create_string_buffer(_SIGSET_SIZE)
 _libc.sigaddset(_only_sigchld, SIGCHLD)
@@ -67,12 +55,12 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
     """
     arguments = argv.encode(errors="surrogateescape")
     variables = environment.encode(errors="surrogateescape")
-    _init_actions(_file_actions)
+    _libc.posix_spawn_file_actions_init(_file_actions)
     failure = (
         (stdin is not None and _give_stdin(stdin))
-        or _add_dup2(_file_actions, stdout, 1)
-        or _add_dup2(_file_actions, stderr, 2)
-        or _posix_spawn(
+        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
+        or _libc.posix_spawn_file_actions_adddup2(_file_actions, stderr, 2)
+        or _libc.posix_spawn(
             _spawned_pid,
             arguments,
             _file_actions,
@@ -81,7 +69,7 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
             _pointers_into(variables),
         )
     )
-    _destroy_actions(_file_actions)
+    _libc.posix_spawn_file_actions_destroy(_file_actions)
     if failure:
         raise OSError(failure, os.strerror(failure), argv.partition("\0")[0])
     return int(_spawned_pid[0])
@@ -90,13 +78,13 @@ def spawn(argv: str, environment: str, stdin: int | None, stdout: int, stderr: i
 def _give_stdin(descriptor: int) -> int:
     if os.isatty(descriptor):  # A session's leader gains a controlling terminal by opening it.
         path = os.ttyname(descriptor).encode()
-        return int(_add_open(_file_actions, 0, path, os.O_RDWR, 0))
-    return int(_add_dup2(_file_actions, descriptor, 0))
+        return int(_libc.posix_spawn_file_actions_addopen(_file_actions, 0, path, os.O_RDWR, 0))
+    return int(_libc.posix_spawn_file_actions_adddup2(_file_actions, descriptor, 0))
 
 
 def _pointers_into(strings: bytes) -> bytes:
     """A C array of the strings' addresses, with a null pointer at its end."""
-    base = _memchr(strings, strings[0], 1)
+    base = _libc.memchr(strings, strings[0], 1)
     count, start = strings.count(0), 0
     pointers = memoryview(bytearray(_POINTER_SIZE * (count + 1))).cast("P")
     for at in range(count):
@@ -115,29 +103,29 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 def set_name(name: bytes) -> None:
     """Name this process for `ps`, which also takes it out of reach of `pkill python`."""
-    _check(_prctl(_PR_SET_NAME, name, 0, 0, 0))
+    _check(_libc.prctl(_PR_SET_NAME, name, 0, 0, 0))
 
 
 def die_with_parent() -> None:
-    _check(_prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
+    _check(_libc.prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
 
 
 def become_subreaper() -> None:
     """Inherit orphaned descendants, so that none can slip out of the tree."""
-    _check(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
 def watch_children() -> int:
     """A descriptor that becomes readable when a child exits. No signal handler runs."""
-    _set_mask(SIG_BLOCK, _only_sigchld, None)
-    _set_handler(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
-    return _check(_signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
+    _libc.sigprocmask(SIG_BLOCK, _only_sigchld, None)
+    _libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
+    return _check(_libc.signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
 
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:
     """Free a range of a file without moving what follows."""
     mode = _FALLOC_FL_PUNCH_HOLE | _FALLOC_FL_KEEP_SIZE
-    _check(_fallocate(descriptor, mode, start, end - start))
+    _check(_libc.fallocate(descriptor, mode, start, end - start))
 
 
 def runtime_folder() -> str:

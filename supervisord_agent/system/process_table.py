@@ -17,7 +17,7 @@ def all_processes() -> list[psutil.Process]:
 
 def has_variable(process: psutil.Process, name: str, value: str) -> bool:
     """Whether the process was started with this in its environment."""
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         return process.environ().get(name) == value
     return False
 

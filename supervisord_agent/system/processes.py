@@ -36,6 +36,11 @@ def inspect(pid: int) -> Process | None:
     return Process(pid, stat)
 
 
+def is_alive(pid: int, start_ticks: int) -> bool:
+    process = inspect(pid)
+    return process is not None and process.start_ticks == start_ticks and not process.zombie
+
+
 def open_verified(pid: int, start_ticks: int) -> int | None:
     """A pidfd for exactly that process, if it is alive."""
     try:
@@ -47,18 +52,10 @@ def open_verified(pid: int, start_ticks: int) -> int | None:
             return None
         raise
     # Check after opening: from then on, the pidfd cannot come to mean another process.
-    process = inspect(pid)
-    if process is not None and process.start_ticks == start_ticks and not process.zombie:
+    if is_alive(pid, start_ticks):
         return pidfd
     os.close(pidfd)
     return None
-
-
-def is_alive(pid: int, start_ticks: int) -> bool:
-    pidfd = open_verified(pid, start_ticks)
-    if pidfd is not None:
-        os.close(pidfd)
-    return pidfd is not None
 
 
 def send_signals(process: Process, *signals: int) -> None:

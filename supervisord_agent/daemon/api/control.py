@@ -75,7 +75,7 @@ class ControlServer:
     async def _serve(self, peer: bytes, request: wire.Request) -> None:
         try:
             result = await self._handler(request, partial(self._beat_to, peer))
-            self._reply(peer, request.id, result)
+            self._reply(peer, request.id, result=result)
         except SvaError as error:
             self._refuse(peer, request.id, error)
         except Exception as error:
@@ -88,15 +88,14 @@ class ControlServer:
         if not self._in_flight[peer]:
             del self._in_flight[peer]
 
-    def _reply(self, peer: bytes, request_id: int, result: object) -> None:
-        reply = {"v": wire.VERSION, "id": request_id, "result": result}
+    def _reply(self, peer: bytes, request_id: int | None, **outcome: object) -> None:
+        reply = {"v": wire.VERSION, "id": request_id, **outcome}
         self._socket.send(peer, msgspec.json.encode(reply))
 
     def _refuse(self, peer: bytes, request_id: int | None, error: SvaError) -> None:
         message = str(error).encode(errors="backslashreplace").decode()
         failure = wire.Failure(error.code, message, error.job_id, error.key)
-        reply = {"v": wire.VERSION, "id": request_id, "error": failure}
-        self._socket.send(peer, msgspec.json.encode(reply))
+        self._reply(peer, request_id, error=failure)
 
     def _schedule_beat(self) -> None:
         if self._timer is None and self._in_flight:

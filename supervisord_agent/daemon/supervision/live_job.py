@@ -9,7 +9,6 @@ from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job, Matches, OutputExpired
 
-from ..deadline import any_of
 from ..output.search import Pattern
 from .keeper_pool import KeeperLink
 
@@ -89,7 +88,7 @@ class LiveJob:
     async def settled(self, seconds: float) -> None:
         """Wait until a running job has a PID or has changed state."""
         if self.job.state == "running" and self.pid is None:
-            await any_of([self.changed], seconds)
+            await asyncio.wait([self.changed], timeout=seconds)
 
     def stop(self, grace: float) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)

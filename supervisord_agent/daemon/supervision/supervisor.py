@@ -1,8 +1,7 @@
 """Handing each started job to a keeper, and recording its result.
 
-Each job has a task, which runs one loop whether the job is new, the daemon has restarted or the
-keeper has hung up: observe the folder, do what `recovery.judge` says, and repeat until it has
-ended.
+Each job has a task that runs one loop, whether the job is new, the daemon has restarted or the
+keeper has hung up: observe the folder, do what `recovery.judge` says, and repeat until it ends.
 """
 
 import asyncio
@@ -162,9 +161,8 @@ class Supervisor:
                 if (connection := await asyncio.to_thread(folder.connect)) is not None:
                     await self._follow_keeper(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
-                await self._record(
-                    folder, live, evidence.exit_record or lifecycle.cancelled_unstarted()
-                )
+                exit_record = evidence.exit_record or lifecycle.cancelled_unstarted()
+                await self._record(folder, live, exit_record)
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
