@@ -4,11 +4,11 @@ import asyncio
 import logging
 import threading
 from contextlib import suppress
-from typing import Self, assert_never
+from typing import NamedTuple, Self, assert_never
 
 from supervisord_agent.files import hold
-from supervisord_agent.store.dispatch import start_due
-from supervisord_agent.store.writer import NewEvent, Store
+from supervisord_agent.store import activity, queues, schedules
+from supervisord_agent.store.writer import NewEvent, Store, Transaction
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 
@@ -64,7 +64,7 @@ class Dispatcher:
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        next_pass = await persist(lambda: self._store.run(start_due))
+        next_pass = await persist(lambda: self._store.run(_start_due))
         self._alarm.set(next_pass.at)
         if next_pass.after_unlock and not self._watching_hold:
             self._watch_hold()
@@ -84,3 +84,20 @@ class Dispatcher:
 
         self._watching_hold = True
         threading.Thread(target=wait, daemon=True).start()
+
+
+class _NextPass(NamedTuple):
+    at: str | None
+    after_unlock: bool
+    """Whether jobs are waiting for the lock of a hold."""
+
+
+def _start_due(tx: Transaction) -> _NextPass:
+    """Store work: fire the schedules that are due, then fill the free slots."""
+    # Note the time first, so that a job which falls due during this pass gets the next one.
+    began = timestamp()
+    schedules.fire_due(tx)
+    held = not queues.fill_slots(tx)
+    held_until = hold.until(tx.home) if held else None
+    wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
+    return _NextPass(wake_at, held and held_until is None)

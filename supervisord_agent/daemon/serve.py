@@ -21,7 +21,7 @@ from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
-from .api.control import ControlServer
+from .api.control_socket import ControlServer
 from .api.handlers import Handlers
 from .api.publisher import Publisher
 from .cleaner import Cleaner

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import linux, processes
+from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER
 
+from . import spawn
 from .scope import Scope
 
 _KILL_INTERVAL = 0.1
@@ -46,7 +47,7 @@ class ProcessTree:
             environment = launch_spec["env"] + own_variables
             if self.scope is not None:
                 argv, environment = self.scope.wrap(argv, environment)
-            self.pid = linux.spawn(argv, environment, stdin, stdout, stderr)
+            self.pid = spawn.in_new_session(argv, environment, stdin, stdout, stderr)
         finally:
             os.umask(own_umask)
             os.chdir("/")

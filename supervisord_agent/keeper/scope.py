@@ -14,6 +14,8 @@ from contextlib import suppress
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.system import linux
 
+from . import spawn
+
 # Read it now, so that after an upgrade these keepers do not run the next version's script.
 with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:
     _ENTER = _file.read()
@@ -66,7 +68,7 @@ class Scope:
             os.set_inheritable(self._exchange, False)
             with suppress(OSError), open(os.devnull, "wb") as nowhere:
                 stop = _tool("systemctl", "stop", f"{self._name}.slice")
-                linux.spawn(*stop, None, nowhere.fileno(), nowhere.fileno())
+                spawn.in_new_session(*stop, None, nowhere.fileno(), nowhere.fileno())
         os.close(self._exchange)
 
     def _settings(self) -> tuple[list[str], list[str]]:

@@ -21,7 +21,7 @@ from supervisord_agent_client import (
 
 from . import lifecycle, queries, queues
 from .schema import IS_SERVICE, UNFINISHED
-from .submission import Submission, check_limits, check_queue, shown
+from .validation import Submission, check_limits, check_queue, shown
 from .writer import Transaction
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8

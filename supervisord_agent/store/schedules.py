@@ -12,7 +12,7 @@ from supervisord_agent.rules import cron
 from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
 
-from . import admission, submission
+from . import admission, validation
 from .schema import UNFINISHED
 from .writer import Transaction
 
@@ -28,9 +28,9 @@ def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
         if getattr(op.job, option):
             raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
     spec = replace(op.job, key="-", name=op.name)
-    submission.check_queue(spec, tx.settings)
-    submission.check_limits(spec)
-    submission.prepare(owner, spec, None, tx.settings).work_digest()
+    validation.check_queue(spec, tx.settings)
+    validation.check_limits(spec)
+    validation.prepare(owner, spec, None, tx.settings).work_digest()
     timezone = op.timezone or local_timezone()
     if (due := cron.next_after(op.cron, timezone, timestamp())) is None:
         raise Invalid(f"The cron expression {op.cron!r} never fires. Check its day and month.")
@@ -81,8 +81,8 @@ def _describe(
     name: str, owner: str, cron: str, zone: str, stored: str, due: str | None, last: str | None
 ) -> Schedule:
     spec = _decode_spec(stored)
-    command = submission.shown(submission.command_and_script(spec)[0])
-    cwd = submission.shown(wire.to_bytes(spec.cwd))
+    command = validation.shown(validation.command_and_script(spec)[0])
+    cwd = validation.shown(wire.to_bytes(spec.cwd))
     return Schedule(name, owner, cron, zone, command, cwd, due, last)
 
 
@@ -103,7 +103,7 @@ def fire_due(tx: Transaction) -> None:
             following = cron.next_after(expression, timezone, now)
             if not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
                 keyed = replace(_decode_spec(spec), key=f"schedule/{name}/{due[:19]}Z")
-                prepared = submission.prepare(owner, keyed, None, tx.settings, schedule=name)
+                prepared = validation.prepare(owner, keyed, None, tx.settings, schedule=name)
                 if (earlier := admission.by_key(tx, prepared)) is None:
                     firing = prepared
                 else:
@@ -118,7 +118,7 @@ def fire_due(tx: Transaction) -> None:
         )
 
 
-def _fire(tx: Transaction, firing: submission.Submission) -> str:
+def _fire(tx: Transaction, firing: validation.Submission) -> str:
     try:
         digest = firing.work_digest()
     except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.

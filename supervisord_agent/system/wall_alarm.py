@@ -8,16 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
-_TFD_TIMER_ABSTIME = 1
+from .linux import libc  # `os` has the timerfd calls only from Python 3.13.
 
-_libc = ctypes.CDLL(None, use_errno=True)  # `os` has these calls only from Python 3.13.
+_TFD_TIMER_ABSTIME = 1
 
 
 class WallAlarm:
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring = ring
         self._loop = asyncio.get_running_loop()
-        self._timer = _libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC)
+        self._timer = libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC)
         if self._timer < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self._loop.add_reader(self._timer, self._on_expiry)
@@ -29,7 +29,7 @@ class WallAlarm:
             microseconds = int((datetime.fromisoformat(moment).timestamp() + later_by) * 1e6) + 2
         seconds, rest = divmod(microseconds, 10**6)
         setting = (ctypes.c_long * 4)(0, 0, seconds, rest * 1000)
-        _libc.timerfd_settime(self._timer, _TFD_TIMER_ABSTIME, setting, None)
+        libc.timerfd_settime(self._timer, _TFD_TIMER_ABSTIME, setting, None)
 
     def close(self) -> None:
         self._loop.remove_reader(self._timer)

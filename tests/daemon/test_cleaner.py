@@ -7,7 +7,7 @@ import pytest
 
 from supervisord_agent.daemon.cleaner import Cleaner
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, lifecycle, queries, retention, submission
+from supervisord_agent.store import admission, lifecycle, queries, retention, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import CursorInvalid, OutputExpired, wire
 from supervisord_agent_client.home import Home
@@ -111,7 +111,7 @@ async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path
 
     def accept(tx, key):
         spec = wire.JobSpec(command="true", key=key, cwd="/", env={})
-        return admission.accept(tx, submission.prepare("me", spec, None, settings)).job
+        return admission.accept(tx, validation.prepare("me", spec, None, settings)).job
 
     def read_then_finish(tx):
         """Finish the second job just after the read, as when the two share a commit."""

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 from supervisord_agent.daemon import dispatcher
 from supervisord_agent.daemon.supervision.supervisor import Supervisor
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, lifecycle, schedules, submission
+from supervisord_agent.store import admission, lifecycle, schedules, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
@@ -45,7 +45,7 @@ async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkey
 
     def accept(key):
         spec = wire.JobSpec(command="true", key=key, cwd="/", env={})
-        return store.run(admission.accept, submission.prepare("me", spec, None, settings))
+        return store.run(admission.accept, validation.prepare("me", spec, None, settings))
 
     def stall(*_):
         store.run(lambda tx: turnstile.acquire(timeout=30))

@@ -210,7 +210,7 @@ def run_launcher():
     program = sys.argv[0]
     sys.path.insert(0, os.path.abspath(f"{program}/../../.."))
     from supervisord_agent.files import job_folder
-    from supervisord_agent.system import linux
+    from supervisord_agent.keeper import spawn
 
     _become("launcher")
     os.register_at_fork(after_in_child=lambda: _become("keeper"))
@@ -219,7 +219,7 @@ def run_launcher():
     _wrap(os, "fork", "fork")
     _wrap(os, "wait4", "reap")
     _wrap(os, "killpg", "signal job")
-    _wrap(linux, "spawn", "spawn")
+    _wrap(spawn, "in_new_session", "spawn")
     _wrap(job_folder.JobFolder, "listen", "listen")
     with open(program) as source:
         code = compile(source.read(), program, "exec")

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, queries, submission
+from supervisord_agent.store import admission, queries, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.home import Home
@@ -13,7 +13,7 @@ from supervisord_agent_client.home import Home
 
 def a_job(key, **options):
     spec = wire.JobSpec(command="true", key=key, cwd="/", env={}, **options)
-    return submission.prepare("me", spec, None, Settings())
+    return validation.prepare("me", spec, None, Settings())
 
 
 async def test_a_listener_that_fails_is_logged_and_holds_up_nothing(tmp_path, caplog):

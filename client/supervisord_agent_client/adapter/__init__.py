@@ -8,6 +8,6 @@ await adapter.saved(delivery)
 
 from ._adapter import Adapter, Delivery
 from ._formats import Api, ToolCall
-from ._keys import Step
+from ._job_keys import Step
 
 __all__ = ["Adapter", "Api", "Delivery", "Step", "ToolCall"]

@@ -11,7 +11,7 @@ from ..errors import Invalid
 from ..records import Job
 from ..tools import TOOLS, AgentTools, ToolResult, notification
 from ._formats import FORMATS, Answer, Api, Json, ToolCall
-from ._keys import Step
+from ._job_keys import Step
 
 _READ_ONLY = {tool.name for tool in TOOLS if tool.read_only}
 _INTERRUPTED = "The harness was interrupted before it answered this call."

@@ -20,21 +20,21 @@ from supervisord_agent.store import (
     queries,
     queues,
     schedules,
-    submission,
+    validation,
 )
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Status, wire
 from supervisord_agent_client.home import Home
 
 from ..cleaner import Cleaner
-from ..deadline import Deadline
 from ..dispatcher import Dispatcher
 from ..output import artifacts
 from ..supervision import readiness
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
+from ..wait_deadline import Deadline
 from . import streams
-from .control import StillConnected
+from .control_socket import StillConnected
 from .inbox import Inboxes
 from .job_view import JobViews
 
@@ -160,7 +160,7 @@ class Handlers:
     async def _start(
         self, owner: str, op: wire.Start, wait: float | None, still_connected: StillConnected
     ) -> wire.Started:
-        prepared = submission.prepare(owner, op.job, op.token, self._settings)
+        prepared = validation.prepare(owner, op.job, op.token, self._settings)
         started = await self._store.run(admission.accept, prepared)
         job = started.job
         attending = op.attend and started.yours
@@ -199,7 +199,7 @@ class Handlers:
         spec = await self._store.run(queries.spec_of, old)
         env = spec.env if spec.service and spec.env else op.env
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
-        new = submission.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
+        new = validation.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
         # Check first, so that a refusal leaves the old job running.
         if await self._store.run(admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)

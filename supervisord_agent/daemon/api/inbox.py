@@ -12,7 +12,7 @@ from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent_client import Job, wire
 
-from .control import StillConnected
+from .control_socket import StillConnected
 
 _ACK_TIMEOUT = 2.0
 

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from supervisord_agent_client import Invalid, Job, Matches, Screen, wire
 
-from ..deadline import Deadline
 from ..output.read import Slice, output_size, read_slice
 from ..output.screen import encode_keys, read_screen
 from ..output.search import Pattern
 from ..supervision.live_job import LiveJob
+from ..wait_deadline import Deadline
 
 
 async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:

@@ -11,8 +11,8 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from supervisord_agent_client import Invalid, wire
 
-from ..deadline import Deadline
 from ..output.search import Pattern
+from ..wait_deadline import Deadline
 from . import usage
 from .live_job import LiveJob
 
