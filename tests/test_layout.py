@@ -58,7 +58,7 @@ IMPORT_ORDER = """
 SQL = re.compile(r"\b(SELECT|INSERT (OR \w+ )?INTO|DELETE FROM|UPDATE \w+ SET|PRAGMA)\b|\.execute")
 LINUX = re.compile(
     r"/proc/|/sys/|ctypes|\b(O_PATH|SOCK_NONBLOCK|SOCK_SEQPACKET|splice)\b"
-    r"|(event|mem|timer|signal)fd|os\.pidfd|prctl|epoll|inotify"
+    r"|(event|mem|timer|signal|pid)fd|prctl|epoll|inotify"
 )
 
 ROOTS = [Path(each.__file__).parent for each in (supervisord_agent, supervisord_agent_client)]

@@ -90,7 +90,7 @@ class Cleaner:
         return totals
 
     async def _read_totals(self) -> Totals:
-        self._totals = None  # The read may miss a job that finishes meanwhile, so let that wake us.
+        self._totals = None  # Until it is back, every finished job wakes us: it may be the first.
         self._totals = await self._store.run(retention.totals)
         return self._totals
 

@@ -41,8 +41,7 @@ def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> No
             protocol.send(daemon, "refused")
             continue
         keeper = Keeper(folder, claimed, daemon, child_ended)
-        exit_record = keeper.run(shell)
-        keeper.report_and_linger(exit_record)
+        keeper.report_and_linger(keeper.run(shell))
         keeper.close()
         if not keeper.reusable:
             return

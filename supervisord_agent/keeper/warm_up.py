@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
-from supervisord_agent.system.linux import watch_children
+from supervisord_agent.system import linux, packet_sockets
 
 from . import protocol
 from .keeper import Keeper, serve
@@ -30,7 +30,7 @@ _LAUNCH_SPEC = encode_launch_spec(
 
 def warm_up(home: str, shell: str) -> None:
     folder = JobFolder(f"{home}/{WARM_UP_PREFIX}{os.getpid()}", "job")
-    child_ended = watch_children()
+    child_ended = linux.watch_children()
     with suppress(OSError):  # The warm-up only saves memory, so it may fail on a full disk.
         os.mkdir(folder.home)
         for _ in range(_ROUNDS):
@@ -43,7 +43,7 @@ def warm_up(home: str, shell: str) -> None:
 
 
 def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
-    ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, packet_sockets.KIND)
     try:
         # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
         protocol.send(theirs, "start", job=folder.job_id)

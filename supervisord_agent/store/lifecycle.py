@@ -124,16 +124,9 @@ def _retry(tx: Transaction, job: Job, cause: str) -> Job:
     return again
 
 
-def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, output_bytes: int) -> Job:
-    job = queries.by_id(tx, job_id)
-    lost = replace(
-        job,
-        state="lost",
-        reason=reason,
-        pid=pid,
-        finished_at=timestamp(),
-        output_bytes=output_bytes,
-    )
+def lose(tx: Transaction, job_id: str, reason: str, pid: int | None, size: int) -> Job:
+    job, now = queries.by_id(tx, job_id), timestamp()
+    lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
     return _finish_with_dependants(tx, job.state, lost)
 
 

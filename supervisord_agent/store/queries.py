@@ -59,9 +59,8 @@ def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
         return wire.JobSpec(env={}, **known)
     spec = msgspec.json.decode(stored, type=wire.JobSpec)
     if (launch_spec := tx.value("SELECT ticket FROM tickets WHERE job_id = ?", job.id)) is not None:
-        variables = (
-            each.partition("=") for each in json.loads(launch_spec)["env"].split("\0")[:-1]
-        )
+        entries = json.loads(launch_spec)["env"].split("\0")[:-1]
+        variables = (each.partition("=") for each in entries)
         spec.env = {name: wire.to_os_text(value) for name, _, value in variables}
     return spec
 

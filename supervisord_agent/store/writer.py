@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _MAX_GROUP = 64
 _SHARING_DELAY = 0.01
 # About 20 jobs. SQLite overwrites a short log in place, which syncs faster than appending.
-_CHANGES_A_CHECKPOINT = 160
+_CHANGES_PER_CHECKPOINT = 160
 
 
 class NewEvent(Event, frozen=True):
@@ -149,7 +149,7 @@ class Store:
             self._db.post(self._checkpoint_if_due)
 
     def _checkpoint_if_due(self, db: sqlite3.Connection) -> None:
-        if db.total_changes >= self._checkpointed_at + _CHANGES_A_CHECKPOINT:
+        if db.total_changes >= self._checkpointed_at + _CHANGES_PER_CHECKPOINT:
             self._checkpointed_at = db.total_changes
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
 

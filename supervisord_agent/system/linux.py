@@ -22,45 +22,45 @@ _only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
 libc.sigaddset(_only_sigchld, SIGCHLD)
 
 
-def _check(result: int) -> int:
+def check(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def pidfd_open(pid: int) -> int:
-    return _check(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+    return check(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
 
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
-    _check(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
+    check(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
 
 
 def set_name(name: bytes) -> None:
     """Name this process for `ps`, which also takes it out of reach of `pkill python`."""
-    _check(libc.prctl(_PR_SET_NAME, name, 0, 0, 0))
+    check(libc.prctl(_PR_SET_NAME, name, 0, 0, 0))
 
 
 def die_with_parent() -> None:
-    _check(libc.prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
+    check(libc.prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
 
 
 def become_subreaper() -> None:
     """Inherit orphaned descendants, so that none can slip out of the tree."""
-    _check(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    check(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
 def watch_children() -> int:
     """A descriptor that becomes readable when a child exits. No signal handler runs."""
     libc.sigprocmask(SIG_BLOCK, _only_sigchld, None)
     libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
-    return _check(libc.signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
+    return check(libc.signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
 
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:
     """Free a range of a file without moving what follows."""
     mode = _FALLOC_FL_PUNCH_HOLE | _FALLOC_FL_KEEP_SIZE
-    _check(libc.fallocate(descriptor, mode, start, end - start))
+    check(libc.fallocate(descriptor, mode, start, end - start))
 
 
 def runtime_folder() -> str:

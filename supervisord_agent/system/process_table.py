@@ -6,10 +6,13 @@ from contextlib import suppress
 import psutil
 
 
-def all_processes() -> list[psutil.Process]:
-    """`process_iter` is avoided because its cache can hide a process that reuses a PID."""
+def snapshot(only_below: psutil.Process | None = None) -> list[psutil.Process]:
+    """Every process. `only_below` lets it skip the others, which is several times faster."""
+    if only_below is not None:
+        with suppress(psutil.Error):  # It fails at any hidden process, as with `hidepid=1`.
+            return only_below.children(recursive=True)
     found = []
-    for pid in psutil.pids():
+    for pid in psutil.pids():  # The cache of `process_iter` can hide a reused PID.
         with suppress(psutil.Error):
             found.append(psutil.Process(pid))
     return found

@@ -68,12 +68,14 @@ def send_signals(process: Process, *signals: int) -> None:
         os.close(pidfd)
 
 
-def await_exit(process: Process, seconds: float) -> None:
-    if (pidfd := open_verified(process.pid, process.start_ticks)) is not None:
+def await_exit(process: Process, seconds: float) -> bool:
+    """Returns whether it has exited."""
+    if (pidfd := open_verified(process.pid, process.start_ticks)) is None:
+        return True
+    with open(pidfd) as exited:
         poller = select.poll()
-        poller.register(pidfd, select.POLLIN)
-        poller.poll(1000 * max(0, seconds))
-        os.close(pidfd)
+        poller.register(exited, select.POLLIN)
+        return bool(poller.poll(1000 * max(0, seconds)))
 
 
 def stdin_of(pid: int) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
-from .linux import libc  # `os` has the timerfd calls only from Python 3.13.
+from .linux import check, libc  # `os` has the timerfd calls only from Python 3.13.
 
 _TFD_TIMER_ABSTIME = 1
 
@@ -17,9 +17,7 @@ class WallAlarm:
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring = ring
         self._loop = asyncio.get_running_loop()
-        self._timer = libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._timer < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._timer = check(libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC))
         self._loop.add_reader(self._timer, self._on_expiry)
 
     def set(self, moment: str | None, later_by: float = 0) -> None:

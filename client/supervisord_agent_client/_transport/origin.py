@@ -38,12 +38,14 @@ def encode_environment(variables: Mapping[str, str | bytes]) -> dict[str, OsText
 
 
 def own_environment() -> dict[str, OsText]:
-    return _encode_raw(tuple(os.environb.items()))
+    names = tuple(os.environb)  # Not `items`, which raises if another thread unsets a variable.
+    return _encode_raw(names, tuple(map(os.environb.get, names)))
 
 
 @lru_cache(maxsize=1)  # The environment seldom changes between two calls.
-def _encode_raw(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, OsText]:
-    return encode_environment({os.fsdecode(name): value for name, value in variables})
+def _encode_raw(names: tuple[bytes, ...], values: tuple[bytes | None, ...]) -> dict[str, OsText]:
+    pairs = zip(map(os.fsdecode, names), values, strict=True)
+    return encode_environment({name: value for name, value in pairs if value is not None})
 
 
 def current_directory() -> str:

@@ -65,7 +65,7 @@ class Handlers:
         self._cleaner = cleaner
         self._shut_down = shut_down
         self._inboxes = Inboxes(store)
-        self._views = JobViews(store, supervisor)
+        self._views = JobViews(str(home), store, supervisor)
 
     async def handle(self, request: wire.Request, still_connected: StillConnected) -> object:
         try:
@@ -232,7 +232,7 @@ class Handlers:
         return wire.EventPage(store.id, store.seq, events)
 
     async def _idle(self, op: wire.GetIdle, wait: float | None) -> Idle:
-        def judge_and_hold(tx: Transaction) -> Idle:
+        def check_and_hold(tx: Transaction) -> Idle:
             """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
             jobs.running += len(self._supervisor.unknown_jobs)
@@ -242,11 +242,9 @@ class Handlers:
             return answer
 
         deadline = Deadline(wait)
-        while not (answer := await self._store.run(judge_and_hold)).idle and not deadline.passed:
-            running = (
-                live for live in self._supervisor.live.values() if live.job.state == "running"
-            )
-            if task := next((live for live in running if not live.job.is_service), None):
+        while not (answer := await self._store.run(check_and_hold)).idle and not deadline.passed:
+            tasks = (live for live in self._supervisor.live.values() if not live.job.is_service)
+            if task := next((live for live in tasks if live.job.state == "running"), None):
                 await deadline.wait(task.changed)
             else:
                 await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))

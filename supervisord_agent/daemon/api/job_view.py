@@ -16,7 +16,8 @@ from ..supervision.supervisor import Supervisor
 
 
 class JobViews:
-    def __init__(self, store: Store, supervisor: Supervisor) -> None:
+    def __init__(self, home: str, store: Store, supervisor: Supervisor) -> None:
+        self._home = home
         self._store = store
         self._supervisor = supervisor
 
@@ -41,7 +42,7 @@ class JobViews:
             uses = usage.measure(running) if measured and running else {}
             described = []
             for job in jobs:
-                folder = self._supervisor.folder(job)
+                folder = JobFolder(self._home, job.id, job.attempt)
                 if job.state == "queued":
                     job = replace(job, waiting_for=waits[job.id])
                 elif job.state == "running":

@@ -7,7 +7,7 @@ import zmq
 
 from supervisord_agent_client.wire import has_message
 
-_MESSAGES_A_TURN = 64
+_MESSAGES_PER_TURN = 64
 
 
 class BoundSocket:
@@ -47,7 +47,7 @@ class BoundSocket:
 
     def _look(self) -> None:
         self._look_is_due = False
-        for _ in range(_MESSAGES_A_TURN):
+        for _ in range(_MESSAGES_PER_TURN):
             if self._socket.closed or not has_message(self._socket):
                 return
             self._on_message(self._socket.recv_multipart())

@@ -16,7 +16,7 @@ from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, wir
 
 _MAX_LISTED = 1000
 _MAX_STEPS = 200_000
-_STEPS_A_HOP = 200
+_STEPS_PER_BATCH = 200
 _BLOCK = 4 << 20
 
 
@@ -25,13 +25,13 @@ async def collect(folder: JobFolder, spec: wire.JobSpec) -> ResultFiles:
     search = _search(folder, spec)
     found: dict[str, str] = {}
     shortfall = None
-    for _ in range(_MAX_STEPS // _STEPS_A_HOP):
-        steps = await asyncio.to_thread(lambda: list(islice(search, _STEPS_A_HOP)))
+    for _ in range(_MAX_STEPS // _STEPS_PER_BATCH):
+        steps = await asyncio.to_thread(lambda: list(islice(search, _STEPS_PER_BATCH)))
         for path, location in filter(None, steps):
             found[path if found.get(path, location) == location else location] = location
         if len(found) > _MAX_LISTED:
             shortfall = f"Only {_MAX_LISTED:,} of its result files are listed."
-        if shortfall or len(steps) < _STEPS_A_HOP:
+        if shortfall or len(steps) < _STEPS_PER_BATCH:
             break
     else:
         shortfall = "The search for its result files was too wide, and was cut short."

@@ -28,7 +28,7 @@ def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
     # psutil gives neither the start ticks that a marker has, nor the session.
     living = {
         process: identity
-        for process in process_table.all_processes()
+        for process in process_table.snapshot()
         if (identity := processes.inspect(process.pid)) and not identity.zombie
     }
     shell = (marker["pid"], marker["start_ticks"]) if marker else None

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from supervisord_agent import keeper
-from supervisord_agent.system import linux, packet_sockets
+from supervisord_agent.system import packet_sockets, reaper
 from supervisord_agent_client.home import Home
 
 _PROGRAM = Path(keeper.__file__).with_name("__main__.py")
@@ -50,7 +50,7 @@ class LauncherLink:
         ours, theirs = socket.socketpair(type=packet_sockets.KIND)
         with theirs:
             try:
-                _reap_later(await asyncio.to_thread(self._spawn, theirs))
+                reaper.reap_later(await asyncio.to_thread(self._spawn, theirs))
             except BaseException:
                 ours.close()
                 raise
@@ -82,14 +82,3 @@ async def _writable(connection: socket.socket) -> None:
         await ready.wait()
     finally:
         loop.remove_writer(descriptor)
-
-
-def _reap_later(pid: int) -> None:
-    loop, pidfd = asyncio.get_running_loop(), linux.pidfd_open(pid)
-
-    def reap() -> None:
-        loop.remove_reader(pidfd)
-        os.close(pidfd)
-        os.waitpid(pid, 0)
-
-    loop.add_reader(pidfd, reap)

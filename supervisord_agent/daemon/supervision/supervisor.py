@@ -76,9 +76,6 @@ class Supervisor:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._pool.close()
 
-    def folder(self, job: Job) -> JobFolder:
-        return JobFolder(self._home, job.id, job.attempt)
-
     async def track(self, owner: str, ids_or_names: list[str]) -> list[LiveJob]:
         """The jobs as they are now, finished or not."""
         jobs = await self._store.run(queries.find_all, owner, ids_or_names)

@@ -21,14 +21,10 @@ Address = tuple[str, int]
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
     """Each job's processes: all those below its keeper."""
     keepers = {live: keeper for live in jobs if (keeper := _keeper_of(live))}
-    children = {}
-    with suppress(psutil.Error):
-        # psutil reads one tree several times faster than it reads every process.
-        if len(keepers) == 1:
-            (keeper,) = keepers.values()
-            children = process_table.by_parent(keeper.children(recursive=True))
-        elif keepers:
-            children = process_table.by_parent(process_table.all_processes())
+    if not keepers:
+        return {}
+    first, *others = keepers.values()
+    children = process_table.by_parent(process_table.snapshot(None if others else first))
     return {
         live: process_table.descendants([keeper.pid], live.folder().home, children)
         for live, keeper in keepers.items()

@@ -18,7 +18,7 @@ _MAX_UNWRITTEN = 256 << 10
 # This must fit in the smallest pipe, because the keeper also reads the pipe that it writes to.
 _TERMINAL_READ = 4096
 # Enough to empty a terminal's buffer, but finite, because a leftover process may keep writing.
-_READS_A_TURN = 64
+_READS_PER_TURN = 64
 
 
 class Pipe:
@@ -91,7 +91,7 @@ class Terminal(Pipe):
 
     def pass_on_output(self) -> None:
         with suppress(OSError):
-            for _ in range(_READS_A_TURN):
+            for _ in range(_READS_PER_TURN):
                 os.write(self._to_output, os.read(self.descriptor, _TERMINAL_READ))
                 self._output.drain()
 

@@ -1,14 +1,12 @@
 """`sva daemon`, `sva status` and `sva shutdown`. Only `sva daemon` starts a daemon."""
 
-import select
-from contextlib import suppress
-
 import click
 import msgspec
 
 from supervisord_agent.cli.display import render
 from supervisord_agent.cli.display.printing import hint, print_bytes, print_json, print_result
 from supervisord_agent.cli.options import home_option, host_option, json_option
+from supervisord_agent.system import processes
 from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
@@ -82,8 +80,5 @@ def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
 
 
 def _await_exit(pid: int) -> None:
-    from supervisord_agent.system.linux import pidfd_open
-
-    with suppress(ProcessLookupError):
-        if not select.select([pidfd_open(pid)], [], [], _EXIT_TIMEOUT)[0]:
-            raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")
+    if (daemon := processes.inspect(pid)) and not processes.await_exit(daemon, _EXIT_TIMEOUT):
+        raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")
