@@ -167,11 +167,15 @@ class Store:
         if not (self._committing or self._closed):
             self._committing = True
             group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
-            commit = self._db.call(self._commit, [queued.work for queued in group])
-            commit.add_done_callback(partial(self._deliver, group))
+            self._db.post(partial(self._commit_and_deliver, group))
 
-    def _deliver(self, group: list[_Queued], commit: asyncio.Future[_Committed]) -> None:
-        outcomes, events = commit.result()
+    def _commit_and_deliver(self, group: list[_Queued], db: sqlite3.Connection) -> None:
+        committed = self._commit(db, [queued.work for queued in group])
+        self._loop.call_soon_threadsafe(self._deliver, group, *committed)
+
+    def _deliver(
+        self, group: list[_Queued], outcomes: list[object], events: list[NewEvent]
+    ) -> None:
         for event in events:
             self.seq = event.seq
             for listener in self.listeners:
