@@ -107,10 +107,8 @@ def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) ->
         ).fetchall():
             lifecycle.drop_launch_spec(tx, superseded)
     if job.state == "queued" or states.keeps_launch_spec(job):
-        tx.db.execute(
-            "INSERT INTO tickets VALUES (?, ?, ?)",
-            (job.id, submission.script, submission.launch_spec),
-        )
+        row = (job.id, submission.script, submission.launch_spec)
+        tx.db.execute("INSERT INTO tickets VALUES (?, ?, ?)", row)
     _bind_key(tx, submission, job.id, submission.token)
     record = lifecycle.to_record(job)
     spec = msgspec.json.encode(replace(submission.spec, env={})).decode()

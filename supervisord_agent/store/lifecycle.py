@@ -226,15 +226,20 @@ def _amend(tx: Transaction, job: Job) -> Job:
 
 
 def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:
-    """Acknowledges all of the jobs or none, and returns their ids."""
-    jobs = queries.find_all(tx, owner, ids_or_names)
-    for job in jobs:
-        if job.owner != owner:
-            raise Invalid(
-                f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.",
-                job.id,
-            )
-        if not job.done:
-            raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
-    tx.db.executemany("UPDATE jobs SET unread_seq = NULL WHERE id = ?", [(j.id,) for j in jobs])
-    return [job.id for job in jobs]
+    """Returns the jobs' ids. If one cannot be acknowledged, the error rolls back the others."""
+    return [_acknowledge(tx, owner, each) for each in ids_or_names]
+
+
+def _acknowledge(tx: Transaction, owner: str, id_or_name: str) -> str:
+    mark = "UPDATE jobs SET unread_seq = NULL WHERE id = ? AND owner = ? AND unread_seq IS NOT NULL"
+    if tx.db.execute(mark, (id_or_name, owner)).rowcount:
+        return id_or_name
+    job = queries.find(tx, owner, id_or_name)
+    if job.owner != owner:
+        raise Invalid(
+            f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.", job.id
+        )
+    if not job.done:
+        raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
+    tx.db.execute(mark, (job.id, owner))
+    return job.id

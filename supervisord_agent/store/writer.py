@@ -68,9 +68,6 @@ class _Queued(Struct):
     urgent: bool
 
 
-_Committed = tuple[list[object], list[NewEvent]]
-
-
 class _Database(aiosqlite.Connection):
     def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
         """Run a whole function on the thread. `execute` switches threads for every statement."""
@@ -194,7 +191,9 @@ class Store:
         if any(queued.urgent for queued in self._waiting):
             self._commit_next()
 
-    def _commit(self, db: sqlite3.Connection, works: list[Work]) -> _Committed:
+    def _commit(
+        self, db: sqlite3.Connection, works: list[Work]
+    ) -> tuple[list[object], list[NewEvent]]:
         tx = Transaction(db, str(self._home), self.id, self._settings)
         try:
             with tx.until_the_end:

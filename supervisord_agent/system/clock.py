@@ -2,17 +2,20 @@
 
 import os
 import time
+from functools import lru_cache
 
 NEVER = float("inf")
-
-_RFC_3339 = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ"
 
 
 def timestamp(from_now: float = 0) -> str:
     """The time in RFC 3339. The width is fixed, so timestamps sort as text."""
     seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
-    # strftime would be slower: it checks the time zone's file on every call.
-    return _RFC_3339 % (*time.gmtime(seconds)[:6], nanoseconds // 1000)
+    return f"{_to_the_second(seconds)}.{nanoseconds // 1000:06d}Z"
+
+
+@lru_cache(maxsize=1)  # A job takes several timestamps, mostly within one second.
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def local_timezone() -> str:

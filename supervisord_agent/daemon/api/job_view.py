@@ -46,10 +46,8 @@ class JobViews:
                 if job.state == "queued":
                     job = replace(job, waiting_for=waits[job.id])
                 elif job.state == "running":
-                    size = output_size(folder)
-                    job = replace(
-                        job, pid=pids.get(job.id), output_bytes=size, usage=uses.get(job.id)
-                    )
+                    pid, use = pids.get(job.id), uses.get(job.id)
+                    job = replace(job, pid=pid, output_bytes=output_size(folder), usage=use)
                 described.append(replace(job, tail=_tail(job, folder)) if tails else job)
             return described
 
