@@ -1,8 +1,9 @@
 """A long history in seconds, made by copying real finished jobs in a stopped daemon's home."""
 
 import os
-import secrets
+import random
 import sqlite3
+import string
 from contextlib import closing
 from datetime import date, timedelta
 
@@ -69,4 +70,7 @@ class _Original:
 
 
 def _random_like(text):
-    return text[0] + secrets.token_hex(len(text))[: len(text) - 1]
+    # Not hex: among 100,000 ids of nine hex digits, two are the same in one run out of 14.
+    return text[0] + "".join(
+        random.choices(string.ascii_lowercase + string.digits, k=len(text) - 1)
+    )
