@@ -1,16 +1,13 @@
 """What the client reads from /proc. It cannot use the daemon's `system` package."""
 
-import os
 from contextlib import suppress
 
 
-def umask() -> int:
-    # os.umask() can only read the mask by changing it, which would race with other threads.
-    status = os.open("/proc/self/status", os.O_RDONLY)
-    try:
-        return int(os.read(status, 256).partition(b"\nUmask:")[2][:5], 8)
-    finally:
-        os.close(status)
+def reported_umask() -> int | None:
+    """None where /proc does not tell, as under gVisor or on a Mac."""
+    with suppress(OSError, ValueError), open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(256).partition(b"\nUmask:")[2][:5], 8)
+    return None
 
 
 def is_in_a_limited_job() -> bool:

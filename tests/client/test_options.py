@@ -1,7 +1,11 @@
+import io
 import os
+import tempfile
 from unittest import mock
 
-from supervisord_agent_client import Options, wire
+import pytest
+
+from supervisord_agent_client import Invalid, Options, _linux, wire
 from supervisord_agent_client._api.options import describe
 
 
@@ -17,3 +21,31 @@ def test_a_variable_that_is_unset_while_the_environment_is_read_is_left_out(monk
         variables = describe("true", {}).env
     assert variables["STAYS"] == "here"
     assert "JUST_UNSET" not in variables
+
+
+@pytest.fixture(params=["no Umask line", "no /proc"])
+def proc_tells_no_umask(request, monkeypatch):
+    status = io.BytesIO(b"Name:\tpython\nState:\tR (running)\n")
+    outcome = FileNotFoundError() if request.param == "no /proc" else [status]
+    monkeypatch.setattr(_linux, "open", mock.Mock(side_effect=outcome), raising=False)
+
+
+@pytest.mark.parametrize("umask", [0, 0o027, 0o777])
+def test_the_umask_is_found_without_proc_and_without_changing_it(
+    proc_tells_no_umask, umask, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    before = os.umask(umask)
+    try:
+        with mock.patch.object(os, "umask", side_effect=AssertionError):
+            assert describe("true", {}).umask == umask
+    finally:
+        os.umask(before)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_umask_that_cannot_be_found_is_not_guessed(proc_tells_no_umask, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert describe("true", {"umask": 0o027}).umask == 0o027
+    with pytest.raises(Invalid, match="Set TMPDIR"):
+        describe("true", {})

@@ -5,8 +5,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from .. import _linux, wire
-from .._transport.origin import Origin, current_directory, encode_environment, own_environment
+from .. import wire
+from .._transport.origin import (
+    Origin,
+    current_directory,
+    encode_environment,
+    own_environment,
+    own_umask,
+)
 from ..errors import Invalid
 from ..home import StrPath, to_path
 from ..records import Stderr
@@ -73,7 +79,8 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     fields.setdefault("key", wire.new_token())
-    fields.setdefault("umask", origin.umask if origin else _linux.umask())
+    if "umask" not in fields:
+        fields["umask"] = origin.umask if origin else own_umask()
     for name in fields.keys() & _PARSERS.keys():
         fields[name] = _PARSERS[name](fields[name], name)
     try:

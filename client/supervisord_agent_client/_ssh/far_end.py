@@ -13,9 +13,9 @@ from typing import assert_never
 
 import msgspec
 
-from .. import _linux, wire
+from .. import wire
 from .._transport.autostart import start_daemon
-from .._transport.origin import Origin, current_directory, own_environment
+from .._transport.origin import Origin, current_directory, own_environment, own_umask
 from ..errors import SvaError
 from ..home import SVA, Home
 from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
@@ -24,7 +24,7 @@ from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     cwd, tilde = wire.to_os_text(current_directory()), wire.to_os_text(Path.home())
-    _reply(result=Origin(own_environment(), cwd, _linux.umask(), tilde))
+    _reply(result=Origin(own_environment(), cwd, own_umask(), tilde))
     os.environ.pop("SVA_HOST", None)  # The client's requests are for this machine.
     for line in sys.stdin.buffer:
         try:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec import Struct
 
+from .. import _linux
 from ..errors import Invalid
 from ..home import StrPath, to_path
-from ..wire import OsText, to_bytes, to_os_text
+from ..wire import OsText, new_token, to_bytes, to_os_text
 
 
 class Origin(Struct, frozen=True):
@@ -46,6 +47,24 @@ def own_environment() -> dict[str, OsText]:
 def _encode_raw(names: tuple[bytes, ...], values: tuple[bytes | None, ...]) -> dict[str, OsText]:
     pairs = zip(map(os.fsdecode, names), values, strict=True)
     return encode_environment({name: value for name, value in pairs if value is not None})
+
+
+def own_umask() -> int:
+    """Never calls os.umask(), which reads the mask by changing it for every thread."""
+    if (reported := _linux.reported_umask()) is not None:
+        return reported
+    import tempfile  # Imported late, because it is slow to load and few systems get here.
+
+    try:
+        path = os.path.join(tempfile.gettempdir(), f"sva-umask-{new_token()}")
+        with open(path, "xb", buffering=0, opener=partial(os.open, mode=0o777)) as probe:
+            os.unlink(path)
+            return ~os.fstat(probe.fileno()).st_mode & 0o777
+    except OSError as error:
+        raise Invalid(
+            f"On this system sva learns your umask from a new temporary file, but: {error}. "
+            "Set TMPDIR to a folder that you can write to."
+        ) from None
 
 
 def current_directory() -> str:
