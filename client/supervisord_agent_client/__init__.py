@@ -37,6 +37,7 @@ from .records import (
     Screen,
     State,
     Status,
+    Trouble,
     Usage,
 )
 
@@ -80,6 +81,7 @@ __all__ = [
     "Status",
     "StorageError",
     "SvaError",
+    "Trouble",
     "Unavailable",
     "Usage",
 ]

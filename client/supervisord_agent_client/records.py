@@ -174,6 +174,15 @@ class Endpoints(Struct, frozen=True):
     events: str
 
 
+class Trouble(Struct, frozen=True):
+    """Something that the daemon is failing to do. `what` completes "The daemon cannot ..."."""
+
+    what: str
+    cause: str
+    since: str
+    job_id: str | None = None
+
+
 class Status(Struct, frozen=True):
     """The daemon's status. It has the events after `oldest_cursor`, up to `seq`."""
 
@@ -186,6 +195,7 @@ class Status(Struct, frozen=True):
     queued: int
     endpoints: Endpoints
     oldest_cursor: int = 0
+    troubles: list[Trouble] = []
 
 
 class Chunk(bytes):

@@ -1,15 +1,14 @@
 """Retrying after a failure whose end no event announces, such as a full disk."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from supervisord_agent_client import StorageError
 
-T = TypeVar("T")
+from . import troubles
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 def back_off() -> Iterator[float]:
@@ -18,13 +17,19 @@ def back_off() -> Iterator[float]:
         yield 1.0
 
 
-async def persist(write: Callable[[], Awaitable[T]]) -> T:
-    """Retry a write until it succeeds. Meanwhile the job's folder or its keeper has the facts."""
+async def persist(
+    write: Callable[[], Awaitable[T]],
+    what: str = "write to the database",
+    job_id: str | None = None,
+) -> T:
+    """Retry a write until it succeeds, and meanwhile report that the daemon cannot do `what`."""
     pauses = back_off()
-    while True:
-        try:
-            return await write()
-        except StorageError as error:
-            if (pause := next(pauses)) == 0:
-                log.error("%s The daemon keeps trying.", error)
-            await asyncio.sleep(pause)
+    try:
+        while True:
+            try:
+                return await write()
+            except StorageError as error:
+                troubles.report(what, error, job_id)
+                await asyncio.sleep(next(pauses))
+    finally:
+        troubles.clear(what, job_id)

@@ -25,6 +25,7 @@ from .installation import lingers
 Level = Literal["ok", "warn", "fail"]
 
 _TIMEOUT = 5.0
+_TROUBLES_SHOWN = 5
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
 
@@ -48,6 +49,7 @@ def examine(home: Home) -> list[Check]:
         "permissions": partial(_permissions, home),
         "socket": lambda: reached,
         "version": partial(_version, daemon),
+        "troubles": partial(_troubles, daemon),
         "settings": _settings,
         "database": partial(_database, home),
         "disk": partial(_disk, home),
@@ -151,6 +153,20 @@ def _version(daemon: Status | None) -> Finding:
         "With the newer sva, run `sva shutdown`, or `sva service install` if you use the service. "
         "Jobs run on.",
     )
+
+
+def _troubles(daemon: Status | None) -> Finding:
+    if daemon is None or not daemon.troubles:
+        return Finding("ok", "None are reported.")
+    sentences = []
+    for each in daemon.troubles[:_TROUBLES_SHOWN]:
+        job = f"Job {each.job_id}: " if each.job_id else ""
+        sentences.append(
+            f"{job}Since {each.since[:19]}Z the daemon cannot {each.what}: {each.cause}."
+        )
+    if len(daemon.troubles) > _TROUBLES_SHOWN:
+        sentences.append("`sva status --json` lists more.")
+    return Finding("fail", " ".join(sentences), "Mend the cause. The daemon tries again by itself.")
 
 
 def _settings() -> Finding:

@@ -56,10 +56,13 @@ def test_a_full_disk_under_the_database_only_delays_results_and_the_queue(box, d
     until(lambda: "keeps trying" in box.logs())
     assert [job.state for job in sva.list()] == ["queued", "running"]
     assert sva.pick_up("refused") is None
+    assert "cannot record its result: Storage" in sva.get(first.id).waiting_for
+    assert [each.job_id for each in sva.status().troubles] == [first.id]
 
     disk.free()
     assert sva.wait(first.id).exit_code == 3
     assert sva.wait(queued.id).ok
+    assert sva.status().troubles == []
     assert sva.run(witnessed("refused"), key="refused", wait=None).ok
     assert witnesses() == ["first", "queued", "refused"]
     history = islice(sva.events(since=0), sva.status().seq)

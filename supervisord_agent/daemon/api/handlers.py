@@ -26,6 +26,7 @@ from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Status, wire
 from supervisord_agent_client.home import Home
 
+from .. import troubles
 from ..cleaner import Cleaner
 from ..dispatcher import Dispatcher
 from ..output import artifacts
@@ -262,6 +263,7 @@ class Handlers:
             queued=counts["queued"],
             endpoints=self._home.endpoints(),
             oldest_cursor=self._store.cleaned_seq,
+            troubles=troubles.current(),
         )
 
 

@@ -9,6 +9,7 @@ from supervisord_agent.store import errors, queues
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Job
 
+from .. import troubles
 from ..output.read import output_size, read_tail, within_tail
 from ..output.screen import visible_tail
 from ..supervision import usage
@@ -37,15 +38,18 @@ class JobViews:
         pids = {live.job.id: live.pid for live in running}
         queued = [job for job in jobs if job.state == "queued"]
         waits = await self._store.run(queues.explain, queued) if queued else {}
+        for job in jobs:
+            if not job.done and (trouble := troubles.holding_up(job)):
+                waits[job.id] = f"{waits[job.id]}, and {trouble}" if job.id in waits else trouble
 
         def describe_all() -> list[Job]:
             uses = usage.measure(running) if measured and running else {}
             described = []
             for job in jobs:
                 folder = JobFolder(self._home, job.id, job.attempt)
-                if job.state == "queued":
+                if job.id in waits:
                     job = replace(job, waiting_for=waits[job.id])
-                elif job.state == "running":
+                if job.state == "running":
                     pid, use = pids.get(job.id), uses.get(job.id)
                     job = replace(job, pid=pid, output_bytes=output_size(folder), usage=use)
                 described.append(replace(job, tail=_tail(job, folder)) if tails else job)

@@ -189,7 +189,7 @@ class Supervisor:
         # Echoed typing is not a new prompt: one event per key would reveal a password's length.
         is_new = prompt is not None and not live.echoes_typing(prompt)
         note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)
-        job = await persist(note)
+        job = await persist(note, "record its prompt", live.job.id)
         if is_new:
             live.last_prompt = job.prompt or ""
         else:  # No event will update the live job.
@@ -199,7 +199,8 @@ class Supervisor:
         job, files = live.job, None
         if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
             files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
-        await persist(lambda: self._store.run(lifecycle.finish, job.id, exit_record, files))
+        finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files)
+        await persist(finish, "record its result", job.id)
 
     async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
         marker = await asyncio.to_thread(folder.read_marker)
@@ -212,7 +213,8 @@ class Supervisor:
         pid = marker["pid"] if marker else live.pid
         size = await asyncio.to_thread(output_size, folder)
         await asyncio.to_thread(folder.tidy)
-        await persist(lambda: self._store.run(lifecycle.lose, folder.job_id, reason, pid, size))
+        lose = partial(self._store.run, lifecycle.lose, folder.job_id, reason, pid, size)
+        await persist(lose, "record its result", folder.job_id)
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
         """For a job with nothing left to record: let its keeper exit, or tidy up if it is dead."""

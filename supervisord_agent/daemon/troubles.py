@@ -1,0 +1,57 @@
+"""What the daemon is failing to do just now, for `status`, `sva doctor` and `waiting_for`.
+
+Any loop that keeps trying must `report` why, and `clear` that once it succeeds. A process has one
+daemon, so this is module state, as logging is. Use it only on the event loop.
+"""
+
+import logging
+from itertools import islice
+
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent_client import Job, SvaError, Trouble
+
+START_QUEUED_JOBS = "start queued jobs"
+
+_MAX_LISTED = 100
+
+log = logging.getLogger(__name__)
+
+_current: dict[str | None, dict[str, Trouble]] = {}
+
+
+def report(what: str, cause: Exception | str, job_id: str | None = None) -> None:
+    """`what` completes "The daemon cannot ...". The log gets each cause once."""
+    is_bug = not isinstance(cause, str | OSError | SvaError)
+    text = repr(cause) if is_bug else str(cause)
+    text = text.encode(errors="backslashreplace").decode().rstrip(".")  # A path may not be UTF-8.
+    earlier = _current.setdefault(job_id, {}).get(what)
+    if earlier is None or earlier.cause != text:
+        _current[job_id][what] = Trouble(
+            what, text, earlier.since if earlier else timestamp(), job_id
+        )
+        traceback = cause if is_bug and isinstance(cause, Exception) else None
+        job = f"Job {job_id}: " if job_id else ""
+        log.warning(
+            "%sCannot %s: %s. The daemon keeps trying.", job, what, text, exc_info=traceback
+        )
+
+
+def clear(what: str, job_id: str | None = None) -> None:
+    if (troubles := _current.get(job_id)) is not None:
+        troubles.pop(what, None)
+        if not troubles:
+            del _current[job_id]
+
+
+def current() -> list[Trouble]:
+    """The daemon's own come first, so that a crowd of jobs cannot hide them."""
+    groups = sorted(_current.items(), key=lambda group: group[0] is not None)
+    return list(islice((each for _, group in groups for each in group.values()), _MAX_LISTED))
+
+
+def holding_up(job: Job) -> str | None:
+    """What a trouble makes this unfinished job wait for, in the words of `waiting_for`."""
+    trouble = next(iter(_current.get(job.id, {}).values()), None)
+    if trouble is None and job.state == "queued":
+        trouble = _current.get(None, {}).get(START_QUEUED_JOBS)
+    return trouble and f"the daemon, which cannot {trouble.what}: {trouble.cause}"
