@@ -54,4 +54,4 @@ def holding_up(job: Job) -> str | None:
     trouble = next(iter(_current.get(job.id, {}).values()), None)
     if trouble is None and job.state == "queued":
         trouble = _current.get(None, {}).get(START_QUEUED_JOBS)
-    return trouble and f"the daemon, which cannot {trouble.what}: {trouble.cause}"
+    return f"the daemon, which cannot {trouble.what}: {trouble.cause}" if trouble else None
