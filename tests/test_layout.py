@@ -15,6 +15,7 @@ import supervisord_agent_client
 # that is a prefix of its own.
 IMPORT_ORDER = """
     supervisord_agent_client.errors
+    supervisord_agent_client.platforms
     supervisord_agent_client.records
     supervisord_agent_client.text
     supervisord_agent_client.units

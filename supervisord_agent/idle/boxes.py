@@ -1,26 +1,17 @@
 """The boxes that `sva idle` checks and holds. A box is a local home, or an ssh host."""
 
 import signal
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import NamedTuple, Protocol
 
 import msgspec
 
-from supervisord_agent.files import hold
-from supervisord_agent_client import Client, Idle, StorageError, Unavailable
-from supervisord_agent_client.home import Home
-
-from .offline import from_files
-from .survey import decide
+from supervisord_agent_client import Idle, StorageError, Unavailable
 
 BUSY = 1
 
-_DAEMON_TIMEOUT = 2.0
 _LOCK_TIMEOUT = 10.0
-# Without a daemon there are no events, so poll the files.
-_POLL_INTERVAL = 1.0
 
 
 class Question(NamedTuple):
@@ -28,41 +19,14 @@ class Question(NamedTuple):
     quiet: float
 
 
-class LocalBox:
-    def __init__(self, home: Home) -> None:
-        self.home = home
+class Box(Protocol):
+    def ask(self, question: Question, wait: bool = False) -> Idle: ...
 
-    def _client(self) -> Client:
-        return Client(home=self.home.path, host=False, autostart=False, patience=_DAEMON_TIMEOUT)
+    def hold(self, question: Question, seconds: float) -> Idle: ...
 
-    def ask(self, question: Question, wait: bool = False) -> Idle:
-        while True:
-            with suppress(Unavailable):
-                if self.home.daemon_listens():
-                    with self._client() as client:
-                        limit = None if wait else 0
-                        return client.idle(question.strict, quiet=question.quiet, wait=limit)
-            answer = decide(from_files(self.home), *question)
-            if answer.idle or not wait:
-                return answer
-            time.sleep(_POLL_INTERVAL)
+    def release(self) -> None: ...
 
-    def hold(self, question: Question, seconds: float) -> Idle:
-        if not (answer := self.ask(question)).idle:
-            return answer
-        return msgspec.structs.replace(answer, held_until=hold.begin(str(self.home), seconds))
-
-    def release(self) -> None:
-        try:
-            self.home.database.stat()  # Fail on a mistyped home, rather than report success.
-            hold.release(str(self.home))
-        except OSError as error:
-            raise StorageError(
-                f"Cannot release {self.home}: {error.strerror}. Check the path and user."
-            ) from None
-        if self.home.daemon_listens():
-            with self._client() as client:
-                client.release()
+    def no_starts(self) -> AbstractContextManager[None]: ...
 
 
 class RemoteBox:
@@ -98,20 +62,12 @@ class RemoteBox:
     def release(self) -> None:
         self._run("--release")
 
-
-Box = LocalBox | RemoteBox
-
-
-def boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> list[Box]:
-    if hosts:
-        return [RemoteBox(host, homes) for host in dict.fromkeys(hosts)]
-    distinct = {home.path: home for home in map(Home, homes or [None])}
-    # Sorted, so that two commands lock the homes in the same order.
-    return [LocalBox(distinct[path]) for path in sorted(distinct)]
+    def no_starts(self) -> AbstractContextManager[None]:
+        return nullcontext()  # The host's own `sva idle --hold` takes the lock.
 
 
 @contextmanager
-def no_starts(boxes: list[Box]) -> Iterator[None]:
+def no_starts(boxes: Sequence[Box]) -> Iterator[None]:
     def give_up(number: int, frame: object) -> None:
         raise Unavailable(
             "Another `sva idle --exec`, or a stopped daemon, has the hold. Try again."
@@ -121,13 +77,12 @@ def no_starts(boxes: list[Box]) -> Iterator[None]:
         signal.signal(signal.SIGALRM, give_up)
         signal.setitimer(signal.ITIMER_REAL, _LOCK_TIMEOUT)
         for box in boxes:
-            if isinstance(box, LocalBox):
-                locks.enter_context(hold.locked(str(box.home)))
+            locks.enter_context(box.no_starts())
         signal.setitimer(signal.ITIMER_REAL, 0)
         yield
 
 
-def confirm(boxes: list[Box], question: Question, held: float | None) -> Idle:
+def confirm(boxes: Sequence[Box], question: Question, held: float | None) -> Idle:
     """Check the boxes again. With `held`, hold either all of them or none for that long."""
     if not held:
         return total([box.ask(question) for box in boxes])

@@ -18,6 +18,7 @@ from .._transport.autostart import start_daemon
 from .._transport.origin import Origin, current_directory, own_environment, own_umask
 from ..errors import SvaError
 from ..home import SVA, Home
+from ..platforms import require_linux
 from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 
 
@@ -31,6 +32,7 @@ def serve() -> None:
             question: Probe | Run = msgspec.json.decode(line, type=Probe | Run)
             match question:
                 case Probe(path, start):
+                    require_linux()
                     home = Home(path)
                     if start:
                         start_daemon(home)

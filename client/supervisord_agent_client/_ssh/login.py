@@ -22,6 +22,7 @@ from ..errors import Invalid, Unavailable
 from ..records import Endpoints
 from .cleanup import Cleanup
 from .failures import SSH_FAILED, LinkDown, explain_exit, last_line
+from .input_pipe import InputPipe
 
 T = TypeVar("T")
 
@@ -131,8 +132,8 @@ class Login:
         self._resources.close()
 
     def ask(self, question: Probe | Run, answer_type: type[T], limit: float) -> T:
-        with suppress(ConnectionError):  # If ssh has exited, the read below reports why.
-            self._channel.sendall(msgspec.json.encode(question) + b"\n", socket.MSG_NOSIGNAL)
+        # If ssh has exited, the read below reports why.
+        self._input.write(msgspec.json.encode(question) + b"\n")
         return self._answer(answer_type, limit)
 
     def forward(self, endpoint: str) -> str:
@@ -188,12 +189,14 @@ class Login:
         # A file, which unlike a pipe cannot fill up and stall ssh.
         self._stderr = os.open(f"{self._folder}/stderr", os.O_RDWR | os.O_CREAT, 0o600)
         self._resources.callback(os.close, self._stderr)
+        self._input = InputPipe()
+        self._resources.callback(self._input.close)
         self._channel, theirs = socket.socketpair()
         self._resources.enter_context(self._channel)
         with theirs:
             self._ssh = subprocess.Popen(
                 ["ssh", *_OPTIONS, *options, "--", self._host, _COMMAND],
-                stdin=theirs.fileno(),
+                stdin=self._input.reader,
                 stdout=theirs.fileno(),
                 stderr=self._stderr,
                 start_new_session=True,  # No terminal to prompt on, and no Ctrl-C meant for us.

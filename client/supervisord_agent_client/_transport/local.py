@@ -3,12 +3,14 @@
 import time
 
 from ..home import Home
+from ..platforms import require_linux
 from .autostart import start_daemon
 from .link import TICK, Link, Steps
 
 
 class LocalLink(Link):
     def __init__(self, home: Home, autostart: bool, timeout: float) -> None:
+        require_linux()
         self._home = home
         super().__init__(autostart, timeout)
 

@@ -6,9 +6,9 @@ import msgspec
 from supervisord_agent.cli.display import render
 from supervisord_agent.cli.display.printing import hint, print_bytes, print_json, print_result
 from supervisord_agent.cli.options import home_option, host_option, json_option
-from supervisord_agent.system import processes
 from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
 _EXIT_TIMEOUT = 30.0
@@ -39,6 +39,7 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
 @click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
 def daemon(home: str | None, detach: bool, take_over: bool) -> None:
     """Serve in the foreground, until TERM or Ctrl-C."""
+    require_linux()
     from supervisord_agent.daemon import main
 
     main.run(Home(home), detach=detach, take_over=take_over)
@@ -80,5 +81,7 @@ def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
 
 
 def _await_exit(pid: int) -> None:
+    from supervisord_agent.system import processes  # Imported late: it loads only on Linux.
+
     if (daemon := processes.inspect(pid)) and not processes.await_exit(daemon, _EXIT_TIMEOUT):
         raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")

@@ -3,6 +3,7 @@ import click
 from supervisord_agent.cli.display.printing import print_json
 from supervisord_agent.cli.options import home_option, json_option
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -16,6 +17,7 @@ def doctor(home: str | None, as_json: bool) -> int:
 
     Starts no daemon and repairs nothing. Exits 1 if a check fails, and 0 with only warnings.
     """
+    require_linux()
     from supervisord_agent.service.doctor import examine
 
     checks = examine(Home(home))

@@ -1,24 +1,16 @@
 """`sva idle`: whether the box can be paused, and pausing it safely. It never starts a daemon."""
 
+import shutil
 import subprocess
+from collections.abc import Sequence
 
 import click
 
 from supervisord_agent.cli.display.printing import print_json, print_result, tell
 from supervisord_agent.cli.options import Duration, json_option
-from supervisord_agent.files import hold
-from supervisord_agent.idle.boxes import (
-    BUSY,
-    Box,
-    LocalBox,
-    Question,
-    boxes_of,
-    confirm,
-    no_starts,
-    total,
-)
-from supervisord_agent.system.linux import die_with_parent
+from supervisord_agent.idle.boxes import BUSY, Box, Question, RemoteBox, confirm, no_starts, total
 from supervisord_agent_client import Idle, Invalid
+from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
 PAUSE_FAILED = 3
@@ -68,7 +60,9 @@ def idle(
         raise Invalid("--release stands alone. Leave out --exec, --hold and --until-idle.")
     if pause is not None and (hosts or not pause.strip()):
         raise Invalid("--exec takes a command, and works on this machine only. Else use --hold.")
-    boxes = boxes_of(homes, hosts)
+    if pause is not None and shutil.which("bash") is None:
+        raise Invalid("--exec runs its command in bash, which is not on the PATH. Install bash.")
+    boxes = _boxes_of(homes, hosts)
     if release:
         for box in boxes:
             box.release()
@@ -90,7 +84,19 @@ def idle(
             return 0 if answer.idle else BUSY
 
 
-def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
+def _boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> Sequence[Box]:
+    if hosts:
+        return [RemoteBox(host, homes) for host in dict.fromkeys(hosts)]
+    require_linux()
+    from supervisord_agent.idle.local_box import local_boxes
+
+    return local_boxes(homes)
+
+
+def _pause(command: str, boxes: Sequence[Box], held: bool, as_json: bool) -> int:
+    from supervisord_agent.idle.local_box import LocalBox
+    from supervisord_agent.system.linux import die_with_parent
+
     # Killing this process lets jobs start again, so the pause command must die with it.
     ran = subprocess.run(
         ["bash", "-c", command], stdout=2 if as_json else None, preexec_fn=die_with_parent
@@ -98,7 +104,7 @@ def _pause(command: str, boxes: list[Box], held: bool, as_json: bool) -> int:
     if ran.returncode == 0:
         for box in boxes:
             assert isinstance(box, LocalBox)
-            hold.note_pause(str(box.home))
+            box.note_pause()
         return 0
     tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
     if held:

@@ -8,6 +8,7 @@ import click
 from supervisord_agent.cli.display.printing import print_result, tell
 from supervisord_agent.cli.options import Duration, home_option, json_option
 from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
 _DEFAULT_IDLE_FOR = 600.0
@@ -20,6 +21,7 @@ _system_option = click.option(
 @click.group()
 def service() -> None:
     """Run the daemon as a systemd service."""
+    require_linux()
 
 
 @service.command()

@@ -1,0 +1,17 @@
+"""Where sva runs. The daemon needs Linux, and a client of another host needs only POSIX."""
+
+import os
+
+from .errors import Invalid
+
+_SYSTEM = os.uname().sysname
+IS_LINUX = _SYSTEM == "Linux"
+
+
+def require_linux() -> None:
+    """Call this before anything that runs, reaches or inspects a daemon on this machine."""
+    if not IS_LINUX:
+        raise Invalid(
+            f"The daemon runs only on Linux and this is {_SYSTEM}, so install sva on a Linux "
+            "machine and name it with --host, host= or SVA_HOST."
+        )
