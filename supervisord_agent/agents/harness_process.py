@@ -1,13 +1,21 @@
-"""Finding the harness that started this process, and reading its environment."""
+"""Finding the harness that started this process, and reading its environment.
+
+A harness that drives another host may run on a Mac, so only psutil is used outside Linux.
+"""
 
 import os
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
-from supervisord_agent.system.processes import Process, inspect, stdin_of
 from supervisord_agent_client import Unavailable
+from supervisord_agent_client.platforms import IS_LINUX
+
+if IS_LINUX:
+    from supervisord_agent.system import processes
+    from supervisord_agent.system.pid_namespace import pid_namespace
 
 # A harness strips the environment to keep secrets from its servers. So sva restores only the
 # variables that say where things are, and the user's name, shell, locale and time zone.
@@ -15,20 +23,62 @@ _RESTORED_VARIABLES = re.compile(
     r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
     r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ"
 )
+_WRAPPER_NAMES = {"sh", "bash", "dash", "zsh", "fish", "uv", "uvx"}
+_DAY = 86400
 
 
-def find_harness() -> Process:
-    """Return the nearest ancestor, skipping wrappers that share our stdin (`sh -c`, `uvx`)."""
-    process, ours = psutil.Process(), stdin_of(os.getpid())
+class Harness(NamedTuple):
+    """A process. Its PID means something only on the same boot and in the same namespace."""
+
+    boot_id: str
+    pid: int
+    start_time: int
+    namespace: str
+
+    def is_alive(self) -> bool:
+        """False also for a harness that this process cannot see."""
+        return _identify(self.pid) == self
+
+    def wait_for_exit(self) -> None:
+        while self.is_alive():
+            if not IS_LINUX:
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(self.pid).wait()
+            elif process := processes.inspect(self.pid):
+                processes.await_exit(process, _DAY)
+
+
+def _identify(pid: int) -> Harness | None:
+    if IS_LINUX:  # Here psutil's start time changes when the clock is set.
+        found = processes.inspect(pid)
+        if found is not None and not found.zombie:
+            return Harness(processes.BOOT_ID, pid, found.start_ticks, pid_namespace())
+        return None
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return Harness("-", pid, round(process.create_time() * 1000), "-")
+    return None
+
+
+def find_harness() -> Harness:
+    """Return the nearest ancestor that is not a wrapper, such as `sh -c` or `uvx`."""
+    process = psutil.Process()
     with suppress(psutil.Error):  # An ancestor can be hidden from this user.
-        while stdin_of(process.pid) == ours and (parent := process.parent()) is not None:
+        while _is_wrapper(process) and (parent := process.parent()) is not None:
             process = parent
-    if (harness := inspect(process.pid)) is None:
+    if (harness := _identify(process.pid)) is None:
         raise Unavailable("The harness that started sva has exited. Start it again.")
     return harness
 
 
-def restore_environment(harness: Process) -> None:
+def _is_wrapper(process: psutil.Process) -> bool:
+    """A wrapper shares our stdin. Only Linux shows that, so elsewhere go by the name."""
+    if IS_LINUX:
+        return processes.stdin_of(process.pid) == processes.stdin_of(os.getpid())
+    return process.pid == os.getpid() or process.name() in _WRAPPER_NAMES
+
+
+def restore_environment(harness: Harness) -> None:
     """Copy variables that the harness left out, so that the user's daemon and tools are found."""
     with suppress(psutil.Error):  # The harness may be another user's, or hide its memory.
         for name, value in psutil.Process(harness.pid).environ().items():

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import sys
+import threading
 from contextlib import suppress
 
-from supervisord_agent.system.processes import open_verified
 from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools, notification
@@ -47,15 +47,19 @@ async def _print_job_summary(conversation: Conversation) -> int:
 
 async def _wake_on_result(conversation: Conversation, blocks_harness: bool) -> int:
     """Wait until a job ends or asks for input. Only one hook per owner waits; the rest exit."""
-    harness = open_verified(conversation.harness.pid, conversation.harness.start_ticks)
-    if harness is None or not conversation.shared.try_lock_waiter():
+    if not conversation.harness.is_alive() or not conversation.shared.try_lock_waiter():
         return 0
     loop = asyncio.get_running_loop()
     delivery = loop.create_task(_deliver(conversation.tools(guard=False), blocks_harness))
-    # If the harness exits, leave the results unread for the next harness.
-    loop.add_reader(harness, delivery.cancel)
+
+    def stop_with_the_harness() -> None:
+        """This leaves the results unread for the next harness."""
+        conversation.harness.wait_for_exit()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(delivery.cancel)
+
+    threading.Thread(target=stop_with_the_harness, daemon=True).start()
     await asyncio.wait([delivery])
-    loop.remove_reader(harness)
     return 0 if delivery.cancelled() else delivery.result()
 
 

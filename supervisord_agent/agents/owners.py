@@ -3,6 +3,9 @@
 Each directory has numbered owner slots. A harness holds a slot for as long as its process lives,
 so its server and its hooks use the same owner, and two harnesses never do. Once the holder has
 exited, the next harness in that directory takes over the slot, with its jobs and inbox.
+
+A slot is a file that names its holder's process. That says nothing in another PID namespace or on
+another machine, so the holder's server and hooks also keep a shared lock on the file.
 """
 
 import fcntl
@@ -13,36 +16,48 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from supervisord_agent.system.processes import BOOT_ID, Process, is_alive
+from . import state_folder
+from .harness_process import Harness
 
 
-def claim_owner(slots: Path, harness: Process, place: str, has_work: Callable[[str], bool]) -> str:
+def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[str], bool]) -> str:
     """Return the owner for a harness in the directory `place`. Prefer a vacant slot with work."""
-    slots.mkdir(parents=True, exist_ok=True)
-    holder = f"{BOOT_ID} {harness.pid} {harness.start_ticks}"
-    with open(slots.with_suffix(".lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        holders = {slot.name: slot.read_text() for slot in slots.iterdir()}
-        for owner, each in holders.items():
-            if each == holder:
-                return owner
-        names = (_slot_owner(place, number) for number in itertools.count(1))
-        used = list(itertools.takewhile(holders.__contains__, names))
-        vacant = [owner for owner in used if not _holder_is_alive(holders[owner])]
-        if len(vacant) > 1:
-            vacant.sort(key=has_work, reverse=True)
-        owner = vacant[0] if vacant else _slot_owner(place, len(used) + 1)
-        (slots / owner).write_text(holder)
-        return owner
+    with state_folder.locked(slots):
+        slot = next((each for each in slots.iterdir() if _holder(each, harness) == harness), None)
+        slot = slot or _choose_slot(slots, harness, place, has_work)
+        with open(slot, "r+" if slot.exists() else "w") as record:  # A full disk must not empty it.
+            record.write(" ".join(map(str, harness)))
+            record.truncate()
+        state_folder.lock_until_exit(slot, fcntl.LOCK_SH)
+        state_folder.prune(slots, lambda each: _is_held(each, harness))
+        return slot.name
 
 
-def _slot_owner(place: str, number: int) -> str:
+def _choose_slot(slots: Path, us: Harness, place: str, has_work: Callable[[str], bool]) -> Path:
+    prefix = _owner_prefix(place)
+    used = sorted(slots.glob(f"{prefix}-*"), key=lambda slot: (len(slot.name), slot.name))
+    vacant = [slot for slot in used if not _is_held(slot, us)]
+    if len(vacant) > 1:
+        vacant.sort(key=lambda slot: has_work(slot.name), reverse=True)
+    numbered = (slots / f"{prefix}-{number}" for number in itertools.count(1))
+    return vacant[0] if vacant else next(slot for slot in numbered if slot not in used)
+
+
+def _owner_prefix(place: str) -> str:
     stem = re.sub(r"\W+", "-", Path(place).name, flags=re.ASCII)[:32].strip("-") or "dir"
-    return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}-{number}"
+    return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
 
 
-def _holder_is_alive(holder: str) -> bool:
-    match holder.split():
-        case [boot_id, pid, start_ticks] if boot_id == BOOT_ID:
-            return is_alive(int(pid), int(start_ticks))
-    return False
+def _holder(slot: Path, us: Harness) -> Harness | None:
+    # Version 0.2 recorded no namespace. Assume ours: the start time must still match the PID's.
+    match [*slot.read_text(errors="replace").split(), us.namespace]:
+        case [boot_id, pid, start_time, namespace, *_] if (pid + start_time).isdecimal():
+            return Harness(boot_id, int(pid), int(start_time), namespace)
+    return None
+
+
+def _is_held(slot: Path, us: Harness) -> bool:
+    holder = _holder(slot, us)
+    if holder and (holder.boot_id, holder.namespace) == (us.boot_id, us.namespace):
+        return holder.is_alive()
+    return state_folder.is_locked(slot)
