@@ -15,7 +15,6 @@ from supervisord_agent_client.platforms import IS_LINUX
 
 if IS_LINUX:
     from supervisord_agent.system import processes
-    from supervisord_agent.system.pid_namespace import pid_namespace
 
 # A harness strips the environment to keep secrets from its servers. So sva restores only the
 # variables that say where things are, and the user's name, shell, locale and time zone.
@@ -52,7 +51,7 @@ def _identify(pid: int) -> Harness | None:
     if IS_LINUX:  # Here psutil's start time changes when the clock is set.
         found = processes.inspect(pid)
         if found is not None and not found.zombie:
-            return Harness(processes.BOOT_ID, pid, found.start_ticks, pid_namespace())
+            return Harness(processes.BOOT_ID, pid, found.start_ticks, processes.PID_NAMESPACE)
         return None
     with suppress(psutil.Error):
         if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:

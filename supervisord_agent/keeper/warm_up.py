@@ -47,7 +47,7 @@ def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
     try:
         # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
         protocol.send(theirs, "start", job=folder.job_id)
-        theirs.send(b"")  # An empty packet looks like a hang-up.
+        theirs.send(b" ")  # A malformed packet counts as a hang-up. gVisor drops an empty one.
         serve(folder.home, shell, ours, child_ended)
 
         folder.prepare(b"echo", _LAUNCH_SPEC)

@@ -1,14 +1,22 @@
-"""Identifying a process. A PID can be reused, so it is paired with its start time in ticks."""
+"""Identifying a process.
+
+A PID can be reused, so it is paired with its start time in ticks. The pair means something only in
+one boot and one PID namespace.
+"""
 
 import errno
 import os
 import select
+import time
 from contextlib import suppress
 
-from . import linux
+from . import kernel, linux
 
-with open("/proc/sys/kernel/random/boot_id") as _file:
-    BOOT_ID = _file.read().strip()
+BOOT_ID = kernel.boot_id()
+PID_NAMESPACE = kernel.pid_namespace()
+HAS_PIDFD = kernel.has_pidfd()
+
+_EXIT_CHECK_INTERVAL = 0.02
 
 
 class Process:
@@ -59,9 +67,16 @@ def open_verified(pid: int, start_ticks: int) -> int | None:
 
 
 def send_signals(process: Process, *signals: int) -> None:
-    """Signal exactly that process, if it is alive and ours to signal."""
-    pidfd = open_verified(process.pid, process.start_ticks)
-    if pidfd is not None:
+    """Signal that process, if it is alive and ours to signal.
+
+    Without pidfds, its PID could be reused in the moment between the check and the signal.
+    """
+    if not HAS_PIDFD:
+        with suppress(ProcessLookupError, PermissionError):
+            for number in signals:
+                if is_alive(process.pid, process.start_ticks):
+                    os.kill(process.pid, number)
+    elif (pidfd := open_verified(process.pid, process.start_ticks)) is not None:
         with suppress(ProcessLookupError, PermissionError):
             for number in signals:
                 linux.pidfd_send_signal(pidfd, number)
@@ -70,6 +85,11 @@ def send_signals(process: Process, *signals: int) -> None:
 
 def await_exit(process: Process, seconds: float) -> bool:
     """Returns whether it has exited."""
+    if not HAS_PIDFD:
+        deadline = time.monotonic() + seconds
+        while (alive := is_alive(process.pid, process.start_ticks)) and time.monotonic() < deadline:
+            time.sleep(_EXIT_CHECK_INTERVAL)
+        return not alive
     if (pidfd := open_verified(process.pid, process.start_ticks)) is None:
         return True
     with open(pidfd) as exited:
