@@ -14,6 +14,9 @@ from ..tools import Tool
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
 Json = dict[str, Any]
 
+# OpenAI can run these tools itself, and their outputs then stand in the middle of a reply.
+_HOSTED_OUTPUTS = ("shell_call_output", "tool_search_output", "program_output")
+
 
 class ToolCall(NamedTuple):
     """A call as the model made it. `arguments` is JSON text from OpenAI, a dict from Anthropic."""
@@ -150,10 +153,13 @@ class _Responses(Format):
         return [message.call_id]
 
     def _is_from_model(self, message: _Message) -> bool:
-        return message.role in ("assistant", None) and message.type != "function_call_output"
+        is_answer = (message.type or "").endswith(("_output", "_approval_response"))
+        return message.role in ("assistant", None) and not is_answer
 
     def _rest_of_reply(self, newest_first: Iterable[_Message]) -> Iterable[_Message]:
-        return takewhile(self._is_from_model, newest_first)
+        return takewhile(
+            lambda item: self._is_from_model(item) or item.type in _HOSTED_OUTPUTS, newest_first
+        )
 
 
 class _Anthropic(Format):

@@ -174,6 +174,32 @@ async def test_only_the_newest_reply_is_read_from_dicts_or_objects(box, api):
             adapter.unanswered(wrong)
 
 
+@pytest.mark.parametrize(
+    ("call", "output", "may_be_hosted"),
+    [
+        ("custom_tool_call", "custom_tool_call_output", False),
+        ("computer_call", "computer_call_output", False),
+        ("mcp_approval_request", "mcp_approval_response", False),
+        ("shell_call", "shell_call_output", True),
+        ("tool_search_call", "tool_search_output", True),
+    ],
+)
+async def test_the_output_of_another_kind_of_tool_hides_no_call(box, call, output, may_be_hosted):
+    async with AsyncClient(autostart=False) as client:
+        adapter = Adapter(client, "openai-responses")
+
+    def unanswered(*items):
+        return [each.id for each in adapter.unanswered(items)]
+
+    c1, c3 = ({"type": "function_call", "call_id": id, "name": "shell"} for id in ("c1", "c3"))
+    call, output = ({"type": kind, "call_id": "c2"} for kind in (call, output))
+    answer = {"type": "function_call_output", "call_id": "c1"}
+    assert unanswered(c1, c3, call, answer, output) == ["c3"]
+    assert unanswered(c1, c3, call, output, answer) == ["c3"]
+    # An output that only the harness can have given ends the reply before it.
+    assert unanswered(c1, call, output, c3) == (["c1", "c3"] if may_be_hosted else ["c3"])
+
+
 async def test_a_wrong_client_or_api_is_named(box):
     with pytest.raises(Invalid, match="needs an AsyncClient"):
         Adapter(box.client(), "anthropic")
