@@ -157,6 +157,8 @@ class Schedule(Struct, frozen=True):
     cwd: str
     next_due: str | None
     last_job_id: str | None
+    problem: str | None = None
+    """Why it cannot go on firing, if it cannot."""
 
 
 class Cleaned(Struct, frozen=True):

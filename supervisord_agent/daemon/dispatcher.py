@@ -18,6 +18,8 @@ from .supervision.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_A_BUG = 10.0
+# No event says that a suspended schedule's time zone has been installed.
+_SUSPENDED_RETRY = 60.0
 
 
 class Dispatcher:
@@ -96,8 +98,9 @@ def _start_due(tx: Transaction) -> _NextPass:
     """Store work: fire the schedules that are due, then fill the free slots."""
     # Note the time first, so that a job which falls due during this pass gets the next one.
     began = timestamp()
-    schedules.fire_due(tx)
+    retry_at = timestamp(_SUSPENDED_RETRY) if schedules.fire_due(tx) else None
     held = not queues.fill_slots(tx)
     held_until = hold.until(tx.home) if held else None
-    wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
+    next_due = activity.next_due(tx.db, began)
+    wake_at = min(filter(None, [retry_at, held_until, next_due]), default=None)
     return _NextPass(wake_at, held and held_until is None)

@@ -1,11 +1,12 @@
 """When a cron expression fires. Daylight saving is handled as Debian's cron handles it."""
 
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
 from supervisord_agent_client import Invalid
+
+from . import time_zones
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -20,12 +21,7 @@ _NICKNAMES = {
 
 def next_after(cron: str, timezone: str, moment: str) -> str | None:
     """The first instant after `moment`, if there is one within 50 years. Both are timestamps."""
-    try:
-        zone = UTC if timezone.upper() == "UTC" else ZoneInfo(timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Invalid(
-            f"The time zone {timezone!r} is unknown. Give one like Europe/Berlin or UTC."
-        ) from None
+    zone = time_zones.load(timezone)
     after = datetime.fromisoformat(moment)
     try:
         instants = CronSim(_NICKNAMES.get(cron.strip().lower(), cron), after.astimezone(zone))

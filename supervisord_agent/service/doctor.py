@@ -15,9 +15,17 @@ from msgspec import Struct
 
 from supervisord_agent import __version__
 from supervisord_agent.settings import load_settings
-from supervisord_agent.store import schema
+from supervisord_agent.store import schedules, schema
 from supervisord_agent.system import cgroups
-from supervisord_agent_client import Client, Invalid, Status, StorageError, Unavailable, systemd
+from supervisord_agent_client import (
+    Client,
+    Invalid,
+    Status,
+    StorageError,
+    SvaError,
+    Unavailable,
+    systemd,
+)
 from supervisord_agent_client.home import Home
 
 from .installation import lingers
@@ -52,6 +60,7 @@ def examine(home: Home) -> list[Check]:
         "troubles": partial(_troubles, daemon),
         "settings": _settings,
         "database": partial(_database, home),
+        "schedules": partial(_schedules, home, daemon),
         "disk": partial(_disk, home),
         "service": partial(_service, home, daemon),
         "lingering": partial(_lingering, home),
@@ -201,6 +210,26 @@ def _database(home: Home) -> Finding:
         f"{home.database} is damaged: {damage}.",
         "Run `sva shutdown` and restore a copy. Or, when no job is running, move sva.db* aside, "
         "which forgets past jobs and keys.",
+    )
+
+
+def _schedules(home: Home, daemon: Status | None) -> Finding:
+    found = []
+    # The `database` check reports what makes all of them unreadable.
+    with suppress(sqlite3.Error), closing(schema.open_read_only(home)) as db:
+        found = schedules.read(db)
+    if daemon is not None:  # It may lack a time zone that this process has.
+        asked = Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT)
+        with suppress(SvaError), asked:
+            found = asked.schedules(all_owners=True)
+    if not (broken := [each for each in found if each.problem]):
+        return Finding("ok", "None has a problem.")
+    name, owner = shlex.quote(broken[0].name), shlex.quote(broken[0].owner)
+    others = f" `sva schedule list` shows {len(broken) - 1} more." if broken[1:] else ""
+    return Finding(
+        "fail",
+        f"The schedule {name} of {owner} cannot fire. {broken[0].problem}{others}",
+        f"Mend the cause, and it resumes. Or run `sva schedule remove --owner={owner} -- {name}`.",
     )
 
 

@@ -1,14 +1,21 @@
 """Commands that become a job at each instant of a cron expression.
 
 The job and the schedule's next instant share a commit, so no crash repeats or loses a firing.
+A schedule that cannot fire has no next instant. It is *suspended*, and each pass tries it again.
 """
 
 import logging
+import re
+import sqlite3
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent.rules import cron
+from supervisord_agent.rules import cron, time_zones
+from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
 
@@ -19,106 +26,182 @@ from .writer import Transaction
 log = logging.getLogger(__name__)
 
 _MAX_SCHEDULES = 1000
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z")
 
 _decode_spec = msgspec.json.Decoder(wire.JobSpec).decode
 
 
+class _Row(NamedTuple):
+    rowid: int
+    owner: str
+    name: str
+    cron: str
+    timezone: str
+    spec: str
+    next_due: str
+    last_job_id: str
+
+
+# As bytes, because sqlite3 fails a whole query for one value that is not UTF-8.
+_COLUMNS = ", ".join(f"CAST({column} AS BLOB)" for column in _Row._fields[1:])
+
+
+def _rows(db: sqlite3.Connection, condition: str, *parameters: object) -> list[_Row]:
+    query = f"SELECT rowid, {_COLUMNS} FROM schedules WHERE {condition} ORDER BY owner, name"
+    return [
+        _Row(rowid, *(validation.shown(value or b"") for value in values))
+        for rowid, *values in db.execute(query, parameters)
+    ]
+
+
+def _find(tx: Transaction, owner: str, name: str) -> _Row | None:
+    """By the names that the list shows, which for a damaged row are not the stored ones."""
+    names = tx.db.execute("SELECT rowid, CAST(owner AS BLOB), CAST(name AS BLOB) FROM schedules")
+    for rowid, *stored in names.fetchall():
+        if list(map(validation.shown, stored)) == [owner, name]:
+            return _rows(tx.db, "rowid = ?", rowid)[0]
+    return None
+
+
 def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
-    for option in ("service", "after", "delay", "unique"):
-        if getattr(op.job, option):
-            raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
     spec = replace(op.job, key="-", name=op.name)
+    _check_options(spec)
     validation.check_queue(spec, tx.settings)
     validation.check_limits(spec)
     validation.prepare(owner, spec, None, tx.settings).work_digest()
     timezone = op.timezone or local_timezone()
-    if (due := cron.next_after(op.cron, timezone, timestamp())) is None:
-        raise Invalid(f"The cron expression {op.cron!r} never fires. Check its day and month.")
-    earlier = tx.db.execute(
-        "SELECT cron, timezone, spec FROM schedules WHERE owner = ? AND name = ?", (owner, op.name)
-    ).fetchone()
+    if timezone != local_timezone():
+        time_zones.check_given(timezone)
+    due = _next_after(op.cron, timezone, timestamp())
     stored = msgspec.json.encode(spec).decode()
-    if earlier is None:
+    if (earlier := _find(tx, owner, op.name)) is None:
         if tx.value("SELECT count(*) FROM schedules") >= _MAX_SCHEDULES:
             raise Invalid(f"There are {_MAX_SCHEDULES:,} schedules, the limit. Remove one.")
-        tx.db.execute(
-            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, NULL)",
-            (owner, op.name, op.cron, timezone, stored, due),
-        )
-        return _find(tx, owner, op.name)
+        values = (owner, op.name, op.cron, timezone, stored, due)
+        added = tx.db.execute("INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+        return _describe(_Row(added.lastrowid or 0, *values, ""))
 
     # Adding the same schedule again changes nothing but its environment.
-    old_cron, old_timezone, old_spec = earlier[0], earlier[1], _decode_spec(earlier[2])
-    if (old_cron, old_timezone) != (op.cron, timezone) or replace(old_spec, env=spec.env) != spec:
+    old = _spec_of(earlier)
+    if (earlier.cron, earlier.timezone, replace(old, env=spec.env)) != (op.cron, timezone, spec):
         raise Invalid(
             f"There is another schedule named {op.name!r}. Remove it first, or change the name."
         )
-    if old_spec.env != spec.env:
-        tx.db.execute(
-            "UPDATE schedules SET spec = ? WHERE owner = ? AND name = ?", (stored, owner, op.name)
-        )
+    if old.env != spec.env:
+        tx.db.execute("UPDATE schedules SET spec = ? WHERE rowid = ?", (stored, earlier.rowid))
         tx.deleted_secrets = True
-    return _find(tx, owner, op.name)
+    return _describe(earlier)
+
+
+def _check_options(spec: wire.JobSpec) -> None:
+    for option in ("service", "after", "delay", "unique"):
+        if getattr(spec, option):
+            raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
+
+
+def _next_after(expression: str, timezone: str, moment: str) -> str:
+    if (due := cron.next_after(expression, timezone, moment)) is None:
+        raise Invalid(f"The cron expression {expression!r} never fires. Check its day and month.")
+    return due
+
+
+def _spec_of(row: _Row) -> wire.JobSpec:
+    try:
+        spec = _decode_spec(row.spec)
+        _check_options(spec)
+        validation.prepare(row.owner, replace(spec, name=row.name), None, Settings())
+    except (Invalid, ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise Invalid(
+            f"The stored job of the schedule {row.name!r} is damaged ({error}). "
+            "Remove the schedule, and add it again."
+        ) from None
+    return spec
 
 
 def remove(tx: Transaction, owner: str, name: str) -> Schedule:
-    schedule = _find(tx, owner, name)
-    tx.db.execute("DELETE FROM schedules WHERE owner = ? AND name = ?", (owner, name))
-    tx.deleted_secrets = True
-    return schedule
-
-
-def listing(tx: Transaction, owner: str | None, name: str | None = None) -> list[Schedule]:
-    rows = tx.db.execute(
-        "SELECT name, owner, cron, timezone, spec, next_due, last_job_id FROM schedules "
-        "WHERE owner = coalesce(?, owner) AND name = coalesce(?, name) ORDER BY owner, name",
-        (owner, name),
-    )
-    return [_describe(*row) for row in rows]
-
-
-def _describe(
-    name: str, owner: str, cron: str, zone: str, stored: str, due: str | None, last: str | None
-) -> Schedule:
-    spec = _decode_spec(stored)
-    command = validation.shown(validation.command_and_script(spec)[0])
-    cwd = validation.shown(wire.to_bytes(spec.cwd))
-    return Schedule(name, owner, cron, zone, command, cwd, due, last)
-
-
-def _find(tx: Transaction, owner: str, name: str) -> Schedule:
-    if not (found := listing(tx, owner, name)):
+    if (row := _find(tx, owner, name)) is None:
         raise NotFound(f"Owner {owner!r} has no schedule named {name!r}. List the schedules.")
-    return found[0]
+    tx.db.execute("DELETE FROM schedules WHERE rowid = ?", (row.rowid,))
+    tx.deleted_secrets = True
+    return _describe(row)
 
 
-def fire_due(tx: Transaction) -> None:
-    """A schedule that has missed several instants fires once."""
-    now = timestamp()
-    for owner, name, expression, timezone, spec, due, job_id in tx.db.execute(
-        "SELECT * FROM schedules WHERE next_due <= ? ORDER BY next_due", (now,)
+def listing(tx: Transaction, owner: str | None) -> list[Schedule]:
+    return read(tx.db, owner)
+
+
+def read(db: sqlite3.Connection, owner: str | None = None) -> list[Schedule]:
+    """A plain connection will do, so no daemon is needed."""
+    rows = _rows(db, "?1 IS NULL OR CAST(owner AS TEXT) = ?1", owner)
+    return list(map(_describe, rows))
+
+
+def _describe(row: _Row) -> Schedule:
+    command, cwd, problem = "", "", None
+    try:
+        spec = _spec_of(row)
+        command = validation.shown(validation.command_and_script(spec)[0])
+        cwd = validation.shown(wire.to_bytes(spec.cwd))
+        _next_after(row.cron, row.timezone, timestamp())
+    except Invalid as error:
+        problem = str(error)
+    due, last = row.next_due if _is_timestamp(row.next_due) else None, row.last_job_id or None
+    return Schedule(row.name, row.owner, row.cron, row.timezone, command, cwd, due, last, problem)
+
+
+def _is_timestamp(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(_TIMESTAMP.fullmatch(text) and datetime.fromisoformat(text))
+    return False
+
+
+def fire_due(tx: Transaction) -> bool:
+    """A schedule that has missed several instants fires once. Returns whether any is suspended."""
+    now, any_suspended = timestamp(), False
+    for rowid, kind, stored in tx.db.execute(
+        "SELECT rowid, typeof(next_due), CAST(next_due AS BLOB) FROM schedules ORDER BY next_due"
     ).fetchall():
-        following = firing = None
-        try:  # A broken schedule must not stop the others, so this part only reads.
-            following = cron.next_after(expression, timezone, now)
-            if not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
-                keyed = replace(_decode_spec(spec), key=f"schedule/{name}/{due[:19]}Z")
-                prepared = validation.prepare(owner, keyed, None, tx.settings, schedule=name)
-                if (earlier := admission.by_key(tx, prepared)) is None:
-                    firing = prepared
-                else:
-                    job_id = earlier.job.id
-        except (SvaError, msgspec.DecodeError) as error:
-            log.error("The schedule %r of %r did not fire: %s", name, owner, error)
-        if firing is not None:
-            job_id = _fire(tx, firing)
-        tx.db.execute(
-            "UPDATE schedules SET next_due = ?, last_job_id = ? WHERE owner = ? AND name = ?",
-            (following, job_id, owner, name),
-        )
+        due = validation.shown(stored) if kind == "text" else ""
+        if due <= now or not _is_timestamp(due):
+            any_suspended |= not _advance(tx, _rows(tx.db, "rowid = ?", rowid)[0], now)
+    return any_suspended
 
 
-def _fire(tx: Transaction, firing: validation.Submission) -> str:
+def _advance(tx: Transaction, row: _Row, now: str) -> bool:
+    """Fire the schedule if it is due, and store its next instant. Returns whether it has one."""
+    job_id, following = row.last_job_id or None, None
+    try:
+        spec = _spec_of(row)
+        due = row.next_due if _is_timestamp(row.next_due) else _first_missed(tx, row, now)
+        if due <= now and not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
+            job_id = _fire(tx, row, spec, due)
+        following = _next_after(row.cron, row.timezone, now)
+    except SvaError as error:  # It must not stop the others.
+        if not row.next_due:
+            return False
+        log.error("The schedule %r of %r is suspended: %s", row.name, row.owner, error)
+    tx.db.execute(
+        "UPDATE schedules SET next_due = ?, last_job_id = ? WHERE rowid = ?",
+        (following, job_id, row.rowid),
+    )
+    return following is not None
+
+
+def _first_missed(tx: Transaction, row: _Row, now: str) -> str:
+    """Where a suspended schedule resumes: at the first instant after its last job."""
+    created = "SELECT json_extract(record, '$.created_at') FROM jobs WHERE id = ?"
+    return _next_after(row.cron, row.timezone, tx.value(created, row.last_job_id) or now)
+
+
+def _fire(tx: Transaction, row: _Row, spec: wire.JobSpec, due: str) -> str:
+    keyed = replace(spec, key=f"schedule/{row.name}/{due[:19]}Z")
+    firing = validation.prepare(row.owner, keyed, None, tx.settings, schedule=row.name)
+    try:
+        if (earlier := admission.by_key(tx, firing)) is not None:
+            return earlier.job.id
+    except SvaError as error:  # Someone has used or sealed this instant's key.
+        log.error("The schedule %r of %r did not fire: %s", row.name, row.owner, error)
+        return row.last_job_id
     try:
         digest = firing.work_digest()
     except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.

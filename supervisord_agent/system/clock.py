@@ -19,9 +19,11 @@ def _to_the_second(seconds: int) -> str:
 
 
 def local_timezone() -> str:
-    named = os.environ.get("TZ", "").removeprefix(":") or "/etc/localtime"
+    """A zone's name, a POSIX rule, or the path of a zone file that has no name."""
+    named = os.environ.get("TZ", "/etc/localtime").removeprefix(":") or "UTC"
     if not named.startswith("/"):
         return named
     if not os.path.exists(named):
         return "UTC"
-    return os.path.realpath(named).rpartition("zoneinfo/")[2]
+    _, in_database, name = os.path.realpath(named).rpartition("/zoneinfo/")
+    return name if in_database else named

@@ -16,8 +16,9 @@ from supervisord_agent.rules.cron import next_after
         ("30 * * * *", "03-28T00:00", ["03-28T00:30", "03-28T01:30"]),
     ],
 )
-def test_daylight_saving_neither_drops_nor_doubles_a_firing(cron, start, in_utc):
+@pytest.mark.parametrize("berlin", ["Europe/Berlin", "CET-1CEST,M3.5.0,M10.5.0/3"])
+def test_daylight_saving_neither_drops_nor_doubles_a_firing(cron, start, in_utc, berlin):
     moment = f"2027-{start}:00.000000Z"
     for expected in in_utc:
-        moment = next_after(cron, "Europe/Berlin", moment)
+        moment = next_after(cron, berlin, moment)
         assert moment == f"2027-{expected}:00.000000Z"

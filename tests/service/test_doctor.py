@@ -31,7 +31,16 @@ def test_a_fresh_machine_is_healthy_and_left_untouched(box):
     report = box.json("doctor")
     assert report["ok"]
     assert [each["name"] for each in report["checks"]] == [
-        *("permissions", "socket", "version", "troubles", "settings", "database", "disk"),
+        *(
+            "permissions",
+            "socket",
+            "version",
+            "troubles",
+            "settings",
+            "database",
+            "schedules",
+            "disk",
+        ),
         *("service", "lingering", "limits"),
     ]
     assert not box.home.exists()

@@ -1,12 +1,18 @@
 """Schedules. A sixth field, seconds, keeps these quick."""
 
+import shlex
 from datetime import datetime
+from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from supervisord_agent.service import doctor
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import DuplicateJob, Invalid, NotFound
+from supervisord_agent_client.home import Home
 from tests.harness import until
 
 EVERY_SECOND = "* * * * * *"
@@ -91,6 +97,8 @@ def test_a_bad_schedule_is_refused_by_name(box, sva):
         (("0 0 30 2 *", "true"), {}, "0 0 30 2"),
         (("@daily", "true", "Mars/Olympus"), {}, "'Mars/Olympus'"),
         (("@daily", "true", "../../etc/passwd"), {}, "time zone"),
+        (("@daily", "true", "/etc/passwd"), {}, "cannot be used"),
+        (("@daily", "true", "UTC+2"), {}, "Etc/GMT-2"),
         (("@daily", "true"), {"queue": "gpu"}, "'gpu'"),
         (("@daily", "true"), {"cwd": "/no/such"}, "/no/such"),
         (("@daily", "true"), {"delay": 5}, "delay"),
@@ -116,12 +124,95 @@ def test_a_firing_is_the_duplicate_of_the_same_command(sva, gate):
         sva.start(f"{gate}\n", unique=True)
 
 
-def test_a_damaged_schedule_is_logged_and_holds_up_no_queue(box, sva):
-    sva.add_schedule("yearly", "@yearly", "true")
+def doctors_finding():
+    return next(each for each in doctor.examine(Home()) if each.name == "schedules")
+
+
+def without_system_zones(box, *, or_pypis=False):
+    if or_pypis:
+        (box.root / "tzdata.py").write_text("raise ImportError")
+    return {"PYTHONTZPATH": ""} | ({"PYTHONPATH": str(box.root)} if or_pypis else {})
+
+
+def test_a_schedule_resumes_after_a_start_without_its_time_zone(box, sva):
+    added = sva.add_schedule("yearly", "@yearly", "true", "Asia/Tokyo")
+    box.stop_daemon()
+    make_due(box, "2020-12-31T15:00:00.000000Z")
+    box.start_daemon(env=without_system_zones(box, or_pypis=True))
+    (job,) = sva.inbox(wait=None)  # The instant that was due needs no zone.
+    assert "'Asia/Tokyo' is unknown" in box.cli("schedule", "list").stdout
+    assert "install or upgrade tzdata" in doctors_finding().detail
+    assert sva.idle().next_due is None
+
+    box.restart_daemon()
+    assert sva.schedules() == [replace(added, last_job_id=job.id)]
+    assert (doctors_finding().status, len(sva.list())) == ("ok", 1)
+
+
+def test_a_schedule_that_was_suspended_makes_up_for_its_missed_instants_once(box, sva):
+    sva.add_schedule("tick", EVERY_SECOND, "true")
+    until(sva.list)
     with box.database() as db:
-        db.execute("UPDATE schedules SET spec = '[]', next_due = '2020-01-01T00:00:00.000000Z'")
-    ran = sva.run("true", delay=0.01, wait=30)
+        db.execute("UPDATE schedules SET timezone = 'Mars/Olympus'")
+    until(lambda: sva.schedules()[0].next_due is None)
+    last = sva.wait(sva.schedules()[0].last_job_id)
+    box.stop_daemon()
     with box.database() as db:
-        db.execute("DELETE FROM schedules")
-    assert ran.ok
-    assert "'yearly' of 'default' did not fire" in box.logs()
+        db.execute("UPDATE schedules SET timezone = 'UTC', cron = '@yearly'")
+        earlier = "json_set(record, '$.created_at', '2020-06-01T00:00:00.000000Z')"
+        db.execute(f"UPDATE jobs SET record = {earlier} WHERE id = ?", (last.id,))
+    box.start_daemon()
+    assert [job.key for job in sva.list()[:2]] == ["schedule/tick/2021-01-01T00:00:00Z", last.key]
+
+
+@pytest.mark.parametrize(
+    ("variable", "new_year"),
+    [("UTC0", "01-01T00"), ("Asia/Tokyo", "12-31T15"), (":{copy}", "12-31T15")],
+)
+def test_the_daemons_zone_is_the_default_and_needs_no_system_tzdata(box, variable, new_year):
+    copy = box.root / "localtime"
+    copy.write_bytes(files("tzdata").joinpath("zoneinfo/Asia/Tokyo").read_bytes())
+    box.start_daemon(env={"TZ": variable.format(copy=copy)} | without_system_zones(box))
+    added = box.client().add_schedule("yearly", "@yearly", "true")
+    assert (added.next_due[5:13], added.problem) == (new_year, None)
+
+
+DAMAGE = {
+    "a": ("spec = '[]'", "damaged"),
+    "b": ("spec = CAST(x'7bff' AS TEXT)", "damaged"),
+    "c": ("spec = json_set(spec, '$.command', '')", "empty"),
+    "d": ("spec = json_set(spec, '$.after', json('[\"nothing\"]'))", "after"),
+    "e": ("cron = x'ff00'", "cron expression"),
+    "f": ("timezone = 7", "time zone"),
+    "g": ("next_due = 'soon'", None),
+    "h": ("next_due = x'ff'", None),
+    "i": ("next_due = '2999-13-01T00:00:00.000000Z'", None),
+    "j": ("last_job_id = CAST(x'ff' AS TEXT)", None),
+    "k": ("name = CAST(x'6bff' AS TEXT)", None),
+}
+
+
+def test_a_damaged_schedule_is_shown_can_be_removed_and_stops_no_other(box, sva):
+    for name in DAMAGE:
+        sva.add_schedule(name, "@yearly", "true")
+    sva.add_schedule("sound", "@yearly", "true")
+    box.stop_daemon()
+    make_due(box, "2020-01-01T00:00:00.000000Z")
+    with box.database() as db:
+        for name, (change, _) in DAMAGE.items():
+            db.execute(f"UPDATE schedules SET {change} WHERE name = ?", (name,))
+    without_a_daemon = doctors_finding()
+    assert (without_a_daemon.status, "5 more" in without_a_daemon.detail) == ("fail", True)
+
+    box.start_daemon()
+    assert sva.wait("sound").ok
+    assert sva.run("true", delay=0.01, wait=30).ok
+    assert doctors_finding() == without_a_daemon
+    assert box.logs().count("'a' of 'default' is suspended") == 1
+    assert box.cli(*shlex.split(without_a_daemon.fix.split("`")[1])[1:]).returncode == 0
+    *damaged, _ = sva.schedules()
+    for schedule, (_, cause) in zip(damaged, list(DAMAGE.values())[1:], strict=True):
+        assert cause in schedule.problem if cause else schedule.next_due > timestamp()
+        sva.remove_schedule(schedule.name)
+    assert [each.name for each in sva.schedules()] == ["sound"]
+    assert doctors_finding().status == "ok"

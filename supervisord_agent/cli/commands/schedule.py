@@ -53,7 +53,8 @@ def list_schedules(client: Client, as_json: bool) -> None:
     It shows every owner's, unless --owner names one.
     """
     schedules = client.schedules(all_owners=named_owner() is None)
-    render.print_listing(schedules, as_json, map(_row, schedules), if_none="no schedules found.")
+    problems = [each.problem or "" for each in schedules]
+    render.print_listing(schedules, as_json, map(_row, schedules), "no schedules found.", problems)
 
 
 @schedule.command()
