@@ -82,7 +82,7 @@ def _started_threads() -> ThreadPoolExecutor:
 
 
 def _within_descriptor_limit(settings: Settings) -> Settings:
-    """Each running job takes a descriptor, and ZeroMQ aborts if none is left for a client."""
+    """Each running job takes a descriptor, and some must be left for clients."""
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     affordable = max(1, (limit - _OWN_DESCRIPTORS) // 2)
     if settings.max_running <= affordable:

@@ -43,7 +43,6 @@ class ControlServer:
         socket.set(zmq.SNDHWM, 0)  # No reply is dropped, and no send blocks.
         # ZeroMQ hangs up silently at this size, so keep it well above the limit that we report.
         socket.set(zmq.MAXMSGSIZE, 4 * wire.MAX_FRAME)
-        socket.set(zmq.BACKLOG, 1024)
         socket.set(zmq.LINGER, _REPLY_FLUSH_MS)
         self._socket = BoundSocket(socket, endpoint, self._on_message)
 

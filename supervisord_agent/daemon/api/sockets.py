@@ -7,6 +7,8 @@ import zmq
 
 from supervisord_agent_client.wire import has_message
 
+from .listener import Listener
+
 _MESSAGES_PER_TURN = 64
 
 
@@ -20,7 +22,7 @@ class BoundSocket:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._look_is_due = False
-        socket.bind(endpoint)
+        self._listener = Listener(socket, endpoint)
         self._loop.add_reader(socket.fileno(), self._look)
         self._look_soon()
 
@@ -37,6 +39,7 @@ class BoundSocket:
         return True
 
     def close(self) -> None:
+        self._listener.close()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 
