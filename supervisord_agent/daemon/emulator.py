@@ -6,20 +6,33 @@ upgrade imports it by this name when it first draws a screen.
 
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import pyte
 
 _KEPT_TERMINALS = 16
+# A few bytes can fill a whole screen, so the work is bounded by CPU time, and not by size.
+_CPU_SECONDS = 2.0
+_LAST_BYTES = 8 << 10
 
 # Colours and queries change no text, and pyte trips over some of them.
 _IRRELEVANT = re.compile(rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1bP[^\x1b]*\x1b\\")
-_REPEAT = re.compile(rb"([ -~]|[\xc2-\xf4][\x80-\xbf]{1,3})\x1b\[(\d{1,3})b")
+_PIECE = re.compile(rb"(?s).[^\x1b]{0,255}")  # Each escape starts a new one.
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(\[[0-?]*)?\Z")
 
 
 class _Screen(pyte.Screen):
+    _last_character = ""
+
+    def draw(self, data: str) -> None:
+        super().draw(data)
+        self._last_character = data[-1:]
+
+    def repeat_character(self, count: int = 1) -> None:
+        super().draw(self._last_character * (count or 1))
+
     def scroll_up(self, count: int = 1) -> None:
         self._at_top_margin(self.delete_lines, count)
 
@@ -34,8 +47,8 @@ class _Screen(pyte.Screen):
 
 
 class _Stream(pyte.ByteStream):
-    csi = pyte.ByteStream.csi | {"S": "scroll_up", "T": "scroll_down"}
-    events = pyte.ByteStream.events | {"scroll_up", "scroll_down"}
+    csi = pyte.ByteStream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat_character"}
+    events = pyte.ByteStream.events | {"scroll_up", "scroll_down", "repeat_character"}
 
 
 class _Terminal:
@@ -46,10 +59,22 @@ class _Terminal:
         self._stream = _Stream(self._screen)
 
     def feed(self, written: bytes) -> None:
-        simple = _REPEAT.sub(lambda it: it[1] * (1 + int(it[2])), _IRRELEVANT.sub(b"", written))
-        for piece in re.split(rb"(?=\x1b)", simple):
+        """If that takes too long, skip to the last bytes, which most likely are still in sight."""
+        simple = _IRRELEVANT.sub(b"", written)
+        reached = self._feed_for(_CPU_SECONDS, simple, 0)
+        if reached < len(simple):
+            resume = max(reached, len(simple) - _LAST_BYTES)
+            self._feed_for(_CPU_SECONDS, simple, max(resume, simple.find(b"\x1b", resume)))
+
+    def _feed_for(self, seconds: float, written: bytes, start: int) -> int:
+        """Returns the offset that it reached."""
+        deadline = time.thread_time() + seconds
+        for piece in _PIECE.finditer(written, start):
             with suppress(TypeError, ValueError, UnboundLocalError):  # pyte fails on bad escapes.
-                self._stream.feed(piece)
+                self._stream.feed(piece[0])
+            if time.thread_time() > deadline:
+                return piece.end()
+        return len(written)
 
     def text(self) -> str:
         (rows, columns), cells = self.size, self._screen.buffer
@@ -72,12 +97,14 @@ def emulate(written: bytes, rows: int, columns: int, source: tuple[str, int] | N
         written, end = written[: unfinished.start()], end - len(unfinished[0])
     with _turn:
         terminal = _kept.pop(path, _Terminal(0, 0))
-        if terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
-            written = written[len(written) - (end - terminal.offset) :]
-        else:
-            terminal = _Terminal(rows, columns)
-        terminal.feed(written)
-        terminal.offset, _kept[path] = end, terminal
+    if terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
+        written = written[len(written) - (end - terminal.offset) :]
+    else:
+        terminal = _Terminal(rows, columns)
+    terminal.feed(written)
+    terminal.offset, shown = end, terminal.text()
+    with _turn:
+        _kept[path] = terminal
         if len(_kept) > _KEPT_TERMINALS:
             del _kept[next(iter(_kept))]
-        return terminal.text()
+    return shown

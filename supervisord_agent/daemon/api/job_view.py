@@ -10,8 +10,8 @@ from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Job
 
 from .. import troubles
-from ..output.read import output_size, read_tail, within_tail
-from ..output.screen import visible_tail
+from ..output import renderer
+from ..output.read import output_size
 from ..supervision import usage
 from ..supervision.supervisor import Supervisor
 
@@ -55,16 +55,32 @@ class JobViews:
                 described.append(replace(job, tail=_tail(job, folder)) if tails else job)
             return described
 
-        return await asyncio.to_thread(describe_all) if jobs else []
+        views = await asyncio.to_thread(describe_all) if jobs else []
+        return [await self._rendered(job) if tails and job.tail is None else job for job in views]
+
+    async def _rendered(self, job: Job) -> Job:
+        folder = JobFolder(self._home, job.id, job.attempt)
+        try:
+            folder = await asyncio.to_thread(_last_begun, job, folder)
+            return replace(job, tail=await renderer.costly_tail(job, folder))
+        except OSError as error:
+            return replace(job, tail=_unreadable(job, error))
 
 
-def _tail(job: Job, folder: JobFolder) -> str:
-    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
-        folder = JobFolder(folder.home, job.id, job.attempt - 1)  # This attempt has not begun.
+def _tail(job: Job, folder: JobFolder) -> str | None:
     try:
-        drawn = visible_tail(folder) if job.pty else None
-        return read_tail(folder) if drawn is None else within_tail(folder, drawn)
+        return renderer.cheap_tail(job, _last_begun(job, folder))
     except OSError as error:
-        if errors.out_of_descriptors(error):
-            return f"[the output cannot be read just now: {error}]\n"
+        return _unreadable(job, error)
+
+
+def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
+    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
+        return JobFolder(folder.home, job.id, job.attempt - 1)
+    return folder
+
+
+def _unreadable(job: Job, error: OSError) -> str:
+    if errors.out_of_descriptors(error):
+        return f"[the output cannot be read just now: {error}]\n"
     return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""

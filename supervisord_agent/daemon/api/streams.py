@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from supervisord_agent_client import Invalid, Job, Matches, Screen, wire
 
 from ..output.read import Slice, output_size, read_slice
-from ..output.screen import encode_keys, read_screen
+from ..output.renderer import read_screen
+from ..output.screen import encode_keys
 from ..output.search import Pattern
 from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
@@ -89,7 +90,7 @@ async def resize(live: LiveJob, op: wire.Resize) -> None:
 
 async def screen(live: LiveJob) -> Screen:
     _require_terminal(live.job)
-    return await asyncio.to_thread(read_screen, live.folder())
+    return await read_screen(live.folder())
 
 
 def _require_terminal(job: Job) -> None:

@@ -1,6 +1,7 @@
 """Reading a job's output files. All of it blocks, so the daemon runs it on a thread."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
@@ -41,7 +42,7 @@ def read_slice(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice
     return Slice(offset, data, max(size, hole.stop))
 
 
-def read_tail(folder: JobFolder) -> str:
+def read_tail(folder: JobFolder, clean: Callable[[bytes], str] = text.clean) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     size, hole = output_size(folder), folder.read_hole("output")
     end_was_dropped = bool(hole) and hole.stop >= size
@@ -49,7 +50,7 @@ def read_tail(folder: JobFolder) -> str:
     for window in _TAIL_WINDOWS:
         start = max(first, stop - window)
         end = read_slice(folder, "output", start, stop - start)
-        cleaned = text.clean(end.data).encode()
+        cleaned = clean(end.data).encode()
         if start == first or len(cleaned) > TAIL_BYTES:
             break
     if end.offset == 0 and not hole and len(cleaned) <= TAIL_BYTES:

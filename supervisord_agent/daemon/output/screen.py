@@ -1,4 +1,7 @@
-"""A job's terminal as a person sees it: its screen, and its keys. Reading it blocks."""
+"""A job's terminal as a person sees it: its screen, and its keys. Reading it blocks.
+
+The daemon leaves whatever renders a screen to `renderer.py`.
+"""
 
 import os
 import re
@@ -8,7 +11,7 @@ from contextlib import suppress
 from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent_client import Invalid, Job, Screen, text
 
-from .read import read_slice
+from .read import read_slice, read_tail, within_tail
 
 _WINDOW = 512 << 10
 # Output whose last bytes never position the cursor is plain printing, not a drawn screen.
@@ -57,6 +60,16 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     return "".join(codes).encode()
 
 
+def has_drawn(folder: JobFolder) -> bool:
+    """If not, the plain tail is right."""
+    return _is_drawn(_end(folder)[0])
+
+
+def terminal_tail(folder: JobFolder) -> str:
+    shown = visible_tail(folder)
+    return read_tail(folder) if shown is None else within_tail(folder, shown)
+
+
 def visible_tail(folder: JobFolder) -> str | None:
     """The tail of a job that has drawn on its terminal, or `None` if the plain tail is right."""
     written, end = _end(folder)
@@ -71,10 +84,9 @@ def read_screen(folder: JobFolder) -> Screen:
     return _render(folder, _still_visible(written), end)
 
 
-def read_prompt(job: Job, folder: JobFolder) -> str:
-    """The last line that has any text."""
+def read_prompt(job: Job, folder: JobFolder, shown: str | None) -> str:
+    """The last line that has any text, of `shown` or else of the plain output."""
     with suppress(OSError):
-        shown = visible_tail(folder) if job.pty and job.stderr == "merged" else None
         if shown is None:
             streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
             # A prompt leaves its line open.
@@ -110,7 +122,7 @@ def _is_drawn(written: bytes) -> bool:
 
 
 def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
-    from ..emulator import emulate  # Most daemons never need pyte's memory.
+    from ..emulator import emulate  # Only the worker needs pyte's memory.
 
     rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
     drawn = _is_drawn(written)

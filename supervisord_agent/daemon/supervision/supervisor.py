@@ -27,7 +27,7 @@ from supervisord_agent_client.home import Home
 from ..backoff import back_off, persist
 from ..output import artifacts
 from ..output.read import output_size
-from ..output.screen import read_prompt
+from ..output.renderer import read_prompt
 from . import crash_cleanup
 from .keeper_pool import KeeperLink, KeeperPool
 from .kill_lost import kill_processes_of
@@ -185,7 +185,7 @@ class Supervisor:
             return
         prompt = None
         if waiting:
-            prompt = await asyncio.to_thread(read_prompt, live.job, live.folder())
+            prompt = await read_prompt(live.job, live.folder())
         # Echoed typing is not a new prompt: one event per key would reveal a password's length.
         is_new = prompt is not None and not live.echoes_typing(prompt)
         note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)
