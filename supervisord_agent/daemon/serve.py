@@ -17,6 +17,7 @@ import zmq
 from supervisord_agent import __version__
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
+from supervisord_agent.system import mounts
 from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
@@ -37,6 +38,7 @@ _THREADS = 8
 async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
     """Serve until told to stop. The caller holds the home's lock."""
     settings = _within_descriptor_limit(settings)
+    mounts.remote()  # Open the mount table now. Later there may be no descriptor for it.
     notifier = Notifier()
     asyncio.get_running_loop().set_default_executor(_started_threads())
     stop = asyncio.Event()

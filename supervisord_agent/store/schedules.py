@@ -63,12 +63,16 @@ def _find(tx: Transaction, owner: str, name: str) -> _Row | None:
     return None
 
 
-def add(tx: Transaction, owner: str, op: wire.AddSchedule) -> Schedule:
-    spec = replace(op.job, key="-", name=op.name)
-    _check_options(spec)
+def prepare(owner: str, op: wire.AddSchedule, settings: Settings) -> validation.Submission:
+    _check_options(op.job)
+    return validation.prepare(owner, replace(op.job, key="-", name=op.name), None, settings)
+
+
+def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule) -> Schedule:
+    owner, spec = submission.owner, submission.spec
     validation.check_queue(spec, tx.settings)
     validation.check_limits(spec)
-    validation.prepare(owner, spec, None, tx.settings).work_digest()
+    submission.work_digest()
     timezone = op.timezone or local_timezone()
     if timezone != local_timezone():
         time_zones.check_given(timezone)
@@ -197,13 +201,15 @@ def _fire(tx: Transaction, row: _Row, spec: wire.JobSpec, due: str) -> str:
     keyed = replace(spec, key=f"schedule/{row.name}/{due[:19]}Z")
     firing = validation.prepare(row.owner, keyed, None, tx.settings, schedule=row.name)
     try:
+        digest = firing.work_digest()
+    except validation.NeedsLookup as remote:  # That is left until the job starts.
+        digest = remote.likely_digest
+    except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.
+        digest = firing.fingerprint()
+    try:
         if (earlier := admission.by_key(tx, firing)) is not None:
             return earlier.job.id
     except SvaError as error:  # Someone has used or sealed this instant's key.
         log.error("The schedule %r of %r did not fire: %s", row.name, row.owner, error)
         return row.last_job_id
-    try:
-        digest = firing.work_digest()
-    except Invalid:  # Its directory is gone. The job will fail, and so its owner hears of it.
-        digest = firing.fingerprint()
     return admission.create(tx, firing, digest).id

@@ -10,8 +10,8 @@ from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.rules import slots
 from supervisord_agent.settings import Settings
-from supervisord_agent.system import cgroups, linux
-from supervisord_agent_client import Invalid
+from supervisord_agent.system import cgroups, mounts
+from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
 
 from .errors import out_of_descriptors
@@ -32,22 +32,41 @@ class Submission(Struct, frozen=True):
     launch_spec: bytes
     schedule: str | None
     previous_id: str | None
+    looked_up: bytes | Invalid | None = None
+    """After `NeedsLookup`: the directory with its links resolved, or why it cannot be used."""
 
     def fingerprint(self) -> bytes:
         """What a key stands for. Links are not resolved, because the job may change them."""
         return _digest(self.command, self.cwd)
 
     def work_digest(self) -> bytes:
-        """What `unique` compares. Reads the file system, and refuses a missing directory."""
+        """What `unique` compares. Reads local disks, and refuses a missing directory."""
+        if isinstance(self.looked_up, Invalid):
+            raise self.looked_up
         try:
-            return _digest(self.command.strip(), linux.real_directory(self.cwd))
+            directory = self.looked_up or mounts.real_directory(self.cwd, mounts.remote())
+        except mounts.EntersMount as entering:
+            raise NeedsLookup(_digest(self.command.strip(), entering.args[1])) from None
         except OSError as error:
-            if out_of_descriptors(error):
-                raise
-            raise Invalid(
-                f"Cannot run in {shown(self.cwd)!r}: {error.strerror}. "
-                "Create it, or give another cwd."
-            ) from None
+            raise unusable_directory(self.cwd, error) from None
+        return _digest(self.command.strip(), directory)
+
+
+class NeedsLookup(SvaError):
+    """The directory is on a mount that can hang, so the database's thread must not touch it."""
+
+    def __init__(self, likely_digest: bytes) -> None:
+        super().__init__("The directory has not been looked up.")
+        self.likely_digest = likely_digest
+        """The work digest, unless the path has links within that mount."""
+
+
+def unusable_directory(cwd: bytes, error: OSError) -> Invalid:
+    if out_of_descriptors(error):
+        raise error
+    return Invalid(
+        f"Cannot run in {shown(cwd)!r}: {error.strerror or error}. Create it, or give another cwd."
+    )
 
 
 def shown(raw: bytes) -> str:

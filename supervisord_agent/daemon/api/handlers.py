@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar, assert_never
 
 from msgspec.structs import replace
@@ -23,10 +24,10 @@ from supervisord_agent.store import (
     validation,
 )
 from supervisord_agent.store.writer import Store, Transaction
-from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Status, wire
+from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Schedule, Status, wire
 from supervisord_agent_client.home import Home
 
-from .. import troubles
+from .. import directories, troubles
 from ..cleaner import Cleaner
 from ..dispatcher import Dispatcher
 from ..output import artifacts
@@ -131,7 +132,7 @@ class Handlers:
             case wire.SetQueue():
                 return await self._dispatch_after(store.run(queues.set_paused, op.name, op.paused))
             case wire.AddSchedule():
-                return await self._dispatch_after(store.run(schedules.add, owner, op))
+                return await asyncio.shield(self._add_schedule(owner, op))
             case wire.RemoveSchedule():
                 return await self._dispatch_after(store.run(schedules.remove, owner, op.name))
             case wire.GetSchedules():
@@ -158,11 +159,17 @@ class Handlers:
         self._dispatcher.wake()  # The store runs work in order, so the pass will see the change.
         return work
 
+    async def _add_schedule(self, owner: str, op: wire.AddSchedule) -> Schedule:
+        prepared = schedules.prepare(owner, op, self._settings)
+        added = await directories.submit(self._store, partial(schedules.add, op=op), prepared)
+        self._dispatcher.wake()
+        return added
+
     async def _start(
         self, owner: str, op: wire.Start, wait: float | None, still_connected: StillConnected
     ) -> wire.Started:
         prepared = validation.prepare(owner, op.job, op.token, self._settings)
-        started = await self._store.run(admission.accept, prepared)
+        started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
         attending = op.attend and started.yours
         if attending:
@@ -202,9 +209,10 @@ class Handlers:
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
         new = validation.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
         # Check first, so that a refusal leaves the old job running.
-        if await self._store.run(admission.precheck, new) is None:
+        if await directories.submit(self._store, admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)
-        return await self._once_spawned((await self._store.run(admission.accept, new)).job)
+        started = await directories.submit(self._store, admission.accept, new)
+        return await self._once_spawned(started.job)
 
     async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
         if live.job.state == "queued":

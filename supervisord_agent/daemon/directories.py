@@ -1,0 +1,102 @@
+"""Looking up a job's directory on a network or FUSE mount, which may never answer.
+
+A worker does it, one lookup at a time for each mount. So a hung mount ties up one of the worker's
+threads, however many callers name it, and is usable again as soon as that lookup returns.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from supervisord_agent.store.validation import NeedsLookup, Submission, shown, unusable_directory
+from supervisord_agent.store.writer import Store, Transaction
+from supervisord_agent.system import mounts
+from supervisord_agent_client import Invalid, SvaError
+
+from .worker import Worker
+
+T = TypeVar("T")
+
+_TIMEOUT = 5.0
+
+
+class MountHangs(Invalid):
+    pass
+
+
+class _Lookup(NamedTuple):
+    task: asyncio.Task[bytes]
+    deadline: float
+
+
+_worker = Worker("sva-lookup")
+_in_progress: dict[int, _Lookup] = {}
+
+
+async def submit(
+    store: Store, work: Callable[[Transaction, Submission], T], submission: Submission
+) -> T:
+    """Run store work that may need the submission's directory. Most never needs a lookup."""
+    with suppress(NeedsLookup):
+        return await store.run(work, submission)
+    directory: bytes | Invalid
+    try:
+        directory = await _resolve(submission.cwd)
+    except MountHangs as error:
+        directory = error
+    except OSError as error:
+        directory = unusable_directory(submission.cwd, error)
+    return await store.run(work, replace(submission, looked_up=directory))
+
+
+async def why_unreachable(cwd: bytes) -> str | None:
+    """For a job that starts later than it was checked. Its keeper reports any other fault."""
+    try:
+        await _resolve(cwd)
+    except MountHangs as error:
+        return str(error)
+    except (OSError, SvaError):
+        pass
+    return None
+
+
+async def _resolve(cwd: bytes) -> bytes:
+    remote = mounts.remote()
+    avoid = set(remote)
+    attempt: Awaitable[bytes] = asyncio.to_thread(mounts.real_directory, cwd, avoid)
+    while True:
+        try:
+            return await attempt
+        except mounts.EntersMount as entering:
+            point, _ = entering.args
+        avoid = avoid - {point}
+        # Wait for the lookup ahead of this one, and then for this one.
+        while earlier := _in_progress.get(remote[point]):
+            await _finish(earlier, point, cwd)
+        lookup = _begin(remote[point], cwd, avoid)
+        await _finish(lookup, point, cwd)
+        attempt = lookup.task
+
+
+def _begin(mount_id: int, cwd: bytes, avoid: set[bytes]) -> _Lookup:
+    def forget(task: asyncio.Task[bytes]) -> None:
+        del _in_progress[mount_id]
+        if not task.cancelled():
+            task.exception()  # Its caller may have given up.
+
+    task = asyncio.create_task(_worker.call(mounts.visit_directory, cwd, avoid))
+    task.add_done_callback(forget)
+    _in_progress[mount_id] = _Lookup(task, asyncio.get_running_loop().time() + _TIMEOUT)
+    return _in_progress[mount_id]
+
+
+async def _finish(lookup: _Lookup, point: bytes, cwd: bytes) -> None:
+    await asyncio.wait([lookup.task], timeout=lookup.deadline - asyncio.get_running_loop().time())
+    if not lookup.task.done():
+        raise MountHangs(
+            f"Cannot run in {shown(cwd)!r}: the file system at {shown(point)!r} has not answered "
+            f"for {_TIMEOUT:g} s. Mend or unmount it, or give another cwd."
+        )

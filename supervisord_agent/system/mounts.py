@@ -1,0 +1,91 @@
+"""Resolving a path without entering a mount that may never answer."""
+
+import errno
+import os
+import re
+import select
+import threading
+from collections.abc import Container
+from functools import cache
+
+from . import linux
+
+# These need no server. /proc is left out, because its links can lead into any mount.
+_LOCAL = {
+    *(b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"bcachefs", b"vfat"),
+    *(b"tmpfs", b"ramfs", b"devtmpfs", b"overlay", b"squashfs", b"erofs"),
+}
+_MAX_LINKS = 40
+
+
+class EntersMount(Exception):
+    """Its arguments are the mount point, and the path with its links resolved up to there."""
+
+
+class _Table:
+    def __init__(self) -> None:
+        self._file = open("/proc/self/mountinfo", "rb", buffering=0)  # noqa: SIM115
+        self._changes = select.poll()
+        self._changes.register(self._file, select.POLLPRI)
+        self._turn = threading.Lock()
+        self._remote = self._read()
+
+    def remote(self) -> dict[bytes, int]:
+        with self._turn:
+            if self._changes.poll(0):
+                self._remote = self._read()
+            return self._remote
+
+    def _read(self) -> dict[bytes, int]:
+        self._file.seek(0)
+        found = {}
+        for line in self._file.readall().split(b"\n")[:-1]:
+            fields = line.split(b" ")
+            point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), fields[4])
+            if fields[fields.index(b"-", 6) + 1] not in _LOCAL:
+                found[point] = int(fields[0])
+        return found
+
+
+_table = cache(_Table)
+
+
+def remote() -> dict[bytes, int]:
+    """The id of each mount that may depend on a server, such as NFS or FUSE, by its mount point."""
+    return _table().remote()
+
+
+def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
+    """The absolute path with its links resolved. Raises `OSError` unless it is a directory.
+
+    Raises `EntersMount` before it would touch one of the mount points in `avoid`.
+    """
+    reached, ahead, links = b"", path.split(b"/")[::-1], 0
+    while ahead and links <= _MAX_LINKS:
+        if (name := ahead.pop()) == b"..":
+            reached = reached.rpartition(b"/")[0]
+        elif name not in (b"", b"."):
+            if (step := reached + b"/" + name) in avoid:
+                raise EntersMount(step, b"/".join([step, *reversed(ahead)]))
+            if (target := _link_target(step)) is None:
+                reached = step
+            else:
+                ahead += reversed(target.split(b"/"))
+                reached, links = b"" if target.startswith(b"/") else reached, links + 1
+    return linux.real_directory(path)
+
+
+def _link_target(path: bytes) -> bytes | None:
+    try:
+        return os.readlink(path)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return None
+
+
+def visit_directory(path: bytes, avoid: Container[bytes]) -> bytes:
+    """`real_directory`, which also asks the file system what `chdir` will ask. It can hang."""
+    found = real_directory(path, avoid)
+    os.access(found, os.X_OK)
+    return found
