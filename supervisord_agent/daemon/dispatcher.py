@@ -1,7 +1,6 @@
 """Starting queued jobs and firing schedules, whenever something that they wait for has changed."""
 
 import asyncio
-import logging
 import threading
 from contextlib import suppress
 from typing import NamedTuple, Self, assert_never
@@ -12,10 +11,9 @@ from supervisord_agent.store.writer import NewEvent, Store, Transaction
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 
+from . import troubles
 from .backoff import persist
 from .supervision.supervisor import Supervisor
-
-log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_A_BUG = 10.0
 
@@ -58,13 +56,13 @@ class Dispatcher:
             self._due.clear()
             try:
                 await self._dispatch()
-            except Exception:
-                log.exception("Starting queued jobs failed, and will be tried again.")
+            except Exception as error:
+                troubles.report(troubles.START_QUEUED_JOBS, error)
                 self._alarm.set(timestamp(_PAUSE_AFTER_A_BUG))
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        next_pass = await persist(lambda: self._store.run(_start_due))
+        next_pass = await persist(lambda: self._store.run(_start_due), troubles.START_QUEUED_JOBS)
         self._alarm.set(next_pass.at)
         if next_pass.after_unlock and not self._watching_hold:
             self._watch_hold()
