@@ -126,6 +126,8 @@ def status(job: Job) -> str:
     if job.state == "queued":
         obstacle = f" It waits for {job.waiting_for}." if job.waiting_for else ""
         return f"{subject} is STILL QUEUED and has not started.{obstacle}"
+    if job.waiting_for:
+        return f"{subject} is HELD UP. It waits for {job.waiting_for}."
     if job.needs_input:
         prompt = f" at {_shortened(job.prompt)!r}" if job.prompt else ""
         return f"{subject} is still running, and WAITING FOR INPUT{prompt}."
