@@ -56,6 +56,7 @@ def main() -> None:
 
 def _become_keeper(home: str, shell: str, descriptor: int) -> None:
     try:
+        os.dup2(1, 2)  # The launcher's stderr goes to the daemon, which a keeper outlives.
         os.setsid()
         set_name(b"sva-keeper")
         become_subreaper()
