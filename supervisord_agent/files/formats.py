@@ -56,5 +56,7 @@ class ExitRecord(TypedDict):
     leftover_pids: NotRequired[list[int]]
     artifacts: NotRequired[bool]
     """Whether there may be result files to list."""
+    obeyed: NotRequired[dict[str, int]]
+    """The tokens of the last inputs and signals, each with the output's size at the time."""
     memory_limit_hit: NotRequired[int]
     """The limit in bytes, if the kernel killed the job for it."""

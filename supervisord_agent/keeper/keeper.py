@@ -20,6 +20,7 @@ from . import protocol
 from .capture import Capture
 from .input.channels import Pipe, Terminal
 from .input.prompts import PromptDetector
+from .input.receipts import Receipts
 from .input.relay import InputRelay
 from .process_tree import ProcessTree
 
@@ -70,7 +71,7 @@ class Keeper:
         self._deadline = NEVER
         self._why: Why = "exited"
         self._watches: dict[str, int] = {}
-        self._signal_tokens: set[str] = set()
+        self._receipts = Receipts()
         self._exit_record: ExitRecord | None = None
         self._recorded = False
         self._has_leftovers = False
@@ -89,7 +90,7 @@ class Keeper:
             self._step()
         ended = time.monotonic()
         if self._relay is not None:
-            self._relay.stop_sampling()
+            self._relay.note_exit()
         self._deadline = NEVER
         # The `tee` in `exec > >(tee log)` writes the last output just after the shell exits.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
@@ -97,6 +98,8 @@ class Keeper:
         while tree.is_stopping():
             self._step()
         exit_record = self._make_exit_record(tree, tree.status, ended - tree.started)
+        if self._receipts:
+            exit_record["obeyed"] = self._receipts.newest()
         return exit_record if tree.scope is None else tree.scope.explain(exit_record)
 
     def report_and_linger(self, exit_record: ExitRecord) -> None:
@@ -148,7 +151,7 @@ class Keeper:
                 os.close(capture.job_end)
         if self._input is not None:
             detector = PromptDetector(self._folder, tree, self._input)
-            self._relay = InputRelay(self._input, detector, output, self._tell_all)
+            self._relay = InputRelay(self._input, detector, output, self._receipts, self._tell_all)
         self._kind = launch_spec.get("kind", "task")
         self._wants_artifacts = launch_spec.get("artifacts", False)
         if launch_spec["timeout"] is not None:
@@ -293,8 +296,8 @@ class Keeper:
                 self._stop(self._tree, "cancelled", grace)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
                 # A client sends again if the daemon dies, so obey each token only once.
-                if token not in self._signal_tokens:
-                    self._signal_tokens.add(token)
+                if token not in self._receipts:
+                    self._receipts.add(token, self._captures["output"].size)
                     self._tree.signal_group(number)
                 protocol.send(peer, "signalled", token=token)
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._relay:

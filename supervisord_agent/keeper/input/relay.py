@@ -9,27 +9,30 @@ from supervisord_agent.system.clock import NEVER
 from ..capture import Capture
 from .channels import Pipe, Terminal
 from .prompts import PromptDetector
-
-_REMEMBERED_TOKENS = 1024
+from .receipts import Receipts
 
 
 class InputRelay:
     def __init__(
-        self, source: Pipe, detector: PromptDetector, output: Capture, tell_all: Callable[..., None]
+        self,
+        source: Pipe,
+        detector: PromptDetector,
+        output: Capture,
+        receipts: Receipts,
+        tell_all: Callable[..., None],
     ) -> None:
         self._source = source
         self._detector = detector
         self._output = output
         self._tell_all = tell_all
-        self._sampling = True
+        self._shell_runs = True
         self._size_seen = 0
-        # A client sends again if the daemon dies, so remember which tokens were delivered.
-        self._offsets: dict[str, int] = {}
-        self._unconfirmed: list[tuple[str, int]] = []
+        self._receipts = receipts
+        self._unconfirmed: dict[str, int] = {}
 
     @property
     def due(self) -> float:
-        return self._detector.due if self._sampling else NEVER
+        return self._detector.due if self._shell_runs else NEVER
 
     def register(self, poller: select.poll) -> None:
         events = select.POLLOUT if self._source.unwritten else 0
@@ -38,27 +41,27 @@ class InputRelay:
         if events:
             poller.register(self._source.descriptor, events)
 
-    def stop_sampling(self) -> None:
-        self._sampling = False
+    def note_exit(self) -> None:
+        self._shell_runs = False
 
     def report(self) -> None:
         self._tell_all("needs_input", waiting=self._detector.waiting)
 
     def take(self, token: str, data: bytes, eof: bool) -> None:
-        if token not in self._offsets:
-            if not self._source.is_open:
-                self._tell_all("sent", token=token, offset=None)
-                return
+        if token in self._receipts:
+            self._tell_all("sent", token=token, offset=self._receipts[token])
+        elif token in self._unconfirmed or not self._shell_runs:
+            pass  # The daemon will hear of the confirmation, or of the job's end.
+        elif not self._source.is_open:
+            self._tell_all("sent", token=token, offset=None)
+        else:
             self.collect_output()
-            self._offsets[token] = self._output.size
-            if len(self._offsets) > _REMEMBERED_TOKENS:
-                del self._offsets[next(iter(self._offsets))]
+            self._unconfirmed[token] = self._output.size
             self._source.write(data, eof)
             if self._detector.waiting:
                 self._detector.waiting = False
                 self.report()
             self._detector.note_activity()
-        self._unconfirmed.append((token, self._offsets[token]))
 
     def resize(self, rows: int, columns: int) -> None:
         if isinstance(self._source, Terminal):
@@ -73,9 +76,11 @@ class InputRelay:
         self._source.flush()
         self.collect_output()
         # Delay the confirmation while the job is behind, so that the sender slows down.
-        while self._unconfirmed and not self._source.is_backed_up:
-            token, offset = self._unconfirmed.pop(0)
-            self._tell_all("sent", token=token, offset=offset)
+        if not self._source.is_backed_up:
+            for token, offset in self._unconfirmed.items():
+                self._receipts.add(token, offset)
+                self._tell_all("sent", token=token, offset=offset)
+            self._unconfirmed.clear()
         if self._output.size > self._size_seen:
             self._size_seen = self._output.size
             self._detector.note_activity()

@@ -1,0 +1,28 @@
+"""The tokens of the inputs and signals that a keeper has obeyed.
+
+A client sends a request again if the daemon dies, and the job may have ended by then. So the newest
+tokens go in the exit record, where the next daemon looks before it orders anything of a retry.
+"""
+
+import json
+
+_REMEMBERED = 1024
+# About 60 tokens. The exit record must fit in one packet, and should fit in its reserved space.
+_RECORDED_BYTES = 2000
+
+
+class Receipts(dict[str, int]):
+    """Each token, with the size of the output when it was obeyed."""
+
+    def add(self, token: str, offset: int) -> None:
+        self[token] = offset
+        if len(self) > _REMEMBERED:
+            del self[next(iter(self))]
+
+    def newest(self) -> dict[str, int]:
+        newest, room = {}, _RECORDED_BYTES
+        for token, offset in reversed(self.items()):
+            if (room := room - len(json.dumps({token: offset}))) < 0:
+                break
+            newest[token] = offset
+        return newest
