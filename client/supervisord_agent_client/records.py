@@ -1,6 +1,6 @@
 """What the daemon reports. Decoding skips unknown fields, so a newer daemon can add some."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from msgspec import Struct
 
@@ -31,6 +31,8 @@ class Artifact(TypedDict):
     location: str
     size: int
     sha256: str
+    """Empty if hashing would have held the job up. `mtime` then shows whether it has changed."""
+    mtime: NotRequired[float]
 
 
 class Job(Struct, frozen=True, kw_only=True):

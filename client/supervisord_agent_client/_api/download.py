@@ -23,7 +23,7 @@ T = TypeVar("T")
 def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
     """Copy one of a job's `artifacts` to the file `to`, or into that folder.
 
-    The file appears only once it is complete and matches the SHA-256 that the job lists.
+    The file appears only once it is complete and matches any SHA-256 that the job lists.
     """
     import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
 
@@ -48,7 +48,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
                 yield from _in_thread(file.write, data)
                 yield from _in_thread(digest.update, data)
                 offset += len(data)
-        if digest.hexdigest() != artifact["sha256"]:
+        if artifact["sha256"] not in ("", digest.hexdigest()):
             raise OutputExpired(
                 f"{artifact['location']} has changed since job {job.id} ended, so it was not "
                 "copied. Write files to $SVA_ARTIFACTS, where later jobs leave them alone.",

@@ -49,7 +49,7 @@ def print_details(job: Job) -> None:
         "priority": job.priority or None,
         "retries": job.retries or None,
         "artifacts": [
-            f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256']}"
+            f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256'] or '-'}"
             for each in job.artifacts
         ],
         "tail": None,

@@ -1,78 +1,143 @@
-"""A finished job's result files: finding them, hashing them and handing them out."""
+"""A finished job's result files: finding them, hashing them and handing them out.
+
+The job keeps its slot meanwhile, or the next one could overwrite the files. So the work is bounded,
+and whatever cuts it short only adds a sentence to the job's `reason`.
+"""
 
 import asyncio
 import glob
 import hashlib
+import logging
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
 from io import FileIO
 from itertools import islice
 
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.store.lifecycle import ResultFiles
-from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, wire
+from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError, wire
+
+from ..steps import run_in_steps
 
 _MAX_LISTED = 1000
 _MAX_STEPS = 200_000
-_STEPS_PER_BATCH = 200
-_BLOCK = 4 << 20
+_MAX_HASHED = 1 << 30
+_TIMEOUT = 10.0
+_BLOCK = 256 << 10
+
+log = logging.getLogger(__name__)
 
 
-async def collect(folder: JobFolder, spec: wire.JobSpec) -> ResultFiles:
-    """It searches in short steps, so that a large tree holds up neither a thread nor a shutdown."""
-    search = _search(folder, spec)
-    found: dict[str, str] = {}
-    shortfall = None
-    for _ in range(_MAX_STEPS // _STEPS_PER_BATCH):
-        steps = await asyncio.to_thread(lambda: list(islice(search, _STEPS_PER_BATCH)))
-        for path, location in filter(None, steps):
-            found[path if found.get(path, location) == location else location] = location
-        if len(found) > _MAX_LISTED:
-            shortfall = f"Only {_MAX_LISTED:,} of its result files are listed."
-        if shortfall or len(steps) < _STEPS_PER_BATCH:
-            break
-    else:
-        shortfall = "The search for its result files was too wide, and was cut short."
-    listed = []
-    for path, location in sorted(islice(found.items(), _MAX_LISTED)):
-        with suppress(OSError):  # It has gone, or may not be read.
-            listed.append(await _hash(path, location))
-    return ResultFiles(listed, shortfall)
+async def collect(folder: JobFolder, spec: Awaitable[wire.JobSpec]) -> ResultFiles:
+    """It never fails, because the job must end."""
+    collection, failure = _Collection(), []
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            await run_in_steps(collection.steps(folder, await spec))
+    except TimeoutError:
+        failure = [f"Listing and hashing its result files was stopped after {_TIMEOUT:g} s."]
+    except Exception as error:
+        is_bug = not isinstance(error, OSError | SvaError)
+        log.warning("Job %s: cannot list its result files: %r", folder.name, error, exc_info=is_bug)
+        failure = [f"Listing its result files failed: {error!r}."]
+    # Copies, because after a time-out the thread may still be at work.
+    files = [each.copy() for _, each in sorted(collection.files.copy().items())]
+    return ResultFiles(files, " ".join([*collection.shortfalls.copy(), *failure]) or None)
 
 
-def _search(folder: JobFolder, spec: wire.JobSpec) -> Iterator[tuple[str, str] | None]:
-    """Each file's name and location, and `None` for a step that found none."""
-    cwd = os.fsdecode(wire.to_bytes(spec.cwd))
-    for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
-        parts = [part for part in pattern.split("/") if part]
-        for path in map(os.path.normpath, _match(root, "/" * pattern.startswith("/"), parts)):
-            location = os.path.join(root, path)
-            is_utf8 = os.fsencode(location).decode(errors="replace") == location
-            yield (path, location) if is_utf8 and os.path.isfile(location) else None
+class _Collection:
+    def __init__(self) -> None:
+        self.files: dict[str, Artifact] = {}
+        self.shortfalls: dict[str, None] = {}
+        """Sentences for the job's `reason`, each once and in order."""
 
+    def steps(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
+        search = self._search(folder, spec)
+        for _ in islice(search, _MAX_STEPS):
+            yield
+        for _ in islice(search, 1):
+            self._note("The search for its result files was too wide, and was cut short.")
+        budget = _MAX_HASHED
+        for artifact in sorted(self.files.values(), key=lambda each: each["size"]):
+            if (budget := budget - artifact["size"]) < 0:
+                self._note(f"Result files past the first {_MAX_HASHED >> 30} GiB have no sha256.")
+                return
+            try:
+                yield from _hash(artifact)
+            except OSError as error:
+                del self.files[artifact["path"]]
+                self._note_left_out(error)
 
-def _match(root: str, path: str, parts: list[str]) -> Iterator[str]:
-    """The matching files. It also yields each folder that it visits, so the search can pause.
+    def _note(self, sentence: str) -> None:
+        self.shortfalls[sentence] = None
 
-    A matching folder matches all below it. `glob` would follow links under `**`, and those in a
-    workspace often form cycles.
-    """
-    top = os.path.join(root, path)
-    if not parts or parts == ["**"]:
-        yield path
-        for directory, _, names in os.walk(top):
-            below = os.path.join(path, os.path.relpath(directory, top))
-            yield from (os.path.join(below, name) for name in (".", *names))
-    elif parts[0] == "**":
-        for directory, subfolders, _ in os.walk(top):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            yield from _match(root, os.path.join(path, os.path.relpath(directory, top)), parts[1:])
-    else:
-        yield "."
-        for name in glob.iglob(parts[0], root_dir=top):
-            yield from _match(root, os.path.join(path, name), parts[1:])
+    def _note_left_out(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            self._note(f"Some result files are not listed: {error.strerror or error}.")
+
+    def _search(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
+        cwd = os.fsdecode(wire.to_bytes(spec.cwd))
+        for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
+            parts = [part for part in pattern.split("/") if part]
+            for path in self._match(root, "/" * pattern.startswith("/"), parts):
+                if path is not None:
+                    self._add(root, os.path.normpath(path))
+                if len(self.files) > _MAX_LISTED:
+                    self.files.popitem()
+                    self._note(f"Only {_MAX_LISTED:,} of its result files are listed.")
+                    return
+                yield
+
+    def _add(self, root: str, path: str) -> None:
+        location = os.path.join(root, path)
+        try:
+            status = os.stat(location)
+        except OSError as error:
+            self._note_left_out(error)
+            return
+        if not stat.S_ISREG(status.st_mode):
+            return
+        if os.fsencode(location).decode(errors="replace") != location:
+            self._note("Result files whose names are not UTF-8 are not listed.")
+            return
+        if path in self.files and self.files[path]["location"] != location:
+            path = location
+        self.files[path] = Artifact(
+            path=path, location=location, size=status.st_size, sha256="", mtime=status.st_mtime
+        )
+
+    def _match(self, root: str, path: str, parts: list[str]) -> Iterator[str | None]:
+        """The matching paths, and `None` for each step that found none.
+
+        A matching folder matches all below it. `glob` would follow links under `**`, and those in a
+        workspace often form cycles. `os.walk` recurses, and reads a whole folder in one step.
+        """
+        if parts and parts[0] != "**":
+            yield None
+            for name in glob.iglob(parts[0], root_dir=os.path.join(root, path)):
+                yield from self._match(root, os.path.join(path, name), parts[1:])
+            return
+        everything, folders = len(parts) <= 1, [path]
+        if everything:
+            yield path
+        while folders:
+            folder = folders.pop()
+            if not everything:
+                yield from self._match(root, folder, parts[1:])
+            try:
+                with os.scandir(os.path.join(root, folder)) as entries:
+                    for entry in entries:
+                        below = os.path.join(folder, entry.name)
+                        if not entry.is_dir(follow_symlinks=False):
+                            if everything:
+                                yield below
+                        elif everything or not entry.name.startswith("."):
+                            folders.append(below)
+                            yield None
+            except OSError as error:
+                if everything:
+                    self._note_left_out(error)
 
 
 def _open(location: str) -> FileIO:
@@ -83,19 +148,16 @@ def _open(location: str) -> FileIO:
     return file
 
 
-async def _hash(path: str, location: str) -> Artifact:
-    """It reads block by block, so that a huge file holds up neither a thread nor a shutdown."""
+def _hash(artifact: Artifact) -> Iterator[None]:
+    """It stops at the listed size, because a leftover process may keep writing."""
     digest, size = hashlib.sha256(), 0
-
-    def absorb(count: int) -> int:
-        digest.update(block := file.read(count))
-        return len(block)
-
-    with await asyncio.to_thread(_open, location) as file:
-        end = os.fstat(file.fileno()).st_size  # A leftover process may keep writing.
-        while size < end and (count := await asyncio.to_thread(absorb, min(_BLOCK, end - size))):
-            size += count
-    return Artifact(path=path, location=location, size=size, sha256=digest.hexdigest())
+    with _open(artifact["location"]) as file:
+        while block := file.read(min(_BLOCK, artifact["size"] - size)):
+            digest.update(block)
+            size += len(block)
+            yield
+    artifact.update({"size": size, "sha256": digest.hexdigest()})
+    del artifact["mtime"]
 
 
 def read(job: Job, op: wire.Download) -> bytes:
@@ -106,7 +168,11 @@ def read(job: Job, op: wire.Download) -> bytes:
     try:
         with _open(artifact["location"]) as file:
             count = max(0, min(wire.MAX_READ, artifact["size"] - op.offset))
-            return os.pread(file.fileno(), count, op.offset)
+            piece, now = os.pread(file.fileno(), count, op.offset), os.fstat(file.fileno())
+        as_listed = now.st_size == artifact["size"] and now.st_mtime == artifact.get("mtime")
+        if not artifact["sha256"] and not as_listed:  # The client has no hash to check.
+            raise OSError("it has changed since the job ended")
+        return piece
     except OSError as error:
         raise OutputExpired(
             f"The result file {artifact['location']} can no longer be read ({error}). "

@@ -2,13 +2,16 @@
 
 import asyncio
 import hashlib
+import json
+import os
 from pathlib import Path
 
-import psutil
 import pytest
 
-from supervisord_agent_client import AsyncClient, Invalid, NotFound, OutputExpired
-from tests.harness import alive, until
+from supervisord_agent.daemon.output import artifacts
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import AsyncClient, Invalid, NotFound, OutputExpired, wire
+from tests.harness import alive, printed, until
 
 
 def listed(job):
@@ -61,16 +64,48 @@ def test_a_file_that_has_changed_or_was_never_listed_is_not_handed_out(sva):
     assert list(Path().iterdir()) == []
 
 
-def test_the_daemon_serves_and_stops_while_it_hashes(box, sva):
-    job = sva.start("truncate -s 1T huge", artifacts="huge")
-    daemon = psutil.Process(box.daemon.pid)
-    until(lambda: any(file.path.endswith("/huge") for file in daemon.open_files()))
-    assert sva.run("echo meanwhile", wait=None).tail == "meanwhile\n"
-    assert sva.get(job.id).state == "running"
-    box.stop_daemon(15)
-    Path("huge").write_text("small")
-    box.start_daemon()
-    assert listed(sva.wait(job.id)) == {"huge": described(b"small")}
+def test_a_huge_file_is_listed_unhashed_and_holds_neither_the_slot_nor_a_cancel(box):
+    sva = box.serve(max_running=1)
+    script = "cd $SVA_ARTIFACTS; truncate -s 500G disk.img; echo r > report; echo made"
+    exits, stays = sva.start(script), sva.start(f"{script}; sleep 99")
+    printed(stays, "made")
+    for job in (sva.get(exits.id), sva.cancel(stays.id)):
+        assert listed(job) == {"disk.img": (500 << 30, ""), "report": described(b"r\n")}
+        assert job.reason.endswith("Result files past the first 1 GiB have no sha256.")
+
+
+def collected(box, monkeypatch, **limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(artifacts, name, value)
+    spec = wire.JobSpec(command="true", key="k", cwd=str(box.work), env={}, artifacts=["*"])
+    return asyncio.run(artifacts.collect(JobFolder(str(box.home), "job"), asyncio.sleep(0, spec)))
+
+
+def test_hashing_that_takes_too_long_is_stopped(box, monkeypatch):
+    Path("small").write_text("s")
+    Path("slow").touch()
+    os.truncate("slow", 1 << 39)
+    found = collected(box, monkeypatch, _MAX_HASHED=1 << 40, _TIMEOUT=0.5)
+    assert [each["sha256"] for each in found.files] == ["", described(b"s")[1]]
+    assert "stopped after 0.5 s" in found.shortfall
+
+
+def test_a_search_of_very_many_entries_is_cut_short(box, monkeypatch):
+    for number in range(100):
+        Path(f"crowd/{number}").mkdir(parents=True)
+    assert "too wide" in collected(box, monkeypatch, _MAX_STEPS=50).shortfall
+
+
+def test_an_unhashed_file_can_be_downloaded_until_it_changes(box, sva):
+    job = sva.run("echo one > out", artifacts="out", wait=None)
+    unhashed = job.artifacts[0] | {"sha256": "", "mtime": os.stat("out").st_mtime}
+    with box.database() as db:  # A file of over 1 GiB would make the test slow.
+        record = "json_set(record, '$.artifacts[0]', json(?))"
+        db.execute(f"UPDATE jobs SET record = {record}", [json.dumps(unhashed)])
+    assert sva.download(job.id, "out", "copy").read_text() == "one\n"
+    os.utime("out", (0, 0))
+    with pytest.raises(OutputExpired, match="has changed"):
+        sva.download(job.id, "out", "copy")
 
 
 def test_links_that_go_round_are_not_followed_and_a_cut_is_stated(sva):
