@@ -5,26 +5,32 @@ record and its key outlive its files.
 """
 
 import asyncio
-import logging
-import os
-import shutil
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Self
 
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
+from supervisord_agent.files.tree import Walk
+from supervisord_agent.rules import eviction
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
 from supervisord_agent.store.retention import BATCH, Kept, Totals
-from supervisord_agent.store.writer import NewEvent, Store
+from supervisord_agent.store.writer import NewEvent, Store, Transaction
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
-from supervisord_agent_client import Cleaned, StorageError, wire
+from supervisord_agent_client import Cleaned, wire
 
-log = logging.getLogger(__name__)
+from . import troubles
+from .steps import run_in_steps
+
+_CLEAN_UP = "clean up"
+_DELETE_FILES = "delete its files"
 
 # A clean-up frees a little extra and may run a little late, so that it is seldom needed.
 _LOW_WATER = 0.9
 _LONGEST_LAG = 3600.0
+_FIRST_RECHECK = 1.0
 
 
 class Cleaner:
@@ -36,6 +42,9 @@ class Cleaner:
         self._due = asyncio.Event()
         self._lag = min(_LONGEST_LAG, max(1, settings.retention / 10))
         self._irremovable = 0
+        self._undeletable: set[str] = set()
+        self._awaits_leftovers = False
+        self._recheck = _FIRST_RECHECK
         self._totals: Totals | None = None
         """`None` until they have been read, and while they are being read again."""
 
@@ -53,6 +62,8 @@ class Cleaner:
     def _on_event(self, event: NewEvent) -> None:
         if event.type != "job.finished":
             return
+        if event.job.leftover_pids:
+            self._recheck = _FIRST_RECHECK
         estimate, totals = lifecycle.disk_estimate(event.job, self._settings), self._totals
         if estimate is None or totals is None or totals.oldest is None:
             self._due.set()
@@ -65,15 +76,22 @@ class Cleaner:
         keep_for = self._settings.retention
         while True:
             self._due.clear()
+            failed = False
             try:
                 oldest = (await self._clean_if_due()).oldest
+                troubles.clear(_CLEAN_UP)
             except Exception as error:
-                is_bug = not isinstance(error, StorageError | OSError)
-                log.warning("Clean-up failed, and will be tried again: %s", error, exc_info=is_bug)
-                oldest = timestamp(-keep_for)
+                troubles.report(_CLEAN_UP, error)
+                oldest, failed = None, True
             # An expired job that could not go, because it has leftovers, is tried again later.
             self._alarm.set(oldest and max(oldest, timestamp(-keep_for)), keep_for + self._lag)
-            await self._due.wait()
+            # No event says that leftovers or a failure have gone, so look again, ever less often.
+            pause = self._recheck if self._awaits_leftovers or failed else None
+            try:
+                async with asyncio.timeout(pause):
+                    await self._due.wait()
+            except TimeoutError:
+                self._recheck = min(2 * self._recheck, self._lag)
 
     async def _clean_if_due(self) -> Totals:
         async with self._turn:
@@ -95,15 +113,21 @@ class Cleaner:
         return self._totals
 
     async def _measure(self) -> None:
-        while unmeasured := await self._store.run(retention.unmeasured):
-            for finished_at, job_id, attempts in unmeasured:
-                disk = await asyncio.to_thread(_disk_use, self._folders(job_id, attempts))
-                await self._store.run(retention.set_disk, finished_at, job_id, disk)
+        """A job with leftover processes stays unmeasured until they can write no more."""
+        unmeasured = await self._all(retention.unmeasured_after)
+        in_use = await asyncio.to_thread(_with_leftovers, self._home) if unmeasured else set()
+        self._awaits_leftovers = any(job.job_id in in_use for job in unmeasured)
+        for job in unmeasured:
+            if job.job_id not in in_use:
+                walks = self._walks(job, delete=False)
+                await run_in_steps(chain(*walks))
+                await self._store.run(retention.set_disk, job, disk := _bytes_of(walks))
                 if self._totals is not None:
-                    self._totals.disk += disk
+                    self._totals.disk += disk - job.disk
 
-    def _folders(self, job_id: str, attempts: int) -> list[JobFolder]:
-        return [JobFolder(self._home, job_id, attempt + 1) for attempt in range(attempts)]
+    def _walks(self, job: Kept, *, delete: bool) -> list[Walk]:
+        folders = (JobFolder(self._home, job.job_id, each + 1) for each in range(job.attempts))
+        return [Walk(folder.path, delete=delete) for folder in folders]
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
         """`spare_newest` keeps the newest result, so that even a huge one can be fetched."""
@@ -111,34 +135,51 @@ class Cleaner:
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
-            in_use = await asyncio.to_thread(_with_live_keepers, self._home)
-            kept, cutoff = await self._kept(), timestamp(-keep_for)
-            self._irremovable = sum(each.disk for each in kept if each.job_id in in_use)
-            kept = [each for each in kept if each.job_id not in in_use]
-            if spare_newest and kept and kept[-1].finished_at > cutoff:
-                newest = kept.pop()
-                max_disk -= newest.disk if newest.disk <= max_disk else 0
-            chosen = _choose(kept, cutoff, max_disk)
+            in_use = await asyncio.to_thread(_with_leftovers, self._home)
+            kept, cutoff = await self._all(retention.kept_after), timestamp(-keep_for)
+            # What cannot go must not cost other jobs their files.
+            stuck = in_use | self._undeletable
+            self._irremovable = sum(each.disk for each in kept if each.job_id in stuck)
+            chosen: list[Kept] = []
+            fresh: list[Kept] = []
+            for each in kept:
+                if each.job_id not in in_use:
+                    is_due = each.finished_at <= cutoff or each.job_id in self._undeletable
+                    (chosen if is_due else fresh).append(each)
+            spared = fresh[-1] if spare_newest and fresh else None
+            chosen += [each for each in eviction.choose(fresh, max_disk) if each is not spared]
             last_event = max((each.seq for each in chosen), default=0)
             events, freed = max(0, last_event - self._store.cleaned_seq), 0
             for start in range(0, len(chosen), BATCH):
-                batch = chosen[start : start + BATCH]
-                folders = [f for each in batch for f in self._folders(each.job_id, each.attempts)]
-                freed += await asyncio.to_thread(_disk_use, folders)
-                if not op.dry_run:
-                    await asyncio.to_thread(_remove, [folder.path for folder in folders])
-                    await self._store.run(retention.mark_cleaned, batch)
+                freed += await self._delete(chosen[start : start + BATCH], op.dry_run)
             if not op.dry_run:
                 await self._remove_the_rest(last_event)
-            return Cleaned([each.job_id for each in chosen], freed, events)
+            gone = [each.job_id for each in chosen if each.job_id not in self._undeletable]
+            return Cleaned(gone, freed, events)
 
-    async def _kept(self) -> list[Kept]:
-        kept: list[Kept] = []
+    async def _delete(self, jobs: list[Kept], dry_run: bool) -> int:
+        """Returns the bytes freed. A job whose files will not go is tried again each clean-up."""
+        walks = {job.job_id: self._walks(job, delete=not dry_run) for job in jobs}
+        await run_in_steps(chain(*chain(*walks.values())))
+        if not dry_run:
+            for job_id, attempts in walks.items():
+                if failed := next((walk for walk in attempts if walk.error), None):
+                    self._undeletable.add(job_id)
+                    cause = f"{failed.error}, in {failed.path}. Delete that, and run `sva clean`"
+                    troubles.report(_DELETE_FILES, cause, job_id)
+                else:
+                    self._undeletable.discard(job_id)
+                    troubles.clear(_DELETE_FILES, job_id)
+            await self._store.run(retention.mark_cleaned, jobs, self._undeletable)
+        return _bytes_of(chain(*walks.values()))
+
+    async def _all(self, page_after: Callable[[Transaction, str, str], list[Kept]]) -> list[Kept]:
+        jobs: list[Kept] = []
         after = ("", "")
-        while page := await self._store.run(retention.kept_after, *after):
-            kept += page
+        while page := await self._store.run(page_after, *after):
+            jobs += page
             after = (page[-1].finished_at, page[-1].job_id)
-        return kept
+        return jobs
 
     async def _remove_the_rest(self, last_event: int) -> None:
         store = self._store
@@ -149,37 +190,15 @@ class Cleaner:
         await store.run(retention.forget_seals)
 
 
-def _choose(kept: list[Kept], cutoff: str, max_disk: int) -> list[Kept]:
-    """Every expired job, then the oldest until the rest fit. Unread results are chosen last."""
-    excess, chosen = sum(each.disk for each in kept) - max_disk, []
-    for each in sorted(kept, key=lambda each: (each.finished_at > cutoff, each.unread)):
-        if each.finished_at <= cutoff or excess > 0:
-            chosen.append(each)
-            excess -= each.disk
-    return chosen
+def _with_leftovers(home: str) -> set[str]:
+    in_use = set()
+    for folder in folders_with_sockets(home):
+        with suppress(OSError):  # If the folder cannot be read, leave it while it has a keeper.
+            if not folder.has_leftovers():
+                continue
+        in_use.add(folder.job_id)
+    return in_use
 
 
-def _with_live_keepers(home: str) -> set[str]:
-    """Leftover processes still write to their job's folder."""
-    return {folder.job_id for folder in folders_with_sockets(home) if folder.has_leftovers()}
-
-
-def _disk_use(folders: list[JobFolder]) -> int:
-    total = 0
-    for folder in folders:
-        for directory, _, names in os.walk(folder.path):
-            for name in (".", *names):
-                with suppress(OSError):
-                    total += 512 * os.lstat(f"{directory}/{name}").st_blocks
-    return total
-
-
-def _remove(paths: list[str]) -> None:
-    for path in paths:
-        # A job can leave read-only folders, as Go's and Nix's tools do.
-        for directory, subfolders, _ in os.walk(path):
-            for subfolder in (f"{directory}/{name}" for name in subfolders):
-                with suppress(OSError):
-                    if not os.path.islink(subfolder):
-                        os.chmod(subfolder, 0o700)
-        shutil.rmtree(path, ignore_errors=True)
+def _bytes_of(walks: Iterable[Walk]) -> int:
+    return sum(walk.bytes for walk in walks)

@@ -105,7 +105,13 @@ def finish(
         output_bytes=exit_record.get("output_bytes", 0),
         artifacts=files,
     )
-    return _finish_with_dependants(tx, job.state, finished)
+    finished = _finish_with_dependants(tx, job.state, finished)
+    if artifacts is not None:  # What it left can take space, even if no file is listed.
+        tx.db.execute(
+            "UPDATE endings SET measured = 0 WHERE finished_at = ? AND job_id = ?",
+            (finished.finished_at, job.id),
+        )
+    return finished
 
 
 def _retry(tx: Transaction, job: Job, cause: str) -> Job:
@@ -186,7 +192,9 @@ def _make_final(tx: Transaction, old: State, job: Job) -> None:
 def disk_estimate(job: Job, settings: Settings) -> int | None:
     """The disk space of a finished job's files, or `None` if it has to be measured."""
     has_more = job.artifacts or job.attempt > 1 or job.stderr == "separate" or job.state == "lost"
-    if has_more or job.output_bytes > min(settings.max_output, _ALWAYS_MEASURED):
+    # A job that has run and has a `reason` may have result files that could not be listed.
+    may_have_more = job.leftover_pids or (job.reason and job.pid)
+    if has_more or may_have_more or job.output_bytes > min(settings.max_output, _ALWAYS_MEASURED):
         return None
     return _FOLDER_BYTES + job.output_bytes
 

@@ -1,5 +1,6 @@
 """Finished jobs (the table `endings`): which still have files, and deleting the old ones."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Kept(NamedTuple):
     disk: int
     unread: bool
     attempts: int
+    owner: str
 
 
 @dataclass
@@ -38,34 +40,37 @@ def totals(tx: Transaction) -> Totals:
 
 
 def kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
+    return _page(tx, "disk IS NOT NULL", finished_at, job_id)
+
+
+def unmeasured_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
+    return _page(tx, "NOT measured", finished_at, job_id, "INDEXED BY endings_unmeasured")
+
+
+def _page(tx: Transaction, which: str, finished_at: str, job_id: str, hint: str = "") -> list[Kept]:
     rows = tx.db.execute(
         "SELECT finished_at, job_id, seq, disk, unread_seq IS NOT NULL, "
-        "json_extract(record, '$.attempt') FROM endings JOIN jobs ON id = job_id "
-        "WHERE (finished_at, job_id) > (?, ?) AND disk IS NOT NULL "
-        "ORDER BY finished_at, job_id LIMIT ?",
+        f"json_extract(record, '$.attempt'), owner FROM endings {hint} JOIN jobs ON id = job_id "
+        f"WHERE (finished_at, job_id) > (?, ?) AND {which} ORDER BY finished_at, job_id LIMIT ?",
         (finished_at, job_id, BATCH),
     )
     return [Kept(*row) for row in rows]
 
 
-def unmeasured(tx: Transaction) -> list[tuple[str, str, int]]:
-    return tx.db.execute(
-        "SELECT finished_at, job_id, json_extract(record, '$.attempt') "
-        "FROM endings JOIN jobs ON id = job_id WHERE NOT measured LIMIT ?",
-        (BATCH,),
-    ).fetchall()
-
-
-def set_disk(tx: Transaction, finished_at: str, job_id: str, disk: int | None) -> None:
+def set_disk(tx: Transaction, job: Kept, disk: int | None, measured: bool = True) -> None:
     tx.db.execute(
-        "UPDATE endings SET disk = ?, measured = 1 WHERE finished_at = ? AND job_id = ?",
-        (disk, finished_at, job_id),
+        "UPDATE endings SET disk = ?, measured = ? WHERE finished_at = ? AND job_id = ?",
+        (disk, measured, job.finished_at, job.job_id),
     )
 
 
-def mark_cleaned(tx: Transaction, cleaned: list[Kept]) -> None:
+def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) -> None:
+    """The jobs in `remains` still have some files, so they are measured again and stay kept."""
     for job in cleaned:
-        set_disk(tx, job.finished_at, job.job_id, None)
+        if job.job_id in remains:
+            set_disk(tx, job, job.disk, measured=False)
+        else:
+            set_disk(tx, job, None)
         lifecycle.drop_launch_spec(tx, job.job_id)
 
 

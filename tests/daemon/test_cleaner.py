@@ -106,6 +106,42 @@ def test_what_is_too_large_alone_or_cannot_go_costs_no_fresh_result(box):
     assert kept(second, large) == [True, True]
 
 
+@pytest.mark.parametrize("culprit", ["another", "default"])
+def test_one_large_job_does_not_cost_small_unread_results(box, culprit):
+    sva = box.serve(max_disk="20MiB")
+    small = [sva.wait(sva.start("echo small").id) for _ in range(20)]
+    other = sva.for_owner(culprit)
+    large = other.wait(other.start("head -c 30M /dev/zero").id)
+    assert sva.clean(dry_run=True).jobs == [large.id]
+    sva.run("true", wait=None)
+    until(lambda: kept(large) == [False])
+    assert kept(*small) == [True] * 20
+
+
+def test_the_owner_that_takes_the_most_space_loses_files_first(sva):
+    modest, greedy = sva.wait(sva.start(MEGABYTE).id), sva.for_owner("greedy")
+    many = [greedy.wait(greedy.start(MEGABYTE).id) for _ in range(4)]
+    assert sva.clean(max_disk="3.5MB").jobs == [many[0].id, many[1].id]
+    assert kept(modest) == [True]
+
+
+@pytest.mark.parametrize("to", ["/dev/stdout", "$SVA_ARTIFACTS/file"])
+def test_what_a_leftover_writes_counts(box, sva, gate, to):
+    job = sva.run(f"({gate}; head -c 8M /dev/zero > {to}) &", wait=None)
+    assert sva.clean(max_disk="1M").jobs == []
+    gate.open()
+    until(lambda: not (box.home / "keepers" / job.id).exists())
+    assert sva.clean(max_disk="1M").jobs == [job.id]
+
+
+def test_max_disk_applies_by_itself_when_a_leftover_has_ended(box, gate):
+    sva = box.serve(max_disk="1MiB")
+    job = sva.run(f"({gate}; head -c 8M /dev/zero) &", wait=None)
+    newest = sva.run("true", wait=None)
+    gate.open()
+    until(lambda: kept(job, newest) == [False, True])
+
+
 async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path, monkeypatch):
     settings, read_totals = Settings(retention=0), retention.totals
 

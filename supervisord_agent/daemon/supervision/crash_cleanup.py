@@ -1,11 +1,11 @@
 """Removing what a crash left half done."""
 
 import asyncio
-import shutil
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from supervisord_agent.files import tree
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, folder_names, spare_of
 from supervisord_agent.store import queries
 from supervisord_agent.store.writer import Store, Transaction
@@ -18,7 +18,7 @@ def remove_scratch(home: str) -> None:
     # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
     # killed during its warm-up leaves its folder behind.
     for path in (Path(spare_of(home)), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
-        shutil.rmtree(path, ignore_errors=True)
+        tree.remove(str(path))
 
 
 async def remove_stale_start_files(home: str, store: Store) -> None:
@@ -46,6 +46,6 @@ def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
             if folder.has_start_file():
                 # The start file goes last, so that an interrupted sweep finds the folder again.
                 folder.remove("command", "output", ".exit")
-                shutil.rmtree(folder.path, ignore_errors=True)
+                tree.remove(folder.path)
         elif job.done:
             folder.tidy()
