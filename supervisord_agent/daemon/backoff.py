@@ -1,6 +1,8 @@
 """Retrying after a failure whose end no event announces, such as a full disk."""
 
 import asyncio
+import errno
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -9,6 +11,13 @@ from supervisord_agent_client import StorageError
 from . import troubles
 
 T = TypeVar("T")
+
+_SHORTAGES = ("EAGAIN", "ENOMEM", "ENOBUFS", "EMFILE", "ENFILE", "ENOSPC", "EDQUOT")
+
+
+def is_shortage(cause: str) -> bool:
+    """Whether waiting may help. It goes by the text, as that is all that the launcher tells."""
+    return any(os.strerror(getattr(errno, name)) in cause for name in _SHORTAGES)
 
 
 def back_off() -> Iterator[float]:

@@ -6,7 +6,8 @@ A job moves through three files, and never back:
 
 1. The daemon writes the start file, `.start`, before it commits the job as running.
 2. The start file is renamed once: to `.running` by the keeper that starts the job, or to
-   `.cancelled` by the daemon. Whichever loses that race touches nothing.
+   `.cancelled` by the daemon. Whichever loses that race touches nothing. A daemon that can get no
+   keeper takes the keeper's part, to write an `exit` that says so.
 3. The keeper locks the start file before the rename, and holds the lock until `exit` is in place.
 
 So an observer that checks the files in the same order cannot miss a step. docs/job-folder.md
@@ -145,6 +146,17 @@ class JobFolder:
             return False
         with suppress(OSError):
             os.truncate(self.file(".cancelled"), 0)  # It held the job's environment.
+        return True
+
+    def fail_unstarted(self, exit_record: ExitRecord) -> bool:
+        """Take a keeper's steps for a job that gets none. Returns false if it is too late."""
+        try:
+            os.rename(self.file(".start"), self.file(".running"))
+        except FileNotFoundError:
+            return False
+        with suppress(OSError), open(self.reserve_exit(), "wb") as reserved:
+            self.write_exit(reserved.fileno(), exit_record)
+        self.tidy()
         return True
 
     def tidy(self) -> None:

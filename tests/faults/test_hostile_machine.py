@@ -100,7 +100,12 @@ def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launch
     earlier = [spawned(sva, sva.start(f"{gate}; exit 7"))] if launcher == "running" else []
     limit_processes(1)
     waiting = sva.run(witnessed("once", "exit 7"), wait=0.1)
-    until(lambda: "temporarily unavailable" in box.logs())
+    until(lambda: "temporarily unavailable" in (sva.get(waiting.id).waiting_for or ""))
+    assert [each.job_id for each in sva.status().troubles] == [waiting.id]
+    hasty = sva.run(witnessed("never"), timeout=0.2, wait=30)
+    assert (hasty.state, hasty.exit_code) == ("failed", None)
+    assert "time limit of 0.2 s" in hasty.reason
+    assert "temporarily unavailable" in hasty.reason
     with ThreadPoolExecutor(16) as callers:  # Enough at once for the daemon to want more threads.
         assert {job.pid for job in callers.map(sva.get, [waiting.id] * 64)} == {None}
     assert (sva.idle().idle, witnesses()) == (False, [])
@@ -109,6 +114,7 @@ def test_with_no_processes_left_a_job_waits_and_then_runs_once(box, gate, launch
     limit_processes(resource.getrlimit(resource.RLIMIT_NPROC)[0])
     gate.open()
     assert {sva.wait(job.id).exit_code for job in [*earlier, waiting]} == {7}
+    assert sva.status().troubles == []
     assert witnesses() == ["once"]
 
 

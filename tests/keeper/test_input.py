@@ -3,11 +3,14 @@
 import hashlib
 import os
 import sys
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from supervisord_agent_client import Invalid
+from tests.dealer import connect_dealer
 from tests.harness import printed, until
 
 
@@ -36,6 +39,50 @@ def test_a_sender_waits_for_a_slow_job_and_a_daemons_death_repeats_nothing(box, 
         gate.open()
         sending.result()
     assert sva.wait(job.id).tail == "1000000\n"
+
+
+def send_twice(box, job, **request):
+    """As a client does when the daemon dies before its reply is out. Returns the second reply."""
+    message = {"v": 1, "id": 1, "request": {"id": job.id, "token": "same", **request}}
+    connect_dealer(box)(message)
+    box.stop_daemon()
+    until(Path(job.dir, "exit").exists)
+    box.start_daemon()
+    reply = connect_dealer(box)(message)
+    assert not reply.get("error")
+    return reply["result"]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_input_that_ends_an_attempt_is_delivered_once_and_reported(box, sva, retries):
+    script = "echo ask; read x; echo $x >> heard; exit 1"
+    job = sva.start(script, stdin=True, retries=retries, retry_delay=0)
+    printed(job, "ask")
+    sent = send_twice(box, job, op="send", data=b64encode(b"yes\n").decode())
+    assert sent["output_bytes"] == (0 if retries else len("ask\n"))
+    if retries:
+        sva.send(job.id, "no\n")
+    assert sva.wait(job.id).exit_code == 1
+    assert Path("heard").read_text().split() == ["yes", "no"][: 1 + retries]
+
+
+def test_a_signal_that_ends_an_attempt_does_not_reach_the_retry(box, sva):
+    job = sva.start("echo ask; read", stdin=True, retries=1, retry_delay=0)
+    printed(job, "ask")
+    send_twice(box, job, op="signal", signal=15)
+    sva.send(job.id, "\n")
+    job = sva.wait(job.id)
+    assert (job.attempt, job.state) == (2, "succeeded")
+
+
+def test_a_job_that_took_many_inputs_with_long_tokens_still_reports_its_exit(box, sva):
+    job, ask = sva.start("cat; exit 3", stdin=True), connect_dealer(box)
+    for number in range(100):
+        request = {"op": "send", "id": job.id, "data": "eA==", "token": f"{number:é>256}"}
+        assert not ask({"v": 1, "id": number, "request": request}).get("error")
+    sva.send(job.id, eof=True)
+    job = sva.wait(job.id, 30)
+    assert (job.exit_code, job.tail) == (3, "x" * 100)
 
 
 def test_input_that_cannot_arrive_is_refused(sva):

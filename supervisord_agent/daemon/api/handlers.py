@@ -212,7 +212,7 @@ class Handlers:
                 f"Job {live.job.id} is queued, so it has no process. Wait for it, or cancel it.",
                 live.job.id,
             )
-        await live.order("signal", op.token or wire.new_token(), signal=op.signal)
+        await live.order_once("signal", op.token or wire.new_token(), signal=op.signal)
         return await self._views.one(live.job)
 
     async def _replay(self, op: wire.Replay) -> wire.EventPage:

@@ -66,20 +66,26 @@ async def send(live: LiveJob, op: wire.Send) -> Job:
         raise Invalid(f"Job {job.id} takes no input. Start it with stdin or pty.", job.id)
     if not (op.data or op.keys or op.eof):
         return replace(job, output_bytes=await asyncio.to_thread(output_size, live.folder()))
-    if job.done and (op.data or op.keys):
-        raise Invalid(f"Job {job.id} has ended, so it takes no input. Restart it.", job.id)
     async with live.sending:  # One at a time keeps the order, and cannot fill the keeper's socket.
         data = op.data
         if op.keys:
             data += await asyncio.to_thread(encode_keys, op.keys, job, live.folder())
         live.mid_line = not op.eof and not set(data) & set(b"\r\n\x03\x04")
-        answer = await live.order("send", op.token or wire.new_token(), hex=data.hex(), eof=op.eof)
+        token = op.token or wire.new_token()
+        answer = await live.order_once("send", token, hex=data.hex(), eof=op.eof)
     if answer is not None and answer["offset"] is not None:
         return replace(live.job, pid=live.pid, output_bytes=answer["offset"])
-    if data:
-        cause = "it ended first" if answer is None else "its input was closed"
-        raise Invalid(f"Job {job.id} did not take this, as {cause}. Restart it.", job.id)
-    return live.job
+    if not data:
+        return live.job
+    if answer is not None:
+        refusal = "did not take this, as its input was closed"
+    elif live.job.state == "lost":
+        refusal = "has ended as lost, and nobody knows whether it took this"
+    elif job.done:
+        refusal = "has ended, so it takes no input"
+    else:
+        refusal = "did not take this, as it ended first"
+    raise Invalid(f"Job {job.id} {refusal}. Restart it.", job.id)
 
 
 async def resize(live: LiveJob, op: wire.Resize) -> None:

@@ -2,18 +2,35 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from supervisord_agent.keeper import protocol
 from supervisord_agent_client.home import Home
 
+from .. import troubles
+from ..backoff import is_shortage
 from .launcher_link import LauncherLink
+
+START_KEEPERS = "start keepers, so jobs fail"
 
 _WARM_KEEPERS = 8
 
 
+class NoKeeper(OSError):
+    """No keeper has claimed the job. It is `lasting` if waiting will not help."""
+
+    def __init__(self, cause: str, *, lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.lasting = lasting
+
+
 class KeeperLink:
-    def __init__(self, connection: socket.SocketType) -> None:
+    def __init__(
+        self, connection: socket.SocketType, on_answer: Callable[[], None] | None = None
+    ) -> None:
+        """`on_answer` is called at the keeper's first message."""
+        self._on_answer = on_answer
         self._connection = connection
         self._received: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
@@ -40,8 +57,11 @@ class KeeperLink:
         message = protocol.receive(self._connection)
         if message is None:
             self.close()
-        else:
-            self._received.put_nowait(message)
+            return
+        if self._on_answer is not None:
+            self._on_answer()
+            self._on_answer = None
+        self._received.put_nowait(message)
 
 
 class KeeperPool:
@@ -56,7 +76,23 @@ class KeeperPool:
         while self._warm:
             if not (link := self._warm.pop()).closed:
                 return link
-        return KeeperLink(await self._launcher.fork_keeper())
+        try:
+            return KeeperLink(await self._launcher.fork_keeper(), self._launcher_works)
+        except ConnectionError:
+            raise self.explain_hang_up() from None
+        except OSError as error:
+            cause = f"the launcher cannot be run: {error}"
+            raise NoKeeper(cause, lasting=not is_shortage(cause)) from None
+
+    def explain_hang_up(self) -> NoKeeper:
+        """Why a link closed before the keeper had claimed its job."""
+        if cause := self._launcher.last_error():
+            return NoKeeper(f"the launcher failed: {cause}", lasting=not is_shortage(cause))
+        return NoKeeper("the keeper or its launcher was killed, or crashed. See daemon.log")
+
+    def _launcher_works(self) -> None:
+        self._launcher.forget_error()
+        troubles.clear(START_KEEPERS)
 
     def put_back(self, link: KeeperLink) -> None:
         if len(self._warm) < _WARM_KEEPERS:

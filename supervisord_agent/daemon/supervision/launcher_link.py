@@ -1,6 +1,7 @@
 """The daemon's side of the launcher: starting it when needed, and asking it for keepers."""
 
 import asyncio
+import logging
 import os
 import resource
 import shutil
@@ -13,6 +14,9 @@ from supervisord_agent.system import packet_sockets, reaper
 from supervisord_agent_client.home import Home
 
 _PROGRAM = Path(keeper.__file__).with_name("__main__.py")
+_LONGEST_LINE = 4096
+
+log = logging.getLogger(__name__)
 
 
 class LauncherLink:
@@ -20,13 +24,14 @@ class LauncherLink:
         self._home = home
         self._socket: socket.socket | None = None
         self._turn = asyncio.Lock()
+        self._last_line = self._partial_line = b""
         self._shell = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/bash"
         # The daemon needs a descriptor for each running job. Jobs get the usual limit back.
         self._usual_limit, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     async def fork_keeper(self) -> socket.socket:
-        """Returns our end of the keeper's socket. Raises `OSError` when a retry may help."""
+        """Returns our end of the keeper's socket. Raises `OSError` if it has no launcher."""
         async with self._turn:
             launcher = self._socket = self._socket or await self._start()
             await _writable(launcher)  # A burst of jobs fills its queue.
@@ -41,8 +46,35 @@ class LauncherLink:
                     raise
             return ours
 
+    def last_error(self) -> str:
+        """The last line of a launcher's stderr, which says why it died or could not fork."""
+        if self._socket is not None:
+            self._read_stderr(self._socket)
+        return self._last_line.decode(errors="replace")
+
+    def forget_error(self) -> None:
+        self._last_line = b""
+
+    def _read_stderr(self, launcher: socket.socket) -> None:
+        while True:
+            try:
+                text = launcher.recv(_LONGEST_LINE)
+            except BlockingIOError:
+                return
+            except ConnectionResetError:  # It died with requests unread. Its last words follow.
+                continue
+            if not text:
+                asyncio.get_running_loop().remove_reader(launcher.fileno())
+                return
+            *lines, self._partial_line = (self._partial_line + text).split(b"\n")
+            for line in filter(None, lines):
+                self._last_line = line
+                log.warning("The launcher says: %s", line.decode(errors="replace"))
+
     def close(self) -> None:
         if self._socket is not None:
+            self._read_stderr(self._socket)
+            asyncio.get_running_loop().remove_reader(self._socket.fileno())
             self._socket.close()
             self._socket = None
 
@@ -55,6 +87,7 @@ class LauncherLink:
                 ours.close()
                 raise
         ours.setblocking(False)
+        asyncio.get_running_loop().add_reader(ours.fileno(), self._read_stderr, ours)
         return ours
 
     def _spawn(self, stdin: socket.socket) -> int:
@@ -68,7 +101,7 @@ class LauncherLink:
                 (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
                 # Not the daemon's own stdout, which keepers would hold open after it exits.
                 (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
+                (os.POSIX_SPAWN_DUP2, 0, 2),  # So that we learn why it fails, if it does.
             ],
             setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
             setsigmask=(),

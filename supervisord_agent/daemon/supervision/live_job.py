@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job, Matches, OutputExpired
 
+from .. import troubles
 from ..output.search import Pattern
-from .keeper_pool import KeeperLink
+from .keeper_pool import KeeperLink, NoKeeper
 
 Message = dict[str, Any]
+
+REACH_KEEPER = "start or reach its keeper"
 
 
 class LiveJob:
@@ -95,13 +98,33 @@ class LiveJob:
         self._send("stop", grace=self._grace)
 
     async def order(self, kind: str, token: str, **fields: object) -> Message | None:
-        """The keeper's answer, or `None` if the attempt ends first. A token is obeyed once."""
+        """The keeper's answer, or `None` if the attempt ends first."""
         if self.job.done:
             return None
         if token not in self._orders:
             self._orders[token] = (kind, fields, self._loop.create_future())
             self._send(kind, token=token, **fields)
         return await asyncio.shield(self._orders[token][2])
+
+    async def order_once(self, kind: str, token: str, **fields: object) -> Message | None:
+        """Like `order`, for a client that may send it again after the attempt has obeyed it.
+
+        A keeper knows the tokens that it has obeyed, and leaves them in its exit record.
+        """
+        checked, ordered = 0, False
+        while True:
+            ended = self.job.attempt if self.job.done else self.job.attempt - 1
+            if checked < ended:
+                checked += 1
+                offset = await asyncio.to_thread(_obeyed_at, self.folder(checked), token)
+                if offset is not None:  # Offsets are in the output of the newest attempt.
+                    return {"offset": offset if checked == self.job.attempt else 0}
+            elif ordered:
+                return None
+            elif (answer := await self.order(kind, token, **fields)) is not None:
+                return answer
+            else:
+                ordered = True
 
     def watch(self, stream: str, offset: int) -> None:
         """Have `changed` resolve when the stream has grown past `offset`."""
@@ -124,12 +147,15 @@ class LiveJob:
             self._send_orders()
             while True:
                 match await link.receive():
-                    case None | {"type": "refused"}:
+                    case None:
                         return None
+                    case {"type": "refused"}:
+                        raise NoKeeper("the keeper cannot lock and rename the start file")
                     case {"type": "ended", "ending": exit_record, "reusable": reusable}:
                         return exit_record, reusable
                     case {"type": "running", "pid": pid}:
                         self.pid = pid
+                        troubles.clear(REACH_KEEPER, self.job.id)
                         self._notify()
                     case {"type": "output", "stream": stream, "size": size}:
                         self._written[stream] = size
@@ -153,3 +179,10 @@ class LiveJob:
     def _send(self, kind: str, **fields: object) -> None:
         if self._link is not None:
             self._link.send(kind, **fields)
+
+
+def _obeyed_at(folder: JobFolder, token: str) -> int | None:
+    with suppress(PermissionError):
+        if (exit_record := folder.read_exit()) is not None:
+            return exit_record.get("obeyed", {}).get(token)
+    return None

@@ -5,7 +5,8 @@ keeper has hung up: observe the folder, do what `recovery.judge` says, and repea
 """
 
 import asyncio
-import logging
+import os
+import time
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from functools import partial
@@ -20,22 +21,26 @@ from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.states import is_retried, outcome
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
+from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
-from ..backoff import back_off, persist
+from .. import troubles
+from ..backoff import back_off, is_shortage, persist
 from ..output import artifacts
 from ..output.read import output_size
 from ..output.screen import read_prompt
 from . import crash_cleanup
-from .keeper_pool import KeeperLink, KeeperPool
+from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import kill_processes_of
-from .live_job import LiveJob
-
-log = logging.getLogger(__name__)
+from .live_job import REACH_KEEPER, LiveJob
 
 _RECOVERY_TIMEOUT = 1.0
+# Races with a keeper or a cancel fail a round or two, and are not worth a report.
+_QUIET_FAILURES = 2
+# About 1.3 s, which outlasts most reinstalls of the package.
+_TRIES_TO_START = 6
 
 
 class Supervisor:
@@ -113,6 +118,8 @@ class Supervisor:
             live = self.live[job.id] = LiveJob(self._home, job)
         else:
             live.update(job)
+        if job.state != "running":  # Before any client hears that the attempt has ended.
+            troubles.clear(REACH_KEEPER, job.id)
         match event.type:
             case "job.started":
                 self._spawn(self._supervise(live, live.folder(), known=Evidence(start_file=True)))
@@ -130,20 +137,43 @@ class Supervisor:
         this_boot: bool = True,
         known: Evidence | None = None,
     ) -> None:
-        complained = False
+        began, failures = time.monotonic(), 0
         for pause in back_off():
+            failure = None
             try:
-                evidence = known or await asyncio.to_thread(observe, folder)
+                evidence = known or await asyncio.to_thread(_observe, folder)
                 await self._act(folder, live, evidence, this_boot)
+            except OSError as error:
+                failure, failures = error, failures + 1
             except Exception as error:
-                if not complained:
-                    is_bug = not isinstance(error, OSError)
-                    log.warning("Job %s: %r. Trying again.", folder.name, error, exc_info=is_bug)
-                complained = True
+                troubles.report(REACH_KEEPER, error, folder.job_id)
+            if isinstance(failure, NoKeeper):
+                await self._give_up_if_due(folder, live, failure, failures, began)
             if live.job.done or live.folder().name != folder.name:
                 return
+            if failure is not None and failures > _QUIET_FAILURES:
+                troubles.report(REACH_KEEPER, failure, folder.job_id)
             known = None
             await asyncio.sleep(pause)
+
+    async def _give_up_if_due(
+        self, folder: JobFolder, live: LiveJob, error: NoKeeper, failures: int, began: float
+    ) -> None:
+        """Fail a job that no keeper has claimed. It waits out a shortage, up to its time limit."""
+        limit = live.job.timeout
+        if error.lasting and failures >= _TRIES_TO_START:
+            cause = (
+                f"{error}. If sva was moved or removed, install it again and run `sva shutdown`."
+            )
+            troubles.report(START_KEEPERS, cause)
+        elif limit is not None and failures > _QUIET_FAILURES and time.monotonic() > began + limit:
+            cause = f"it had no keeper within its time limit of {limit:g} s: {error}"
+        else:
+            return
+        exit_record: ExitRecord = {"why": "not_started", "finished_at": timestamp(), "error": cause}
+        with suppress(OSError):  # The folder is read-only, and the job's trouble says enough.
+            if await asyncio.to_thread(folder.fail_unstarted, exit_record):
+                await self._record(folder, live, exit_record)
 
     async def _act(
         self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
@@ -153,10 +183,12 @@ class Supervisor:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
                 self._store.use_idle_time(partial(make_spare, self._home))
-                await self._follow_keeper(folder, live, link)
+                if not await self._follow_keeper(folder, live, link) and live.pid is None:
+                    raise self._pool.explain_hang_up()
             case Verdict.ADOPT:
-                if (connection := await asyncio.to_thread(folder.connect)) is not None:
-                    await self._follow_keeper(folder, live, KeeperLink(connection))
+                if (connection := await asyncio.to_thread(folder.connect)) is None:
+                    raise OSError(f"its keeper is alive, but {folder.socket_path} is gone")
+                await self._follow_keeper(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
                 exit_record = evidence.exit_record or lifecycle.cancelled_unstarted()
                 await self._record(folder, live, exit_record)
@@ -166,7 +198,8 @@ class Supervisor:
             case _:
                 assert_never(verdict)
 
-    async def _follow_keeper(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> None:
+    async def _follow_keeper(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> bool:
+        """Returns false if the keeper hangs up before the job has ended."""
         reusable = False
         try:
             if (report := await live.follow(link, partial(self._note_prompt, live))) is not None:
@@ -174,6 +207,7 @@ class Supervisor:
                 await asyncio.sleep(0)  # Answer waiting clients before waking the keeper.
                 link.send("recorded")
                 reusable = report[1]
+            return report is not None
         finally:
             if reusable:
                 self._pool.put_back(link)
@@ -198,12 +232,14 @@ class Supervisor:
     async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
         job, files = live.job, None
         if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
-            files = await artifacts.collect(folder, await self._store.run(queries.spec_of, job))
+            files = await artifacts.collect(folder, self._store.run(queries.spec_of, job))
         finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files)
         await persist(finish, "record its result", job.id)
 
     async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
-        marker = await asyncio.to_thread(folder.read_marker)
+        marker = None
+        with suppress(OSError):  # The job's processes can be found without it.
+            marker = await asyncio.to_thread(folder.read_marker)
         if this_boot:
             cause = "Its keeper was killed, or its folder was deleted before it started"
             await asyncio.to_thread(kill_processes_of, folder, marker)
@@ -235,6 +271,22 @@ class Supervisor:
         survivors = [pid for answer in answers for pid in answer or ()]
         size = await asyncio.to_thread(output_size, folders[-1])
         return await self._store.run(lifecycle.note_leftovers, job.id, survivors, size)
+
+
+def _observe(folder: JobFolder) -> Evidence:
+    """Like `observe`, but a job that has spoilt its own folder is still adopted or finished."""
+    try:
+        return observe(folder)
+    except OSError as error:
+        if is_shortage(str(error)):
+            raise
+    if folder.keeper_listens():
+        return Evidence(keeper_alive=True)
+    os.chmod(folder.path, 0o700)
+    try:
+        return observe(folder)
+    except (IsADirectoryError, PermissionError):  # It may be only the marker that is spoilt.
+        return Evidence(exit_record=folder.read_exit())
 
 
 async def _ask_to_stop(folder: JobFolder, grace: float) -> list[int] | None:

@@ -30,7 +30,8 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
     else:
         fields = msgspec.to_builtins(found)
         endpoints = fields.pop("endpoints")
-        fields["troubles"] = [f"cannot {each.what}: {each.cause}" for each in found.troubles]
+        if fields.pop("troubles"):
+            fields["troubles"] = [f"cannot {each.what}: {each.cause}" for each in found.troubles]
         render.print_fields(fields | {f"endpoints.{name}": at for name, at in endpoints.items()})
 
 
