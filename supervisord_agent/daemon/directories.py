@@ -1,4 +1,4 @@
-"""Looking up a job's directory on a network or FUSE mount, which may never answer.
+"""Using a job's directory on a network or FUSE mount, which may never answer.
 
 A worker does it, one lookup at a time for each mount. So a hung mount ties up one of the worker's
 threads, however many callers name it, and is usable again as soon as that lookup returns.
@@ -7,7 +7,8 @@ threads, however many callers name it, and is usable again as soon as that looku
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -28,7 +29,7 @@ class MountHangs(Invalid):
 
 
 class _Lookup(NamedTuple):
-    task: asyncio.Task[bytes]
+    task: asyncio.Task[Any]
     deadline: float
 
 
@@ -44,7 +45,7 @@ async def submit(
         return await store.run(work, submission)
     directory: bytes | Invalid
     try:
-        directory = await _resolve(submission.cwd)
+        directory = await _visit(submission.cwd, mounts.visit_directory)
     except MountHangs as error:
         directory = error
     except OSError as error:
@@ -55,7 +56,7 @@ async def submit(
 async def why_unreachable(cwd: bytes) -> str | None:
     """For a job that starts later than it was checked. Its keeper reports any other fault."""
     try:
-        await _resolve(cwd)
+        await _visit(cwd, mounts.visit_directory)
     except MountHangs as error:
         return str(error)
     except (OSError, SvaError):
@@ -63,10 +64,16 @@ async def why_unreachable(cwd: bytes) -> str | None:
     return None
 
 
-async def _resolve(cwd: bytes) -> bytes:
+async def use(path: bytes, call: Callable[[], T]) -> T:
+    """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
+    return await _visit(path, partial(mounts.call_unless_entering, call))
+
+
+async def _visit(path: bytes, visit: Callable[[bytes, set[bytes]], T]) -> T:
+    """Each time that `visit` stops at a mount, call it again with leave to enter that one."""
     remote = mounts.remote()
     avoid = set(remote)
-    attempt: Awaitable[bytes] = asyncio.to_thread(mounts.real_directory, cwd, avoid)
+    attempt: Awaitable[T] = asyncio.to_thread(visit, path, avoid)
     while True:
         try:
             return await attempt
@@ -75,28 +82,28 @@ async def _resolve(cwd: bytes) -> bytes:
         avoid = avoid - {point}
         # Wait for the lookup ahead of this one, and then for this one.
         while earlier := _in_progress.get(remote[point]):
-            await _finish(earlier, point, cwd)
-        lookup = _begin(remote[point], cwd, avoid)
-        await _finish(lookup, point, cwd)
+            await _finish(earlier, point, path)
+        lookup = _begin(remote[point], partial(visit, path, avoid))
+        await _finish(lookup, point, path)
         attempt = lookup.task
 
 
-def _begin(mount_id: int, cwd: bytes, avoid: set[bytes]) -> _Lookup:
-    def forget(task: asyncio.Task[bytes]) -> None:
+def _begin(mount_id: int, call: Callable[[], object]) -> _Lookup:
+    def forget(task: asyncio.Task[Any]) -> None:
         del _in_progress[mount_id]
         if not task.cancelled():
             task.exception()  # Its caller may have given up.
 
-    task = asyncio.create_task(_worker.call(mounts.visit_directory, cwd, avoid))
+    task = asyncio.create_task(_worker.call(call))
     task.add_done_callback(forget)
     _in_progress[mount_id] = _Lookup(task, asyncio.get_running_loop().time() + _TIMEOUT)
     return _in_progress[mount_id]
 
 
-async def _finish(lookup: _Lookup, point: bytes, cwd: bytes) -> None:
+async def _finish(lookup: _Lookup, point: bytes, path: bytes) -> None:
     await asyncio.wait([lookup.task], timeout=lookup.deadline - asyncio.get_running_loop().time())
     if not lookup.task.done():
         raise MountHangs(
-            f"Cannot run in {shown(cwd)!r}: the file system at {shown(point)!r} has not answered "
-            f"for {_TIMEOUT:g} s. Mend or unmount it, or give another cwd."
+            f"Cannot reach {shown(path)!r}: the file system at {shown(point)!r} has not answered "
+            f"for {_TIMEOUT:g} s. Mend or unmount it, and try again."
         )

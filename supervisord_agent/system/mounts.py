@@ -5,10 +5,14 @@ import os
 import re
 import select
 import threading
-from collections.abc import Container
+from collections.abc import Callable, Container
+from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 from . import linux
+
+T = TypeVar("T")
 
 # These need no server. /proc is left out, because its links can lead into any mount.
 _LOCAL = {
@@ -89,3 +93,9 @@ def visit_directory(path: bytes, avoid: Container[bytes]) -> bytes:
     found = real_directory(path, avoid)
     os.access(found, os.X_OK)
     return found
+
+
+def call_unless_entering(call: Callable[[], T], path: bytes, avoid: Container[bytes]) -> T:
+    with suppress(OSError):  # What is wrong with the path is for `call` to say.
+        real_directory(path, avoid)
+    return call()

@@ -108,7 +108,7 @@ class Handlers:
             case wire.Search():
                 return await streams.search(await track(op.id), op, wait)
             case wire.Download():
-                return await asyncio.to_thread(artifacts.read, (await track(op.id)).job, op)
+                return await _download((await track(op.id)).job, op)
             case wire.Send():
                 return await streams.send(await track(op.id), op)
             case wire.Resize():
@@ -273,6 +273,11 @@ class Handlers:
             oldest_cursor=self._store.cleaned_seq,
             troubles=troubles.current(),
         )
+
+
+async def _download(job: Job, op: wire.Download) -> bytes:
+    location = next((each["location"] for each in job.artifacts if each["path"] == op.path), "/")
+    return await directories.use(os.fsencode(location), partial(artifacts.read, job, op))
 
 
 async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> Job:

@@ -26,7 +26,7 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
-from .. import troubles
+from .. import directories, troubles
 from ..backoff import back_off, is_shortage, persist
 from ..output import artifacts
 from ..output.read import output_size
@@ -170,6 +170,9 @@ class Supervisor:
             cause = f"it had no keeper within its time limit of {limit:g} s: {error}"
         else:
             return
+        await self._fail_unstarted(folder, live, cause)
+
+    async def _fail_unstarted(self, folder: JobFolder, live: LiveJob, cause: str) -> None:
         exit_record: ExitRecord = {"why": "not_started", "finished_at": timestamp(), "error": cause}
         with suppress(OSError):  # The folder is read-only, and the job's trouble says enough.
             if await asyncio.to_thread(folder.fail_unstarted, exit_record):
@@ -179,6 +182,10 @@ class Supervisor:
         self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
     ) -> None:
         match verdict := judge(evidence, this_boot):
+            case Verdict.START if _was_delayed(live.job) and (
+                cause := await directories.why_unreachable(live.job.cwd.encode())
+            ):  # A keeper would hang in `chdir`, out of reach of a cancel or a time limit.
+                await self._fail_unstarted(folder, live, cause)
             case Verdict.START:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
@@ -271,6 +278,11 @@ class Supervisor:
         survivors = [pid for answer in answers for pid in answer or ()]
         size = await asyncio.to_thread(output_size, folders[-1])
         return await self._store.run(lifecycle.note_leftovers, job.id, survivors, size)
+
+
+def _was_delayed(job: Job) -> bool:
+    """Whether it starts later than its directory was checked."""
+    return job.started_at != job.created_at or job.schedule is not None
 
 
 def _observe(folder: JobFolder) -> Evidence:

@@ -1,0 +1,85 @@
+"""A directory on a mount that hangs costs only those who name it."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from supervisord_agent_client import Client, DuplicateJob, Invalid
+from tests.faults.hung_mount import HangingMount
+from tests.harness import named, until
+
+
+@pytest.fixture
+def mount(box):
+    mount = HangingMount(box)
+    mount.start_daemon()
+    assert box.client().run("true", wait=None).ok
+    mount.mount()  # After the daemon has read the mount table.
+    yield mount
+    mount.recover()
+
+
+def test_a_directory_on_a_mount_that_answers_is_like_any_other(box, mount, gate):
+    sva = box.client()
+    assert not named("sva-lookup")
+    os.symlink(mount.path / "dir", "alias")
+    job = sva.start(f"{gate}; pwd -P", cwd="alias", key="k")
+    assert sva.start(f"{gate}; pwd -P", cwd=mount.path / "dir", key="k").id == job.id
+    with pytest.raises(DuplicateJob, match=job.id):
+        sva.start(f"{gate}; pwd -P", cwd=mount.path / "dir/dir/..", unique=True)
+    with pytest.raises(Invalid, match="No such file"):
+        sva.start("true", cwd=mount.path / "missing")
+    gate.open()
+    assert sva.wait(job.id).tail == f"{mount.path}/dir\n"
+    assert sva.wait(sva.restart(job.id).id).ok
+    assert sva.run("true", cwd="alias", delay=0.01, wait=None).ok
+
+
+def test_only_those_who_name_a_hung_mount_get_an_error(box, mount, gate):
+    sva, there = box.client(), mount.path / "dir"
+    os.symlink(there, "alias")
+    done = sva.run("echo 1 > $SVA_ARTIFACTS/file", cwd=there, key="k", wait=None)
+    result = Path(done.artifacts[0]["location"])
+    result.unlink()
+    result.symlink_to(there / "file")
+    queued = sva.start("true", cwd=there, after=sva.start(f"{gate}").id)
+    sva.add_schedule("yearly", "@yearly", "true", cwd=there)
+    mount.hang()
+    with box.database() as db:
+        db.execute("UPDATE schedules SET next_due = '2020-01-01T00:00:00.000000Z'")
+
+    with ThreadPoolExecutor(100) as pool:
+        places = [mount.path, "alias", *(mount.path / f"dir{n}" for n in range(60))]
+        refused = [pool.submit(sva.start, "true", cwd=place) for place in places]
+        refused += [pool.submit(sva.download, done.id, "file", f"copy{n}") for n in range(16)]
+        refused += [pool.submit(sva.add_schedule, "new", "@yearly", "true", cwd=there)]
+        refused += [pool.submit(sva.restart, done.id)]
+        until(lambda: mount.unanswered)
+        gate.open()
+        assert sva.run("echo hi", wait=None).tail == "hi\n"
+        assert sva.start("echo 1 > $SVA_ARTIFACTS/file", cwd=there, key="k").id == done.id
+        assert not any(call.done() for call in refused)
+    for call in refused:
+        with pytest.raises(Invalid, match="a mount' has not answered"):
+            call.result()
+    for job in (sva.wait(queued.id), sva.wait("yearly")):
+        assert (job.state, "has not answered" in job.reason) == ("failed", True)
+    assert len(mount.unanswered) == 1
+
+    mount.recover()
+    until(lambda: box.cli("run", "--cwd", there, "true").returncode == 0)
+
+
+def test_the_daemon_stops_and_is_replaced_while_a_lookup_hangs(box, mount):
+    mount.hang()
+    with ThreadPoolExecutor() as pool:
+        with Client(autostart=False) as caller:
+            pool.submit(caller.start, "true", cwd=mount.path)
+            until(lambda: mount.unanswered)
+        box.stop_daemon(signal.SIGTERM)
+    assert box.daemon.returncode == 0
+    mount.start_daemon()
+    assert box.client().run("true", wait=None).ok
