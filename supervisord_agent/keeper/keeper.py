@@ -220,7 +220,9 @@ class Keeper:
             poller.register(descriptor, select.POLLIN)
         if self._listener is not None:
             poller.register(self._listener, select.POLLIN)
-        due = min(self._deadline, self._tree.next_kill if self._tree else NEVER)
+        due = self._deadline
+        if self._tree is not None:
+            due = min(due, self._tree.next_kill, self._tree.next_check)
         if self._relay is not None:
             self._relay.register(poller)
             due = min(due, self._relay.due)
@@ -230,8 +232,9 @@ class Keeper:
         reaped = ready.pop(self._child_ended, None) is not None
         if reaped:
             os.read(self._child_ended, 4096)
-            if self._tree is not None:
-                self._tree.reap()
+        if self._tree is not None and (reaped or time.monotonic() >= self._tree.next_check):
+            self._tree.reap()
+            reaped = True
         for descriptor in ready:
             if descriptor in self._open_pipes:
                 self._drain(self._open_pipes[descriptor], ready[descriptor])

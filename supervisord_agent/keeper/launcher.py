@@ -12,6 +12,7 @@ import resource
 import sys
 
 from supervisord_agent.system.linux import become_subreaper, set_name, watch_children
+from supervisord_agent.system.processes import HAS_SUBREAPERS
 
 from .keeper import serve
 from .warm_up import warm_up
@@ -59,7 +60,8 @@ def _become_keeper(home: str, shell: str, descriptor: int) -> None:
         os.dup2(1, 2)  # The launcher's stderr goes to the daemon, which a keeper outlives.
         os.setsid()
         set_name(b"sva-keeper")
-        become_subreaper()
+        if HAS_SUBREAPERS:
+            become_subreaper()
         serve(home, shell, _socket.socket(fileno=descriptor), watch_children())
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)

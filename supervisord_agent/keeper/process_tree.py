@@ -16,10 +16,15 @@ from .scope import Scope
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_TIMEOUT = 5.0
+_FIRST_CHECK, _LONGEST_CHECK = 0.02, 2.0
 
 
 class ProcessTree:
-    """The keeper is a subreaper and has one job, so all of its descendants are that job's."""
+    """The keeper is a subreaper and has one job, so all of its descendants are that job's.
+
+    Where the kernel has no subreapers, the job's orphans go to PID 1. They are then known by their
+    environment, and nothing announces their exit, so `reap` must be called at `next_check`.
+    """
 
     def __init__(
         self,
@@ -30,12 +35,13 @@ class ProcessTree:
         stdout: int,
         stderr: int,
     ) -> None:
-        self._home = folder.home
+        self._folder = folder
         self.status: int | None = None
         self.cpu_seconds = 0.0
         self.max_rss = 0
         self.has_children = True
-        self.next_kill = NEVER
+        self.next_kill = self.next_check = NEVER
+        self._check_pause = _FIRST_CHECK
         self._give_up_at = NEVER
         self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
         self.started = time.monotonic()
@@ -66,10 +72,14 @@ class ProcessTree:
                     self.status = status
         except ChildProcessError:
             self.has_children = False
+        if not processes.HAS_SUBREAPERS and self.status is not None:
+            self.has_children = bool(_descendants(self._folder))
+            self.next_check = time.monotonic() + self._check_pause if self.has_children else NEVER
+            self._check_pause = min(2 * self._check_pause, _LONGEST_CHECK)
 
     def members(self) -> list[processes.Process]:
         """Zombies are included, so the list is never empty while a child is still to be reaped."""
-        return _descendants(self._home) if self.has_children else []
+        return _descendants(self._folder) if self.has_children else []
 
     def signal_group(self, number: int) -> None:
         if self.status is None:  # Until the shell is reaped, its PID cannot be reused.
@@ -81,6 +91,8 @@ class ProcessTree:
         if not self.is_stopping():
             # CONT too, because a stopped process cannot act on TERM.
             self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
+            if self.next_check < NEVER:
+                self.next_check, self._check_pause = time.monotonic(), _FIRST_CHECK
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
@@ -103,22 +115,28 @@ class ProcessTree:
                 processes.send_signals(process, *numbers)
 
 
-def _descendants(home: str) -> list[processes.Process]:
+def _descendants(folder: JobFolder) -> list[processes.Process]:
     """All below this process, parents first. Like `process_table.descendants`, without psutil."""
     children: dict[int, list[processes.Process]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         if (process := processes.inspect(int(name))) is not None:
             children.setdefault(process.parent, []).append(process)
+    if not processes.HAS_SUBREAPERS:
+        children.setdefault(os.getpid(), []).extend(
+            orphan
+            for orphan in children.pop(1, ())
+            if _has_variable(orphan.pid, f"SVA_ARTIFACTS={folder.artifacts}")
+        )
     found, parents = [], [os.getpid()]
     while parents:
         for child in children.pop(parents.pop(), ()):
-            if not _serves(child.pid, home):
+            if not _has_variable(child.pid, f"SVA_SERVING={folder.home}"):
                 found.append(child)
                 parents.append(child.pid)
     return found
 
 
-def _serves(pid: int, home: str) -> bool:
+def _has_variable(pid: int, assignment: str) -> bool:
     with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-        return os.fsencode(f"SVA_SERVING={home}") in environment.read().split(b"\0")
+        return os.fsencode(assignment) in environment.read().split(b"\0")
     return False

@@ -7,6 +7,7 @@ from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_CHILD_SUBREAPER = 37
 _FALLOC_FL_KEEP_SIZE = 1
 _FALLOC_FL_PUNCH_HOLE = 2
 _SYS_PIDFD_SEND_SIGNAL = 424
@@ -48,6 +49,10 @@ def die_with_parent() -> None:
 def become_subreaper() -> None:
     """Inherit orphaned descendants, so that none can slip out of the tree."""
     check(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def has_subreapers() -> bool:
+    return bool(libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0)
 
 
 def watch_children() -> int:

@@ -15,6 +15,7 @@ from . import kernel, linux
 BOOT_ID = kernel.boot_id()
 PID_NAMESPACE = kernel.pid_namespace()
 HAS_PIDFD = kernel.has_pidfd()
+HAS_SUBREAPERS = linux.has_subreapers()
 
 _EXIT_CHECK_INTERVAL = 0.02
 
