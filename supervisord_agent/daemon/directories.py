@@ -53,10 +53,10 @@ async def submit(
     return await store.run(work, replace(submission, looked_up=directory))
 
 
-async def why_unreachable(cwd: bytes) -> str | None:
-    """For a job that starts later than it was checked. Its keeper reports any other fault."""
+async def why_unreachable(path: bytes) -> str | None:
+    """Only if a mount hangs. Any other fault is left for whoever goes on to use the path."""
     try:
-        await _visit(cwd, mounts.visit_directory)
+        await _visit(path, mounts.visit_directory)
     except MountHangs as error:
         return str(error)
     except (OSError, SvaError):

@@ -46,6 +46,8 @@ def test_only_those_who_name_a_hung_mount_get_an_error(box, mount, gate):
     result.unlink()
     result.symlink_to(there / "file")
     queued = sva.start("true", cwd=there, after=sva.start(f"{gate}").id)
+    running = sva.start(f"cd /; : > {box.work}/left; {gate}", cwd=there, artifacts="*.log")
+    until(Path("left").exists)
     sva.add_schedule("yearly", "@yearly", "true", cwd=there)
     mount.hang()
     with box.database() as db:
@@ -67,6 +69,8 @@ def test_only_those_who_name_a_hung_mount_get_an_error(box, mount, gate):
             call.result()
     for job in (sva.wait(queued.id), sva.wait("yearly")):
         assert (job.state, "has not answered" in job.reason) == ("failed", True)
+    running = sva.wait(running.id)
+    assert (running.state, "has not answered" in running.reason) == ("succeeded", True)
     assert len(mount.unanswered) == 1
 
     mount.recover()

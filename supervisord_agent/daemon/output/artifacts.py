@@ -14,10 +14,13 @@ from collections.abc import Awaitable, Iterator
 from io import FileIO
 from itertools import islice
 
+from msgspec.structs import replace
+
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.store.lifecycle import ResultFiles
 from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError, wire
 
+from .. import directories
 from ..steps import run_in_steps
 
 _MAX_LISTED = 1000
@@ -34,7 +37,7 @@ async def collect(folder: JobFolder, spec: Awaitable[wire.JobSpec]) -> ResultFil
     collection, failure = _Collection(), []
     try:
         async with asyncio.timeout(_TIMEOUT):
-            await run_in_steps(collection.steps(folder, await spec))
+            await run_in_steps(collection.steps(folder, await collection.reachable(await spec)))
     except TimeoutError:
         failure = [f"Listing and hashing its result files was stopped after {_TIMEOUT:g} s."]
     except Exception as error:
@@ -51,6 +54,17 @@ class _Collection:
         self.files: dict[str, Artifact] = {}
         self.shortfalls: dict[str, None] = {}
         """Sentences for the job's `reason`, each once and in order."""
+
+    async def reachable(self, spec: wire.JobSpec) -> wire.JobSpec:
+        """Leave out the patterns that start on a hung mount, which would keep a thread for good."""
+        patterns = []
+        for pattern in spec.artifacts:
+            path = os.path.join(wire.to_bytes(spec.cwd), os.fsencode(pattern))
+            if cause := await directories.why_unreachable(path):
+                self._note(f"Some result files are not listed. {cause}")
+            else:
+                patterns.append(pattern)
+        return replace(spec, artifacts=patterns)
 
     def steps(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
         search = self._search(folder, spec)
