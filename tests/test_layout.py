@@ -40,6 +40,7 @@ IMPORT_ORDER = """
     supervisord_agent.store
     supervisord_agent.idle
     supervisord_agent.daemon
+    supervisord_agent.daemon.identity
     supervisord_agent.daemon.output
     supervisord_agent.daemon.supervision
     supervisord_agent.daemon.dispatcher

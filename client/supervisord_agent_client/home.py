@@ -11,6 +11,7 @@ from .errors import Invalid, StorageError, Unavailable
 from .records import Endpoints
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -19,6 +20,9 @@ SVA = (sys.executable, "-P", "-m", "supervisord_agent")
 """Runs this installation's `sva`, ignoring PATH. -P keeps a project from shadowing modules."""
 
 _MAX_SOCKET_PATH = 107
+# These find the settings, Python and its libraries, bash, the locale and the time zone.
+_DAEMON_VARIABLES = ("HOME", "PATH", "SVA_CONFIG", "LD_LIBRARY_PATH", "LANG", "TZ", "TZDIR")
+_DAEMON_PREFIXES = ("PYTHON", "LC_", "XDG_")
 
 
 def to_path(*parts: StrPath) -> "Path":
@@ -38,6 +42,10 @@ def _xdg_folder(variable: str, default: str) -> str:
     if base.startswith("~"):
         raise Invalid(f"This user has no home directory. Set HOME or {variable}.")
     return os.path.join(base, "supervisord-agent")
+
+
+def _is_needed(variable: str) -> bool:
+    return variable in _DAEMON_VARIABLES or variable.startswith(_DAEMON_PREFIXES)
 
 
 class Home:
@@ -91,14 +99,21 @@ class Home:
                 "Set SVA_HOME to a folder that you can write."
             ) from error
 
-    def serving_environment(self) -> dict[str, str]:
+    def serving_environment(self, inherited: "Mapping[str, str] | None" = None) -> dict[str, str]:
         """The environment for this home's daemon, launcher and keepers.
+
+        Any job can read it, so by default it has only those of our variables that a daemon needs.
 
         If a job starts its own home's daemon, these processes descend from that job. SVA_SERVING
         tells the job's keeper to skip them, so that cancelling the job does not kill other jobs.
         """
-        inherited = {name: value for name, value in os.environ.items() if name != "SVA_JOB_ID"}
-        return inherited | {"SVA_SERVING": str(self)}
+        if inherited is None:
+            inherited = {name: value for name, value in os.environ.items() if _is_needed(name)}
+        kept = {name: value for name, value in inherited.items() if name != "SVA_JOB_ID"}
+        return kept | {"SVA_SERVING": str(self)}
+
+    def socket(self, name: str) -> "Path":
+        return self.path / f"{name}.sock"
 
     def endpoint(self, name: str) -> str:
         """The ZeroMQ address of the `control` or the `events` socket."""

@@ -200,6 +200,8 @@ class Status(Struct, frozen=True):
     endpoints: Endpoints
     oldest_cursor: int = 0
     troubles: list[Trouble] = []
+    pid_namespace: str | None = None
+    """Where `pid` means something, as the link `ns/pid` of a process names it."""
 
 
 class Chunk(bytes):

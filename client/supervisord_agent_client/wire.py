@@ -345,6 +345,8 @@ class Reply(Struct):
     id: int | None = None
     result: Raw = Raw(b"null")
     error: Failure | None = None
+    replace: bool = False
+    """A daemon that this client started would be less confined, and could do more for it."""
 
 
 class Started(Struct):

@@ -54,6 +54,8 @@ class Dispatcher:
                 assert_never(event.type)
 
     async def _run(self) -> None:
+        if self._store.embargo:
+            return troubles.report("start queued or scheduled jobs", self._store.embargo)
         while True:
             self._due.clear()
             try:

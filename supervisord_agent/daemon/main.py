@@ -1,7 +1,6 @@
 """The daemon as a process: its lock, its log, and going into the background."""
 
 import faulthandler
-import fcntl
 import logging
 import os
 import shlex
@@ -9,22 +8,38 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from supervisord_agent.settings import Settings, load_settings
-from supervisord_agent.system import sd_notify
-from supervisord_agent_client import Client, Invalid, StorageError, SvaError, Unavailable
-from supervisord_agent_client.home import Home
+from supervisord_agent.system import kernel, sd_notify
+from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
+from supervisord_agent_client.home import SVA, Home
+
+from . import log_file
+from .identity.home_lock import HomeLock
 
 _READY = b"\0"
-_TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
+
+Serve = Callable[[Callable[[], None]], None]
+"""Serves until the daemon stops, and calls its argument once clients can connect."""
 
 
-def run(home: Home, *, detach: bool, take_over: bool) -> None:
+def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -> None:
     """Serve `home`. With `detach`, do so in the background, and return once it is served.
 
     With `take_over`, a daemon that serves it already is stopped, which leaves its jobs running.
+    `on_demand` means that nobody chose the daemon's surroundings: a client happened to need one.
     """
+    if not kernel.proc_is_ours():
+        raise Invalid(
+            "The daemon cannot keep track of jobs here, because /proc shows another PID namespace. "
+            "Mount a new one (`unshare --mount-proc`, `bwrap --proc /proc`), or start it outside."
+        )
+    if os.getpid() == 1:
+        _be_pid_one(home, detach, take_over)
+    if detach and not on_demand:
+        _drop_variables(home)
     settings = load_settings()
     home.create()
     os.umask(0o077)
@@ -34,10 +49,9 @@ def run(home: Home, *, detach: bool, take_over: bool) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         # Lock before binding any socket, because a second bind silently steals the path.
-        lock = os.open(home.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
-        _acquire(lock, home, take_over)
+        serve = partial(_serve, home, settings, HomeLock(home, take_over), on_demand)
         if detach:
-            _serve_in_background(home, settings)
+            _serve_in_background(home, serve)
             return
     except BlockingIOError:
         if detach:
@@ -48,29 +62,28 @@ def run(home: Home, *, detach: bool, take_over: bool) -> None:
         ) from None
     except OSError as error:
         raise StorageError(f"Cannot start in {home}: {error}. Check its space and mode.") from None
-    _serve(home, settings, on_ready=lambda: None)
+    serve(lambda: None)
 
 
-def _acquire(lock: int, home: Home, take_over: bool) -> None:
-    while True:
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not take_over:
-                raise
-        print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
-        try:
-            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
-                client.status()  # Unlike `shutdown`, this waits for a daemon that is starting.
-                client.shutdown()
-        except Unavailable:
-            print("It does not answer. `sva doctor` says how to end it.", file=sys.stderr)
-        else:
-            # A blocking lock gets ahead of the clients that will now try to start a daemon.
-            return fcntl.flock(lock, fcntl.LOCK_EX)
+def _be_pid_one(home: Home, detach: bool, take_over: bool) -> NoReturn:
+    from . import pid_one
+
+    if detach:
+        raise Invalid("The container would end with its first process. Leave out --detach.")
+    sys.exit(pid_one.run(home, take_over))
 
 
-def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
+def _drop_variables(home: Home) -> None:
+    """Start again without the shell's secrets. Unsetting one would leave it readable in `ps e`."""
+    if os.environ.get("SVA_SERVING") != str(home):
+        os.execve(
+            sys.executable, [*SVA, *sys.argv[1:], f"--home={home}"], home.serving_environment()
+        )
+
+
+def _serve(
+    home: Home, settings: Settings, lock: HomeLock, on_demand: bool, on_ready: Callable[[], None]
+) -> None:
     # Imported late, so that a daemon which loses the race for the lock gives up quickly.
     import uvloop
 
@@ -78,17 +91,17 @@ def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None
 
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.basicConfig(level=logging.INFO, handlers=[log_file.Trimmer(home.log), handler])
     faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
-    uvloop.run(serve(home, settings, on_ready))
+    uvloop.run(serve(home, settings, lock, on_demand, on_ready))
 
 
-def _serve_in_background(home: Home, settings: Settings) -> None:
+def _serve_in_background(home: Home, serve: Serve) -> None:
     log = os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     reports, report = os.pipe()
     if os.fork() == 0:
         os.close(reports)
-        _be_background_daemon(home, settings, log, report)
+        _be_background_daemon(serve, log, report)
     os.close(report)
     # Read only once, because a daemon that is serving keeps the pipe open.
     outcome = os.read(reports, 4096)
@@ -96,7 +109,7 @@ def _serve_in_background(home: Home, settings: Settings) -> None:
         raise Unavailable(outcome.decode(errors="replace") or f"It died. See {home.log}.")
 
 
-def _be_background_daemon(home: Home, settings: Settings, log: int, report: int) -> NoReturn:
+def _be_background_daemon(serve: Serve, log: int, report: int) -> NoReturn:
     def tell_starter(outcome: bytes) -> None:
         with suppress(BrokenPipeError):
             os.write(report, outcome)
@@ -106,7 +119,7 @@ def _be_background_daemon(home: Home, settings: Settings, log: int, report: int)
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(source, target)
     try:
-        _serve(home, settings, on_ready=lambda: tell_starter(_READY))
+        serve(lambda: tell_starter(_READY))
     except SvaError as error:
         tell_starter(str(error).encode())
         raise

@@ -9,24 +9,29 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 import zmq
 
 from supervisord_agent import __version__
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
-from supervisord_agent.system import mounts
+from supervisord_agent.system import confinement, mounts
 from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
+from .api.callers import Callers
 from .api.control_socket import ControlServer
 from .api.handlers import Handlers
 from .api.publisher import Publisher
 from .cleaner import Cleaner
 from .dispatcher import Dispatcher
+from .identity import embargo
+from .identity.home_lock import HomeLock
+from .identity.home_watch import HomeWatch
 from .supervision.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -35,40 +40,79 @@ _OWN_DESCRIPTORS = 40
 _THREADS = 8
 
 
-async def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
-    """Serve until told to stop. The caller holds the home's lock."""
+async def serve(
+    home: Home, settings: Settings, lock: HomeLock, on_demand: bool, on_ready: Callable[[], None]
+) -> None:
+    """Serve until told to stop. Raises if the home stops being this daemon's."""
+    own_confinement = confinement.of(os.getpid())  # Before the descriptor limit is raised.
     settings = _within_descriptor_limit(settings)
     mounts.remote()  # Open the mount table now. Later there may be no descriptor for it.
     notifier = Notifier()
     asyncio.get_running_loop().set_default_executor(_started_threads())
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with (
-        Store(home, settings) as store,
-        Supervisor(home, store) as supervisor,
-        Dispatcher(str(home), store, supervisor) as dispatcher,
-        Cleaner(str(home), store, settings) as cleaner,
-    ):
-        handlers = Handlers(home, settings, store, supervisor, dispatcher, cleaner, stop.set)
+    stop = _Stop(home, lock)
+    async with AsyncExitStack() as parts:
+        store = await parts.enter_async_context(Store(home, settings, stop.check_lock))
+        found = await store.run(embargo.decide, own_confinement, on_demand)
+        store.embargo = found.cause if found else None
+        supervisor = await parts.enter_async_context(Supervisor(home, store))
+        dispatcher = await parts.enter_async_context(Dispatcher(str(home), store, supervisor))
+        cleaner = await parts.enter_async_context(Cleaner(str(home), store, settings))
+        callers = Callers(own_confinement if on_demand else {}, found)
+        handlers = Handlers(
+            home, settings, store, supervisor, dispatcher, cleaner, callers, stop.asked.set
+        )
         store.listeners.append(lambda event: notifier.status_changed())
+        stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
         try:
             with (
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
                 closing(ControlServer(context, home.endpoint("control"), handlers.handle)),
+                closing(HomeWatch(home, stop.note_loss)),
             ):
                 gc.freeze()  # Spare later collections the objects that are loaded by now.
                 on_ready()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(handlers.status):
-                    await stop.wait()
+                    await stop.asked.wait()
         except zmq.ZMQError as error:
             raise StorageError(
                 f"Cannot make the sockets in {home}: {error}. "
                 "Check its free space, or set SVA_HOME to a folder on a local disk."
             ) from error
-        log.info("Stopping. The %d unfinished jobs are not affected.", len(supervisor.live))
+        if stop.lost is not None:
+            raise _loss(stop.lost)
+        log.info("Stopping. The next daemon takes over %d unfinished jobs.", len(supervisor.live))
+
+
+class _Stop:
+    """What ends the daemon: a signal, a request, or the loss of one of its files."""
+
+    def __init__(self, home: Home, lock: HomeLock) -> None:
+        self.asked = asyncio.Event()
+        self.lost: Path | None = None
+        self._home = home
+        self._lock = lock
+        self._loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            self._loop.add_signal_handler(number, self.asked.set)
+
+    def note_loss(self, path: Path) -> None:
+        self.lost = self.lost or path
+        self.asked.set()
+
+    def check_lock(self) -> None:
+        """Any thread may call this."""
+        if not self._lock.is_ours():
+            self._loop.call_soon_threadsafe(self.note_loss, self._home.daemon_lock)
+            raise _loss(self._home.daemon_lock)
+
+
+def _loss(path: Path) -> StorageError:
+    return StorageError(
+        f"{path} was deleted, moved or replaced, so the daemon has stopped. Running jobs continue. "
+        "Try again, which starts a new daemon."
+    )
 
 
 def _started_threads() -> ThreadPoolExecutor:

@@ -38,6 +38,29 @@ class Marker(TypedDict):
     pid: int
     boot_id: str
     start_ticks: int
+    pid_namespace: str | None
+    """`None` if an earlier version wrote the marker."""
+    socket: str
+    home: str
+    """Where the job started. The folder may have been copied or moved since."""
+    kind: str
+
+
+def parse_marker(content: bytes) -> Marker | None:
+    try:
+        pid, details = content.split(b"\n")[:2]
+        fields = from_json(details)
+        return {
+            "pid": int(pid),
+            "boot_id": fields["boot_id"],
+            "start_ticks": fields["start_ticks"],
+            "pid_namespace": fields.get("pid_namespace"),
+            "socket": fields.get("socket", ""),
+            "home": fields.get("socket", "").rpartition("/keepers/")[0],
+            "kind": fields.get("kind", "task"),
+        }
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return None
 
 
 class ExitRecord(TypedDict):
@@ -46,6 +69,8 @@ class ExitRecord(TypedDict):
     why: Why
     finished_at: str
     error: NotRequired[str]
+    reason: NotRequired[str]
+    """Why it was cancelled, if no client asked for that."""
     exit_code: NotRequired[int]
     signal: NotRequired[int | None]
     pid: NotRequired[int]

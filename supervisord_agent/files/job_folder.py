@@ -23,7 +23,7 @@ from contextlib import suppress
 
 from supervisord_agent.system import packet_sockets, processes
 
-from .formats import ExitRecord, LaunchSpec, Marker, from_json
+from .formats import ExitRecord, LaunchSpec, Marker, from_json, parse_marker
 
 DEFAULT_TERMINAL_SIZE = (40, 120)
 WARM_UP_PREFIX = "rehearsal-"  # Starts the name of a launcher's scratch folder.
@@ -190,6 +190,7 @@ class JobFolder:
     def write_marker(self, claimed: int, process: processes.Process, kind: str) -> None:
         details = {
             "boot_id": processes.BOOT_ID,
+            "pid_namespace": processes.PID_NAMESPACE,
             "start_ticks": process.start_ticks,
             "keeper_pid": os.getpid(),
             "socket": self.socket_path,
@@ -283,16 +284,7 @@ class JobFolder:
         return bool(exit_record and exit_record.get("leftover_pids")) and self.keeper_listens()
 
     def read_marker(self) -> Marker | None:
-        try:
-            pid, details = self._read(".running").split(b"\n")[:2]
-            fields = from_json(details)
-            return {
-                "pid": int(pid),
-                "boot_id": fields["boot_id"],
-                "start_ticks": fields["start_ticks"],
-            }
-        except (ValueError, TypeError, KeyError):
-            return None
+        return parse_marker(self._read(".running"))
 
     def read_exit(self) -> ExitRecord | None:
         """An `exit` that does not parse counts as absent."""

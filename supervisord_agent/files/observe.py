@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from .formats import ExitRecord
+from supervisord_agent.system import processes
+
+from .formats import ExitRecord, Marker
 from .job_folder import JobFolder
 
 
@@ -21,3 +23,14 @@ def observe(folder: JobFolder) -> Evidence:
         keeper_alive=folder.marker_is_locked() or folder.keeper_listens(),
         exit_record=folder.read_exit(),
     )
+
+
+def shell_of(marker: Marker | None) -> processes.Process | None:
+    """The job's shell, if it is alive. A PID from another boot or namespace names no process."""
+    if marker is None or marker["boot_id"] != processes.BOOT_ID:
+        return None
+    if marker["pid_namespace"] not in (None, processes.PID_NAMESPACE):
+        return None
+    shell = processes.inspect(marker["pid"])
+    is_alive = shell and shell.start_ticks == marker["start_ticks"] and not shell.zombie
+    return shell if is_alive else None

@@ -1,22 +1,24 @@
 """The idle check when no daemon answers: the database, corrected by the jobs' folders."""
 
+import os
 import sqlite3
 from contextlib import closing, suppress
 from typing import assert_never
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
-from supervisord_agent.files.observe import observe
+from supervisord_agent.files.observe import observe, shell_of
 from supervisord_agent.keeper import protocol
 from supervisord_agent.rules import states
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, schema
 from supervisord_agent.store.activity import Activity
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent.system.processes import BOOT_ID, is_alive
+from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
 
+from . import homeless
 from .survey import Survey, survey
 
 _KEEPER_TIMEOUT = 1.0
@@ -50,6 +52,9 @@ def _from_files(home: Home) -> Survey:
             alive.add(folder.name)
         else:
             _discount(found.jobs, job, folder.read_exit(), awaited)
+    found.jobs.running += sum(
+        os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
+    )
     # Look for live jobs that the database lacks. Each has a socket, even if its keeper died.
     for folder in folders_with_sockets(str(home)):
         if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
@@ -77,12 +82,7 @@ def _discount(found: Activity, job: Job, exit_record: ExitRecord | None, awaited
 
 
 def _marker_is_live(folder: JobFolder) -> bool:
-    if folder.marker_is_locked():
-        return True
-    marker = folder.read_marker()
-    if marker is None or marker["boot_id"] != BOOT_ID:
-        return False
-    return is_alive(marker["pid"], marker["start_ticks"])
+    return folder.marker_is_locked() or shell_of(folder.read_marker()) is not None
 
 
 def _keeper_says_ended(folder: JobFolder) -> bool:

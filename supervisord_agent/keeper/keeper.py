@@ -70,6 +70,7 @@ class Keeper:
         self._tree: ProcessTree | None = None
         self._deadline = NEVER
         self._why: Why = "exited"
+        self._reason: str | None = None
         self._watches: dict[str, int] = {}
         self._receipts = Receipts()
         self._exit_record: ExitRecord | None = None
@@ -98,6 +99,8 @@ class Keeper:
         while tree.is_stopping():
             self._step()
         exit_record = self._make_exit_record(tree, tree.status, ended - tree.started)
+        if self._reason and self._why == "cancelled":
+            exit_record["reason"] = self._reason
         if self._receipts:
             exit_record["obeyed"] = self._receipts.newest()
         return exit_record if tree.scope is None else tree.scope.explain(exit_record)
@@ -295,7 +298,9 @@ class Keeper:
                 self.reusable &= peer is not self._daemon
             case {"type": "recorded"}:
                 self._recorded = self._exit_record is not None
-            case {"type": "stop", "grace": grace} if self._tree is not None:
+            case {"type": "stop", "grace": grace} as order if self._tree is not None:
+                if self._why == "exited":
+                    self._reason = order.get("reason")
                 self._stop(self._tree, "cancelled", grace)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
                 # A client sends again if the daemon dies, so obey each token only once.

@@ -4,7 +4,7 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
 
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
-    stop      grace                 running    pid       also greets a new connection
+    stop      grace, reason         running    pid       also greets a new connection
     signal    signal, token         signalled  token
     send      token, hex, eof       sent       token, offset   null once the input is closed
     resize    token, size           resized    token

@@ -50,7 +50,7 @@ def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
                 f"Cancelled before {'it' if job.attempt == 1 else 'its retry'} started.",
             )
         case "cancelled":
-            return "cancelled", "Cancelled on request."
+            return "cancelled", exit_record.get("reason", "Cancelled on request.")
         case "timed_out":
             return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
         case "not_started":

@@ -81,7 +81,10 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         dir=JobFolder(tx.home, job_id).path,
     )
     blockers = [earlier for earlier in after if not earlier.ok]
-    if not blockers and not spec.delay and queues.may_start_at_once(tx, job):
+    at_once = not blockers and not spec.delay and queues.may_start_at_once(tx, job)
+    if spec.retries or not at_once:
+        queues.refuse_under_embargo(tx)
+    if at_once:
         job = replace(job, state="running", started_at=now)
         queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:

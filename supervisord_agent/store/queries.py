@@ -79,6 +79,10 @@ def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
     return [(load(tx, record), boot_id) for record, boot_id in rows]
 
 
+def has_schedules(tx: Transaction) -> bool:
+    return bool(tx.value("SELECT 1 FROM schedules"))
+
+
 def listing(tx: Transaction, owner: str, op: wire.List) -> list[Job]:
     conditions = ["1"]
     values: list[object] = []

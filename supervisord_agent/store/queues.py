@@ -11,7 +11,7 @@ from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import slots, states
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import Job, Queue
+from supervisord_agent_client import Invalid, Job, Queue
 
 from . import lifecycle, queries
 from .schema import STARTABLE, UNBLOCKED, UNFINISHED
@@ -29,9 +29,15 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
         running = queries.running(tx)
         if not slots.free(queue, running, tx.settings) or queue in _paused(tx):
             return False
-        if not job.is_service and next(_startable(tx, running), None) is not None:
+        if not (job.is_service or tx.embargo) and next(_startable(tx, running), None) is not None:
             return False
     return not is_held(tx)
+
+
+def refuse_under_embargo(tx: Transaction) -> None:
+    """Work that is stored now would be started by a daemon in other surroundings."""
+    if tx.embargo:
+        raise Invalid(f"No job can be queued, retried or scheduled here, because {tx.embargo}.")
 
 
 def is_held(tx: Transaction) -> bool:
@@ -89,6 +95,8 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     running, paused, held = queries.running(tx), _paused(tx), is_held(tx)
 
     def wait_of(job: Job) -> str:
+        if tx.embargo:
+            return f"another daemon, because {tx.embargo}"
         queue = slots.queue_of(job)
         blockers = [
             earlier

@@ -19,7 +19,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
 
-from . import admission, validation
+from . import admission, queues, validation
 from .schema import UNFINISHED
 from .writer import Transaction
 
@@ -69,6 +69,7 @@ def prepare(owner: str, op: wire.AddSchedule, settings: Settings) -> validation.
 
 
 def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule) -> Schedule:
+    queues.refuse_under_embargo(tx)
     owner, spec = submission.owner, submission.spec
     validation.check_queue(spec, tx.settings)
     validation.check_limits(spec)

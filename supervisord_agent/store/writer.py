@@ -48,6 +48,7 @@ class Transaction(Struct):
     home: str
     store_id: str
     settings: Settings
+    embargo: str | None
     events: list[NewEvent] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
     until_the_end: ExitStack = field(default_factory=ExitStack)
@@ -81,7 +82,12 @@ class _Database(aiosqlite.Connection):
 
 
 class Store:
-    def __init__(self, home: Home, settings: Settings) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, check_lock: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check_lock` raises if another daemon may be writing. It runs on the store's thread."""
+        self.embargo: str | None = None
+        """Why no queued or scheduled job may start, if none may."""
         self.id = ""
         self.seq = 0
         """The `seq` of the newest event."""
@@ -91,6 +97,7 @@ class Store:
         """Called with each event after its commit, and before the work that made it returns."""
         self._home = home
         self._settings = settings
+        self._check_lock = check_lock
         self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Queued] = []
@@ -118,6 +125,8 @@ class Store:
 
     def _open(self, db: sqlite3.Connection) -> None:
         schema.prepare(db, self._home)
+        # A daemon whose lock was deleted may be in its last commit. Wait for that to end.
+        db.executescript("BEGIN IMMEDIATE; COMMIT")
         self.id, self.cleaned_seq, grace = db.execute(
             "SELECT id, cleaned_seq, idle_grace FROM store"
         ).fetchone()
@@ -194,11 +203,15 @@ class Store:
     def _commit(
         self, db: sqlite3.Connection, works: list[Work]
     ) -> tuple[list[object], list[NewEvent]]:
-        tx = Transaction(db, str(self._home), self.id, self._settings)
+        tx = Transaction(db, str(self._home), self.id, self._settings, self.embargo)
         try:
             with tx.until_the_end:
+                self._check_lock()
+                changes = db.total_changes
                 db.execute("BEGIN")
                 outcomes = [_outcome(work, tx) for work in works]
+                if db.total_changes != changes:
+                    self._check_lock()  # Now no new daemon can read until we have committed.
                 db.execute("COMMIT")
         except Exception as error:
             with suppress(sqlite3.Error):

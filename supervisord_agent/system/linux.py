@@ -3,6 +3,7 @@
 import ctypes
 import os
 from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
+from collections.abc import Iterable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -10,6 +11,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 _FALLOC_FL_KEEP_SIZE = 1
 _FALLOC_FL_PUNCH_HOLE = 2
+_IN_ATTRIB = 0x4
+_IN_MOVE_SELF = 0x800
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _SIGNALFD_FLAGS = os.O_NONBLOCK | os.O_CLOEXEC
@@ -60,6 +63,22 @@ def watch_children() -> int:
     libc.sigprocmask(SIG_BLOCK, _only_sigchld, None)
     libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
     return check(libc.signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
+
+
+def watch_for_removal(
+    files: Iterable[os.PathLike[str]], folders: Iterable[os.PathLike[str]]
+) -> int:
+    """A descriptor that becomes readable when a file may have gone, or a folder has moved."""
+    inotify = check(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    try:
+        for file in files:  # Deleting a file that is open changes only its count of links.
+            check(libc.inotify_add_watch(inotify, os.fsencode(file), _IN_ATTRIB | _IN_MOVE_SELF))
+    except OSError:
+        os.close(inotify)
+        raise
+    for folder in folders:  # This fails for a folder that we may enter but not list.
+        libc.inotify_add_watch(inotify, os.fsencode(folder), _IN_MOVE_SELF)
+    return inotify
 
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:

@@ -1,6 +1,7 @@
 """Searching the machine's processes, with psutil. All of it blocks."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import psutil
@@ -18,11 +19,25 @@ def snapshot(only_below: psutil.Process | None = None) -> list[psutil.Process]:
     return found
 
 
-def has_variable(process: psutil.Process, name: str, value: str) -> bool:
-    """Whether the process was started with this in its environment."""
+def environment(process: psutil.Process) -> dict[str, str]:
+    """The variables that the process was started with, if we may see them."""
     with suppress(psutil.Error, OSError):
-        return process.environ().get(name) == value
-    return False
+        return process.environ()
+    return {}
+
+
+def read_open_files(program: str, name: str) -> Iterator[bytes]:
+    """The start of each file of this name that such a process has open, even a deleted one."""
+    for pid in psutil.pids():
+        with suppress(OSError):
+            with open(f"/proc/{pid}/comm", "rb") as comm:
+                if comm.read().strip() != program.encode():
+                    continue
+            for link in list(os.scandir(f"/proc/{pid}/fd")):
+                with suppress(OSError):
+                    if os.readlink(link).removesuffix(" (deleted)").endswith(f"/{name}"):
+                        with open(link, "rb") as file:
+                            yield file.read(8192)
 
 
 def by_parent(among: Iterable[psutil.Process]) -> dict[int, list[psutil.Process]]:
@@ -46,7 +61,7 @@ def descendants(
     found, parents = [], list(roots)
     while parents:
         for child in children.pop(parents.pop(), ()):
-            if not has_variable(child, "SVA_SERVING", home):
+            if environment(child).get("SVA_SERVING") != home:
                 found.append(child)
                 parents.append(child.pid)
     return found

@@ -27,7 +27,7 @@ async def _exit_of(process: processes.Process) -> None:
 def reap_later(pid: int) -> None:
     async def reap(child: processes.Process) -> None:
         await _exit_of(child)
-        os.waitpid(pid, 0)
+        os.waitpid(pid, 0)  # noqa: ASYNC222 - it has exited
 
     if (child := processes.inspect(pid)) is not None:
         task = asyncio.create_task(reap(child))

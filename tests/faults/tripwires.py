@@ -139,7 +139,7 @@ def _wire_zmq():
 
     def receiving(socket, *args, **kwargs):
         frame = receive(socket, *args, **kwargs)
-        _reach("after", f"receive {subject(socket, frame)}")
+        _reach("after", f"receive {subject(socket, bytes(frame))}")
         return frame
 
     zmq.Socket.send, zmq.Socket.recv = sending, receiving

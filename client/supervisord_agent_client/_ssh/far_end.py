@@ -35,7 +35,7 @@ def serve() -> None:
                     require_linux()
                     home = Home(path)
                     if start:
-                        start_daemon(home)
+                        start_daemon(home, for_login=True)
                     _reply(result=ProbeResult(str(home), home.endpoints(), home.daemon_listens()))
                 case Run(arguments):
                     _reply(result=_run(arguments))

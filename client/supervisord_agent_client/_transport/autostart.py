@@ -13,8 +13,12 @@ _START_TIMEOUT = 30.0
 _UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
-def start_daemon(home: Home) -> None:
-    """Start a daemon and wait until it listens. Return at once if another client is doing so."""
+def start_daemon(home: Home, *, for_login: bool = False) -> None:
+    """Start a daemon and wait until it listens. Return at once if another client is doing so.
+
+    A daemon knows a login's requests only as sshd's, so it cannot tell that they share its
+    confinement. One that is started `for_login` therefore serves every caller.
+    """
     home.create()
     with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
         try:
@@ -23,13 +27,13 @@ def start_daemon(home: Home) -> None:
             return
         try:
             if not home.daemon_listens():
-                _start(home)
+                _start(home, [] if for_login else ["--on-demand"])
         finally:
             # Closing may not unlock: another thread may have forked with the descriptor open.
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _start(home: Home) -> None:
+def _start(home: Home, flags: list[str]) -> None:
     # Imported late, because these are slow to load and few calls get here.
     import subprocess
 
@@ -41,7 +45,7 @@ def _start(home: Home) -> None:
             unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
             if home.daemon_listens():
                 return
-    daemon = [*SVA, "daemon"]
+    daemon = [*SVA, "daemon", *flags]
     environment = home.serving_environment()
     if _linux.is_in_a_limited_job():
         # Use a new scope, or the calling job's limits would apply to the daemon and all its jobs.

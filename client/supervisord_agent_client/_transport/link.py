@@ -33,6 +33,8 @@ _RECONNECT_INTERVAL = 0.05
 # Whoever stopped the daemon gets this long to restart it, before a waiting client starts one.
 _RESTART_GRACE = 1.0
 _FLUSH_TIMEOUT = 2.0
+# Two clients in different sandboxes could otherwise replace each other's daemons for ever.
+_MAX_REPLACEMENTS = 5
 # A slow reader loses the oldest broadcasts, and gets them back by replay.
 _FEED_LENGTH = 256
 _CLOSED = "This client is closed. Make a new one."
@@ -99,6 +101,8 @@ class Link(ABC):
         self._clock = 0.0
         self._last_heard = 0.0
         self._autostart_from = 0.0
+        self._replacing = False
+        self._replacements = 0
         self._close_deadline: float | None = None
         self._dormant = True
         self._wakeup_reader, self._wakeup_writer = os.pipe()
@@ -291,16 +295,30 @@ class Link(ABC):
         if replies or broadcasts:
             self._last_heard = self._clock
         for reply in map(_decode_reply, replies):
-            if reply.id is not None and (pending := self._pending.pop(reply.id, None)):
+            if reply.replace:
+                self._replace_daemon()
+            elif reply.id is None or self._replacing:  # The next daemon gets the requests again.
+                continue
+            elif pending := self._pending.pop(reply.id, None):
+                self._replacements = 0
                 pending.settle(reply.result if reply.error is None else _to_error(reply.error))
         if broadcasts:
             for feed in list(self._feeds):
                 feed.messages += broadcasts
                 self._wake_reader(feed)
         if hung_up:
-            self._disconnect()
             if self._awaited():
-                self._autostart_from = time.monotonic() + _RESTART_GRACE
+                self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
+            self._disconnect()
+
+    def _replace_daemon(self) -> None:
+        """Stop this daemon. We start the next at once, while other clients wait out the grace."""
+        may_replace = self._autostart and self._replacements < _MAX_REPLACEMENTS
+        if may_replace and self._awaited() and not self._replacing:
+            self._replacing = True
+            self._replacements += 1
+            shutdown = wire.Request(wire.VERSION, next(self._numbers), wire.Shutdown())
+            self._transmit(_encode(shutdown))
 
     def _wake_reader(self, feed: Feed) -> None:
         if feed.messages and feed.reader and self._pending.pop(feed.reader.number, None):
@@ -331,6 +349,7 @@ class Link(ABC):
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
+        self._replacing = False
         if connection is not None:
             connection.close()
 

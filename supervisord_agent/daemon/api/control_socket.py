@@ -16,10 +16,10 @@ from .sockets import BoundSocket
 log = logging.getLogger(__name__)
 
 StillConnected = Callable[[], bool]
-Handler = Callable[[wire.Request, StillConnected], Awaitable[object]]
 
 _REPLY_FLUSH_MS = 500
 _HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
+_REPLACE_ME = msgspec.json.encode({"v": wire.VERSION, "replace": True})
 
 _decode_request = msgspec.json.Decoder(wire.Request).decode
 
@@ -29,6 +29,26 @@ class _Envelope(msgspec.Struct):
 
     id: wire.Count | None = None
     v: int = wire.VERSION
+
+
+class Caller:
+    def __init__(self, socket: BoundSocket, first_frame: zmq.Frame) -> None:
+        self.connection = first_frame.bytes
+        self._socket = socket
+        self._frame = first_frame
+
+    def pid(self) -> int:
+        """As the kernel told ZeroMQ, in our namespace. It is 0 for a process outside it."""
+        return int(str(self._frame.get("Peer-Address")).rpartition(":")[2])
+
+    def still_connected(self) -> bool:
+        return self._socket.send(self.connection, _HEARTBEAT)
+
+    def suggest_replacing(self) -> None:
+        self._socket.send(self.connection, _REPLACE_ME)
+
+
+Handler = Callable[[wire.Request, Caller], Awaitable[object]]
 
 
 class ControlServer:
@@ -55,8 +75,9 @@ class ControlServer:
                 task.cancel()
         self._socket.close()
 
-    def _on_message(self, frames: list[bytes]) -> None:
-        peer = frames[0]
+    def _on_message(self, message: list[zmq.Frame]) -> None:
+        caller, frames = Caller(self._socket, message[0]), [frame.bytes for frame in message]
+        peer = caller.connection
         try:
             request = _parse(frames[1:])
         except Invalid as error:
@@ -66,14 +87,15 @@ class ControlServer:
             for task, request_id in self._in_flight.get(peer, {}).items():
                 if request_id == request.request.request_id:
                     task.cancel()
-        task = asyncio.create_task(self._serve(peer, request))
+        task = asyncio.create_task(self._serve(caller, request))
         self._in_flight.setdefault(peer, {})[task] = request.id
         task.add_done_callback(partial(self._forget, peer))
         self._schedule_beat()
 
-    async def _serve(self, peer: bytes, request: wire.Request) -> None:
+    async def _serve(self, caller: Caller, request: wire.Request) -> None:
+        peer = caller.connection
         try:
-            result = await self._handler(request, partial(self._beat_to, peer))
+            result = await self._handler(request, caller)
             self._reply(peer, request.id, result=result)
         except SvaError as error:
             self._refuse(peer, request.id, error)
@@ -105,13 +127,10 @@ class ControlServer:
         """Show waiting clients that the daemon lives, and stop waiting for those that left."""
         self._timer = None
         for peer, tasks in self._in_flight.items():
-            if not self._beat_to(peer):
+            if not self._socket.send(peer, _HEARTBEAT):
                 for task in tasks:
                     task.cancel()
         self._schedule_beat()
-
-    def _beat_to(self, peer: bytes) -> bool:
-        return self._socket.send(peer, _HEARTBEAT)
 
 
 def _envelope(frame: bytes) -> _Envelope:

@@ -24,6 +24,7 @@ from supervisord_agent.store import (
     validation,
 )
 from supervisord_agent.store.writer import Store, Transaction
+from supervisord_agent.system.processes import PID_NAMESPACE
 from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Schedule, Status, wire
 from supervisord_agent_client.home import Home
 
@@ -36,7 +37,8 @@ from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
 from . import streams
-from .control_socket import StillConnected
+from .callers import Callers
+from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
 
@@ -57,6 +59,7 @@ class Handlers:
         supervisor: Supervisor,
         dispatcher: Dispatcher,
         cleaner: Cleaner,
+        callers: Callers,
         shut_down: Callable[[], None],
     ) -> None:
         self._home = home
@@ -65,17 +68,19 @@ class Handlers:
         self._supervisor = supervisor
         self._dispatcher = dispatcher
         self._cleaner = cleaner
+        self._callers = callers
         self._shut_down = shut_down
         self._inboxes = Inboxes(store)
         self._views = JobViews(str(home), store, supervisor)
 
-    async def handle(self, request: wire.Request, still_connected: StillConnected) -> object:
+    async def handle(self, request: wire.Request, caller: Caller) -> object:
+        self._callers.greet(caller)
         try:
-            return await self._handle(request, still_connected)
+            return await self._handle(request, caller)
         except OSError as error:
             raise errors.explain(self._home, error) from error
 
-    async def _handle(self, request: wire.Request, still_connected: StillConnected) -> object:
+    async def _handle(self, request: wire.Request, caller: Caller) -> object:
         owner, wait, store = request.owner, request.wait, self._store
 
         async def track(id_or_name: str) -> LiveJob:
@@ -83,7 +88,7 @@ class Handlers:
 
         match op := request.request:
             case wire.Start():
-                return await self._start(owner, op, wait, still_connected)
+                return await self._start(owner, op, wait, caller)
             case wire.Ack():
                 await self._inboxes.acknowledge(owner, op)
             case wire.Resolve():
@@ -119,7 +124,7 @@ class Handlers:
             case wire.Cancel():
                 return await asyncio.shield(self._cancel(owner, op))
             case wire.Restart():
-                return await asyncio.shield(self._restart(owner, op))
+                return await asyncio.shield(self._restart(owner, op, caller))
             case wire.Signal():
                 return await self._signal(await track(op.id), op)
             case wire.Replay():
@@ -132,7 +137,7 @@ class Handlers:
             case wire.SetQueue():
                 return await self._dispatch_after(store.run(queues.set_paused, op.name, op.paused))
             case wire.AddSchedule():
-                return await asyncio.shield(self._add_schedule(owner, op))
+                return await asyncio.shield(self._add_schedule(owner, op, caller))
             case wire.RemoveSchedule():
                 return await self._dispatch_after(store.run(schedules.remove, owner, op.name))
             case wire.GetSchedules():
@@ -159,21 +164,34 @@ class Handlers:
         self._dispatcher.wake()  # The store runs work in order, so the pass will see the change.
         return work
 
-    async def _add_schedule(self, owner: str, op: wire.AddSchedule) -> Schedule:
+    async def _check_caller(self, caller: Caller, job: validation.Submission | None = None) -> None:
+        """Refuse new work that would run in a stranger's confinement. A known key is not new."""
+        if (objection := self._callers.objection(caller)) is None:
+            return
+        known = None
+        if job is not None:
+            known = await directories.submit(self._store, admission.by_key, job)
+        if known is None:
+            caller.suggest_replacing()
+            raise objection
+
+    async def _add_schedule(self, owner: str, op: wire.AddSchedule, caller: Caller) -> Schedule:
+        await self._check_caller(caller)
         prepared = schedules.prepare(owner, op, self._settings)
         added = await directories.submit(self._store, partial(schedules.add, op=op), prepared)
         self._dispatcher.wake()
         return added
 
     async def _start(
-        self, owner: str, op: wire.Start, wait: float | None, still_connected: StillConnected
+        self, owner: str, op: wire.Start, wait: float | None, caller: Caller
     ) -> wire.Started:
         prepared = validation.prepare(owner, op.job, op.token, self._settings)
+        await self._check_caller(caller, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
         attending = op.attend and started.yours
         if attending:
-            self._inboxes.attend(job, still_connected)
+            self._inboxes.attend(job, caller.still_connected)
         if wait == 0:
             return wire.Started(await self._once_spawned(job), started.yours)
         try:
@@ -201,7 +219,7 @@ class Handlers:
         (live,) = await self._supervisor.track(owner, [op.id])
         return await self._views.one(await self._supervisor.cancel(live, op.grace))
 
-    async def _restart(self, owner: str, op: wire.Restart) -> Job:
+    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Job:
         (live,) = await self._supervisor.track(owner, [op.id])
         old = live.job
         spec = await self._store.run(queries.spec_of, old)
@@ -209,6 +227,7 @@ class Handlers:
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
         new = validation.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
         # Check first, so that a refusal leaves the old job running.
+        await self._check_caller(caller, new)
         if await directories.submit(self._store, admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)
         started = await directories.submit(self._store, admission.accept, new)
@@ -244,7 +263,7 @@ class Handlers:
         def check_and_hold(tx: Transaction) -> Idle:
             """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
-            jobs.running += len(self._supervisor.unknown_jobs)
+            jobs.running += self._supervisor.count_unknown_jobs()
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
             if answer.idle and op.hold:
                 return replace(answer, held_until=hold.begin(tx.home, op.hold))
@@ -267,11 +286,12 @@ class Handlers:
             home=str(self._home),
             store_id=self._store.id,
             seq=self._store.seq,
-            running=counts["running"] + len(self._supervisor.unknown_jobs),
+            running=counts["running"] + self._supervisor.count_unknown_jobs(),
             queued=counts["queued"],
             endpoints=self._home.endpoints(),
             oldest_cursor=self._store.cleaned_seq,
             troubles=troubles.current(),
+            pid_namespace=PID_NAMESPACE,
         )
 
 

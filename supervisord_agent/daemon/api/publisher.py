@@ -35,8 +35,8 @@ class Publisher:
         if self._prefixes:
             self._socket.send(wire.topic(event), msgspec.json.encode(event))
 
-    def _on_subscription(self, frames: list[bytes]) -> None:
-        action, prefix = frames[0][:1], frames[0][1:]
+    def _on_subscription(self, frames: list[zmq.Frame]) -> None:
+        action, prefix = frames[0].bytes[:1], frames[0].bytes[1:]
         if action == b"\1":
             self._prefixes.add(prefix)
             if wire.HEARTBEAT_TOPIC.startswith(prefix):

@@ -16,7 +16,10 @@ class BoundSocket:
     """ZeroMQ's descriptor is edge-triggered, and a send can consume the edge. So check after it."""
 
     def __init__(
-        self, socket: zmq.Socket[bytes], endpoint: str, on_message: Callable[[list[bytes]], None]
+        self,
+        socket: zmq.Socket[bytes],
+        endpoint: str,
+        on_message: Callable[[list[zmq.Frame]], None],
     ) -> None:
         self._socket = socket
         self._on_message = on_message
@@ -53,5 +56,5 @@ class BoundSocket:
         for _ in range(_MESSAGES_PER_TURN):
             if self._socket.closed or not has_message(self._socket):
                 return
-            self._on_message(self._socket.recv_multipart())
+            self._on_message(self._socket.recv_multipart(copy=False))
         self._look_soon()

@@ -96,7 +96,7 @@ class LauncherLink:
         return os.posix_spawn(
             sys.executable,
             [*python, str(_PROGRAM), str(self._home), self._shell, str(self._usual_limit)],
-            self._home.serving_environment(),
+            self._home.serving_environment(os.environ),
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
                 # Not the daemon's own stdout, which keepers would hold open after it exits.

@@ -14,9 +14,10 @@ from typing import Any, Self, assert_never
 
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import ExitRecord
+from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
-from supervisord_agent.files.observe import Evidence, observe
+from supervisord_agent.files.observe import Evidence, observe, shell_of
+from supervisord_agent.idle import homeless
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.states import is_retried, outcome
 from supervisord_agent.store import lifecycle, queries
@@ -33,7 +34,7 @@ from ..output.read import output_size
 from ..output.renderer import read_prompt
 from . import crash_cleanup
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
-from .kill_lost import kill_processes_of
+from .kill_lost import is_another_home, kill_processes_of
 from .live_job import REACH_KEEPER, LiveJob
 
 _RECOVERY_TIMEOUT = 1.0
@@ -47,8 +48,9 @@ class Supervisor:
     def __init__(self, home: Home, store: Store) -> None:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
-        self.unknown_jobs: set[str] = set()
-        """Running jobs that are not in the database, because it was replaced while they ran."""
+        self._unknown_jobs: set[str] = set()
+        self._homeless: list[Marker] = []
+        self._inherited: set[str] = set()
         self._home = str(home)
         self._store = store
         self._pool = KeeperPool(home)
@@ -65,9 +67,15 @@ class Supervisor:
         for job, boot_id in await self._store.run(queries.unfinished):
             live = self.live[job.id] = LiveJob(self._home, job)
             if job.state == "running":
+                self._inherited.add(job.id)
                 unclaimed.pop(live.folder().name, None)
                 known.append(self._spawn(live.settled(_RECOVERY_TIMEOUT)))
                 self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
+        self._homeless = [
+            task
+            for task in await asyncio.to_thread(homeless.tasks_of, self._home)
+            if JobFolder(self._home, os.path.basename(task["socket"])).job_id not in self.live
+        ]
         known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]
         # Wait, so that the first replies are true. The time-out is for a keeper that is stopped.
         if known:
@@ -80,6 +88,10 @@ class Supervisor:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._pool.close()
+
+    def count_unknown_jobs(self) -> int:
+        """Running jobs that the database lacks, because it or the whole home was replaced."""
+        return len(self._unknown_jobs) + sum(bool(shell_of(task)) for task in self._homeless)
 
     async def track(self, owner: str, ids_or_names: list[str]) -> list[LiveJob]:
         """The jobs as they are now, finished or not."""
@@ -182,6 +194,8 @@ class Supervisor:
         self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
     ) -> None:
         match verdict := judge(evidence, this_boot):
+            case Verdict.START if self._store.embargo and live.job.id in self._inherited:
+                raise OSError(self._store.embargo)
             case Verdict.START if _was_delayed(live.job) and (
                 cause := await directories.why_unreachable(live.job.cwd.encode())
             ):  # A keeper would hang in `chdir`, out of reach of a cancel or a time limit.
@@ -247,11 +261,17 @@ class Supervisor:
         marker = None
         with suppress(OSError):  # The job's processes can be found without it.
             marker = await asyncio.to_thread(folder.read_marker)
-        if this_boot:
-            cause = "Its keeper was killed, or its folder was deleted before it started"
-            await asyncio.to_thread(kill_processes_of, folder, marker)
-        else:
+        started_in = marker["home"] if marker else self._home
+        if not this_boot:
             cause = "The machine restarted"
+        elif await asyncio.to_thread(is_another_home, started_in, folder):
+            cause = f"It started in {started_in}, of which this home is a copy"
+        else:
+            cause = (
+                "Its keeper was killed, alone or with its container, or its folder was deleted "
+                "before it started"
+            )
+            await asyncio.to_thread(kill_processes_of, folder, marker)
         reason = f"{cause}, so nobody knows how it ended. It will not be run again."
         pid = marker["pid"] if marker else live.pid
         size = await asyncio.to_thread(output_size, folder)
@@ -267,8 +287,8 @@ class Supervisor:
                 return
             with closing(KeeperLink(connection)) as link:
                 while (message := await link.receive()) and message["type"] != "ended":
-                    self.unknown_jobs.add(folder.job_id)
-                self.unknown_jobs.discard(folder.job_id)
+                    self._unknown_jobs.add(folder.job_id)
+                self._unknown_jobs.discard(folder.job_id)
                 link.send("recorded")
 
     async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import psutil
 
+from supervisord_agent.files.observe import shell_of
 from supervisord_agent.system import process_table
 from supervisord_agent_client import Usage
 
@@ -33,6 +34,9 @@ def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
 
 def _keeper_of(live: LiveJob) -> psutil.Process | None:
     """A job whose keeper was killed has another parent, whose other children are not the job's."""
+    with suppress(OSError):
+        if (marker := live.folder().read_marker()) and not shell_of(marker):
+            return None  # Its PID is of another namespace.
     with suppress(psutil.Error):
         parent = psutil.Process(psutil.Process(live.pid).ppid()) if live.pid else None
         if parent is not None and parent.name() == "sva-keeper":

@@ -1,17 +1,20 @@
 """`sva daemon`, `sva status` and `sva shutdown`. Only `sva daemon` starts a daemon."""
 
+import time
+
 import click
 import msgspec
 
 from supervisord_agent.cli.display import render
 from supervisord_agent.cli.display.printing import hint, print_bytes, print_json, print_result
 from supervisord_agent.cli.options import home_option, host_option, json_option
-from supervisord_agent_client import Client, Unavailable
+from supervisord_agent_client import Client, Status, Unavailable
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
 _EXIT_TIMEOUT = 30.0
+_CLOSE_TIMEOUT = 3.0
 
 
 @click.command()
@@ -39,12 +42,16 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
 @home_option
 @click.option("--detach", is_flag=True, help="Serve in the background, unless a daemon does.")
 @click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
-def daemon(home: str | None, detach: bool, take_over: bool) -> None:
-    """Serve in the foreground, until TERM or Ctrl-C."""
+@click.option("--on-demand", is_flag=True, hidden=True, help="A client is starting it.")
+def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool) -> None:
+    """Serve in the foreground, until TERM or Ctrl-C.
+
+    As a container's first process, it also reaps orphans, and stops every job before it exits.
+    """
     require_linux()
     from supervisord_agent.daemon import main
 
-    main.run(Home(home), detach=detach, take_over=take_over)
+    main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)
 
 
 @click.command()
@@ -58,10 +65,10 @@ def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
             return _shut_down_remote(client.host, home, as_json)
         last = client.shutdown()
     pid = None if last is None else last.pid
-    if pid is None:
+    if last is None:
         text = one_line(_no_daemon_message(client, home))
     else:
-        _await_exit(pid)
+        _await_exit(last, home)
         text = f"Stopped the daemon (process {pid}). Jobs run on."
     print_result({"stopped": pid is not None, "pid": pid}, as_json, text)
     return 0
@@ -82,8 +89,15 @@ def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
     return ran.returncode
 
 
-def _await_exit(pid: int) -> None:
+def _await_exit(last: Status, home: str | None) -> None:
     from supervisord_agent.system import processes  # Imported late: it loads only on Linux.
 
-    if (daemon := processes.inspect(pid)) and not processes.await_exit(daemon, _EXIT_TIMEOUT):
-        raise Unavailable(f"The daemon has not exited yet. `kill -9 {pid}` is safe for jobs.")
+    if last.pid_namespace not in (None, processes.PID_NAMESPACE):
+        # Its PID means nothing here, and only its socket shows that it has stopped.
+        deadline = time.monotonic() + _CLOSE_TIMEOUT
+        while Home(home).daemon_listens() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    elif (daemon := processes.inspect(last.pid)) and not processes.await_exit(
+        daemon, _EXIT_TIMEOUT
+    ):
+        raise Unavailable(f"The daemon has not exited yet. `kill -9 {last.pid}` is safe for jobs.")
