@@ -23,7 +23,7 @@ def installed(box):
     ours = sysconfig.get_path("purelib")
     (packages / "ours.pth").write_text(f"import site; site.addsitedir({ours!r})\n")
     with mock.patch.object(harness, "SVA", [str(root / "bin/python"), *harness.SVA[1:]]):
-        box.start_daemon()
+        box.start_daemon(env={"PYTHONPATH": ""})
     return root
 
 
