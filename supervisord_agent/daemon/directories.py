@@ -1,0 +1,109 @@
+"""Using a job's directory on a network or FUSE mount, which may never answer.
+
+A worker does it, one lookup at a time for each mount. So a hung mount ties up one of the worker's
+threads, however many callers name it, and is usable again as soon as that lookup returns.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from supervisord_agent.store.validation import NeedsLookup, Submission, shown, unusable_directory
+from supervisord_agent.store.writer import Store, Transaction
+from supervisord_agent.system import mounts
+from supervisord_agent_client import Invalid, SvaError
+
+from .worker import Worker
+
+T = TypeVar("T")
+
+_TIMEOUT = 5.0
+
+
+class MountHangs(Invalid):
+    pass
+
+
+class _Lookup(NamedTuple):
+    task: asyncio.Task[Any]
+    deadline: float
+
+
+_worker = Worker("sva-lookup")
+_in_progress: dict[int, _Lookup] = {}
+
+
+async def submit(
+    store: Store, work: Callable[[Transaction, Submission], T], submission: Submission
+) -> T:
+    """Run store work that may need the submission's directory. Most never needs a lookup."""
+    with suppress(NeedsLookup):
+        return await store.run(work, submission)
+    directory: bytes | Invalid
+    try:
+        directory = await _visit(submission.cwd, mounts.visit_directory)
+    except MountHangs as error:
+        directory = error
+    except OSError as error:
+        directory = unusable_directory(submission.cwd, error)
+    return await store.run(work, replace(submission, looked_up=directory))
+
+
+async def why_unreachable(path: bytes) -> str | None:
+    """Only if a mount hangs. Any other fault is left for whoever goes on to use the path."""
+    try:
+        await _visit(path, mounts.visit_directory)
+    except MountHangs as error:
+        return str(error)
+    except (OSError, SvaError):
+        pass
+    return None
+
+
+async def use(path: bytes, call: Callable[[], T]) -> T:
+    """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
+    return await _visit(path, partial(mounts.call_unless_entering, call))
+
+
+async def _visit(path: bytes, visit: Callable[[bytes, set[bytes]], T]) -> T:
+    """Each time that `visit` stops at a mount, call it again with leave to enter that one."""
+    remote = mounts.remote()
+    avoid = set(remote)
+    attempt: Awaitable[T] = asyncio.to_thread(visit, path, avoid)
+    while True:
+        try:
+            return await attempt
+        except mounts.EntersMount as entering:
+            point, _ = entering.args
+        avoid = avoid - {point}
+        # Wait for the lookup ahead of this one, and then for this one.
+        while earlier := _in_progress.get(remote[point]):
+            await _finish(earlier, point, path)
+        lookup = _begin(remote[point], partial(visit, path, avoid))
+        await _finish(lookup, point, path)
+        attempt = lookup.task
+
+
+def _begin(mount_id: int, call: Callable[[], object]) -> _Lookup:
+    def forget(task: asyncio.Task[Any]) -> None:
+        del _in_progress[mount_id]
+        if not task.cancelled():
+            task.exception()  # Its caller may have given up.
+
+    task = asyncio.create_task(_worker.call(call))
+    task.add_done_callback(forget)
+    _in_progress[mount_id] = _Lookup(task, asyncio.get_running_loop().time() + _TIMEOUT)
+    return _in_progress[mount_id]
+
+
+async def _finish(lookup: _Lookup, point: bytes, path: bytes) -> None:
+    await asyncio.wait([lookup.task], timeout=lookup.deadline - asyncio.get_running_loop().time())
+    if not lookup.task.done():
+        raise MountHangs(
+            f"Cannot reach {shown(path)!r}: the file system at {shown(point)!r} has not answered "
+            f"for {_TIMEOUT:g} s. Mend or unmount it, and try again."
+        )
