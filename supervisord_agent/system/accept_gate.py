@@ -59,7 +59,7 @@ def install(listener: int) -> AcceptGate | None:
                 gate = AcceptGate(descriptor, listener, data)
                 gate.shut()
                 return gate
-        time.sleep(0.001)
+        select.select([], [], [], 0.001)  # `time.sleep` fails under libfaketime.
     return None
 
 

@@ -81,7 +81,7 @@ def test_the_daemon_stops_and_is_replaced_while_a_lookup_hangs(box, mount):
     mount.hang()
     with ThreadPoolExecutor() as pool:
         with Client(autostart=False) as caller:
-            pool.submit(caller.start, "true", cwd=mount.path)
+            pool.submit(caller.start, "true", cwd=mount.path / "dir")
             until(lambda: mount.unanswered)
         box.stop_daemon(signal.SIGTERM)
     assert box.daemon.returncode == 0
