@@ -20,7 +20,11 @@ def main(**plan):
     """Run at least this many jobs and kills, and exit 1 if any promise was broken."""
     root, began = Path(tempfile.mkdtemp(prefix="sva-faults-")), time.monotonic()
     click.echo(f"Seed {plan['seed']}, in {root}")
-    violations, counts = run(root, Plan(**plan))
+
+    def report(progress):
+        click.echo(f"{time.monotonic() - began:6,.0f} s: {progress}")
+
+    violations, counts = run(root, Plan(**plan), report)
     for name, count in sorted(counts.items()):
         click.echo(f"{count:8,} {name}")
     for kind, detail in violations:

@@ -4,20 +4,21 @@ import fcntl
 import json
 import os
 import sys
+import time
 from contextlib import suppress
 
-import msgspec
-
 from supervisord_agent import cli
-from supervisord_agent_client import Client
+from supervisord_agent_client import Client, CursorInvalid, OutputExpired
 from supervisord_agent_client.home import Home
 
 from . import tripwires
 from .journal import note, notes
-from .orders import Order, live_tasks
+from .orders import live_tasks
 
 TIMEOUT = 60
 ENVIRONMENT = {"PATH": os.environ["PATH"]}
+CLEANED_AWAY = "cleaned away"
+"""In place of an event's type: the subscriber had to skip all events up to this one."""
 
 
 def connect(home, owner=None):
@@ -43,7 +44,7 @@ def client(root, owner, batches):
     journal = f"{root}/clients/{owner}"
     saved = {entry["key"] for entry in notes(journal) if entry["what"] == "result"}
     with connect(Home(), owner) as sva:
-        for batch in msgspec.convert(batches, list[list[Order]]):
+        for batch in batches:
             owed = [order for order in batch if order.key not in saved]
             for order in owed:
                 if not order.scheduled:
@@ -58,13 +59,12 @@ def client(root, owner, batches):
 def _submit(sva, root, journal, order):
     options = {"key": order.key, "env": ENVIRONMENT, **order.options}
     options["after"] = [sva.pick_up(key).id for key in order.after]
-    if order.wait is None:
-        job = sva.start(order.script(root), **options)
-    else:
-        job = sva.run(order.script(root), order.wait, **options)
+    job = order.submit(sva, root, options)
     note(journal, what="accepted", key=order.key, id=job.id)
+    order.attend(sva, root, journal, job)
     if order.cancel == "once it prints":
-        next(sva.follow(job.id), None)
+        with suppress(OutputExpired):
+            next(sva.follow(job.id), None)
     if order.cancel:
         sva.cancel(job.id, grace=0.05 if order.ignores_term else 5)
     return job
@@ -84,7 +84,7 @@ def _save(sva, journal, job):
     if job.leftover_pids:
         sva.cancel(job.id, grace=0)
     with tripwires.step("save"):
-        note(journal, what="result", key=job.key, told=summary(job, job.tail))
+        note(journal, what="result", key=job.key, told=summary(job, job.tail), at=time.time())
     return job.key
 
 
@@ -96,14 +96,24 @@ def subscriber(root, name):
     tripwires.wire_client("subscriber")
     journal = f"{root}/subscribers/{name}"
     with connect(Home()) as sva:
-        for event in sva.events(since=cursor(journal)):
-            with tripwires.step("save"):
-                job = event.job
-                note(journal, event=[event.seq, event.type, job.id, job.state, job.exit_code])
+        while True:
+            try:
+                for event in sva.events(since=cursor(journal)):
+                    _save_event(journal, event)
+            except CursorInvalid:
+                if (oldest := sva.status().oldest_cursor) <= cursor(journal):
+                    raise
+                note(journal, event=[oldest, CLEANED_AWAY])
+
+
+def _save_event(journal, event):
+    with tripwires.step("save"):
+        job = event.job
+        note(journal, event=[event.seq, event.type, job.id, job.state, job.exit_code])
 
 
 def cursor(journal):
-    return max((entry["event"][0] for entry in notes(journal)), default=0)
+    return max((entry["event"][0] for entry in notes(journal, last_bytes=4096)), default=0)
 
 
 def probe(root, name):

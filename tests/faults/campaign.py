@@ -3,10 +3,10 @@
 The seed fixes the orders and the sequence of faults. Where each fault lands is up to the scheduler.
 """
 
+import math
 import random
 import signal
 import time
-from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +15,10 @@ import psutil
 
 from .actors import TIMEOUT
 from .checker import check
-from .journal import notes
-from .orders import AMPLE, FOREVER, Order, live_tasks
+from .features import clean_up, holds, schedules, services
+from .features.job_input import Reader
+from .features.result_files import Producer
+from .orders import AMPLE, FOREVER, Order, live_shells
 from .rig import Rig
 from .steps import STEPS, traps
 
@@ -24,6 +26,8 @@ _CLIENTS = 8
 _SLOTS = 6  # Fewer than the clients can fill, so that jobs queue.
 _BATCHES_A_CLIENT = 8
 _SUBSCRIBERS = ("first", "second")
+_SWEEPS = ({"retention": 0}, {"retention": 1}, {"retention": 5}, {"max_disk": 100_000})
+_PROGRESS_INTERVAL = 60
 _TRAPS = sorted({trap for phase, victim in STEPS for trap in traps(phase, victim)})
 
 
@@ -88,14 +92,55 @@ KINDS = {
 }
 
 
+def _restarted(rng, key, **fields):
+    fields |= {"warm_up": _nap(rng), "ignores_term": rng.random() < 0.2}
+    return services.restarted(key, rng.randint(1, 2), **fields)
+
+
+def _reader(rng, key, code, **options):
+    fields = _retried(rng, **options) if rng.random() < 0.4 else {"options": options}
+    return [Reader(key, code, sends=rng.randint(1, 4), **fields)]
+
+
+def _producer(rng, key, code):
+    fields = _retried(rng) if rng.random() < 0.2 else {}
+    lines = rng.choice([1, 100, 2000])
+    return [Producer(key, code, file_lines=lines, in_cwd=rng.random() < 0.5, **fields)]
+
+
+# A batch can end with one of these, which keep their client busy until they have ended. Each has a
+# weight, and a function that makes its orders from the random generator, a key and an exit code.
+ATTENDED_KINDS = {
+    "nothing more": (80, lambda rng, key, code: []),
+    "service": (3, lambda rng, key, code: _restarted(rng, key)),
+    "restarted task": (1, lambda rng, key, code: _restarted(rng, key, service=False)),
+    "on a pipe": (5, partial(_reader, stdin=True)),
+    "on a terminal": (5, partial(_reader, pty=True)),
+    "with result files": (6, _producer),
+}
+
+
+def _draw(rng, kinds, count):
+    """Each with the function that makes it."""
+    names = rng.choices(list(kinds), [weight for weight, _ in kinds.values()], k=count)
+    return [(name, kinds[name][1]) for name in names]
+
+
+def _exit_code(rng):
+    return rng.choice([0, rng.randrange(256)])
+
+
 class Campaign:
-    def __init__(self, rig, plan):
+    def __init__(self, rig, plan, report):
         self._rig = rig
+        self._report = report
         self._plan = plan
         # Separate generators: timing changes the number of `_chance` draws, but not the others.
         self._work = random.Random(f"{plan.seed} work")
         self._fate = random.Random(f"{plan.seed} fate")
         self._chance = random.Random(f"{plan.seed} chance")
+        self._timers = random.Random(f"{plan.seed} timers")
+        self._timer_owner = None
         self._ordered = 0
         self._daemon_due = 0.0
         self._thaw_due = 0.0
@@ -103,12 +148,15 @@ class Campaign:
     def run(self):
         for name in _SUBSCRIBERS:
             self._rig.subscribe(name)
-        faults = self._schedule()
+        faults, reported = self._schedule(), time.monotonic()
         for number, fault in enumerate(faults, 1):
             self._work_until(self._plan.jobs * number / len(faults))
             self._work_for(self._fate.uniform(0, 0.05))
             while not fault():
                 self._work_for(0.01)
+            if time.monotonic() > reported + _PROGRESS_INTERVAL:
+                reported = time.monotonic()
+                self._report(f"{number / len(faults):.0%} of the faults, {self._ordered:,} jobs")
         # A calm finish, so that the last daemon has served enough jobs to show a leak.
         self._rig.disarm()
         self._work_until(self._ordered + min(500, self._plan.jobs / 10))
@@ -124,6 +172,8 @@ class Campaign:
             *[partial(self._strike, "subscriber")] * (kills // 10),
             *[partial(self._arm, signal.SIGKILL), partial(self._arm, stop)] * (kills // 2),
             *[self._rig.probe] * kills,
+            *[partial(self._hold, ending) for ending in holds.ENDINGS] * math.ceil(kills / 200),
+            *[partial(self._sweep, limits) for limits in _SWEEPS] * math.ceil(kills / 20),
         ]
         for victim in ("daemon", "launcher", "keeper", "client", "subscriber"):
             faults += [partial(self._strike, victim, stop)] * (kills // 10)
@@ -139,6 +189,21 @@ class Campaign:
             self._rig.probe()
         return True
 
+    def _hold(self, ending):
+        """No other fault comes due while the jobs are held, so this brings its own."""
+        rig, deadline = self._rig, time.monotonic() + TIMEOUT
+        kill = self._fate.random() < 0.5
+        rig.start_chore(holds.holder, ending)
+        while not rig.chores[holds.holder].ended():
+            assert time.monotonic() < deadline, f"the holder in {rig.root} is stuck"
+            self._work_for(0.02)
+            if kill and holds.is_in_force(rig.root):
+                kill = not self._kill_daemon()
+        return True
+
+    def _sweep(self, limits):
+        return self._rig.start_chore(clean_up.sweeper, limits)
+
     def _strike(self, victim, number=signal.SIGKILL):
         pids = self._pids(victim)
         return bool(pids) and self._rig.strike(victim, self._chance.choice(pids), number)
@@ -147,7 +212,8 @@ class Campaign:
         rig = self._rig
         if victim == "keeper":  # One with a job: killing an idle keeper proves little.
             with suppress(psutil.NoSuchProcess):
-                parents = {psutil.Process(pid).ppid() for pid in live_tasks(rig.root)}
+                shells = live_shells(rig.root, "task") | live_shells(rig.root, "service")
+                parents = {psutil.Process(pid).ppid() for pid in shells}
                 return [
                     keeper.pid for keeper in rig.processes("sva-keeper") if keeper.pid in parents
                 ]
@@ -170,7 +236,9 @@ class Campaign:
     def _work_for(self, seconds):
         now = time.monotonic()
         self._rig.tend(daemon=now >= self._daemon_due)
-        while len(self._rig.clients) < _CLIENTS:
+        if self._timer_owner not in self._rig.clients:
+            self._timer_owner = self._rig.submit([self._timer()], client=schedules.client)
+        while len(self._rig.clients.keys() - {self._timer_owner}) < _CLIENTS:
             self._rig.submit(*[self._batch() for _ in range(_BATCHES_A_CLIENT)])
         if now >= self._thaw_due:
             self._rig.thaw()
@@ -181,23 +249,26 @@ class Campaign:
 
     def _batch(self):
         rng, batch = self._work, []
-        weights = [weight for weight, _ in KINDS.values()]
-        for kind in rng.choices(list(KINDS), weights, k=rng.randint(1, 4)):
-            self._ordered += 1
-            code = rng.choice([0, rng.randrange(256)])
-            batch.append(Order(f"{self._ordered} {kind}", code, **KINDS[kind][1](rng, batch)))
+        for kind, fields in _draw(rng, KINDS, rng.randint(1, 4)):
+            key = f"{self._ordered + len(batch)} {kind}"
+            batch.append(Order(key, _exit_code(rng), **fields(rng, batch)))
+        for kind, orders in _draw(rng, ATTENDED_KINDS, 1):
+            batch += orders(rng, f"{self._ordered + len(batch)} {kind}", _exit_code(rng))
+        self._ordered += len(batch)
         return batch
 
+    def _timer(self):
+        """Some firings outlast the period, so that the next instant must be skipped."""
+        rng, name = self._timers, f"timer-{len(self._rig.orders)}"
+        pause = "sleep 1.1" if rng.random() < 0.1 else ""
+        period, firings = rng.choice([1, 1, 2]), rng.randint(1, 3)
+        return schedules.Timer(name, _exit_code(rng), pause=pause, period=period, firings=firings)
 
-def run(root, plan):
+
+def run(root, plan, report=lambda progress: None):
     """Returns the violations, and the counts of what really happened."""
-    with closing(Rig(root, max_running=_SLOTS, narrow=1)) as rig:
-        Campaign(rig, plan).run()
-        verdict = check(rig)
-    counts = Counter({"jobs": len(verdict.jobs), "events": len(verdict.events)})
-    counts.update(f"jobs {job.state}" for job in verdict.jobs)
-    for blow in rig.blows():
-        counts[f"{blow['victim']} {'kills' if blow['signal'] == signal.SIGKILL else 'stops'}"] += 1
-    counts["retries"] = sum(job.attempt - 1 for job in verdict.jobs)
-    counts["idle probes"] = len(notes(root / "probes"))
-    return verdict.violations, counts
+    # With no grace for unread results, the box is idle once its paused queues run nothing.
+    with closing(Rig(root, max_running=_SLOTS, idle_grace=0, narrow=1)) as rig:
+        Campaign(rig, plan, report).run()
+        report("checking")
+        return check(rig)

@@ -11,8 +11,11 @@ def note(path, **fields):
     os.close(descriptor)
 
 
-def notes(path):
+def notes(path, last_bytes=None):
     if not os.path.exists(path):
         return []
-    with open(path) as file:
-        return [json.loads(line) for line in file.read().split("\n") if line.endswith("}")]
+    with open(path, "rb") as file:
+        if last_bytes is not None:
+            file.seek(max(0, os.path.getsize(path) - last_bytes))
+        _, *lines = file.read().split(b"\n")
+    return [json.loads(line) for line in lines if line.endswith(b"}")]

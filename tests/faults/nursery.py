@@ -5,8 +5,8 @@ them when its socket closes.
 """
 
 import gc
-import json
 import os
+import pickle
 import select
 import signal
 import socket
@@ -20,8 +20,6 @@ import psutil
 
 from supervisord_agent.system import linux
 
-from . import actors
-
 _PRELOADED = (
     "uvloop",
     "supervisord_agent.cli.program",
@@ -29,6 +27,7 @@ _PRELOADED = (
     "supervisord_agent.cli.commands.admin.idle",
     "supervisord_agent.daemon.main",
     "supervisord_agent.daemon.serve",
+    "tests.faults.features",
 )
 _MAX_REQUEST = 1 << 17
 
@@ -64,9 +63,9 @@ class Nursery:
                 start_new_session=True,
             )
 
-    def start(self, request):
-        """`request` is a JSON array: the name of a function in `actors`, then its arguments."""
-        self._socket.send(request)
+    def start(self, actor, *arguments):
+        """Call `actor(root, *arguments)` in a new process."""
+        self._socket.send(pickle.dumps((actor, *arguments)))
         pid, (pidfd,), _, _ = socket.recv_fds(self._socket, 16, 1)
         return Actor(int(pid), pidfd)
 
@@ -92,7 +91,7 @@ def _serve(root):
     with suppress(ConnectionError):
         while request := rig.recv(_MAX_REQUEST):
             if os.fork() == 0:
-                _act(rig, root, *json.loads(request))
+                _act(rig, root, *pickle.loads(request))
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with suppress(psutil.NoSuchProcess):
@@ -100,14 +99,14 @@ def _serve(root):
         psutil.wait_procs(descendants, timeout=0.1)
 
 
-def _act(rig, root, role, *arguments):
+def _act(rig, root, actor, *arguments):
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         pidfd = linux.pidfd_open(os.getpid())
         socket.send_fds(rig, [b"%d" % os.getpid()], [pidfd])
         os.close(pidfd)
         rig.close()
-        getattr(actors, role)(root, *arguments)
+        actor(root, *arguments)
     except Exception:
         traceback.print_exc()
     finally:

@@ -18,12 +18,14 @@ _FAILURE = 111
 class Mark(NamedTuple):
     """A line of a witness file."""
 
-    what: Literal["started", "printed", "ended"]
+    what: Literal["started", "warm", "printed", "ended"]
     attempt: int
     time: float
 
 
 class Order(Struct, frozen=True):
+    """A plain job. The subclasses in `features/` change its script, or what its client does."""
+
     key: str
     code: int = 0
     failures: int = 0
@@ -44,20 +46,60 @@ class Order(Struct, frozen=True):
     def script(self, root):
         return f"""
             {"trap '' TERM" if self.ignores_term else ""}
-            mark() {{ echo $1 $attempt $EPOCHREALTIME >> {quote(str(self._witness(root)))}; }}
+            root={quote(str(root))}
+            title={self.title_in_shell}
+            mark() {{ echo $1 $attempt $EPOCHREALTIME >> "$root/witnesses/${{title//\\// }}"; }}
             folder=${{0%/command}}
             attempt=${{folder##*$SVA_JOB_ID}}
             attempt=${{attempt#.}}
             : ${{attempt:=1}}
             mark started
-            : > {quote(f"{root}/tasks")}/$$.$SVA_JOB_ID
-            echo {quote(self.key)} $attempt
+            : > "$root"/{self.kind}s/$$.$SVA_JOB_ID
+            {self.before_output}
+            echo "$title" $attempt
             mark printed
-            {self.pause}
+            {self.amid_output}
             printf '%s\\n' {{1..{self.lines}}}
             mark ended
             exit $((attempt <= {self.failures} ? {_FAILURE} : {self.code}))
         """
+
+    @property
+    def title(self):
+        """Names the job's witness file, and begins its output."""
+        return self.key
+
+    @property
+    def title_in_shell(self):
+        return quote(self.key)
+
+    @property
+    def before_output(self):
+        return ""
+
+    @property
+    def amid_output(self):
+        return self.pause
+
+    def submit(self, sva, root, options):
+        if self.wait is None:
+            return sva.start(self.script(root), **options)
+        return sva.run(self.script(root), self.wait, **options)
+
+    def attend(self, sva, root, journal, job):
+        """What the client does once the job is accepted. A killed client does it again."""
+
+    def stands_for(self, jobs):
+        """One order for each job that this one should make. `jobs` are all of its owner's."""
+        return [self]
+
+    @property
+    def kind(self):
+        return "service" if self.options.get("service") else "task"
+
+    @property
+    def may_be_cancelled(self):
+        return self.cancel is not None
 
     @property
     def may_time_out(self):
@@ -67,25 +109,34 @@ class Order(Struct, frozen=True):
         return _FAILURE if attempt <= self.failures else self.code
 
     def output(self, attempt):
-        return [f"{line}\n" for line in (f"{self.key} {attempt}", *range(1, self.lines + 1))]
+        return [f"{line}\n" for line in (f"{self.title} {attempt}", *range(1, self.lines + 1))]
+
+    def comparable(self, output):
+        """The output, less whatever the script did not decide."""
+        return output
 
     def marks(self, root):
-        path = self._witness(root)
+        path = self.witness(root)
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [Mark(what, int(n), float(time)) for what, n, time in map(str.split, lines)]
 
-    def _witness(self, root):
-        return Path(root, "witnesses", self.key.replace("/", " "))
+    def witness(self, root):
+        return Path(root, "witnesses", self.title.replace("/", " "))
 
 
 def live_tasks(root):
-    """The PIDs of the jobs' shells that the kernel reports as alive."""
-    live = set()
-    for name in os.listdir(f"{root}/tasks"):
+    """The PIDs of the tasks' shells that the kernel reports as alive."""
+    return set(live_shells(root, "task"))
+
+
+def live_shells(root, kind):
+    """The job id of each living shell of this kind of job, by PID."""
+    live = {}
+    for name in os.listdir(f"{root}/{kind}s"):
         pid, job_id = name.split(".")
         with suppress(FileNotFoundError, ProcessLookupError):
             if job_id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
-                live.add(int(pid))
+                live[int(pid)] = job_id
                 continue
-        Path(root, "tasks", name).unlink(missing_ok=True)
+        Path(root, f"{kind}s", name).unlink(missing_ok=True)
     return live

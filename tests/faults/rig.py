@@ -5,22 +5,27 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import psutil
 
 from supervisord_agent_client.home import Home
 from tests.harness import until
 
-from . import tripwires
+from . import actors, tripwires
 from .actors import TIMEOUT
 from .journal import notes
 from .nursery import Nursery
 
 PROJECT = Path(__file__).parents[2]
 
+_FOLDERS = (
+    *("traps", "clients", "subscribers"),
+    *("witnesses", "tasks", "services", "inputs", "results"),  # The jobs write to these.
+    "outputs",
+)
+
 
 class Rig:
-    def __init__(self, root, source=PROJECT, max_running=8, **queues):
+    def __init__(self, root, source=PROJECT, max_running=8, idle_grace=60, **queues):
         """`source` is the checkout whose product runs, and `queues` gives each queue's slots."""
         self.root = root = root.resolve()
         self.home = Home(root / "home")
@@ -31,14 +36,16 @@ class Rig:
         self.daemon = None
         self.clients = {}
         self.subscribers = {}
+        self.chores = {}
+        """The latest process of each actor that does one thing and exits. Nobody kills these."""
         self.deaths = []
         """The role and PID of each actor that ended before its work was done."""
-        self._batches = {}
-        for folder in ("traps", "witnesses", "tasks", "clients", "subscribers"):
+        self._work = {}
+        for folder in _FOLDERS:
             (root / folder).mkdir()
         config = root / "config.toml"
         settings = {f"queues.{name}.slots": slots for name, slots in queues.items()}
-        settings["max_running"] = max_running
+        settings |= {"max_running": max_running, "idle_grace": f'"{idle_grace}s"'}
         config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
         environment = {k: v for k, v in os.environ.items() if not k.startswith("SVA_")} | {
             "SVA_HOME": str(self.home),
@@ -54,23 +61,27 @@ class Rig:
 
     # Actors
 
-    def _start(self, *request):
-        return self._nursery.start(msgspec.json.encode(request))
-
-    def submit(self, *batches):
+    def submit(self, *batches, client=actors.client):
         """Start a client, as a new owner. It submits a batch once the last one has ended."""
         owner = f"owner-{len(self.orders)}"
         self.orders[owner] = [order for batch in batches for order in batch]
-        self._batches[owner] = batches
-        self.clients[owner] = self._start("client", owner, batches)
+        self._work[owner] = (client, owner, batches)
+        self.clients[owner] = self._nursery.start(*self._work[owner])
         return owner
 
     def subscribe(self, name):
         (self.root / "subscribers" / name).touch()
-        self.subscribers[name] = self._start("subscriber", name)
+        self.subscribers[name] = self._nursery.start(actors.subscriber, name)
 
     def probe(self, name="probe"):
-        return self._start("probe", name)
+        return self._nursery.start(actors.probe, name)
+
+    def start_chore(self, actor, *arguments):
+        """Returns whether it was started, which it is not while the last of its kind runs."""
+        if actor in self.chores and not self.chores[actor].ended():
+            return False
+        self.chores[actor] = self._nursery.start(actor, *arguments)
+        return True
 
     def journal(self, owner, what):
         return [entry for entry in notes(self.root / "clients" / owner) if entry["what"] == what]
@@ -80,14 +91,14 @@ class Rig:
         if daemon and (self.daemon is None or self.daemon.ended()):
             if self.daemon is not None:
                 self.deaths.append(("daemon", self.daemon.pid))
-            self.daemon = self._start("daemon")
+            self.daemon = self._nursery.start(actors.daemon)
         for owner, client in list(self.clients.items()):
             if client.ended():
                 if self.journal(owner, "finished"):
                     del self.clients[owner]
                 else:
                     self.deaths.append(("client", client.pid))
-                    self.clients[owner] = self._start("client", owner, self._batches[owner])
+                    self.clients[owner] = self._nursery.start(*self._work[owner])
         for name, subscriber in self.subscribers.items():
             if subscriber.ended():
                 self.deaths.append(("subscriber", subscriber.pid))
@@ -99,7 +110,11 @@ class Rig:
     def serve(self):
         self.tend_until(self.home.daemon_listens)
 
+    def finish_chores(self):
+        self.tend_until(lambda: all(chore.ended() for chore in self.chores.values()))
+
     def finish(self):
+        self.finish_chores()
         self.tend_until(lambda: not self.clients)
 
     def stop_daemon(self):

@@ -18,6 +18,8 @@ from contextlib import contextmanager, suppress
 from .journal import note
 
 ROOT_VARIABLE = "FAULTS_ROOT"
+SELECT_EVENTS = """SELECT seq, type, json_extract(record, '$.id'), json_extract(record, '$.state'),
+                          json_extract(record, '$.exit_code'), at"""
 
 _LAUNCHER = f"""
 import sys
@@ -146,7 +148,9 @@ def _wire_zmq():
 
 
 def _wire_commits():
-    """A commit is named for each event that it holds, and `ack` if it marks a result read."""
+    """A commit is named for each event that it holds, `ack` if it marks a result read, and
+    `clean` if it deletes events. Those are noted first, so that the checker has the whole log.
+    """
     import sqlite3
 
     class Connection(sqlite3.Connection):
@@ -154,6 +158,9 @@ def _wire_commits():
             if sql == "BEGIN":
                 self.statements = []
                 self.set_trace_callback(self.statements.append)
+            if sql.startswith("DELETE FROM events"):
+                doomed = super().execute(sql.replace("DELETE", SELECT_EVENTS), *args).fetchall()
+                note(f"{os.environ[ROOT_VARIABLE]}/deleted events", rows=doomed)
             with step(*(self.subjects() if sql == "COMMIT" else ())):
                 return super().execute(sql, *args)
 
@@ -163,6 +170,8 @@ def _wire_commits():
                     yield "commit " + statement.split("'")[1]
                 elif "SET unread_seq = NULL" in statement:
                     yield "commit ack"
+                elif statement.startswith("DELETE FROM events"):
+                    yield "commit clean"
 
         statements = ()
 

@@ -1,0 +1,125 @@
+"""Clean-up, by age and by size, while jobs run."""
+
+import os
+import time
+from bisect import bisect_right
+from contextlib import suppress
+from itertools import accumulate
+
+import psutil
+
+from supervisord_agent_client.home import Home
+
+from .. import actors
+from ..evidence import Violation, seconds
+from ..journal import note
+
+
+def sweeper(root, limits):
+    """Clean up once, and note what was there before and after."""
+    home = Home()
+    with actors.connect(home) as sva:
+        before = {"seq": sva.status().seq, "with_keepers": _names(home, "keepers")}
+        _save_outputs(root, home)
+        asked = time.time()
+        deleted = sva.clean(**limits).jobs
+        answered = time.time()
+        after = {
+            "folders": _names(home, "jobs"),
+            "with_processes": list(_jobs_with_processes()),
+            "oldest_cursor": sva.status().oldest_cursor,
+        }
+    sweep = {"limits": limits, "asked": asked, "answered": answered, "deleted": deleted}
+    note(f"{root}/sweeps", **sweep, **before, **after)
+
+
+def _names(home, folder):
+    return [path.name for path in home.path.glob(f"{folder}/*")]
+
+
+def _save_outputs(root, home):
+    """A hard link also gets what the job has yet to print."""
+    for folder in home.path.glob("jobs/*"):
+        with suppress(FileNotFoundError, FileExistsError):
+            # An empty one is replaced if its job's start was never committed.
+            if (folder / "output").stat().st_size:
+                os.link(folder / "output", f"{root}/outputs/{folder.name}")
+
+
+def _jobs_with_processes():
+    for process in psutil.Process(os.getppid()).children(recursive=True):
+        with suppress(psutil.Error):
+            is_kept = psutil.Process(process.ppid()).name() == "sva-keeper"
+            if is_kept and (job_id := process.environ().get("SVA_JOB_ID")):
+                yield job_id
+
+
+def check(evidence):
+    cases = [case for case in evidence.cases.values() if case.history]
+    yield from _folders_kept(evidence.sweeps, cases)
+    yield from _events_kept(evidence.sweeps, cases)
+    by_id = {case.job.id: case for case in cases}
+    for sweep in evidence.sweeps.notes:
+        for job_id in set(sweep["deleted"]) & set(sweep["with_processes"]):
+            yield Violation("early clean-up", f"{job_id} still had a process")
+        yield from _removed(sweep, by_id)
+    for owner, order in evidence.orders:
+        if (owner, order.key) not in evidence.keys:
+            yield Violation("forgotten key", f"{owner} could start {order.key} again")
+
+
+def count(evidence):
+    cases = evidence.cases.values()
+    return {
+        "clean-ups": len(evidence.sweeps.notes),
+        "jobs cleaned up": sum(bool(c.marks) and not os.path.exists(c.job.dir) for c in cases),
+        "jobs cleaned up before their output was saved": sum(
+            case.output(case.job.attempt) is None for case in cases
+        ),
+        "events cleaned up": evidence.last_deleted_event,
+    }
+
+
+def _folders_kept(sweeps, cases):
+    """An attempt's folder is there from its first mark until a sweep may delete it."""
+    times = [sweep["answered"] for sweep in sweeps.notes]
+    listings = [set(sweep["folders"]) for sweep in sweeps.notes]
+    for case in cases:
+        end = sweeps.first_that_may_delete(case.job)
+        for mark in (mark for mark in case.marks if mark.what == "started"):
+            name = case.folder_name(mark.attempt)
+            if any(
+                name not in listing for listing in listings[bisect_right(times, mark.time) : end]
+            ):
+                yield Violation("early clean-up", f"{name} was unfinished or too young: {case}")
+
+
+def _events_kept(sweeps, cases):
+    """The log is cut no further than the end of the newest job that may be deleted."""
+    ends = [0] * (len(sweeps.notes) + 1)
+    for case in cases:
+        first = sweeps.first_that_may_delete(case.job)
+        ends[first] = max(ends[first], case.history[-1].seq)
+    for sweep, most in zip(sweeps.notes, accumulate(ends, max), strict=False):
+        if sweep["oldest_cursor"] > most:
+            yield Violation("early clean-up", f"events {most} to {sweep['oldest_cursor']} are gone")
+
+
+def _removed(sweep, by_id):
+    """A sweep answers only for the jobs that had finished, and lost their keeper, before it."""
+    limits, left = sweep["limits"], _job_ids(sweep["folders"]) & by_id.keys()
+    spared = _job_ids(sweep["with_keepers"])
+    finished = [by_id[i].job for i in left - spared if by_id[i].history[-1].seq <= sweep["seq"]]
+    if "retention" in limits:
+        for job in finished:
+            if seconds(job.finished_at) < sweep["asked"] - limits["retention"]:
+                yield Violation("missed clean-up", f"{job.id} outlived a sweep with {limits}")
+    elif (size := sum(job.output_bytes for job in finished)) > limits["max_disk"]:
+        yield Violation("missed clean-up", f"{size} bytes of output outlived a sweep with {limits}")
+    for job_id in by_id.keys() & sweep["deleted"]:
+        if job_id in left or by_id[job_id].history[-1].seq > sweep["oldest_cursor"]:
+            yield Violation("missed clean-up", f"{job_id} was reported as deleted, and is not")
+
+
+def _job_ids(folder_names):
+    return {name.partition(".")[0] for name in folder_names}
