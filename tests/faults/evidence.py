@@ -63,13 +63,11 @@ class Case(NamedTuple):
         return str(Path(self.job.dir).with_name(self.folder_name(attempt)))
 
     def output(self, attempt):
-        """`None` if clean-up may have deleted it before it could be saved."""
         saved = f"{self.root}/outputs/{self.folder_name(attempt)}"
         for path in (f"{self.folder(attempt)}/output", saved):
             with suppress(FileNotFoundError), open(path, newline="") as file:
                 return file.read()
-        is_empty = attempt == self.job.attempt and not self.job.output_bytes
-        return "" if is_empty or self.cleanable_from == math.inf else None
+        return ""
 
     def __str__(self):
         job = self.job

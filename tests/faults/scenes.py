@@ -9,6 +9,8 @@ import psutil
 from tests.harness import Gate, alive, until
 
 from . import actors
+from .features import clean_up, services
+from .features.job_input import Reader
 from .orders import FOREVER, Order
 
 
@@ -180,6 +182,29 @@ def in_loss(rig, trap):
     sprung = spring(rig, trap)
     for keeper in rig.processes("sva-keeper"):
         rig.strike("keeper", keeper.pid)
+    sprung()
+    rig.finish()
+
+
+def in_a_restart(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit(services.restarted(f"{len(rig.orders)} service", restarts=1))
+    sprung()
+    rig.finish()
+
+
+def amid_input(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit([Reader(f"{len(rig.orders)} {trap}", options={"stdin": True})])
+    sprung()
+    rig.finish()
+
+
+def in_a_sweep(rig, trap):
+    rig.submit([new_order(rig, trap)])
+    rig.finish()
+    sprung = spring(rig, trap)
+    rig.start_chore(clean_up.sweeper, {"retention": 0})
     sprung()
     rig.finish()
 

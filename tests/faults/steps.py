@@ -33,6 +33,9 @@ STEPS = {
     ("cancel", "keeper"): "hear stop, signal job",
     ("withdraw", "daemon"): "rename .cancelled, truncate .cancelled, commit job.finished",
     ("lose", "daemon"): "unlink .running, unlink socket, commit job.finished",
+    ("restart", "daemon"): "commit job.ready, receive restart, commit job.finished, send restart",
+    ("input", "daemon"): "receive send, tell send, hear sent",
+    ("clean", "daemon"): "unlink output, commit clean",
 }
 
 

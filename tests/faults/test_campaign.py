@@ -2,6 +2,17 @@ import pytest
 
 from .campaign import Plan, run
 
+FEATURE_COUNTS = (
+    "services",
+    "restarts",
+    "input lines read from a pipe",
+    "input lines read from a terminal",
+    "schedule firings",
+    "result files downloaded",
+    "jobs kept queued by a hold",
+    "jobs cleaned up",
+)
+
 
 @pytest.mark.timeout(300)  # Some twenty processes, on a machine that may be busy.
 def test_a_short_campaign_breaks_no_promise(tmp_path):
@@ -14,3 +25,5 @@ def test_a_short_campaign_breaks_no_promise(tmp_path):
     assert counts["retries"]
     for state in ("succeeded", "failed", "cancelled", "timed_out", "skipped"):
         assert counts[f"jobs {state}"]
+    for feature in FEATURE_COUNTS:
+        assert counts[feature], feature

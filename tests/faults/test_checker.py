@@ -5,20 +5,35 @@ Each scene is played on the true product too, so that the complaint is known to 
 
 import shutil
 import signal
+import time
 from contextlib import closing
 
 import pytest
 
 from tests.harness import alive, until
 
-from . import scenes
+from . import actors, scenes
 from .checker import check
+from .features import clean_up, holds, schedules, services
+from .features.result_files import Producer
+from .orders import FOREVER
 from .rig import PROJECT, Rig
 
-FOLDER = "supervisord_agent/files/job_folder.py"
+CLEANER = "supervisord_agent/daemon/cleaner.py"
+DOWNLOAD = "client/supervisord_agent_client/_api/download.py"
 EVENTS = "client/supervisord_agent_client/_api/events.py"
+FOLDER = "supervisord_agent/files/job_folder.py"
+HANDLERS = "supervisord_agent/daemon/api/handlers.py"
+HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
+READINESS = "supervisord_agent/daemon/supervision/readiness.py"
+RETENTION = "supervisord_agent/store/retention.py"
+SCHEDULES = "supervisord_agent/store/schedules.py"
+STREAMS = "supervisord_agent/daemon/api/streams.py"
+
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
+COPY_BACK = 'os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'
+HAS_LEFTOVERS = "def has_leftovers(self) -> bool:"
 
 
 def two_keepers_get_one_start_file(rig):
@@ -50,32 +65,87 @@ def idle_is_asked_under_a_task(rig):
         scenes.ask_idle(rig)
 
 
+def a_slow_server_is_restarted(rig):
+    with scenes.closed_gate(rig) as gate:
+        owner = rig.submit(services.restarted("server", 1, service=False, warm_up=str(gate)))
+        until(lambda: rig.journal(owner, "readiness"))
+
+
+def a_send_is_repeated(rig):
+    scenes.amid_input(rig, "daemon after hear sent")
+
+
+def a_firing_is_late_and_then_its_schedule_goes(rig):
+    until(lambda: time.time() % 1 < 0.5)  # So that the add is answered before the first instant.
+    sprung = scenes.spring(rig, "daemon before commit job.started")
+    rig.submit([schedules.Timer("timer", firings=1)], client=schedules.client)
+    sprung()
+    time.sleep(1)  # The next instant passes with no daemon.
+    rig.finish()
+    time.sleep(1)  # Another passes with no schedule.
+
+
+def a_file_is_downloaded(rig):
+    rig.submit([Producer("producer")])
+
+
+def jobs_wait_for_holds(rig):
+    for ending in ("released", "expired"):
+        with actors.connect(rig.home) as sva:
+            sva.pause_queue()
+        owner = rig.submit([scenes.new_order(rig, ending)])
+        until(lambda owner=owner: rig.journal(owner, "accepted"))
+        rig.start_chore(holds.holder, ending)
+        rig.finish()
+
+
+def a_sweep_meets_an_old_job_and_a_leftover(rig):
+    rig.submit([scenes.new_order(rig, "old")])
+    rig.finish()
+    stopped = scenes.spring(rig, "client after receive inbox", signal.SIGSTOP)
+    rig.submit([scenes.new_order(rig, "with a leftover", pause=f"{FOREVER} &")])
+    stopped()  # Or it would end the leftover.
+    rig.start_chore(clean_up.sweeper, {"retention": 0})
+    rig.finish_chores()
+
+
+# The edit that must cause each violation: a file, a text in it, and what replaces that text.
+EDITS = {
+    "double start": (FOLDER, RENAME, f"{RENAME}; {COPY_BACK}"),
+    # It skips to the newest event, as a plain subscriber would.
+    "missing event": (EVENTS, "page.events", "page.events[-1:]"),
+    "needless loss": (FOLDER, "fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
+    "false idle": (IDLE, "running=jobs.running", "running=0"),
+    "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
+    "wrong restart": (HANDLERS, "await self._store.run(admission.precheck, new) is None", "False"),
+    "repeated input": (STREAMS, "op.token or wire.new_token()", "wire.new_token()"),
+    "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
+    "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),
+    "wrong result files": (FOLDER, "os.listdir(self.artifacts)", "[]"),
+    "wrong download": (DOWNLOAD, "file.write, data", "file.write, data[:-1]"),
+    "broken hold": (HOLD, "yield until(home) is None", "yield True"),
+    "stuck hold": (HOLD, "> timestamp():", '> "":'),
+    "early clean-up": (FOLDER, HAS_LEFTOVERS, f"{HAS_LEFTOVERS}\n        return False"),
+    "missed clean-up": (CLEANER, "op.retention is None", "True"),
+    "forgotten key": (RETENTION, "_KEY_MEMORY = ", "_KEY_MEMORY = 0 * "),
+}
+
+# To save time, edits that do not affect each other share a copy.
 MUTANTS = {
-    "no claim": (
-        FOLDER,
-        (RENAME, RENAME + '; os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'),
-        two_keepers_get_one_start_file,
-        "double start",
-    ),
-    "no replay": (
-        EVENTS,
-        # It skips to the newest event, as a plain subscriber would.
-        ("page.events", "page.events[-1:]"),
-        a_subscriber_comes_late,
-        "missing event",
-    ),
-    "no lock": (
-        FOLDER,
-        ("fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
-        a_new_daemon_meets_a_fresh_claim,
-        "needless loss",
-    ),
-    "no count": (
-        IDLE,
-        ("running=jobs.running", "running=0"),
-        idle_is_asked_under_a_task,
-        "false idle",
-    ),
+    "double start": two_keepers_get_one_start_file,
+    "missing event": a_subscriber_comes_late,
+    "needless loss": a_new_daemon_meets_a_fresh_claim,
+    "false idle": idle_is_asked_under_a_task,
+    "wrong readiness, wrong restart": a_slow_server_is_restarted,
+    "repeated input": a_send_is_repeated,
+    "missed firing, stray firing": a_firing_is_late_and_then_its_schedule_goes,
+    "wrong result files": a_file_is_downloaded,
+    "wrong download": a_file_is_downloaded,
+    "broken hold": jobs_wait_for_holds,
+    "stuck hold": jobs_wait_for_holds,
+    "early clean-up": a_sweep_meets_an_old_job_and_a_leftover,
+    "missed clean-up": a_sweep_meets_an_old_job_and_a_leftover,
+    "forgotten key": a_sweep_meets_an_old_job_and_a_leftover,
 }
 
 
@@ -84,17 +154,23 @@ def complaints(root, source, scene):
     with closing(Rig(root, source)) as rig:
         rig.serve()
         scene(rig)
-        return {violation.kind for violation in check(rig).violations}
+        return check(rig).violations
 
 
-@pytest.mark.parametrize(("file", "edit", "scene", "complaint"), MUTANTS.values(), ids=MUTANTS)
-def test_a_missing_safeguard_is_caught(tmp_path, file, edit, scene, complaint):
-    copy = tmp_path / "copy"
+@pytest.mark.parametrize("scene", dict.fromkeys(MUTANTS.values()))
+def test_the_true_product_gets_no_complaint(tmp_path, scene):
+    assert complaints(tmp_path / "sound", PROJECT, scene) == []
+
+
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_a_missing_safeguard_is_caught(tmp_path, mutant):
+    copy, expected = tmp_path / "copy", set(mutant.split(", "))
     for package in ("supervisord_agent", "client"):
         shutil.copytree(PROJECT / package, copy / package)
-    text = (copy / file).read_text()
-    assert edit[0] in text
-    (copy / file).write_text(text.replace(*edit))
+    for file, old, new in map(EDITS.get, expected):
+        text = (copy / file).read_text()
+        assert old in text
+        (copy / file).write_text(text.replace(old, new))
 
-    assert complaints(tmp_path / "sound", PROJECT, scene) == set()
-    assert complaint in complaints(tmp_path / "broken", copy, scene)
+    found = complaints(tmp_path / "broken", copy, MUTANTS[mutant])
+    assert expected <= {violation.kind for violation in found}

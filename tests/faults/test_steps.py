@@ -25,6 +25,9 @@ SCENES = {
     "cancel": scenes.in_cancel,
     "withdraw": scenes.in_withdrawal,
     "lose": scenes.in_loss,
+    "restart": scenes.in_a_restart,
+    "input": scenes.amid_input,
+    "clean": scenes.in_a_sweep,
 }
 
 

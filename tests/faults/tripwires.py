@@ -178,6 +178,22 @@ def _wire_commits():
     sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
 
 
+def _save_deleted_outputs():
+    """Link each output that clean-up deletes into `outputs/`, so that the checker can read it."""
+    unlink = os.unlink
+
+    def unlinking(path, *, dir_fd=None):
+        if path == "output" and dir_fd is not None:
+            with suppress(FileNotFoundError, FileExistsError):
+                # An empty one may be from a start that was never committed, and is done again.
+                if os.stat(path, dir_fd=dir_fd).st_size:
+                    saved = f"{os.environ[ROOT_VARIABLE]}/outputs/{_file(dir_fd)}"
+                    os.link(path, saved, src_dir_fd=dir_fd)
+        unlink(path, dir_fd=dir_fd)
+
+    os.unlink = unlinking
+
+
 def _wire_launch():
     import socket
 
@@ -207,6 +223,7 @@ def wire_client(role):
 
 def wire_daemon():
     wire_client("daemon")
+    _save_deleted_outputs()
     _wire_folder()
     _wire_keeper_messages()
     _wire_commits()

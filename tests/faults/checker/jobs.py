@@ -97,9 +97,7 @@ def _slots(name, slots, cases):
 def _output(case):
     order, job = case.order, case.job
     for attempt in range(1, job.attempt + 1):
-        if (output := case.output(attempt)) is None:
-            continue
-        lines, reached = order.output(attempt), case.reached(attempt)
+        output, lines, reached = case.output(attempt), order.output(attempt), case.reached(attempt)
         least = lines if "ended" in reached else lines[:1] if "printed" in reached else []
         is_last = attempt == job.attempt
         if is_last and job.state == "lost":  # What was in the pipe went with the keeper.
@@ -113,7 +111,7 @@ def _output(case):
 def _delivery(case):
     job = case.job
     # A retry that never ran shows the tail of the attempt before it.
-    output = case.output(max(1, job.attempt - case.never_ran)) or ""
+    output = case.output(max(1, job.attempt - case.never_ran))
     truth = actors.summary(job, output.replace("\r", ""))
     delivered = acknowledged = False
     for entry in case.journal:

@@ -20,7 +20,6 @@ def sweeper(root, limits):
     home = Home()
     with actors.connect(home) as sva:
         before = {"seq": sva.status().seq, "with_keepers": _names(home, "keepers")}
-        _save_outputs(root, home)
         asked = time.time()
         deleted = sva.clean(**limits).jobs
         answered = time.time()
@@ -35,15 +34,6 @@ def sweeper(root, limits):
 
 def _names(home, folder):
     return [path.name for path in home.path.glob(f"{folder}/*")]
-
-
-def _save_outputs(root, home):
-    """A hard link also gets what the job has yet to print."""
-    for folder in home.path.glob("jobs/*"):
-        with suppress(FileNotFoundError, FileExistsError):
-            # An empty one is replaced if its job's start was never committed.
-            if (folder / "output").stat().st_size:
-                os.link(folder / "output", f"{root}/outputs/{folder.name}")
 
 
 def _jobs_with_processes():
@@ -73,9 +63,6 @@ def count(evidence):
     return {
         "clean-ups": len(evidence.sweeps.notes),
         "jobs cleaned up": sum(bool(c.marks) and not os.path.exists(c.job.dir) for c in cases),
-        "jobs cleaned up before their output was saved": sum(
-            case.output(case.job.attempt) is None for case in cases
-        ),
         "events cleaned up": evidence.last_deleted_event,
     }
 
