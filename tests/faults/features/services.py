@@ -39,7 +39,7 @@ class Server(Order, frozen=True):
     def attend(self, sva, root, journal, job):
         if self.replaces is not None:
             old = sva.pick_up(self.replaces)
-            if old.id in live_shells(root, self.kind).values():
+            if not old.done or old.id in live_shells(root, self.kind).values():
                 note(journal, what="overlapped", key=self.key)
                 sva.cancel(old.id, grace=0)
         for wait in (0, None):
