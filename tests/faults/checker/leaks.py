@@ -54,11 +54,12 @@ def _own_descriptors(rig):
     """
     with actors.connect(rig.home) as sva:
         sva.status()
-    readings = []
+    readings, pid = [], rig.daemon.pid
     while len(readings) < 5 or any(reading != readings[-1] for reading in readings[-5:]):
         time.sleep(0.03)
         names = Counter(rig.census().values())
-        kinds = Counter(path.partition(":")[0] for path in open_files(rig.daemon.pid))
+        paths = (path.replace(f"/proc/{pid}/", "/proc/self/") for path in open_files(pid))
+        kinds = Counter(path.partition(":")[0] for path in paths)
         readings.append(
             kinds - Counter(socket=names["sva-keeper"], anon_inode=names["sva-launcher"])
         )
