@@ -28,7 +28,7 @@ from tests.faults.tripwires import run_launcher
 run_launcher()
 """
 
-_role = None
+_role = _root = None
 
 
 def open_files(pid):
@@ -53,13 +53,16 @@ def note_blow(root, victim, pid, number, trap=None):
 def _reach(moment, name):
     if _role is None:
         return
-    root, trap = os.environ[ROOT_VARIABLE], f"{_role} {moment} {name}"
+    trap = f"{_role} {moment} {name}"
+    link = f"{_root}/traps/{trap}"
+    if not os.access(link, os.F_OK, follow_symlinks=False):  # Much cheaper than an exception.
+        return
     try:
-        number = int(os.readlink(f"{root}/traps/{trap}"))
-        os.unlink(f"{root}/traps/{trap}")
+        number = int(os.readlink(link))
+        os.unlink(link)
     except FileNotFoundError:
         return
-    note_blow(root, _role, os.getpid(), number, trap)
+    note_blow(_root, _role, os.getpid(), number, trap)
     os.kill(os.getpid(), number)
 
 
@@ -160,7 +163,7 @@ def _wire_commits():
                 self.set_trace_callback(self.statements.append)
             if sql.startswith("DELETE FROM events"):
                 doomed = super().execute(sql.replace("DELETE", SELECT_EVENTS), *args).fetchall()
-                note(f"{os.environ[ROOT_VARIABLE]}/deleted events", rows=doomed)
+                note(f"{_root}/deleted events", rows=doomed)
             with step(*(self.subjects() if sql == "COMMIT" else ())):
                 return super().execute(sql, *args)
 
@@ -187,7 +190,7 @@ def _save_deleted_outputs():
             with suppress(FileNotFoundError, FileExistsError):
                 # An empty one may be from a start that was never committed, and is done again.
                 if os.stat(path, dir_fd=dir_fd).st_size:
-                    saved = f"{os.environ[ROOT_VARIABLE]}/outputs/{_file(dir_fd)}"
+                    saved = f"{_root}/outputs/{_file(dir_fd)}"
                     os.link(path, saved, src_dir_fd=dir_fd)
         unlink(path, dir_fd=dir_fd)
 
@@ -212,8 +215,8 @@ def _wire_launch():
 
 
 def _become(role):
-    global _role
-    _role = role
+    global _role, _root
+    _role, _root = role, os.environ[ROOT_VARIABLE]
 
 
 def wire_client(role):
