@@ -12,8 +12,8 @@ from ..tripwires import open_files
 
 _MARKERS = (".start", ".cancelled", ".running", ".exit")
 # Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD.
-_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6}
-_MOST_IDLE = {"sva-launcher": 1, "sva-keeper": 8}
+_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-render": 3, "sva-lookup": 3}
+_MOST_IDLE = {"sva-launcher": 1, "sva-keeper": 8, "sva-render": 1, "sva-lookup": 1}
 
 
 def leak(process):
@@ -50,7 +50,7 @@ def daemon_descriptors(rig):
 def _own_descriptors(rig):
     """Count the daemon's descriptors by kind, once the count is steady.
 
-    Each keeper's socket and each launcher's pidfd are left out.
+    Each keeper's socket, each launcher's pidfd, and both for a worker, are left out.
     """
     with actors.connect(rig.home) as sva:
         sva.status()
@@ -60,6 +60,8 @@ def _own_descriptors(rig):
         names = Counter(rig.census().values())
         paths = (path.replace(f"/proc/{pid}/", "/proc/self/") for path in open_files(pid))
         kinds = Counter(path.partition(":")[0] for path in paths)
+        workers = names["sva-render"] + names["sva-lookup"]
+        kinds -= Counter(socket=workers, anon_inode=workers)
         readings.append(
             kinds - Counter(socket=names["sva-keeper"], anon_inode=names["sva-launcher"])
         )
