@@ -24,6 +24,7 @@ def test_readers_of_costly_output_hold_up_nobody_else(box, sva, gate, script, pt
     job = sva.start(f"{gate}; {script}", pty=pty)
     (worker,) = named("sva-render")
     pause(worker.pid)  # As if rendering took for ever.
+    read_before = worker.io_counters().read_chars
     with ThreadPoolExecutor(16) as pool:  # More than the daemon has threads.
         try:
             readers = [pool.submit(sva.wait, job.id) for _ in range(16)]
@@ -35,6 +36,7 @@ def test_readers_of_costly_output_hold_up_nobody_else(box, sva, gate, script, pt
         finally:
             os.kill(worker.pid, signal.SIGCONT)
     assert {reader.result().tail.split()[-1] for reader in readers} == {"end"}
+    assert worker.io_counters().read_chars - read_before >= readers[0].result().output_bytes
 
 
 def test_a_worker_that_was_killed_is_replaced(sva):
