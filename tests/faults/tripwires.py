@@ -18,6 +18,8 @@ from contextlib import contextmanager, suppress
 from .journal import note
 
 ROOT_VARIABLE = "FAULTS_ROOT"
+SELECT_EVENTS = """SELECT seq, type, json_extract(record, '$.id'), json_extract(record, '$.state'),
+                          json_extract(record, '$.exit_code'), at"""
 
 _LAUNCHER = f"""
 import sys
@@ -26,7 +28,7 @@ from tests.faults.tripwires import run_launcher
 run_launcher()
 """
 
-_role = None
+_role = _root = None
 
 
 def open_files(pid):
@@ -51,13 +53,16 @@ def note_blow(root, victim, pid, number, trap=None):
 def _reach(moment, name):
     if _role is None:
         return
-    root, trap = os.environ[ROOT_VARIABLE], f"{_role} {moment} {name}"
+    trap = f"{_role} {moment} {name}"
+    link = f"{_root}/traps/{trap}"
+    if not os.access(link, os.F_OK, follow_symlinks=False):  # Much cheaper than an exception.
+        return
     try:
-        number = int(os.readlink(f"{root}/traps/{trap}"))
-        os.unlink(f"{root}/traps/{trap}")
+        number = int(os.readlink(link))
+        os.unlink(link)
     except FileNotFoundError:
         return
-    note_blow(root, _role, os.getpid(), number, trap)
+    note_blow(_root, _role, os.getpid(), number, trap)
     os.kill(os.getpid(), number)
 
 
@@ -146,7 +151,9 @@ def _wire_zmq():
 
 
 def _wire_commits():
-    """A commit is named for each event that it holds, and `ack` if it marks a result read."""
+    """A commit is named for each event that it holds, `ack` if it marks a result read, and
+    `clean` if it deletes events. Those are noted first, so that the checker has the whole log.
+    """
     import sqlite3
 
     class Connection(sqlite3.Connection):
@@ -154,6 +161,9 @@ def _wire_commits():
             if sql == "BEGIN":
                 self.statements = []
                 self.set_trace_callback(self.statements.append)
+            if sql.startswith("DELETE FROM events"):
+                doomed = super().execute(sql.replace("DELETE", SELECT_EVENTS), *args).fetchall()
+                note(f"{_root}/deleted events", rows=doomed)
             with step(*(self.subjects() if sql == "COMMIT" else ())):
                 return super().execute(sql, *args)
 
@@ -163,10 +173,28 @@ def _wire_commits():
                     yield "commit " + statement.split("'")[1]
                 elif "SET unread_seq = NULL" in statement:
                     yield "commit ack"
+                elif statement.startswith("DELETE FROM events"):
+                    yield "commit clean"
 
         statements = ()
 
     sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
+
+
+def _save_deleted_outputs():
+    """Link each output that clean-up deletes into `outputs/`, so that the checker can read it."""
+    unlink = os.unlink
+
+    def unlinking(path, *, dir_fd=None):
+        if path == "output" and dir_fd is not None:
+            with suppress(FileNotFoundError, FileExistsError):
+                # An empty one may be from a start that was never committed, and is done again.
+                if os.stat(path, dir_fd=dir_fd).st_size:
+                    saved = f"{_root}/outputs/{_file(dir_fd)}"
+                    os.link(path, saved, src_dir_fd=dir_fd)
+        unlink(path, dir_fd=dir_fd)
+
+    os.unlink = unlinking
 
 
 def _wire_launch():
@@ -187,8 +215,8 @@ def _wire_launch():
 
 
 def _become(role):
-    global _role
-    _role = role
+    global _role, _root
+    _role, _root = role, os.environ[ROOT_VARIABLE]
 
 
 def wire_client(role):
@@ -198,6 +226,7 @@ def wire_client(role):
 
 def wire_daemon():
     wire_client("daemon")
+    _save_deleted_outputs()
     _wire_folder()
     _wire_keeper_messages()
     _wire_commits()
