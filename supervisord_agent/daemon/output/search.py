@@ -1,22 +1,22 @@
 """Finding lines in a job's output.
 
-Patterns come from users and models, so they run in RE2, which takes linear time. Searches have
-their own threads and go a chunk at a time, so a slow one delays only other searches.
+Patterns come from users and models, so they must match in linear time. Searches have their
+own threads and go a chunk at a time, so a slow one delays only other searches.
 """
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Matches, text
 
+from .linear_regexp import compile_linear
 from .read import read_slice
 
 _CHUNK = 64 << 10
 # A line longer than a chunk is searched in parts that overlap by this much.
 _OVERLAP = 4 << 10
-_MAX_INSTRUCTIONS = 5000
 _MAX_LINE = 2000
 
 _threads = ThreadPoolExecutor(2, "sva-search")
@@ -33,20 +33,10 @@ class _Scan(NamedTuple):
 class Pattern:
     def __init__(self, what: str, source: str) -> None:
         """Compiling blocks, so the daemon calls `compile`."""
-        import re2  # Most daemons never need its memory.
-
-        options = re2.Options()
-        options.log_errors, options.never_nl, options.never_capture = False, True, True
         try:
-            self._regexp: Any = re2.compile(b"(?m)" + source.encode(), options)
-            cause = "it is too large" if self._regexp.programsize > _MAX_INSTRUCTIONS else None
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace").replace("(?m)", "")
-        if cause is not None:
-            raise Invalid(
-                f"The {what} {source[:200]!r} cannot be used: {cause[:300]}. Write a regular "
-                "expression without look-around or back-references, and escape ( [ * + with \\."
-            )
+            self._regexp = compile_linear(source)
+        except ValueError as error:
+            raise Invalid(f"The {what} {source[:200]!r} cannot be used: {error}") from None
 
     @classmethod
     async def compile(cls, what: str, source: str) -> "Pattern":
