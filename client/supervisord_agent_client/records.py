@@ -1,6 +1,6 @@
 """What the daemon reports. Decoding skips unknown fields, so a newer daemon can add some."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from msgspec import Struct
 
@@ -31,6 +31,8 @@ class Artifact(TypedDict):
     location: str
     size: int
     sha256: str
+    """Empty if hashing would have held the job up. `mtime` then shows whether it has changed."""
+    mtime: NotRequired[float]
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -157,6 +159,8 @@ class Schedule(Struct, frozen=True):
     cwd: str
     next_due: str | None
     last_job_id: str | None
+    problem: str | None = None
+    """Why it cannot go on firing, if it cannot."""
 
 
 class Cleaned(Struct, frozen=True):
@@ -174,6 +178,15 @@ class Endpoints(Struct, frozen=True):
     events: str
 
 
+class Trouble(Struct, frozen=True):
+    """Something that the daemon is failing to do. `what` completes "The daemon cannot ..."."""
+
+    what: str
+    cause: str
+    since: str
+    job_id: str | None = None
+
+
 class Status(Struct, frozen=True):
     """The daemon's status. It has the events after `oldest_cursor`, up to `seq`."""
 
@@ -186,6 +199,7 @@ class Status(Struct, frozen=True):
     queued: int
     endpoints: Endpoints
     oldest_cursor: int = 0
+    troubles: list[Trouble] = []
 
 
 class Chunk(bytes):

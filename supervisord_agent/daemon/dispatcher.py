@@ -1,7 +1,6 @@
 """Starting queued jobs and firing schedules, whenever something that they wait for has changed."""
 
 import asyncio
-import logging
 import threading
 from contextlib import suppress
 from typing import NamedTuple, Self, assert_never
@@ -12,12 +11,13 @@ from supervisord_agent.store.writer import NewEvent, Store, Transaction
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 
+from . import troubles
 from .backoff import persist
 from .supervision.supervisor import Supervisor
 
-log = logging.getLogger(__name__)
-
 _PAUSE_AFTER_A_BUG = 10.0
+# No event says that a suspended schedule's time zone has been installed.
+_SUSPENDED_RETRY = 60.0
 
 
 class Dispatcher:
@@ -58,13 +58,13 @@ class Dispatcher:
             self._due.clear()
             try:
                 await self._dispatch()
-            except Exception:
-                log.exception("Starting queued jobs failed, and will be tried again.")
+            except Exception as error:
+                troubles.report(troubles.START_QUEUED_JOBS, error)
                 self._alarm.set(timestamp(_PAUSE_AFTER_A_BUG))
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        next_pass = await persist(lambda: self._store.run(_start_due))
+        next_pass = await persist(lambda: self._store.run(_start_due), troubles.START_QUEUED_JOBS)
         self._alarm.set(next_pass.at)
         if next_pass.after_unlock and not self._watching_hold:
             self._watch_hold()
@@ -96,8 +96,9 @@ def _start_due(tx: Transaction) -> _NextPass:
     """Store work: fire the schedules that are due, then fill the free slots."""
     # Note the time first, so that a job which falls due during this pass gets the next one.
     began = timestamp()
-    schedules.fire_due(tx)
+    retry_at = timestamp(_SUSPENDED_RETRY) if schedules.fire_due(tx) else None
     held = not queues.fill_slots(tx)
     held_until = hold.until(tx.home) if held else None
-    wake_at = min(filter(None, [held_until, activity.next_due(tx.db, began)]), default=None)
+    next_due = activity.next_due(tx.db, began)
+    wake_at = min(filter(None, [retry_at, held_until, next_due]), default=None)
     return _NextPass(wake_at, held and held_until is None)
