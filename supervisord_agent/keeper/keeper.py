@@ -29,6 +29,7 @@ _STRAGGLER_GRACE = 0.1
 _MAX_LISTED_PIDS = 256
 _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
+_NO_BASH = "jobs run in bash, and {} does not exist. Install bash (on Alpine: `apk add bash`)."
 
 
 def serve(home: str, shell: str, daemon: _socket.socket, child_ended: int) -> None:
@@ -81,7 +82,8 @@ class Keeper:
         try:
             tree = self._tree = self._start(shell)
         except (OSError, ValueError) as error:
-            return {"why": "not_started", "finished_at": timestamp(), "error": str(error)}
+            cause = str(error) if os.path.exists(shell) else _NO_BASH.format(shell)
+            return {"why": "not_started", "finished_at": timestamp(), "error": cause}
         with suppress(OSError):  # If this fails, the marker's lock still shows that it runs.
             if (process := processes.inspect(tree.pid)) is not None:
                 self._folder.write_marker(self._claimed, process, self._kind)

@@ -142,3 +142,18 @@ def test_a_jobs_files_are_private(box, sva):
     assert job.tail == "0000\n"
     for path in (box.home, box.home / "sva.db", *Path(job.dir).iterdir()):
         assert path.stat().st_mode & 0o077 == 0, path
+
+
+def test_a_job_says_so_when_there_is_no_bash_and_runs_once_there_is(box):
+    bash = box.root / "bash"
+    (box.root / "sitecustomize.py").write_text(
+        f"import shutil; shutil.which = lambda *_, **__: {str(bash)!r}"
+    )
+    box.start_daemon({"PYTHONPATH": str(box.root)})
+    sva = box.client()
+    job = sva.run("true")
+    assert (job.state, "Install bash" in job.reason) == ("failed", True)
+    no_path = os.environ | {"PATH": "/nowhere"}
+    assert "Install bash" in box.cli("idle", "--exec", "true", env=no_path).stderr
+    bash.symlink_to("/bin/bash")
+    assert sva.run("true").exit_code == 0
