@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
     ],
 )
 def test_re2_is_a_dependency_except_in_a_wheel_for_musl(platform, wants_re2, tag, tmp_path):
-    with mock.patch("packaging.tags.platform_tags", lambda: ["linux_x86_64", platform]):
+    with mock.patch("packaging.tags.platform_tags", return_value=["linux_x86_64", platform]):
         (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     (built,) = distributions(path=[wheel])
     assert wheel.endswith(f"-{tag}.whl")

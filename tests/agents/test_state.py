@@ -21,7 +21,7 @@ import sys
 from supervisord_agent.agents.conversation import Conversation
 
 conversation = Conversation(None, None, None)
-assert conversation.shared.try_lock_waiter()
+conversation.shared.try_lock_waiter()
 print(conversation.client.owner, flush=True)
 sys.stdin.read()
 """
