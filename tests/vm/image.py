@@ -1,5 +1,6 @@
 """The machine's two disks: a cached Debian system, and a payload made from this checkout."""
 
+import compileall
 import hashlib
 import shutil
 import subprocess
@@ -60,15 +61,26 @@ def base():
     return folder
 
 
-def payload(scratch):
-    """A disk with the guest's scripts, and the wheel in a virtual environment."""
+def payload(scratch, edit=None):
+    """A disk with the guest's scripts, and the wheel and the tests in a virtual environment.
+
+    `edit` is a file of the wheel, a piece of its text, and what to put in that piece's place.
+    """
     tree = scratch / "payload"
     environment = tree / ENVIRONMENT
+    packages = environment / "lib/python3.11/site-packages"
     _run(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"),
         *("--python-version=3.11", "--only-binary=:all:", "--ignore-installed"),
-        *("--target", environment / "lib/python3.11/site-packages", _HERE.parent.parent),
+        *("--no-compile", "--target", packages, _HERE.parent.parent),
     )
+    shutil.copytree(_HERE.parent, packages / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    if edit:
+        file, old, new = edit
+        text = (packages / file).read_text()
+        assert old in text, f"{file} no longer has {old!r}"
+        (packages / file).write_text(text.replace(old, new))
+    compileall.compile_dir(packages, quiet=2)  # The guest is slow, and cannot write to this disk.
     (environment / "pyvenv.cfg").write_text("home = /usr/bin\n")
     (environment / "bin").mkdir()
     (environment / "bin/python").symlink_to("/usr/bin/python3")
