@@ -17,7 +17,7 @@ from .. import image
 from . import bare_machine, checker
 
 _TIMEOUT = 900  # For one boot: emulated, on a host that may be busy.
-_MOST_EVENTS = 300  # In one boot.
+_MOST_REQUESTS = 200  # In one boot.
 _FOLDERS = ("canaries", "clients", "requests", "subscribers", "tasks", "witnesses")
 _SAFEGUARDS = {
     "sync": ("supervisord_agent/store/schema.py", "synchronous = FULL", "synchronous = OFF"),
@@ -34,14 +34,10 @@ def _wait(qemu, record, condition):
         raise click.ClickException(f"The guest {trouble}. See {record}/log, and console.log.")
 
 
-def _cut_under_load(qemu, record, rng):
+def _wait_for_a_random_moment(qemu, record, requests, rng):
     """Progress sets the moment, and not the clock, so that a slow host tests as much."""
-
-    def heard():
-        return (record / "subscribers/all").read_bytes().count(b"\n")
-
-    enough = heard() + rng.randint(1, _MOST_EVENTS)
-    _wait(qemu, record, lambda: heard() >= enough)
+    enough = 2 * rng.randint(1, _MOST_REQUESTS)  # A note when each is sent, and at its reply.
+    _wait(qemu, record, lambda: len(notes(requests)) >= enough)
     time.sleep(rng.uniform(0, 0.5))
 
 
@@ -52,13 +48,12 @@ def _run(scratch, cuts, seed, edit):
     image.payload(scratch, edit)
     for folder in _FOLDERS:
         (record / folder).mkdir(parents=True)
-    (record / "subscribers/all").touch()
     in_flight = []
     for boot in range(cuts):
-        began = time.monotonic()
+        began, requests = time.monotonic(), record / f"requests/{boot}"
         with bare_machine.boot(base, scratch, boot, seed, cuts) as qemu:
-            _cut_under_load(qemu, record, rng)
-        in_flight.append(sum(each["change"] for each in notes(record / f"requests/{boot}")))
+            _wait_for_a_random_moment(qemu, record, requests, rng)
+        in_flight.append(sum(each["change"] for each in notes(requests)))
         took = time.monotonic() - began
         click.echo(f"Cut {boot + 1} after {took:.0f} s, with {in_flight[-1]} requests in flight")
     with bare_machine.boot(base, scratch, cuts, seed, cuts) as qemu:
@@ -68,7 +63,7 @@ def _run(scratch, cuts, seed, edit):
 
 @click.command(context_settings={"show_default": True})
 @click.option("--cuts", default=20, type=click.IntRange(1))
-@click.option("--seed", default=1, help="Fixes the orders, and the number of events between cuts.")
+@click.option("--seed", default=1, help="Fixes the orders, and how many requests precede each cut.")
 @click.option(
     "--without",
     type=click.Choice(list(_SAFEGUARDS)),
