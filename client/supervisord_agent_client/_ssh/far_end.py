@@ -13,24 +13,26 @@ from typing import assert_never
 
 import msgspec
 
-from .. import _linux, wire
+from .. import wire
 from .._transport.autostart import start_daemon
-from .._transport.origin import Origin, current_directory, own_environment
+from .._transport.origin import Origin, current_directory, own_environment, own_umask
 from ..errors import SvaError
 from ..home import SVA, Home
+from ..platforms import require_linux
 from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 
 
 def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     cwd, tilde = wire.to_os_text(current_directory()), wire.to_os_text(Path.home())
-    _reply(result=Origin(own_environment(), cwd, _linux.umask(), tilde))
+    _reply(result=Origin(own_environment(), cwd, own_umask(), tilde))
     os.environ.pop("SVA_HOST", None)  # The client's requests are for this machine.
     for line in sys.stdin.buffer:
         try:
             question: Probe | Run = msgspec.json.decode(line, type=Probe | Run)
             match question:
                 case Probe(path, start):
+                    require_linux()
                     home = Home(path)
                     if start:
                         start_daemon(home)
