@@ -31,15 +31,12 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     With `take_over`, a daemon that serves it already is stopped, which leaves its jobs running.
     `on_demand` means that nobody chose the daemon's surroundings: a client happened to need one.
     """
-    if not kernel.proc_is_ours():
-        raise Invalid(
-            "The daemon cannot keep track of jobs here, because /proc shows another PID namespace. "
-            "Mount a new one (`unshare --mount-proc`, `bwrap --proc /proc`), or start it outside."
-        )
+    if (obstacle := kernel.obstacle()) is not None:
+        raise Invalid(obstacle)
     if os.getpid() == 1:
         _be_pid_one(home, detach, take_over)
     if detach and not on_demand:
-        _drop_variables(home)
+        _drop_variables(home, take_over)
     settings = load_settings()
     home.create()
     os.umask(0o077)
@@ -73,12 +70,11 @@ def _be_pid_one(home: Home, detach: bool, take_over: bool) -> NoReturn:
     sys.exit(pid_one.run(home, take_over))
 
 
-def _drop_variables(home: Home) -> None:
+def _drop_variables(home: Home, take_over: bool) -> None:
     """Start again without the shell's secrets. Unsetting one would leave it readable in `ps e`."""
     if os.environ.get("SVA_SERVING") != str(home):
-        os.execve(
-            sys.executable, [*SVA, *sys.argv[1:], f"--home={home}"], home.serving_environment()
-        )
+        argv = [*SVA, "daemon", "--detach", f"--home={home}", *["--take-over"] * take_over]
+        os.execve(argv[0], argv, home.serving_environment())
 
 
 def _serve(

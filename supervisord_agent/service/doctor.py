@@ -16,7 +16,7 @@ from msgspec import Struct
 from supervisord_agent import __version__
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
-from supervisord_agent.system import cgroups
+from supervisord_agent.system import accept_gate, cgroups, kernel
 from supervisord_agent_client import (
     Client,
     Invalid,
@@ -65,6 +65,7 @@ def examine(home: Home) -> list[Check]:
         "service": partial(_service, home, daemon),
         "lingering": partial(_lingering, home),
         "limits": _limits,
+        "kernel": _kernel,
     }
     if host := os.environ.get("SVA_HOST"):
         probes["host"] = partial(_host, host)
@@ -295,3 +296,16 @@ def _limits() -> Finding:
     if (found := cgroups.obstacle(list(cgroups.CONTROLLERS))) is None:
         return Finding("ok", "memory, cpu and max_processes can be enforced.")
     return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)
+
+
+def _kernel() -> Finding:
+    if (obstacle := kernel.obstacle()) is not None:
+        return Finding("warn", obstacle, "A daemon that was started outside still serves you.")
+    weaknesses = kernel.weaknesses()
+    if not accept_gate.is_possible():
+        weaknesses.append(
+            "It gives no way to limit clients, so more of them than `ulimit -Hn` abort the daemon."
+        )
+    if weaknesses:
+        return Finding("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
+    return Finding("ok", "It has all that sva uses.")

@@ -43,15 +43,17 @@ class AcceptGate:
         check(libc.epoll_ctl(self._poller, _EPOLL_CTL_MOD, self._listener, ctypes.byref(event)))
 
 
-def install(listener: int) -> AcceptGate | None:
-    """Shut a listener that another thread is about to watch. Nobody must be able to connect yet.
+def is_possible() -> bool:
+    """The kernel must list an epoll set's entries, which gVisor does not."""
+    with select.epoll() as probe, select.epoll() as entry:
+        probe.register(entry)
+        return _entry_data(probe.fileno(), entry.fileno()) is not None
 
-    Returns `None` where the kernel does not list an epoll set's entries, as in gVisor.
-    """
-    with select.epoll() as probe:
-        probe.register(listener)
-        if _entry_data(probe.fileno(), listener) is None:
-            return None
+
+def install(listener: int) -> AcceptGate | None:
+    """Shut a listener that another thread is about to watch. Nobody must be able to connect yet."""
+    if not is_possible():
+        return None
     deadline = time.monotonic() + _REGISTRATION_TIMEOUT
     while time.monotonic() < deadline:
         for descriptor in map(int, os.listdir("/proc/self/fd")):

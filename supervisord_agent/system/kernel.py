@@ -34,10 +34,31 @@ def has_pidfd() -> bool:
     return True
 
 
-def proc_is_ours() -> bool:
-    """A new PID namespace keeps the old /proc, with the old PIDs, until it mounts its own."""
-    return os.readlink("/proc/self") == str(os.getpid())
+def obstacle() -> str | None:
+    """Why no daemon can run here. A new PID namespace keeps the old /proc until it mounts one."""
+    if os.readlink("/proc/self") == str(os.getpid()):
+        return None
+    return (
+        "A daemon cannot keep track of jobs here, because /proc shows another PID namespace. "
+        "Mount a new one (`unshare --mount-proc`, `bwrap --proc /proc`), or start it outside."
+    )
 
 
-def shows_system_calls() -> bool:
-    return os.path.exists("/proc/self/syscall")
+def weaknesses() -> list[str]:
+    """A sentence for each thing that sva does less well on this kernel."""
+    found = []
+    if not has_pidfd():
+        found.append(
+            "It has no pidfds, so a signal could reach a process that has only just taken over "
+            "the PID of a job's process."
+        )
+    if not linux.has_subreapers():
+        found.append(
+            "It has no subreapers, so cancels and time limits miss an orphan that has left its "
+            "job's process group and cleared its environment."
+        )
+    if not os.path.exists("/proc/self/syscall"):
+        found.append(
+            "It does not show what a process waits for, so sva cannot tell that a job needs input."
+        )
+    return found

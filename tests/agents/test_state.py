@@ -11,9 +11,7 @@ from supervisord_agent.agents.harness_process import find_harness
 from supervisord_agent.agents.state_folder import FILES_KEPT
 from tests.agents.test_harnesses import StandIn
 from tests.harness import until
-from tests.needs import require
-
-NEW_NAMESPACE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+from tests.sandboxes import PID_NAMESPACE, usable
 
 # Stands in for a harness's server: it claims what a server and a hook do, and lives on.
 SERVER = """
@@ -55,8 +53,7 @@ class Session:
 
 @pytest.fixture
 def new_namespace():
-    require(subprocess.run([*NEW_NAMESPACE, "true"]).returncode == 0, "root, for a PID namespace")
-    return NEW_NAMESPACE
+    return usable(PID_NAMESPACE)
 
 
 def add_newer_files(folder, text):

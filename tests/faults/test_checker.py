@@ -117,7 +117,7 @@ EDITS = {
     "needless loss": (FOLDER, "fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
     "false idle": (IDLE, "running=jobs.running", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
-    "wrong restart": (HANDLERS, "await self._store.run(admission.precheck, new) is None", "False"),
+    "wrong restart": (HANDLERS, "admission.precheck, new) is None", "admission.precheck, new)"),
     "repeated input": (STREAMS, "op.token or wire.new_token()", "wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
     "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),

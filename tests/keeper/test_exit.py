@@ -158,7 +158,8 @@ def test_the_folder_has_the_documented_format(sva, gate):
     folder = Path(job.dir)
     pid, details = (folder / ".running").read_text().splitlines()
     assert int(pid) == job.pid
-    assert json.loads(details).keys() == {"boot_id", "start_ticks", "keeper_pid", "socket", "kind"}
+    fields = {"boot_id", "pid_namespace", "start_ticks", "keeper_pid", "socket", "kind"}
+    assert json.loads(details).keys() == fields
     assert Path(json.loads(details)["socket"]).is_socket()
     gate.open()
     sva.wait(job.id)

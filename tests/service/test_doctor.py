@@ -31,17 +31,8 @@ def test_a_fresh_machine_is_healthy_and_left_untouched(box):
     report = box.json("doctor")
     assert report["ok"]
     assert [each["name"] for each in report["checks"]] == [
-        *(
-            "permissions",
-            "socket",
-            "version",
-            "troubles",
-            "settings",
-            "database",
-            "schedules",
-            "disk",
-        ),
-        *("service", "lingering", "limits"),
+        *("permissions", "socket", "version", "troubles", "settings", "database"),
+        *("schedules", "disk", "service", "lingering", "limits", "kernel"),
     ]
     assert not box.home.exists()
 
@@ -86,6 +77,7 @@ def test_a_daemon_that_is_older_frozen_or_cut_off(box, sva, monkeypatch):
     assert "no answer" in frozen.detail
     assert f"kill -9 {box.daemon.pid}" in frozen.fix
 
+    pause(box.daemon.pid)  # Or it would notice, and stop by itself.
     (box.home / "control.sock").unlink()
     follow_advice(check("socket"))
     assert box.daemon.wait(30) == -signal.SIGKILL

@@ -75,7 +75,7 @@ def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools, monkeyp
     assert systemd.unit_serving(Home(box.root / "another")) is None
 
     start = " ".join(SVA) + " daemon --detach"
-    tools.define("systemctl", f"BY_UNIT=$XDG_RUNTIME_DIR {start}")
+    tools.define("systemctl", f"SVA_SERVING=$SVA_HOME BY_UNIT=$XDG_RUNTIME_DIR {start}")
     sva = box.client(autostart=True)
     assert psutil.Process(sva.status().pid).environ()["BY_UNIT"] == f"/run/user/{os.geteuid()}"
     assert tools.calls()[-1] == f"systemctl --user start {UNIT}"
@@ -199,7 +199,8 @@ def serve_with(box, obstacle):
         f"mock.patch('{cgroups.__name__}.obstacle', return_value={obstacle!r}).start()\n"
         "cli.main()"
     )
-    subprocess.run([sys.executable, "-c", program, "daemon", "--detach"], check=True)
+    command = [sys.executable, "-c", program, "daemon", "--detach", f"--home={box.home}"]
+    subprocess.run(command, env=Home().serving_environment(), check=True)
     return box.client()
 
 

@@ -12,7 +12,7 @@ from supervisord_agent_client.home import Home
 
 log = logging.getLogger(__name__)
 
-_CHECK_INTERVAL = 5.0  # Only for when the user has used up the kernel's inotify watches.
+_CHECK_INTERVAL = 5.0  # Only for when the user has used up the kernel's file watches.
 
 
 class HomeWatch:
@@ -20,29 +20,29 @@ class HomeWatch:
         self._on_loss = on_loss
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._inotify: int | None = None
+        self._changes: int | None = None
         paths = (home.daemon_lock, home.database, *map(home.socket, ("control", "events")))
         self._files = {path: _inode(path) for path in paths}
         try:
-            self._inotify = linux.watch_for_removal(paths, (home.path, *home.path.parents))
-            self._loop.add_reader(self._inotify, self._check)
+            self._changes = linux.watch_for_removal(paths, (home.path, *home.path.parents))
+            self._loop.add_reader(self._changes, self._check)
         except OSError as error:
-            log.info("Checking the home every %g s, as inotify failed: %s", _CHECK_INTERVAL, error)
+            log.info("The home cannot be watched, so it is checked on a timer: %s", error)
         self._check()
 
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        if self._inotify is not None:
-            self._loop.remove_reader(self._inotify)
-            os.close(self._inotify)
+        if self._changes is not None:
+            self._loop.remove_reader(self._changes)
+            os.close(self._changes)
 
     def _check(self) -> None:
-        if self._inotify is None:
+        if self._changes is None:
             self._timer = self._loop.call_later(_CHECK_INTERVAL, self._check)
         else:
             with suppress(BlockingIOError):
-                os.read(self._inotify, 4096)
+                os.read(self._changes, 4096)
         for path, ours in self._files.items():
             with suppress(OSError):  # A file that cannot be looked at may still be ours.
                 if ours is None or _inode(path) != ours:

@@ -1,5 +1,6 @@
 import pytest
 
+from supervisord_agent.daemon.api.callers import Callers
 from supervisord_agent.daemon.api.handlers import Handlers
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
@@ -14,6 +15,6 @@ class Novel(wire.Op, tag="novel"):
 async def test_a_request_with_no_handler_is_no_success(tmp_path):
     home, settings = Home(tmp_path), Settings()
     async with Store(home, settings) as store:
-        handlers = Handlers(home, settings, store, None, None, None, None)
+        handlers = Handlers(home, settings, store, None, None, None, Callers({}, None), None)
         with pytest.raises(AssertionError, match="Novel"):
-            await handlers.handle(wire.Request(wire.VERSION, 1, Novel()), lambda: True)
+            await handlers.handle(wire.Request(wire.VERSION, 1, Novel()), None)
