@@ -69,6 +69,11 @@ async def use(path: bytes, call: Callable[[], T]) -> T:
     return await _visit(path, partial(mounts.call_unless_entering, call))
 
 
+async def in_worker(call: Callable[[], T]) -> T:
+    """For long work on mounts that have just answered. It does not hold up their lookups."""
+    return await _worker.call(call)
+
+
 async def _visit(path: bytes, visit: Callable[[bytes, set[bytes]], T]) -> T:
     """Each time that `visit` stops at a mount, call it again with leave to enter that one."""
     remote = mounts.remote()

@@ -5,11 +5,12 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from supervisord_agent_client import Client, DuplicateJob, Invalid
 from tests.faults.hung_mount import HangingMount
-from tests.harness import named, until
+from tests.harness import alive, named, until
 
 
 @pytest.fixture
@@ -75,6 +76,30 @@ def test_only_those_who_name_a_hung_mount_get_an_error(box, mount, gate):
 
     mount.recover()
     until(lambda: box.cli("run", "--cwd", there, "true").returncode == 0)
+
+
+def test_result_files_that_lead_into_a_hung_mount_hold_up_nothing(box, mount):
+    sva, daemon = box.client(), psutil.Process(box.daemon.pid)
+    (box.work / "found.log").write_text("x")
+    mount.hang()
+    link = "ln -s '{}/dir{}' $SVA_ARTIFACTS/link; echo x > $SVA_ARTIFACTS/found.log"
+    jobs = [sva.start(link.format(mount.path, n)) for n in range(10)]
+    for pattern in ("**/found.log", "*/found.log", "*/*/x"):
+        jobs += [sva.start("true", cwd=box.root, artifacts=[pattern, "work/*"]) for _ in range(4)]
+    for job in jobs:
+        ended = sva.wait(job.id)
+        assert (ended.state, "has not answered" in ended.reason) == ("succeeded", True)
+        assert any(f["path"].endswith("found.log") and f["sha256"] for f in ended.artifacts)
+    assert len(mount.unanswered) == 1
+    box.stop_daemon(signal.SIGKILL)
+    assert not alive(daemon.pid)
+
+
+def test_result_files_are_found_beside_a_mount_that_answers(box, mount):
+    (box.work / "found.log").write_text("x")
+    job = box.client().run("true", cwd=box.root, artifacts="*/found.log", wait=None)
+    assert [(f["path"], bool(f["sha256"])) for f in job.artifacts] == [("work/found.log", True)]
+    assert (job.reason, len(named("sva-lookup"))) == (None, 1)
 
 
 def test_the_daemon_stops_and_is_replaced_while_a_lookup_hangs(box, mount):

@@ -10,14 +10,16 @@ import hashlib
 import logging
 import os
 import stat
+import time
 from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+from functools import partial
 from io import FileIO
-from itertools import islice
-
-from msgspec.structs import replace
+from itertools import chain, islice
 
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.store.lifecycle import ResultFiles
+from supervisord_agent.system import mounts
 from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError, wire
 
 from .. import directories
@@ -27,19 +29,29 @@ _MAX_LISTED = 1000
 _MAX_STEPS = 200_000
 _MAX_HASHED = 1 << 30
 _TIMEOUT = 10.0
+_TIME_TO_REPLY = 0.5
+_TIMED_OUT = "Listing and hashing its result files was stopped after {:g} s."
 _BLOCK = 256 << 10
 
 log = logging.getLogger(__name__)
 
 
-async def collect(folder: JobFolder, spec: Awaitable[wire.JobSpec]) -> ResultFiles:
+async def collect(folder: JobFolder, pending_spec: Awaitable[wire.JobSpec]) -> ResultFiles:
     """It never fails, because the job must end."""
-    collection, failure = _Collection(), []
+    collection, failure = _Collection(avoid=set(mounts.remote())), []
     try:
         async with asyncio.timeout(_TIMEOUT):
-            await run_in_steps(collection.steps(folder, await collection.reachable(await spec)))
+            deadline, spec = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY, await pending_spec
+            await run_in_steps(collection.search(folder, spec))
+            hung = await collection.note_hung_mounts()
+            if collection.avoided.keys() <= hung:
+                await run_in_steps(collection.hash())
+            else:
+                again = partial(_collect_across_mounts, folder, spec, hung, deadline)
+                notes, collection = collection.shortfalls, await directories.in_worker(again)
+                collection.shortfalls = notes | collection.shortfalls
     except TimeoutError:
-        failure = [f"Listing and hashing its result files was stopped after {_TIMEOUT:g} s."]
+        failure = [_TIMED_OUT.format(_TIMEOUT)]
     except Exception as error:
         is_bug = not isinstance(error, OSError | SvaError)
         log.warning("Job %s: cannot list its result files: %r", folder.name, error, exc_info=is_bug)
@@ -49,29 +61,41 @@ async def collect(folder: JobFolder, spec: Awaitable[wire.JobSpec]) -> ResultFil
     return ResultFiles(files, " ".join([*collection.shortfalls.copy(), *failure]) or None)
 
 
+def _collect_across_mounts(
+    folder: JobFolder, spec: wire.JobSpec, hung: set[bytes], deadline: float
+) -> "_Collection":
+    collection = _Collection(avoid=hung)
+    for _ in chain(collection.search(folder, spec), collection.hash()):
+        if time.monotonic() > deadline:
+            collection.shortfalls[_TIMED_OUT.format(_TIMEOUT)] = None
+            break
+    return collection
+
+
 class _Collection:
-    def __init__(self) -> None:
+    def __init__(self, avoid: set[bytes]) -> None:
+        """It stays out of the mounts in `avoid`, because one that hangs keeps a thread for good."""
         self.files: dict[str, Artifact] = {}
         self.shortfalls: dict[str, None] = {}
         """Sentences for the job's `reason`, each once and in order."""
+        self.avoided: dict[bytes, bytes] = {}
+        """The first path that led into each of those mounts."""
+        self._avoid = avoid
 
-    async def reachable(self, spec: wire.JobSpec) -> wire.JobSpec:
-        """Leave out the patterns that start on a hung mount, which would keep a thread for good."""
-        patterns = []
-        for pattern in spec.artifacts:
-            path = os.path.join(wire.to_bytes(spec.cwd), os.fsencode(pattern))
-            if cause := await directories.why_unreachable(path):
-                self._note(f"Some result files are not listed. {cause}")
-            else:
-                patterns.append(pattern)
-        return replace(spec, artifacts=patterns)
+    async def note_hung_mounts(self) -> set[bytes]:
+        causes = await asyncio.gather(*map(directories.why_unreachable, self.avoided.values()))
+        for cause in filter(None, causes):
+            self._note(f"Some result files are not listed. {cause}")
+        return {point for point, cause in zip(self.avoided, causes, strict=True) if cause}
 
-    def steps(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
-        search = self._search(folder, spec)
-        for _ in islice(search, _MAX_STEPS):
+    def search(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
+        steps = self._search(folder, spec)
+        for _ in islice(steps, _MAX_STEPS):
             yield
-        for _ in islice(search, 1):
+        for _ in islice(steps, 1):
             self._note("The search for its result files was too wide, and was cut short.")
+
+    def hash(self) -> Iterator[None]:
         budget = _MAX_HASHED
         for artifact in sorted(self.files.values(), key=lambda each: each["size"]):
             if (budget := budget - artifact["size"]) < 0:
@@ -90,6 +114,15 @@ class _Collection:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self._note(f"Some result files are not listed: {error.strerror or error}.")
 
+    def _may_touch(self, path: str) -> bool:
+        try:
+            with suppress(OSError):  # What is wrong with the path shows when it is used.
+                mounts.real_directory(os.fsencode(path), self._avoid)
+        except mounts.EntersMount as entering:
+            self.avoided.setdefault(*entering.args)
+            return False
+        return True
+
     def _search(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
         cwd = os.fsdecode(wire.to_bytes(spec.cwd))
         for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
@@ -104,7 +137,8 @@ class _Collection:
                 yield
 
     def _add(self, root: str, path: str) -> None:
-        location = os.path.join(root, path)
+        if not self._may_touch(location := os.path.join(root, path)):
+            return
         try:
             status = os.stat(location)
         except OSError as error:
@@ -129,14 +163,20 @@ class _Collection:
         """
         if parts and parts[0] != "**":
             yield None
-            for name in glob.iglob(parts[0], root_dir=os.path.join(root, path)):
-                yield from self._match(root, os.path.join(path, name), parts[1:])
+            if self._may_touch(os.path.join(root, path, parts[0])):
+                for name in glob.iglob(parts[0], root_dir=os.path.join(root, path)):
+                    yield from self._match(root, os.path.join(path, name), parts[1:])
             return
-        everything, folders = len(parts) <= 1, [path]
+        if not self._may_touch(top := os.path.join(root, path)):
+            return
+        everything, folders = len(parts) <= 1, [(path, os.path.realpath(top))]
         if everything:
             yield path
         while folders:
-            folder = folders.pop()
+            folder, real = folders.pop()
+            # No link is followed below `top`, so the path need not be resolved again.
+            if os.fsencode(real) in self._avoid and not self._may_touch(real):
+                continue
             if not everything:
                 yield from self._match(root, folder, parts[1:])
             try:
@@ -147,7 +187,7 @@ class _Collection:
                             if everything:
                                 yield below
                         elif everything or not entry.name.startswith("."):
-                            folders.append(below)
+                            folders.append((below, os.path.join(real, entry.name)))
                             yield None
             except OSError as error:
                 if everything:
