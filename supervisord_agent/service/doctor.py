@@ -34,6 +34,7 @@ Level = Literal["ok", "warn", "fail"]
 
 _TIMEOUT = 5.0
 _TROUBLES_SHOWN = 5
+_CROWDED = 0.6  # A little under the share of descriptors at which new clients must wait.
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
 
@@ -140,8 +141,23 @@ def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
     holder = _lock_holder(home)
     if holder is None and not listens:
         return Finding("ok", "No daemon is running. The next command starts one."), None
+    if holder is not None and (crowded := _crowded(holder)):
+        return crowded, None
     advice = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
     return Finding("fail", trouble, f"{advice}. Jobs run on, and the next one adopts them."), None
+
+
+def _crowded(pid: int) -> Finding | None:
+    with suppress(psutil.Error):
+        daemon = psutil.Process(pid)
+        used, (limit, _) = daemon.num_fds(), daemon.rlimit(psutil.RLIMIT_NOFILE)
+        if used > limit * _CROWDED:
+            return Finding(
+                "fail",
+                f"The daemon takes no new clients, as it has {used} of {limit} descriptors open.",
+                "Close some clients. Or raise `ulimit -Hn`, and restart the daemon.",
+            )
+    return None
 
 
 def _lock_holder(home: Home) -> int | None:
@@ -166,7 +182,9 @@ def _version(daemon: Status | None) -> Finding:
 
 
 def _troubles(daemon: Status | None) -> Finding:
-    if daemon is None or not daemon.troubles:
+    if daemon is None:
+        return Finding("ok", "No daemon has answered, so none are known.")
+    if not daemon.troubles:
         return Finding("ok", "None are reported.")
     sentences = []
     for each in daemon.troubles[:_TROUBLES_SHOWN]:
@@ -176,7 +194,7 @@ def _troubles(daemon: Status | None) -> Finding:
         )
     if len(daemon.troubles) > _TROUBLES_SHOWN:
         sentences.append("`sva status --json` lists more.")
-    return Finding("fail", " ".join(sentences), "Mend the cause. The daemon tries again by itself.")
+    return Finding("fail", " ".join(sentences), "Mend the cause, and run `sva doctor` again.")
 
 
 def _settings() -> Finding:

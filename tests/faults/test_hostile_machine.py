@@ -85,6 +85,8 @@ def test_clients_that_the_daemon_has_no_descriptors_for_wait_and_cost_no_other(b
         job = sva.wait(job.id)
         assert (job.exit_code, job.tail, witnesses()) == (7, "whole\n", ["once"])
         assert sva.run("echo served", wait=None).tail == "served\n"
+        if name == "control.sock":
+            assert "of 64 descriptors open" in box.cli("doctor").stdout
         assert not latecomer.done()
     assert latecomer.result().pid == box.daemon.pid
     until(lambda: not sva.status().troubles)
