@@ -16,7 +16,7 @@ from supervisord_agent.system import kernel, sd_notify
 from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
 from supervisord_agent_client.home import SVA, Home
 
-from . import log_file
+from . import log_file, pid_one
 from .identity.home_lock import HomeLock
 
 _READY = b"\0"
@@ -59,12 +59,10 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
         ) from None
     except OSError as error:
         raise StorageError(f"Cannot start in {home}: {error}. Check its space and mode.") from None
-    serve(lambda: None)
+    serve(pid_one.tell_serving)
 
 
 def _be_pid_one(home: Home, detach: bool, take_over: bool) -> NoReturn:
-    from . import pid_one
-
     if detach:
         raise Invalid("The container would end with its first process. Leave out --detach.")
     sys.exit(pid_one.run(home, take_over))

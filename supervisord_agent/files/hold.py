@@ -12,7 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from supervisord_agent.system.clock import timestamp
+from supervisord_agent.system import processes
+from supervisord_agent.system.clock import NEVER, timestamp
 from supervisord_agent.system.processes import BOOT_ID
 
 
@@ -59,6 +60,8 @@ def begin(home: str, seconds: float) -> str:
 def release(home: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(f"{home}/hold")
+        with suppress(OSError):  # The hold has ended, even if the disk is full.
+            note_pause(home)  # A container's clock runs on while it is frozen.
 
 
 def note_pause(home: str) -> None:
@@ -66,12 +69,14 @@ def note_pause(home: str) -> None:
 
 
 def awake_for(home: str) -> float:
-    """Seconds since the boot or the last pause, on the clock that stops while the box sleeps."""
+    """Seconds since the boot, the container's start or the last pause, without time asleep."""
+    first_process = processes.inspect(1)
+    awake = min(time.monotonic(), first_process.age() if first_process else NEVER)
     with suppress(FileNotFoundError, ValueError):
         boot_id, then = os.readlink(f"{home}/paused").split()
         if boot_id == BOOT_ID:
-            return time.monotonic() - float(then)
-    return time.monotonic()
+            return min(awake, time.monotonic() - float(then))
+    return awake
 
 
 def _link(path: str, content: str) -> None:

@@ -89,7 +89,10 @@ def beyond(first: Confinement, second: Confinement) -> list[str]:
 
 def may_succeed(new: Confinement, old: Confinement) -> bool:
     """Whether `new` may be `old` set up again, as by a reboot or a container's restart."""
-    return all(way in old and way in (*_NAMESPACES, "PID namespace") for way in beyond(new, old))
+    ways = beyond(new, old)
+    if not all(way in old and way in (*_NAMESPACES, "PID namespace") for way in ways):
+        return False
+    return "PID namespace" in ways or not any(old[way].startswith(BOOT_ID) for way in ways)
 
 
 def describe(ways: list[str]) -> str:

@@ -1,5 +1,6 @@
 """The system calls that the standard library lacks, or that conda's build of it lacks."""
 
+import _socket
 import ctypes
 import os
 from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
@@ -38,6 +39,11 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
     check(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
+
+
+def peer_pid(connection: _socket.socket) -> int:
+    """The process at the other end of a Unix socket, or 0 if it is outside our PID namespace."""
+    return connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED)  # Its first field.
 
 
 def set_name(name: bytes) -> None:

@@ -32,6 +32,9 @@ class Process:
         # A process whose first thread has exited shows as a zombie while the others run on.
         self.zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
 
+    def age(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks / os.sysconf("SC_CLK_TCK")
+
 
 def inspect(pid: int) -> Process | None:
     try:

@@ -1,6 +1,9 @@
 """`sva daemon` as a container's first process, and clients from outside its PID namespace."""
 
+import os
+import shutil
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -10,14 +13,14 @@ from tests.sandboxes import PID_NAMESPACE, sva_in, usable
 
 
 class Container:
-    def __init__(self, box):
-        command = [*usable(PID_NAMESPACE), *SVA, "daemon"]
+    def __init__(self, box, *flags):
+        command = [*usable(PID_NAMESPACE), *SVA, "daemon", *flags]
         with box.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         box.cleanup.enter_context(self.process)
         box.cleanup.callback(self.process.kill)
         until(box.listening)
-        (self.pid_one,) = psutil.Process(self.process.pid).children()
+        (self.pid_one,) = until(psutil.Process(self.process.pid).children)
 
     def daemon(self):
         return next(child for child in self.pid_one.children() if "daemon" in child.cmdline())
@@ -78,6 +81,50 @@ def test_jobs_outlive_the_daemon_in_a_container_too(box, container, gate):
     kill(container.daemon().pid)
     gate.open()
     assert sva.wait(job.id).exit_code == 7
+
+
+def test_a_second_container_on_the_home_is_refused_and_ends_no_job(box, container, gate):
+    sva = box.client()
+    job, daemon = sva.start(f"{gate}; exit 7"), container.daemon()
+    second = sva_in(PID_NAMESPACE, "daemon")
+    assert (second.returncode, "already serves" in second.stderr) == (125, True)
+    gate.open()
+    assert (sva.wait(job.id).exit_code, container.daemon()) == (7, daemon)
+
+
+def test_a_container_that_takes_over_keeps_the_home_and_stops_only_its_own_jobs(
+    box, container, gate
+):
+    sva = box.client()
+    old_job = sva.start(f"{gate}; exit 7")
+    second = Container(box, "--take-over")
+    its_own = os.readlink(f"/proc/{second.pid_one.pid}/ns/pid")
+    until(lambda: sva.status().pid_namespace == its_own)
+    daemon = second.daemon()
+    assert sva.run("sleep 3", wait=None).ok  # Time for the first container to take the home back.
+    new_job = sva.start("sleep 99")
+    assert second.daemon() == daemon
+
+    second.stop()
+    gate.open()
+    assert sva.wait(old_job.id).exit_code == 7  # The first container serves again.
+    assert sva.get(new_job.id).state == "cancelled"
+
+
+def test_a_deleted_home_does_not_end_the_container_and_its_jobs_still_get_term(box, container):
+    job = box.client().start("trap 'touch stopped; exit' TERM; echo up; sleep 99 & wait")
+    printed(job, "up")
+    daemon = container.daemon()
+    shutil.rmtree(box.home.rename(box.root / "deleted"))
+    until(lambda: not alive(daemon.pid) and box.listening())
+    assert not (box.work / "stopped").exists()
+    assert container.stop() == 0
+    assert (box.work / "stopped").exists()
+
+
+def test_a_new_container_has_not_been_quiet_for_longer_than_it_has_run(box, container):
+    age = time.time() - container.pid_one.create_time()
+    assert not box.client().idle(quiet=age + 20).idle
 
 
 def test_shutdown_from_outside_does_not_wait_for_a_process_with_the_same_pid(box, container):

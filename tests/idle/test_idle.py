@@ -35,6 +35,13 @@ def test_an_unread_result_is_busy_until_it_is_acknowledged(sva, ask):
     assert ask("--for", "10m")["reasons"][0].startswith("quiet for only")
 
 
+def test_the_quiet_time_starts_afresh_when_a_hold_is_released(sva):
+    sva.idle(hold="1m")
+    sva.idle(quiet=2, wait=None)
+    sva.release()
+    assert not sva.idle(quiet=2).idle
+
+
 def test_services_and_leftovers_are_reported_and_count_only_when_strict(sva, ask):
     sva.start("sleep 99", service=True, name="db")
     sva.run("sleep 99 &", wait=None)

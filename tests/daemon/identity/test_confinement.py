@@ -100,6 +100,15 @@ def test_work_that_was_queued_outside_waits_for_a_daemon_outside(box, gate):
     assert (box.work / "app").exists()
 
 
+def test_work_that_was_queued_in_one_sandbox_does_not_start_in_another(box):
+    sva_in(bubblewrap(box), "queue", "pause", "default")
+    queued = sva_in(bubblewrap(box), "start", "--", "true").stdout.strip()
+    assert sva_in(bubblewrap(box), "run", "true").returncode != 0  # It replaces the daemon.
+    sva = box.client()
+    sva.resume_queue()
+    assert "view of the files" in sva.get(queued).waiting_for
+
+
 @pytest.mark.parametrize("first_command", [["list"], ["daemon", "--detach"]])
 def test_no_process_of_ours_holds_the_first_callers_secrets(box, first_command):
     box.cli(*first_command, env=os.environ | {"TOKEN": "hunter2"})
