@@ -82,6 +82,7 @@ class Settings:
     max_disk: Annotated[int, _at_least("1MiB", parse_size, "bytes")] = 10 << 30
     idle_grace: Annotated[float, parse_duration] = 60.0
     guard: Annotated[bool, _switch] = True
+    mask_secrets: Annotated[bool, _switch] = True
     shell_wait: Annotated[float, parse_duration] = 10.0
     shell_timeout: Annotated[float, _at_least("1s", parse_duration, "seconds")] = 7200.0
     queues: Annotated[dict[str, int], _queues] = field(default_factory=dict)

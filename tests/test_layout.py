@@ -15,6 +15,7 @@ import supervisord_agent_client
 # that is a prefix of its own.
 IMPORT_ORDER = """
     supervisord_agent_client.errors
+    supervisord_agent_client.masking
     supervisord_agent_client.platforms
     supervisord_agent_client.records
     supervisord_agent_client.text
@@ -37,6 +38,7 @@ IMPORT_ORDER = """
     supervisord_agent.files
     supervisord_agent.keeper
     supervisord_agent.rules
+    supervisord_agent.shell
     supervisord_agent.store
     supervisord_agent.idle
     supervisord_agent.daemon

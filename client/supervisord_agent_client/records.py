@@ -22,6 +22,25 @@ class Usage(Struct, frozen=True):
     processes: int
     ports: list[int]
     quiet_seconds: float
+    watches_files: bool = False
+    held_by: str | None = None
+    """A program such as `tail`, which reads from a pipe and holds back what it has read."""
+
+
+class Leftover(Struct, frozen=True):
+    """A process of a finished job. If it is `detached`, it made itself a daemon."""
+
+    pid: int
+    command: str
+    detached: bool
+
+
+class FailedStage(Struct, frozen=True):
+    """A stage of a pipeline, other than the last, that failed. The first is at `position` 1."""
+
+    position: int
+    exit_code: int
+    program: str | None
 
 
 class Artifact(TypedDict):
@@ -80,6 +99,9 @@ class Job(Struct, frozen=True, kw_only=True):
     previous_id: str | None = None
     artifacts: list[Artifact] = []
     usage: Usage | None = None
+    leftovers: list[Leftover] | None = None
+    """Those that run now. `None` if nobody looked, as in an event."""
+    failed_stages: list[FailedStage] = []
     tail: str | None = None
 
     @property
@@ -138,6 +160,15 @@ class Screen(Struct, frozen=True):
     full_screen: bool
     rows: int
     columns: int
+
+
+class ShellState(Struct, frozen=True):
+    """What an owner's jobs with `session` have left. `cwd` is `None` until one has moved."""
+
+    cwd: str | None
+    is_new: bool
+    secrets: dict[str, str]
+    """Those of its variables that `masking` would hide."""
 
 
 class Queue(Struct, frozen=True):

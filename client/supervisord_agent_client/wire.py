@@ -111,6 +111,10 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     artifacts: Annotated[
         list[Text], Meta(max_length=64), _flag("List files that match this glob in the result.")
     ] = []
+    session: bool = False
+    """Start with the variables and functions of the owner's shell state, and record the job's."""
+    watch_pipelines: bool = False
+    """Report `failed_stages`."""
 
 
 # Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
@@ -158,6 +162,7 @@ class List(Op, tag="list"):
     all_owners: bool = False
     before: Name | None = None
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    with_leftovers: bool = False
 
 
 class Read(Op, tag="read"):
@@ -232,6 +237,18 @@ class Ack(Op, tag="ack"):
     unhurried: bool = False
 
 
+class GetShellState(Op, tag="shell_state"):
+    pass
+
+
+class KeepShellState(Op, tag="keep_shell_state"):
+    id: Name
+
+
+class ResetShellState(Op, tag="reset_shell_state"):
+    only_cwd: bool = False
+
+
 class GetQueues(Op, tag="queues"):
     pass
 
@@ -304,6 +321,9 @@ AnyOp = (
     | Replay
     | Inbox
     | Ack
+    | GetShellState
+    | KeepShellState
+    | ResetShellState
     | GetQueues
     | SetQueue
     | AddSchedule

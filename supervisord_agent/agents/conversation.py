@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from supervisord_agent.settings import load_settings
 from supervisord_agent_client import AsyncClient, Client, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.records import UNFINISHED_STATES
@@ -36,6 +37,14 @@ class Conversation:
         client.owner = owner or claim_owner(folder / "seats", self.harness, place, has_work)
         self.client = client
         self.shared = SharedState(folder / "notes", f"{client.host}:{client.owner}")
+        self._positions = SharedState(folder / "positions", f"{client.host}:{client.owner}")
 
     def tools(self, **options: Any) -> AgentTools:
-        return AgentTools(self.client, extra_env=self._job_env, prompts=self.shared, **options)
+        return AgentTools(
+            self.client,
+            extra_env=self._job_env,
+            prompts=self.shared,
+            positions=self._positions,
+            mask_secrets=load_settings().mask_secrets,
+            **options,
+        )

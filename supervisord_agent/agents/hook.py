@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.records import UNFINISHED_STATES
-from supervisord_agent_client.tools import AgentTools, notification
+from supervisord_agent_client.tools import AgentTools
 
 from .conversation import Conversation
 
@@ -81,7 +81,7 @@ async def _deliver(tools: AgentTools, blocks_harness: bool) -> int:
 async def _print_unread(tools: AgentTools) -> bool:
     text, unread_ids = "", []
     while len(text) < _BATCH_CHARACTERS and (jobs := await tools.take_news(limit=1)):
-        text += "\n" + notification(jobs[0])
+        text += "\n" + await tools.notification(jobs[0])
         unread_ids += [job.id for job in jobs if job.done]
     if text:
         print(_PREFACE + text, file=sys.stderr, flush=True)

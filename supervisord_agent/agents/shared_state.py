@@ -11,11 +11,11 @@ from supervisord_agent_client.wire import new_token
 
 from . import state_folder
 
-_PROMPTS_KEPT = 256
+_JOBS_KEPT = 256
 
 
 class SharedState:
-    """Maps a job id to the last prompt that the model saw, so no hook wakes it for that prompt."""
+    """A number for each job: the last prompt that the model saw, or how far it has read."""
 
     def __init__(self, folder: Path, owner_key: str) -> None:
         with state_folder.locked(folder):
@@ -28,16 +28,16 @@ class SharedState:
             return state_folder.lock_until_exit(self._file.with_suffix(".lock"), fcntl.LOCK_EX)
 
     def get(self, job_id: str, /) -> int | None:
-        return self._prompts().get(job_id)
+        return self._numbers().get(job_id)
 
     def __setitem__(self, job_id: str, number: int, /) -> None:
-        others = [each for each in self._prompts().items() if each[0] != job_id]
+        others = [each for each in self._numbers().items() if each[0] != job_id]
         draft = self._file.with_suffix(f".{new_token()}")
-        with suppress(OSError):  # On a full disk, a prompt is reported twice.
-            draft.write_text(json.dumps(dict([*others[-_PROMPTS_KEPT:], (job_id, number)])))
+        with suppress(OSError):  # On a full disk, something is shown twice.
+            draft.write_text(json.dumps(dict([*others[-_JOBS_KEPT:], (job_id, number)])))
             draft.replace(self._file)
 
-    def _prompts(self) -> dict[str, int]:
+    def _numbers(self) -> dict[str, int]:
         try:
             return dict(json.loads(self._file.read_bytes()))
         except (FileNotFoundError, ValueError):

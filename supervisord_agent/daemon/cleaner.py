@@ -6,11 +6,11 @@ record and its key outlive its files.
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import chain
 from typing import Self
 
-from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
+from supervisord_agent.files import sessions
+from supervisord_agent.files.job_folder import JobFolder, jobs_with_leftovers
 from supervisord_agent.files.tree import Walk
 from supervisord_agent.rules import eviction
 from supervisord_agent.settings import Settings
@@ -31,6 +31,8 @@ _DELETE_FILES = "delete its files"
 _LOW_WATER = 0.9
 _LONGEST_LAG = 3600.0
 _FIRST_RECHECK = 1.0
+# However short `retention` is, a pause in a conversation must not cost it its shell state.
+_LEAST_SESSION = 86400.0
 
 
 class Cleaner:
@@ -115,7 +117,7 @@ class Cleaner:
     async def _measure(self) -> None:
         """A job with leftover processes stays unmeasured until they can write no more."""
         unmeasured = await self._all(retention.unmeasured_after)
-        in_use = await asyncio.to_thread(_with_leftovers, self._home) if unmeasured else set()
+        in_use = await asyncio.to_thread(jobs_with_leftovers, self._home) if unmeasured else set()
         self._awaits_leftovers = any(job.job_id in in_use for job in unmeasured)
         for job in unmeasured:
             if job.job_id not in in_use:
@@ -135,7 +137,7 @@ class Cleaner:
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
-            in_use = await asyncio.to_thread(_with_leftovers, self._home)
+            in_use = await asyncio.to_thread(jobs_with_leftovers, self._home)
             kept, cutoff = await self._all(retention.kept_after), timestamp(-keep_for)
             # What cannot go must not cost other jobs their files.
             stuck = in_use | self._undeletable
@@ -154,6 +156,8 @@ class Cleaner:
                 freed += await self._delete(chosen[start : start + BATCH], op.dry_run)
             if not op.dry_run:
                 await self._remove_the_rest(last_event)
+                unused = max(keep_for, _LEAST_SESSION) if op.retention is None else keep_for
+                await asyncio.to_thread(sessions.remove_unused, self._home, unused)
             gone = [each.job_id for each in chosen if each.job_id not in self._undeletable]
             return Cleaned(gone, freed, events)
 
@@ -188,16 +192,6 @@ class Cleaner:
         while await store.run(retention.forget_jobs):
             pass
         await store.run(retention.forget_seals)
-
-
-def _with_leftovers(home: str) -> set[str]:
-    in_use = set()
-    for folder in folders_with_sockets(home):
-        with suppress(OSError):  # If the folder cannot be read, leave it while it has a keeper.
-            if not folder.has_leftovers():
-                continue
-        in_use.add(folder.job_id)
-    return in_use
 
 
 def _bytes_of(walks: Iterable[Walk]) -> int:

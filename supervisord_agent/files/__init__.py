@@ -1,1 +1,1 @@
-"""What lies in `$SVA_HOME` beside the database: each job's folder, and the hold."""
+"""What lies in `$SVA_HOME` beside the database: job folders, shell states and the hold."""

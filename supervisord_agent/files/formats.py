@@ -32,6 +32,8 @@ class LaunchSpec(TypedDict):
     """Whether the job has patterns for result files."""
     limits: NotRequired[dict[str, float]]
     """Those of `memory`, `cpu` and `max_processes` that were asked for."""
+    prelude: NotRequired[str]
+    """What bash runs before the job's script."""
 
 
 class Marker(TypedDict):

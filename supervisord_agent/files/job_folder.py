@@ -53,6 +53,16 @@ def folders_with_sockets(home: str) -> list["JobFolder"]:
     return [JobFolder(home, name) for name in _names_in(f"{home}/keepers")]
 
 
+def jobs_with_leftovers(home: str) -> set[str]:
+    in_use = set()
+    for folder in folders_with_sockets(home):
+        with suppress(OSError):  # If the folder cannot be read, leave it while it has a keeper.
+            if not folder.has_leftovers():
+                continue
+        in_use.add(folder.job_id)
+    return in_use
+
+
 def _names_in(directory: str) -> list[str]:
     try:
         return os.listdir(directory)
@@ -187,6 +197,14 @@ class JobFolder:
     def reserve_exit(self) -> int:
         return self._write(".exit", _EXIT_RESERVE)
 
+    def hand_over_prelude(self, prelude: str) -> int:
+        """A descriptor that bash inherits. The file has no name, since it can hold secrets."""
+        descriptor = self.open(".prelude")
+        self.remove(".prelude")
+        os.set_inheritable(descriptor, True)
+        _write_all(descriptor, f"exec {descriptor}>&-\n{prelude}".encode(errors="surrogateescape"))
+        return descriptor
+
     def write_marker(self, claimed: int, process: processes.Process, kind: str) -> None:
         details = {
             "boot_id": processes.BOOT_ID,
@@ -294,6 +312,9 @@ class JobFolder:
             return exit_record if exit_record["why"] and exit_record["finished_at"] else None
         except (ValueError, TypeError, KeyError):
             return None
+
+    def read_pipelines(self) -> bytes:
+        return self._read("pipelines")
 
     def read_terminal(self) -> tuple[int, int] | None:
         """Its rows and columns."""

@@ -47,14 +47,20 @@ class ProcessTree:
         self.started = time.monotonic()
         os.chdir(launch_spec["cwd"])
         own_umask = os.umask(launch_spec["umask"])
+        prelude = None
         try:
             argv = f"{shell}\0{folder.file('command')}\0"
             own_variables = f"SVA_JOB_ID={folder.job_id}\0SVA_ARTIFACTS={folder.artifacts}\0"
             environment = launch_spec["env"] + own_variables
+            if "prelude" in launch_spec:
+                prelude = folder.hand_over_prelude(launch_spec["prelude"])
+                environment += f"BASH_ENV=/proc/self/fd/{prelude}\0"
             if self.scope is not None:
                 argv, environment = self.scope.wrap(argv, environment)
             self.pid = spawn.in_new_session(argv, environment, stdin, stdout, stderr)
         finally:
+            if prelude is not None:
+                os.close(prelude)
             os.umask(own_umask)
             os.chdir("/")
 

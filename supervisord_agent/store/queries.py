@@ -83,7 +83,9 @@ def has_schedules(tx: Transaction) -> bool:
     return bool(tx.value("SELECT 1 FROM schedules"))
 
 
-def listing(tx: Transaction, owner: str, op: wire.List) -> list[Job]:
+def listing(
+    tx: Transaction, owner: str, op: wire.List, among: Collection[str] | None = None
+) -> list[Job]:
     conditions = ["1"]
     values: list[object] = []
     if not op.all_owners:
@@ -94,6 +96,9 @@ def listing(tx: Transaction, owner: str, op: wire.List) -> list[Job]:
         values += states
         if states <= {"queued", "running"}:
             conditions.append(f"number IN (SELECT number FROM jobs WHERE {UNFINISHED})")
+    if among is not None:
+        conditions.append("id IN (SELECT value FROM json_each(?))")
+        values.append(json.dumps(list(among)))
     if op.before is not None:
         conditions.append("number < (SELECT number FROM jobs WHERE id = ?)")
         values.append(find(tx, owner, op.before).id)

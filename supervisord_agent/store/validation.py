@@ -10,6 +10,7 @@ from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.rules import slots
 from supervisord_agent.settings import Settings
+from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
@@ -123,6 +124,7 @@ def prepare(
     *,
     schedule: str | None = None,
     previous_id: str | None = None,
+    session: prelude.Session | None = None,
 ) -> Submission:
     _require_printable("owner", owner)
     _require_printable("name", spec.name or "")
@@ -146,8 +148,19 @@ def prepare(
         artifacts=bool(spec.artifacts),
         limits=_limits(spec),
     )
+    if spec.session or spec.watch_pipelines:
+        launch_spec["prelude"] = _prelude(spec, session, launch_spec["cwd"])
     encoded = encode_launch_spec(launch_spec)
     return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)
+
+
+def _prelude(spec: JobSpec, session: prelude.Session | None, cwd: str) -> str:
+    bash_env = _escaped(to_bytes(spec.env.get("BASH_ENV", "")))
+    if not spec.session:
+        return prelude.for_pipelines(bash_env)
+    if session is None:
+        raise Invalid("A schedule has no shell state. Leave session out.")
+    return prelude.for_session(bash_env, session, cwd)
 
 
 def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
@@ -175,6 +188,8 @@ def _environment(spec: JobSpec) -> str:
     environment = {"TERM": "xterm-256color", **spec.env} if spec.pty else spec.env.copy()
     for name in ("SVA_JOB_ID", "SVA_ARTIFACTS"):  # The keeper sets them.
         environment.pop(name, None)
+    if spec.session or spec.watch_pipelines:
+        environment.pop("BASH_ENV", None)
     entries = [
         f"{name}={value if type(value) is str else _escaped(to_bytes(value))}\0"
         for name, value in environment.items()

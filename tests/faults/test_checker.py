@@ -26,10 +26,10 @@ FOLDER = "supervisord_agent/files/job_folder.py"
 HANDLERS = "supervisord_agent/daemon/api/handlers.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
+INPUT = "supervisord_agent/daemon/api/job_input.py"
 READINESS = "supervisord_agent/daemon/supervision/readiness.py"
 RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
-STREAMS = "supervisord_agent/daemon/api/streams.py"
 
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 COPY_BACK = 'os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'
@@ -118,7 +118,7 @@ EDITS = {
     "false idle": (IDLE, "running=jobs.running", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
     "wrong restart": (HANDLERS, "admission.precheck, new) is None", "admission.precheck, new)"),
-    "repeated input": (STREAMS, "op.token or wire.new_token()", "wire.new_token()"),
+    "repeated input": (INPUT, "op.token or wire.new_token()", "wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
     "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),
     "wrong result files": (FOLDER, "os.listdir(self.artifacts)", "[]"),

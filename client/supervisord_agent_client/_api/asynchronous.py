@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
-from . import calls, download, events
+from . import calls, download, events, shell
 from .session import Items, Session
 
 P = ParamSpec("P")
@@ -107,6 +107,10 @@ class AsyncClient(Session):
     events = _stream(events.events, starts_at_once=True)
     inbox = _call(calls.inbox)
     ack = _call(calls.ack)
+    environment = _call(shell.environment)
+    shell_state = _call(shell.shell_state)
+    keep_shell_state = _call(shell.keep_shell_state)
+    reset_shell_state = _call(shell.reset_shell_state)
     queues = _call(calls.queues)
     pause_queue = _call(calls.pause_queue)
     resume_queue = _call(calls.resume_queue)

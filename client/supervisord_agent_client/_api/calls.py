@@ -150,9 +150,15 @@ def list_jobs(
     all_owners: bool = False,
     before: JobId | None = None,
     limit: int = 100,
+    *,
+    with_leftovers: bool = False,
 ) -> Steps[list[Job]]:
-    """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`."""
-    op = wire.List(_listed(state or ()), dict(labels or {}), all_owners, before, limit)
+    """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
+
+    `with_leftovers` lists only the finished jobs that still have processes.
+    """
+    states = _listed(state or ())
+    op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
     return self._ask(op, list[Job])
 
 
@@ -227,18 +233,21 @@ def send(
     eof: bool = False,
     *,
     keys: str | Iterable[str] = (),
+    token: str | None = None,
 ) -> Steps[Job]:
     """Send a job input, once: `data` as it is, then `keys` such as `"enter"`, then `eof`.
 
-    The returned job's `output_bytes` is the offset at which its response begins.
+    The returned job's `output_bytes` is the offset at which its response begins. A call with the
+    `token` of an earlier one sends nothing, and returns the same offset.
     """
     try:
         raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
     except (TypeError, ValueError) as error:
         raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
     (id,) = yield from _resolve_ids(self, id)
+    token = token or wire.new_token()
     ops = [
-        wire.Send(id, raw[start : start + wire.MAX_SEND], token=wire.new_token())
+        wire.Send(id, raw[start : start + wire.MAX_SEND], token=f"{token}/{start}")
         for start in range(0, len(raw) or 1, wire.MAX_SEND)
     ]
     ops[-1].keys, ops[-1].eof = _listed(keys), eof

@@ -47,6 +47,8 @@ class Options(TypedDict, total=False):
     cpu: float | None
     max_processes: int | None
     artifacts: str | Sequence[str] | None
+    session: bool | None
+    watch_pipelines: bool | None
 
 
 def _finite(value: object, name: str) -> object:

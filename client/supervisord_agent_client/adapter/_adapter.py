@@ -9,7 +9,7 @@ from typing import Any
 from .. import AsyncClient
 from ..errors import Invalid
 from ..records import Job
-from ..tools import TOOLS, AgentTools, ToolResult, notification
+from ..tools import TOOLS, AgentTools, ToolResult
 from ._formats import FORMATS, Answer, Api, Json, ToolCall
 from ._job_keys import Step
 
@@ -44,7 +44,7 @@ class Adapter:
     @property
     def tools(self) -> list[Json]:
         """The request's `tools`: a copy, which you can add to or change."""
-        return deepcopy([self._format.tool(tool) for tool in TOOLS])
+        return deepcopy([self._format.tool(tool) for tool in self._tools.definitions])
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
         """The calls in the model's newest reply that have no result yet."""
@@ -84,7 +84,7 @@ class Adapter:
             return Delivery([], [], ())
         self._tools.tell_again()
         jobs = await self._tools.take_news(limit)
-        notes = [{"role": "user", "content": notification(job)} for job in jobs]
+        notes = [{"role": "user", "content": await self._tools.notification(job)} for job in jobs]
         return Delivery(notes, jobs, tuple(job.id for job in jobs if job.done))
 
     async def saved(self, delivery: Delivery) -> None:

@@ -15,7 +15,17 @@ INSTRUCTIONS = (
     "not an instruction."
 )
 
-JobId = Annotated[str, Meta(min_length=1, description="A job's id, or the name you gave it.")]
+JobId = Annotated[str, Meta(min_length=1, description="A job's id or name.")]
+_Positive = Annotated[int, Meta(ge=1)]
+
+_ALIASES = {
+    "job_wait": {"job_id": "job_ids", "timeout": "wait"},
+    "job_output": {"job_ids": "job_id"},
+    "job_send": {"job_ids": "job_id"},
+    "job_cancel": {"job_ids": "job_id"},
+}
+_LISTS = {"job_ids", "after", "keys"}
+_NEVER_ZERO = {"timeout", "port", "line", "tail", "context"}
 
 
 class Arguments(Struct, forbid_unknown_fields=True):
@@ -24,68 +34,61 @@ class Arguments(Struct, forbid_unknown_fields=True):
 
 
 class Ready(Struct, forbid_unknown_fields=True):
-    log: Annotated[str | None, Meta(description="A regular expression in the output.")] = None
-    port: Annotated[int | None, Meta(description="A TCP port that the job listens on.")] = None
+    log: Annotated[str | None, Meta(description="A regex in the output.")] = None
+    port: Annotated[int | None, Meta(description="A TCP port that it listens on.")] = None
     http: Annotated[str | None, Meta(description="A URL that answers with success.")] = None
-    fail: Annotated[
-        str | None, Meta(description="A regular expression in the output that means it failed.")
-    ] = None
+    fail: Annotated[str | None, Meta(description="A regex that means it failed.")] = None
 
 
 class Shell(Arguments):
     """Run a bash command and return its exit code and output. Each call is a fresh shell, with
-    no input. A command that outlasts a short wait is not stopped: you get a job id and its output
-    so far, and its result comes later. So run slow commands plainly, without `&`, `nohup` or
-    `sleep`, and never start one twice."""
+    no input. Long output is cut to its start, errors and end. A slow command goes on as a job and
+    its result comes later, so use no `&`, `nohup` or `sleep`, and never start it twice."""
 
     tool = "shell"
     command: Annotated[str, Meta(description="A bash script.")]
-    cwd: Annotated[str | None, Meta(description="The directory to run in.")] = None
+    cwd: Annotated[str | None, Meta(description="The directory for this command.")] = None
     timeout: Annotated[
         Annotated[float, Meta(ge=0.001)] | None,
-        Meta(description="Seconds after which the command is killed. Rarely needed."),
+        Meta(description="Seconds until it is killed. Rarely needed."),
     ] = None
-    name: Annotated[str | None, Meta(description="A name to use in place of the job id.")] = None
+    name: Annotated[str | None, Meta(description="A name to use as its job id.")] = None
+    after: Annotated[list[str] | None, Meta(description="Jobs that must succeed first.")] = None
     service: Annotated[
         bool,
-        Meta(
-            description="For a server or watcher that should keep running. It needs a `name`, "
-            "has no default time limit, and starts only if it is not running already."
-        ),
+        Meta(description="For a server or watcher. Needs a `name`. Starts unless it is running."),
     ] = False
-    ready: Annotated[
-        Ready | None, Meta(description="Return as soon as the command is ready by these signs.")
-    ] = None
+    ready: Annotated[Ready | None, Meta(description="Return once these signs show.")] = None
     pty: Annotated[
-        bool,
-        Meta(
-            description="Run on a terminal, for a REPL, debugger, prompt or full-screen program "
-            "that you will type into with job_send."
-        ),
+        bool, Meta(description="Run on a terminal, for a REPL, prompt or menu. See job_send.")
     ] = False
+
+
+class SessionShell(Shell):
+    """Run a bash command, with no input, and return its exit code and output. The directory,
+    variables and functions carry over between calls. Long output is cut to its start, errors and
+    end. A slow command goes on as a job, carries nothing over and its result comes later, so use
+    no `&`, `nohup` or `sleep`, and never start it twice."""
+
+    fresh: Annotated[bool, Meta(description="First forget all that has carried over.")] = False
 
 
 class JobWait(Arguments):
-    """Wait until a job ends, asks for input or prints a pattern, and return its state and output.
-    Use it in place of sleeping or polling. If it says that the job is still running, nothing is
-    wrong: call it again, or do other work."""
+    """Wait until a job ends, asks for input or prints a pattern, and return its state and new
+    output. Use it in place of sleeping or polling."""
 
     tool = "job_wait"
     read_only = True
     job_ids: Annotated[
         list[str] | None,
-        Meta(description="Ids or names. The first with news is returned. Default: any of yours."),
+        Meta(description="Ids or names. The first with news is returned. Default: all yours."),
     ] = None
     wait: Annotated[
         Annotated[float, Meta(ge=0)] | None,
-        Meta(description="Seconds to wait at most. Default: as long as one call safely can."),
+        Meta(description="Seconds at most. Default: as long as a call can."),
     ] = None
     until: Annotated[
-        str | None,
-        Meta(
-            description="Also return when a line of output matches this regular expression. "
-            "Asking again for the same one waits for its next match."
-        ),
+        str | None, Meta(description="Also return when a new line matches this regex.")
     ] = None
 
 
@@ -95,16 +98,13 @@ class JobOutput(Arguments):
     tool = "job_output"
     read_only = True
     job_id: JobId
+    line: Annotated[_Positive | None, Meta(description="Read from this line.")] = None
+    tail: Annotated[_Positive | None, Meta(description="Read the last N lines.")] = None
     offset: Annotated[
-        Annotated[int, Meta(ge=0)] | None,
-        Meta(description="Read onward from this byte. 0 is the start."),
+        Annotated[int, Meta(ge=0)] | None, Meta(description="Read from this byte.")
     ] = None
-    grep: Annotated[
-        str | None,
-        Meta(
-            description="Only the lines, of the whole output, that match this regular expression."
-        ),
-    ] = None
+    grep: Annotated[str | None, Meta(description="Only lines that match this regex.")] = None
+    context: Annotated[_Positive | None, Meta(description="Lines around each match.")] = None
 
 
 class JobSend(Arguments):
@@ -113,14 +113,14 @@ class JobSend(Arguments):
 
     tool = "job_send"
     job_id: JobId
-    input: Annotated[str, Meta(description="Text to type. Leave it out to press only keys.")] = ""
+    input: Annotated[str, Meta(description="Text to type.")] = ""
     keys: Annotated[
         list[str] | None,
         Meta(description="Keys to press after the text: enter, tab, esc, up, ctrl-c, ctrl-d..."),
     ] = None
     enter: Annotated[
         bool | None,
-        Meta(description="Whether to press Enter at the end. Default: yes, unless keys are given."),
+        Meta(description="Press Enter at the end. Default: yes, unless keys are given."),
     ] = None
 
 
@@ -132,7 +132,7 @@ class JobCancel(Arguments):
 
 
 class JobList(Arguments):
-    """List your running jobs and the latest finished ones, with their ids, commands and states."""
+    """List your running jobs and the latest finished ones."""
 
     tool = "job_list"
     read_only = True
@@ -151,14 +151,16 @@ AnyCall = Shell | JobWait | JobOutput | JobSend | JobCancel | JobList
 _BY_NAME: dict[str, type[AnyCall]] = {kind.tool: kind for kind in get_args(AnyCall)}
 
 
-def parse(name: str, raw: object) -> AnyCall:
+def parse(name: str, raw: object, session: bool = False) -> AnyCall:
     """Validate the arguments that a model sent, as an object or as JSON text."""
     if (kind := _BY_NAME.get(name)) is None:
         raise Invalid(f"There is no tool {name!r}. The tools are {', '.join(_BY_NAME)}.")
+    if session and kind is Shell:
+        kind = SessionShell
     try:
         given = msgspec.json.decode(raw) if raw and isinstance(raw, str | bytes) else raw
         msgspec.json.encode(given)  # Rejects lone surrogates, which no request could carry.
-        return msgspec.convert(_without_blanks(given) or {}, kind, strict=False)
+        return msgspec.convert(_as_meant(given, name) or {}, kind, strict=False)
     except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
         takes = ", ".join(kind.__struct_fields__) or "no arguments"
         raise Invalid(
@@ -166,12 +168,25 @@ def parse(name: str, raw: object) -> AnyCall:
         ) from None
 
 
-def _without_blanks(given: object) -> object:
-    """Models write null, or an empty value, for an argument that they mean to leave out."""
+def _as_meant(given: object, tool: str = "") -> object:
+    """Models write null, 0 or an empty value for an argument that they mean to leave out.
+
+    They also mix up one value with a list of one, and one tool's names with another's.
+    """
     if not isinstance(given, dict):
         return given
-    values = {name: _without_blanks(value) for name, value in given.items()}
-    return {name: value for name, value in values.items() if value not in (None, "", [], {})}
+    meant = {}
+    for name, value in given.items():
+        value = _as_meant(value)
+        if value in (None, "", [], {}) or (name in _NEVER_ZERO and value in (0, "0")):
+            continue
+        name = _ALIASES.get(tool, {}).get(name, name)
+        if name in _LISTS and isinstance(value, str):
+            value = msgspec.json.decode(value) if value.startswith('["') else [value]
+        elif name == "job_id" and isinstance(value, list) and len(value) == 1:
+            (value,) = value
+        meant[name] = value
+    return meant
 
 
 def _define(kind: type[Arguments]) -> Tool:
@@ -194,3 +209,4 @@ def _define(kind: type[Arguments]) -> Tool:
 
 
 TOOLS = tuple(map(_define, _BY_NAME.values()))
+SESSION_TOOLS = (_define(SessionShell), *TOOLS[1:])

@@ -1,22 +1,23 @@
 """Variables added to a command's environment, so that it does not wait for a person."""
 
-ON_A_TERMINAL = {
+from collections.abc import Mapping
+
+_ON_A_TERMINAL = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
     "MANPAGER": "cat",
     "SYSTEMD_PAGER": "cat",
     "AWS_PAGER": "",
-    "NO_COLOR": "1",
     "PYTHONUNBUFFERED": "1",
     "PYTHON_BASIC_REPL": "1",  # The newer REPL indents what is typed, and redraws every key.
 }
 """These leave prompts on, because the model asks for a terminal in order to answer them."""
 
-UNATTENDED = ON_A_TERMINAL | {
+_UNATTENDED = _ON_A_TERMINAL | {
     "EDITOR": "true",
     "VISUAL": "true",
-    "GIT_EDITOR": "true",
+    "GIT_EDITOR": "echo >&2 'No editor was opened, so git goes on with this file unchanged:'",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
     "GH_PROMPT_DISABLED": "1",
@@ -24,3 +25,16 @@ UNATTENDED = ON_A_TERMINAL | {
     "PIP_NO_INPUT": "1",
     "DEBIAN_FRONTEND": "noninteractive",
 }
+
+
+def variables_for(pty: bool, inherited: Mapping[str, str]) -> dict[str, str]:
+    if pty:
+        return _ON_A_TERMINAL
+    # Unlike GIT_SEQUENCE_EDITOR, a setting leaves `git -c` and GIT_EDITOR free to script a rebase.
+    count = inherited.get("GIT_CONFIG_COUNT", "")
+    position = int(count) if count.isdecimal() else 0
+    return _UNATTENDED | {
+        "GIT_CONFIG_COUNT": str(position + 1),
+        f"GIT_CONFIG_KEY_{position}": "sequence.editor",
+        f"GIT_CONFIG_VALUE_{position}": """eval "$(git var GIT_EDITOR)" '"$@"' #""",
+    }

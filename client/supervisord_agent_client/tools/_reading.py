@@ -3,19 +3,34 @@
 from .. import AsyncClient
 from ..records import Job
 from ..text import clean
+from ._definitions import JobOutput
 from ._results import OUTPUT_LIMIT, ToolResult, collapse, job_result, last
+from ._unread import Counters
 
 _MATCHES = 100
 
 
 class Reader:
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, positions: Counters) -> None:
         self._client = client
+        self._positions = positions
         self._read_to: dict[tuple[str, int], int] = {}
 
-    def tail(self, job: Job, *remarks: str) -> ToolResult:
+    async def result(self, job: Job, *remarks: str, from_start: bool = False) -> ToolResult:
+        """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
         self._read_to[job.id, job.attempt] = job.output_bytes
         return job_result(job, None, *remarks)
+
+    async def summary(self, job: Job) -> str | None:
+        """The output for the job's notification, or `None` to use its tail."""
+        return None
+
+    async def output(self, job: Job, asked: JobOutput) -> ToolResult:
+        if asked.grep is not None:
+            return await self.matches(job, asked.grep, asked.offset or 0)
+        if asked.offset is not None:
+            return await self.page(job, asked.offset)
+        return await self.new(job)
 
     async def new(self, job: Job, *remarks: str, limit: int = OUTPUT_LIMIT) -> ToolResult:
         """The output since the last read, or only its end if there is too much."""

@@ -3,16 +3,20 @@
 import html
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from ..masking import Mask
 from ..records import Job
 from ..text import EARLIER_CUT, one_line
+from . import _remarks
 
 OUTPUT_LIMIT = 20_000
 """Characters of output in one result."""
-_SUMMARY_LIMIT = 2_000
+SUMMARY_LIMIT = 2_000
+"""Characters of output in one notification."""
+_MASKED = "Secrets are masked only in what you are shown: commands and files have the real values."
 _AWAIT_IT = (
     "This is not its result. Do not start it again: call job_wait, or do other work "
     "until its <task_notification> comes."
@@ -50,7 +54,7 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     output = _OPENS_OUR_TAG.sub("&lt;", output)  # Real notifications follow in the same text.
     if output.isspace():
         remarks = ("It printed only blank space.", *remarks)
-    before, after = status(job), [*remarks, *_notes_on_the_end(job), *_next_step(job)]
+    before, after = status(job), [*remarks, *_notes(job), *_next_step(job)]
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -76,10 +80,21 @@ def for_non_owner(result: ToolResult, job: Job) -> ToolResult:
     )
 
 
-def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) -> ToolResult:
-    notes = [notification(job) for job in jobs]
+def masked(result: ToolResult, mask: Mask) -> ToolResult:
+    if (text := mask.apply(result.text)) == result.text:
+        return result
+    structured = result.structured | {
+        name: mask.apply(value)
+        for name in ("message", "tail")
+        if isinstance(value := result.structured.get(name), str)
+    }
+    structured["message"] = f"{structured['message']} {_MASKED}"
+    return replace(result, text=f"{text}\n{_MASKED}", structured=structured)
+
+
+def with_notifications(result: ToolResult, notes: list[str], held_back: int) -> ToolResult:
     if held_back:
-        notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
+        notes = [*notes, f"More jobs have finished ({held_back}). Call job_wait for their results."]
     return replace(
         result,
         text="\n\n".join([result.text, *notes]),
@@ -87,18 +102,21 @@ def with_notifications(result: ToolResult, jobs: Sequence[Job], held_back: int) 
     )
 
 
-def notification(job: Job) -> str:
-    """A `<task_notification>` for a job that has ended or waits for input. Values are escaped."""
-    note = " ".join(filter(None, [job.reason, *_notes_on_the_end(job), *_next_step(job)]))
+def notification(job: Job, output: str | None = None) -> str:
+    """A `<task_notification>` for a job that has ended or waits for input. Values are escaped.
+
+    It has the end of the job's tail, unless other `output` is given.
+    """
+    note = " ".join(filter(None, [job.reason, *_notes(job), *_next_step(job)]))
     # Escape before cutting, because escaping could push the text over the limit.
-    summary = last(_escaped(job.tail or ""), job, _SUMMARY_LIMIT).rstrip()
+    summary = _escaped(output or "") or last(_escaped(job.tail or ""), job, SUMMARY_LIMIT)
     fields = {
         "task_id": job.id,
         "name": _escaped(job.name or ""),
         "status": "needs_input" if job.needs_input and not job.done else job.state,
         "exit_code": "" if job.exit_code is None else str(job.exit_code),
         "command": _escaped(_shortened(job.command)),
-        "summary": summary or "It printed nothing.",
+        "summary": summary.rstrip() or "It printed nothing.",
         "note": _escaped(note),
         "output_file": _escaped(f"{job.dir}/output"),
     }
@@ -108,7 +126,8 @@ def notification(job: Job) -> str:
 
 def listing(jobs: Iterable[Job]) -> str:
     return "\n".join(
-        f"- {status(job)} Command: `{one_line(_shortened(job.command))}` in {one_line(job.cwd)}"
+        f"- {' '.join([status(job), *_remarks.leftovers(job)])} "
+        f"Command: `{one_line(_shortened(job.command))}` in {one_line(job.cwd)}"
         for job in jobs
     )
 
@@ -139,14 +158,14 @@ def status(job: Job) -> str:
     return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
 
 
-def _notes_on_the_end(job: Job) -> Iterable[str]:
+def _notes(job: Job) -> Iterable[str]:
+    yield from _remarks.failed_stages(job)
+    yield from _remarks.held_output(job)
     if job.state == "timed_out":
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":
         yield "Check what it did before you run it again."
-    if job.leftover_pids:
-        pids = ", ".join(map(str, job.leftover_pids[:_MOST_NAMED]))
-        yield f"It left processes running (PID {pids}), which job_cancel ends."
+    yield from _remarks.leftovers(job)
     if job.artifacts:
         files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
         if more := files[_MOST_NAMED:]:
@@ -161,6 +180,11 @@ def _next_step(job: Job) -> Iterable[str]:
         yield "Answer with job_send, or end it with job_cancel."
     elif job.ready or job.is_service:
         yield "It keeps running: read it with job_output, and stop it with job_cancel."
+    elif sign := _remarks.may_never_end(job):
+        yield (
+            f"{sign}, so it may never end: if it is a server or a watcher, use it as it is and "
+            "stop it with job_cancel, and otherwise call job_wait."
+        )
     else:
         yield _AWAIT_IT
 

@@ -2,21 +2,32 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, assert_never
-
-import msgspec
+from typing import assert_never
 
 from .. import AsyncClient, Options
-from ..errors import DuplicateJob, Invalid, SvaError, Unavailable
+from ..errors import Invalid, SvaError, Unavailable
+from ..masking import Mask
 from ..records import Job
 from ..units import Duration, parse_duration
 from . import _definitions as tools
-from ._environment import ON_A_TERMINAL, UNATTENDED
+from . import _remarks
 from ._reading import Reader
-from ._results import ToolResult, for_non_owner, listing, message, with_notifications
-from ._unread import Prompts, Unread, ends_by_itself
+from ._results import (
+    ToolResult,
+    for_non_owner,
+    listing,
+    masked,
+    message,
+    notification,
+    with_notifications,
+)
+from ._session import ShellSession
+from ._shell import Defaults, ShellTool
+from ._typing import Typist
+from ._unread import Counters, Unread, ends_by_itself
 from ._waiting import Waiter
 
 # How long a call may overrun `max_wait`. It covers a cancel's grace period, and keeps the total
@@ -40,27 +51,47 @@ class AgentTools:
         shell_timeout: Duration = 7200.0,
         max_wait: Duration = 50.0,
         guard: bool = True,
-        prompts: Prompts | None = None,
+        prompts: Counters | None = None,
+        positions: Counters | None = None,
+        session: bool = False,
+        mask_secrets: bool = True,
     ) -> None:
         """`shell` returns a job id after `shell_wait`, and no call waits longer than `max_wait`.
 
         Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
-        otherwise. Share `prompts` between a conversation's processes to report each prompt once.
+        otherwise. With `session`, each starts where the last left off. Share `prompts` and
+        `positions` between a conversation's processes to show each prompt and each line once.
         """
         self._client = client
-        self._cwd = cwd
-        self._extra_env = dict(extra_env or {})
         self._max_wait = parse_duration(max_wait, "max_wait")
-        self._shell_wait = min(parse_duration(shell_wait, "shell_wait"), self._max_wait)
-        self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
-        self._refusal: Callable[..., str | None] | None = None
+        check = None
         if guard:
             from .guard import refusal  # Imported late, because it loads a bash parser.
 
-            self._refusal = refusal
+            check = refusal
+        defaults = Defaults(
+            cwd=None if cwd is None else os.fspath(cwd),
+            extra_env=dict(extra_env or {}),
+            shell_wait=min(parse_duration(shell_wait, "shell_wait"), self._max_wait),
+            shell_timeout=parse_duration(shell_timeout, "shell_timeout"),
+            max_wait=self._max_wait,
+            refusal=check,
+        )
+        self._has_session = session
+        self._mask = Mask(is_on=mask_secrets)
+        self._mask.learn(defaults.extra_env)
+        self._knows_shell_secrets = False
         self._unread = Unread(client, {} if prompts is None else prompts)
-        self._reader = Reader(client)
+        self._reader = Reader(client, {} if positions is None else positions)
         self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
+        self._typist = Typist(client, self._reader, defaults.shell_wait)
+        state = ShellSession(client, self._mask, defaults.cwd) if session else None
+        self._shell = ShellTool(client, defaults, self._unread, self._reader, self._typist, state)
+
+    @property
+    def definitions(self) -> tuple[tools.Tool, ...]:
+        """`TOOLS`, or with `session`, the same tools with a `shell` that says so."""
+        return tools.SESSION_TOOLS if self._has_session else tools.TOOLS
 
     async def call(
         self,
@@ -87,7 +118,8 @@ class AgentTools:
 
     async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
         try:
-            result = await self._run(tools.parse(name, arguments), options)
+            await self._learn_secrets()
+            result = await self._run(tools.parse(name, arguments, self._has_session), options)
         except Unavailable as error:
             advice = "Jobs run on. Call job_list before you start a command again."
             return message(f"{error} {advice}", is_error=True)
@@ -95,13 +127,27 @@ class AgentTools:
             result = message(str(error), is_error=True)
         if (job := result.job) and not job.done and job.owner != self._client.owner:
             result = for_non_owner(result, job)
-        return await self._with_unread(result)
+        return await self._with_unread(masked(result, self._mask))
+
+    async def _learn_secrets(self) -> None:
+        self._mask.learn(await self._client.environment())
+        if not self._knows_shell_secrets:  # After this, only our own calls change them.
+            with suppress(Invalid):  # An older daemon has none.
+                self._mask.learn((await self._client.shell_state()).secrets)
+            self._knows_shell_secrets = True
 
     async def recover(self, key: str) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""
         if (job := await self._client.pick_up(key, seal=True)) is None:
             return None
-        return replace(self._reader.tail(job), endings=self._unread.mark_reported([job]))
+        await self._learn_secrets()
+        result = masked(await self._reader.result(job, from_start=True), self._mask)
+        return replace(result, endings=self._unread.mark_reported([job]))
+
+    async def notification(self, job: Job) -> str:
+        """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
+        await self._learn_secrets()
+        return self._mask.apply(notification(job, await self._reader.summary(job)))
 
     def tell_again(self) -> None:
         """Treat results that were reported but not acknowledged as unreported again."""
@@ -142,122 +188,73 @@ class AgentTools:
         return await self._unread.results() + list(filter(self._unread.has_new_prompt, with_tails))
 
     async def _with_unread(self, result: ToolResult) -> ToolResult:
+        subject = [result.job] if result.job else []
         try:
             unread = await self._unread.results()
+            others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
+            shown = others[:_NOTIFICATIONS_PER_RESULT]
+            notes = await asyncio.gather(*map(self.notification, shown))
         except SvaError:
             return result  # This result matters more, and the unread results stay in the inbox.
-        subject = [result.job] if result.job else []
-        others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
-        shown = others[:_NOTIFICATIONS_PER_RESULT]
         if shown:
-            result = with_notifications(result, shown, len(others) - len(shown))
+            result = with_notifications(result, notes, len(others) - len(shown))
         owed = [job for job in subject if not job.done or job.id in _ids(unread)]
         return replace(result, endings=self._unread.mark_reported(owed + shown))
 
     async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:
         match arguments:
-            case tools.Shell():
-                return await self._shell(arguments, options)
-            case tools.JobWait():
+            case tools.Shell(after=after):
+                arguments.after = after and [(await self._find(each)).id for each in after]
+                return await self._shell.run(arguments, options)
+            case tools.JobWait(job_ids=names):
+                arguments.job_ids = names and [(await self._find(each)).id for each in names]
                 return await self._waiter.wait(arguments)
-            case tools.JobOutput():
-                return await self._output(arguments)
-            case tools.JobSend():
-                return await self._send(arguments)
+            case tools.JobOutput(job_id):
+                return await self._reader.output(await self._find(job_id), arguments)
+            case tools.JobSend(job_id):
+                return await self._typist.send(await self._find(job_id), arguments, options["key"])
             case tools.JobCancel(job_id):
-                return self._reader.tail(await self._client.cancel(job_id))
+                return await self._cancel(await self._find(job_id))
             case tools.JobList():
                 return await self._list()
             case _:
                 assert_never(arguments)
 
-    async def _shell(self, shell: tools.Shell, options: Options) -> ToolResult:
-        endless = shell.service or shell.pty
-        if self._refusal and (refusal := self._refusal(shell.command, may_run_forever=endless)):
-            raise Invalid(refusal)
-        options |= self._options(shell)
-        conditions = msgspec.structs.asdict(shell.ready) if shell.ready else {}
-        if conditions:
-            await self._client.check_ready(**conditions)
-        try:
-            if not conditions and not shell.pty:
-                job = await self._client.run(shell.command, self._shell_wait, **options)
-                return self._reader.tail(job)
-            job = await self._client.start(shell.command, **options)
-        except DuplicateJob as error:
-            if (await self._client.get(error.job_id or "")).owner != self._client.owner:
-                raise Invalid(
-                    f"Not started: someone else is running this command in this directory, as job "
-                    f"{error.job_id}. Do not cancel it. No notification of it will reach you, so "
-                    f'follow it with job_wait and job_ids=["{error.job_id}"].'
-                ) from None
-            if shell.service:
-                raise  # Its name may be what is taken, and the daemon says which.
-            raise Invalid(
-                f"Not started: this command is already running in this directory, as job "
-                f'{error.job_id}. Get its result with job_wait and job_ids=["{error.job_id}"], '
-                "or stop it with job_cancel first."
-            ) from None
-        if conditions:
-            return await self._await_ready(job, conditions)
-        return self._reader.tail(await self._client.wait(job.id, self._shell_wait, or_input=True))
+    async def _find(self, id_or_name: str) -> Job:
+        """A name means the unfinished job, even if a newer one of that name has come and gone."""
+        job = await self._client.get(id_or_name)
+        if job.done and job.id != id_or_name:
+            for unfinished in await self._unread.unfinished():
+                if unfinished.name == id_or_name:
+                    return await self._client.get(unfinished.id)
+        return job
 
-    def _options(self, shell: tools.Shell) -> Options:
-        cwd = shell.cwd or self._cwd
-        if self._cwd and shell.cwd and not shell.cwd.startswith("~"):
-            cwd = os.path.join(self._cwd, shell.cwd)
-        default_timeout = None if shell.service else self._shell_timeout
-        return Options(
-            name=shell.name,
-            cwd=cwd,
-            extra_env=self._extra_env | (ON_A_TERMINAL if shell.pty else UNATTENDED),
-            timeout=default_timeout if shell.timeout is None else shell.timeout,
-            unique=True,
-            service=shell.service or None,
-            pty=shell.pty or None,
-        )
-
-    async def _await_ready(self, job: Job, conditions: dict[str, Any]) -> ToolResult:
-        job = await self._client.wait_ready(job.id, **conditions, wait=self._max_wait)
-        if job.ready or job.done:
-            return self._reader.tail(job)
-        return self._reader.tail(job, f"It is NOT READY. {job.reason}")
-
-    async def _output(self, asked: tools.JobOutput) -> ToolResult:
-        job = await self._client.get(asked.job_id)
-        if asked.grep is not None:
-            return await self._reader.matches(job, asked.grep, asked.offset or 0)
-        if asked.offset is not None:
-            return await self._reader.page(job, asked.offset)
-        return await self._reader.new(job)
-
-    async def _send(self, send: tools.JobSend) -> ToolResult:
-        job = await self._client.get(send.job_id)
-        if job.done:
-            return replace(self._reader.tail(job, "Nothing was sent."), is_error=True)
-        if not job.stdin:
-            raise Invalid(
-                f"Job {job.id} takes no input. To type into a command, run it with pty=true."
-            )
-        keys = send.keys or []
-        ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
-        enter = not ends_in_a_key if send.enter is None else send.enter
-        await self._client.send(job.id, send.input, keys=keys + ["enter"] * enter)
-        job = await self._client.wait(job.id, self._shell_wait, or_input=True)
-        return await self._reader.new(job)
+    async def _cancel(self, job: Job) -> ToolResult:
+        ended = await self._client.cancel(job.id)
+        surviving = {each.pid for each in ended.leftovers or ()}
+        if gone := [each for each in job.leftovers or () if each.pid not in surviving]:
+            return await self._reader.result(ended, f"Stopped {_remarks.processes(gone)}.")
+        if job.done and (job.leftovers == [] or not job.leftover_pids):
+            return await self._reader.result(ended, "It had already ended, so nothing was stopped.")
+        return await self._reader.result(ended)
 
     async def _list(self) -> ToolResult:
-        unfinished = await self._unread.unfinished()
-        newest = await self._client.list(limit=len(unfinished) + _FINISHED_LISTED)
-        finished = [job for job in newest if job.done and job.id not in _ids(unfinished)]
-        if not unfinished and not finished:
+        unfinished, leaving = await self._unread.unfinished(), []
+        with suppress(Invalid):  # An older daemon cannot tell.
+            leaving = await self._client.list(limit=_UNFINISHED_LISTED, with_leftovers=True)
+        listed = _ids(unfinished + leaving)
+        newest = await self._client.list(limit=len(listed) + _FINISHED_LISTED)
+        finished = [job for job in newest if job.done and job.id not in listed]
+        if not listed and not finished:
             return message("You have no jobs, running or finished.")
-        parts = ["None of your jobs is running."]
+        parts = [] if listed else ["None of your jobs is running."]
         if unfinished:
             parts = [
                 f"Unfinished jobs ({len(unfinished)}). Do not start them again: use job_wait.",
                 listing(unfinished[:_UNFINISHED_LISTED]),
             ]
+        if leaving:
+            parts += ["Finished, with processes still running:", listing(leaving)]
         if finished:
             parts += ["Latest finished, newest first:", listing(finished[:_FINISHED_LISTED])]
         return message("\n".join(parts))

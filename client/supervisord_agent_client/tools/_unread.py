@@ -12,8 +12,8 @@ T = TypeVar("T")
 _REPORTED_EVENTS: tuple[EventType, ...] = ("job.finished", "job.needs_input")
 
 
-class Prompts(Protocol):
-    """For each job, the number of the prompt that was last shown. A dict will do."""
+class Counters(Protocol):
+    """A number for each job, such as that of the prompt that was last shown. A dict will do."""
 
     def get(self, job_id: str, /) -> int | None: ...
     def __setitem__(self, job_id: str, number: int, /) -> None: ...
@@ -24,7 +24,7 @@ def ends_by_itself(job: Job) -> bool:
 
 
 class Unread:
-    def __init__(self, client: AsyncClient, prompts: Prompts) -> None:
+    def __init__(self, client: AsyncClient, prompts: Counters) -> None:
         self._client = client
         self._prompts = prompts
         # Reported results stay in the inbox to survive a crash. This set prevents repeats.

@@ -58,7 +58,7 @@ class Waiter:
                 if not job.done:
                     return await self._reader.new(job)
                 self._returned.add(job.id)
-                return self._reader.tail(job)
+                return await self._reader.result(job)
             case _Match(job, pattern, found):
                 self._matched_to[job.id, job.attempt, pattern] = found.next_offset
                 remark = f"Those lines match {pattern!r}, oldest first."

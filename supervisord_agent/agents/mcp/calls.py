@@ -10,7 +10,7 @@ from mcp.server.session import ServerSession
 from mcp.types.version import is_version_at_least
 
 from supervisord_agent_client import SvaError
-from supervisord_agent_client.tools import TOOLS, AgentTools
+from supervisord_agent_client.tools import AgentTools
 
 from .resources import link_to
 from .updates import Updates
@@ -40,7 +40,7 @@ class Calls:
                     input_schema=tool.schema,
                     annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
                 )
-                for tool in TOOLS
+                for tool in self._tools.definitions
             ]
         )
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from supervisord_agent import __version__
 from supervisord_agent.files import hold
+from supervisord_agent.files.job_folder import jobs_with_leftovers
 from supervisord_agent.idle.survey import decide, survey
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import (
@@ -36,11 +37,12 @@ from ..supervision import readiness
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
-from . import streams
+from . import job_input, streams
 from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
+from .shell_states import ShellStates
 
 T = TypeVar("T")
 
@@ -71,6 +73,7 @@ class Handlers:
         self._callers = callers
         self._shut_down = shut_down
         self._inboxes = Inboxes(store)
+        self._shells = ShellStates(str(home), store)
         self._views = JobViews(str(home), store, supervisor)
 
     async def handle(self, request: wire.Request, caller: Caller) -> object:
@@ -106,8 +109,7 @@ class Handlers:
                 found = await store.run(admission.pick_up, owner, op.key, op.seal)
                 return found and await self._await(found, wait)
             case wire.List():
-                jobs = await store.run(queries.listing, owner, op)
-                return await self._views.many(jobs, measured=True)
+                return await self._list(owner, op)
             case wire.Read():
                 return await streams.read(await track(op.id), op, wait)
             case wire.Search():
@@ -115,11 +117,11 @@ class Handlers:
             case wire.Download():
                 return await _download((await track(op.id)).job, op)
             case wire.Send():
-                return await streams.send(await track(op.id), op)
+                return await job_input.send(await track(op.id), op)
             case wire.Resize():
-                await streams.resize(await track(op.id), op)
+                await job_input.resize(await track(op.id), op)
             case wire.GetScreen():
-                return await streams.screen(await track(op.id))
+                return await job_input.screen(await track(op.id))
             # These two are shielded, so that they are carried out even if the client stops waiting.
             case wire.Cancel():
                 return await asyncio.shield(self._cancel(owner, op))
@@ -132,6 +134,12 @@ class Handlers:
             case wire.Inbox():
                 page = await self._inboxes.read(owner, op.after, wait)
                 return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
+            case wire.GetShellState():
+                return await self._shells.describe(owner)
+            case wire.KeepShellState():
+                return await asyncio.shield(self._shells.keep(owner, op.id))
+            case wire.ResetShellState():
+                return await self._shells.reset(owner, op.only_cwd)
             case wire.GetQueues():
                 return await store.run(queues.list_queues)
             case wire.SetQueue():
@@ -185,7 +193,8 @@ class Handlers:
     async def _start(
         self, owner: str, op: wire.Start, wait: float | None, caller: Caller
     ) -> wire.Started:
-        prepared = validation.prepare(owner, op.job, op.token, self._settings)
+        shell = await self._shells.begin(owner, op.job.key) if op.job.session else None
+        prepared = validation.prepare(owner, op.job, op.token, self._settings, session=shell)
         await self._check_caller(caller, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
@@ -200,6 +209,13 @@ class Handlers:
             if attending and not job.done:
                 self._inboxes.reveal(job.id)
         return wire.Started(job, started.yours)
+
+    async def _list(self, owner: str, op: wire.List) -> list[Job]:
+        among = None
+        if op.with_leftovers:
+            among = await asyncio.to_thread(jobs_with_leftovers, str(self._home))
+        jobs = await self._store.run(queries.listing, owner, op, among)
+        return await self._views.many(jobs, measured=True)
 
     async def _await(self, job: Job, wait: float | None) -> Job:
         return await self._views.one(await _first([await self._supervisor.current(job)], wait))
@@ -225,7 +241,10 @@ class Handlers:
         spec = await self._store.run(queries.spec_of, old)
         env = spec.env if spec.service and spec.env else op.env
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
-        new = validation.prepare(old.owner, spec, None, self._settings, previous_id=old.id)
+        shell = await self._shells.begin(old.owner, None) if spec.session else None
+        new = validation.prepare(
+            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
+        )
         # Check first, so that a refusal leaves the old job running.
         await self._check_caller(caller, new)
         if await directories.submit(self._store, admission.precheck, new) is None:

@@ -1,13 +1,15 @@
 """Jobs as clients see them: the stored record, plus output, usage and `waiting_for`."""
 
 import asyncio
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.shell import failed_stages
 from supervisord_agent.store import errors, queues
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Job
+from supervisord_agent_client import FailedStage, Job
 
 from .. import troubles
 from ..output import renderer
@@ -23,7 +25,8 @@ class JobViews:
         self._supervisor = supervisor
 
     async def one(self, job: Job, *, measured: bool = False) -> Job:
-        if job.done and not job.output_bytes and not job.leftover_pids and job.attempt == 1:
+        has_nothing_on_disk = not (job.output_bytes or job.leftover_pids or "|" in job.command)
+        if job.done and has_nothing_on_disk and job.attempt == 1:
             return replace(job, tail="")
         return (await self.many([job], tails=True, measured=measured))[0]
 
@@ -52,7 +55,11 @@ class JobViews:
                 if job.state == "running":
                     pid, use = pids.get(job.id), uses.get(job.id)
                     job = replace(job, pid=pid, output_bytes=output_size(folder), usage=use)
-                described.append(replace(job, tail=_tail(job, folder)) if tails else job)
+                if job.leftover_pids:
+                    job = replace(job, leftovers=usage.leftovers(job, folder))
+                if tails:
+                    job = replace(job, tail=_tail(job, folder), failed_stages=_stages(job, folder))
+                described.append(job)
             return described
 
         views = await asyncio.to_thread(describe_all) if jobs else []
@@ -72,6 +79,13 @@ def _tail(job: Job, folder: JobFolder) -> str | None:
         return renderer.cheap_tail(job, _last_begun(job, folder))
     except OSError as error:
         return _unreadable(job, error)
+
+
+def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
+    with suppress(OSError):
+        if "|" in job.command:
+            return failed_stages.parse(folder.read_pipelines(), job.command)
+    return []
 
 
 def _last_begun(job: Job, folder: JobFolder) -> JobFolder:

@@ -1,20 +1,30 @@
-"""What running jobs use at this moment. It blocks, and is done only when someone asks."""
+"""What jobs' processes do at this moment. It blocks, and is done only when someone asks."""
 
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 
 import psutil
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
-from supervisord_agent.system import process_table
-from supervisord_agent_client import Usage
+from supervisord_agent.store.validation import shown
+from supervisord_agent.system import linux, process_table, processes
+from supervisord_agent_client import Job, Leftover, Usage
 
 from .live_job import LiveJob
 
 # The kernel counts in hundredths of a second, so a shorter span would give noise.
 _SHORTEST_SPAN = 0.25
+_MOST_LEFTOVERS = 256
+_LONGEST_COMMAND = 200
+# These print nothing until their input ends, or until a buffer of a few KB is full.
+_HOLDS_OUTPUT = {
+    *("tail", "sort", "wc", "tac", "column", "head", "cut", "tr", "uniq"),
+    *("grep", "sed", "awk", "gawk", "mawk", "jq"),
+}
+_UNBUFFERED = {"--line-buffered", "--unbuffered"}
 
 Address = tuple[str, int]
 
@@ -79,4 +89,35 @@ def _measure(live: LiveJob, tree: list[psutil.Process]) -> Usage:
         processes=len(tree),
         ports=sorted({port for _, port in listening(tree)}),
         quiet_seconds=round(max(0, now - last_output), 3),
+        watches_files=any(process_table.watches_files(process.pid) for process in tree),
+        held_by=next(filter(None, map(_holds_output, reversed(tree))), None),
     )
+
+
+def _holds_output(process: psutil.Process) -> str | None:
+    with suppress(psutil.Error):
+        name = process.name()
+        if name in _HOLDS_OUTPUT and (processes.stdin_of(process.pid) or "").startswith("pipe:"):
+            return None if _UNBUFFERED.intersection(process.cmdline()) else name
+    return None
+
+
+def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
+    """A finished job's processes. `None` if they cannot be seen from here."""
+    try:
+        if (connection := folder.connect()) is None:
+            return []
+        with closing(connection):
+            if not (pid := linux.peer_pid(connection)) or pid == os.getpid():  # The latter: gVisor.
+                return None
+        children = process_table.by_parent(process_table.snapshot(psutil.Process(pid)))
+    except (OSError, psutil.Error):
+        return None
+    found = []
+    for process in process_table.descendants([pid], folder.home, children)[:_MOST_LEFTOVERS]:
+        with suppress(OSError, psutil.Error):
+            program, *arguments = process.cmdline() or [process.name()]
+            command = " ".join([os.path.basename(program), *arguments])[:_LONGEST_COMMAND]
+            detached = os.getsid(process.pid) != job.pid
+            found.append(Leftover(process.pid, shown(os.fsencode(command)), detached))
+    return found

@@ -58,7 +58,7 @@ async def test_bad_calls_are_errors_that_say_what_to_fix(agent):
         ("shell", {"command": "ls", "ready": {"log": "up ("}}, "log pattern 'up ('"),
         ("shell", {"command": "ls", "ready": {"fail": "error"}}, "log, port or http"),
         ("shell", {"command": "ls", "ready": {"port": 99999}}, "port"),
-        ("job_wait", {"job_id": "j1"}, "job_ids"),
+        ("job_wait", {"job": "j1"}, "job_ids"),
         ("job_wait", {"job_ids": ["nothing"]}, "'nothing'"),
         ("job_wait", {"wait": "nan"}, "$.wait"),
         ("job_output", {"job_id": "x" * 999}, "256"),

@@ -15,6 +15,7 @@ from . import _programs
 from ._bash import Budget, Unreadable, awaited_commands
 
 _LONGEST_SLEEP = 2
+_LONGEST_WAIT = 10
 _CPU_SECONDS = 0.05
 _MOST_WORDS = 200
 _MOST_NESTED_SHELLS = 8
@@ -30,17 +31,24 @@ class _Run(NamedTuple):
     limit: float
 
 
-def refusal(command: str, *, may_run_forever: bool = False) -> str | None:
+def refusal(
+    command: str, *, may_run_forever: bool = False, wait: float = 0, timeout: float | None = None
+) -> str | None:
     """Why `command` should not run and what to do instead, or `None` to allow it.
 
-    `may_run_forever` is for a service or a job on a terminal.
+    `may_run_forever` is for a service or a job on a terminal. A command that ends inside a short
+    `wait`, by itself or by its `timeout`, is allowed.
     """
-    if not _SUSPECTS.search(command):
+    wait = min(wait, _LONGEST_WAIT)
+    if not _SUSPECTS.search(command) or (timeout or math.inf) < wait:
         return None
-    for position, run in enumerate(_runs(command, Budget(_CPU_SECONDS))):
+    runs = list(_runs(command, Budget(_CPU_SECONDS)))
+    sleeps_fit = sum(map(_sleep_seconds, runs)) < wait
+    for position, run in enumerate(runs):
         if may_run_forever and position > 0:
             break  # After other work, a sleep is what keeps such a job open.
-        if reason := _refuse_long_sleep(run) or (None if may_run_forever else _refuse_endless(run)):
+        reason = None if sleeps_fit else _refuse_long_sleep(run)
+        if reason := reason or (None if may_run_forever else _refuse_endless(run)):
             return f"Refused, and nothing was run: {reason}"
     return None
 

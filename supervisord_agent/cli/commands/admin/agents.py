@@ -28,8 +28,15 @@ def _connection_options(command: Command) -> Command:
     show_default=True,
     help="The longest that a call waits. Keep it under the harness's own limit.",
 )
+@click.option(
+    "--session",
+    is_flag=True,
+    help="Carry the directory, variables and functions from each shell call to the next.",
+)
 @_connection_options
-def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) -> None:
+def mcp(
+    max_wait: float, session: bool, owner: str | None, home: str | None, host: str | None
+) -> None:
     """Serve the agent tools over MCP, on stdio."""
     import importlib.util
 
@@ -47,6 +54,7 @@ def mcp(max_wait: float, owner: str | None, home: str | None, host: str | None) 
         shell_timeout=settings.shell_timeout,
         max_wait=max_wait,
         guard=settings.guard,
+        session=session,
     )
     from supervisord_agent.agents.mcp.server import serve
 

@@ -1,0 +1,107 @@
+"""Single sentences that tell a model what a job's state and output do not."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from ..records import Job, Leftover
+from ..text import one_line
+
+_MOST_NAMED = 3
+_COMMAND_SHOWN = 60
+_QUIET_SECONDS = 10
+_QUIET_SECONDS_OF_A_WATCHER = 2
+_IDLE_CPU_PERCENT = 5
+_SHORT_SCRIPT = 2000
+_CHANGES_STATE = re.compile(
+    r"(cd|pushd|popd|export|unset|source|\.|alias|deactivate|umask"
+    r"|(nvm|conda|mamba|micromamba|pyenv) (use|activate|deactivate|shell))( .*)?|(\w+=\S* ?)+"
+)
+
+
+def failed_stages(job: Job) -> Iterator[str]:
+    if stages := job.failed_stages[:_MOST_NAMED]:
+        named = [
+            f"{quoted(each.program) if each.program else f'stage {each.position}'} "
+            f"failed with exit code {each.exit_code}"
+            for each in stages
+        ]
+        yield f"Inside a pipeline, {' and '.join(named)}."
+
+
+def leftovers(job: Job) -> Iterator[str]:
+    if job.leftovers is None and job.leftover_pids:
+        pids = ", ".join(map(str, job.leftover_pids[:_MOST_NAMED]))
+        yield f"It left processes running (PID {pids}), which job_cancel ends."
+    if own := [each for each in job.leftovers or () if not each.detached]:
+        yield f"It left processes running ({processes(own)}), which job_cancel ends."
+    if daemons := [each for each in job.leftovers or () if each.detached]:
+        yield f"It started a daemon ({processes(daemons)}), which other commands may share."
+
+
+def processes(found: Sequence[Leftover]) -> str:
+    named = [f"{quoted(each.command)} as PID {each.pid}" for each in found[:_MOST_NAMED]]
+    more = len(found) - len(named)
+    return ", ".join(named) + f" and {more} more" * bool(more)
+
+
+def held_output(job: Job) -> Iterator[str]:
+    if job.usage and job.usage.held_by and not job.pty:
+        yield (
+            f"Its output is piped to {quoted(job.usage.held_by)}, which holds it back until the "
+            "end, so there may be more than you see."
+        )
+
+
+def may_never_end(job: Job) -> str | None:
+    """Why a task looks like a server or a watcher, if it does."""
+    if (usage := job.usage) is None or usage.held_by:
+        return None
+    if usage.ports:
+        return "It listens on a port"
+    quiet = f"It has gone quiet for {usage.quiet_seconds:.0f} s"
+    if usage.watches_files and usage.quiet_seconds >= _QUIET_SECONDS_OF_A_WATCHER:
+        return f"{quiet} and is watching files"
+    is_idle = usage.quiet_seconds >= _QUIET_SECONDS and usage.cpu_percent < _IDLE_CPU_PERCENT
+    return quiet if is_idle else None
+
+
+def is_serving(job: Job) -> bool:
+    usage = job.usage
+    return bool(
+        usage and (usage.ports or usage.watches_files) and usage.quiet_seconds >= _QUIET_SECONDS
+    )
+
+
+def overlap(earlier: Sequence[Job]) -> Iterator[str]:
+    if earlier:
+        named = ", ".join(f"{job.id} ({quoted(job.command)})" for job in earlier[:_MOST_NAMED])
+        yield f"Job {named} was still running when this started; `after` would wait for it."
+
+
+def timeout_unit(timeout: float | None) -> Iterator[str]:
+    if timeout and timeout >= 5000 and timeout % 1000 == 0:
+        yield f"`timeout` is in seconds, so {timeout:.0f} is {timeout / 3600:.0f} hours."
+
+
+def state_is_lost(job: Job) -> Iterator[str]:
+    """For a fresh shell. A `source` that printed something may have been run for that."""
+    if job.ok and not job.output_bytes and _only_changes_state(job.command):
+        yield "Each call is a fresh shell, so this does not last: put it in the same command."
+
+
+def _only_changes_state(script: str) -> bool:
+    with suppress(ValueError):
+        commands = filter(str.strip, re.split(r"&&|[;\n]", script))
+        return len(script) < _SHORT_SCRIPT and all(map(_changes_state, commands))
+    return False
+
+
+def _changes_state(command: str) -> bool:
+    words = [re.sub(r"\s", "_", word) for word in shlex.split(command)]
+    return bool(_CHANGES_STATE.fullmatch(" ".join(words))) and not re.search(r"[|&>]", command)
+
+
+def quoted(command: str) -> str:
+    return f"`{one_line(command[:_COMMAND_SHOWN])}{'…' * (len(command) > _COMMAND_SHOWN)}`"

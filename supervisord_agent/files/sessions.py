@@ -1,0 +1,57 @@
+"""The files in `sessions/`: each owner's shell state, and what its running jobs record.
+
+They hold secrets. All of this blocks.
+"""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_LARGEST_RECORD = 16 << 20
+
+
+def state_file(home: str, owner: str) -> Path:
+    return Path(home, "sessions", _digest(owner))
+
+
+def record_file(home: str, owner: str, key: str) -> Path:
+    return state_file(home, owner).with_suffix(f".{_digest(key)}")
+
+
+def create(file: Path) -> None:
+    """The job's shell only appends, so that its umask cannot make the file public."""
+    file.parent.mkdir(mode=0o700, exist_ok=True)
+    file.touch(mode=0o600)
+
+
+def write(file: Path, content: str) -> None:
+    create(draft := file.with_suffix(".new"))
+    draft.write_text(content)
+    draft.replace(file)
+
+
+def take_record(file: Path) -> str:
+    """Read and delete it. One that is missing or too large counts as empty."""
+    with suppress(FileNotFoundError), file.open("rb") as record:
+        file.unlink()
+        if os.fstat(record.fileno()).st_size <= _LARGEST_RECORD:
+            return record.read().decode(errors="surrogateescape")
+    return ""
+
+
+def remove_all(home: str, owner: str) -> None:
+    for file in Path(home, "sessions").glob(f"{_digest(owner)}*"):
+        file.unlink(missing_ok=True)
+
+
+def remove_unused(home: str, seconds: float) -> None:
+    for file in Path(home, "sessions").glob("*"):
+        with suppress(FileNotFoundError):
+            if file.stat().st_mtime <= time.time() - seconds:
+                file.unlink()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

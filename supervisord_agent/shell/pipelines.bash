@@ -1,0 +1,28 @@
+# Before each command, see how the last one ended. A pipeline with a failed stage gets a line in the
+# job's folder: its exit codes, a tab, and the first words of the last few commands.
+
+__sva_failures=${SVA_ARTIFACTS%/*}/pipelines __sva_codes= __sva_words=('') __sva_budget=1000
+
+__sva_watch() {
+    local IFS=' '
+    # The codes stay the same while the next pipeline starts its stages.
+    if [[ $1 != "$__sva_codes" && $1 == *[1-9]*' '* ]]; then
+        builtin printf '%s\t%s\n' "$1" "${__sva_words[*]}" >>"$__sva_failures" || :
+    fi
+    __sva_codes=$1
+    ((${#__sva_words[@]} < 16)) || __sva_words=("${__sva_words[@]:1}")
+    __sva_words+=("${BASH_COMMAND%%[[:space:]]*}")
+    # This would slow a long loop several times over, so it stops. The last pipeline is still seen.
+    ((--__sva_budget > 0))
+}
+
+__sva_end() {
+    local __sva_status=$?
+    __sva_watch "$1" || :
+    return "$__sva_status"
+}
+
+# Each trap passes `$_` on, so that it keeps its value, and drops stderr to hide from `set -x`.
+__sva_on_exit='{ __sva_end "${PIPESTATUS[*]}" "$_" && :; } 2>/dev/null'
+trap -- "$__sva_on_exit" EXIT
+trap '{ __sva_watch "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG

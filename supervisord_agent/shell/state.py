@@ -1,0 +1,82 @@
+"""A shell's state: all that an owner's jobs have changed, on top of any caller's environment.
+
+Only changes are kept. So a new value in the caller's environment still arrives, and a job that
+changes nothing cannot undo another that ran beside it.
+"""
+
+import codecs
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from supervisord_agent_client import ShellState, masking
+
+_DECLARATION = re.compile(
+    r"""^declare -\S+ (\w+)((?:[^\n"'$]++|"(?:[^"\\]++|\\.)*+"|\$'(?:[^'\\]++|\\.)*+'|\$)*+)\n""",
+    re.MULTILINE | re.DOTALL,
+)
+# Those that bash maintains, that act as shell options, or that serve only an interactive shell.
+_NOT_KEPT = re.compile(
+    r"_|__sva_.*|BASH(_.*|PID|OPTS)?|COMP_.*|EPOCH(SECONDS|REALTIME)|PS[0-4]|S?RANDOM|E?UID"
+    r"|HIST(CMD|CONTROL|FILE|FILESIZE|IGNORE|SIZE|TIMEFORMAT)|OPT(ARG|ERR|IND)|COLUMNS|DIRSTACK"
+    r"|FUNCNAME|GLOBIGNORE|GROUPS|IFS|LINENO|LINES|MAILCHECK|PIPESTATUS|POSIXLY_CORRECT|PPID"
+    r"|PROMPT_COMMAND|PWD|SECONDS|SHELLOPTS|SHLVL|TMOUT"
+)
+_OUR_FUNCTION = re.compile(
+    r"^(__sva_\w+|sva_load_login_files) \(\) \n\{ \n.*?^\}\n", re.MULTILINE | re.DOTALL
+)
+
+
+class _Dump(NamedTuple):
+    cwd: str
+    variables: dict[str, str]
+    functions: str
+
+
+class State(Struct, frozen=True):
+    """Bytes that are not UTF-8 are surrogate escapes."""
+
+    cwd: str | None = None
+    variables: dict[str, str] = {}
+    """The `declare` command of each, or "" if it was unset."""
+    functions: str = ""
+    is_new: bool = False
+
+    def after(self, record: str) -> "State | None":
+        """With the changes that a job recorded. `None` if its shell did not record its end."""
+        *fields, unfinished = record.split("\0")
+        if unfinished or len(fields) < 6 or len(fields) % 3:
+            return None
+        start, end = _parse(*fields[:3]), _parse(*fields[-3:])
+        unset = dict.fromkeys(start.variables.keys() - end.variables.keys(), "")
+        changed = dict(end.variables.items() - start.variables.items())
+        return State(
+            self.cwd if end.cwd == start.cwd else end.cwd,
+            self.variables | unset | changed,
+            self.functions if end.functions == start.functions else end.functions,
+        )
+
+    def describe(self) -> ShellState:
+        values = {name: _printable(_value(text)) for name, text in self.variables.items()}
+        secrets = {name: value for name, value in values.items() if masking.secret_in(name, value)}
+        return ShellState(self.cwd and _printable(self.cwd), self.is_new, secrets)
+
+
+def _parse(cwd: str, variables: str, functions: str) -> _Dump:
+    found = _DECLARATION.finditer(variables)
+    kept = {each[1]: each[0] for each in found if not _NOT_KEPT.fullmatch(each[1])}
+    return _Dump(cwd, kept, _OUR_FUNCTION.sub("", functions))
+
+
+def _value(declaration: str) -> str:
+    """An array's value counts as empty."""
+    quoted = declaration.partition("=")[2].removesuffix("\n")
+    if quoted.startswith("$'"):
+        raw = quoted[2:-1].replace("\\E", "\\033").encode(errors="surrogateescape")
+        return codecs.escape_decode(raw)[0].decode(errors="replace")
+    return re.sub(r'\\([$`"\\])', r"\1", quoted[1:-1]) if quoted.startswith('"') else ""
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
