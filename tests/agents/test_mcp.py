@@ -183,3 +183,17 @@ async def test_a_cancelled_shell_call_leaves_its_job_running_and_announced(box, 
         gate.open()
         assert await harness.next_update() == f"sva://jobs/{job.id}"
         assert (await harness.call("job_wait")).structured_content["tail"] == "done\n"
+
+
+async def test_a_session_survives_its_server_and_only_the_flag_turns_it_on(box, sva, monkeypatch):
+    monkeypatch.setenv("HOME", str(box.work))
+    monkeypatch.setenv("DEMO_API_TOKEN", "ghp_4f9A7c1d2e3")
+    async with connected(MODERN, "--session", "--owner=me") as harness:
+        assert "fresh" in (await harness.client.list_tools()).tools[0].input_schema["properties"]
+        masked = await harness.call("shell", command="cd /; A=1; echo $DEMO_API_TOKEN")
+        assert masked.structured_content["tail"] == "[masked $DEMO_API_TOKEN]\n"
+    box.configure(mask_secrets=False)
+    for flags, expected in [(["--session"], "/ 1"), ([], str(box.work))]:
+        async with connected(MODERN, *flags, "--owner=me") as harness:
+            result = await harness.call("shell", command="echo $PWD $A $DEMO_API_TOKEN")
+            assert result.structured_content["tail"] == f"{expected} ghp_4f9A7c1d2e3\n"

@@ -66,8 +66,8 @@ class ShellSession:
             job = await self._client.cancel(job.id, grace=0)
             await self._client.ack(job.id)
         if (state := await self._client.keep_shell_state(job.id)) is None:
-            why = "did not finish" if job.exit_code is not None and not job.signal else "hung"
-            return [f"The user's login files {why}, so their settings are missing (job {job.id})."]
+            why = "did not finish" if job.state in ("succeeded", "failed") else "took too long"
+            return [f"The user's login files {why} (job {job.id}), and `fresh` tries them again."]
         self._mask.learn(state.secrets)
         if noise := self._mask.apply(job.tail or "").strip():
             first = noise.partition("\n")[0][:_NOISE_SHOWN]

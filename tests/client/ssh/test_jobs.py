@@ -10,6 +10,7 @@ import pytest
 
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
 from supervisord_agent_client.remote import run_sva
+from supervisord_agent_client.tools import AgentTools
 from tests.client.ssh.sshd import log_in, write_script
 from tests.harness import until
 
@@ -105,3 +106,12 @@ def test_a_command_runs_there_with_its_exact_words_and_needs_no_forwarding(far):
     ran = run_sva(host, ["shutdown", "--home", "$(a) 'b'; c"])
     assert (ran.returncode, ran.stderr) == (0, b"")
     assert ran.stdout.decode() == f"No daemon is running in {far.work}/$(a) 'b'; c.\n"
+
+
+async def test_a_session_and_its_secrets_are_those_of_the_host(far):
+    far.add_to_profile("export FAR_TOKEN=ghp_4f9A7c1d2e3")
+    (far.login_home / ".bashrc").write_text("tool() { echo $1 $PWD $FAR_TOKEN; }")
+    async with AsyncClient(host=far.host) as client:
+        await AgentTools(client, session=True).call("shell", {"command": "cd /; A=1"})
+        result = await AgentTools(client, session=True).call("shell", {"command": "tool $A"})
+    assert result.structured["tail"] == "1 / [masked $FAR_TOKEN]\n"

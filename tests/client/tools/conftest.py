@@ -1,7 +1,13 @@
+from pathlib import Path
+
 import pytest
 
 from supervisord_agent_client import AsyncClient
 from supervisord_agent_client.tools import AgentTools
+
+
+def write(name, text):
+    Path(name).write_text(text)
 
 
 class Agent:
