@@ -9,12 +9,17 @@ from ..masking import Mask
 from ..records import Job, ShellState
 from ..text import one_line
 
-_LOGIN_TIMEOUT = 5.0
+_LOGIN_TIMEOUT = 10.0
+_SHORTEST_LOGIN_TIMEOUT = 5.0
+_GRACE = 1.0
 _NOISE_SHOWN = 100
 
 
 class ShellSession:
-    def __init__(self, client: AsyncClient, mask: Mask, start_in: str | None) -> None:
+    def __init__(
+        self, client: AsyncClient, mask: Mask, start_in: str | None, max_wait: float
+    ) -> None:
+        self._login_timeout = min(_LOGIN_TIMEOUT, max(_SHORTEST_LOGIN_TIMEOUT, max_wait))
         self._client = client
         self._mask = mask
         self._start_in = start_in
@@ -56,20 +61,29 @@ class ShellSession:
     async def _log_in(self, extra_env: Mapping[str, str]) -> list[str]:
         job = await self._client.run(
             shlex.join(["sva_load_login_files", *extra_env]),
-            _LOGIN_TIMEOUT,
+            self._login_timeout,
             cwd=self._start_in,
             extra_env=extra_env,
-            timeout=_LOGIN_TIMEOUT,
+            timeout=2 * _LOGIN_TIMEOUT,
             session=True,
         )
-        if not job.done:
-            job = await self._client.cancel(job.id, grace=0)
-            await self._client.ack(job.id)
-        if (state := await self._client.keep_shell_state(job.id)) is None:
-            why = "did not finish" if job.state in ("succeeded", "failed") else "took too long"
+        if took_too_long := not job.done:
+            job = await self._interrupt(job)
+        if state := await self._client.keep_shell_state(job.id):
+            self._mask.learn(state.secrets)
+        if took_too_long or not state or not job.ok:
+            why = "took too long" if took_too_long else "did not finish"
             return [f"The user's login files {why} (job {job.id}), and `fresh` tries them again."]
-        self._mask.learn(state.secrets)
         if noise := self._mask.apply(job.tail or "").strip():
             first = noise.partition("\n")[0][:_NOISE_SHOWN]
             return [f"The user's login files printed {first!r} as they loaded (job {job.id})."]
-        return [] if job.ok else [f"The user's login files exited with code {job.exit_code}."]
+        return []
+
+    async def _interrupt(self, job: Job) -> Job:
+        """Unlike a cancel, a signal lets the shell exit with what it has loaded so far."""
+        if job.state == "running":
+            await self._client.signal(job.id, "TERM")
+            await self._client.wait(job.id, _GRACE)
+        job = await self._client.cancel(job.id, grace=0)
+        await self._client.ack(job.id)
+        return job

@@ -47,15 +47,16 @@ class ShellTool:
 
     async def run(self, shell: Shell, options: Options) -> ToolResult:
         self._check(shell)
+        deadline = time.monotonic() + self._defaults.max_wait
         if shell.ready:
             await self._client.check_ready(**msgspec.structs.asdict(shell.ready))
         options |= await self._options(shell)
         earlier = [job for job in await self._unread.unfinished() if _is_at_work(job)]
         if self._session is None:
-            job, remarks = await self._run(shell, options, self._defaults.cwd)
+            job, remarks = await self._run(shell, options, self._defaults.cwd, deadline)
             remarks += _remarks.state_is_lost(job)
         else:
-            job, remarks = await self._run_in_session(self._session, shell, options)
+            job, remarks = await self._run_in_session(self._session, shell, options, deadline)
         if not job.after:
             remarks += _remarks.overlap([each for each in earlier if each.id != job.id])
         remarks += _remarks.timeout_unit(shell.timeout)
@@ -89,7 +90,7 @@ class ShellTool:
         )
 
     async def _run_in_session(
-        self, session: ShellSession, shell: Shell, options: Options
+        self, session: ShellSession, shell: Shell, options: Options, deadline: float
     ) -> tuple[Job, list[str]]:
         fresh = isinstance(shell, SessionShell) and shell.fresh
         key = options.get("key")
@@ -99,7 +100,7 @@ class ShellTool:
         if repeated:  # The key stands for the directory too, and the session may have moved on.
             shell, cwd = msgspec.structs.replace(shell, cwd=None), repeated.cwd
         try:
-            job, more = await self._run(shell, options | {"session": True}, cwd)
+            job, more = await self._run(shell, options | {"session": True}, cwd, deadline)
         except Invalid as error:
             if shell.cwd or not str(error).startswith("Cannot run in"):
                 raise
@@ -108,31 +109,37 @@ class ShellTool:
             raise Invalid(f"Nothing was run, because {cwd} is gone. {moved}") from None
         return job, remarks + more + await session.end(job, is_repeat=bool(repeated))
 
-    async def _run(self, shell: Shell, options: Options, cwd: str | None) -> tuple[Job, list[str]]:
+    async def _run(
+        self, shell: Shell, options: Options, cwd: str | None, deadline: float
+    ) -> tuple[Job, list[str]]:
         if cwd and shell.cwd and not shell.cwd.startswith("~"):
             cwd = os.path.join(cwd, shell.cwd)
         else:
             cwd = shell.cwd or cwd
         try:
-            job = await self._submit(shell, options | {"cwd": cwd})
+            job = await self._submit(
+                shell, options | {"cwd": cwd}, min(self._defaults.shell_wait, _left(deadline))
+            )
         except DuplicateJob as error:
             raise await self._explain(error, shell) from None
         if shell.ready:
-            job = await self._await_ready(job, msgspec.structs.asdict(shell.ready))
+            job = await self._await_ready(job, msgspec.structs.asdict(shell.ready), deadline)
             return job, [] if job.ready or job.done else [f"It is NOT READY. {job.reason}"]
         if shell.pty:
             return await self._typist.first_prompt(job), []
         return job if job.done else await self._client.get(job.id), []  # `get` adds its usage.
 
-    async def _submit(self, shell: Shell, options: Options) -> Job:
+    async def _submit(self, shell: Shell, options: Options, wait: float) -> Job:
         try:
             if shell.ready or shell.pty:
                 return await self._client.start(shell.command, **options)
-            return await self._client.run(shell.command, self._defaults.shell_wait, **options)
+            return await self._client.run(shell.command, wait, **options)
         except Invalid as error:
             if "unknown field `watch_pipelines`" not in str(error):
                 raise
-        return await self._submit(shell, options | {"watch_pipelines": None})  # An older daemon.
+        return await self._submit(
+            shell, options | {"watch_pipelines": None}, wait
+        )  # An older daemon.
 
     async def _explain(self, error: DuplicateJob, shell: Shell) -> Exception:
         if (await self._client.get(error.job_id or "")).owner != self._client.owner:
@@ -149,10 +156,10 @@ class ShellTool:
             "or stop it with job_cancel first."
         )
 
-    async def _await_ready(self, job: Job, conditions: dict[str, Any]) -> Job:
-        deadline, was_turned_away = time.monotonic() + self._defaults.max_wait, False
+    async def _await_ready(self, job: Job, conditions: dict[str, Any], deadline: float) -> Job:
+        was_turned_away = False
         while True:
-            left = max(0, deadline - time.monotonic())
+            left = _left(deadline)
             wait = min(left, _HTTP_PATIENCE) if conditions["http"] else left
             job = await self._client.wait_ready(job.id, **conditions, wait=wait)
             if wait == left or not (reason := job.reason or "").startswith("Not ready yet"):
@@ -161,6 +168,10 @@ class ShellTool:
             if is_turned_away and was_turned_away:
                 return job
             was_turned_away = is_turned_away
+
+
+def _left(deadline: float) -> float:
+    return max(0, deadline - time.monotonic())
 
 
 def _is_at_work(job: Job) -> bool:

@@ -85,7 +85,7 @@ class AgentTools:
         self._reader = Reader(client, {} if positions is None else positions)
         self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
         self._typist = Typist(client, self._reader, defaults.shell_wait)
-        state = ShellSession(client, self._mask, defaults.cwd) if session else None
+        state = ShellSession(client, self._mask, defaults.cwd, self._max_wait) if session else None
         self._shell = ShellTool(client, defaults, self._unread, self._reader, self._typist, state)
 
     @property

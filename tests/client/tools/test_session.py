@@ -211,17 +211,17 @@ async def test_login_and_rc_files_load_once(box, user, shell, new_agent, profile
     [
         ("echo Welcome", "printed 'Welcome'"),
         ("if then", "syntax error"),
-        ("exit 3", "code 3"),
+        ("exit 3", "did not finish"),
         ("exec true", "did not finish"),
         ("flock ~ flock ~ :", "took too long"),
     ],
 )
 async def test_a_broken_rc_file_costs_one_remark(user, shell, rc, remark):
-    (user / ".bashrc").write_text(rc)
-    first = await shell("A=1; echo hi", timeout=4)
+    (user / ".bashrc").write_text(f"export EARLIER=1\n{rc}")
+    first = await shell("A=1; echo hi", timeout=8)
     assert (first.job.ok, said(first), remark in remarks(first)) == (True, "hi\n", True)
-    second = await shell("echo $A")
-    assert (said(second), remarks(second)) == ("1\n", "")
+    later = await shell("echo $A$EARLIER")
+    assert (said(later), remarks(later)) == ("1\n" if "exec" in rc else "11\n", "")
 
 
 async def test_without_a_session_a_call_that_only_changes_state_is_told_so(agent):
