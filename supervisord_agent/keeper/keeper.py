@@ -18,10 +18,11 @@ from supervisord_agent.system.clock import NEVER, timestamp
 
 from . import protocol
 from .capture import Capture
-from .input.channels import Pipe, Terminal
+from .input.pipe import Pipe
 from .input.prompts import PromptDetector
 from .input.receipts import Receipts
 from .input.relay import InputRelay
+from .input.terminal import Terminal
 from .process_tree import ProcessTree
 
 _TIMEOUT_GRACE = 5.0
@@ -154,10 +155,10 @@ class Keeper:
         finally:
             for capture in self._captures.values():
                 os.close(capture.job_end)
-        if self._input is not None:
-            detector = PromptDetector(self._folder, tree, self._input)
-            self._relay = InputRelay(self._input, detector, output, self._receipts, self._tell_all)
         self._kind = launch_spec.get("kind", "task")
+        if self._input is not None:
+            detector = PromptDetector(self._folder, tree, self._input, self._kind == "service")
+            self._relay = InputRelay(self._input, detector, output, self._receipts, self._tell_all)
         self._wants_artifacts = launch_spec.get("artifacts", False)
         if launch_spec["timeout"] is not None:
             self._deadline = tree.started + launch_spec["timeout"]
@@ -312,6 +313,8 @@ class Keeper:
                 protocol.send(peer, "signalled", token=token)
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._relay:
                 self._relay.take(token, bytes.fromhex(data), eof)
+            case {"type": "recall", "token": token}:
+                protocol.send(peer, "recalled", token=token, offset=self._receipts.get(token))
             case {"type": "resize", "token": token, "size": [rows, columns]} if self._relay:
                 self._relay.resize(rows, columns)
                 protocol.send(peer, "resized", token=token)
@@ -326,7 +329,7 @@ class Keeper:
             reusable = self.reusable and peer is self._daemon
             protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)
         elif self._tree is not None:
-            protocol.send(peer, "running", pid=self._tree.pid)
+            protocol.send(peer, "running", pid=self._tree.pid, recalls=True)
             if self._relay is not None:
                 self._relay.report()
 

@@ -4,14 +4,17 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
 
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
-    stop      grace, reason         running    pid       also greets a new connection
+    stop      grace, reason         running    pid, recalls   also greets a new connection
     signal    signal, token         signalled  token
     send      token, hex, eof       sent       token, offset   null once the input is closed
+    recall    token                 recalled   token, offset   null if it was never sent
     resize    token, size           resized    token
                                     needs_input  waiting   also greets a new connection
     watch     stream, offset        output     stream, size   it has grown past the offset
     recorded                        ended      ending, reusable   also greets a new connection
                                     stopped    survivors leftovers were stopped
+
+Only a keeper that says `recalls` answers `recall`.
 """
 
 import _socket

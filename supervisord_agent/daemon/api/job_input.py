@@ -17,7 +17,7 @@ async def send(live: LiveJob, op: wire.Send) -> Job:
     if not job.stdin:
         raise Invalid(f"Job {job.id} takes no input. Start it with stdin or pty.", job.id)
     if not (op.data or op.keys or op.eof):
-        return replace(job, output_bytes=await asyncio.to_thread(output_size, live.folder()))
+        return replace(job, output_bytes=await _offset_without_sending(live, op.token))
     async with live.sending:  # One at a time keeps the order, and cannot fill the keeper's socket.
         data = op.data
         if op.keys:
@@ -38,6 +38,16 @@ async def send(live: LiveJob, op: wire.Send) -> Job:
     else:
         refusal = "did not take this, as it ended first"
     raise Invalid(f"Job {job.id} {refusal}. Restart it.", job.id)
+
+
+async def _offset_without_sending(live: LiveJob, token: str | None) -> int:
+    """As for any send with a known token, the offset is that of the first one."""
+    # While the lock is held, input is on its way, and a slow job could keep us waiting for long.
+    if token and not live.sending.locked():
+        async with live.sending:
+            if (offset := await live.recall(token)) is not None:
+                return offset
+    return await asyncio.to_thread(output_size, live.folder())
 
 
 async def resize(live: LiveJob, op: wire.Resize) -> None:

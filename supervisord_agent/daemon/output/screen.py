@@ -16,10 +16,14 @@ from .read import read_slice, read_tail, within_tail
 _WINDOW = 512 << 10
 # Output whose last bytes never position the cursor is plain printing, not a drawn screen.
 _RECENT = 4 << 10
+# A menu redraws only its options, so its question can be many keys back.
+_MENU_WINDOW = 16 << 10
 
 _ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
 _PLACES_CURSOR = re.compile(rb"\x1b\[(?:\d*;\d*)?H")
 _CLEARS = re.compile(rb"\x1b\[H\x1b\[2?J|\x1b\[\?1049h")
+_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
+_MENU_LINES = 40
 
 _CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
 _KEYS = {
@@ -85,14 +89,21 @@ def read_screen(folder: JobFolder) -> Screen:
 
 
 def read_prompt(job: Job, folder: JobFolder, shown: str | None) -> str:
-    """The last line that has any text, of `shown` or else of the plain output."""
+    """A menu's question, or else the last line that has any text, of `shown` or of the output."""
     with suppress(OSError):
+        is_menu = False
         if shown is None:
             streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
             # A prompt leaves its line open.
             ends = [text.clean(_end(folder, stream, _RECENT)[0]) for stream in streams]
             shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
-        return next((line[-500:] for line in reversed(shown.split("\n")) if line.strip()), "")
+            written, _ = _end(folder, most=_MENU_WINDOW)
+            is_menu = written.rfind(b"\x1b[?25l") > written.rfind(b"\x1b[?25h")
+            if is_menu:
+                shown = text.clean(written)
+        lines = [line[-500:] for line in reversed(shown.split("\n")) if line.strip()]
+        questions = filter(_QUESTION.search, lines[:_MENU_LINES] if is_menu else ())
+        return next(questions, lines[0] if lines else "")
     return ""
 
 

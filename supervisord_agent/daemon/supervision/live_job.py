@@ -34,6 +34,7 @@ class LiveJob:
         """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None
         self._link: KeeperLink | None = None
+        self._keeper_recalls = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
         self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
@@ -49,6 +50,7 @@ class LiveJob:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
             self.last_prompt, self.mid_line = None, False
+            self._keeper_recalls = False
             self._watches.clear()
             self._written.clear()
             while self._orders:
@@ -126,6 +128,14 @@ class LiveJob:
             else:
                 ordered = True
 
+    async def recall(self, token: str) -> int | None:
+        """The offset at which the job took the input with this token, if it is known to have."""
+        # An order with this token that is on its way would take the answer for its own.
+        if token in self._orders or not (self._keeper_recalls or self.job.done):
+            return None
+        answer = await self.order_once("recall", token)
+        return None if answer is None else answer["offset"]
+
     def watch(self, stream: str, offset: int) -> None:
         """Have `changed` resolve when the stream has grown past `offset`."""
         # The keeper's count is ahead of the file's size if someone truncated the file.
@@ -153,8 +163,9 @@ class LiveJob:
                         raise NoKeeper("the keeper cannot lock and rename the start file")
                     case {"type": "ended", "ending": exit_record, "reusable": reusable}:
                         return exit_record, reusable
-                    case {"type": "running", "pid": pid}:
+                    case {"type": "running", "pid": pid} as greeting:
                         self.pid = pid
+                        self._keeper_recalls = greeting.get("recalls", False)
                         troubles.clear(REACH_KEEPER, self.job.id)
                         self._notify()
                     case {"type": "output", "stream": stream, "size": size}:

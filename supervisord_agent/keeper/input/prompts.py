@@ -2,10 +2,11 @@
 
 Silence proves nothing: one of the job's threads must be asleep in a system call on the input. If
 that call waits for other things too, as a server's event loop does, the output must end in a
-prompt.
+prompt or a menu. So must a service's, because many read their input only to exit when it ends.
 """
 
 import os
+import re
 import time
 from contextlib import suppress
 
@@ -13,18 +14,32 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import blocked_input
 
 from ..process_tree import ProcessTree
-from .channels import Pipe
+from .pipe import Pipe
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
+# A spinner hides the cursor and reads keys as a menu does, but it does not keep still.
+_MENU_STILLNESS = 0.3
+
+_RECENT = 1024
+_MOST_SCANNED = 64 << 10
+_HIDE_CURSOR, _SHOW_CURSOR = b"\x1b[?25l", b"\x1b[?25h"
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P][^\x07\x1b]*\x07?|[ -/]*[0-~])")
+_QUESTION = re.compile(rb"(?i)(\w\?|\by(es)?/no?[\])]\W*)\s*\Z")
 
 
 class PromptDetector:
-    def __init__(self, folder: JobFolder, tree: ProcessTree, source: Pipe) -> None:
+    def __init__(
+        self, folder: JobFolder, tree: ProcessTree, source: Pipe, is_service: bool
+    ) -> None:
         self.waiting = False
         self._folder = folder
         self._tree = tree
         self._source = source
+        self._is_service = is_service
+        self._active_at = time.monotonic()
+        self._hides_cursor = False
+        self._scanned = 0
         self._last_reader: str | None = None
         self._pause = _FIRST_PAUSE
         self.due = time.monotonic() + self._pause
@@ -32,13 +47,15 @@ class PromptDetector:
     def note_activity(self) -> None:
         """Sample soon after output. If the job was waiting, more output must not put that off."""
         self._pause = _FIRST_PAUSE
-        soon = time.monotonic() + self._pause
+        self._active_at = time.monotonic()
+        soon = self._active_at + self._pause
         self.due = min(self.due, soon) if self.waiting else soon
 
     def sample(self) -> None:
-        self.waiting = False
-        with suppress(OSError):
+        try:
             self.waiting = not self._source.has_unread() and self._is_blocked()
+        except OSError:
+            self.waiting = False
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         self.due = time.monotonic() + self._pause
 
@@ -61,11 +78,31 @@ class PromptDetector:
 
     def _waits(self, thread: str) -> bool:
         call = blocked_input.waiting_call(thread, self._source.names)
-        return call == "read" or (call is not None and self._ends_in_a_prompt())
+        if call is None:
+            return False
+        if call == "read" and not self._is_service:
+            return True
+        if self._cursor_is_hidden() and self._source.passes_keys():
+            return self.waiting or time.monotonic() - self._active_at >= _MENU_STILLNESS
+        if call != "read":
+            return self._ends_in_a_prompt("output")
+        return any(map(self._ends_in_a_prompt, ("output", "stderr")))
 
-    def _ends_in_a_prompt(self) -> bool:
+    def _cursor_is_hidden(self) -> bool:
         path = self._folder.file("output")
-        end = blocked_input.read_at(path, max(0, os.stat(path).st_size - 256), 256)
-        text, *escapes = end.rpartition(b"\n")[2].split(b"\x1b")
-        text += b"".join(escape.lstrip(b"[(?;0123456789")[1:] for escape in escapes)
-        return bool(text.strip())
+        size = os.stat(path).st_size
+        start = max(0, self._scanned - len(_HIDE_CURSOR), size - _MOST_SCANNED)
+        new, self._scanned = blocked_input.read_at(path, start, max(0, size - start)), size
+        hidden_at, shown_at = new.rfind(_HIDE_CURSOR), new.rfind(_SHOW_CURSOR)
+        if hidden_at != shown_at:
+            self._hides_cursor = hidden_at > shown_at
+        return self._hides_cursor
+
+    def _ends_in_a_prompt(self, stream: str) -> bool:
+        """An unfinished line, or a question."""
+        path = self._folder.file(stream)
+        with suppress(FileNotFoundError):
+            end = blocked_input.read_at(path, max(0, os.stat(path).st_size - _RECENT), _RECENT)
+            text = _ESCAPE.sub(b"", end)
+            return bool(text.rpartition(b"\n")[2].strip() or _QUESTION.search(text))
+        return False

@@ -4,12 +4,11 @@ import select
 import time
 from collections.abc import Callable
 
-from supervisord_agent.system.clock import NEVER
-
 from ..capture import Capture
-from .channels import Pipe, Terminal
+from .pipe import Pipe
 from .prompts import PromptDetector
 from .receipts import Receipts
+from .terminal import Terminal
 
 
 class InputRelay:
@@ -32,13 +31,10 @@ class InputRelay:
 
     @property
     def due(self) -> float:
-        return self._detector.due if self._shell_runs else NEVER
+        return min(self._detector.due, self._source.due) if self._shell_runs else self._source.due
 
     def register(self, poller: select.poll) -> None:
-        events = select.POLLOUT if self._source.unwritten else 0
-        if isinstance(self._source, Terminal):
-            events |= select.POLLIN
-        if events:
+        if events := self._source.events:
             poller.register(self._source.descriptor, events)
 
     def note_exit(self) -> None:
@@ -73,8 +69,8 @@ class InputRelay:
         self._output.drain()
 
     def step(self) -> None:
-        self._source.flush()
         self.collect_output()
+        self._source.flush()  # After the output, which may have held a query.
         # Delay the confirmation while the job is behind, so that the sender slows down.
         if not self._source.is_backed_up:
             for token, offset in self._unconfirmed.items():
@@ -84,7 +80,7 @@ class InputRelay:
         if self._output.size > self._size_seen:
             self._size_seen = self._output.size
             self._detector.note_activity()
-        if time.monotonic() >= self.due:
+        if self._shell_runs and time.monotonic() >= self._detector.due:
             was_waiting = self._detector.waiting
             self._detector.sample()
             if self._detector.waiting != was_waiting:

@@ -1,0 +1,158 @@
+"""A job's input as a terminal, which takes lines of any length and replies to queries."""
+
+import fcntl
+import os
+import select
+import sys
+import termios
+import time
+from contextlib import suppress
+
+from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
+from supervisord_agent.system.clock import NEVER
+
+from ..capture import Capture
+from .pipe import Pipe
+from .queries import Queries, without_replies
+
+# This must fit in the smallest pipe, because the keeper also reads the pipe that it writes to.
+_TERMINAL_READ = 4096
+# Enough to empty a terminal's buffer, but finite, because a leftover process may keep writing.
+_READS_PER_TURN = 64
+
+_LINE_ENDS = b"\r\n\x03\x04"
+# In line mode, the kernel drops whatever a line has beyond this.
+_LONGEST_LINE = 4095
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
+
+# How long a program that has sent a query may take to leave line mode.
+_REPLY_PATIENCE = 2.0
+_MAX_REPLIES = 16 << 10
+# How long the terminal behind `sva attach` may take to reply to a query as well.
+_SECOND_REPLY_PATIENCE = 30.0
+
+
+class Terminal(Pipe):
+    """The keeper holds the job's end too, or the terminal would hang up between programs."""
+
+    def __init__(self, folder: JobFolder, output: Capture) -> None:
+        super().__init__()
+        self.names.append("/dev/tty")
+        self._folder = folder
+        self._output = output
+        self._to_output = os.dup(output.job_end)
+        self._mid_line = False
+        self._line_length = 0
+        self._awaits_reader = False
+        self._pause = _FIRST_PAUSE
+        self._queries = Queries()
+        self._replies = b""
+        self._asked_at = self._replied_at = -NEVER
+        self._expected_echo = b""
+        self.resize(*DEFAULT_TERMINAL_SIZE)
+
+    def _open(self) -> tuple[int, int]:
+        ours, theirs = os.openpty()
+        return theirs, ours
+
+    @property
+    def events(self) -> int:
+        return select.POLLIN | (0 if self._awaits_reader else super().events)
+
+    def write(self, data: bytes, eof: bool) -> None:
+        if time.monotonic() < self._replied_at + _SECOND_REPLY_PATIENCE:
+            data = without_replies(data)
+        if data.startswith(b"\x03") and self._is_on(termios.ISIG) and self.has_unread():
+            # Ctrl-C discards unread input, but a full terminal would not get as far as seeing it.
+            self.unwritten.clear()
+            with suppress(termios.error):
+                termios.tcflush(self.job_end, termios.TCIFLUSH)
+        if data:
+            self._mid_line = data[-1] not in _LINE_ENDS
+        if eof:  # In mid-line, the first Ctrl-D only flushes the text typed so far.
+            data += b"\x04\x04" if self._mid_line else b"\x04"
+            self._mid_line = False
+        super().write(data, eof=False)
+
+    def flush(self) -> None:
+        if self._replies:
+            self._release_replies()
+        with suppress(BlockingIOError):
+            while piece := self._next_piece():
+                written = piece[: os.write(self.descriptor, piece)]
+                del self.unwritten[: len(written)]
+                ended = _through_last_line_end(written)
+                self._line_length = len(written) - ended + (0 if ended else self._line_length)
+                self._pause = _FIRST_PAUSE
+        # The kernel announces neither that the job has read its input, nor a change of mode.
+        self.due = NEVER
+        if self._awaits_reader or self._replies:
+            self.due = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _next_piece(self) -> bytearray:
+        """As much as can be written now with no line being cut."""
+        self._awaits_reader = False
+        room = _LONGEST_LINE - self._line_length
+        ahead = self.unwritten[: room + 1]
+        if whole_lines := _through_last_line_end(ahead):
+            return ahead[:whole_lines]
+        if len(ahead) < room:
+            return ahead
+        # What came before may change the mode, as `cat` does in a shell. So let it be read first.
+        if self._is_readable():
+            self._awaits_reader = True
+            return bytearray()
+        if self.passes_keys():
+            self._line_length = 0
+            return ahead[: _LONGEST_LINE // 2]
+        # In mid-line, Ctrl-D hands the text over and is itself dropped.
+        self.unwritten[room:room] = b"\x04"
+        return self.unwritten[: room + 1]
+
+    def _release_replies(self) -> None:
+        """In line mode a reply cannot be read, and would spoil the next line that is typed."""
+        if self.passes_keys() and not self.is_backed_up:
+            if self._is_on(termios.ECHO):
+                self._expected_echo = self._replies.replace(b"\x1b", b"^[").replace(b"\a", b"^G")
+            self.unwritten += self._replies
+            self._replies, self._replied_at = b"", time.monotonic()
+        elif time.monotonic() > self._asked_at + _REPLY_PATIENCE:
+            self._replies = b""
+
+    def pass_on_output(self) -> None:
+        with suppress(OSError):
+            for _ in range(_READS_PER_TURN):
+                output = os.read(self.descriptor, _TERMINAL_READ)
+                if self._expected_echo and self._expected_echo in output:
+                    output, self._expected_echo = output.replace(self._expected_echo, b"", 1), b""
+                os.write(self._to_output, output)
+                self._output.drain()
+                replies = self._queries.replies_to(output, *self._size)
+                if replies and len(self._replies) < _MAX_REPLIES:
+                    self._replies += replies
+                    self._asked_at, self._pause = time.monotonic(), _FIRST_PAUSE
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._size = rows, columns
+        with suppress(OSError):
+            self._folder.record_terminal(rows, columns)
+        size = rows.to_bytes(2, sys.byteorder) + columns.to_bytes(2, sys.byteorder) + bytes(4)
+        fcntl.ioctl(self.descriptor, termios.TIOCSWINSZ, size)
+
+    def passes_keys(self) -> bool:
+        return not self._is_on(termios.ICANON)
+
+    def asks_for_a_secret(self) -> bool:
+        return not self.passes_keys() and not self._is_on(termios.ECHO)
+
+    def _is_on(self, mode: int) -> bool:
+        return bool(termios.tcgetattr(self.descriptor)[3] & mode)
+
+    def close(self) -> None:
+        super().close()
+        os.close(self._to_output)
+
+
+def _through_last_line_end(data: bytearray) -> int:
+    return max(map(data.rfind, _LINE_ENDS)) + 1
