@@ -59,6 +59,27 @@ async def test_a_call_runs_once_for_each_place_in_the_conversation(box, client):
     assert (box.work / "runs").read_text() == "\n" * len(places)
 
 
+async def test_a_repeated_job_send_types_once_and_shows_the_same_reply(box, client):
+    api = "openai-chat"
+    script = "for n in 1 2; do read -p '> ' x; echo $x >>heard; echo got $x; done"
+    job = await client.start(script, pty=True)
+    await client.wait(job.id, 30, or_input=True)
+    adapter = Adapter(client, api, shell_wait=50)
+
+    async def say(word, step):
+        messages = reply(api, [("a", "job_send", {"job_id": job.id, "input": word})])
+        return texts(api, await adapter.answer(messages, Step(1, 1, step)))["a"]
+
+    for step, word in enumerate(["one", "two"]):  # The second one ends the job.
+        for _ in range(2):
+            answer = await say(word, step)
+            assert f"got {word}" in answer
+            assert "Nothing was sent" not in answer
+    assert "succeeded" in answer
+    assert "Nothing was sent" in await say("three", 3)
+    assert (box.work / "heard").read_text() == "one\ntwo\n"
+
+
 async def test_calls_that_share_an_id_share_a_result(box, client):
     adapter = Adapter(client, "openai-chat", shell_wait=50)
     one, two = shell("x", "echo one | tee -a runs"), shell("x", "echo two | tee -a runs")

@@ -1,0 +1,43 @@
+"""The signs that a job with no terminal ended because it needed one."""
+
+import re
+from contextlib import suppress
+
+from ... import AsyncClient
+from ...errors import OutputExpired
+from ...records import Job
+
+_LAST_LINES = 3
+_MENU_LINES = 40
+_LONGEST_LINE = 300
+_RECENT = 8 << 10
+
+# A prompt leaves the cursor after a space: `Name: `, `Remove it? `, `name: (app) `.
+_OPEN_PROMPT = re.compile(r"\w.*[?:]( [(\[].*[)\]])? $|(?i:[(\[]y(es)?/no?[)\]])\W*$")
+_COMPLAINT = re.compile(
+    r"(?i)\b(not|n't|no|needs?|requires?|must be|without) (\w+ ){0,4}(tty|terminal)\b"
+    r"|\b(tty|terminal) (is )?(required|needed)|failed tty|/dev/tty\b|inappropriate ioctl"
+    r"|EOF when reading a line|^EOFError$|raw mode is not supported|[(\[]y(es)?/no?[)\]]"
+)
+_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
+
+
+async def wanted_a_terminal(client: AsyncClient, job: Job) -> bool:
+    if job.pty or job.state not in ("succeeded", "failed") or not job.tail:
+        return False
+    lines = [line for line in job.tail.split("\n")[-_MENU_LINES:] if len(line) < _LONGEST_LINE]
+    last = [line for line in lines if line.strip()][-_LAST_LINES:]
+    if last and job.tail.endswith(last[-1]) and _OPEN_PROMPT.search(last[-1]):
+        return True
+    if not job.ok and any(map(_COMPLAINT.search, last)):
+        return True
+    # Full-screen programs and menus show only in the escapes, which the tail has lost.
+    if job.output_bytes > len(job.tail.encode()) and (
+        not job.ok or any(map(_QUESTION.search, lines))
+    ):
+        with suppress(OutputExpired):
+            end = await client.read(job.id, max(0, job.output_bytes - _RECENT), _RECENT)
+            left_a_menu_open = end.rfind(b"\x1b[?25l") > end.rfind(b"\x1b[?25h")
+            gave_up_the_screen = not job.ok and b"\x1b[?1049l" in end.data
+            return gave_up_the_screen or (left_a_menu_open and any(map(_QUESTION.search, lines)))
+    return False
