@@ -15,7 +15,7 @@ _RECENT = 8 << 10
 # A prompt leaves the cursor after a space: `Name: `, `Remove it? `, `name: (app) `.
 _OPEN_PROMPT = re.compile(r"\w.*[?:]( [(\[].*[)\]])? $|(?i:[(\[]y(es)?/no?[)\]])\W*$")
 _COMPLAINT = re.compile(
-    r"(?i)\b(not|n't|no|needs?|requires?|must be|without) (\w+ ){0,4}(tty|terminal)\b"
+    r"(?i)(n't|\b(not?|needs?|requires?|must be|without)) (\w+ ){0,4}(tty|terminal)\b"
     r"|\b(tty|terminal) (is )?(required|needed)|failed tty|/dev/tty\b|inappropriate ioctl"
     r"|EOF when reading a line|^EOFError$|raw mode is not supported|[(\[]y(es)?/no?[)\]]"
 )

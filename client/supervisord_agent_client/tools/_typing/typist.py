@@ -29,7 +29,8 @@ class Typist:
         """A call with the `key` of an earlier one types nothing, and shows the same reply."""
         keys = send.keys or []
         ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
-        if not ends_in_a_key if send.enter is None else send.enter:
+        enter = not ends_in_a_key if send.enter is None else send.enter
+        if enter:
             keys = [*keys, "enter"]
         token = key and hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
         if (offset := await self._type(job, send.input, keys, token)) is None:
