@@ -151,6 +151,39 @@ class Matches(Struct, frozen=True):
     lines: list[str]
     next_offset: int
     more: bool
+    spans: list[tuple[int, int]] = []
+    """The offsets at which each line starts and ends. Version 0.2.0 does not send them."""
+
+
+class Line(Struct, frozen=True, omit_defaults=True):
+    """A line of output as clean text. `number` is `None` if the lines before it went uncounted."""
+
+    number: int | None
+    offset: int
+    next_offset: int
+    text: str
+    count: int = 1
+    """How many equal lines in a row this stands for."""
+    matches: bool = False
+    """It matches the pattern or, in an excerpt, looks like an error."""
+
+
+class Excerpt(Struct, frozen=True, kw_only=True):
+    """The output from `offset` to `next_offset`: all of it in `text`, or else chosen `lines`."""
+
+    offset: int
+    next_offset: int
+    size: int
+    text: str | None = None
+    lines: list[Line] = []
+    shortened_at: int | None = None
+    """The offset of the first line that was shortened."""
+    unsearched_at: int | None = None
+    """Where the search for errors stopped, if it stopped early."""
+    dropped: tuple[int, int] | None = None
+    """The offsets between which the output is no longer on disk."""
+    losses: list[str] = []
+    """What cleaning hid that may matter: `crlf`, `cr` or `encoding`."""
 
 
 class Screen(Struct, frozen=True):

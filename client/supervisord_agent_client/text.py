@@ -1,5 +1,7 @@
 """Terminal output as clean text: what a person would see on the screen at the end."""
 
+import codecs
+import itertools
 import re
 
 EARLIER_CUT = "earlier output cut"
@@ -20,6 +22,11 @@ _OTHER_ESCAPE = re.compile(
 _UNPRINTABLE = re.compile(
     "[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 )
+_HUNK = re.compile(r"^(@@ -\d.*|\d+(,\d+)?[acd]\d+(,\d+)?)(?<!\r)$", re.MULTILINE)
+_CHANGE_WITH_CR = re.compile(r"^[-+<>].*\r$", re.MULTILINE)
+_PROGRESS = re.compile(r"\A\r|\d ?%|\x1b|\x08|  \r|\r\r|[#=.]{3}|B/s|[\u2580-\u259f\u2800-\u28ff]")
+_WORD = re.compile(r"[^\W\d]+|$")
+_CUT_WORD = re.compile(r"[\w+/=.-]{0,100}(?![\w+/=.-])|")
 
 
 def clean(raw: bytes) -> str:
@@ -40,6 +47,60 @@ def plain(raw: bytes) -> str:
     """Remove escapes, but keep all that was printed: each overwritten frame becomes a line."""
     text = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n").decode(errors="replace")
     return _UNPRINTABLE.sub("", _SILENT_MOVE.sub("", _OTHER_ESCAPE.sub("", text)))
+
+
+def losses(raw: bytes, *, terminal: bool, ended: bool) -> list[str]:
+    """What `clean` hides that was content and not decoration: `crlf`, `cr` or `encoding`."""
+    found = []
+    text = (raw.replace(b"\r\n", b"\n") if terminal else raw).decode(errors="replace")
+    if "\r" in text:
+        colourless = _OTHER_ESCAPE.sub("", text)
+        if _HUNK.search(colourless) and _CHANGE_WITH_CR.search(colourless):
+            found.append("crlf")
+        *lines, last = text.split("\n")
+        if not terminal and (_has_rows(last, ended) or any(map(_has_rows, lines))):
+            found.append("cr")
+    try:  # A piece of output can start or end inside a character.
+        codecs.utf_8_decode(raw[:3].lstrip(bytes(range(0x80, 0xC0))) + raw[3:], "strict", False)
+    except UnicodeDecodeError:
+        found.append("encoding")
+    return found
+
+
+def _has_rows(line: str, ends_output: bool = False) -> bool:
+    """Whether its CRs end rows. A progress bar's frames look alike, and a newline follows them."""
+    if "\r" not in line[:-1] or _PROGRESS.search(line):
+        return False
+    rows = [row for row in line.split("\r", 100)[:100] if any(map(str.isalnum, row))]
+    if ends_output:
+        return len(rows) > 1
+    first_words = {_WORD.findall(row[:100])[0] for row in rows}
+    return len(first_words) > max(2, len(rows) // 2)
+
+
+def shorten(line: str, width: int) -> str:
+    """Cut the middle out of a line that is wider than `width`."""
+    if len(line) <= width:
+        return line
+    kept = max(0, width - 40)
+    head, tail = line[: kept * 3 // 4], line[len(line) - kept // 4 :]
+    # Cut between words, because half of a secret would not be recognised and masked.
+    head = head[: len(head) - len(_CUT_WORD.findall(head[::-1])[0])] or head
+    tail = tail[len(_CUT_WORD.findall(tail)[0]) :] or tail
+    return f"{head}[{len(line) - len(head) - len(tail):,} characters cut]{tail}"
+
+
+def collapse(text: str) -> str:
+    """Replace a run of equal lines by one line and a count, wherever that is shorter."""
+    runs = itertools.groupby(text.split("\n"))
+    return "\n".join(repeated(line, len(list(run))) for line, run in runs)
+
+
+def repeated(line: str, count: int) -> str:
+    note = f"[the line above repeats {count - 1:,} more times]"
+    if count > 2 and len(note) < (len(line) + 1) * (count - 1) - 1:
+        return f"{line}\n{note}"
+    return "\n".join([line] * count)
 
 
 class _Terminal:

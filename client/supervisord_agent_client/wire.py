@@ -15,6 +15,7 @@ MAX_FRAME = 16 << 20
 MAX_COMMAND = 1 << 20
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
+MAX_TEXT = 100_000
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
@@ -23,6 +24,8 @@ _READABLE = int(zmq.POLLIN)
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Characters = Annotated[int, Meta(ge=0, le=MAX_TEXT)]
+Positive = Annotated[int, Meta(ge=1, le=2**62)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Key = Annotated[str, Meta(min_length=1, max_length=1024)]
 Ids = Annotated[list[Name], Meta(max_length=20_000)]
@@ -180,6 +183,25 @@ class Search(Op, tag="search"):
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
 
 
+class GetExcerpt(Op, tag="excerpt"):
+    id: Name
+    offset: Count = 0
+    limit: Characters = 20_000
+    start: Characters = 800
+    errors: Characters = 4000
+    end: Characters = 2000
+
+
+class GetLines(Op, tag="lines"):
+    id: Name
+    line: Positive | None = None
+    tail: Positive | None = None
+    offset: Count = 0
+    pattern: Text | None = None
+    context: Count = 0
+    limit: Characters = 20_000
+
+
 class Download(Op, tag="download"):
     id: Name
     path: Text
@@ -311,6 +333,8 @@ AnyOp = (
     | List
     | Read
     | Search
+    | GetExcerpt
+    | GetLines
     | Download
     | Send
     | Resize

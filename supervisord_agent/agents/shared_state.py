@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,11 +12,16 @@ from supervisord_agent_client.wire import new_token
 
 from . import state_folder
 
-_JOBS_KEPT = 256
+_ENTRIES_KEPT = 2000
+_LARGEST_FILE = 128 << 10
+_ENTRY = re.compile(rb'("[^"\n]*"): (\d+)[,}]')
 
 
 class SharedState:
-    """A number for each job: the last prompt that the model saw, or how far it has read."""
+    """A number for each job: the last prompt that the model saw, or how far it has read.
+
+    The file has a line such as `{"jq4n8w2c0e": 120}` for each change, and a job's last one counts.
+    """
 
     def __init__(self, folder: Path, owner_key: str) -> None:
         with state_folder.locked(folder):
@@ -28,17 +34,30 @@ class SharedState:
             return state_folder.lock_until_exit(self._file.with_suffix(".lock"), fcntl.LOCK_EX)
 
     def get(self, job_id: str, /) -> int | None:
-        return self._numbers().get(job_id)
+        entries = self._read()
+        start = entries.rfind(json.dumps(job_id).encode() + b": ")
+        found = _ENTRY.match(entries, start) if start >= 0 else None
+        return int(found[2]) if found else None
 
     def __setitem__(self, job_id: str, number: int, /) -> None:
-        others = [each for each in self._numbers().items() if each[0] != job_id]
-        draft = self._file.with_suffix(f".{new_token()}")
+        # Appending is cheap enough for every call, and two writers lose nothing of each other's.
         with suppress(OSError):  # On a full disk, something is shown twice.
-            draft.write_text(json.dumps(dict([*others[-_JOBS_KEPT:], (job_id, number)])))
-            draft.replace(self._file)
+            with self._file.open("ab") as file:
+                file.write(json.dumps({job_id: number}).encode() + b"\n")
+                size = file.tell()
+            if size > _LARGEST_FILE:
+                self._compact()
 
-    def _numbers(self) -> dict[str, int]:
+    def _compact(self) -> None:
+        newest_first: dict[bytes, bytes] = {}
+        for key, number in reversed(_ENTRY.findall(self._read())):
+            newest_first.setdefault(key, b"{%s: %s}\n" % (key, number))
+        draft = self._file.with_suffix(f".{new_token()}")
+        draft.write_bytes(b"".join(reversed(list(newest_first.values())[:_ENTRIES_KEPT])))
+        draft.replace(self._file)
+
+    def _read(self) -> bytes:
         try:
-            return dict(json.loads(self._file.read_bytes()))
-        except (FileNotFoundError, ValueError):
-            return {}
+            return self._file.read_bytes()
+        except FileNotFoundError:
+            return b""

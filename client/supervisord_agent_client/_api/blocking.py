@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
-from . import calls, download, events, shell
+from . import calls, download, events, excerpts, shell
 from .session import Items, Session
 
 P = ParamSpec("P")
@@ -73,6 +73,8 @@ class Client(Session):
     read = _call(calls.read)
     follow = _stream(calls.follow)
     search = _call(calls.search)
+    excerpt = _call(excerpts.excerpt)
+    lines = _call(excerpts.lines)
     download = _call(download.download)
     send = _call(calls.send)
     resize = _call(calls.resize)

@@ -1,87 +1,241 @@
-"""A job's output in pieces that fit a model's context, and how far the model has read."""
+"""A job's output in pieces that fit a model's context. What was read is not sent again."""
+
+import html
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from .. import AsyncClient
-from ..records import Job
-from ..text import clean
+from ..errors import Invalid, SvaError
+from ..records import Chunk, Excerpt, Job
+from ..text import EARLIER_CUT, clean, collapse, losses, shorten
+from . import _excerpts
 from ._definitions import JobOutput
-from ._results import OUTPUT_LIMIT, ToolResult, collapse, job_result, last
+from ._excerpts import Shares, remarks_on, went_wrong
+from ._positions import Positions
+from ._results import OUTPUT_LIMIT, SUMMARY_LIMIT, ToolResult, job_result, last
 from ._unread import Counters
 
 _MATCHES = 100
+# How much of what was read comes again before a job's last output, to show where that belongs.
+_LEAD_IN_LINES = 3
+_LEAD_IN_BYTES = 400
+_CAUSE = Shares(start=0, errors=1100, end=500)
+_NOTHING_NEW = "No new output since your last read."
 
 
 class Reader:
     def __init__(self, client: AsyncClient, positions: Counters) -> None:
         self._client = client
-        self._positions = positions
-        self._read_to: dict[tuple[str, int], int] = {}
+        self.read_to = Positions(positions)
+        self.matched_to = Positions(positions, "/until")
+        """The end of the last line that `job_wait` showed as a match, without those before it."""
 
     async def result(self, job: Job, *remarks: str, from_start: bool = False) -> ToolResult:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
-        self._read_to[job.id, job.attempt] = job.output_bytes
-        return job_result(job, None, *remarks)
+        try:
+            start = 0 if from_start else await self._lead_in(job)
+            excerpt = await self._since(job, start, OUTPUT_LIMIT)
+            earlier = [await self._about_earlier(job, start)] if excerpt.offset else []
+        except SvaError:  # The daemon is older or the files are gone, but we have the tail.
+            self.read_to.advance(job, job.output_bytes)
+            return job_result(job, None, *remarks)
+        return self._show(job, excerpt, *earlier, *remarks)
 
     async def summary(self, job: Job) -> str | None:
-        """The output for the job's notification, or `None` to use its tail."""
+        """The output for the job's notification, or `None` to use its tail.
+
+        It does not count as read, because a notification that gets lost is made again.
+        """
+        position = self.read_to.of(job)
+        unread = job.output_bytes - position
+        if not position and _has_whole_tail(job) and _escaped_size(job.tail) <= SUMMARY_LIMIT:
+            return None
+        if unread <= 0 and not went_wrong(job):
+            return _NOTHING_NEW if job.done else None
+        with suppress(SvaError):
+            # Escaping can make text five times as long.
+            for scale in (1, 0.5, 0.15):
+                if went_wrong(job):
+                    text = await self._cause(job, unread, scale)
+                else:
+                    excerpt = await self._since(job, position, int(SUMMARY_LIMIT * scale))
+                    text = _excerpts.as_summary(excerpt)
+                if _escaped_size(text) <= SUMMARY_LIMIT:
+                    return text
         return None
 
     async def output(self, job: Job, asked: JobOutput) -> ToolResult:
         if asked.grep is not None:
-            return await self.matches(job, asked.grep, asked.offset or 0)
+            return await self._matches(job, asked, asked.grep)
+        if (asked.line or asked.tail) and not asked.offset:
+            return await self._lines(job, asked)
         if asked.offset is not None:
-            return await self.page(job, asked.offset)
+            return await self._page(job, asked.offset)
         return await self.new(job)
 
     async def new(self, job: Job, *remarks: str, limit: int = OUTPUT_LIMIT) -> ToolResult:
-        """The output since the last read, or only its end if there is too much."""
+        """The output since the last read, or an excerpt of it if there is too much."""
         if job.pty and (screen := await self._client.screen(job.id)).full_screen:
-            self._read_to[job.id, job.attempt] = job.output_bytes
+            self.read_to.advance(job, job.output_bytes)
             return job_result(job, screen.text, "That is its screen now.", *remarks)
-        start = self._read_to.get((job.id, job.attempt), 0)
-        if job.output_bytes - start > limit:
-            self._read_to[job.id, job.attempt] = job.output_bytes
-            skipped = (
-                f"{job.output_bytes - start:,} bytes are new, and that is their end. "
-                f"To read them all, call job_output with offset={start}."
-            )
-            return job_result(job, last(job.tail or "", job, limit), skipped, *remarks)
+        start = self.read_to.of(job)
         if job.output_bytes <= start:
-            nothing = "No new output since your last read." if start else "No output."
-            return job_result(job, "", nothing, *remarks)
-        chunk = await self._client.read(job.id, start, job.output_bytes - start)
-        self._read_to[job.id, job.attempt] = chunk.next_offset
-        return job_result(job, collapse(clean(chunk)), *remarks)
+            return job_result(job, "", _NOTHING_NEW if start else "No output.", *remarks)
+        try:
+            return self._show(job, await self._since(job, start, limit), *remarks)
+        except Invalid:  # An older daemon makes no excerpts.
+            self.read_to.advance(job, job.output_bytes)
+            skipped = f"To read all that is new, call job_output with offset={start}."
+            return job_result(job, last(job.tail or "", job, limit), skipped, *remarks)
 
-    async def page(self, job: Job, offset: int) -> ToolResult:
+    def _show(self, job: Job, excerpt: Excerpt, *remarks: str) -> ToolResult:
+        self.read_to.advance(job, excerpt.next_offset)
+        text = _excerpts.as_summary(excerpt)
+        output = text if text or excerpt.offset else None  # `None` says that it printed nothing.
+        return job_result(job, output, *remarks_on(excerpt, job), *remarks)
+
+    async def _since(self, job: Job, start: int, limit: int) -> Excerpt:
+        """The output from `start`, by the cheapest way that gives it."""
+        size, tail = job.output_bytes, job.tail or ""
+        if start == 0 and _has_whole_tail(job):
+            # If cleaning changed anything, only the bytes tell whether that matters.
+            is_faithful = "\ufffd" not in tail and (job.pty or len(tail.encode()) == size)
+            if is_faithful and len(text := collapse(tail)) <= limit:
+                return Excerpt(offset=0, next_offset=size, size=size, text=text)
+        if size - start <= limit:
+            chunk = await self._client.read(job.id, start, limit)
+            if chunk.next_offset >= chunk.size and not chunk.dropped:
+                return _cleaned(job, chunk, chunk.data)
+        shares = _excerpts.shares_for(job, limit)
+        return await self._client.excerpt(job.id, start, limit, **shares._asdict())
+
+    async def _lead_in(self, job: Job) -> int:
+        """The offset a few lines before the first unread byte."""
+        if not (position := self.read_to.of(job)):
+            return 0
+        start = max(0, position - _LEAD_IN_BYTES)
+        before = await self._client.read(job.id, start, position - start)
+        if job.pty and (await self._client.screen(job.id)).full_screen:
+            return 0  # A part of a drawing makes no sense, and the tail has the whole screen.
+        if before.next_offset != position:  # Those bytes are no longer on disk.
+            return position
+        lines = before.splitlines(keepends=True)[1 if start else 0 :]
+        return position - sum(map(len, lines[-_LEAD_IN_LINES:]))
+
+    async def _about_earlier(self, job: Job, start: int) -> str:
+        remark = "Output from before your last read is left out: job_output"
+        if went_wrong(job):
+            with suppress(Invalid):  # An older daemon cannot tell.
+                cause = await self._client.excerpt(job.id, limit=0, **_CAUSE._asdict())
+                first = next((line for line in cause.lines if line.matches), None)
+                if first and first.number and first.offset < start:
+                    return f"{remark} with line={first.number} has what looks like an error."
+        return f"{remark} with line=1 has it."
+
+    async def _cause(self, job: Job, unread: int, scale: float) -> str:
+        """The first errors, read or not, and then the end, with little that was read."""
+        shares = _CAUSE.scaled(scale)
+        end = min(shares.end, max(0, unread) + _LEAD_IN_BYTES // 2)
+        excerpt = await self._client.excerpt(
+            job.id, limit=0, start=0, errors=shares.errors, end=end
+        )
+        if excerpt.lines:  # Begin with the cause, not with a note on the lines before it.
+            excerpt = replace(excerpt, offset=excerpt.lines[0].offset)
+        return _excerpts.as_summary(excerpt)
+
+    async def _page(self, job: Job, offset: int) -> ToolResult:
         chunk = await self._client.read(job.id, offset, OUTPUT_LIMIT)
         if not chunk:
             return job_result(job, "", f"Nothing at offset {offset}: it has {chunk.size} bytes.")
-        start = chunk.next_offset - len(chunk)
         goes_on = chunk.next_offset < chunk.size
         whole_lines = chunk[: chunk.rfind(b"\n") + 1]
-        data = whole_lines if goes_on and whole_lines else chunk.data
-        end = self._read_to[job.id, job.attempt] = start + len(data)
-        remarks = [f"Those are bytes {start} to {end} of {chunk.size}."]
+        page = _cleaned(job, chunk, whole_lines if goes_on and whole_lines else chunk.data)
+        remarks = [f"Those are bytes {page.offset} to {page.next_offset} of {chunk.size}."]
         if chunk.dropped:
             remarks.append(f"The {chunk.dropped:,} bytes before them are no longer on disk.")
         if goes_on:
-            remarks.append(f"For more, call job_output with offset={end}.")
-        return job_result(job, collapse(clean(data)), *remarks)
+            remarks.append(f"For more, call job_output with offset={page.next_offset}.")
+        return self._show(job, page, *remarks)
 
-    async def matches(self, job: Job, pattern: str, offset: int) -> ToolResult:
-        found = await self._client.search(job.id, pattern, offset, _MATCHES)
-        if not found.lines and not found.more:
-            return job_result(job, "", f"No line of its output matches {pattern!r}.")
-        more = f"For more, call job_output with the same grep and offset={found.next_offset}."
-        return job_result(job, as_text(found.lines), *[more] * found.more)
+    async def _lines(self, job: Job, asked: JobOutput) -> ToolResult:
+        line = asked.line and max(1, asked.line - (asked.context or 0))
+        try:
+            page = await self._client.lines(job.id, line=line, tail=asked.tail, limit=OUTPUT_LIMIT)
+        except Invalid as error:
+            if not _is_from_older_daemon(error):
+                raise
+            return job_result(job, None, "That is its end: this daemon is too old to count lines.")
+        if not page.lines:
+            return job_result(job, "", f"It has no line {line}." if line else "No output.")
+        self.read_to.advance(job, page.next_offset)
+        first, final = page.lines[0], page.lines[-1]
+        following = final.number and final.number + final.count
+        if first.number and following:
+            remarks = [f"Those are lines {first.number} to {following - 1}."]
+        else:
+            remarks = [f"Those are bytes {page.offset} to {page.next_offset} of {page.size}."]
+        if page.next_offset < page.size:
+            at_hole = page.dropped and page.dropped[0] == page.next_offset
+            more = f"offset={page.next_offset}" if at_hole or not following else f"line={following}"
+            remarks.append(f"For more, call job_output with {more}.")
+        return job_result(job, _excerpts.as_page(page), *remarks, *remarks_on(page, job))
+
+    async def _matches(self, job: Job, asked: JobOutput, pattern: str) -> ToolResult:
+        offset = asked.offset or 0
+        try:
+            found = await self._client.lines(
+                job.id,
+                line=None if offset else asked.line,
+                tail=None if offset else asked.tail,
+                offset=offset,
+                pattern=pattern,
+                context=asked.context or 0,
+                limit=OUTPUT_LIMIT,
+            )
+            text = _excerpts.as_matches(found, has_context=bool(asked.context))
+            has_any, has_more = bool(found.lines), found.next_offset < found.size
+            next_offset, remarks = found.next_offset, list(remarks_on(found, job))
+        except Invalid as error:
+            if not _is_from_older_daemon(error):
+                raise
+            bare = await self._client.search(job.id, pattern, offset, _MATCHES)
+            text, has_any, has_more = as_text(bare.lines), bool(bare.lines), bare.more
+            next_offset, remarks = bare.next_offset, []
+        if not has_any:
+            remarks.insert(0, f"No line of its output matches {pattern!r}.")
+        elif has_more:
+            remarks.append(
+                f"For more, call job_output with the same grep and offset={next_offset}."
+            )
+        return job_result(job, text, *remarks)
 
 
 def as_text(matches: list[str]) -> str:
     """Join the matching lines, shortening each so that they all fit in one result."""
-    width = OUTPUT_LIMIT // max(1, len(matches))
-    return collapse(
-        "\n".join(
-            line if len(line) <= width else f"{line[:width]}[{len(line) - width:,} characters cut]"
-            for line in matches
-        )
+    width = OUTPUT_LIMIT // max(1, len(matches)) - 1
+    return collapse("\n".join(shorten(line, width) for line in matches))
+
+
+def _cleaned(job: Job, chunk: Chunk, data: bytes) -> Excerpt:
+    """`data` is the chunk, or its first part."""
+    start = chunk.next_offset - len(chunk)
+    return Excerpt(
+        offset=start,
+        next_offset=start + len(data),
+        size=chunk.size,
+        text=collapse(clean(data)),
+        losses=losses(data, terminal=job.pty, ended=chunk.eof),
     )
+
+
+def _has_whole_tail(job: Job) -> bool:
+    return job.tail is not None and not job.tail.startswith((f"[{EARLIER_CUT}", "[output cut"))
+
+
+def _is_from_older_daemon(error: Invalid) -> bool:
+    return "$.request.op" in str(error)
+
+
+def _escaped_size(text: str | None) -> int:
+    return len(html.escape(text or "", quote=False))

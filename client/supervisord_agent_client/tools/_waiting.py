@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import AsyncClient
 from ..records import Job, Matches
+from ..text import plain, shorten
 from ._definitions import JobWait
 from ._reading import Reader, as_text
 from ._results import ToolResult, job_result, listing, message
@@ -17,6 +18,9 @@ _PROGRESS_LIMIT = 2_000
 _LISTED = 20
 # Even a wait of 0 must leave a search the time to find what is there already.
 _SHORTEST_WAIT = 0.25
+# How far back to look for the start of a half-read line, and for an old match.
+_LONGEST_LINE = 2_000
+_OLD_BYTES = 1 << 20
 
 
 class _Match(NamedTuple):
@@ -42,7 +46,6 @@ class Waiter:
         self._unread = unread
         self._reader = reader
         self._max_wait = max_wait
-        self._matched_to: dict[tuple[str, int, str], int] = {}
         self._returned: set[str] = set()
 
     async def wait(self, asked: JobWait) -> ToolResult:
@@ -60,7 +63,8 @@ class Waiter:
                 self._returned.add(job.id)
                 return await self._reader.result(job)
             case _Match(job, pattern, found):
-                self._matched_to[job.id, job.attempt, pattern] = found.next_offset
+                end = found.spans[-1][1] if found.spans else found.next_offset
+                self._reader.matched_to.advance(job, end)
                 remark = f"Those lines match {pattern!r}, oldest first."
                 more = "Later output is not searched yet: ask again."
                 return job_result(job, as_text(found.lines), remark, *[more] * found.more)
@@ -73,8 +77,9 @@ class Waiter:
                     "type, call job_wait with `wait`.",
                 )
             case _:
-                remarks = [f"No new line matches {asked.until!r} yet."] if asked.until else []
-                return await self._report(await self._jobs(ids), *remarks)
+                jobs = await self._jobs(ids)
+                remarks = await self._no_match(jobs, asked.until) if asked.until else []
+                return await self._report(jobs, *remarks)
 
     async def _jobs(self, names: list[str] | None) -> list[Job]:
         if names is None:
@@ -97,10 +102,40 @@ class Waiter:
         return None if keep_waiting or can_end else _Stalled(unfinished)
 
     async def _search(self, job: Job, pattern: str) -> _Finding | None:
-        offset = self._matched_to.get((job.id, job.attempt, pattern), 0)
+        offset = await self._news_start(job, pattern)
         found = await self._client.search(job.id, pattern, offset, wait=None)
         job = await self._client.get(job.id)
         return _Match(job, pattern, found) if found.lines and not job.done else None
+
+    def _seen_to(self, job: Job) -> int:
+        return max(self._reader.read_to.of(job), self._reader.matched_to.of(job))
+
+    async def _news_start(self, job: Job, pattern: str) -> int:
+        """Where a match is news. That includes a half-read line, unless that half was the match."""
+        if not (seen := self._seen_to(job)):
+            return 0
+        before = await self._client.read(
+            job.id, max(0, seen - _LONGEST_LINE), min(seen, _LONGEST_LINE)
+        )
+        half = before[max(before.rfind(b"\n"), before.rfind(b"\r")) + 1 :]
+        if not half or before.next_offset != seen:
+            return seen
+        first = await self._client.search(job.id, pattern, seen - len(half), limit=1)
+        return seen if first.lines == [plain(half)] else seen - len(half)
+
+    async def _no_match(self, jobs: list[Job], pattern: str) -> list[str]:
+        remarks = [f"No new line matches {pattern!r} yet."]
+        for job in jobs[:_LISTED]:
+            if not (seen := self._seen_to(job)):
+                continue
+            found = await self._client.search(job.id, pattern, max(0, seen - _OLD_BYTES), 10_000)
+            spans = zip(found.lines, found.spans, strict=False)  # An older daemon sends none.
+            if old := [line for line, (start, _) in spans if start < seen]:
+                remarks.append(
+                    f"Job {job.id} has only an OLD match, printed before your last read: "
+                    f"{shorten(old[-1], 200)!r}."
+                )
+        return remarks
 
     async def _report(self, jobs: list[Job], *remarks: str) -> ToolResult:
         if len(jobs) == 1:

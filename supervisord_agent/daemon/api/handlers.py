@@ -114,6 +114,10 @@ class Handlers:
                 return await streams.read(await track(op.id), op, wait)
             case wire.Search():
                 return await streams.search(await track(op.id), op, wait)
+            case wire.GetExcerpt():
+                return await streams.excerpt(await track(op.id), op)
+            case wire.GetLines():
+                return await streams.lines(await track(op.id), op)
             case wire.Download():
                 return await _download((await track(op.id)).job, op)
             case wire.Send():

@@ -2,12 +2,17 @@
 
 import asyncio
 
-from supervisord_agent_client import Invalid, Matches, wire
+from supervisord_agent_client import Excerpt, Invalid, Matches, wire
 
+from ..output import excerpts, pages
 from ..output.read import Slice, read_slice
+from ..output.renderer import scan
 from ..output.search import Pattern
 from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
+
+_MOST_MATCHES = 100
+_NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
 
 
 async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
@@ -55,3 +60,21 @@ async def search(live: LiveJob, op: wire.Search, wait: float | None) -> Matches:
         offset = matches.next_offset
         live.watch("output", seen)
         await deadline.wait(changed)
+
+
+async def excerpt(live: LiveJob, op: wire.GetExcerpt) -> Excerpt:
+    with live.reading_output():
+        return await scan(excerpts.make, live.folder(), live.job, op)
+    return _NO_OUTPUT
+
+
+async def lines(live: LiveJob, op: wire.GetLines) -> Excerpt:
+    pattern = None if op.pattern is None else await Pattern.compile("pattern", op.pattern)
+    with live.reading_output():
+        folder = live.folder()
+        if pattern is None:
+            return await scan(pages.read, folder, live.job, op)
+        start = await scan(pages.locate, folder, op)
+        found, _ = await pattern.find(folder, start, _MOST_MATCHES)
+        return await scan(pages.around, folder, start, found, op)
+    return _NO_OUTPUT

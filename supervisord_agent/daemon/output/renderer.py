@@ -7,7 +7,7 @@ time, and all the readers who are waiting share the next rendering.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from supervisord_agent.files.job_folder import JobFolder
@@ -18,11 +18,14 @@ from . import screen
 from .read import read_tail
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 # Cleaning this many takes a few milliseconds.
 _CHEAP_CONTROLS = 5000
 
 _worker = Worker("sva-render")
+# Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.
+_scanner = Worker("sva-scan")
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 _not_begun: dict[tuple[object, str], asyncio.Task[Any]] = {}
 
@@ -63,6 +66,11 @@ async def read_prompt(job: Job, folder: JobFolder) -> str:
         if job.pty and job.stderr == "merged" and await asyncio.to_thread(screen.has_drawn, folder):
             shown = await _shared(screen.visible_tail, folder)
     return await asyncio.to_thread(screen.read_prompt, job, folder, shown)
+
+
+async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
+    """Call a function that goes through much of a job's output."""
+    return await _scanner.call(function, *args)
 
 
 async def _shared(render: Callable[[JobFolder], T], folder: JobFolder) -> T:

@@ -5,6 +5,7 @@ own threads and go a chunk at a time, so a slow one delays only other searches.
 """
 
 import asyncio
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _threads = ThreadPoolExecutor(2, "sva-search")
 
 class _Scan(NamedTuple):
     lines: list[str]
+    spans: list[tuple[int, int]]
     next_offset: int
     seen: int
     """Past `next_offset` when the last line is unfinished, and will be searched again."""
@@ -45,14 +47,15 @@ class Pattern:
     async def find(self, folder: JobFolder, offset: int, limit: int) -> tuple[Matches, int]:
         loop = asyncio.get_running_loop()
         lines: list[str] = []
+        spans: list[tuple[int, int]] = []
         end = None
         while True:
             wanted = limit - len(lines)
             scan = await loop.run_in_executor(_threads, self._scan, folder, offset, wanted)
-            lines, offset = lines + scan.lines, scan.next_offset
+            lines, spans, offset = lines + scan.lines, spans + scan.spans, scan.next_offset
             end = scan.size if end is None else end  # Set once: the job may outrun the search.
             if len(lines) >= limit or scan.seen >= end:
-                return Matches(lines, offset, more=scan.seen < end), scan.seen
+                return Matches(lines, offset, scan.seen < end, spans), scan.seen
 
     def _scan(self, folder: JobFolder, offset: int, limit: int) -> _Scan:
         start, data, size = read_slice(folder, "output", offset, _CHUNK)
@@ -62,6 +65,8 @@ class Pattern:
             finished = finished or (len(data) - _OVERLAP if len(data) == _CHUNK else len(data))
         plain = text.plain(data).encode()
         lines: list[str] = []
+        spans: list[tuple[int, int]] = []
+        row_starts: list[int] = []
         position = 0
         while position < len(plain) and (match := self._regexp.search(plain, position)):
             if match.start() == len(plain) and plain.endswith(b"\n"):
@@ -71,8 +76,14 @@ class Pattern:
             if position - begins > _MAX_LINE:
                 begins = max(begins, match.start() - _MAX_LINE // 2)
             lines.append(plain[begins : position - 1][:_MAX_LINE].decode(errors="ignore"))
+            row_starts = row_starts or _row_starts(start, data)
+            row = plain.count(b"\n", 0, begins)
+            spans.append((row_starts[row], row_starts[row + 1]))
             if len(lines) == limit or position > len(plain):
-                rows = plain.count(b"\n", 0, position - 1) + 1
-                reached = start + sum(map(len, data.splitlines(keepends=True)[:rows]))
-                return _Scan(lines, reached, reached, size)
-        return _Scan(lines, start + finished, start + len(data), size)
+                return _Scan(lines, spans, spans[-1][1], spans[-1][1], size)
+        return _Scan(lines, spans, start + finished, start + len(data), size)
+
+
+def _row_starts(start: int, data: bytes) -> list[int]:
+    """The offset of each line that `text.plain` makes of `data`, and then of their end."""
+    return list(itertools.accumulate(map(len, data.splitlines(keepends=True)), initial=start))

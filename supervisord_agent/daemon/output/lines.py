@@ -1,0 +1,149 @@
+"""A job's output as numbered lines, a block at a time. All of it blocks.
+
+Lines are numbered as `grep -n` numbers them. Nobody knows how many were in the hole that
+`max_output` leaves, so those after it have no number. Nor do those past `MOST_COUNTED`.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import Line, text
+
+from .read import read_slice
+
+BLOCK = 256 << 10
+MOST_COUNTED = 256 << 20
+# Room for a line's number and its newline, and for the note that says how often it repeats.
+_LINE_OVERHEAD = 10
+_REPEAT_OVERHEAD = 45
+
+
+class Block(NamedTuple):
+    """Whole lines, unless one is longer than a block or a hole cuts it."""
+
+    offset: int
+    number: int | None
+    data: bytes
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self.data)
+
+    def number_at(self, offset: int) -> int | None:
+        return self.number and self.number + self.data.count(b"\n", 0, offset - self.offset)
+
+    def lines(self) -> Iterator[Line]:
+        for line, raw in self._runs():
+            yield _cleaned(line, raw)
+
+    def lines_backward(self) -> Iterator[Line]:
+        for line, raw in reversed(list(self._runs())):
+            yield _cleaned(line, raw)
+
+    def _runs(self) -> Iterator[tuple[Line, bytes]]:
+        offset, number = self.offset, self.number
+        *finished, unfinished = self.data.split(b"\n")
+        for raw, run in itertools.groupby(finished):
+            count = len(list(run))
+            end = offset + (len(raw) + 1) * count
+            yield Line(number, offset, end, "", count), raw
+            offset, number = end, number and number + count
+        if unfinished:
+            yield Line(number, offset, self.end, ""), unfinished
+
+
+def _cleaned(line: Line, raw: bytes) -> Line:
+    return replace(line, text=text.clean(raw).replace("\n", " "))  # A cursor can move down.
+
+
+class Log:
+    """The output as it was when this was made, however much the job adds."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self.size = read_slice(folder, "output", 0, 0).size
+        self.hole = folder.read_hole("output")
+        self.counted_to = min(self.hole.start if self.hole else self.size, MOST_COUNTED)
+        self._counted = (0, 1)  # An offset and its line, to go on counting from.
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Fewer bytes, or none, if there is a hole among them."""
+        found = read_slice(self._folder, "output", start, min(stop, self.size) - start)
+        return found.data if found.offset == start else b""
+
+    def number_at(self, offset: int) -> int | None:
+        if offset > self.counted_to:
+            return None
+        position, number = self._counted if self._counted[0] <= offset else (0, 1)
+        for start in range(position, offset, BLOCK):
+            number += self.read(start, min(offset, start + BLOCK)).count(b"\n")
+        self._counted = (offset, number)
+        return number
+
+    def blocks(self, offset: int) -> Iterator[Block]:
+        while offset < self.size:
+            offset, data, _ = read_slice(self._folder, "output", offset, BLOCK)
+            if not (data := data[: max(0, self.size - offset)]):
+                return
+            if len(data) == BLOCK:
+                data = data[: data.rfind(b"\n") + 1 or None]
+            yield Block(offset, self.number_at(offset), data)
+            offset += len(data)
+
+    def last_block(self, offset: int = 0) -> Block:
+        """The end of what is on disk, from `offset` at the earliest."""
+        end_was_dropped = self.hole and self.hole.stop >= self.size
+        first, stop = (0, self.hole.start) if end_was_dropped else (self.hole.stop, self.size)
+        start = max(first, offset, stop - BLOCK)
+        data = self.read(start, stop)
+        if start > max(first, offset):
+            partial = data.find(b"\n", 0, BLOCK // 2) + 1
+            start, data = start + partial, data[partial:]
+        return Block(start, self.number_at(start), data)
+
+    def neighbours(self, offset: int, reach: int) -> tuple[Iterator[Line], Iterator[Line]]:
+        """The lines before the one at `offset`, nearest first, and the lines from that one on."""
+        start = max(offset - reach, self.hole.stop if offset >= self.hole.stop else 0)
+        data = self.read(start, offset + reach)
+        begins = data.rfind(b"\n", 0, offset - start) + 1
+        if start and not begins:  # The line is too long to find its start.
+            begins = offset - start
+        earlier, later = data[:begins], data[begins:]
+        if start:
+            earlier = earlier[earlier.find(b"\n") + 1 or len(earlier) :]
+        if len(data) == offset + reach - start:
+            later = later[: later.rfind(b"\n") + 1 or None]
+        number = self.number_at(start + begins)
+        before = Block(
+            start + begins - len(earlier), number and number - earlier.count(b"\n"), earlier
+        )
+        return before.lines_backward(), Block(start + begins, number, later).lines()
+
+    def dropped(self, start: int, stop: int) -> tuple[int, int] | None:
+        if self.hole and start < self.hole.stop and self.hole.start <= stop:
+            return self.hole.start, self.hole.stop
+        return None
+
+
+def cost(line: Line) -> int:
+    """The most characters that it takes to show the line."""
+    once = len(line.text) + _LINE_OVERHEAD
+    return once * line.count if line.count <= 2 else once + _REPEAT_OVERHEAD
+
+
+def shortened(line: Line, width: int) -> Line:
+    return replace(line, text=text.shorten(line.text, width))
+
+
+def within(lines: Iterable[Line], budget: int, width: int) -> list[Line]:
+    """The first lines that fit in `budget` characters, once they are shortened to `width`."""
+    taken = []
+    for line in lines:
+        if (budget := budget - cost(short := shortened(line, width))) < 0:
+            break
+        taken.append(short)
+    return taken
