@@ -166,6 +166,7 @@ class Line(Struct, frozen=True, omit_defaults=True):
     """How many equal lines in a row this stands for."""
     matches: bool = False
     """It matches the pattern or, in an excerpt, looks like an error."""
+    shortened: bool = False
 
 
 class Excerpt(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Excerpt, Job, Line, text, wire
 
-from .lines import BLOCK, Block, Log, cost, shortened, within
+from .lines import BLOCK, Block, Log, cost, first_shortened, shortened, within
 from .suspects import Suspects
 
 # More bytes than this are taken not to fit, however much cleaning would shrink them.
@@ -33,7 +33,7 @@ def make(folder: JobFolder, job: Job, op: wire.GetExcerpt) -> Excerpt:
     is_all = op.offset + len(raw) >= log.size
     losses = text.losses(raw, terminal=job.pty, ended=job.done and is_all)
     excerpt = replace(excerpt, losses=losses)
-    if is_all and op.limit and (whole := _whole(excerpt, raw, op)):
+    if is_all and op.limit and (whole := _whole(excerpt, raw, job, op)):
         return whole
 
     first = next(log.blocks(op.offset), Block(op.offset, None, b""))
@@ -42,10 +42,12 @@ def make(folder: JobFolder, job: Job, op: wire.GetExcerpt) -> Excerpt:
     end = within(last.lines_backward(), op.end, _width(op.end))[::-1]
     suspects, unsearched_at = _search(log, op.offset, last)
     lines = _with_errors(log, start + end, suspects, op)
-    return replace(excerpt, lines=lines, unsearched_at=unsearched_at)
+    return replace(
+        excerpt, lines=lines, shortened_at=first_shortened(lines), unsearched_at=unsearched_at
+    )
 
 
-def _whole(excerpt: Excerpt, raw: bytes, op: wire.GetExcerpt) -> Excerpt | None:
+def _whole(excerpt: Excerpt, raw: bytes, job: Job, op: wire.GetExcerpt) -> Excerpt | None:
     """All the lines, with the long ones shortened if that is what it takes."""
     cleaned = text.collapse(text.clean(raw))
     if len(cleaned) <= op.limit:
@@ -53,7 +55,8 @@ def _whole(excerpt: Excerpt, raw: bytes, op: wire.GetExcerpt) -> Excerpt | None:
     budget = op.start + op.errors + op.end
     width = min(_WHOLE_WIDTH, budget // 3)
     short = "\n".join(text.shorten(line, width) for line in cleaned.split("\n"))
-    if len(short) > min(budget, op.limit):
+    # Once something must go, a job that may have failed is better served by its errors.
+    if len(short) > (op.limit if job.ok else min(budget, op.limit)):
         return None
     fitting = itertools.takewhile(lambda line: len(line) <= width, raw.split(b"\n"))
     return replace(
@@ -119,4 +122,4 @@ def _passage(log: Log, offset: int) -> tuple[list[Line], list[Line]]:
 
 
 def _width(share: int) -> int:
-    return min(_EXCERPT_WIDTH, share // 2)
+    return max(share // 8, min(_EXCERPT_WIDTH, share // 2))

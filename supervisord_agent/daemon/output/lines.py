@@ -136,7 +136,13 @@ def cost(line: Line) -> int:
 
 
 def shortened(line: Line, width: int) -> Line:
-    return replace(line, text=text.shorten(line.text, width))
+    if len(line.text) <= width:
+        return line
+    return replace(line, text=text.shorten(line.text, width), shortened=True)
+
+
+def first_shortened(lines: list[Line]) -> int | None:
+    return next((line.offset for line in lines if line.shortened), None)
 
 
 def within(lines: Iterable[Line], budget: int, width: int) -> list[Line]:

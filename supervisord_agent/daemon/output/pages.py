@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Excerpt, Invalid, Job, Line, Matches, text, wire
 
-from .lines import BLOCK, MOST_COUNTED, Log, cost, shortened
+from .lines import BLOCK, MOST_COUNTED, Log, cost, first_shortened, within
 
 _WIDTH = 2000
 _CONTEXT_BYTES = 16 << 10
@@ -20,23 +20,21 @@ def locate(folder: JobFolder, op: wire.GetLines) -> int:
 
 def read(folder: JobFolder, job: Job, op: wire.GetLines) -> Excerpt:
     log = Log(folder)
-    start = _locate(log, op)
+    start, width = _locate(log, op), _width(op.limit)
     if op.tail and not op.line:  # If they do not all fit, the last ones matter most.
         block = log.last_block(start)
-        lines = _fitting(block.lines_backward(), op.limit)[::-1]
+        lines = within(block.lines_backward(), op.limit, width)[::-1]
     else:
         blocks = itertools.islice(log.blocks(start), 1)
-        lines = _fitting((line for block in blocks for line in block.lines()), op.limit)
+        lines = within((line for block in blocks for line in block.lines()), op.limit, width)
     start, end = (lines[0].offset, lines[-1].next_offset) if lines else (start, start)
     ended = job.done and end >= log.size
     return Excerpt(
         offset=start,
         next_offset=end,
         size=log.size,
-        lines=[shortened(line, _width(op.limit)) for line in lines],
-        shortened_at=next(
-            (each.offset for each in lines if len(each.text) > _width(op.limit)), None
-        ),
+        lines=lines,
+        shortened_at=first_shortened(lines),
         dropped=log.dropped(start, end),
         losses=text.losses(log.read(start, end), terminal=job.pty, ended=ended),
     )
@@ -72,7 +70,7 @@ def _context(log: Log, match: Line, op: wire.GetLines) -> list[Line]:
     count = min(op.context, _MOST_CONTEXT)
     sides = (itertools.islice(side, count) for side in (_singly(before, backward=True), after))
     share = max(0, op.limit - cost(match)) // 2
-    return [shortened(line, _width(share)) for side in sides for line in _fitting(side, share)]
+    return [line for side in sides for line in within(side, share, _width(share))]
 
 
 def _singly(lines: Iterable[Line], *, backward: bool = False) -> Iterable[Line]:
@@ -82,16 +80,6 @@ def _singly(lines: Iterable[Line], *, backward: bool = False) -> Iterable[Line]:
         for index in range(line.count)[:: -1 if backward else 1]:
             offset = line.offset + index * size
             yield Line(line.number and line.number + index, offset, offset + size, line.text)
-
-
-def _fitting(lines: Iterable[Line], limit: int) -> list[Line]:
-    """The first lines that will fit once they are shortened."""
-    taken, left = [], limit
-    for line in lines:
-        if (left := left - cost(shortened(line, _width(limit)))) < 0:
-            break
-        taken.append(line)
-    return taken
 
 
 def _width(limit: int) -> int:

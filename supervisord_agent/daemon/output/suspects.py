@@ -49,7 +49,7 @@ _CLUES = (
 _LONGEST_LINE = 2000
 _MOST_MARKERS = 100
 _MOST_PER_MARKER = 200
-_MOST_WORDED = 2
+_MOST_DOUBTFUL = 2
 # A line that comes more often than this is likely to be routine.
 _RARE = 5
 
@@ -80,18 +80,21 @@ class Suspects:
 
     def ranked(self) -> list[int]:
         """The offsets of the lines, from the one that most deserves to be shown."""
-        marked, worded = [], []
+        turns: list[tuple[int, int]] = []
+        worded: list[int] = []
+        routine: list[int] = []
         for marker, shapes in self._by_marker.items():
-            first, *later = shapes.values()
-            rare = [each for each in later if each.count <= _RARE]
+            rare = [each.offset for each in shapes.values() if each.count <= _RARE]
             if marker:
-                # One faulty header gives the same error many times, so the first always counts.
-                marked.append((1 if first.count > _RARE else 0, first.offset))
-                begin = 0 if first.count > _RARE else 1
-                marked += [(turn, each.offset) for turn, each in enumerate(rare, begin)]
+                turns += enumerate(rare)
+                # One faulty header gives the same error many times, so these still count.
+                frequent = [each.offset for each in shapes.values() if each.count > _RARE]
+                turns += [(1, offset) for offset in frequent[:1]]
+                routine += frequent[1:]
             else:
-                worded = [each.offset for each in (first, *rare) if each.count <= _RARE]
-        return [offset for _, offset in sorted(marked)] + worded[:_MOST_WORDED]
+                worded = rare
+        marked = [offset for _, offset in sorted(turns)]
+        return marked + worded[:_MOST_DOUBTFUL] + sorted(routine)[:_MOST_DOUBTFUL]
 
 
 def marker_of(line: str) -> str | None:

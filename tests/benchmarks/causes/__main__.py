@@ -5,6 +5,7 @@ python -m tests.benchmarks.causes [tuning] [held-out] [--misses]
 
 import argparse
 import asyncio
+import html
 import itertools
 import os
 import re
@@ -51,12 +52,12 @@ async def views_of(client, folder, build):
     is_fair = result.job.state == "failed" and len(log) > LIMIT and shows(log, build)
     assert is_fair, f"`{build.command}` did not fail as planned. Is it installed?\n{log[-2000:]}"
     notification = await AgentTools(client).notification(result.job)
-    both_ends = f"{log[: LIMIT // 2]}\n{log[-LIMIT // 2 :]}"
+    both_ends = log[: LIMIT // 2] + log[-LIMIT // 2 :]
     return dict(zip(VIEWS, (result.text, notification, log[-LIMIT:], both_ends), strict=True)), log
 
 
 def shows(text, build):
-    return all(re.search(pattern, text) for pattern in build.cause)
+    return all(re.search(pattern, html.unescape(text)) for pattern in build.cause)
 
 
 def print_row(name, runs):

@@ -196,9 +196,8 @@ async def test_nothing_waits_for_a_person(agent, hasty, gate, monkeypatch):
 
 async def test_long_output_is_cut_and_can_be_read_in_pages(agent):
     result = await agent("shell", command="seq 12000; yes same | head -n 500; echo FAILED")
-    assert result.text.endswith("12000\nsame\n[the line above repeats 499 more times]\nFAILED")
-    assert f"of {result.job.output_bytes:,} bytes" in result.text
-    assert "job_output" in result.text
+    assert result.text.endswith("same\n[the line above repeats 499 more times]\n12501:FAILED")
+    assert "left out: job_output line=" in result.text
     assert len(result.text) < 21_000
 
     lines, offset = [], 0
@@ -211,8 +210,8 @@ async def test_long_output_is_cut_and_can_be_read_in_pages(agent):
     assert "Nothing at offset" in (await agent("job_output", job_id=page.job.id, offset=10**9)).text
 
     one_line = await agent("shell", command="printf %01000000d 0; echo FAILED")
-    assert one_line.text.endswith("000FAILED")
-    assert "of 1,000,007 bytes" in one_line.text
+    assert one_line.structured["tail"].endswith("000FAILED\n")
+    assert "job_output with offset=0" in one_line.text
 
 
 async def test_output_is_what_is_new_since_the_last_read(hasty, box):
@@ -227,7 +226,7 @@ async def test_output_is_what_is_new_since_the_last_read(hasty, box):
     await hasty.client.wait(job.id)
     flood = await hasty("job_output", job_id=job.id)
     assert flood.structured["tail"].endswith("99999\ntwo\n")
-    assert "offset=4." in flood.text
+    assert flood.structured["tail"].startswith("1\n2\n")
     assert await hasty.client.inbox() == []
 
 
@@ -243,8 +242,8 @@ async def test_grep_and_until_find_lines(hasty, box):
     found = await hasty("job_output", job_id=job.id, grep=r"^\d+$")
     (offset,) = re.findall(r"offset=(\d+)", found.text)
     more = await hasty("job_output", job_id=job.id, grep=r"^\d+$", offset=offset)
-    assert found.structured["tail"].endswith("\n100")
-    assert more.structured["tail"].startswith("101\n")
+    assert found.structured["tail"].endswith("\n100:100")
+    assert more.structured["tail"].startswith("101:101\n")
     assert "No line of its output" in (await hasty("job_output", job_id=job.id, grep="zebra")).text
     assert (await hasty("job_output", job_id=job.id, grep="(")).is_error
     assert (await hasty("job_wait", until="(", wait=30)).is_error
