@@ -1,0 +1,82 @@
+"""What a model has read is not sent again, and is not news."""
+
+import asyncio
+
+import pytest
+
+from supervisord_agent.agents.shared_state import SharedState
+from tests.client.tools.conftest import Agent
+from tests.harness import printed
+
+
+@pytest.fixture
+def restarted(agent, box):
+    """Makes an agent that has nothing of the last one but the shared file."""
+    return lambda: Agent(agent.client, positions=SharedState(box.root / "positions", "me"))
+
+
+@pytest.mark.parametrize("tool", ["job_wait", "job_cancel"])
+async def test_the_end_of_a_log_that_was_read_is_what_is_new(restarted, sva, box, gate, tool):
+    last = box.gate("last")
+    job = sva.start(f"seq -f 'row %g' 500; {gate}; echo fresh; {last}")
+    printed(job, "row 500")
+    assert "row 1\n" in (await restarted()("job_output", job_id=job.id)).text
+    assert "No new output" in (await restarted()("job_output", job_id=job.id)).text
+    gate.open()
+    printed(job, "fresh")
+    if tool == "job_wait":
+        last.open()
+    result = await restarted()(tool, job_id=job.id)
+    assert result.structured["tail"] == "row 498\nrow 499\nrow 500\nfresh\n"
+    assert "line=1" in result.text
+    assert "\nrow 1\n" in (await restarted().tools.recover(job.key)).text
+
+
+@pytest.mark.parametrize("code", [0, 1])
+async def test_a_notification_repeats_only_the_cause_of_a_failure(restarted, sva, gate, code):
+    rows = "seq -f 'row %g'"
+    job = sva.start(f"{rows} 99; echo 'error: no'; {rows} 100 200; {gate}; echo fresh; exit {code}")
+    printed(job, "row 200")
+    await restarted()("job_output", job_id=job.id)
+    gate.open()
+    notification = await restarted().tools.notification(sva.wait(job.id))
+    assert "fresh</summary>" in notification
+    assert ("100:error: no" in notification) == bool(code)
+    assert all(f"row {number}\n" not in notification for number in (50, 150))
+    assert ("line=100" in (await restarted()("job_wait")).text) == bool(code)
+
+
+@pytest.mark.parametrize("reading", [{}, {"tail": 5}, {"until": "OK"}])
+async def test_a_match_that_was_read_is_old(restarted, sva, box, gate, reading):
+    job = sva.start(
+        f"echo Build OK; {gate}; echo Build FAILED; {box.gate('last')}", service=True, name="w"
+    )
+    printed(job, "Build OK")
+    tool = "job_wait" if "until" in reading else "job_output"
+    assert "Build OK" in (await restarted()(tool, job_id=job.id, **reading)).text
+
+    stale = await restarted()("job_wait", until="Build (OK|FAILED)", wait=0)
+    assert "No new line matches" in stale.text
+    assert "OLD match, printed before your last read: 'Build OK'" in stale.text
+    waiting = asyncio.create_task(restarted()("job_wait", until="Build (OK|FAILED)"))
+    gate.open()
+    assert (await waiting).structured["tail"] == "Build FAILED"
+
+
+async def test_a_line_that_was_half_read_can_still_match(agent, sva, box, gate):
+    job = sva.start(f"printf 'Build '; {gate}; echo OK; {box.gate('last')}")
+    printed(job, "Build ")
+    await agent("job_output", job_id=job.id)
+    assert "OLD match" in (await agent("job_wait", until="Build", wait=0)).text
+    gate.open()
+    assert (await agent("job_wait", until="^Build OK")).structured["tail"] == "Build OK"
+
+
+def test_the_shared_file_stays_small_and_keeps_the_newest_numbers(tmp_path):
+    ours, theirs = SharedState(tmp_path, "me"), SharedState(tmp_path, "me")
+    for number in range(9000):
+        ours[f"job{number}/1"] = number
+        if number % 1000 == 0:
+            theirs["server/1"] = number
+    assert (ours.get("server/1"), theirs.get("job8999/1"), ours.get("job1/1")) == (8000, 8999, None)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 140_000
