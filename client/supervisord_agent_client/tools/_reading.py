@@ -36,6 +36,8 @@ class Reader:
         try:
             start = 0 if from_start else await self._lead_in(job)
             excerpt = await self._since(job, start, OUTPUT_LIMIT)
+            if start and _is_part_of_a_drawing(job, excerpt):
+                excerpt = await self._since(job, 0, OUTPUT_LIMIT)
             earlier = [await self._about_earlier(job, start)] if excerpt.offset else []
         except SvaError:  # The daemon is older or the files are gone, but we have the tail.
             self.read_to.advance(job, job.output_bytes)
@@ -60,6 +62,8 @@ class Reader:
                     text = await self._cause(job, unread, scale)
                 else:
                     excerpt = await self._since(job, position, int(SUMMARY_LIMIT * scale))
+                    if _is_part_of_a_drawing(job, excerpt):
+                        return None
                     text = _excerpts.as_summary(excerpt)
                 if _escaped_size(text) <= SUMMARY_LIMIT:
                     return text
@@ -99,10 +103,12 @@ class Reader:
         """The output from `start`, by the cheapest way that gives it."""
         size, tail = job.output_bytes, job.tail or ""
         if start == 0 and _has_whole_tail(job):
-            # If cleaning changed anything, only the bytes tell whether that matters.
-            is_faithful = "\ufffd" not in tail and (job.pty or len(tail.encode()) == size)
+            # If cleaning changed anything, only the bytes tell whether that matters. A terminal's
+            # bytes always change, and its tail may be a screen, which the bytes would not give.
+            is_faithful = job.pty or ("\ufffd" not in tail and len(tail.encode()) == size)
             if is_faithful and len(text := collapse(tail)) <= limit:
-                return Excerpt(offset=0, next_offset=size, size=size, text=text)
+                lost = ["encoding"] if "\ufffd" in tail else []
+                return Excerpt(offset=0, next_offset=size, size=size, text=text, losses=lost)
         if size - start <= limit:
             chunk = await self._client.read(job.id, start, limit)
             if chunk.next_offset >= chunk.size and not chunk.dropped:
@@ -116,8 +122,6 @@ class Reader:
             return 0
         start = max(0, position - _LEAD_IN_BYTES)
         before = await self._client.read(job.id, start, position - start)
-        if job.pty and (await self._client.screen(job.id)).full_screen:
-            return 0  # A part of a drawing makes no sense, and the tail has the whole screen.
         if before.next_offset != position:  # Those bytes are no longer on disk.
             return position
         lines = before.splitlines(keepends=True)[1 if start else 0 :]
@@ -233,8 +237,15 @@ def _has_whole_tail(job: Job) -> bool:
     return job.tail is not None and not job.tail.startswith((f"[{EARLIER_CUT}", "[output cut"))
 
 
+def _is_part_of_a_drawing(job: Job, excerpt: Excerpt) -> bool:
+    """The tail knows what is still on a terminal's screen, and cleaned bytes do not."""
+    if not job.pty or not _has_whole_tail(job) or excerpt.text is None:
+        return False
+    return not collapse(job.tail or "").rstrip().endswith(excerpt.text.rstrip())
+
+
 def _is_from_older_daemon(error: Invalid) -> bool:
-    return "$.request.op" in str(error)
+    return "at `op`" in str(error)
 
 
 def _escaped_size(text: str | None) -> int:

@@ -33,9 +33,6 @@ class Block(NamedTuple):
     def end(self) -> int:
         return self.offset + len(self.data)
 
-    def number_at(self, offset: int) -> int | None:
-        return self.number and self.number + self.data.count(b"\n", 0, offset - self.offset)
-
     def lines(self) -> Iterator[Line]:
         for line, raw in self._runs():
             yield _cleaned(line, raw)
@@ -68,7 +65,7 @@ class Log:
         self.size = read_slice(folder, "output", 0, 0).size
         self.hole = folder.read_hole("output")
         self.counted_to = min(self.hole.start if self.hole else self.size, MOST_COUNTED)
-        self._counted = (0, 1)  # An offset and its line, to go on counting from.
+        self._numbers = [1]  # The line at each multiple of BLOCK, as far as has been counted.
 
     def read(self, start: int, stop: int) -> bytes:
         """Fewer bytes, or none, if there is a hole among them."""
@@ -78,11 +75,10 @@ class Log:
     def number_at(self, offset: int) -> int | None:
         if offset > self.counted_to:
             return None
-        position, number = self._counted if self._counted[0] <= offset else (0, 1)
-        for start in range(position, offset, BLOCK):
-            number += self.read(start, min(offset, start + BLOCK)).count(b"\n")
-        self._counted = (offset, number)
-        return number
+        index = offset // BLOCK
+        for start in range((len(self._numbers) - 1) * BLOCK, index * BLOCK, BLOCK):
+            self._numbers.append(self._numbers[-1] + self.read(start, start + BLOCK).count(b"\n"))
+        return self._numbers[index] + self.read(index * BLOCK, offset).count(b"\n")
 
     def blocks(self, offset: int) -> Iterator[Block]:
         while offset < self.size:

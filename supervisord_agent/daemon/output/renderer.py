@@ -70,7 +70,9 @@ async def read_prompt(job: Job, folder: JobFolder) -> str:
 
 async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
     """Call a function that goes through much of a job's output."""
-    return await _scanner.call(function, *args)
+    with suppress(SvaError):
+        return await _scanner.call(function, *args)
+    return await asyncio.to_thread(function, *args)  # There is no worker just now.
 
 
 async def _shared(render: Callable[[JobFolder], T], folder: JobFolder) -> T:

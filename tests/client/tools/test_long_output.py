@@ -4,8 +4,9 @@ import os
 import re
 from xml.etree import ElementTree
 
-from supervisord_agent_client import AsyncClient, Invalid
+from supervisord_agent_client import AsyncClient
 from tests.client.tools.conftest import Agent
+from tests.compatibility import releases
 from tests.harness import printed
 
 NOISE = "seq -f 'cc -Werror -c src/error_%g.c: 0 errors'"
@@ -63,7 +64,7 @@ async def test_errors_are_shown_for_a_failed_stage_and_for_a_running_job(agent, 
 
 
 async def test_errors_that_passing_tests_log_do_not_crowd_out_the_cause(agent):
-    logged = 'for word in {a..z}{a..z}; do echo "ERROR no route to $word"; seq 20; done'
+    logged = r"printf 'ERROR no route to %s\n1\n2\n3\n' {a..z}{a..z}"
     command = f"{logged}; echo 'KeyError: invoice'; {NOISE} 900; exit 1"
     result = await agent("shell", command=command)
     assert "KeyError: invoice" in result.text
@@ -185,19 +186,16 @@ async def test_short_output_costs_no_request(agent, monkeypatch):
     assert (await agent("shell", command="echo hi")).text.splitlines()[1:] == ["hi"]
 
 
-async def test_an_older_daemon_gives_the_tail_and_bare_matches(agent, monkeypatch):
-    async def refuse(*arguments, **options):
-        raise Invalid("Bad request: Invalid value 'lines' - at `$.request.op`.")
-
-    for name in ("excerpt", "lines"):
-        monkeypatch.setattr(agent.client, name, refuse)
-    result = await agent("shell", command="seq 20000; false")
-    assert "[Cut: these are the last" in result.text
-    assert summary_of(await agent.tools.notification(result.job)).endswith("20000")
-    assert (await agent("job_output", job_id=result.job.id, grep="^777$")).structured[
-        "tail"
-    ] == "777"
-    assert "20000" in (await agent("job_output", job_id=result.job.id, tail=1)).text
+async def test_an_older_daemon_gives_the_tail_and_bare_matches(box):
+    box.start_daemon(releases.unpack("0.2.0", box.root / "old"))
+    async with AsyncClient(autostart=False) as client:
+        agent = Agent(client, shell_wait=40)
+        result = await agent("shell", command="seq 20000; false")
+        assert "[Cut: these are the last" in result.text
+        assert summary_of(await agent.tools.notification(result.job)).endswith("20000")
+        found = await agent("job_output", job_id=result.job.id, grep="^777$")
+        assert found.structured["tail"] == "777"
+        assert "20000" in (await agent("job_output", job_id=result.job.id, tail=1)).text
 
 
 async def test_cleaning_is_remarked_on_only_when_it_hid_content(agent):

@@ -80,3 +80,12 @@ def test_the_shared_file_stays_small_and_keeps_the_newest_numbers(tmp_path):
             theirs["server/1"] = number
     assert (ours.get("server/1"), theirs.get("job8999/1"), ours.get("job1/1")) == (8000, 8999, None)
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 140_000
+
+
+async def test_what_a_full_screen_program_took_away_is_not_shown_at_its_end(agent, sva, gate):
+    drawing = rf"printf 'before\n\033[?1049h\033[Hmenu'; {gate}; printf '\033[?1049lafter\n'"
+    job = sva.start(drawing, pty=True)
+    printed(job, "menu")
+    assert "menu" in (await agent("job_output", job_id=job.id)).text
+    gate.open()
+    assert (await agent("job_wait")).structured["tail"] == "before\nafter\n"
