@@ -5,6 +5,7 @@ import itertools
 import re
 
 EARLIER_CUT = "earlier output cut"
+MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 """Starts the note on a cut tail's first line. The daemon writes it, and the tools reword it."""
 
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
@@ -154,6 +155,11 @@ class _Terminal:
         while len(self._lines) > self._row + 1 and not self._lines[-1]:
             self._lines.pop()
         return "\n".join(map("".join, self._lines))
+
+
+def hides_cursor(raw: bytes) -> bool:
+    """Whether the output leaves the cursor hidden, as an open menu does."""
+    return raw.rfind(b"\x1b[?25l") > raw.rfind(b"\x1b[?25h")
 
 
 def one_line(text: str) -> str:

@@ -1,7 +1,6 @@
 """Describing jobs to a model: first the state, then the output, then what to do next."""
 
 import html
-import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from datetime import UTC, datetime
 
 from ..masking import Mask
 from ..records import Job
-from ..text import EARLIER_CUT, one_line
+from ..text import EARLIER_CUT, collapse, one_line
 from . import _remarks
 
 OUTPUT_LIMIT = 20_000
@@ -202,18 +201,6 @@ def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
         f"[Cut: these are the last {len(kept):,} characters of {job.output_bytes:,} bytes. "
         f"For the rest, call job_output with grep or offset.]\n{kept}"
     )
-
-
-def collapse(text: str) -> str:
-    """Replace a run of equal lines by one line and a count, wherever that is shorter."""
-    pieces = []
-    for line, run in itertools.groupby(text.split("\n")):
-        lines = list(run)
-        if len(lines) > 2:
-            counted = [line, f"[the line above repeats {len(lines) - 1:,} more times]"]
-            lines = min(lines, counted, key=lambda each: len("\n".join(each)))
-        pieces += lines
-    return "\n".join(pieces)
 
 
 def _shortened(text: str) -> str:

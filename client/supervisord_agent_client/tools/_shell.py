@@ -137,9 +137,8 @@ class ShellTool:
         except Invalid as error:
             if "unknown field `watch_pipelines`" not in str(error):
                 raise
-        return await self._submit(
-            shell, options | {"watch_pipelines": None}, wait
-        )  # An older daemon.
+        # An older daemon cannot watch pipelines.
+        return await self._submit(shell, options | {"watch_pipelines": None}, wait)
 
     async def _explain(self, error: DuplicateJob, shell: Shell) -> Exception:
         if (await self._client.get(error.job_id or "")).owner != self._client.owner:

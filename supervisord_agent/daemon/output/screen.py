@@ -22,7 +22,6 @@ _MENU_WINDOW = 16 << 10
 _ALTERNATE = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
 _PLACES_CURSOR = re.compile(rb"\x1b\[(?:\d*;\d*)?H")
 _CLEARS = re.compile(rb"\x1b\[H\x1b\[2?J|\x1b\[\?1049h")
-_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 _MENU_LINES = 40
 
 _CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
@@ -98,11 +97,10 @@ def read_prompt(job: Job, folder: JobFolder, shown: str | None) -> str:
             ends = [text.clean(_end(folder, stream, _RECENT)[0]) for stream in streams]
             shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
             written, _ = _end(folder, most=_MENU_WINDOW)
-            is_menu = written.rfind(b"\x1b[?25l") > written.rfind(b"\x1b[?25h")
-            if is_menu:
+            if is_menu := text.hides_cursor(written):
                 shown = text.clean(written)
         lines = [line[-500:] for line in reversed(shown.split("\n")) if line.strip()]
-        questions = filter(_QUESTION.search, lines[:_MENU_LINES] if is_menu else ())
+        questions = filter(text.MENU_QUESTION.search, lines[:_MENU_LINES] if is_menu else ())
         return next(questions, lines[0] if lines else "")
     return ""
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ... import AsyncClient
 from ...errors import OutputExpired
 from ...records import Job
+from ...text import MENU_QUESTION, hides_cursor
 
 _LAST_LINES = 3
 _MENU_LINES = 40
@@ -19,7 +20,6 @@ _COMPLAINT = re.compile(
     r"|\b(tty|terminal) (is )?(required|needed)|failed tty|/dev/tty\b|inappropriate ioctl"
     r"|EOF when reading a line|^EOFError$|raw mode is not supported|[(\[]y(es)?/no?[)\]]"
 )
-_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 
 
 async def wanted_a_terminal(client: AsyncClient, job: Job) -> bool:
@@ -32,12 +32,10 @@ async def wanted_a_terminal(client: AsyncClient, job: Job) -> bool:
     if not job.ok and any(map(_COMPLAINT.search, last)):
         return True
     # Full-screen programs and menus show only in the escapes, which the tail has lost.
-    if job.output_bytes > len(job.tail.encode()) and (
-        not job.ok or any(map(_QUESTION.search, lines))
-    ):
+    asks = any(map(MENU_QUESTION.search, lines))
+    if job.output_bytes > len(job.tail.encode()) and (asks or not job.ok):
         with suppress(OutputExpired):
             end = await client.read(job.id, max(0, job.output_bytes - _RECENT), _RECENT)
-            left_a_menu_open = end.rfind(b"\x1b[?25l") > end.rfind(b"\x1b[?25h")
             gave_up_the_screen = not job.ok and b"\x1b[?1049l" in end.data
-            return gave_up_the_screen or (left_a_menu_open and any(map(_QUESTION.search, lines)))
+            return gave_up_the_screen or (asks and hides_cursor(end.data))
     return False
