@@ -104,7 +104,9 @@ class JobOutput(Arguments):
         Annotated[int, Meta(ge=0)] | None, Meta(description="Read from this byte.")
     ] = None
     grep: Annotated[str | None, Meta(description="Only lines that match this regex.")] = None
-    context: Annotated[_Positive | None, Meta(description="Lines around each match.")] = None
+    context: Annotated[_Positive | None, Meta(description="Lines around `line` or each match.")] = (
+        None
+    )
 
 
 class JobSend(Arguments):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..records import Excerpt, Job, Line
 from ..text import repeated
 
@@ -61,6 +63,15 @@ def as_matches(excerpt: Excerpt, *, has_context: bool) -> str:
 
 def as_page(excerpt: Excerpt) -> str:
     return "".join(f"{repeated(line.text, line.count)}\n" for line in excerpt.lines)
+
+
+def through_line(page: Excerpt, number: int) -> Excerpt:
+    lines = [line for line in page.lines if line.number and line.number <= number] or page.lines
+    end = lines[-1].next_offset
+    is_shortened = any(line.shortened for line in lines)
+    return replace(
+        page, lines=lines, next_offset=end, shortened_at=page.shortened_at if is_shortened else None
+    )
 
 
 def remarks_on(excerpt: Excerpt, job: Job) -> Iterator[str]:

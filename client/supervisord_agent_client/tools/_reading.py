@@ -172,6 +172,8 @@ class Reader:
             return job_result(job, None, "That is its end: this daemon is too old to count lines.")
         if not page.lines:
             return job_result(job, "", f"It has no line {line}." if line else "No output.")
+        if asked.line and asked.context:
+            page = _excerpts.through_line(page, asked.line + asked.context)
         self.read_to.advance(job, page.next_offset)
         first, final = page.lines[0], page.lines[-1]
         following = final.number and final.number + final.count

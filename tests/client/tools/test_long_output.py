@@ -119,6 +119,7 @@ async def test_job_output_reads_by_line_by_tail_and_around_matches(agent):
     assert "lines 89999 to 90000." in text
     assert (await read(tail=80_000))[0][-1] == "row 90000"
     assert (await read(line=89_999))[0] == rows
+    assert (await read(line=500, context=1))[0] == ["row 499", "row 500", "row 501"]
     assert "no line 90001" in (await read(line=90_001))[1]
     assert (await read(grep="^row (1|3|70000)$", context=1))[0] == [
         *("1:row 1", "2-row 2", "3:row 3", "4-row 4", "--"),
