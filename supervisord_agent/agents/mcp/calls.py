@@ -12,6 +12,7 @@ from mcp.types.version import is_version_at_least
 from supervisord_agent_client import SvaError
 from supervisord_agent_client.tools import AgentTools
 
+from . import keys
 from .resources import link_to
 from .updates import Updates
 
@@ -49,7 +50,7 @@ class Calls:
     ) -> types.CallToolResult:
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
-            result = await self._tools.call(params.name, params.arguments)
+            result = await keys.answer(self._tools, params)
         except asyncio.CancelledError:
             self._updates.catch_up(context)
             raise
