@@ -5,8 +5,8 @@ import itertools
 import re
 
 EARLIER_CUT = "earlier output cut"
-MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 """Starts the note on a cut tail's first line. The daemon writes it, and the tools reword it."""
+MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
 _MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")

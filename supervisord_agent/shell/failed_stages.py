@@ -8,22 +8,25 @@ from supervisord_agent_client import FailedStage
 _MOST = 10
 # A stage gets SIGPIPE when the next one has read enough, as `head` does. That is no failure.
 _HARMLESS = (0, 128 + signal.SIGPIPE)
-_REST_OF_STAGE = r"""(?:'[^']*+'|"[^"]*+"|[<>]&|&>|\\\n|[^|;&\n'"]){0,1000}+\|&?\s*+"""
-_LINE = re.compile(r"^(\d{1,3}(?: \d{1,3}){1,15})\t(.*)", re.MULTILINE)
+_ARGUMENTS = r"""(?:'[^']*+'|"[^"]*+"|[<>]&|&>|\\\n|[^|;&\n'"]){0,1000}+"""
+_PIPE = r"\|(?!\|)&?\s*+"
+_LINE = re.compile(r"^(=?)(\d{1,3}(?: \d{1,3}){1,15})\t(.*)", re.MULTILINE)
 
 
 def parse(written: bytes, script: str) -> list[FailedStage]:
     stages: list[FailedStage] = []
     for line in _LINE.finditer(written.decode(errors="replace")):
-        *codes, _ = map(int, line[1].split())
-        words = line[2].split(" ")[-len(codes) - 1 :]
+        *codes, _ = map(int, line[2].split())
+        words = line[3].split(" ")[-len(codes) - 1 :]
         failed = [(at, code) for at, code in enumerate(codes) if code not in _HARMLESS]
         # Bash gives no word for a stage in braces, so trust them only if the script agrees.
-        pipeline = _REST_OF_STAGE.join(map(re.escape, words))
+        pipeline = _PIPE.join(re.escape(word) + _ARGUMENTS for word in words) + f"(?!{_PIPE})"
         named = failed and all(words) and len(words) > len(codes) and re.search(pipeline, script)
+        if line[1] and not named:  # These are still the codes of the pipeline before.
+            continue
         for at, code in failed:
             program = words[at] if named and "=" not in words[at] else None
             stages.append(FailedStage(at + 1, code, program))
-        if len(stages) >= _MOST:
+        if len(set(stages)) >= _MOST:
             break
     return list(dict.fromkeys(stages))

@@ -25,6 +25,7 @@ __sva_merge_path() {
 __sva_finish() {
     trap - DEBUG EXIT
     __sva_merge_path
+    unset GIT_SEQUENCE_EDITOR
     builtin eval "${__sva_kept//declare -/declare -g}"
     __sva_dump "$__sva_home"
 }

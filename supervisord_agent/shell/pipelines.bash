@@ -1,13 +1,15 @@
 # Before each command, see how the last one ended. A pipeline with a failed stage gets a line in the
-# job's folder: its exit codes, a tab, and the first words of the last few commands.
+# job's folder: its exit codes, a tab, and the first words of the last few commands. The line starts
+# with `=` if the codes have not changed, as happens while the next pipeline starts its stages.
 
 __sva_failures=${SVA_ARTIFACTS%/*}/pipelines __sva_codes= __sva_words=('') __sva_budget=1000
 
 __sva_watch() {
-    local IFS=' '
-    # The codes stay the same while the next pipeline starts its stages.
-    if [[ $1 != "$__sva_codes" && $1 == *[1-9]*' '* ]]; then
-        builtin printf '%s\t%s\n' "$1" "${__sva_words[*]}" >>"$__sva_failures" || :
+    local IFS=' ' __sva_mark= -
+    set +a
+    if [[ $1 == *[1-9]*' '* ]]; then
+        [[ $1 != "$__sva_codes" ]] || __sva_mark='='
+        builtin printf '%s\t%s\n' "$__sva_mark$1" "${__sva_words[*]}" >>"$__sva_failures" || :
     fi
     __sva_codes=$1
     ((${#__sva_words[@]} < 16)) || __sva_words=("${__sva_words[@]:1}")

@@ -18,6 +18,11 @@ __sva_dump() {
 __sva_end() {
     local __sva_status=$?
     __sva_watch "$1" || :
+    # Inside a function, its local variables cannot be told from the shell's.
+    local __sva_frame
+    for __sva_frame in "${FUNCNAME[@]:1}"; do
+        [[ $__sva_frame == source || $__sva_frame == main ]] || return "$__sva_status"
+    done
     __sva_dump "${PWD-}"
     return "$__sva_status"
 }

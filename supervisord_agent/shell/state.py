@@ -65,8 +65,14 @@ class State(Struct, frozen=True):
 
 def _parse(cwd: str, variables: str, functions: str) -> _Dump:
     found = _DECLARATION.finditer(variables)
-    kept = {each[1]: each[0] for each in found if not _NOT_KEPT.fullmatch(each[1])}
+    kept = {each[1]: _writable(each[0]) for each in found if not _NOT_KEPT.fullmatch(each[1])}
     return _Dump(cwd, kept, _OUR_FUNCTION.sub("", functions))
+
+
+def _writable(declaration: str) -> str:
+    """Or a script that declares a read-only variable could run only once."""
+    _, flags, rest = declaration.split(" ", 2)
+    return f"declare -{flags[1:].replace('r', '') or '-'} {rest}"
 
 
 def _value(declaration: str) -> str:

@@ -197,3 +197,11 @@ async def test_a_session_survives_its_server_and_only_the_flag_turns_it_on(box, 
         async with connected(MODERN, *flags, "--owner=me") as harness:
             result = await harness.call("shell", command="echo $PWD $A $DEMO_API_TOKEN")
             assert result.structured_content["tail"] == f"{expected} ghp_4f9A7c1d2e3\n"
+
+
+async def test_a_resource_is_masked_like_a_result(sva, monkeypatch):
+    monkeypatch.setenv("DEMO_API_TOKEN", 'sk-"Abcdef0123')
+    async with connected(MODERN) as harness:
+        result = await harness.call("shell", command="echo $DEMO_API_TOKEN")
+        job = await harness.read(f"sva://jobs/{result.structured_content['id']}")
+    assert job["tail"] == "[masked $DEMO_API_TOKEN]\n"

@@ -118,7 +118,9 @@ class JobSend(Arguments):
     input: Annotated[str, Meta(description="Text to type.")] = ""
     keys: Annotated[
         list[str] | None,
-        Meta(description="Keys to press after the text: enter, tab, esc, up, ctrl-c, ctrl-d..."),
+        Meta(
+            description="Keys to press after the text: enter, tab, esc, up, down, left, ctrl-c..."
+        ),
     ] = None
     enter: Annotated[
         bool | None,

@@ -33,8 +33,11 @@ def variables_for(pty: bool, inherited: Mapping[str, str]) -> dict[str, str]:
     # Unlike GIT_SEQUENCE_EDITOR, a setting leaves `git -c` and GIT_EDITOR free to script a rebase.
     count = inherited.get("GIT_CONFIG_COUNT", "")
     position = int(count) if count.isdecimal() else 0
-    return _UNATTENDED | {
+    variables = _UNATTENDED | {
         "GIT_CONFIG_COUNT": str(position + 1),
         f"GIT_CONFIG_KEY_{position}": "sequence.editor",
         f"GIT_CONFIG_VALUE_{position}": """eval "$(git var GIT_EDITOR)" '"$@"' #""",
     }
+    if "GIT_SEQUENCE_EDITOR" in inherited:  # It would beat the setting.
+        variables["GIT_SEQUENCE_EDITOR"] = _UNATTENDED["GIT_EDITOR"]
+    return variables

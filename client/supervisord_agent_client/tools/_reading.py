@@ -13,7 +13,14 @@ from . import _excerpts
 from ._definitions import JobOutput
 from ._excerpts import Shares, remarks_on, went_wrong
 from ._positions import Positions
-from ._results import OUTPUT_LIMIT, SUMMARY_LIMIT, ToolResult, job_result, last
+from ._results import (
+    OUTPUT_LIMIT,
+    SUMMARY_LIMIT,
+    ToolResult,
+    is_from_older_daemon,
+    job_result,
+    last,
+)
 from ._unread import Counters
 
 _MATCHES = 100
@@ -28,8 +35,8 @@ class Reader:
     def __init__(self, client: AsyncClient, positions: Counters) -> None:
         self._client = client
         self.read_to = Positions(positions)
-        self.matched_to = Positions(positions, "/until")
-        """The end of the last line that `job_wait` showed as a match, without those before it."""
+        self.peeked_to = Positions(positions, "/until")
+        """The end of the last line that was shown without all those before it."""
 
     async def result(self, job: Job, *remarks: str, from_start: bool = False) -> ToolResult:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
@@ -94,10 +101,16 @@ class Reader:
             return job_result(job, last(job.tail or "", job, limit), skipped, *remarks)
 
     def _show(self, job: Job, excerpt: Excerpt, *remarks: str) -> ToolResult:
-        self.read_to.advance(job, excerpt.next_offset)
+        self._mark_read(job, excerpt)
         text = _excerpts.as_summary(excerpt)
         output = text if text or excerpt.offset else None  # `None` says that it printed nothing.
         return job_result(job, output, *remarks_on(excerpt, job), *remarks)
+
+    def _mark_read(self, job: Job, shown: Excerpt) -> None:
+        """A read that jumps ahead leaves what it skipped for the next plain read."""
+        position = self.read_to.of(job)
+        skips = shown.offset > position and not (shown.dropped and shown.dropped[0] <= position)
+        (self.peeked_to if skips else self.read_to).advance(job, shown.next_offset)
 
     async def _since(self, job: Job, start: int, limit: int) -> Excerpt:
         """The output from `start`, by the cheapest way that gives it."""
@@ -128,7 +141,7 @@ class Reader:
         return position - sum(map(len, lines[-_LEAD_IN_LINES:]))
 
     async def _about_earlier(self, job: Job, start: int) -> str:
-        remark = "Output from before your last read is left out: job_output"
+        remark = "Earlier output is left out: job_output"
         if went_wrong(job):
             with suppress(Invalid):  # An older daemon cannot tell.
                 cause = await self._client.excerpt(job.id, limit=0, **_CAUSE._asdict())
@@ -167,14 +180,14 @@ class Reader:
         try:
             page = await self._client.lines(job.id, line=line, tail=asked.tail, limit=OUTPUT_LIMIT)
         except Invalid as error:
-            if not _is_from_older_daemon(error):
+            if not is_from_older_daemon(error):
                 raise
             return job_result(job, None, "That is its end: this daemon is too old to count lines.")
         if not page.lines:
             return job_result(job, "", f"It has no line {line}." if line else "No output.")
         if asked.line and asked.context:
             page = _excerpts.through_line(page, asked.line + asked.context)
-        self.read_to.advance(job, page.next_offset)
+        self._mark_read(job, page)
         first, final = page.lines[0], page.lines[-1]
         following = final.number and final.number + final.count
         if first.number and following:
@@ -203,7 +216,7 @@ class Reader:
             has_any, has_more = bool(found.lines), found.next_offset < found.size
             next_offset, remarks = found.next_offset, list(remarks_on(found, job))
         except Invalid as error:
-            if not _is_from_older_daemon(error):
+            if not is_from_older_daemon(error):
                 raise
             bare = await self._client.search(job.id, pattern, offset, _MATCHES)
             text, has_any, has_more = as_text(bare.lines), bool(bare.lines), bare.more
@@ -244,10 +257,6 @@ def _is_part_of_a_drawing(job: Job, excerpt: Excerpt) -> bool:
     if not job.pty or not _has_whole_tail(job) or excerpt.text is None:
         return False
     return not collapse(job.tail or "").rstrip().endswith(excerpt.text.rstrip())
-
-
-def _is_from_older_daemon(error: Invalid) -> bool:
-    return "at `op`" in str(error)
 
 
 def _escaped_size(text: str | None) -> int:

@@ -1,5 +1,6 @@
 """Single sentences that tell a model what a job's state and output do not."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ _QUIET_SECONDS = 10
 _QUIET_SECONDS_OF_A_WATCHER = 2
 _IDLE_CPU_PERCENT = 5
 _SHORT_SCRIPT = 2000
+_NO_MATCH = {("grep", 1), ("rg", 1)}
 _CHANGES_STATE = re.compile(
     r"(cd|pushd|popd|export|unset|source|\.|alias|deactivate|umask"
     r"|(nvm|conda|mamba|micromamba|pyenv) (use|activate|deactivate|shell))( .*)?|(\w+=\S* ?)+"
@@ -21,7 +23,8 @@ _CHANGES_STATE = re.compile(
 
 
 def failed_stages(job: Job) -> Iterator[str]:
-    if stages := job.failed_stages[:_MOST_NAMED]:
+    failed = [each for each in job.failed_stages if (each.program, each.exit_code) not in _NO_MATCH]
+    if stages := failed[:_MOST_NAMED]:
         named = [
             f"{quoted(each.program) if each.program else f'stage {each.position}'} "
             f"failed with exit code {each.exit_code}"
@@ -74,28 +77,42 @@ def is_serving(job: Job) -> bool:
     )
 
 
-def overlap(earlier: Sequence[Job]) -> Iterator[str]:
-    if earlier:
-        named = ", ".join(f"{job.id} ({quoted(job.command)})" for job in earlier[:_MOST_NAMED])
-        yield f"Job {named} was still running when this started; `after` would wait for it."
+def overlap(job: Job, earlier: Sequence[Job]) -> Iterator[str]:
+    """Work in two directories side by side is taken to be unrelated."""
+    related = [
+        f"{each.id} ({each.name or quoted(each.command)})"
+        for each in earlier
+        if each.id != job.id and os.path.commonpath([each.cwd, job.cwd]) in (each.cwd, job.cwd)
+    ]
+    if related and not job.after:
+        named = " and job ".join(related[:_MOST_NAMED])
+        yield f"This started while job {named} ran; to wait for a job, use `after`."
 
 
 def timeout_unit(timeout: float | None) -> Iterator[str]:
     if timeout and timeout >= 5000 and timeout % 1000 == 0:
-        yield f"`timeout` is in seconds, so {timeout:.0f} is {timeout / 3600:.0f} hours."
+        yield f"`timeout` is in seconds, so {timeout:.0f} is {timeout / 3600:.1f} hours."
 
 
 def state_is_lost(job: Job) -> Iterator[str]:
     """For a fresh shell. A `source` that printed something may have been run for that."""
-    if job.ok and not job.output_bytes and _only_changes_state(job.command):
+    if job.ok and not job.output_bytes and all(_state_changes(job.command) or [False]):
         yield "Each call is a fresh shell, so this does not last: put it in the same command."
 
 
-def _only_changes_state(script: str) -> bool:
-    with suppress(ValueError):
-        commands = filter(str.strip, re.split(r"&&|[;\n]", script))
-        return len(script) < _SHORT_SCRIPT and all(map(_changes_state, commands))
-    return False
+def state_is_not_kept(job: Job) -> Iterator[str]:
+    """For a session. Nobody expects a server or a terminal to move them."""
+    is_task = not (job.is_service or job.ready or job.pty)
+    if not job.done and is_task and any(_state_changes(job.command)):
+        yield "It outlasted this call, so its directory and variables will not carry over."
+
+
+def _state_changes(script: str) -> list[bool]:
+    """For each command, whether it changes the shell's state. Empty if that is hard to tell."""
+    if len(script) < _SHORT_SCRIPT:
+        with suppress(ValueError):
+            return [_changes_state(each) for each in re.split(r"&&|[;\n]", script) if each.strip()]
+    return []
 
 
 def _changes_state(command: str) -> bool:
@@ -104,4 +121,11 @@ def _changes_state(command: str) -> bool:
 
 
 def quoted(command: str) -> str:
-    return f"`{one_line(command[:_COMMAND_SHOWN])}{'…' * (len(command) > _COMMAND_SHOWN)}`"
+    return f"`{one_line(abridged(command, _COMMAND_SHOWN))}`"
+
+
+def abridged(text: str, width: int) -> str:
+    """It cuts between words, because half of a secret would not be recognised and masked."""
+    if len(text) <= width:
+        return text
+    return f"{text[: width + 1].rpartition(' ')[0] or text[:width]}…"

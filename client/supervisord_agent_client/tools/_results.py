@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from ..errors import Invalid
 from ..masking import Mask
 from ..records import Job
 from ..text import EARLIER_CUT, collapse, one_line
@@ -42,6 +43,10 @@ class ToolResult:
 
 def message(text: str, *, is_error: bool = False) -> ToolResult:
     return ToolResult(text, {"message": text}, is_error)
+
+
+def is_from_older_daemon(error: Invalid) -> bool:
+    return "at `op`" in str(error)
 
 
 def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult:
@@ -204,7 +209,7 @@ def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _COMMAND_LIMIT else text[:_COMMAND_LIMIT] + "…"
+    return _remarks.abridged(text, _COMMAND_LIMIT)
 
 
 def _escaped(text: str) -> str:

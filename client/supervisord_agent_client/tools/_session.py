@@ -5,14 +5,21 @@ import shlex
 from collections.abc import Mapping
 
 from .. import AsyncClient
+from ..errors import Invalid
 from ..masking import Mask
 from ..records import Job, ShellState
 from ..text import one_line
+from ._remarks import state_is_not_kept
+from ._results import is_from_older_daemon
 
 _LOGIN_TIMEOUT = 10.0
 _SHORTEST_LOGIN_TIMEOUT = 5.0
 _GRACE = 1.0
 _NOISE_SHOWN = 100
+_TOO_OLD = (
+    "Nothing was run, because sva's daemon is too old for sessions. Ask the user to run "
+    "`sva shutdown`, which keeps all jobs, so that the new version starts."
+)
 
 
 class ShellSession:
@@ -32,7 +39,11 @@ class ShellSession:
     ) -> tuple[str | None, list[str]]:
         """The directory for the next command, and any remarks."""
         async with self._logging_in:
-            state = await (self._client.reset_shell_state if fresh else self._client.shell_state)()
+            try:
+                fetch = self._client.reset_shell_state if fresh else self._client.shell_state
+                state = await fetch()
+            except Invalid as error:
+                raise Invalid(_TOO_OLD) if is_from_older_daemon(error) else error from None
             remarks = await self._log_in(extra_env) if state.is_new else []
         self._mask.learn(state.secrets)
         return state.cwd or self._start_in, remarks
@@ -45,7 +56,7 @@ class ShellSession:
         remarks = self._tell_cwd(await self._client.shell_state())
         if job.done and job.exit_code is not None and not is_repeat:
             remarks.append("Any change that it made to the directory or variables was not kept.")
-        return remarks
+        return [*remarks, *state_is_not_kept(job)]
 
     async def leave_missing_directory(self) -> str:
         await self._client.reset_shell_state(only_cwd=True)

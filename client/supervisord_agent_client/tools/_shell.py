@@ -57,8 +57,7 @@ class ShellTool:
             remarks += _remarks.state_is_lost(job)
         else:
             job, remarks = await self._run_in_session(self._session, shell, options, deadline)
-        if not job.after:
-            remarks += _remarks.overlap([each for each in earlier if each.id != job.id])
+        remarks += _remarks.overlap(job, earlier)
         remarks += _remarks.timeout_unit(shell.timeout)
         if hint := await self._typist.terminal_hint(job):
             remarks.append(hint)

@@ -77,7 +77,6 @@ class AgentTools:
             max_wait=self._max_wait,
             refusal=check,
         )
-        self._has_session = session
         self._mask = Mask(is_on=mask_secrets)
         self._mask.learn(defaults.extra_env)
         self._knows_shell_secrets = False
@@ -85,13 +84,17 @@ class AgentTools:
         self._reader = Reader(client, {} if positions is None else positions)
         self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
         self._typist = Typist(client, self._reader, defaults.shell_wait)
-        state = ShellSession(client, self._mask, defaults.cwd, self._max_wait) if session else None
-        self._shell = ShellTool(client, defaults, self._unread, self._reader, self._typist, state)
+        self._session = (
+            ShellSession(client, self._mask, defaults.cwd, self._max_wait) if session else None
+        )
+        self._shell = ShellTool(
+            client, defaults, self._unread, self._reader, self._typist, self._session
+        )
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
         """`TOOLS`, or with `session`, the same tools with a `shell` that says so."""
-        return tools.SESSION_TOOLS if self._has_session else tools.TOOLS
+        return tools.SESSION_TOOLS if self._session else tools.TOOLS
 
     async def call(
         self,
@@ -119,7 +122,7 @@ class AgentTools:
     async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
         try:
             await self._learn_secrets()
-            result = await self._run(tools.parse(name, arguments, self._has_session), options)
+            result = await self._run(tools.parse(name, arguments, bool(self._session)), options)
         except Unavailable as error:
             advice = "Jobs run on. Call job_list before you start a command again."
             return message(f"{error} {advice}", is_error=True)
@@ -141,13 +144,18 @@ class AgentTools:
         if (job := await self._client.pick_up(key, seal=True)) is None:
             return None
         await self._learn_secrets()
-        result = masked(await self._reader.result(job, from_start=True), self._mask)
+        remarks = await self._session.end(job, is_repeat=True) if self._session else []
+        result = masked(await self._reader.result(job, *remarks, from_start=True), self._mask)
         return replace(result, endings=self._unread.mark_reported([job]))
 
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
+        return await self.mask(notification(job, await self._reader.summary(job)))
+
+    async def mask(self, text: str) -> str:
+        """Hide secrets in a text, as in every result."""
         await self._learn_secrets()
-        return self._mask.apply(notification(job, await self._reader.summary(job)))
+        return self._mask.apply(text)
 
     def tell_again(self) -> None:
         """Treat results that were reported but not acknowledged as unreported again."""

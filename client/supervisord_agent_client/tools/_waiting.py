@@ -64,8 +64,10 @@ class Waiter:
                 return await self._reader.result(job)
             case _Match(job, pattern, found):
                 end = found.spans[-1][1] if found.spans else found.next_offset
-                self._reader.matched_to.advance(job, end)
+                self._reader.peeked_to.advance(job, end)
                 remark = f"Those lines match {pattern!r}, oldest first."
+                if len(found.lines) == 1:
+                    remark = f"That line matches {pattern!r}."
                 more = "Later output is not searched yet: ask again."
                 return job_result(job, as_text(found.lines), remark, *[more] * found.more)
             case _Stalled([]):
@@ -108,7 +110,7 @@ class Waiter:
         return _Match(job, pattern, found) if found.lines and not job.done else None
 
     def _seen_to(self, job: Job) -> int:
-        return max(self._reader.read_to.of(job), self._reader.matched_to.of(job))
+        return max(self._reader.read_to.of(job), self._reader.peeked_to.of(job))
 
     async def _news_start(self, job: Job, pattern: str) -> int:
         """Where a match is news. That includes a half-read line, unless that half was the match."""

@@ -6,6 +6,7 @@ from mcp.server import ServerRequestContext
 
 from supervisord_agent_client import AsyncClient, Job, NotFound, SvaError
 from supervisord_agent_client.text import one_line
+from supervisord_agent_client.tools import AgentTools
 
 _PREFIX = "sva://jobs/"
 _MIME_TYPE = "application/json"
@@ -43,8 +44,9 @@ def _name(job: Job) -> str:
 
 
 class Resources:
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, tools: AgentTools) -> None:
         self._client = client
+        self._tools = tools
 
     async def page(
         self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
@@ -78,7 +80,10 @@ class Resources:
         self, context: ServerRequestContext, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
         """Leave the result unread: a harness may show it to the user and not to the model."""
-        text = msgspec.json.encode(await job_at(self._client, params.uri)).decode()
+        job = await job_at(self._client, params.uri)
+        # The tail is masked first, because JSON escapes some characters that a secret can have.
+        job = msgspec.structs.replace(job, tail=job.tail and await self._tools.mask(job.tail))
+        text = await self._tools.mask(msgspec.json.encode(job).decode())
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_MIME_TYPE, text=text)]
         )

@@ -19,7 +19,7 @@ from .updates import Updates
 
 async def serve(client: AsyncClient, tools: AgentTools) -> None:
     """Serve until stdin closes. Jobs keep running afterwards."""
-    resources, updates = Resources(client), Updates(client)
+    resources, updates = Resources(client, tools), Updates(client)
     calls = Calls(tools, updates)
     server = Server(
         "supervisord-agent",

@@ -25,8 +25,8 @@ _MARKED = re.compile(
 )
 _WORDED = re.compile(
     r"(?<![\w/.=-])(?<!\bno )(?<!\b0 )"
-    r"(?:errors?|fail(?:s|ed|ures?)?|fatal|exception|cannot|could not|unable to|denied|refused"
-    r"|not found|no such|timed out|killed|aborted|out of memory)"
+    r"(?:errors?|fail(?:s|ed|ures?)?|fatal|exception|can(?:no|')t|could(?: no|n')t|unable to"
+    r"|denied|refused|not found|no such|timed out|killed|aborted|out of memory)"
     r"(?![\w/(-]|\.\w|[:=] ?0\b)",
     re.IGNORECASE,
 )
@@ -42,7 +42,7 @@ _PARTICULARS = re.compile(r"""\d+|'[^']{0,80}'|"[^"]{0,80}"|\u2018[^\u2019]{0,80
 # plain text first is many times faster.
 _CLUES = (
     b"err|fail|fatal|panic|exception|critical|traceback|undefined |segmentation|dumped|not found"
-    b"|not ok|cannot|could not|unable to|denied|refused|no such|timed out|killed|aborted"
+    b"|not ok|cannot|could not|n't|unable to|denied|refused|no such|timed out|killed|aborted"
     b"|of memory|e   |*** |" + "\u2715|\u2716|\u2717|\u2718|\u00d7".encode()
 ).split(b"|")
 

@@ -68,17 +68,42 @@ def mypy(place, kind):
     return Build({"error_paths.py": "\n".join(lines)}, command, (where, cause))
 
 
-def prove(place, kind):
+def unittest(place, kind):
     fault, cause = (
-        ("is(20 + 21, 42, 'total');", "got: '41'"),
-        ("Ledger->load;", 'locate object method "load"'),
+        ("self.assertEqual(20 + 21, 42)", "41 != 42"),
+        ("open('ledger.csv')", "No such file or directory: 'ledger.csv'"),
     )[kind]
-    files = {}
-    for _, name, is_faulty in units(20, place):
-        checks = [f"ok(1, 'reports the error: {complaint(number)}');" for number in range(50)]
-        checks.insert(25, fault * is_faulty)
-        files[f"t/{name}.t"] = "\n".join(["use Test::More;", *checks, "done_testing;"])
-    return Build(files, "prove -v --merge t", (faulty_name(20, place) + r"\.t line 27", cause))
+    lines = ["import logging, unittest", "class App(unittest.TestCase):"]
+    for number, name, is_faulty in units(400, place):
+        lines += [
+            f"    def test_{name}(self):",
+            f"        logging.error({complaint(number)!r})",
+            f"        {fault if is_faulty else 'pass'}",
+        ]
+    command = f"{sys.executable} -m unittest -v"
+    return Build({"test_app.py": "\n".join(lines)}, command, (faulty_name(400, place), cause))
 
 
-TOOLS = {"vitest": vitest, "javac": javac, "cargo": cargo, "mypy": mypy, "prove": prove}
+def node(place, kind):
+    fault, cause = (
+        ("assert.strictEqual(20 + 21, 42)", "41 !== 42"),
+        ("loadLedger()", "loadLedger is not defined"),
+    )[kind]
+    lines = ["const { test } = require('node:test'), assert = require('node:assert')"]
+    lines += [
+        f"test('{name} reports an error', () => {{ "
+        f"console.log('Error: {complaint(number)}'); {fault * is_faulty} }})"
+        for number, name, is_faulty in units(400, place)
+    ]
+    command = "node --test --test-reporter=tap app.test.js"
+    return Build({"app.test.js": "\n".join(lines)}, command, (faulty_name(400, place), cause))
+
+
+TOOLS = {
+    "vitest": vitest,
+    "javac": javac,
+    "cargo": cargo,
+    "mypy": mypy,
+    "unittest": unittest,
+    "node --test": node,
+}

@@ -84,4 +84,17 @@ def tsc(place, kind):
     return Build(files, command, (faulty_name(20, place) + r"/index\.ts\(1,", cause))
 
 
-TOOLS = {"make, gcc": gcc, "make, g++": gxx, "pytest": pytest, "tsc": tsc}
+def prove(place, kind):
+    fault, cause = (
+        ("is(20 + 21, 42, 'total');", "got: '41'"),
+        ("Ledger->load;", 'locate object method "load"'),
+    )[kind]
+    files = {}
+    for _, name, is_faulty in units(20, place):
+        checks = [f"ok(1, 'reports the error: {complaint(number)}');" for number in range(50)]
+        checks.insert(25, fault * is_faulty)
+        files[f"t/{name}.t"] = "\n".join(["use Test::More;", *checks, "done_testing;"])
+    return Build(files, "prove -v --merge t", (faulty_name(20, place) + r"\.t line 27", cause))
+
+
+TOOLS = {"make, gcc": gcc, "make, g++": gxx, "pytest": pytest, "tsc": tsc, "prove": prove}

@@ -89,3 +89,14 @@ async def test_what_a_full_screen_program_took_away_is_not_shown_at_its_end(agen
     assert "menu" in (await agent("job_output", job_id=job.id)).text
     gate.open()
     assert (await agent("job_wait")).structured["tail"] == "before\nafter\n"
+
+
+async def test_reading_the_last_lines_leaves_those_before_them_unread(agent, sva, gate):
+    job = sva.start(f"echo Build FAILED; seq -f 'row %g' 20; {gate}")
+    printed(job, "row 20")
+    assert "FAILED" not in (await agent("job_output", job_id=job.id, tail=2)).text
+    assert "OLD" in (await agent("job_wait", job_ids=[job.id], until="row 20", wait=0)).text
+    job = sva.start(f"echo Build FAILED; seq -f 'line %g' 20; {gate}")
+    printed(job, "line 20")
+    await agent("job_output", job_id=job.id, tail=2)
+    assert "Build FAILED" in (await agent("job_output", job_id=job.id)).text

@@ -45,7 +45,17 @@ def test_the_definitions_stay_small(agent, session):
         ("set -eu; ./suite | cat; true | true", "`./suite` failed with exit code 3"),
         ("trap : EXIT; ./suite | cat", "`./suite` failed with exit code 3"),
         ("for i in {1..2000}; do :; done; ./suite | cat", "stage 1 failed with exit code 3"),
+        (
+            "false | cat; ./suite | cat | cat",
+            "`false` failed with exit code 1 and `./suite` failed with exit code 3",
+        ),
+        (
+            "./suite | cat; sh suite | cat",
+            "`./suite` failed with exit code 3 and `sh` failed with exit code 3",
+        ),
+        ("./suite | cat; echo | cat | cat", "`./suite` failed with exit code 3"),
         ("yes | head -1", None),
+        ("echo | grep x | cat", None),
         ("echo | cat; false || true", None),
     ],
 )
@@ -101,13 +111,14 @@ async def test_after_orders_two_calls_and_an_overlap_is_pointed_out(agent, hasty
     build = await hasty("shell", command=f"{gate}; echo new > built", name="build")
     await hasty("shell", command=SERVER, service=True, name="db")
     beside = await agent("shell", command="echo beside")
-    assert re.findall(r"Job (\w+) \(.*was still running", beside.text) == [build.job.id]
+    assert re.findall(r"while job (\w+) \(build\) ran", beside.text) == [build.job.id]
+    assert "while job" not in (await agent("shell", command="true", cwd="/usr")).text
     ship = await hasty("shell", command="cat built", after="build")
     assert "STILL QUEUED" in ship.text
-    assert "still running when" not in ship.text
+    assert "while job" not in ship.text
     gate.open()
     assert (await agent("job_wait", job_ids=ship.job.id)).structured["tail"] == "new\n"
-    assert "still running when" not in (await agent("shell", command="echo alone")).text
+    assert "while job" not in (await agent("shell", command="echo alone")).text
 
 
 async def test_git_opens_no_editor_and_says_so_but_can_be_scripted(agent, monkeypatch):
@@ -149,6 +160,8 @@ async def test_secrets_are_masked_for_the_model_but_not_in_the_file(
     found = await agent("job_output", job_id=result.job.id, grep="DEMO")
     for each in (result, notified, found):
         assert "b7c1" not in each.text + repr(each.structured)
+    await hasty("shell", command=f"flock . flock . : {'x' * 272} {TOKEN}")
+    assert TOKEN[:6] not in (await agent("job_list")).text
     unmasked = Agent(agent.client, mask_secrets=False)
     assert TOKEN in (await unmasked("job_output", job_id=result.job.id)).text
 

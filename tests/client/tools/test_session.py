@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from supervisord_agent_client import Invalid
+from supervisord_agent_client.tools import AgentTools
 from tests.client.tools.conftest import Agent, write
 from tests.harness import printed
 
@@ -78,7 +79,8 @@ async def test_options_and_traps_do_not_carry_over_nor_cost_the_state(shell):
         "exec >/dev/null; A=1",
         "echo 'trap : EXIT; A=1' > f; source ./f",
         "trap : EXIT; trap - EXIT; A=1",
-        "f() { A=1; exit 4; }; f",
+        "echo 'A=1; exit 4' > f; source ./f",
+        "readonly A=1",
         "umask 777; set -C; A=1; (A=2; exit)",
         "cd() { :; }; declare() { :; }; printf() { :; }; A=1",
         "for i in {1..2000}; do A=1; done",
@@ -87,11 +89,15 @@ async def test_options_and_traps_do_not_carry_over_nor_cost_the_state(shell):
 )
 async def test_the_state_is_kept_however_the_script_ends(shell, script):
     assert "not kept" not in (await shell(script)).text
-    assert said(await shell("echo $A")) == "1\n"
+    assert said(await shell("echo $A; A=2")) == "1\n"
 
 
 async def test_a_result_says_when_the_state_was_not_kept(shell):
-    for script, timeout in [("A=1; kill $$", None), ("A=1; flock . flock . :", 0.2)]:
+    for script, timeout in [
+        ("A=1; kill $$", None),
+        ("A=1; flock . flock . :", 0.2),
+        ("f() { local A=1; exit 4; }; f", None),
+    ]:
         assert "was not kept" in (await shell(script, timeout=timeout)).text
     assert said(await shell("echo A=$A")) == "A=\n"
 
@@ -107,6 +113,7 @@ async def test_a_venv_can_be_activated_and_deactivated(shell):
 async def test_a_background_job_never_moves_the_model(box, shell, new_agent, gate):
     await shell("A=1")
     handle = await new_agent(shell_wait=0.01)("shell", command=f"cd /; A=hunter$((1+1)); {gate}")
+    assert "will not carry over" in handle.text
     gate.open()
     assert (await new_agent()("job_wait", job_ids=[handle.job.id])).job.ok
     assert said(await shell("echo $A; pwd")) == f"1\n{box.work}\n"
@@ -160,6 +167,14 @@ async def test_a_repeated_key_finds_its_job_and_moves_nothing(box, new_agent):
     again = await tools.call("shell", {"command": "mkdir -p a; cd a"}, key="1")
     assert (again.job.id, "not kept" in again.text) == (first.job.id, False)
     assert said(await tools.call("shell", {"command": "pwd"})) == "/\n"
+
+
+async def test_recovering_an_interrupted_call_keeps_its_state(agent, shell):
+    await shell("true")
+    await agent.client.run("cd /; A=1", wait=None, key="cut", session=True)
+    recovered = await AgentTools(agent.client, session=True).recover("cut")
+    assert "The directory is now /." in recovered.text
+    assert said(await shell("echo $A $PWD")) == "1 /\n"
 
 
 async def test_a_deleted_directory_is_no_dead_end(box, shell):
