@@ -1,6 +1,7 @@
 """`$SVA_HOME`: where a daemon's files are, and whether it listens."""
 
 import _socket  # Importing `socket` builds enums, which takes half as long as running a job.
+import errno
 import os
 import stat
 import sys
@@ -109,7 +110,11 @@ class Home:
         """
         if inherited is None:
             inherited = {name: value for name, value in os.environ.items() if _is_needed(name)}
-        kept = {name: value for name, value in inherited.items() if name != "SVA_JOB_ID"}
+        kept = {
+            name: value
+            for name, value in inherited.items()
+            if name not in ("SVA_JOB_ID", "SVA_JOB_OWNER")
+        }
         return kept | {"SVA_SERVING": str(self)}
 
     def socket(self, name: str) -> "Path":
@@ -133,9 +138,11 @@ class Home:
         except BlockingIOError:
             pass  # The backlog is full, so the daemon is listening but slow to accept.
         except OSError as error:
+            advice = "Run as the user who owns it, or set SVA_HOME to a folder of your own."
+            if error.errno == errno.EPERM:  # A file's mode gives EACCES.
+                advice = "A sandbox forbids it. Run sva outside that, or use its MCP tools."
             raise Unavailable(
-                f"Cannot open the daemon's socket {self}/control.sock: {error.strerror}. "
-                "Run as the user who owns it, or set SVA_HOME to a folder of your own."
+                f"Cannot open the daemon's socket {self}/control.sock: {error.strerror}. {advice}"
             ) from error
         return True
 

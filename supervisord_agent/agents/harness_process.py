@@ -17,10 +17,12 @@ if IS_LINUX:
     from supervisord_agent.system import processes
 
 # A harness strips the environment to keep secrets from its servers. So sva restores only the
-# variables that say where things are, and the user's name, shell, locale and time zone.
+# variables that say where things are or which one is meant, and the user's name, shell and locale.
 _RESTORED_VARIABLES = re.compile(
     r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
-    r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ"
+    r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ|(?i:\w+_PROXY)|\w*(CONFIG|DISPLAY)"
+    r"|\w+_(HOST|CONTEXT|PROFILE|PROJECT|REGION|NAMESPACE|WORKSPACE|DEVICES|ENV|VERSION|TOOLCHAIN)"
+    r"|\w+_(CONFIG_FILE|CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO)"
 )
 _WRAPPER_NAMES = {"sh", "bash", "dash", "zsh", "fish", "uv", "uvx"}
 _DAY = 86400
@@ -37,6 +39,11 @@ class Harness(NamedTuple):
     def is_alive(self) -> bool:
         """False also for a harness that this process cannot see."""
         return _identify(self.pid) == self
+
+    def arguments(self) -> list[str]:
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).cmdline()[1:]
+        return []
 
     def wait_for_exit(self) -> None:
         while self.is_alive():

@@ -1,8 +1,10 @@
 """Choosing an owner for a harness, when the user has not named one.
 
-Each directory has numbered owner slots. A harness holds a slot for as long as its process lives,
-so its server and its hooks use the same owner, and two harnesses never do. Once the holder has
-exited, the next harness in that directory takes over the slot, with its jobs and inbox.
+If the harness says which conversation it is in, that conversation has an owner of its own.
+
+Otherwise, each directory has numbered owner slots. A harness holds a slot for as long as its
+process lives, so its server and its hooks use the same owner, and two harnesses never do. Once the
+holder has exited, the next harness in that directory takes over the slot, with its jobs and inbox.
 
 A slot is a file that names its holder's process. That says nothing in another PID namespace or on
 another machine, so the holder's server and hooks also keep a shared lock on the file.
@@ -14,10 +16,33 @@ import itertools
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from . import state_folder
 from .harness_process import Harness
+
+
+def of_conversation(conversation_id: str) -> str:
+    return f"chat-{hashlib.sha256(conversation_id.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def announce(folder: Path, harness: Harness, conversation_id: str) -> None:
+    with state_folder.locked(folder):
+        state_folder.prune(folder, state_folder.is_locked)
+        _announcement(folder, harness).write_text(conversation_id)
+
+
+def announced(folder: Path, harness: Harness) -> str | None:
+    """The conversation that this harness began last."""
+    with state_folder.locked(folder), suppress(FileNotFoundError):
+        os.utime(file := _announcement(folder, harness))  # Pruning goes by age.
+        return file.read_text()
+    return None
+
+
+def _announcement(folder: Path, harness: Harness) -> Path:
+    return folder / hashlib.sha256(repr(tuple(harness)).encode()).hexdigest()[:24]
 
 
 def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[str], bool]) -> str:

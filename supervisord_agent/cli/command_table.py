@@ -26,7 +26,6 @@ _MODULE_OF = {
     "attach": "send",
     "mcp": "agents",
     "hook": "agents",
-    "setup": "agents",
     "status": "daemon",
     "shutdown": "daemon",
 }

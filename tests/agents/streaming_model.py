@@ -20,7 +20,7 @@ def offered(request):
         for tool in inside or [entry.get("function", entry)]:
             where = {"namespace": entry["name"]} if entry.get("type") == "namespace" else {}
             name = tool.get("name", "")
-            for ours in ("shell", "job_wait"):
+            for ours in ("shell", "job_wait", "job_list"):
                 if name.endswith(ours) and "sva" in name + where.get("namespace", ""):
                     found[ours] = {"name": name} | where
     return found

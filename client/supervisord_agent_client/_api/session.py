@@ -84,7 +84,9 @@ class Session:
         least = 4 if autostart else 2
         if seconds < least:
             raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
-        self.owner = owner or os.environ.get("SVA_OWNER") or "default"
+        self.owner = (
+            owner or os.environ.get("SVA_OWNER") or os.environ.get("SVA_JOB_OWNER") or "default"
+        )
         if host is False:
             self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
         else:

@@ -72,10 +72,23 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
 
 def for_non_owner(result: ToolResult, job: Job) -> ToolResult:
     """Remove the promise of a notification, because only the job's owner gets one."""
-    advice = (
+    return _advised(
+        result,
         "This is not its result. The job is someone else's, so no notification will come: "
-        f'call job_wait with job_ids=["{job.id}"].'
+        f'call job_wait with job_ids=["{job.id}"].',
     )
+
+
+def for_harness(result: ToolResult, *, is_woken: bool) -> ToolResult:
+    """Say what happens if the model ends its turn while the job runs."""
+    if is_woken:
+        how = "do other work or end your turn, and its <task_notification> will wake you."
+    else:
+        how = "call job_wait before you end your turn, because nothing will wake you."
+    return _advised(result, f"This is not its result. Do not start it again: {how}")
+
+
+def _advised(result: ToolResult, advice: str) -> ToolResult:
     reworded = str(result.structured["message"]).replace(_AWAIT_IT, advice)
     return replace(
         result,

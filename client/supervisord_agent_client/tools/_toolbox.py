@@ -17,6 +17,7 @@ from . import _remarks
 from ._reading import Reader
 from ._results import (
     ToolResult,
+    for_harness,
     for_non_owner,
     listing,
     masked,
@@ -55,14 +56,17 @@ class AgentTools:
         positions: Counters | None = None,
         session: bool = False,
         mask_secrets: bool = True,
+        is_woken: bool | None = None,
     ) -> None:
         """`shell` returns a job id after `shell_wait`, and no call waits longer than `max_wait`.
 
         Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
         otherwise. With `session`, each starts where the last left off. Share `prompts` and
         `positions` between a conversation's processes to show each prompt and each line once.
+        `is_woken` tells the model whether a job's end starts a new turn.
         """
         self._client = client
+        self._is_woken = is_woken
         self._max_wait = parse_duration(max_wait, "max_wait")
         check = None
         if guard:
@@ -130,6 +134,8 @@ class AgentTools:
             result = message(str(error), is_error=True)
         if (job := result.job) and not job.done and job.owner != self._client.owner:
             result = for_non_owner(result, job)
+        elif self._is_woken is not None:
+            result = for_harness(result, is_woken=self._is_woken)
         return await self._with_unread(masked(result, self._mask))
 
     async def _learn_secrets(self) -> None:

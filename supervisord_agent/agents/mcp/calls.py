@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 from contextlib import suppress
 
 from mcp import types
@@ -10,8 +11,9 @@ from mcp.server.session import ServerSession
 from mcp.types.version import is_version_at_least
 
 from supervisord_agent_client import SvaError
-from supervisord_agent_client.tools import AgentTools
+from supervisord_agent_client.tools import AgentTools, Tool
 
+from ..conversation import Conversation, Conversations
 from . import keys
 from .resources import link_to
 from .updates import Updates
@@ -22,7 +24,10 @@ _FIRST_VERSION_WITH_LINKS = "2025-06-18"
 
 
 class Calls:
-    def __init__(self, tools: AgentTools, updates: Updates) -> None:
+    def __init__(
+        self, conversations: Conversations, tools: Sequence[Tool], updates: Updates | None
+    ) -> None:
+        self._conversations = conversations
         self._tools = tools
         self._updates = updates
         self._pending_acks: set[asyncio.Task[None]] = set()
@@ -41,40 +46,52 @@ class Calls:
                     input_schema=tool.schema,
                     annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
                 )
-                for tool in self._tools.definitions
+                for tool in self._tools
             ]
         )
 
     async def call(
         self, context: ServerRequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        conversation = self._conversation_of(params)
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
-            result = await keys.answer(self._tools, params)
+            result = await keys.answer(conversation.tools, params)
         except asyncio.CancelledError:
-            self._updates.catch_up(context)
+            if self._updates:
+                self._updates.catch_up(context)
             raise
         finally:
             heartbeat.cancel()
         # Do not await below: a cancellation would lose a result that already counts as reported.
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
-        if params.name == "shell" and result.job and not result.job.done:
+        if self._updates and params.name == "shell" and result.job and not result.job.done:
             self._updates.promoted(context, result.job.id)
             if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITH_LINKS):
                 content.append(link_to(result.job))
         if result.endings:
-            ack = asyncio.create_task(self._acknowledge(result.endings))
+            ack = asyncio.create_task(_acknowledge(conversation.tools, result.endings))
             self._pending_acks.add(ack)
             ack.add_done_callback(self._pending_acks.discard)
+        structured = None if self._conversations.profile.text_only else result.structured
         return types.CallToolResult(
-            content=content, structured_content=result.structured, is_error=result.is_error
+            content=content, structured_content=structured, is_error=result.is_error
         )
 
-    async def _acknowledge(self, ids: tuple[str, ...]) -> None:
-        # An MCP client does not confirm a result, so just wait until the result has been sent.
-        await asyncio.sleep(_ACK_DELAY)
-        with suppress(SvaError):  # If this fails, the results are reported again.
-            await self._tools.acknowledge(ids)
+    def _conversation_of(self, call: types.CallToolRequestParams) -> Conversation:
+        named = dict(call.meta or {}).get("threadId")  # Codex sends this.
+        if self._conversations.profile.waking == "plugin" and call.arguments:
+            named = call.arguments.pop("sva_conversation", None)  # A plugin cannot set `_meta`.
+        conversation = self._conversations.get(named if isinstance(named, str) else None)
+        conversation.note_tool_call()
+        return conversation
+
+
+async def _acknowledge(tools: AgentTools, ids: tuple[str, ...]) -> None:
+    # An MCP client does not confirm a result, so just wait until the result has been sent.
+    await asyncio.sleep(_ACK_DELAY)
+    with suppress(SvaError):  # If this fails, the results are reported again.
+        await tools.acknowledge(ids)
 
 
 async def _report_progress(session: ServerSession) -> None:

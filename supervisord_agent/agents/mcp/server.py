@@ -2,48 +2,72 @@
 
 import gc
 from contextlib import AsyncExitStack
+from typing import Any
 
 from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from supervisord_agent import __version__
-from supervisord_agent_client import AsyncClient
 from supervisord_agent_client.tools import INSTRUCTIONS, AgentTools
 
+from ..conversation import Conversations
+from ..profiles import Profile
 from .calls import Calls
 from .pipes import standard_streams
 from .resources import Resources
 from .updates import Updates
 
+_IF_WOKEN = " If you have ended your turn, the notification starts a new one."
+_IF_NOT_WOKEN = " A notification comes only with a tool result, so wait before you end your turn."
 
-async def serve(client: AsyncClient, tools: AgentTools) -> None:
+
+async def serve(conversations: Conversations) -> None:
     """Serve until stdin closes. Jobs keep running afterwards."""
-    resources, updates = Resources(client, tools), Updates(client)
-    calls = Calls(tools, updates)
+    updates, handlers = None, {}
+    if not conversations.profile.text_only:
+        conversation = conversations.get()
+        updates = Updates(conversation.client)
+        handlers = _resource_handlers(Resources(conversation.client, conversation.tools), updates)
+    # This also finds a bad option now, and not at the first call.
+    definitions = AgentTools(conversations.client, **conversations.tool_options).definitions
+    calls = Calls(conversations, definitions, updates)
     server = Server(
         "supervisord-agent",
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=_instructions(conversations.profile),
         on_list_tools=calls.definitions,
         on_call_tool=calls.call,
-        on_list_resources=resources.page,
-        on_list_resource_templates=resources.templates,
-        on_read_resource=resources.read,
-        on_subscribe_resource=updates.subscribe,
-        on_unsubscribe_resource=updates.unsubscribe,
-        on_subscriptions_listen=updates.listen,
+        **handlers,
     )
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
-    server.add_notification_handler(
-        "notifications/initialized", types.NotificationParams, updates.initialized
-    )
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(client)
+        await stack.enter_async_context(conversations.client)
         pipes = await stack.enter_async_context(standard_streams())
         incoming, outgoing = await stack.enter_async_context(stdio_server(pipes, pipes))
         stack.push_async_callback(calls.close)
-        stack.push_async_callback(updates.close)
+        if updates:
+            stack.push_async_callback(updates.close)
+            server.add_notification_handler(
+                "notifications/initialized", types.NotificationParams, updates.initialized
+            )
         gc.freeze()  # The SDK is large, so keep the garbage collector from scanning it.
         await server.run(incoming, outgoing, options)
+
+
+def _instructions(profile: Profile) -> str:
+    if not profile.name:
+        return INSTRUCTIONS
+    return INSTRUCTIONS + (_IF_WOKEN if profile.waking else _IF_NOT_WOKEN)
+
+
+def _resource_handlers(resources: Resources, updates: Updates) -> dict[str, Any]:
+    return {
+        "on_list_resources": resources.page,
+        "on_list_resource_templates": resources.templates,
+        "on_read_resource": resources.read,
+        "on_subscribe_resource": updates.subscribe,
+        "on_unsubscribe_resource": updates.unsubscribe,
+        "on_subscriptions_listen": updates.listen,
+    }

@@ -1,0 +1,32 @@
+"""What the user asked `sva setup` for, as the commands that a harness will run."""
+
+import shlex
+from typing import NamedTuple
+
+from supervisord_agent_client.home import SVA
+
+NAME = "sva"
+GUARDED_TOOLS = ("shell", "job_send")
+"""These run whatever the model writes, so the harness asks first, unless the user trusts them."""
+_HARMLESS_TOOLS = ("job_wait", "job_output", "job_cancel", "job_list")
+HOOK_SECONDS = 7 * 86400
+
+
+class Choices(NamedTuple):
+    connection: list[str]
+    """Options for both the server and the hook."""
+    sandbox: list[str]
+    trust: bool
+
+    @property
+    def approved_tools(self) -> tuple[str, ...]:
+        return GUARDED_TOOLS + _HARMLESS_TOOLS if self.trust else _HARMLESS_TOOLS
+
+    def server(self, profile: str) -> list[str]:
+        return [*SVA, "mcp", f"--harness={profile}", *self.connection, *self.sandbox]
+
+    def hook_argv(self, profile: str) -> list[str]:
+        return [*SVA, "hook", f"--harness={profile}", *self.connection]
+
+    def hook(self, profile: str) -> dict[str, object]:
+        return {"type": "command", "command": shlex.join(self.hook_argv(profile))}

@@ -1,0 +1,128 @@
+"""sva as a Codex plugin, in a local marketplace of its own."""
+
+import json
+import subprocess
+import threading
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from supervisord_agent_client import Unavailable
+
+from ..profiles import CALL_SECONDS
+from .choices import GUARDED_TOOLS, HOOK_SECONDS, NAME, Choices
+from .plugin import (
+    COMMAND_SECONDS,
+    MANIFEST,
+    MARKETPLACE,
+    PLUGIN_ID,
+    Plugin,
+    folder_named_by,
+    read_settings,
+    replace_in,
+)
+
+_Request = Callable[[str, object], Any]
+
+
+def server(argv: list[str], trust: bool) -> dict[str, Any]:
+    asking = {tool: {"approval_mode": "prompt"} for tool in GUARDED_TOOLS if not trust}
+    return {
+        "command": argv[0],
+        "args": argv[1:],
+        "tool_timeout_sec": CALL_SECONDS,
+        "required": True,  # Without this, the first turn may begin before the tools are there.
+        "default_tools_approval_mode": "approve",
+        "tools": asking,
+    }
+
+
+class Codex(Plugin):
+    harness = program = "codex"
+
+    def files(self, choices: Choices) -> Mapping[str, object]:
+        hook = choices.hook(self.harness)
+        hooks = {
+            "SessionStart": [{"hooks": [hook]}],
+            "Stop": [{"hooks": [hook | {"timeout": HOOK_SECONDS}]}],
+        }
+        entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
+        servers = {NAME: server(choices.server(self.harness), choices.trust)}
+        return {
+            ".agents/plugins/marketplace.json": {"name": MARKETPLACE, "plugins": [entry]},
+            f"{NAME}/.codex-plugin/plugin.json": MANIFEST | {"mcpServers": "./.mcp.json"},
+            f"{NAME}/.mcp.json": {"mcpServers": servers},
+            f"{NAME}/hooks/hooks.json": {"hooks": hooks},
+        }
+
+    def register(self, choices: Choices) -> Iterator[str]:
+        self.run("plugin", "marketplace", "add", str(self.folder))
+        self.run("plugin", "add", PLUGIN_ID)
+        yield f"Installed the plugin {PLUGIN_ID}, from {self.folder}."
+        with _app_server() as request:
+            trust = {h["key"]: {"trusted_hash": h["currentHash"]} for h in _our_hooks(request)}
+            edit = {"keyPath": "hooks.state", "value": trust, "mergeStrategy": "upsert"}
+            request("config/batchWrite", {"edits": [edit]})
+        yield "Marked the plugin's two hooks as trusted, as `/hooks` would. Both run `sva hook`."
+
+    def unregister(self) -> None:
+        with _app_server() as request:
+            edits = [
+                {"keyPath": f'hooks.state."{h["key"]}"', "value": None, "mergeStrategy": "replace"}
+                for h in _our_hooks(request)
+            ]
+            request("config/batchWrite", {"edits": edits})
+        self.run("plugin", "remove", PLUGIN_ID, check=False)
+        self.run("plugin", "marketplace", "remove", MARKETPLACE, check=False)
+
+    def registration_fault(self) -> str | None:
+        with _app_server() as request:
+            hooks = _our_hooks(request)
+        if not hooks:
+            return "Its plugin is disabled or was removed."
+        if not all(hook["enabled"] and hook["trustStatus"] == "trusted" for hook in hooks):
+            return "It does not run sva's hooks, so nothing wakes the model."
+        return None
+
+    def remove_merged_by_hand(self) -> Iterator[str]:
+        path = folder_named_by("CODEX_HOME", "~/.codex") / "config.toml"
+        if NAME in read_settings(path, tomllib.loads).get("mcp_servers", {}):
+            yield replace_in(path, lambda: self.run("mcp", "remove", NAME))
+
+
+def _our_hooks(request: _Request) -> list[dict[str, Any]]:
+    (found,) = request("hooks/list", {})["data"]
+    return [hook for hook in found["hooks"] if hook.get("pluginId") == PLUGIN_ID]
+
+
+@contextmanager
+def _app_server() -> Iterator[_Request]:
+    """Only Codex knows a hook's hash, and it edits its settings without losing comments."""
+    with subprocess.Popen(
+        ["codex", "app-server"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        text=True,
+    ) as process:
+
+        def request(method: str, params: object) -> Any:
+            message = {"id": method, "method": method, "params": params}
+            print(json.dumps(message), file=process.stdin, flush=True)
+            replies = (each for each in map(json.loads, process.stdout or ()) if "id" in each)
+            reply = next(replies, {"error": {"message": "it exited"}})
+            if "error" in reply:
+                raise Unavailable(
+                    f"`codex app-server` did not answer {method}: {reply['error']['message']}. "
+                    "Run `codex doctor`, and try again."
+                )
+            return reply["result"]
+
+        (limit := threading.Timer(COMMAND_SECONDS, process.terminate)).start()
+        try:
+            request("initialize", {"clientInfo": MANIFEST})
+            yield request
+        finally:
+            limit.cancel()

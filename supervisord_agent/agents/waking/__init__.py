@@ -1,0 +1,1 @@
+"""Telling a model of its jobs after its turn has ended."""

@@ -1,0 +1,98 @@
+"""The ways to hand news to a harness. A result counts as read only after one of them succeeds."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from supervisord_agent_client import SvaError
+
+from ..conversation import Conversation
+from ..profiles import Profile
+
+HandOver = Callable[[Conversation], Awaitable[int | None]]
+"""Returns the hook's exit code, or `None` if a tool call took the news first."""
+
+_WAKE_EXIT_CODE = 2
+_PREFACE = "A job that you started with the sva tools has news:"
+# Harnesses introduce whatever a hook says on stderr as an error.
+_NO_ERROR = "The hook worked. "
+_CALL_FOR_IT = "Jobs that you started with the sva tools have news. Call job_wait now to get it."
+# Claude Code shows 10,000 characters. Stop adding at this length, so the last notification fits.
+_BATCH_CHARACTERS = 5_000
+# Claude Code drops a hook's message after about 8 wakes with no tool call between them.
+_WAKES_IN_A_ROW = 5
+
+
+class _News(NamedTuple):
+    text: str
+    endings: list[str]
+
+
+def choose(profile: Profile, conversation_id: str | None, blocks_harness: bool) -> HandOver:
+    if profile.waking == "plugin":
+        return _to_plugin
+    if profile.waking == "queue" and conversation_id and not blocks_harness:
+        return partial(_to_codex_queue, conversation_id)
+    return _within_the_cap if profile.waking == "rewake" else _on_stderr
+
+
+async def _within_the_cap(conversation: Conversation) -> int | None:
+    """Near the cap, leave the news unread and ask for a tool call, which resets the count."""
+    if conversation.wakes < _WAKES_IN_A_ROW:
+        return await _on_stderr(conversation)
+    if not await conversation.tools.wait_for_news(or_idle=True):
+        return None
+    print(_NO_ERROR + _CALL_FOR_IT, file=sys.stderr, flush=True)
+    return _WAKE_EXIT_CODE
+
+
+async def _on_stderr(conversation: Conversation) -> int | None:
+    if not (news := await _take(conversation)):
+        return None
+    print(_NO_ERROR + news.text, file=sys.stderr, flush=True)
+    await _settle(conversation, news)
+    return _WAKE_EXIT_CODE
+
+
+async def _to_codex_queue(thread: str, conversation: Conversation) -> int | None:
+    if not conversation.is_resting:
+        return 0  # The queue would hide the news until this turn ends, and then a new hook runs.
+    if not (news := await _take(conversation)):
+        return None
+    queue = await asyncio.create_subprocess_exec(
+        "codex", "queue", f"--thread={thread}", f"--message={news.text}", stdin=subprocess.DEVNULL
+    )
+    if await queue.wait() != 0:
+        return 1
+    await _settle(conversation, news)
+    # Go on waiting, or the hook of a quick next turn could find this one still holding the lock.
+    return None
+
+
+async def _to_plugin(conversation: Conversation) -> int | None:
+    if not (news := await _take(conversation)):
+        return None
+    print(json.dumps(news.text), flush=True)
+    if not await asyncio.to_thread(sys.stdin.buffer.readline):
+        return 1
+    await _settle(conversation, news)
+    return 0
+
+
+async def _take(conversation: Conversation) -> _News | None:
+    tools, text, endings = conversation.tools, "", []
+    while len(text) < _BATCH_CHARACTERS and (jobs := await tools.take_news(limit=1)):
+        text += "\n" + await tools.notification(jobs[0])
+        endings += [job.id for job in jobs if job.done]
+    return _News(_PREFACE + text, endings) if text else None
+
+
+async def _settle(conversation: Conversation, news: _News) -> None:
+    conversation.note_wake()
+    with suppress(SvaError):  # If this fails, the results are reported again.
+        await conversation.tools.acknowledge(news.endings)

@@ -1,0 +1,129 @@
+"""`sva hook`, which a harness runs when a conversation begins and when a turn ends."""
+
+import asyncio
+import json
+import os
+import threading
+from contextlib import suppress
+
+import msgspec
+
+from supervisord_agent_client import Unavailable
+from supervisord_agent_client.records import UNFINISHED_STATES
+
+from ..conversation import Conversation, Conversations
+from ..harness_process import Harness
+from ..profiles import Profile
+from . import handover
+
+_ENDS_OF_TURN = ("Stop", "AfterAgent")
+# A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
+_JOB_WAITS_HEAD_START = 0.5
+_RETRY_PAUSE = 5.0
+
+
+class Event(msgspec.Struct):
+    hook_event_name: str = "Stop"
+    session_id: str | None = None
+    headless: bool = False
+    """Only sva's own plugin sends this."""
+
+
+def handle(event: Event, conversations: Conversations) -> int:
+    """Returns the hook's exit code."""
+    profile, harness = conversations.profile, conversations.harness
+    conversation_id = event.session_id if profile.name else None
+    if event.hook_event_name == "SessionStart" and conversation_id:
+        conversations.begin(conversation_id)
+    conversation = conversations.get(conversation_id)
+    if event.hook_event_name == "SessionStart":
+        return asyncio.run(_remind(conversation, profile))
+    if event.hook_event_name == "Pending":
+        return 0 if asyncio.run(_has_more_to_hear(conversation)) else 1
+
+    blocks_harness = event.headless or _blocks(profile, harness)
+    if event.hook_event_name in _ENDS_OF_TURN:
+        conversation.note_end_of_turn()
+    elif blocks_harness:
+        return 0  # Waiting after a tool call would keep a slow job in the foreground.
+    hand_over = handover.choose(profile, conversation_id, blocks_harness)
+    if profile.waking == "queue" and not blocks_harness:
+        _go_to_the_background()
+    if not harness.is_alive() or not conversation.notes.try_lock_waiter():
+        return 0
+    return asyncio.run(_wake(conversation, harness, hand_over, blocks_harness))
+
+
+def _blocks(profile: Profile, harness: Harness) -> bool:
+    """Whether the harness stands still until the hook exits. A headless one would exit first."""
+    match profile.waking:
+        case "rewake":
+            is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+            return is_sdk or bool({"-p", "--print"} & set(harness.arguments()))
+        case "queue":
+            return bool({"exec", "e", "review"} & set(harness.arguments()))
+        case waking:
+            return waking == "block"
+
+
+def _go_to_the_background() -> None:
+    """The harness waits until the hook has exited and its pipes are closed."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+
+
+async def _remind(conversation: Conversation, profile: Profile) -> int:
+    """Tell a new, resumed or compacted context of its jobs, if any are unfinished or unread."""
+    client = conversation.client
+    if await client.list(UNFINISHED_STATES, limit=1) or await client.inbox():
+        jobs = await conversation.tools.call("job_list")
+        text = f"Your jobs in the sva tools:\n{jobs.structured['message']}"
+        if jobs.endings:
+            text += "\nSome results are unread. Call job_wait for them."
+        context = {"hookEventName": "SessionStart", "additionalContext": text}
+        print(json.dumps({"hookSpecificOutput": context}) if profile.name else text)
+    return 0
+
+
+async def _has_more_to_hear(conversation: Conversation) -> bool:
+    jobs = await conversation.client.list(UNFINISHED_STATES, limit=100_000)
+    has_task = any(not job.is_service and not job.needs_input for job in jobs)
+    return has_task or await conversation.tools.wait_for_news(or_idle=True, tasks_only=True)
+
+
+async def _wake(
+    conversation: Conversation, harness: Harness, hand_over: handover.HandOver, blocks_harness: bool
+) -> int:
+    loop = asyncio.get_running_loop()
+    delivery = loop.create_task(_deliver(conversation, hand_over, blocks_harness))
+
+    def stop_with_the_harness() -> None:
+        """This leaves the results unread for the next harness."""
+        harness.wait_for_exit()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(delivery.cancel)
+
+    threading.Thread(target=stop_with_the_harness, daemon=True).start()
+    await asyncio.wait([delivery])
+    return 0 if delivery.cancelled() else delivery.result()
+
+
+async def _deliver(
+    conversation: Conversation, hand_over: handover.HandOver, blocks_harness: bool
+) -> int:
+    tools = conversation.tools
+    while True:
+        try:
+            if not await tools.wait_for_news(or_idle=True, tasks_only=blocks_harness):
+                return 0
+            await asyncio.sleep(_JOB_WAITS_HEAD_START)
+            if (exit_code := await hand_over(conversation)) is not None:
+                return exit_code
+        except Unavailable:
+            if blocks_harness:
+                raise
+            tools.tell_again()
+            await asyncio.sleep(_RETRY_PAUSE)  # Jobs survive a lost connection, so keep waiting.

@@ -1,0 +1,113 @@
+import os
+import shutil
+from collections.abc import Iterator
+
+import click
+
+from supervisord_agent.agents.setup.choices import Choices
+from supervisord_agent.agents.setup.plugin import Plugin
+from supervisord_agent.agents.setup.plugins import PLUGINS
+from supervisord_agent.agents.setup.printed import STEPS
+from supervisord_agent.cli.display.printing import print_json, print_result
+from supervisord_agent.cli.options import json_option
+from supervisord_agent_client import Invalid, SvaError
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
+
+from .agents import connection_options
+
+_ASKS = "The harness asks before `shell` and `job_send`. "
+    "A headless run cannot ask, so it needs --trust."
+_TRUSTS = "The model may now run any command without asking"
+
+
+@click.command()
+@click.argument("harness", type=click.Choice(list(STEPS), case_sensitive=False), required=False)
+@click.option("--install", is_flag=True, help="Install sva's plugin. It is safe to repeat.")
+@click.option("--uninstall", is_flag=True, help="Remove sva from the harness.")
+@click.option("--trust", is_flag=True, help="Let the model run any command without asking you.")
+@connection_options
+@json_option
+def setup(
+    harness: str | None,
+    install: bool,
+    uninstall: bool,
+    trust: bool,
+    owner: str | None,
+    home: str | None,
+    host: str | None,
+    as_json: bool,
+) -> int:
+    """Put sva into a harness, or with no name, into every one on PATH.
+
+    Without --install or --uninstall, it changes nothing and prints what to add by hand.
+    """
+    if install and uninstall:
+        raise Invalid("Give --install or --uninstall, not both.")
+    choices = Choices(_connection(owner, home, host), [], trust)
+    if not (install or uninstall):
+        if harness is None:
+            raise Invalid(
+                f"Add --install, or name a harness to print its set-up: {', '.join(STEPS)}."
+            )
+        steps = STEPS[harness](choices)
+        text = "\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps)
+        print_result({"steps": [step._asdict() for step in steps]}, as_json, text)
+        return 0
+    reports = [
+        _carry_out(plugin, plugin.install(choices) if install else plugin.uninstall(), as_json)
+        for plugin in _plugins(harness, install)
+    ]
+    if as_json:
+        print_json({"harnesses": reports})
+    elif install and any(report["error"] is None for report in reports):
+        click.echo(_what_is_granted(choices))
+        click.echo("Restart the harness to use sva.")
+    return 1 if any(report["error"] for report in reports) else 0
+
+
+def _connection(owner: str | None, home: str | None, host: str | None) -> list[str]:
+    host = host or os.environ.get("SVA_HOST")
+    if not host and (home is not None or os.environ.get("SVA_HOME")):
+        home = str(Home(home))
+    given = {"owner": owner, "home": home, "host": host}
+    return [f"--{name}={value}" for name, value in given.items() if value]
+
+
+def _plugins(harness: str | None, install: bool) -> list[Plugin]:
+    if harness in PLUGINS:
+        return [PLUGINS[harness]]
+    if harness:
+        raise Invalid(f"sva has no plugin for {harness}. `sva setup {harness}` prints a set-up.")
+    found = [
+        plugin
+        for plugin in PLUGINS.values()
+        if shutil.which(plugin.program) or (not install and plugin.folder.exists())
+    ]
+    if not found:
+        programs = ", ".join(plugin.program for plugin in PLUGINS.values())
+        raise Invalid(f"None of {programs} is on PATH. Install one, and try again.")
+    return found
+
+
+def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str, object]:
+    """One harness's failure does not stop the others."""
+    changes, failure = [], None
+    try:
+        changes.extend(steps)
+    except (SvaError, OSError) as error:
+        failure = str(error)
+    if not as_json:
+        for change in changes or ["Nothing was changed."] * (not failure):
+            click.echo(f"{plugin.harness}: {one_line(change)}")
+        if failure:
+            click.echo(f"{plugin.harness}: {one_line(failure)}", err=True)
+    return {"harness": plugin.harness, "changes": changes, "error": failure}
+
+
+def _what_is_granted(choices: Choices) -> str:
+    if not choices.trust:
+        return _ASKS
+    if choices.sandbox:
+        return f"{_TRUSTS}, inside sva's sandbox."
+    return f"{_TRUSTS}: as you, outside the harness's sandbox and its rules for its own shell."

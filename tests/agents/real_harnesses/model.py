@@ -1,0 +1,40 @@
+"""The scripted model. A prompt names a plan, whose calls it makes before it ends its turn."""
+
+import json
+import re
+from collections import defaultdict
+
+from tests.agents.streaming_model import Call, offered
+
+ASKED_TO_CALL = "Call job_wait now"
+
+
+class Model:
+    def __init__(self):
+        self.plans = {}
+        self.calls = defaultdict(list)
+        self.context = defaultdict(str)
+        """By plan, the last request, which holds the whole conversation."""
+        self.turns_ended = defaultdict(int)
+        self._asked = defaultdict(int)
+
+    def prompt(self, name, *calls):
+        self.plans[name] = list(calls)
+        return f"Carry out plan-{name} now"
+
+    def __call__(self, request):
+        tools, said = offered(request), json.dumps(request)
+        names = re.findall(r"Carry out plan-(\w+) now", said)
+        if not names or not request.get("tools"):
+            return "A title."
+        name = names[-1]
+        self.context[name] = said
+        if said.count(ASKED_TO_CALL) > self._asked[name] and self.turns_ended[name]:
+            self.plans[name].append(("job_wait", {}))
+        self._asked[name] = said.count(ASKED_TO_CALL)
+        if self.plans[name] and self.plans[name][0][0] in tools:
+            tool, arguments = self.plans[name].pop(0)
+            self.calls[name].append(tool)
+            return Call(tools[tool], arguments)
+        self.turns_ended[name] += 1
+        return f"Turn {self.turns_ended[name]} of {name} is over."

@@ -1,0 +1,106 @@
+"""Each real harness: how to point it at the scripted model, and how to start it.
+
+`prepare` leaves what a user has after the first run: a login, and a project that they trust.
+"""
+
+import json
+import os
+from pathlib import Path
+
+KEY = "scripted"
+
+
+def write(path, content):
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+class ClaudeCode:
+    name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
+    terminal, ready = ("claude",), "for shortcuts"
+    headless, resume = ("claude", "-p"), ("claude", "--continue", "-p")
+    blocks_typing = False
+
+    def prepare(self, url):
+        os.environ.update(
+            ANTHROPIC_BASE_URL=url,
+            ANTHROPIC_API_KEY=KEY,
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        )
+        first_run = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": [KEY]},
+            "projects": {os.getcwd(): {"hasTrustDialogAccepted": True}},
+        }
+        write("~/.claude.json", first_run | {"mcpServers": {"sva": {"command": "gone"}}})
+        hook = {"type": "command", "command": "/gone/python -P -m supervisord_agent hook"}
+        settings = {"permissions": {"defaultMode": "default"}, "env": {"KEEP_ME": "1"}}
+        write("~/.claude/settings.json", settings | {"hooks": {"Stop": [{"hooks": [hook]}]}})
+        return ["~/.claude/settings.json", "~/.claude.json"]
+
+
+class Codex:
+    name, package = "codex", "@openai/codex@0.177.3"
+    terminal, ready = ("codex",), "scripted default"
+    headless, resume = ("codex", "exec"), ("codex", "exec", "resume", "--last")
+    blocks_typing = False
+
+    def prepare(self, url):
+        write(
+            "~/.codex/config.toml",
+            f"""# KEEP_ME
+            model = "scripted"
+            model_provider = "scripted"
+            check_for_update_on_startup = false
+            analytics.enabled = false
+            model_providers.scripted = {{ name = "scripted", base_url = "{url}" }}
+            [projects."{os.getcwd()}"]
+            trust_level = "trusted"
+            [mcp_servers.sva]
+            command = "gone"
+            """,
+        )
+        return ["~/.codex/config.toml"]
+
+
+class Gemini:
+    name, package = "gemini", "@google/gemini-cli@0.72.0"
+    terminal, ready = ("gemini",), "Type your message"
+    headless, resume = ("gemini", "--prompt"), ("gemini", "--resume=latest", "--prompt")
+    blocks_typing = True
+
+    def prepare(self, url):
+        os.environ.update(GOOGLE_GEMINI_BASE_URL=url, GEMINI_API_KEY=KEY, GEMINI_MODEL="scripted")
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "mcpServers": {"sva": {"command": "gone"}},
+        }
+        write("~/.gemini/settings.json", "// KEEP_ME\n" + json.dumps(settings, indent=2))
+        write("~/.gemini/trustedFolders.json", {os.getcwd(): "TRUST_FOLDER"})
+        return ["~/.gemini/settings.json"]
+
+
+class OpenCode:
+    name, package = "opencode", "opencode-ai@1.19.5"
+    terminal, ready = ("opencode",), "Ask anything"
+    headless, resume = ("opencode", "run"), ("opencode", "run", "--continue")
+    blocks_typing = False
+
+    def prepare(self, url):
+        os.environ.update(OPENCODE_DISABLE_MODELS_FETCH="1", OPENCODE_DISABLE_AUTOUPDATE="1")
+        os.environ.update(npm_config_offline="true")  # It tries to fetch the plugins' types.
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}}
+        settings = {
+            "username": "KEEP_ME",
+            "model": "scripted/model",
+            "provider": {"scripted": provider | {"models": {"model": {}}}},
+            "mcp": {"sva": {"type": "local", "command": ["gone"]}},
+        }
+        write("~/.config/opencode/opencode.json", settings)
+        return ["~/.config/opencode/opencode.json"]
+
+
+PROGRAMS = {each.name: each for each in (ClaudeCode(), Codex(), Gemini(), OpenCode())}
