@@ -17,7 +17,7 @@ from tests.harness import SVA, until
 from .model import ASKED_TO_CALL, Model
 from .programs import PROGRAMS, write
 
-PATIENCE = 240
+PATIENCE = 120
 STAGGERED = 12
 # Longer than the harnesses' default limits on a hook and on a tool call.
 LONG_JOB_SECONDS = 70
@@ -202,7 +202,7 @@ def main(name, mode):
             trial.run()
         except BaseException:
             for plan, context in trial.model.context.items():
-                print(f"\n{plan} called {trial.model.calls[plan]}, and last got {context[-1500:]}")
+                print(f"\nPLAN {plan} called {trial.model.calls[plan]}, and last got {context}")
             raise
 
 

@@ -16,8 +16,10 @@ from supervisord_agent_client.text import one_line
 
 from .agents import connection_options
 
-_ASKS = "The harness asks before `shell` and `job_send`. "
+_ASKS = (
+    "The harness asks before `shell` and `job_send`. "
     "A headless run cannot ask, so it needs --trust."
+)
 _TRUSTS = "The model may now run any command without asking"
 
 
