@@ -9,7 +9,8 @@ from supervisord_agent_client.tools import AgentTools, ToolResult
 
 _KEY = "sva/key"
 _PICK_UP = "sva/pickUp"
-_NEVER_STARTED = "Its command never started, and now never will. Call shell again to run it."
+_LONGEST_KEY = 1024
+_NEVER_STARTED = "This command never started, and now never will. Call shell again to run it."
 
 
 async def answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolResult:
@@ -21,6 +22,7 @@ async def answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolRe
     try:
         result = await tools.recover(key)
     except SvaError as error:
+        # Not an error result, which a harness could pass to the model as the command's failure.
         code = types.INVALID_PARAMS if error.code == "invalid" else types.INTERNAL_ERROR
         raise MCPError(code, str(error)) from None
     if result is None:
@@ -30,7 +32,10 @@ async def answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolRe
 
 def _key_in(call: types.CallToolRequestParams, name: str) -> str | None:
     """A key that is ignored would let a command start twice, so a bad one is refused."""
-    key = dict(call.meta or {}).get(name)
-    if key is None or (isinstance(key, str) and key):
+    meta = dict(call.meta or {})
+    if name not in meta:
+        return None
+    if isinstance(key := meta[name], str) and 0 < len(key) <= _LONGEST_KEY:
         return key
-    raise MCPError(types.INVALID_PARAMS, f"_meta[{name!r}] must be a text that is not empty.")
+    problem = f'_meta["{name}"] must be a string of 1 to {_LONGEST_KEY:,} characters.'
+    raise MCPError(types.INVALID_PARAMS, problem)
