@@ -1,0 +1,57 @@
+// An agent loop in TypeScript, with sva as its shell. See ../recipes.md.
+//   npm install @modelcontextprotocol/client @anthropic-ai/sdk tsx
+//   node --import tsx mcp_loop.mts MODEL CHAT [PROMPT]
+import { spawnSync } from "node:child_process";
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import Anthropic from "@anthropic-ai/sdk";
+import { Client } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+
+const [model, chat, prompt] = process.argv.slice(2);
+const file = `${chat}.json`;
+const messages: Anthropic.MessageParam[] = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [];
+
+function add(message: Anthropic.MessageParam) {
+  messages.push(message);
+  writeFileSync(`${file}.new`, JSON.stringify(messages));
+  renameSync(`${file}.new`, file);
+}
+
+async function answerCalls({ afterCrash = false } = {}) {
+  const results: Anthropic.ToolResultBlockParam[] = [];
+  for (const call of messages.at(-1)?.content ?? []) {
+    if (typeof call === "string" || call.type !== "tool_use") continue;
+    const key = `${messages.length}/${call.id}`;
+    const request = afterCrash && call.name === "shell"
+      ? { name: "shell", _meta: { "sva/pickUp": key } }
+      : { name: call.name, arguments: call.input as Record<string, unknown>, _meta: { "sva/key": key } };
+    const { content, isError } = await sva.callTool(request, { timeout: 70_000 });
+    const text = content.find((part) => part.type === "text")?.text;
+    results.push({ type: "tool_result", tool_use_id: call.id, content: text, is_error: isError });
+  }
+  if (results.length) add({ role: "user", content: results });
+}
+
+const sva = new Client({ name: "recipe", version: "1" });
+await sva.connect(new StdioClientTransport({ command: "sva", args: ["mcp", "--owner", chat] }));
+const tools = (await sva.listTools()).tools.map(({ name, description, inputSchema }) => (
+  { name, description, input_schema: inputSchema as Anthropic.Tool.InputSchema }
+));
+const request = { model, max_tokens: 4096, system: sva.getInstructions(), tools, messages };
+
+await answerCalls({ afterCrash: true });
+if (prompt) add({ role: "user", content: prompt });
+while (true) {
+  while (messages.at(-1)?.role === "user") {
+    const reply = await new Anthropic().messages.stream(request).finalMessage();
+    // Save the reply before its calls run. The API refuses a conversation with an empty reply.
+    add({ role: "assistant", content: reply.content.length ? reply.content : "Waiting." });
+    for (const block of reply.content) if (block.type === "text") console.log(block.text);
+    await answerCalls();
+  }
+  const hook = spawnSync("sva", ["hook", "--owner", chat], { input: "", encoding: "utf8" });
+  if (hook.status === 0) break; // No job is left.
+  if (hook.status !== 2) throw new Error(hook.stderr);
+  add({ role: "user", content: hook.stderr });
+}
+await sva.close();

@@ -1,0 +1,79 @@
+"""The Claude Agent SDK, with sva as its shell. See ../recipes.md.
+
+pip install claude-agent-sdk 'mcp>=2'
+python with_claude_agent_sdk.py MODEL CHAT [PROMPT]
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, get_session_info
+from mcp import Client, StdioServerParameters
+from mcp.server import Server
+
+MODEL, CHAT, *PROMPT = sys.argv[1:]
+SESSION = str(uuid.uuid5(uuid.NAMESPACE_URL, CHAT))
+FILE = Path(f"{CHAT}.json")  # The shell calls of the turn in progress, by key.
+calls = json.loads(FILE.read_text()) if FILE.exists() else {}
+sva = Client(StdioServerParameters(command="sva", args=["mcp", "--owner", CHAT]))
+
+
+def save():
+    FILE.with_suffix(".new").write_text(json.dumps(calls))
+    FILE.with_suffix(".new").replace(FILE)
+
+
+async def list_tools(context, request):
+    return await sva.list_tools()
+
+
+async def call_with_key(context, call):
+    """The SDK cannot set `_meta`, so its calls pass through this process on their way to sva."""
+    key = call.meta["claudecode/toolUseId"]
+    if call.name == "shell":
+        calls[key] = call.arguments
+        save()
+    return await sva.call_tool(call.name, call.arguments, meta={"sva/key": key})
+
+
+async def recover(key):
+    result = await sva.call_tool("shell", meta={"sva/pickUp": key})
+    return f"Before a restart, you called shell with {calls[key]}. {result.content[0].text}"
+
+
+def wait_for_news():
+    hook = subprocess.run(["sva", "hook", "--owner", CHAT], input=b"", capture_output=True)
+    if hook.returncode not in (0, 2):
+        sys.exit(hook.stderr.decode())
+    return hook.stderr.decode() if hook.returncode == 2 else None  # None: no job is left.
+
+
+async def main():
+    relay = Server("sva", on_list_tools=list_tools, on_call_tool=call_with_key)
+    options = ClaudeAgentOptions(
+        model=MODEL,
+        tools=[],  # No built-in tools. Name those that you want, but not Bash.
+        mcp_servers={"sva": {"type": "sdk", "name": "sva", "instance": relay}},
+        allowed_tools=["mcp__sva"],
+        setting_sources=[],  # Or a user's own `sva setup` would add a second server and hooks.
+        **{"resume" if get_session_info(SESSION) else "session_id": SESSION},
+    )
+    async with sva:
+        options.system_prompt = sva.instructions
+        prompt = "\n\n".join([await recover(key) for key in calls] + PROMPT)
+        async with ClaudeSDKClient(options) as claude:
+            while prompt := prompt or await asyncio.to_thread(wait_for_news):
+                await claude.query(prompt)
+                async for message in claude.receive_response():
+                    if isinstance(message, ResultMessage):
+                        print(message.result)
+                prompt = None
+                calls.clear()
+                save()
+
+
+asyncio.run(main())
