@@ -58,7 +58,7 @@ async def main():
         client_session_timeout_seconds=70,  # The default of 5 s is shorter than sva's waits.
         tool_meta_resolver=lambda call: {"sva/key": key(call.run_context.tool_call_id)},
     ) as sva:
-        instructions = sva.server_initialize_result.instructions
+        instructions = sva.session.instructions
         agent = Agent("assistant", model=MODEL, instructions=instructions, mcp_servers=[sva])
         latest = takewhile(lambda item: item.get("type") != "function_call_output", items[::-1])
         new = [await recover(sva, item) for item in latest if item.get("type") == "function_call"]

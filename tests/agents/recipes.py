@@ -152,8 +152,9 @@ def serve(model):
 class Trial:
     """One recipe, with its own daemon and model."""
 
-    def __init__(self, box, command):
+    def __init__(self, box, command, *, repeats):
         self.box, self.command, self.model = box, command, Model()
+        self.repeats = repeats  # After a crash it repeats a call, where the others pick it up.
         url = serve(self.model)
         self.env = NO_TELEMETRY | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -257,8 +258,8 @@ def a_call_whose_result_is_lost_again_and_again(trial):
     # Another owner never used that key, as if the kill had come just before the call.
     file.with_stem("unsent").write_text(unanswered)
     with trial.running("unsent"):
-        was_sealed = "never started" in trial.finish()
-    assert len(trial.box.client("unsent").list()) == (0 if was_sealed else 1)
+        assert (VERDICT if trial.repeats else "never started") in trial.finish()
+    assert len(trial.box.client("unsent").list()) == (1 if trial.repeats else 0)
 
 
 SCENES = [
@@ -281,7 +282,7 @@ def main(names):
             os.environ.update(SVA_HOME=str(box.home), SVA_CONFIG=str(box.config))
             try:
                 box.serve()
-                trial = Trial(box, command)
+                trial = Trial(box, command, repeats=name == "pydantic-ai")
                 for scene in SCENES:
                     scene(trial)
                     print(f"ok  {name}: {scene.__name__.replace('_', ' ')}", flush=True)
