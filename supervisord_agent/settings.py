@@ -89,14 +89,17 @@ class Settings:
     """The number of slots of each queue, by its name."""
 
 
-def load_settings() -> Settings:
-    named = os.environ.get("SVA_CONFIG")
+def settings_file() -> Path:
     default = xdg_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
-    path = Path(os.path.expanduser(named or default))
+    return Path(os.path.expanduser(os.environ.get("SVA_CONFIG") or default))
+
+
+def load_settings() -> Settings:
+    path = settings_file()
     try:
         return _interpret(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
-        if isinstance(error, FileNotFoundError) and not named:
+        if isinstance(error, FileNotFoundError) and not os.environ.get("SVA_CONFIG"):
             return Settings()
         raise Invalid(
             f"Cannot read the settings in {path}: {error.strerror}. Fix the file or SVA_CONFIG."

@@ -5,6 +5,7 @@ import pytest
 
 from supervisord_agent.system.linux import become_subreaper
 from tests.harness import Box
+from tests.sandboxes import usable
 
 
 @pytest.fixture
@@ -32,3 +33,8 @@ def sva(box):
 @pytest.fixture
 def gate(box):
     return box.gate()
+
+
+@pytest.fixture
+def bubblewrap_works():
+    usable(["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc"])

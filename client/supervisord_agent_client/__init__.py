@@ -9,7 +9,7 @@ with Client(owner="chat-42") as sva:
 from typing import TYPE_CHECKING
 
 from ._api.blocking import Client
-from ._api.options import Options
+from ._api.options import Options, SandboxOptions
 from .errors import (
     CursorInvalid,
     DuplicateJob,
@@ -84,6 +84,7 @@ __all__ = [
     "OutputExpired",
     "Queue",
     "QueueFull",
+    "SandboxOptions",
     "Schedule",
     "Screen",
     "ShellState",

@@ -11,6 +11,7 @@ UNFINISHED_STATES: tuple[State, ...] = ("queued", "running")
 EventType = Literal["job.queued", "job.started", "job.ready", "job.needs_input", "job.finished"]
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
+SandboxMode = Literal["workspace", "offline"]
 
 
 class Usage(Struct, frozen=True):
@@ -75,6 +76,9 @@ class Job(Struct, frozen=True, kw_only=True):
     stderr: Stderr = "merged"
     stdin: bool = False
     pty: bool = False
+    sandbox: SandboxMode | None = None
+    workspace: str | None = None
+    writable: list[str] = []
     queue: str | None = None
     priority: int = 0
     after: list[str] = []

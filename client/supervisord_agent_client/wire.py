@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import zmq
 from msgspec import Meta, Raw, Struct
 
-from .records import Event, Job, State, Stderr, Stream
+from .records import Event, Job, SandboxMode, State, Stderr, Stream
 from .units import MAX_SECONDS
 
 VERSION = 1
@@ -114,10 +114,44 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     artifacts: Annotated[
         list[Text], Meta(max_length=64), _flag("List files that match this glob in the result.")
     ] = []
+    sandbox: Annotated[
+        SandboxMode | None,
+        _flag("Let it write only to its workspace. `offline` also cuts the network."),
+    ] = None
+    workspace: Annotated[
+        OsText | None, _flag("The sandbox's workspace, if not the job's directory.")
+    ] = None
+    writable: Annotated[
+        list[OsText], Meta(max_length=64), _flag("Let the sandbox write to this path too.")
+    ] = []
     session: bool = False
     """Start with the variables and functions of the owner's shell state, and record the job's."""
     watch_pipelines: bool = False
     """Report `failed_stages`."""
+
+
+class Sandbox(Struct, forbid_unknown_fields=True):
+    """A job's sandbox options, with the workspace filled in."""
+
+    mode: SandboxMode
+    workspace: OsText
+    writable: Annotated[list[OsText], Meta(max_length=64)] = []
+
+    def __post_init__(self) -> None:
+        self.writable = sorted(self.writable, key=to_bytes)  # Their order makes no other sandbox.
+
+
+def sandbox_of(spec: JobSpec) -> Sandbox | None:
+    return spec.sandbox and Sandbox(spec.sandbox, spec.workspace or spec.cwd, spec.writable)
+
+
+def shown_sandbox(sandbox: Sandbox | None) -> tuple[SandboxMode | None, str | None, list[str]]:
+    """As a job's fields `sandbox`, `workspace` and `writable`."""
+    if sandbox is None:
+        return None, None, []
+    paths = map(to_bytes, [sandbox.workspace, *sandbox.writable])
+    workspace, *writable = (path.decode(errors="backslashreplace") for path in paths)
+    return sandbox.mode, workspace, writable
 
 
 # Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
@@ -260,7 +294,7 @@ class Ack(Op, tag="ack"):
 
 
 class GetShellState(Op, tag="shell_state"):
-    pass
+    sandbox: Sandbox | None = None
 
 
 class KeepShellState(Op, tag="keep_shell_state"):
@@ -269,6 +303,7 @@ class KeepShellState(Op, tag="keep_shell_state"):
 
 class ResetShellState(Op, tag="reset_shell_state"):
     only_cwd: bool = False
+    sandbox: Sandbox | None = None
 
 
 class GetQueues(Op, tag="queues"):

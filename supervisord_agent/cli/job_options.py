@@ -22,6 +22,8 @@ _FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
     "cpu": {"metavar": "CORES"},
     "cwd": {"metavar": "DIR", "shell_complete": paths},
     "queue": {"metavar": "NAME", "shell_complete": queue_names},
+    "workspace": {"metavar": "DIR", "shell_complete": paths},
+    "writable": {"metavar": "PATH", "shell_complete": paths},
 }
 
 

@@ -16,6 +16,20 @@ def from_json(data: bytes) -> Any:
         raise ValueError("nested too deeply") from None
 
 
+class SandboxSpec(TypedDict):
+    cwd: str
+    """The job's directory. The launch spec's own `cwd` is then one that cannot be entered."""
+    offline: bool
+    workspace: str
+    writable: list[str]
+    protected: list[str]
+    """Read-only even in the workspace. A folder that ends in `/` is made if it is missing."""
+    hidden: list[str]
+    """Other daemons' homes."""
+    record: str
+    """The file that a job in a session writes its shell state to, or ""."""
+
+
 class LaunchSpec(TypedDict):
     """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
 
@@ -34,6 +48,7 @@ class LaunchSpec(TypedDict):
     """Those of `memory`, `cpu` and `max_processes` that were asked for."""
     prelude: NotRequired[str]
     """What bash runs before the job's script."""
+    sandbox: NotRequired[SandboxSpec]
 
 
 class Marker(TypedDict):
@@ -65,6 +80,13 @@ def parse_marker(content: bytes) -> Marker | None:
         return None
 
 
+class SandboxPaths(TypedDict):
+    """With their links resolved, as the job's sandbox had them."""
+
+    writable: list[str]
+    hidden: list[str]
+
+
 class ExitRecord(TypedDict):
     """A job that never had a process has only `why`, `finished_at` and perhaps `error`."""
 
@@ -83,6 +105,7 @@ class ExitRecord(TypedDict):
     leftover_pids: NotRequired[list[int]]
     artifacts: NotRequired[bool]
     """Whether there may be result files to list."""
+    sandbox: NotRequired[SandboxPaths]
     obeyed: NotRequired[dict[str, int]]
     """The tokens of the last inputs and signals, each with the output's size at the time."""
     memory_limit_hit: NotRequired[int]

@@ -112,6 +112,10 @@ class JobFolder:
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
 
+    def variables(self) -> str:
+        """Those that every job gets, as in a launch spec. They show whose a process is."""
+        return f"SVA_JOB_ID={self.job_id}\0SVA_ARTIFACTS={self.artifacts}\0"
+
     def open(self, name: str) -> int:
         return _open_for_writing(self.file(name))
 
@@ -171,7 +175,7 @@ class JobFolder:
 
     def tidy(self) -> None:
         """Remove what an unstarted job or a dead keeper left. A launch spec holds secrets."""
-        self.remove(".start", ".cancelled", ".running", ".exit")
+        self.remove(".start", ".cancelled", ".running", ".exit", ".record")
         self.remove_socket()
 
     # The keeper's steps

@@ -12,12 +12,12 @@ from pathlib import Path
 _LARGEST_RECORD = 16 << 20
 
 
-def state_file(home: str, owner: str) -> Path:
-    return Path(home, "sessions", _digest(owner))
+def state_file(home: str, name: str) -> Path:
+    return Path(home, "sessions", _digest(name))
 
 
-def record_file(home: str, owner: str, key: str) -> Path:
-    return state_file(home, owner).with_suffix(f".{_digest(key)}")
+def record_file(home: str, name: str, key: str) -> Path:
+    return state_file(home, name).with_suffix(f".{_digest(key)}")
 
 
 def create(file: Path) -> None:
@@ -33,16 +33,16 @@ def write(file: Path, content: str) -> None:
 
 
 def take_record(file: Path) -> str:
-    """Read and delete it. One that is missing or too large counts as empty."""
-    with suppress(FileNotFoundError), file.open("rb") as record:
+    """Read and delete it. One that is missing, unreadable or too large counts as empty."""
+    with suppress(FileNotFoundError, PermissionError), file.open("rb") as record:
         file.unlink()
         if os.fstat(record.fileno()).st_size <= _LARGEST_RECORD:
             return record.read().decode(errors="surrogateescape")
     return ""
 
 
-def remove_all(home: str, owner: str) -> None:
-    for file in Path(home, "sessions").glob(f"{_digest(owner)}*"):
+def remove_all(home: str, name: str) -> None:
+    for file in Path(home, "sessions").glob(f"{_digest(name)}*"):
         file.unlink(missing_ok=True)
 
 

@@ -106,6 +106,8 @@ class Keeper:
             exit_record["reason"] = self._reason
         if self._receipts:
             exit_record["obeyed"] = self._receipts.newest()
+        if tree.sandbox is not None:
+            exit_record["sandbox"] = tree.sandbox.paths
         return exit_record if tree.scope is None else tree.scope.explain(exit_record)
 
     def report_and_linger(self, exit_record: ExitRecord) -> None:
@@ -132,6 +134,8 @@ class Keeper:
         os.close(self._claimed)
         if self._tree is not None and self._tree.scope is not None:
             self._tree.scope.close()
+        if self._tree is not None and self._tree.sandbox is not None:
+            self._tree.sandbox.socket.close()
 
     def _start(self, shell: str) -> ProcessTree:
         """All that can fail comes before the spawn, so that a failure means the job never ran."""
@@ -180,7 +184,7 @@ class Keeper:
             "cpu_seconds": round(tree.cpu_seconds, 6),
             "max_rss": tree.max_rss,
             "output_bytes": self._captures["output"].size,
-            "leftover_pids": _living(members),
+            "leftover_pids": _living(tree.without_helpers(members)),
             "artifacts": self._wants_artifacts or self._folder.has_artifacts(),
         }
 
@@ -226,8 +230,10 @@ class Keeper:
             poller.register(descriptor, select.POLLIN)
         if self._listener is not None:
             poller.register(self._listener, select.POLLIN)
-        due = self._deadline
+        due, sandbox = self._deadline, None
         if self._tree is not None:
+            if self._tree.sandbox is not None and self._tree.status is None:
+                poller.register(sandbox := self._tree.sandbox.socket.fileno(), select.POLLIN)
             due = min(due, self._tree.next_kill, self._tree.next_check)
         if self._relay is not None:
             self._relay.register(poller)
@@ -238,6 +244,9 @@ class Keeper:
         reaped = ready.pop(self._child_ended, None) is not None
         if reaped:
             os.read(self._child_ended, 4096)
+        if self._tree is not None and sandbox in ready:
+            self._tree.hear_from_sandbox()
+            reaped = True
         if self._tree is not None and (reaped or time.monotonic() >= self._tree.next_check):
             self._tree.reap()
             reaped = True
@@ -265,7 +274,7 @@ class Keeper:
             members = tree.members()
             self._has_leftovers = bool(members)
             if stopped:
-                self._tell_all("stopped", survivors=_living(members))
+                self._tell_all("stopped", survivors=_living(tree.without_helpers(members)))
             if not members:
                 self._drain_all()
 

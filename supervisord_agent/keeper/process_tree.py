@@ -11,6 +11,7 @@ from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER
 
 from . import spawn
+from .sandbox.sandbox import Sandbox
 from .scope import Scope
 
 _KILL_INTERVAL = 0.1
@@ -24,6 +25,9 @@ class ProcessTree:
 
     Where the kernel has no subreapers, the job's orphans go to PID 1. They are then known by their
     environment, and nothing announces their exit, so `reap` must be called at `next_check`.
+
+    In a sandbox, two helpers stand between the keeper and the shell. They end by themselves, after
+    the job's last process.
     """
 
     def __init__(
@@ -44,20 +48,26 @@ class ProcessTree:
         self._check_pause = _FIRST_CHECK
         self._give_up_at = NEVER
         self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
+        confined = launch_spec.get("sandbox")
+        self.sandbox = Sandbox(folder, confined) if confined else None
         self.started = time.monotonic()
-        os.chdir(launch_spec["cwd"])
+        os.chdir((confined or launch_spec)["cwd"])
         own_umask = os.umask(launch_spec["umask"])
         prelude = None
         try:
             argv = f"{shell}\0{folder.file('command')}\0"
-            own_variables = f"SVA_JOB_ID={folder.job_id}\0SVA_ARTIFACTS={folder.artifacts}\0"
-            environment = launch_spec["env"] + own_variables
+            environment = launch_spec["env"] + folder.variables()
             if "prelude" in launch_spec:
                 prelude = folder.hand_over_prelude(launch_spec["prelude"])
                 environment += f"BASH_ENV=/proc/self/fd/{prelude}\0"
-            if self.scope is not None:
-                argv, environment = self.scope.wrap(argv, environment)
-            self.pid = spawn.in_new_session(argv, environment, stdin, stdout, stderr)
+            if self.sandbox is not None:
+                streams = (stdin or 0, stdout, stderr)
+                self.pid = self.sandbox.start(argv, environment, streams, self.scope, self.members)
+                self.started = time.monotonic()
+            else:
+                if self.scope is not None:
+                    argv, environment = self.scope.wrap(argv, environment)
+                self.pid = spawn.in_new_session(argv, environment, stdin, stdout, stderr)
         finally:
             if prelude is not None:
                 os.close(prelude)
@@ -67,11 +77,18 @@ class ProcessTree:
     def is_stopping(self) -> bool:
         return self.next_kill < NEVER
 
+    def hear_from_sandbox(self) -> None:
+        """The shell is not the keeper's child there, so its wait status comes as a message."""
+        assert self.sandbox is not None
+        self.status, self.cpu_seconds, self.max_rss = self.sandbox.read_exit()
+
     def reap(self) -> None:
         """Collect the processes that have ended. The shell's wait status goes to `status`."""
         try:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = ended
+                if self.sandbox is not None:
+                    continue
                 self.cpu_seconds += usage.ru_utime + usage.ru_stime
                 self.max_rss = max(self.max_rss, usage.ru_maxrss * 1024)
                 if pid == self.pid and self.status is None:
@@ -79,13 +96,18 @@ class ProcessTree:
         except ChildProcessError:
             self.has_children = False
         if not processes.HAS_SUBREAPERS and self.status is not None:
-            self.has_children = bool(_descendants(self._folder))
+            self.has_children = bool(_descendants(self._folder, self.sandbox is not None))
             self.next_check = time.monotonic() + self._check_pause if self.has_children else NEVER
             self._check_pause = min(2 * self._check_pause, _LONGEST_CHECK)
 
     def members(self) -> list[processes.Process]:
         """Zombies are included, so the list is never empty while a child is still to be reaped."""
-        return _descendants(self._folder) if self.has_children else []
+        return _descendants(self._folder, self.sandbox is not None) if self.has_children else []
+
+    def without_helpers(self, members: list[processes.Process]) -> list[processes.Process]:
+        if self.sandbox is None:
+            return members
+        return [process for process in members if process.pid not in self.sandbox.helpers]
 
     def signal_group(self, number: int) -> None:
         if self.status is None:  # Until the shell is reaped, its PID cannot be reused.
@@ -107,12 +129,13 @@ class ProcessTree:
             self.next_kill = self._give_up_at = NEVER
         elif now >= self.next_kill:
             # Repeated, because a process can fork between being listed and being killed.
-            self._signal_all(_signal.SIGKILL)
+            # The first round spares a sandbox's helpers, so that they can report the exit.
+            self._signal_all(_signal.SIGKILL, helpers=self._give_up_at < NEVER)
             self.next_kill = now + _KILL_INTERVAL
             self._give_up_at = min(self._give_up_at, now + _KILL_TIMEOUT)
 
-    def _signal_all(self, *numbers: int) -> None:
-        members = self.members()
+    def _signal_all(self, *numbers: int, helpers: bool = False) -> None:
+        members = self.members() if helpers else self.without_helpers(self.members())
         # Signal the group first and at once, so that the shell cannot start its next command.
         for number in numbers:
             self.signal_group(number)
@@ -121,7 +144,7 @@ class ProcessTree:
                 processes.send_signals(process, *numbers)
 
 
-def _descendants(folder: JobFolder) -> list[processes.Process]:
+def _descendants(folder: JobFolder, sandboxed: bool) -> list[processes.Process]:
     """All below this process, parents first. Like `process_table.descendants`, without psutil."""
     children: dict[int, list[processes.Process]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
@@ -136,7 +159,8 @@ def _descendants(folder: JobFolder) -> list[processes.Process]:
     found, parents = [], [os.getpid()]
     while parents:
         for child in children.pop(parents.pop(), ()):
-            if not _has_variable(child.pid, f"SVA_SERVING={folder.home}"):
+            # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
+            if sandboxed or not _has_variable(child.pid, f"SVA_SERVING={folder.home}"):
                 found.append(child)
                 parents.append(child.pid)
     return found

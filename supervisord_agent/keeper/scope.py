@@ -59,6 +59,10 @@ class Scope:
             }
         return exit_record
 
+    def failure(self) -> str:
+        """Why `enter_scope.py` did not go on, if it has said so."""
+        return "" if (report := self._report()).startswith("/") else report
+
     def close(self) -> None:
         """Ask systemd to remove the slice. The keeper is about to exit, so it does not wait."""
         if self._exchange is None:

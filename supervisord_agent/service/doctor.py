@@ -14,6 +14,7 @@ import psutil
 from msgspec import Struct
 
 from supervisord_agent import __version__
+from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
 from supervisord_agent.system import accept_gate, cgroups, kernel
@@ -66,6 +67,7 @@ def examine(home: Home) -> list[Check]:
         "service": partial(_service, home, daemon),
         "lingering": partial(_lingering, home),
         "limits": _limits,
+        "sandbox": _sandbox,
         "kernel": _kernel,
     }
     if host := os.environ.get("SVA_HOST"):
@@ -314,6 +316,13 @@ def _limits() -> Finding:
     if (found := cgroups.obstacle(list(cgroups.CONTROLLERS))) is None:
         return Finding("ok", "memory, cpu and max_processes can be enforced.")
     return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)
+
+
+def _sandbox() -> Finding:
+    """Never a warning, because most users ask for no sandbox."""
+    if (obstacle := sandbox_probe.obstacle(offline=True)) is None:
+        return Finding("ok", "bubblewrap works, so jobs can have a sandbox.")
+    return Finding("ok", f"Jobs that ask for a sandbox are refused: {obstacle}")
 
 
 def _kernel() -> Finding:

@@ -74,7 +74,7 @@ def _value(declaration: str) -> str:
     quoted = declaration.partition("=")[2].removesuffix("\n")
     if quoted.startswith("$'"):
         raw = quoted[2:-1].replace("\\E", "\\033").encode(errors="surrogateescape")
-        return codecs.escape_decode(raw)[0].decode(errors="replace")
+        return codecs.escape_decode(raw, "replace")[0].decode(errors="replace")
     return re.sub(r'\\([$`"\\])', r"\1", quoted[1:-1]) if quoted.startswith('"') else ""
 
 

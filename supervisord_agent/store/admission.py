@@ -19,7 +19,7 @@ from supervisord_agent_client import (
     wire,
 )
 
-from . import lifecycle, queries, queues
+from . import lifecycle, queries, queues, sandboxes
 from .schema import IS_SERVICE, UNFINISHED
 from .validation import Submission, check_limits, check_queue, shown
 from .writer import Transaction
@@ -56,6 +56,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
     after = _dependencies(tx, submission)
     job_id, now = _new_id(tx), timestamp()
+    sandbox, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     job = Job(
         id=job_id,
         key=spec.key,
@@ -70,6 +71,9 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         stderr=spec.stderr,
         stdin=spec.stdin or spec.pty,
         pty=spec.pty,
+        sandbox=sandbox,
+        workspace=workspace,
+        writable=writable,
         queue=spec.queue,
         priority=spec.priority,
         after=[earlier.id for earlier in after],
@@ -143,14 +147,22 @@ def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
     job_id, fingerprint, token = row
     if job_id is None:
         raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
-    if fingerprint != submission.fingerprint() and not _same_work(tx, job_id, submission):
+    job = queries.by_id(tx, job_id)
+    same_sandbox = sandboxes.is_same(job, submission.spec)
+    if fingerprint != submission.fingerprint() and not (
+        same_sandbox and _same_work(tx, job_id, submission)
+    ):
         raise KeyConflict(
-            f"The key {key!r} already started job {job_id}, with another command or directory. "
+            f"The key {key!r} already started job {job_id}, with {_difference(same_sandbox)}. "
             "Use a new key, or pick up this one.",
             job_id,
             key,
         )
-    return wire.Started(queries.by_id(tx, job_id), token is not None and token == submission.token)
+    return wire.Started(job, token is not None and token == submission.token)
+
+
+def _difference(same_sandbox: bool) -> str:
+    return "another command or directory" if same_sandbox else "other sandbox options"
 
 
 def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
@@ -171,13 +183,14 @@ def _serving(tx: Transaction, submission: Submission, digest: bytes) -> Job | No
     ).fetchone()
     if row is None:
         return None
-    if row[1] != digest:
+    job = queries.by_id(tx, row[0])
+    if not (same_sandbox := sandboxes.is_same(job, submission.spec)) or row[1] != digest:
         raise DuplicateJob(
-            f"The service {name!r} is job {row[0]}, with another command or directory. "
+            f"The service {name!r} is job {row[0]}, with {_difference(same_sandbox)}. "
             "Cancel that first, or choose another name.",
             row[0],
         )
-    return queries.by_id(tx, row[0])
+    return job
 
 
 def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shlex
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
@@ -13,8 +13,9 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
 from supervisord_agent_client import Invalid, SvaError
-from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, to_bytes
+from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, sandbox_of, to_bytes
 
+from . import sandboxes
 from .errors import out_of_descriptors
 
 # The kernel's limit for one variable, and half of its usual limit for all of them.
@@ -38,6 +39,8 @@ class Submission(Struct, frozen=True):
 
     def fingerprint(self) -> bytes:
         """What a key stands for. Links are not resolved, because the job may change them."""
+        if (sandbox := sandbox_of(self.spec)) is not None:
+            return _digest(self.command + b"\0" + json.encode(sandbox), self.cwd)
         return _digest(self.command, self.cwd)
 
     def work_digest(self) -> bytes:
@@ -105,6 +108,7 @@ def _check_options(spec: JobSpec) -> None:
         raise Invalid("A service takes no slot in a queue. Leave the queue out.")
     for pattern in spec.artifacts:
         _check_pattern(pattern)
+    sandboxes.check(spec)
 
 
 def _check_pattern(pattern: str) -> None:
@@ -150,6 +154,8 @@ def prepare(
     )
     if spec.session or spec.watch_pipelines:
         launch_spec["prelude"] = _prelude(spec, session, launch_spec["cwd"])
+    if (sandbox := sandbox_of(spec)) is not None:
+        sandboxes.add_to(launch_spec, sandbox, session.record if session else "")
     encoded = encode_launch_spec(launch_spec)
     return Submission(owner, spec, token, command, script, cwd, encoded, schedule, previous_id)
 

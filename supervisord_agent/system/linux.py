@@ -97,10 +97,15 @@ def runtime_folder() -> str:
     return f"/run/user/{os.geteuid()}"
 
 
+def path_of(descriptor: int) -> bytes:
+    """Where an open file is, with no link in the path."""
+    return os.readlink(b"/proc/self/fd/%d" % descriptor)
+
+
 def real_directory(path: bytes) -> bytes:
     """The path with its links resolved. Raises `OSError` unless it is a directory."""
     descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
     try:
-        return os.readlink(b"/proc/self/fd/%d" % descriptor)
+        return path_of(descriptor)
     finally:
         os.close(descriptor)

@@ -32,7 +32,7 @@ def test_a_fresh_machine_is_healthy_and_left_untouched(box):
     assert report["ok"]
     assert [each["name"] for each in report["checks"]] == [
         *("permissions", "socket", "version", "troubles", "settings", "database"),
-        *("schedules", "disk", "service", "lingering", "limits", "kernel"),
+        *("schedules", "disk", "service", "lingering", "limits", "sandbox", "kernel"),
     ]
     assert not box.home.exists()
 

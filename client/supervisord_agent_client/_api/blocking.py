@@ -86,6 +86,7 @@ class Client(Session):
     inbox = _call(calls.inbox)
     ack = _call(calls.ack)
     environment = _call(shell.environment)
+    resolve_sandbox = _call(shell.resolve_sandbox)
     shell_state = _call(shell.shell_state)
     keep_shell_state = _call(shell.keep_shell_state)
     reset_shell_state = _call(shell.reset_shell_state)

@@ -15,13 +15,19 @@ from .._transport.origin import (
 )
 from ..errors import Invalid
 from ..home import StrPath, to_path
-from ..records import Stderr
+from ..records import SandboxMode, Stderr
 from ..units import Duration, parse_duration, parse_size
 
 Command = str | bytes | Sequence[StrPath | bytes]
 
 
-class Options(TypedDict, total=False):
+class SandboxOptions(TypedDict, total=False):
+    sandbox: SandboxMode | None
+    workspace: StrPath | bytes | None
+    writable: StrPath | Sequence[StrPath] | None
+
+
+class Options(SandboxOptions, total=False):
     """The keywords of `start` and `run`, for type checkers. `None` is the same as absent."""
 
     key: str | None
@@ -57,6 +63,10 @@ def _finite(value: object, name: str) -> object:
     return value
 
 
+def listed_paths(given: StrPath | Sequence[StrPath]) -> list[StrPath]:
+    return [given] if isinstance(given, str | bytes | os.PathLike) else list(given)
+
+
 def _memory(value: object, name: str) -> int:
     if (size := parse_size(value, name)) < 1 << 20:
         raise Invalid(f"{name} must be 1M or more, not {size} bytes. Give a unit, as in 512M.")
@@ -90,6 +100,11 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
             fields["labels"] = dict(fields["labels"])
         absolute = origin.absolute if origin else _absolute
         fields["cwd"] = wire.to_os_text(absolute(fields.get("cwd")))
+        if "workspace" in fields:
+            fields["workspace"] = wire.to_os_text(absolute(_not_empty(fields["workspace"])))
+        if "writable" in fields:
+            paths = map(_not_empty, listed_paths(fields["writable"]))
+            fields["writable"] = [wire.to_os_text(absolute(path)) for path in paths]
         if "env" in fields:
             fields["env"] = encode_environment(fields["env"])
         else:
@@ -104,6 +119,12 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
             f"The job cannot be described: {error}. Give the command as text or a list of texts, "
             "cwd as a path, and env and labels as mappings of text to text."
         ) from None
+
+
+def _not_empty(path: StrPath) -> StrPath:
+    if not path:  # Probably an unset shell variable, and it would mean the current directory.
+        raise Invalid("A sandbox cannot write to an empty path. Give a path, or leave it out.")
+    return path
 
 
 def _absolute(directory: StrPath | bytes | None) -> StrPath:

@@ -21,6 +21,11 @@ from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
+_NO_SANDBOXES = (
+    "The daemon is too old to enforce a sandbox, so nothing was run. Upgrade sva where it runs, "
+    "and run `sva shutdown` there, which leaves jobs running."
+)
+
 Items = Generator[Pending | T, None, None]
 """A streaming call: like `Steps`, but it also yields the items of the stream."""
 
@@ -108,4 +113,9 @@ class Session:
 
     def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
         link = self._shared.link
-        return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
+        try:
+            return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
+        except Invalid as error:
+            if "unknown field `sandbox`" not in str(error):
+                raise
+        raise Invalid(_NO_SANDBOXES)

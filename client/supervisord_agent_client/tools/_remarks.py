@@ -14,6 +14,9 @@ _QUIET_SECONDS = 10
 _QUIET_SECONDS_OF_A_WATCHER = 2
 _IDLE_CPU_PERCENT = 5
 _SHORT_SCRIPT = 2000
+_HITS_THE_SANDBOX = re.compile(
+    r"(?i)read-only file system|network is unreachable|could not resolve|name resolution"
+)
 _CHANGES_STATE = re.compile(
     r"(cd|pushd|popd|export|unset|source|\.|alias|deactivate|umask"
     r"|(nvm|conda|mamba|micromamba|pyenv) (use|activate|deactivate|shell))( .*)?|(\w+=\S* ?)+"
@@ -28,6 +31,16 @@ def failed_stages(job: Job) -> Iterator[str]:
             for each in stages
         ]
         yield f"Inside a pipeline, {' and '.join(named)}."
+
+
+def sandbox(job: Job) -> Iterator[str]:
+    if job.sandbox and job.state == "failed" and _HITS_THE_SANDBOX.search(job.tail or ""):
+        paths = one_line(", ".join([job.workspace or job.cwd, *job.writable]))
+        network = "has no network, and " if job.sandbox == "offline" else ""
+        yield (
+            f"It ran in a sandbox that {network}can write only to {paths} and a /tmp that lasts "
+            "for one command. Only the user can change that."
+        )
 
 
 def leftovers(job: Job) -> Iterator[str]:

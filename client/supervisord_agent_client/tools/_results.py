@@ -160,6 +160,7 @@ def status(job: Job) -> str:
 def _notes(job: Job) -> Iterable[str]:
     yield from _remarks.failed_stages(job)
     yield from _remarks.held_output(job)
+    yield from _remarks.sandbox(job)
     if job.state == "timed_out":
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":

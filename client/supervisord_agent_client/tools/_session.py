@@ -4,7 +4,7 @@ import asyncio
 import shlex
 from collections.abc import Mapping
 
-from .. import AsyncClient
+from .. import AsyncClient, SandboxOptions
 from ..masking import Mask
 from ..records import Job, ShellState
 from ..text import one_line
@@ -17,12 +17,18 @@ _NOISE_SHOWN = 100
 
 class ShellSession:
     def __init__(
-        self, client: AsyncClient, mask: Mask, start_in: str | None, max_wait: float
+        self,
+        client: AsyncClient,
+        mask: Mask,
+        start_in: str | None,
+        max_wait: float,
+        sandbox: SandboxOptions,
     ) -> None:
         self._login_timeout = min(_LOGIN_TIMEOUT, max(_SHORTEST_LOGIN_TIMEOUT, max_wait))
         self._client = client
         self._mask = mask
         self._start_in = start_in
+        self._sandbox = sandbox
         self._logging_in = asyncio.Lock()
         self._told_cwd: str | None = None
         """Where the model believes that it is. `None` is where it started."""
@@ -32,7 +38,10 @@ class ShellSession:
     ) -> tuple[str | None, list[str]]:
         """The directory for the next command, and any remarks."""
         async with self._logging_in:
-            state = await (self._client.reset_shell_state if fresh else self._client.shell_state)()
+            if fresh:
+                state = await self._client.reset_shell_state(**self._sandbox)
+            else:
+                state = await self._client.shell_state(**self._sandbox)
             remarks = await self._log_in(extra_env) if state.is_new else []
         self._mask.learn(state.secrets)
         return state.cwd or self._start_in, remarks
@@ -42,13 +51,13 @@ class ShellSession:
         if (state := await self._client.keep_shell_state(job.id)) is not None:
             self._mask.learn(state.secrets)
             return self._tell_cwd(state)
-        remarks = self._tell_cwd(await self._client.shell_state())
+        remarks = self._tell_cwd(await self._client.shell_state(**self._sandbox))
         if job.done and job.exit_code is not None and not is_repeat:
             remarks.append("Any change that it made to the directory or variables was not kept.")
         return remarks
 
     async def leave_missing_directory(self) -> str:
-        await self._client.reset_shell_state(only_cwd=True)
+        await self._client.reset_shell_state(only_cwd=True, **self._sandbox)
         self._told_cwd = None
         return "You are back in the directory where you started."
 
@@ -66,6 +75,7 @@ class ShellSession:
             extra_env=extra_env,
             timeout=2 * _LOGIN_TIMEOUT,
             session=True,
+            **self._sandbox,
         )
         if took_too_long := not job.done:
             job = await self._interrupt(job)

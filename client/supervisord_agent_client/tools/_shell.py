@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from .. import AsyncClient, Options
+from .. import AsyncClient, Options, SandboxOptions
 from ..errors import DuplicateJob, Invalid
 from ..records import Job
 from . import _remarks
@@ -24,6 +24,7 @@ from ._unread import Unread, ends_by_itself
 # A server that goes on giving such an answer is up, and waiting longer will not change it.
 _TURNS_US_AWAY = re.compile(r"answers with status 4(?!08|25|29)\d\d\.$")
 _HTTP_PATIENCE = 1.0
+_HIDDEN_DIRECTORY = "which the sandbox hides. Give another cwd."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Defaults:
     shell_timeout: float
     max_wait: float
     refusal: Callable[..., str | None] | None
+    sandbox: SandboxOptions
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,12 @@ class ShellTool:
         )
         if refusal:
             raise Invalid(refusal)
+        is_offline = self._defaults.sandbox.get("sandbox") == "offline"
+        if is_offline and shell.ready and (shell.ready.port or shell.ready.http):
+            raise Invalid(
+                "Not started: each command here has a network of its own, so nothing else can "
+                "reach its ports. Use ready.log, or run the server and its client in one command."
+            )
 
     async def _options(self, shell: Shell) -> Options:
         inherited = await self._client.environment() | dict(self._defaults.extra_env)
@@ -87,6 +95,7 @@ class ShellTool:
             pty=shell.pty or None,
             after=shell.after,
             watch_pipelines=bool(re.search(r"(?<!\|)\|(?!\|)", shell.command)) or None,
+            **cast(Options, self._defaults.sandbox),
         )
 
     async def _run_in_session(
@@ -107,6 +116,8 @@ class ShellTool:
             # Running it somewhere else could do harm, as with `rm -r *`.
             moved = await session.leave_missing_directory()
             raise Invalid(f"Nothing was run, because {cwd} is gone. {moved}") from None
+        if not shell.cwd and (job.reason or "").endswith(_HIDDEN_DIRECTORY):
+            more.append(await session.leave_missing_directory())
         return job, remarks + more + await session.end(job, is_repeat=bool(repeated))
 
     async def _run(

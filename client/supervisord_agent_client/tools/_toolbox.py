@@ -2,15 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import assert_never
+from typing import assert_never, get_args
 
-from .. import AsyncClient, Options
+from .. import AsyncClient, Options, SandboxOptions, wire
 from ..errors import Invalid, SvaError, Unavailable
+from ..home import StrPath
 from ..masking import Mask
-from ..records import Job
+from ..records import Job, SandboxMode
 from ..units import Duration, parse_duration
 from . import _definitions as tools
 from . import _remarks
@@ -55,15 +56,20 @@ class AgentTools:
         positions: Counters | None = None,
         session: bool = False,
         mask_secrets: bool = True,
+        sandbox: SandboxMode | None = None,
+        writable: StrPath | Sequence[StrPath] | None = (),
     ) -> None:
         """`shell` returns a job id after `shell_wait`, and no call waits longer than `max_wait`.
 
         Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
         otherwise. With `session`, each starts where the last left off. Share `prompts` and
         `positions` between a conversation's processes to show each prompt and each line once.
+
+        With `sandbox`, commands can write only to `cwd` and `writable`, wherever they run.
         """
         self._client = client
         self._max_wait = parse_duration(max_wait, "max_wait")
+        self._sandbox = _sandbox_options(client, sandbox, cwd, writable)
         check = None
         if guard:
             from .guard import refusal  # Imported late, because it loads a bash parser.
@@ -76,6 +82,7 @@ class AgentTools:
             shell_timeout=parse_duration(shell_timeout, "shell_timeout"),
             max_wait=self._max_wait,
             refusal=check,
+            sandbox=self._sandbox,
         )
         self._has_session = session
         self._mask = Mask(is_on=mask_secrets)
@@ -85,7 +92,9 @@ class AgentTools:
         self._reader = Reader(client, {} if positions is None else positions)
         self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
         self._typist = Typist(client, self._reader, defaults.shell_wait)
-        state = ShellSession(client, self._mask, defaults.cwd, self._max_wait) if session else None
+        state = None
+        if session:
+            state = ShellSession(client, self._mask, defaults.cwd, self._max_wait, self._sandbox)
         self._shell = ShellTool(client, defaults, self._unread, self._reader, self._typist, state)
 
     @property
@@ -134,6 +143,8 @@ class AgentTools:
         if not self._knows_shell_secrets:  # After this, only our own calls change them.
             with suppress(Invalid):  # An older daemon has none.
                 self._mask.learn((await self._client.shell_state()).secrets)
+                if self._sandbox:
+                    self._mask.learn((await self._client.shell_state(**self._sandbox)).secrets)
             self._knows_shell_secrets = True
 
     async def recover(self, key: str) -> ToolResult | None:
@@ -212,7 +223,8 @@ class AgentTools:
             case tools.JobOutput(job_id):
                 return await self._reader.output(await self._find(job_id), arguments)
             case tools.JobSend(job_id):
-                return await self._typist.send(await self._find(job_id), arguments, options["key"])
+                await self._require_own_sandbox(job := await self._find(job_id))
+                return await self._typist.send(job, arguments, options["key"])
             case tools.JobCancel(job_id):
                 return await self._cancel(await self._find(job_id))
             case tools.JobList():
@@ -228,6 +240,15 @@ class AgentTools:
                 if unfinished.name == id_or_name:
                     return await self._client.get(unfinished.id)
         return job
+
+    async def _require_own_sandbox(self, job: Job) -> None:
+        """Typing into a shell runs commands with whatever rights that shell has."""
+        own = await self._client.resolve_sandbox(**self._sandbox)
+        if own and wire.shown_sandbox(own) != (job.sandbox, job.workspace, job.writable):
+            raise Invalid(
+                f"Nothing was sent, because job {job.id} runs outside your sandbox. "
+                "Start your own with shell and pty=true."
+            )
 
     async def _cancel(self, job: Job) -> ToolResult:
         ended = await self._client.cancel(job.id)
@@ -258,6 +279,29 @@ class AgentTools:
         if finished:
             parts += ["Latest finished, newest first:", listing(finished[:_FINISHED_LISTED])]
         return message("\n".join(parts))
+
+
+def _sandbox_options(
+    client: AsyncClient,
+    mode: SandboxMode | None,
+    cwd: StrPath | None,
+    writable: StrPath | Sequence[StrPath] | None,
+) -> SandboxOptions:
+    if mode is None:
+        if writable:
+            raise Invalid("writable describes a sandbox. Give sandbox too.")
+        return {}
+    if mode not in get_args(SandboxMode):
+        raise Invalid(f"Unknown sandbox {mode!r}. Give workspace or offline.")
+
+    def fixed(path: StrPath) -> StrPath:
+        """A later `chdir` must not move it. On a host, it is relative to the login directory."""
+        if client.host or not path or os.path.isabs(path := os.path.expanduser(path)):
+            return path
+        return os.path.join(os.getcwd(), path)
+
+    paths = [writable] if isinstance(writable, str | os.PathLike) else writable or ()
+    return SandboxOptions(sandbox=mode, workspace=fixed(cwd or "."), writable=[*map(fixed, paths)])
 
 
 def _ids(jobs: list[Job]) -> set[str]:

@@ -13,6 +13,7 @@ from supervisord_agent import __version__
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import jobs_with_leftovers
 from supervisord_agent.idle.survey import decide, survey
+from supervisord_agent.keeper.sandbox import probe
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import (
     activity,
@@ -42,7 +43,7 @@ from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
-from .shell_states import ShellStates
+from .shell_states import ShellStates, shell_name
 
 T = TypeVar("T")
 
@@ -75,6 +76,7 @@ class Handlers:
         self._inboxes = Inboxes(store)
         self._shells = ShellStates(str(home), store)
         self._views = JobViews(str(home), store, supervisor)
+        self._working_sandboxes: set[str] = set()
 
     async def handle(self, request: wire.Request, caller: Caller) -> object:
         self._callers.greet(caller)
@@ -139,11 +141,11 @@ class Handlers:
                 page = await self._inboxes.read(owner, op.after, wait)
                 return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
             case wire.GetShellState():
-                return await self._shells.describe(owner)
+                return await self._shells.describe(shell_name(owner, op.sandbox))
             case wire.KeepShellState():
                 return await asyncio.shield(self._shells.keep(owner, op.id))
             case wire.ResetShellState():
-                return await self._shells.reset(owner, op.only_cwd)
+                return await self._shells.reset(shell_name(owner, op.sandbox), op.only_cwd)
             case wire.GetQueues():
                 return await store.run(queues.list_queues)
             case wire.SetQueue():
@@ -176,19 +178,34 @@ class Handlers:
         self._dispatcher.wake()  # The store runs work in order, so the pass will see the change.
         return work
 
-    async def _check_caller(self, caller: Caller, job: validation.Submission | None = None) -> None:
-        """Refuse new work that would run in a stranger's confinement. A known key is not new."""
-        if (objection := self._callers.objection(caller)) is None:
+    async def _check_confinement(
+        self, caller: Caller, spec: wire.JobSpec, job: validation.Submission | None = None
+    ) -> None:
+        """Refuse new work that would run in a stranger's confinement, or without its sandbox.
+
+        A known key is not new.
+        """
+        stranger = self._callers.objection(caller)
+        if (objection := stranger or await self._sandbox_objection(spec)) is None:
             return
         known = None
         if job is not None:
             known = await directories.submit(self._store, admission.by_key, job)
         if known is None:
-            caller.suggest_replacing()
+            if stranger:
+                caller.suggest_replacing()
             raise objection
 
+    async def _sandbox_objection(self, spec: wire.JobSpec) -> Invalid | None:
+        if spec.sandbox is None or spec.sandbox in self._working_sandboxes:
+            return None
+        if obstacle := await asyncio.to_thread(probe.obstacle, spec.sandbox == "offline"):
+            return Invalid(f"Cannot enforce the sandbox, so the job was not accepted: {obstacle}")
+        self._working_sandboxes.add(spec.sandbox)  # If it stops working, keepers start nothing.
+        return None
+
     async def _add_schedule(self, owner: str, op: wire.AddSchedule, caller: Caller) -> Schedule:
-        await self._check_caller(caller)
+        await self._check_confinement(caller, op.job)
         prepared = schedules.prepare(owner, op, self._settings)
         added = await directories.submit(self._store, partial(schedules.add, op=op), prepared)
         self._dispatcher.wake()
@@ -197,9 +214,9 @@ class Handlers:
     async def _start(
         self, owner: str, op: wire.Start, wait: float | None, caller: Caller
     ) -> wire.Started:
-        shell = await self._shells.begin(owner, op.job.key) if op.job.session else None
+        shell = await self._shells.begin(owner, op.job, records=True)
         prepared = validation.prepare(owner, op.job, op.token, self._settings, session=shell)
-        await self._check_caller(caller, prepared)
+        await self._check_confinement(caller, op.job, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
         attending = op.attend and started.yours
@@ -245,12 +262,12 @@ class Handlers:
         spec = await self._store.run(queries.spec_of, old)
         env = spec.env if spec.service and spec.env else op.env
         spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
-        shell = await self._shells.begin(old.owner, None) if spec.session else None
+        shell = await self._shells.begin(old.owner, spec, records=False)
         new = validation.prepare(
             old.owner, spec, None, self._settings, previous_id=old.id, session=shell
         )
         # Check first, so that a refusal leaves the old job running.
-        await self._check_caller(caller, new)
+        await self._check_confinement(caller, spec, new)
         if await directories.submit(self._store, admission.precheck, new) is None:
             await self._supervisor.cancel(live, op.grace)
         started = await directories.submit(self._store, admission.accept, new)

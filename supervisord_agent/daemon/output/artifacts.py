@@ -17,9 +17,10 @@ from functools import partial
 from io import FileIO
 from itertools import chain, islice
 
+from supervisord_agent.files.formats import SandboxPaths
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.store.lifecycle import ResultFiles
-from supervisord_agent.system import mounts
+from supervisord_agent.system import linux, mounts
 from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError, wire
 
 from .. import directories
@@ -36,9 +37,11 @@ _BLOCK = 256 << 10
 log = logging.getLogger(__name__)
 
 
-async def collect(folder: JobFolder, pending_spec: Awaitable[wire.JobSpec]) -> ResultFiles:
+async def collect(
+    folder: JobFolder, pending_spec: Awaitable[wire.JobSpec], sandbox: SandboxPaths | None = None
+) -> ResultFiles:
     """It never fails, because the job must end."""
-    collection, failure = _Collection(avoid=set(mounts.remote())), []
+    collection, failure = _Collection(set(mounts.remote()), sandbox), []
     try:
         async with asyncio.timeout(_TIMEOUT):
             deadline, spec = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY, await pending_spec
@@ -47,7 +50,7 @@ async def collect(folder: JobFolder, pending_spec: Awaitable[wire.JobSpec]) -> R
             if collection.avoided.keys() <= hung:
                 await run_in_steps(collection.hash())
             else:
-                again = partial(_collect_across_mounts, folder, spec, hung, deadline)
+                again = partial(_collect_across_mounts, folder, spec, sandbox, hung, deadline)
                 notes, collection = collection.shortfalls, await directories.in_worker(again)
                 collection.shortfalls = notes | collection.shortfalls
     except TimeoutError:
@@ -62,9 +65,13 @@ async def collect(folder: JobFolder, pending_spec: Awaitable[wire.JobSpec]) -> R
 
 
 def _collect_across_mounts(
-    folder: JobFolder, spec: wire.JobSpec, hung: set[bytes], deadline: float
+    folder: JobFolder,
+    spec: wire.JobSpec,
+    sandbox: SandboxPaths | None,
+    hung: set[bytes],
+    deadline: float,
 ) -> "_Collection":
-    collection = _Collection(avoid=hung)
+    collection = _Collection(hung, sandbox)
     for _ in chain(collection.search(folder, spec), collection.hash()):
         if time.monotonic() > deadline:
             collection.shortfalls[_TIMED_OUT.format(_TIMEOUT)] = None
@@ -73,7 +80,7 @@ def _collect_across_mounts(
 
 
 class _Collection:
-    def __init__(self, avoid: set[bytes]) -> None:
+    def __init__(self, avoid: set[bytes], sandbox: SandboxPaths | None) -> None:
         """It stays out of the mounts in `avoid`, because one that hangs keeps a thread for good."""
         self.files: dict[str, Artifact] = {}
         self.shortfalls: dict[str, None] = {}
@@ -81,6 +88,7 @@ class _Collection:
         self.avoided: dict[bytes, bytes] = {}
         """The first path that led into each of those mounts."""
         self._avoid = avoid
+        self._sandbox = sandbox
 
     async def note_hung_mounts(self) -> set[bytes]:
         causes = await asyncio.gather(*map(directories.why_unreachable, self.avoided.values()))
@@ -102,7 +110,7 @@ class _Collection:
                 self._note(f"Result files past the first {_MAX_HASHED >> 30} GiB have no sha256.")
                 return
             try:
-                yield from _hash(artifact)
+                yield from _hash(artifact, sandboxed=self._sandbox is not None)
             except OSError as error:
                 del self.files[artifact["path"]]
                 self._note_left_out(error)
@@ -129,16 +137,22 @@ class _Collection:
             parts = [part for part in pattern.split("/") if part]
             for path in self._match(root, "/" * pattern.startswith("/"), parts):
                 if path is not None:
-                    self._add(root, os.path.normpath(path))
+                    self._add(folder, root, os.path.normpath(path))
                 if len(self.files) > _MAX_LISTED:
                     self.files.popitem()
                     self._note(f"Only {_MAX_LISTED:,} of its result files are listed.")
                     return
                 yield
 
-    def _add(self, root: str, path: str) -> None:
+    def _add(self, folder: JobFolder, root: str, path: str) -> None:
         if not self._may_touch(location := os.path.join(root, path)):
             return
+        if self._sandbox is not None:
+            # Or a link would make the daemon hand out a file that the sandbox hides.
+            location = os.path.realpath(location)
+            if not _could_write(location, folder, self._sandbox):
+                self._note("Result files outside its sandbox's writable paths are not listed.")
+                return
         try:
             status = os.stat(location)
         except OSError as error:
@@ -194,18 +208,29 @@ class _Collection:
                     self._note_left_out(error)
 
 
-def _open(location: str) -> FileIO:
+def _could_write(path: str, folder: JobFolder, sandbox: SandboxPaths) -> bool:
+    def is_in(*folders: str) -> bool:
+        return any(f"{path}/".startswith(os.path.join(each, "")) for each in folders)
+
+    own = os.path.realpath(folder.artifacts)
+    return is_in(own) or (is_in(*sandbox["writable"]) and not is_in(*sandbox["hidden"]))
+
+
+def _open(location: str, sandboxed: bool) -> FileIO:
     file = FileIO(location, opener=open_at_once)
+    if sandboxed and linux.path_of(file.fileno()) != os.fsencode(location):
+        file.close()
+        raise OSError("it has been replaced by a link")
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise OSError("not a regular file")
     return file
 
 
-def _hash(artifact: Artifact) -> Iterator[None]:
+def _hash(artifact: Artifact, sandboxed: bool) -> Iterator[None]:
     """It stops at the listed size, because a leftover process may keep writing."""
     digest, size = hashlib.sha256(), 0
-    with _open(artifact["location"]) as file:
+    with _open(artifact["location"], sandboxed) as file:
         while block := file.read(min(_BLOCK, artifact["size"] - size)):
             digest.update(block)
             size += len(block)
@@ -220,7 +245,7 @@ def read(job: Job, op: wire.Download) -> bytes:
     if artifact is None:
         raise NotFound(f"Job {job.id} has no result file {op.path!r}. See its artifacts.", job.id)
     try:
-        with _open(artifact["location"]) as file:
+        with _open(artifact["location"], job.sandbox is not None) as file:
             count = max(0, min(wire.MAX_READ, artifact["size"] - op.offset))
             piece, now = os.pread(file.fileno(), count, op.offset), os.fstat(file.fileno())
         as_listed = now.st_size == artifact["size"] and now.st_mtime == artifact.get("mtime")

@@ -54,6 +54,12 @@ async def parse(
 async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
     """`None` once it is ready, and otherwise why it is not."""
     url, log, fail = await parse(op)
+    if live.job.sandbox == "offline" and (op.port or url):
+        raise Invalid(
+            f"Job {live.job.id} is offline, so nothing can reach its ports. Wait for a line of its "
+            "log, or start it with the sandbox `workspace`.",
+            live.job.id,
+        )
     deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
     while True:
         changed, job = live.changed, live.job

@@ -253,7 +253,8 @@ class Supervisor:
     async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
         job, files = live.job, None
         if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
-            files = await artifacts.collect(folder, self._store.run(queries.spec_of, job))
+            spec = self._store.run(queries.spec_of, job)
+            files = await artifacts.collect(folder, spec, exit_record.get("sandbox"))
         finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files)
         await persist(finish, "record its result", job.id)
 

@@ -30,28 +30,36 @@ Address = tuple[str, int]
 
 
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
-    """Each job's processes: all those below its keeper."""
-    keepers = {live: keeper for live in jobs if (keeper := _keeper_of(live))}
-    if not keepers:
+    """Each job's processes: all those below its keeper, or below its sandbox's PID 1."""
+    parents = {live: parent for live in jobs if (parent := _parent_of(live))}
+    if not parents:
         return {}
-    first, *others = keepers.values()
+    first, *others = parents.values()
     children = process_table.by_parent(process_table.snapshot(None if others else first))
     return {
-        live: process_table.descendants([keeper.pid], live.folder().home, children)
-        for live, keeper in keepers.items()
+        live: process_table.descendants([parent.pid], live.folder().home, children)
+        for live, parent in parents.items()
     }
 
 
-def _keeper_of(live: LiveJob) -> psutil.Process | None:
+def _parent_of(live: LiveJob) -> psutil.Process | None:
     """A job whose keeper was killed has another parent, whose other children are not the job's."""
     with suppress(OSError):
         if (marker := live.folder().read_marker()) and not shell_of(marker):
             return None  # Its PID is of another namespace.
     with suppress(psutil.Error):
-        parent = psutil.Process(psutil.Process(live.pid).ppid()) if live.pid else None
-        if parent is not None and parent.name() == "sva-keeper":
-            return parent
+        if live.pid:
+            parent = keeper = psutil.Process(psutil.Process(live.pid).ppid())
+            for _ in range(_helpers(live.job)):
+                keeper = psutil.Process(keeper.ppid())
+            if keeper.name() == "sva-keeper":
+                return parent
     return None
+
+
+def _helpers(job: Job) -> int:
+    """How many processes stand between the keeper and the job's own."""
+    return 2 if job.sandbox else 0
 
 
 def listening(tree: list[psutil.Process]) -> set[Address]:
@@ -114,7 +122,8 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
     except (OSError, psutil.Error):
         return None
     found = []
-    for process in process_table.descendants([pid], folder.home, children)[:_MOST_LEFTOVERS]:
+    below = process_table.descendants([pid], folder.home, children)[_helpers(job) :]
+    for process in below[:_MOST_LEFTOVERS]:
         with suppress(OSError, psutil.Error):
             program, *arguments = process.cmdline() or [process.name()]
             command = " ".join([os.path.basename(program), *arguments])[:_LONGEST_COMMAND]

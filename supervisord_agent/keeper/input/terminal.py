@@ -12,6 +12,7 @@ from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent.system.clock import NEVER
 
 from ..capture import Capture
+from ..sandbox.sandbox import TERMINAL
 from .pipe import Pipe
 from .queries import Queries, without_replies
 
@@ -37,7 +38,7 @@ class Terminal(Pipe):
 
     def __init__(self, folder: JobFolder, output: Capture) -> None:
         super().__init__()
-        self.names.append("/dev/tty")
+        self.names += ["/dev/tty", TERMINAL]
         self._folder = folder
         self._output = output
         self._to_output = os.dup(output.job_end)

@@ -1,0 +1,6 @@
+"""Running a job under bubblewrap. docs/sandbox.md says what that stops.
+
+    keeper -> bwrap -> init.py, PID 1 of the sandbox -> the job's shell
+
+`mount_table.py` decides what the job sees, and `sandbox.py` is the keeper's side of `init.py`.
+"""

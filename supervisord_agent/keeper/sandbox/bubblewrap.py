@@ -1,0 +1,26 @@
+"""bubblewrap's command line, and what to do if it does not work."""
+
+import os
+
+# Not PATH, which may have a folder where a sandboxed job can put a `bwrap` of its own.
+_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
+
+_MISSING = (
+    "bubblewrap is not installed. Install it, as with `sudo apt install bubblewrap`, so that "
+    "`bwrap` is in /usr/bin or /usr/local/bin."
+)
+ADVICE = (
+    "It needs user namespaces: check the sysctls user.max_user_namespaces and "
+    "kernel.apparmor_restrict_unprivileged_userns. If the daemon is in a container or another "
+    "sandbox, allow them there, or run `sva daemon --detach --take-over` outside it."
+)
+
+
+def command(offline: bool) -> list[str]:
+    """The start of the command line. The mounts and the program follow it."""
+    for folder in _FOLDERS:
+        if os.access(program := f"{folder}/bwrap", os.X_OK):
+            # Root would otherwise keep its capabilities, and could undo the mounts.
+            flags = ["--unshare-user", "--cap-drop", "ALL", "--unshare-pid", "--unshare-ipc"]
+            return [program, *flags, "--as-pid-1", *["--unshare-net"] * offline]
+    raise OSError(_MISSING)

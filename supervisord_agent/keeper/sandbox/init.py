@@ -1,0 +1,62 @@
+"""PID 1 of a sandbox: it starts the job's shell, reports how that ended, and reaps the rest.
+
+bubblewrap's own PID 1 would turn a signal into an exit code, and give the shell no session of its
+own. The job cannot signal this process, and the sandbox lasts until its last child has ended.
+
+Its stdout is a socket to the keeper:
+
+1. The shell-to-be writes a NUL. Any text in place of that says why the job cannot start.
+2. The keeper sends the order, and only then can the job run.
+3. When the shell has ended, this process writes one line: exit code, CPU seconds and peak memory.
+"""
+
+import _signal
+import marshal
+import os
+import sys
+
+_KEEPER = 1
+
+
+def _become_shell(cwd: str) -> None:
+    os.setsid()
+    try:
+        os.chdir(cwd)
+    except OSError:
+        sys.exit(f"Cannot run in {cwd!r}, which the sandbox hides. Give another cwd.")
+    os.write(_KEEPER, b"\0")
+    with open(_KEEPER, "rb", closefd=False) as order:
+        argv, environment, streams, terminal = marshal.loads(order.read())
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    if terminal:  # A session's leader gains a controlling terminal by opening it.
+        os.dup2(os.open(terminal, os.O_RDWR), 0)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
+        _signal.signal(number, _signal.SIG_DFL)
+    os.execve(argv[0], argv, environment)
+
+
+def main() -> None:
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # PID 1 gets only the signals that it handles.
+    if (shell := os.fork()) == 0:
+        _become_shell(sys.argv[1])
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    cpu_seconds, max_rss = 0.0, 0
+    while True:
+        try:
+            pid, status, usage = os.wait4(-1, 0)
+        except ChildProcessError:
+            os._exit(0)
+        cpu_seconds += usage.ru_utime + usage.ru_stime
+        max_rss = max(max_rss, usage.ru_maxrss * 1024)
+        if pid == shell:
+            shell, code = 0, os.waitstatus_to_exitcode(status)
+            try:  # noqa: SIM105  Each import would slow every start.
+                os.write(_KEEPER, f"{code} {cpu_seconds} {max_rss}\n".encode())
+            except OSError:  # The keeper was killed.
+                pass
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""The keeper's side of a sandbox: starting `init.py` in it, and hearing how the shell ended."""
+
+import _signal
+import _socket
+import marshal
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from supervisord_agent.files.formats import SandboxPaths, SandboxSpec
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system import processes
+
+from .. import spawn
+from ..scope import Scope
+from . import bubblewrap
+from .mount_table import MountTable
+
+TERMINAL = "/dev/console"
+"""The job's terminal in the sandbox, whose /dev/pts has none of the machine's terminals."""
+
+# Read it now, so that after an upgrade these keepers do not run the next version's script.
+with open(f"{os.path.dirname(__file__)}/init.py") as _file:
+    _INIT = _file.read()
+_PYTHON = os.path.realpath(sys.executable)
+_VENV_SETTINGS = f"{os.path.dirname(os.path.dirname(sys.executable))}/pyvenv.cfg"
+_START_TIMEOUT = 30.0
+_KILL_TIMEOUT = 5.0
+_LONGEST_MESSAGE = 2048
+
+
+class Sandbox:
+    def __init__(self, folder: JobFolder, spec: SandboxSpec) -> None:
+        self._folder = folder
+        self._spec = spec
+        self._mounts = MountTable(spec, folder.home)
+        self.paths = SandboxPaths(writable=self._mounts.writable, hidden=self._mounts.hidden)
+        self.helpers: list[int] = []
+        """The PIDs of bwrap and of `init.py`."""
+        self.socket, self._init_end = _socket.socketpair()
+
+    def start(
+        self,
+        argv: str,
+        environment: str,
+        streams: tuple[int, int, int],
+        scope: Scope | None,
+        descendants: Callable[[], list[processes.Process]],
+    ) -> int:
+        """Returns the shell's PID. If this raises `OSError`, the job has not run."""
+        terminal = os.ttyname(streams[0]) if os.isatty(streams[0]) else None
+        inherited = [os.dup(each) for each in streams]
+        try:
+            for descriptor in inherited:
+                os.set_inheritable(descriptor, True)
+            self._spawn(terminal, scope)
+            self._await_shell(scope)
+            *helpers, shell = descendants()  # The shell knows only its PID in the sandbox.
+            self.helpers = [each.pid for each in helpers]
+            variables = dict(each.split(b"=", 1) for each in _split(environment))
+            variables[b"TMPDIR"] = b"/tmp"
+            order = (_split(argv), variables, inherited, terminal and TERMINAL)
+            self.socket.sendall(marshal.dumps(order))
+            self.socket.shutdown(_socket.SHUT_WR)
+            return shell.pid
+        except (OSError, ValueError):
+            for process in descendants():
+                processes.send_signals(process, _signal.SIGKILL)
+                processes.await_exit(process, _KILL_TIMEOUT)
+            if scope is not None:
+                scope.close()
+            raise
+        finally:
+            self._folder.remove(".record")
+            for descriptor in inherited:
+                os.close(descriptor)
+
+    def _spawn(self, terminal: str | None, scope: Scope | None) -> None:
+        self._mount_own_files(terminal)
+        argv = [*bubblewrap.command(self._spec["offline"]), *self._mounts.arguments()]
+        if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Python may need them.
+            argv += ["--setenv", "LD_LIBRARY_PATH", libraries]
+        argv += ["--chdir", "/", _PYTHON, "-I", "-S", "-X", "utf8", "-c", _INIT, os.getcwd()]
+        # Not the job's variables: LD_PRELOAD would act on bwrap, which is outside the sandbox.
+        command = "\0".join(argv) + "\0", self._folder.variables()
+        if scope is not None:
+            command = scope.wrap(*command)
+        spawn.in_new_session(*command, None, self._init_end.fileno(), self._init_end.fileno())
+        self._init_end.close()
+
+    def _mount_own_files(self, terminal: str | None) -> None:
+        folder, mounts = self._folder, self._mounts
+        for path in (sys.base_prefix, _PYTHON, _VENV_SETTINGS):
+            mounts.reveal(path)
+        mounts.add(folder.file("command"), writable=False)
+        mounts.add(folder.artifacts, writable=True)
+        os.close(folder.open("pipelines"))
+        mounts.add(folder.file("pipelines"), writable=True)
+        if record := self._spec["record"]:
+            # By a second name, because the daemon may delete the record while bwrap starts.
+            with suppress(FileNotFoundError):
+                os.link(record, folder.file(".record"))
+                mounts.add(record, writable=True, source=folder.file(".record"))
+        if terminal is not None:
+            mounts.add(TERMINAL, writable=True, source=terminal)
+
+    def _await_shell(self, scope: Scope | None) -> None:
+        self.socket.settimeout(_START_TIMEOUT)
+        said = b""
+        try:
+            while more := self.socket.recv(_LONGEST_MESSAGE):
+                if more.endswith(b"\0"):
+                    return
+                said = (said + more)[:_LONGEST_MESSAGE]
+        except TimeoutError:
+            said = b"It took too long."
+        cause = said.decode(errors="replace").partition("\n")[0].rstrip(".")
+        if cause.startswith("Cannot run in"):
+            raise OSError(f"{cause}.")
+        if scope is not None and (failure := scope.failure()):
+            raise OSError(failure)
+        raise OSError(f"its sandbox could not be made ({cause}). `sva doctor` checks bubblewrap.")
+
+    def read_exit(self) -> tuple[int, float, int]:
+        """The shell's wait status, CPU seconds and peak memory. Call it once `socket` is readable.
+
+        The job could trace `init.py` and make it say anything, so the values are checked.
+        """
+        with suppress(OSError, ValueError):
+            words = self.socket.recv(_LONGEST_MESSAGE).split()
+            code, cpu_seconds, max_rss = map(float, words)
+            if -_signal.NSIG < code < 256 and 0 <= cpu_seconds < 2**62 and 0 <= max_rss < 2**62:
+                return int(code) << 8 if code >= 0 else -int(code), cpu_seconds, int(max_rss)
+        return _signal.SIGKILL, 0.0, 0  # When PID 1 dies, the kernel kills the others.
+
+
+def _split(strings: str) -> list[bytes]:
+    return strings.encode(errors="surrogateescape").split(b"\0")[:-1]

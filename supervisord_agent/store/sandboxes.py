@@ -1,0 +1,65 @@
+"""Checking a job's sandbox options, and describing the sandbox for a keeper."""
+
+import os
+import site
+import sys
+
+import supervisord_agent
+import supervisord_agent_client
+from supervisord_agent.files.formats import LaunchSpec, SandboxSpec
+from supervisord_agent.settings import settings_file
+from supervisord_agent_client import Invalid, Job, wire
+from supervisord_agent_client.home import xdg_folder
+
+# An older keeper would ignore the sandbox. It cannot enter this directory, so it runs nothing.
+_STOPS_OLDER_KEEPERS = "/dev/null/this job has a sandbox, so it needs a newer sva"
+
+
+def check(spec: wire.JobSpec) -> None:
+    if spec.sandbox is None and (spec.workspace is not None or spec.writable):
+        raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
+    for path in map(wire.to_bytes, [*spec.writable, spec.workspace or "/"]):
+        if b"\0" in path or not path.startswith(b"/") or len(path) > 4096:
+            raise Invalid(
+                f"A sandbox cannot write to {os.fsdecode(path)[:200]!r}. "
+                "Give an absolute path of up to 4,096 bytes, without NUL."
+            )
+
+
+def add_to(launch_spec: LaunchSpec, sandbox: wire.Sandbox, record: str) -> None:
+    launch_spec["sandbox"] = SandboxSpec(
+        cwd=launch_spec["cwd"],
+        offline=sandbox.mode == "offline",
+        workspace=_escaped(sandbox.workspace),
+        writable=list(map(_escaped, sandbox.writable)),
+        protected=_own_files(),
+        hidden=_default_home(),
+        record=record,
+    )
+    launch_spec["cwd"] = _STOPS_OLDER_KEEPERS
+
+
+def _own_files() -> list[str]:
+    """What decides how the next daemon behaves: its code, its settings and its unit."""
+    paths = [sys.prefix, sys.base_prefix, site.USER_SITE or sys.prefix]
+    paths += [*supervisord_agent.__path__, *supervisord_agent_client.__path__]
+    paths += [f"{xdg_folder('XDG_CONFIG_HOME', '.config')}/", str(settings_file().absolute())]
+    paths.append(os.path.expanduser("~/.config/systemd/"))
+    return [path for path in paths if os.path.isabs(path)]
+
+
+def _default_home() -> list[str]:
+    """Another daemon may serve it, and would run anything for a job that could reach it."""
+    try:
+        return [str(xdg_folder("XDG_STATE_HOME", ".local/state"))]
+    except Invalid:
+        return []
+
+
+def _escaped(path: wire.OsText) -> str:
+    return wire.to_bytes(path).decode(errors="surrogateescape")
+
+
+def is_same(job: Job, spec: wire.JobSpec) -> bool:
+    """Whether the job has the sandbox that `spec` asks for, or like it has none."""
+    return (job.sandbox, job.workspace, job.writable) == wire.shown_sandbox(wire.sandbox_of(spec))
