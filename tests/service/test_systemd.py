@@ -229,3 +229,12 @@ def test_a_job_never_runs_without_its_limits(box, tools):
     assert "--property=CPUQuota=50.0%" in tools.calls()[0]
     assert "hush" not in "".join(tools.calls())
     assert sva.run("true", wait=None).ok
+
+
+@pytest.mark.usefixtures("bubblewrap_works")
+def test_a_sandboxed_job_never_runs_without_its_limits(box, tools):
+    tools.define("systemd-run", 'while [[ $1 = --* ]]; do shift; done; exec "$@"')
+    job = serve_with(box, None).run("touch ran", memory="1G", sandbox="workspace", wait=None)
+    assert (job.state, job.exit_code, Path("ran").exists()) == ("failed", None, False)
+    assert "did not move it into its scope" in job.reason
+    until(lambda: any(f"stop sva-{job.id}" in call for call in tools.calls()))

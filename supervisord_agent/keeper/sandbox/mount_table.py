@@ -16,6 +16,8 @@ _DEVICE = "--dev-bind"
 # A read-only socket still takes connections, so the folders where servers listen are replaced.
 _PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
 _NEEDED = ("/etc/resolv.conf", "/run/current-system")  # The first is often a link into /run.
+# Root needs no capability to write to these, and bubblewrap leaves them writable.
+_KERNEL_SETTINGS = ("/proc/sys", "/proc/acpi", "/proc/fs", "/proc/scsi")
 _MAX_LINKS = 40
 
 
@@ -27,6 +29,9 @@ class MountTable:
         for folder in (*_PRIVATE, linux.runtime_folder(), os.environ.get("XDG_RUNTIME_DIR", "")):
             if os.path.isdir(folder):
                 self._mounts.setdefault(os.path.realpath(folder), _EMPTY)
+        for path in _KERNEL_SETTINGS:
+            if os.path.exists(path) and os.stat(path).st_uid == os.geteuid():
+                self._mounts[path] = _READ
         for path in _NEEDED:
             self.reveal(path)
 

@@ -115,3 +115,12 @@ async def test_a_session_and_its_secrets_are_those_of_the_host(far):
         await AgentTools(client, session=True).call("shell", {"command": "cd /; A=1"})
         result = await AgentTools(client, session=True).call("shell", {"command": "tool $A"})
     assert result.structured["tail"] == "1 / [masked $FAR_TOKEN]\n"
+
+
+@pytest.mark.usefixtures("bubblewrap_works")
+async def test_the_tools_workspace_is_the_login_directory(far):
+    async with AsyncClient(host=far.host) as client:
+        tools = AgentTools(client, sandbox="workspace", shell_wait=40)
+        result = await tools.call("shell", {"command": f"touch {far.work}/made", "cwd": "/"})
+    assert (result.job.exit_code, result.job.workspace) == (0, str(far.work))
+    assert (far.work / "made").exists()
