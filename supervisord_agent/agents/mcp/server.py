@@ -20,6 +20,11 @@ from .updates import Updates
 
 _IF_WOKEN = " If you have ended your turn, the notification starts a new one."
 _IF_NOT_WOKEN = " A notification comes only with a tool result, so wait before you end your turn."
+_IN_A_SANDBOX = {
+    None: "",
+    "workspace": " Commands run in a sandbox, which keeps only what they write in the workspace.",
+    "offline": " Commands run offline, and only what they write in the workspace is kept.",
+}
 
 
 async def serve(conversations: Conversations) -> None:
@@ -35,7 +40,7 @@ async def serve(conversations: Conversations) -> None:
     server = Server(
         "supervisord-agent",
         version=__version__,
-        instructions=_instructions(conversations.profile),
+        instructions=_instructions(conversations.profile, conversations.tool_options["sandbox"]),
         on_list_tools=calls.definitions,
         on_call_tool=calls.call,
         **handlers,
@@ -56,10 +61,9 @@ async def serve(conversations: Conversations) -> None:
         await server.run(incoming, outgoing, options)
 
 
-def _instructions(profile: Profile) -> str:
-    if not profile.name:
-        return INSTRUCTIONS
-    return INSTRUCTIONS + (_IF_WOKEN if profile.waking else _IF_NOT_WOKEN)
+def _instructions(profile: Profile, sandbox: str | None) -> str:
+    waking = _IF_WOKEN if profile.waking else _IF_NOT_WOKEN
+    return INSTRUCTIONS + (waking if profile.name else "") + _IN_A_SANDBOX[sandbox]
 
 
 def _resource_handlers(resources: Resources, updates: Updates) -> dict[str, Any]:

@@ -4,5 +4,8 @@ from .claude_code import ClaudeCode
 from .codex import Codex
 from .gemini import Gemini
 from .opencode import OpenCode
+from .plugin import Plugin
 
-PLUGINS = {plugin.harness: plugin for plugin in (ClaudeCode(), Codex(), Gemini(), OpenCode())}
+PLUGINS: dict[str, Plugin] = {
+    plugin.harness: plugin for plugin in (ClaudeCode(), Codex(), Gemini(), OpenCode())
+}

@@ -108,6 +108,8 @@ class Trial:
     def is_refused_without_trust(self):
         self.run_to_its_end(self.program.headless, "untrusted", ("shell", {"command": "touch ran"}))
         assert not Path("ran").exists()
+        if self.model.calls["untrusted"] != ["shell"]:  # Gemini does not offer it.
+            assert "job_list" in self.model.context["untrusted"]
 
     def run_to_its_end(self, argv, name, *calls):
         run = Headless(argv, self.model.prompt(name, *calls))

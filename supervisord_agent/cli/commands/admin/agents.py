@@ -1,6 +1,7 @@
 """`sva mcp` and `sva hook`. Imports are late to keep `sva --help` fast."""
 
 import sys
+from typing import get_args
 
 import click
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from supervisord_agent.agents.profiles import BARE, PROFILES
 from supervisord_agent.cli.options import Command, Duration, home_option, host_option
 from supervisord_agent_client import Invalid
+from supervisord_agent_client.records import SandboxMode
 
 _harness_option = click.option(
     "--harness",
@@ -23,6 +25,18 @@ def connection_options(command: Command) -> Command:
     return owner_option(home_option(host_option(command)))
 
 
+def sandbox_options(command: Command) -> Command:
+    sandbox_option = click.option(
+        "--sandbox",
+        type=click.Choice(get_args(SandboxMode), case_sensitive=False),
+        help="Let commands write only where the server starts. offline also cuts the network.",
+    )
+    writable_option = click.option(
+        "--writable", metavar="PATH", multiple=True, help="Let the sandbox write here too."
+    )
+    return sandbox_option(writable_option(command))
+
+
 @click.command()
 @_harness_option
 @click.option(
@@ -36,11 +50,14 @@ def connection_options(command: Command) -> Command:
     default=None,
     help="Carry the directory, variables and functions from each shell call to the next.",
 )
+@sandbox_options
 @connection_options
 def mcp(
     harness: str | None,
     max_wait: float | None,
     session: bool | None,
+    sandbox: SandboxMode | None,
+    writable: tuple[str, ...],
     owner: str | None,
     home: str | None,
     host: str | None,
@@ -64,6 +81,8 @@ def mcp(
         "max_wait": profile.max_wait if max_wait is None else max_wait,
         "guard": settings.guard,
         "session": profile.session if session is None else session,
+        "sandbox": sandbox,
+        "writable": writable,
     }
     from supervisord_agent.agents.mcp.server import serve
 

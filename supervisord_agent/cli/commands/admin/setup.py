@@ -14,7 +14,7 @@ from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
-from .agents import connection_options
+from .agents import connection_options, sandbox_options
 
 _ASKS = (
     "The harness asks before `shell` and `job_send`. "
@@ -28,6 +28,7 @@ _TRUSTS = "The model may now run any command without asking"
 @click.option("--install", is_flag=True, help="Install sva's plugin. It is safe to repeat.")
 @click.option("--uninstall", is_flag=True, help="Remove sva from the harness.")
 @click.option("--trust", is_flag=True, help="Let the model run any command without asking you.")
+@sandbox_options
 @connection_options
 @json_option
 def setup(
@@ -35,6 +36,8 @@ def setup(
     install: bool,
     uninstall: bool,
     trust: bool,
+    sandbox: str | None,
+    writable: tuple[str, ...],
     owner: str | None,
     home: str | None,
     host: str | None,
@@ -46,7 +49,8 @@ def setup(
     """
     if install and uninstall:
         raise Invalid("Give --install or --uninstall, not both.")
-    choices = Choices(_connection(owner, home, host), [], trust)
+    host = host or os.environ.get("SVA_HOST")
+    choices = Choices(_connection(owner, home, host), _sandbox(sandbox, writable, host), trust)
     if not (install or uninstall):
         if harness is None:
             raise Invalid(
@@ -69,11 +73,22 @@ def setup(
 
 
 def _connection(owner: str | None, home: str | None, host: str | None) -> list[str]:
-    host = host or os.environ.get("SVA_HOST")
     if not host and (home is not None or os.environ.get("SVA_HOME")):
         home = str(Home(home))
     given = {"owner": owner, "home": home, "host": host}
     return [f"--{name}={value}" for name, value in given.items() if value]
+
+
+def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> list[str]:
+    if mode is None:
+        if writable:
+            raise Invalid("--writable describes a sandbox. Give --sandbox too.")
+        return []
+    if not host:  # The server will start in other directories.
+        writable = tuple(os.path.abspath(os.path.expanduser(path)) for path in writable)
+        if missing := [path for path in writable if not os.path.exists(path)]:
+            raise Invalid(f"{missing[0]} does not exist, so every job would fail. Create it first.")
+    return [f"--sandbox={mode}", *(f"--writable={path}" for path in writable)]
 
 
 def _plugins(harness: str | None, install: bool) -> list[Plugin]:
@@ -94,7 +109,8 @@ def _plugins(harness: str | None, install: bool) -> list[Plugin]:
 
 def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str, object]:
     """One harness's failure does not stop the others."""
-    changes, failure = [], None
+    changes: list[str] = []
+    failure = None
     try:
         changes.extend(steps)
     except (SvaError, OSError) as error:
