@@ -41,7 +41,9 @@ class Gemini(Plugin):
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
-        self.run("extensions", "install", str(self.folder), "--consent")
+        # It would ask whether to trust sva's own folder. This answers once, and records nothing.
+        trusting = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        self.run("extensions", "install", str(self.folder), "--consent", env=trusting)
         yield f"Installed the extension {NAME}, from {self.folder}."
         # At the lowest priority, any rule of the user's own wins. Plan mode stays read-only.
         rule = {

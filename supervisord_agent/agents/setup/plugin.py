@@ -81,7 +81,7 @@ class Plugin(ABC):
     @abstractmethod
     def remove_merged_by_hand(self) -> Iterator[str]: ...
 
-    def run(self, *arguments: str, check: bool = True) -> str:
+    def run(self, *arguments: str, check: bool = True, env: Mapping[str, str] = {}) -> str:
         """Run the harness's own command, away from any project's settings."""
         argv = [self.program, *arguments]
         try:
@@ -92,6 +92,7 @@ class Plugin(ABC):
                 text=True,
                 errors="replace",
                 cwd="/",
+                env={**os.environ, **env},
                 timeout=COMMAND_SECONDS,
             )
         except subprocess.TimeoutExpired:

@@ -40,7 +40,8 @@ def try_one(name, mode):
         trial = [sys.executable, "-m", f"{__package__}.trial", name, mode]
         done = subprocess.run([*ISOLATED, *trial], stdout=output, stderr=output)
     passed = re.findall(r"PASSED (.*)", log.read_text(errors="replace"))
-    cells = ["yes" if check in passed else "FAILED" if done.returncode else "-" for check in CHECKS]
+    otherwise = "FAILED" if done.returncode else "does not apply" if mode == "headless" else "no"
+    cells = ["yes" if check in passed else otherwise for check in CHECKS]
     print(f"| {name}, {mode} | {' | '.join(cells)} |", flush=True)
     return done.returncode == 0
 

@@ -137,7 +137,7 @@ class Trial:
 
     def work(self):
         model, steps = self.model, [f"step{number}" for number in range(STAGGERED)]
-        service = "shell", {"command": "exec sleep 9999", "service": True, "name": "web"}
+        service = "shell", {"command": "tail -f /dev/null", "service": True, "name": "web"}
         self.converse("other", gated("theirs"))
         main = self.converse("main", service, gated("long"), *map(gated, steps))
         began = time.monotonic()
