@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-Waking = Literal["rewake", "queue", "block", "plugin"]
+Waking = Literal["rewake", "queue", "ask", "plugin"]
 """How a hook hands news to the model once its turn has ended.
 
 rewake  It waits in the background, and exits 2 with the news on stderr.
-block   The same, but the harness waits for it.
 queue   It waits in the background, and runs `codex queue`.
+ask     The harness waits for it, and may drop its answer, so it only asks for a `job_wait`.
 plugin  It prints the news for sva's plugin, which says when the model has it.
 """
 
@@ -26,7 +26,7 @@ PROFILES = {
     for profile in (
         Profile("claude-code", "rewake"),
         Profile("codex", "queue"),
-        Profile("gemini", "block"),
+        Profile("gemini", "ask"),
         Profile("opencode", "plugin"),
         Profile("other", None, max_wait=50),
     )

@@ -36,6 +36,8 @@ class _News(NamedTuple):
 def choose(profile: Profile, conversation_id: str | None, blocks_harness: bool) -> HandOver:
     if profile.waking == "plugin":
         return _to_plugin
+    if profile.waking == "ask":
+        return _by_asking
     if profile.waking == "queue" and conversation_id and not blocks_harness:
         return partial(_to_codex_queue, conversation_id)
     return _within_the_cap if profile.waking == "rewake" else _on_stderr
@@ -49,6 +51,11 @@ async def _within_the_cap(conversation: Conversation) -> int | None:
         return None
     print(_NO_ERROR + _CALL_FOR_IT, file=sys.stderr, flush=True)
     return _WAKE_EXIT_CODE
+
+
+async def _by_asking(conversation: Conversation) -> int:
+    print(json.dumps({"decision": "deny", "reason": _CALL_FOR_IT}), flush=True)
+    return 0
 
 
 async def _on_stderr(conversation: Conversation) -> int | None:

@@ -25,6 +25,8 @@ _RETRY_PAUSE = 5.0
 class Event(msgspec.Struct):
     hook_event_name: str = "Stop"
     session_id: str | None = None
+    stop_hook_active: bool = False
+    """In Gemini CLI, that a hook began this turn and the model has called no tool in it."""
     headless: bool = False
     """Only sva's own plugin sends this."""
 
@@ -49,7 +51,12 @@ def handle(event: Event, conversations: Conversations) -> int:
     hand_over = handover.choose(profile, conversation_id, blocks_harness)
     if profile.waking == "queue" and not blocks_harness:
         _go_to_the_background()
-    if not harness.is_alive() or not conversation.notes.try_lock_waiter():
+    if profile.waking == "ask":
+        # It needs no lock, since it takes no news. One that the user interrupted may still wait.
+        should_wait = not event.stop_hook_active
+    else:
+        should_wait = conversation.notes.try_lock_waiter()
+    if not should_wait or not harness.is_alive():
         return 0
     return asyncio.run(_wake(conversation, harness, hand_over, blocks_harness))
 
@@ -63,7 +70,7 @@ def _blocks(profile: Profile, harness: Harness) -> bool:
         case "queue":
             return bool({"exec", "e", "review"} & set(harness.arguments()))
         case waking:
-            return waking == "block"
+            return waking == "ask"
 
 
 def _go_to_the_background() -> None:

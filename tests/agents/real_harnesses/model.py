@@ -36,5 +36,8 @@ class Model:
             tool, arguments = self.plans[name].pop(0)
             self.calls[name].append(tool)
             return Call(tools[tool], arguments)
+        if self.plans[name] and "plugin:sva:sva" in said and "sva shell job" not in said:
+            # Claude Code says that the server is still starting, and that this call waits for it.
+            return Call({"name": "ToolSearch"}, {"query": "sva shell job"})
         self.turns_ended[name] += 1
         return f"Turn {self.turns_ended[name]} of {name} is over."
