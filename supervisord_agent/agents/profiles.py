@@ -15,6 +15,8 @@ plugin  It prints the news for sva's plugin, which says when the model has it.
 class Profile(NamedTuple):
     name: str
     waking: Waking | None
+    names_calls: bool = False
+    """Each call says its conversation. Otherwise, the last `SessionStart` does."""
     max_wait: float = 600
     session: bool = True
     text_only: bool = True
@@ -25,9 +27,9 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("claude-code", "rewake"),
-        Profile("codex", "queue"),
+        Profile("codex", "queue", names_calls=True),
         Profile("gemini", "ask"),
-        Profile("opencode", "plugin"),
+        Profile("opencode", "plugin", names_calls=True),
         Profile("other", None, max_wait=50),
     )
 }

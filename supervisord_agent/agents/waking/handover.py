@@ -21,7 +21,6 @@ _WAKE_EXIT_CODE = 2
 _PREFACE = "A job that you started with the sva tools has news:"
 # Harnesses introduce whatever a hook says on stderr as an error.
 _NO_ERROR = "The hook worked. "
-_CALL_FOR_IT = "Jobs that you started with the sva tools have news. Call job_wait now to get it."
 # Claude Code shows 10,000 characters. Stop adding at this length, so the last notification fits.
 _BATCH_CHARACTERS = 5_000
 # Claude Code drops a hook's message after about 8 wakes with no tool call between them.
@@ -49,13 +48,21 @@ async def _within_the_cap(conversation: Conversation) -> int | None:
         return await _on_stderr(conversation)
     if not await conversation.tools.wait_for_news(or_idle=True):
         return None
-    print(_NO_ERROR + _CALL_FOR_IT, file=sys.stderr, flush=True)
+    print(_NO_ERROR + await _request_for_a_call(conversation), file=sys.stderr, flush=True)
     return _WAKE_EXIT_CODE
 
 
 async def _by_asking(conversation: Conversation) -> int:
-    print(json.dumps({"decision": "deny", "reason": _CALL_FOR_IT}), flush=True)
+    reason = await _request_for_a_call(conversation)
+    print(json.dumps({"decision": "deny", "reason": reason}), flush=True)
     return 0
+
+
+async def _request_for_a_call(conversation: Conversation) -> str:
+    """It names a job, because a harness may take several identical calls for a loop."""
+    unread = await conversation.client.inbox()
+    which = f', with job_ids=["{unread[0].id}"]' if unread else ""
+    return f"Jobs that you started with the sva tools have news. Call job_wait now{which}."
 
 
 async def _on_stderr(conversation: Conversation) -> int | None:

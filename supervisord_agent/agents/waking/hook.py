@@ -34,9 +34,10 @@ class Event(msgspec.Struct):
 def handle(event: Event, conversations: Conversations) -> int:
     """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
-    conversation_id = event.session_id if profile.name else None
-    if event.hook_event_name == "SessionStart" and conversation_id:
-        conversations.begin(conversation_id)
+    if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
+        conversations.begin(event.session_id)
+    # Agree with the server. Gemini CLI can change its id in mid-turn, with no SessionStart.
+    conversation_id = event.session_id if profile.names_calls else None
     conversation = conversations.get(conversation_id)
     if event.hook_event_name == "SessionStart":
         return asyncio.run(_remind(conversation, profile))

@@ -30,7 +30,8 @@ class Model:
         name = names[-1]
         self.context[name] = said
         if said.count(ASKED_TO_CALL) > self._asked[name] and self.turns_ended[name]:
-            self.plans[name].append(("job_wait", {}))
+            job_id = re.findall(rf"{ASKED_TO_CALL}, with job_ids=\W+(\w+)", said)[-1]
+            self.plans[name].append(("job_wait", {"job_ids": [job_id]}))
         self._asked[name] = said.count(ASKED_TO_CALL)
         if self.plans[name] and self.plans[name][0][0] in tools:
             tool, arguments = self.plans[name].pop(0)
