@@ -71,6 +71,7 @@ def gemini(move):
     yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
 
+NO_LOOP = json.dumps({"unproductive_state_analysis": "", "unproductive_state_confidence": 0})
 FORMATS = {
     "/messages": anthropic,
     "/responses": responses,
@@ -87,6 +88,11 @@ def serve(decide):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             path = self.path.partition("?")[0]
             stream = next((each for end, each in FORMATS.items() if path.endswith(end)), None)
+            if path.endswith(":generateContent"):  # Gemini CLI asks whether the model is looping.
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(next(gemini(NO_LOOP))).encode())
+                return
             if stream is None:
                 self.send_error(404)
                 return

@@ -1,11 +1,10 @@
-"""The hooks, who owns what, and the set-up, under a stand-in for a harness."""
+"""The hooks and who owns what, under a stand-in for a harness."""
 
 import json
 import os
 import shlex
 import subprocess
 import sys
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,10 +20,11 @@ ENVELOPE = {
 
 
 class StandIn:
-    def __init__(self, box, **env):
+    def __init__(self, box, harness=None, arguments=(), **env):
+        self.options = [f"--harness={harness}"] if harness else []
         self.process = box.cleanup.enter_context(
             subprocess.Popen(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("stand_in.py")],
+                [sys.executable, "-I", "-S", Path(__file__).with_name("stand_in.py"), *arguments],
                 env=os.environ | {"CLAUDE_CODE_ENTRYPOINT": "cli"} | env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -40,8 +40,9 @@ class StandIn:
     def outcome(self):
         return tuple(json.loads(self.process.stdout.readline()))
 
-    def hook(self, event):
-        self.start([*SVA, "hook"], {"hook_event_name": event, "session_id": "s"})
+    def hook(self, event, session_id="s", **more):
+        given = {"hook_event_name": event, "session_id": session_id, **more}
+        self.start([*SVA, "hook", *self.options], given)
         return self.outcome()
 
     def start_waiting(self):
@@ -54,15 +55,19 @@ class StandIn:
                         return child
             return None
 
-        self.start([*SVA, "hook"], {"hook_event_name": "Stop"})
+        self.start([*SVA, "hook", *self.options], {"hook_event_name": "Stop"})
         return until(connected)
 
-    def shell(self, command, argv=(*SVA, "mcp"), env=None):
-        params = {"name": "shell", "arguments": {"command": command}, "_meta": ENVELOPE}
-        self.start(argv, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, env)
+    def call(self, tool, arguments, env=None, **meta):
+        params = {"name": tool, "arguments": arguments, "_meta": ENVELOPE | meta}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        self.start([*SVA, "mcp", *self.options], request, env)
         code, stdout, stderr = self.outcome()
         assert (code, stderr) == (0, "")
-        return json.loads(stdout)["result"]["structuredContent"]
+        return json.loads(stdout)["result"]
+
+    def shell(self, command, env=None):
+        return self.call("shell", {"command": command}, env)["structuredContent"]
 
     def die(self):
         self.process.kill()
@@ -153,9 +158,14 @@ def test_a_prompt_wakes_the_hook_once(box, sva, gate):
     assert "needs_input" not in notice
 
 
-def test_a_hook_that_holds_up_its_harness_waits_only_at_the_end_and_for_tasks(box, sva, gate):
+@pytest.mark.parametrize(
+    ("entry", "arguments"), [("sdk-cli", []), ("sdk-py", []), ("inherited", ["-p"])]
+)
+def test_a_hook_that_holds_up_its_harness_waits_only_at_the_end_and_for_tasks(
+    box, sva, gate, entry, arguments
+):
     mine = sva.for_owner("me")
-    harness = StandIn(box, SVA_OWNER="me", CLAUDE_CODE_ENTRYPOINT="sdk-cli")
+    harness = StandIn(box, arguments=arguments, SVA_OWNER="me", CLAUDE_CODE_ENTRYPOINT=entry)
     mine.start("sleep 999", service=True, name="web")
     mine.start(f"{gate}; echo built")
     assert harness.hook("PostToolUse") == (0, "", "")
@@ -169,47 +179,16 @@ def test_a_stripped_server_finds_the_daemon_and_the_users_tools_but_no_secrets(b
     sva = box.serve(shell_wait=40)
     tool = box.work / "bin" / "mytool"
     tool.parent.mkdir()
-    tool.write_text(f'echo "$JAVA_HOME [$API_TOKEN]"; {shlex.join(SVA)} status --json')
+    names = "JAVA_HOME HTTPS_PROXY KUBECONFIG DOCKER_HOST AWS_PROFILE CUDA_VISIBLE_DEVICES DISPLAY"
+    restored = {name: name.lower() for name in names.split()}
+    tool.write_text(f'echo "${" $".join(restored)} [$API_TOKEN]"; {shlex.join(SVA)} status --json')
     tool.chmod(0o755)
     path = f"{tool.parent}:{os.environ['PATH']}"
-    harness = StandIn(box, PATH=path, JAVA_HOME="/jdk", API_TOKEN="secret", SVA_OWNER="me")
+    harness = StandIn(box, PATH=path, API_TOKEN="secret", SVA_OWNER="me", **restored)
     found, status = harness.shell("mytool", env={})["tail"].split("\n", 1)
-    assert found == "/jdk []"
+    assert found == " ".join([*restored.values(), "[]"])
     assert json.loads(status)["pid"] == box.daemon.pid
     assert len(sva.for_owner("me").list()) == 1
-
-
-def claude_code(add, settings):
-    hooks = json.loads(settings)["hooks"]
-    (stop,) = hooks["Stop"][0]["hooks"]
-    assert stop["asyncRewake"]
-    server = json.loads(shlex.split(add)[-1])
-    argv = [server["command"], *server["args"]]
-    assert shlex.split(stop["command"]) == ["hook" if word == "mcp" else word for word in argv]
-    return argv
-
-
-def codex(text):
-    server = tomllib.loads(text)["mcp_servers"]["sva"]
-    return [server["command"], *server["args"]]
-
-
-def gemini(text):
-    server = json.loads(text)["mcpServers"]["sva"]
-    return [server["command"], *server["args"]]
-
-
-def opencode(text):
-    return json.loads(text)["mcp"]["sva"]["command"]
-
-
-@pytest.mark.parametrize("argv_in", [claude_code, codex, gemini, opencode])
-def test_setup_quotes_the_command_in_each_format(box, argv_in):
-    owner = """it's "$(me)" \\ 🦆"""
-    steps = box.json("setup", argv_in.__name__.replace("_", "-"), "--owner", owner)["steps"]
-    argv = argv_in(*(step["text"] for step in steps))
-    assert argv[4:7] == ["mcp", f"--owner={owner}", f"--home={box.home}"]
-    assert "Serve the agent tools" in subprocess.check_output([*argv, "--help"], text=True)
 
 
 def test_only_the_server_loads_the_sdk(box, sva):

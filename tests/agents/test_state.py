@@ -16,10 +16,11 @@ from tests.sandboxes import PID_NAMESPACE, usable
 # Stands in for a harness's server: it claims what a server and a hook do, and lives on.
 SERVER = """
 import sys
-from supervisord_agent.agents.conversation import Conversation
+from supervisord_agent.agents.conversation import Conversations
+from supervisord_agent.agents.profiles import BARE
 
-conversation = Conversation(None, None, None)
-conversation.shared.try_lock_waiter()
+conversation = Conversations(BARE, None, None, None).get()
+conversation.notes.try_lock_waiter()
 print(conversation.client.owner, flush=True)
 sys.stdin.read()
 """

@@ -16,11 +16,12 @@ from tests.harness import alive, keeper_of, kill, named, printed, until
 from tests.sandboxes import GVISOR, usable
 
 PIDFD_OPEN = 434
+CONNECT = {"x86_64": 42, "aarch64": 203}[os.uname().machine]
 
 
-def deny_pidfds(error):
+def deny(call, error):
     """Install a seccomp filter: load the call's number, and fail the call if it is that one."""
-    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, PIDFD_OPEN), (6, 0, 0, 0x50000 | error)]
+    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, 0x50000 | error)]
     steps.append((6, 0, 0, 0x7FFF0000))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
@@ -28,9 +29,15 @@ def deny_pidfds(error):
     check(libc.prctl(22, 2, program, 0, 0))  # PR_SET_SECCOMP, with a filter
 
 
+def test_a_sandbox_that_forbids_sockets_is_named_as_the_cause(box, sva):
+    done = box.cli("list", preexec_fn=partial(deny, CONNECT, errno.EPERM))
+    assert done.returncode == 125
+    assert "A sandbox forbids it" in done.stderr
+
+
 @pytest.mark.parametrize("error", [errno.ENOSYS, errno.EPERM], ids=errno.errorcode.get)
 def test_without_pidfds_jobs_run_and_are_stopped(box, error):
-    denied = {"preexec_fn": partial(deny_pidfds, error)}
+    denied = {"preexec_fn": partial(deny, PIDFD_OPEN, error)}
     box.start_daemon(**denied)
     sva = box.client()
     assert sva.run("echo hi; exit 7").exit_code == 7

@@ -39,9 +39,8 @@ def try_one(name, mode):
     with log.open("w") as output:
         trial = [sys.executable, "-m", f"{__package__}.trial", name, mode]
         done = subprocess.run([*ISOLATED, *trial], stdout=output, stderr=output)
-    passed = re.findall(r"PASSED (.*)", log.read_text(errors="replace"))
-    otherwise = "FAILED" if done.returncode else "does not apply" if mode == "headless" else "no"
-    cells = ["yes" if check in passed else otherwise for check in CHECKS]
+    passed = dict(re.findall(r"PASSED (.*): (.*)", log.read_text(errors="replace")))
+    cells = [passed.get(check, "FAILED" if done.returncode else "-") for check in CHECKS]
     print(f"| {name}, {mode} | {' | '.join(cells)} |", flush=True)
     return done.returncode == 0
 

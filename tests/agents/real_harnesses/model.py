@@ -7,6 +7,7 @@ from collections import defaultdict
 from tests.agents.streaming_model import Call, offered
 
 ASKED_TO_CALL = "Call job_wait now"
+LOAD_THE_SHELL = "select:mcp__plugin_sva_sva__shell"
 
 
 class Model:
@@ -37,8 +38,8 @@ class Model:
             tool, arguments = self.plans[name].pop(0)
             self.calls[name].append(tool)
             return Call(tools[tool], arguments)
-        if self.plans[name] and "plugin:sva:sva" in said and "sva shell job" not in said:
+        if self.plans[name] and "plugin:sva:sva" in said and LOAD_THE_SHELL not in said:
             # Claude Code says that the server is still starting, and that this call waits for it.
-            return Call({"name": "ToolSearch"}, {"query": "sva shell job"})
+            return Call({"name": "ToolSearch"}, {"query": LOAD_THE_SHELL})
         self.turns_ended[name] += 1
         return f"Turn {self.turns_ended[name]} of {name} is over."

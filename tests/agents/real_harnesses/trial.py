@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 
 import psutil
@@ -23,8 +23,8 @@ STAGGERED = 12
 LONG_JOB_SECONDS = 70
 
 
-def passed(check):
-    print(f"PASSED {check}", flush=True)
+def passed(check, how="yes"):
+    print(f"PASSED {check}: {how}", flush=True)
 
 
 def sva(*arguments):
@@ -37,7 +37,8 @@ def sva(*arguments):
 def gated(name):
     """The verdict is computed, so only the output has it."""
     os.mkfifo(f"gate-{name}")
-    command = f"echo {name} >> runs; read < gate-{name}; echo verdict-{name}-$((6*7)); exit 3"
+    wait = f"echo {name} >> ~/project/runs; read < ~/project/gate-{name}"
+    command = f"{wait}; echo verdict-{name}-$((6*7)); exit 3"
     return "shell", {"command": command}
 
 
@@ -138,7 +139,10 @@ class Trial:
     def work(self):
         model, steps = self.model, [f"step{number}" for number in range(STAGGERED)]
         service = "shell", {"command": "tail -f /dev/null", "service": True, "name": "web"}
-        self.converse("other", gated("theirs"))
+        theirs = gated("theirs")
+        os.mkdir("elsewhere")
+        with chdir("elsewhere"):
+            self.converse("other", theirs)
         main = self.converse("main", service, gated("long"), *map(gated, steps))
         began = time.monotonic()
         for step in steps:
@@ -157,8 +161,10 @@ class Trial:
 
         assert "verdict-theirs-42" not in heard
         assert "verdict-step" not in model.context["other"]
-        owners = {job.owner for job in self.client.list(all_owners=True) if not job.pty}
-        assert len(owners) == 2
+        jobs = [job for job in self.client.list(all_owners=True) if not job.pty]
+        owners = {job.owner for job in jobs}
+        places = {job.owner: Path(job.cwd).name for job in jobs if "verdict" in str(job.command)}
+        assert sorted(places.get(each) for each in owners) == ["elsewhere", "project"]
         until(lambda: not any(self.client.for_owner(each).inbox() for each in owners))
         passed("two conversations")
 
@@ -171,13 +177,17 @@ class Trial:
         assert "Unfinished jobs (1)" in model.context["again"]
         passed("a service")
 
-        if self.mode == "terminal" and not self.program.blocks_typing:
+        if self.mode == "terminal":
             main.enter(model.prompt("slow", gated("slow")))
             until(lambda: model.turns_ended["slow"], seconds=PATIENCE)
+            if self.program.blocks_typing:
+                main.shows("Executing Hook")
+                self.client.send(main.job.id, keys="esc")
+                main.shows("Request cancelled")
             main.enter(model.prompt("meanwhile"))
             until(lambda: model.turns_ended["meanwhile"], seconds=PATIENCE)
             self.end_job("slow", "meanwhile")
-            passed("typing while a job runs")
+            passed("typing while a job runs", "after Esc" if self.program.blocks_typing else "yes")
 
 
 def end_what_is_left(home):

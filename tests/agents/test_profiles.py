@@ -1,0 +1,115 @@
+"""What `--harness` changes: the results, the owners and the way of waking."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.agents.test_harnesses import StandIn
+from tests.harness import SVA, our_processes, until
+
+
+def text(result):
+    (content,) = result["content"]
+    assert "structuredContent" not in result
+    return content["text"]
+
+
+def shell(harness, command, **meta):
+    return text(harness.call("shell", {"command": command}, **meta))
+
+
+def finish(sva, command):
+    return sva.wait(sva.start(command).id)
+
+
+@pytest.mark.parametrize(
+    ("name", "promise"), [("codex", "will wake you"), ("other", "nothing will wake you")]
+)
+def test_the_model_is_told_what_its_harness_does(box, gate, name, promise):
+    box.serve(shell_wait=0)
+    said = shell(StandIn(box, name), str(gate))
+    assert said.endswith(f"{promise}.")
+    assert ("nothing" in said) == (name == "other")
+
+
+def test_each_thread_has_its_own_shell_and_names_which_its_jobs_see(box):
+    box.serve(shell_wait=40)
+    codex, show = StandIn(box, "codex"), f"{shlex.join(SVA)} logs first"
+    for thread in "ab":
+        command = f"export MARK={thread}; echo from-{thread}"
+        codex.call("shell", {"command": command, "name": "first"}, threadId=thread)
+    assert shell(codex, f"echo $MARK; {show}", threadId="a").endswith("a\nfrom-a")
+
+
+def test_a_resumed_conversation_finds_its_jobs_and_a_new_one_does_not(box, gate):
+    box.serve(shell_wait=0)
+    first = StandIn(box, "claude-code")
+    first.hook("SessionStart", "monday")
+    shell(first, f"{gate}; echo built")
+    first.die()
+    second = StandIn(box, "claude-code")
+    assert second.hook("SessionStart", "tuesday") == (0, "", "")
+    reminder = json.loads(second.hook("SessionStart", "monday")[1])["hookSpecificOutput"]
+    assert "echo built" in reminder["additionalContext"]
+    gate.open()
+    assert "built</summary>" in second.hook("Stop", "an id that the server never heard")[2]
+
+
+def test_near_claude_codes_cap_a_result_stays_unread_until_a_call_fetches_it(box, sva):
+    mine, claude = sva.for_owner("me"), StandIn(box, "claude-code", SVA_OWNER="me")
+    for number in range(5):
+        finish(mine, f"echo {number}")
+        assert f"<summary>{number}</summary>" in claude.hook("Stop")[2]
+    job = finish(mine, "echo sixth")
+    code, _, request = claude.hook("Stop")
+    assert (code, "sixth" in request, len(mine.inbox())) == (2, False, 1)
+    assert f'job_ids=["{job.id}"]' in request
+    assert "sixth" in text(claude.call("job_wait", {"job_ids": [job.id]}))
+    finish(mine, "echo seventh")
+    assert "<summary>seventh</summary>" in claude.hook("Stop")[2]
+
+
+def test_geminis_hook_only_asks_and_does_not_insist(box, sva):
+    mine, gemini = sva.for_owner("me"), StandIn(box, "gemini", SVA_OWNER="me")
+    job = finish(mine, "true")
+    code, answer, _ = gemini.hook("AfterAgent")
+    assert (code, json.loads(answer)["decision"]) == (0, "deny")
+    assert job.id in json.loads(answer)["reason"]
+    assert gemini.hook("AfterAgent", stop_hook_active=True) == (0, "", "")
+    assert [each.id for each in mine.inbox()] == [job.id]
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_a_result_is_read_only_if_codex_queued_it(box, sva, exit_code):
+    (program := box.root / "codex").write_text(f'#!/bin/sh\necho "$@" > queued; exit {exit_code}')
+    program.chmod(0o755)
+    codex = StandIn(box, "codex", SVA_OWNER="me", PATH=f"{box.root}:{os.environ['PATH']}")
+    finish(mine := sva.for_owner("me"), "echo built")
+    assert codex.hook("Stop", "thread-7") == (0, "", "")
+    queued = box.work / "queued"
+    until(lambda: queued.exists() and "<summary>built" in queued.read_text())
+    assert queued.read_text().startswith("queue --thread=thread-7 --message=")
+    until(lambda: not any("--harness=codex" in each.cmdline() for each in our_processes()))
+    assert len(mine.inbox()) == exit_code
+
+
+@pytest.mark.parametrize(("confirmation", "unread"), [("\n", 0), ("", 1)])
+def test_a_result_is_read_only_if_the_plugin_confirms_it(box, sva, confirmation, unread):
+    finish(mine := sva.for_owner("me"), "echo built")
+    done = box.cli("hook", "--harness=opencode", "--owner=me", input="{}\n" + confirmation)
+    assert "<summary>built</summary>" in json.loads(done.stdout)
+    assert len(mine.inbox()) == unread
+
+
+@pytest.mark.usefixtures("bubblewrap_works")
+def test_the_workspace_is_where_the_server_started_whatever_the_model_asks(box):
+    box.serve(shell_wait=40)
+    harness = StandIn(box, "other")
+    harness.options.append("--sandbox=workspace")
+    command = f"touch {box.work}/inside; touch outside"
+    said = text(harness.call("shell", {"command": command, "cwd": str(Path(__file__).parent)}))
+    assert "Read-only file system" in said
+    assert (box.work / "inside").exists()
