@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-from pathlib import Path
 
 import pytest
 
@@ -109,7 +108,7 @@ def test_the_workspace_is_where_the_server_started_whatever_the_model_asks(box):
     box.serve(shell_wait=40)
     harness = StandIn(box, "other")
     harness.options.append("--sandbox=workspace")
-    command = f"touch {box.work}/inside; touch outside"
-    said = text(harness.call("shell", {"command": command, "cwd": str(Path(__file__).parent)}))
-    assert "Read-only file system" in said
+    command = f"touch {box.work}/inside; test -w . || echo $PWD is read-only"
+    said = text(harness.call("shell", {"command": command, "cwd": "/usr"}))
+    assert "/usr is read-only" in said
     assert (box.work / "inside").exists()
