@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Generator
 from contextlib import closing
-from queue import SimpleQueue
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
@@ -14,12 +13,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _block_on(pending: Pending) -> None:
-    settled: SimpleQueue[None] = SimpleQueue()  # Written in C, so it wakes faster than an Event.
-    pending.when_settled(lambda: settled.put(None))
-    settled.get()
-
-
 def _call(
     steps_of: Callable[Concatenate[Session, P], Steps[T]],
 ) -> Callable[Concatenate[Session, P], T]:
@@ -28,7 +21,7 @@ def _call(
         with closing(steps_of(self, *args, **kwargs)) as steps:
             try:
                 while True:
-                    _block_on(next(steps))
+                    next(steps).wait()
             except StopIteration as finished:
                 return cast(T, finished.value)
 
@@ -44,7 +37,7 @@ def _stream(
         with closing(items):
             for item in items:
                 if isinstance(item, Pending):
-                    _block_on(item)
+                    item.wait()
                 else:
                     yield item
 
@@ -52,7 +45,7 @@ def _stream(
     def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
         items = items_of(self, *args, **kwargs)
         if starts_at_once:
-            _block_on(cast(Pending, next(items)))
+            cast(Pending, next(items)).wait()
         return iterate(items)
 
     return method

@@ -20,8 +20,9 @@ class Connection:
         self._control.set(zmq.SNDHWM, 0)  # Callers wait for replies, which bounds the queue.
         self._monitor = self._control.get_monitor_socket(_HUNG_UP)
         self._control.connect(endpoints.control)
-        self.descriptors = [self._control.fileno(), self._monitor.fileno()]
+        self.descriptors = [self._control.fileno()]
         """One of these becomes readable when there may be something to receive."""
+        self.hang_up_descriptor = self._monitor.fileno()
 
     def send(self, frame: bytes) -> None:
         self._control.send(frame)

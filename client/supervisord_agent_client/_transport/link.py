@@ -4,6 +4,8 @@ A caller on any thread or event loop sends a request, gets a `Pending`, and wait
 matches replies to requests, reconnects (starting a daemon if allowed), and resends unanswered
 requests, which the protocol makes safe. The daemon sends heartbeats while it holds a request, so
 silence means a failure even during a long wait.
+
+A blocking caller that waits alone reads the sockets itself, which saves waking a second thread.
 """
 
 import itertools
@@ -14,7 +16,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from queue import SimpleQueue
 from typing import TypeVar
 
 import msgspec
@@ -22,6 +24,7 @@ import msgspec
 from .. import wire
 from ..errors import BY_CODE, Invalid, SvaError, Unavailable
 from ..records import Endpoints
+from .bell import Bell
 from .connection import Connection
 from .origin import Origin
 
@@ -45,7 +48,8 @@ _decode_reply = msgspec.json.Decoder(wire.Reply).decode
 class Pending:
     """What a caller waits for: the reply to a request, or a signal that a feed has messages."""
 
-    def __init__(self, number: int, since: float) -> None:
+    def __init__(self, number: int, since: float, link: "Link | None" = None) -> None:
+        self._link = link
         self.number = number
         self.since = since
         self.request: wire.Request | None = None
@@ -59,6 +63,17 @@ class Pending:
         self._wake = wake
         if self.outcome is not None:
             wake()
+        elif self._link is not None:
+            self._link.leave_reading_to_thread()
+
+    def wait(self) -> None:
+        """Block until it is settled."""
+        if self._link is not None:
+            self._link.read_while_alone(self)
+        if self.outcome is None:
+            settled: SimpleQueue[None] = SimpleQueue()  # It wakes faster than an Event.
+            self.when_settled(lambda: settled.put(None))
+            settled.get()
 
     def settle(self, outcome: msgspec.Raw | SvaError) -> None:
         self.outcome = outcome
@@ -105,8 +120,9 @@ class Link(ABC):
         self._replacements = 0
         self._close_deadline: float | None = None
         self._dormant = True
-        self._wakeup_reader, self._wakeup_writer = os.pipe()
-        os.set_blocking(self._wakeup_writer, False)
+        self._thread_reads = True
+        self._caller_reads = False
+        self._threads_bell, self._callers_bell = Bell(), Bell()
         self._thread = threading.Thread(target=self._run_thread, name="sva-client", daemon=True)
         self._thread.start()
 
@@ -184,14 +200,50 @@ class Link(ABC):
             if self._close_deadline is None:
                 self._close_deadline = time.monotonic() + _FLUSH_TIMEOUT
                 self._fail_awaited(_CLOSED)
+                self._thread_reads = True
                 self._wake_thread()
         if threading.current_thread() is not self._thread:
             self._thread.join(2 * _FLUSH_TIMEOUT)
 
+    def read_while_alone(self, pending: Pending) -> None:
+        """Return once `pending` is settled, or as soon as anyone else waits too."""
+        with self._lock:
+            if self._caller_reads or self._close_deadline or self._awaited() != [pending]:
+                return
+            self._thread_reads, self._caller_reads = False, True
+        try:
+            while poller := self._read_as_caller(pending):
+                if (self._callers_bell.descriptor, select.POLLIN) in poller.poll():
+                    with self._lock:
+                        self._callers_bell.silence()
+        finally:
+            self._caller_reads = False
+
+    def _read_as_caller(self, pending: Pending) -> "select.poll | None":
+        """Returns what to wait on, if this caller is to go on reading."""
+        with self._lock:
+            if self._connection is not None and not self._thread_reads:
+                try:
+                    self._deliver(self._connection)
+                except BaseException:  # A signal's handler raised, and a message may be half read.
+                    self._disconnect()
+                    self._wake_thread()
+                    raise
+            if pending.outcome is not None or self._thread_reads:
+                return None
+            sockets = self._connection.descriptors if self._connection else []
+            return _poller(self._callers_bell.descriptor, *sockets)
+
+    def leave_reading_to_thread(self) -> None:
+        with self._lock:
+            if not self._thread_reads:
+                self._thread_reads = True
+                self._wake_thread()
+
     def _expect(self, number: int) -> Pending:
         if self._close_deadline is not None:
             raise Unavailable(_CLOSED)
-        pending = self._pending[number] = Pending(number, self._clock)
+        pending = self._pending[number] = Pending(number, self._clock, self)
         if self._dormant or self._connection is None:
             self._wake_thread()
         return pending
@@ -199,13 +251,16 @@ class Link(ABC):
     def _transmit(self, frame: bytes) -> None:
         if self._connection is not None:
             self._connection.send(frame)
-            if self._connection.has_reply():  # Sending may have consumed the socket's read event.
+            # Sending may have consumed the event that a reader is waiting for.
+            if (self._thread_reads or self._caller_reads) and self._connection.has_reply():
                 self._wake_thread()
 
     def _wake_thread(self) -> None:
-        if self._wakeup_writer >= 0:
-            with suppress(BlockingIOError):  # The pipe is full, so the thread will wake anyway.
-                os.write(self._wakeup_writer, b"\0")
+        self._threads_bell.ring()
+
+    def _wake_caller(self) -> None:
+        if self._caller_reads:
+            self._callers_bell.ring()
 
     # The rest runs on the link's own thread.
 
@@ -228,9 +283,8 @@ class Link(ABC):
                 self._give_up(f"Cannot reach the daemon: {error!r}. Try again.")
         self._hang_up()
         with self._lock:
-            writer, self._wakeup_writer = self._wakeup_writer, -1
-            os.close(writer)
-            os.close(self._wakeup_reader)
+            self._threads_bell.close()
+            self._callers_bell.close()
 
     def _finished(self) -> bool:
         if self._close_deadline is None:
@@ -243,28 +297,29 @@ class Link(ABC):
 
     def _sleep(self, also: int | None = None) -> bool:
         """Sleep until there may be work. Return whether the descriptor `also` is readable."""
-        poller = select.poll()
-        poller.register(self._wakeup_reader, select.POLLIN)
+        watched = [self._threads_bell.descriptor]
         limit: float | None = TICK
         with self._lock:
+            self._wake_caller()  # Its call may be settled, or the sockets may have changed.
             if self._connection is None:
                 limit = _RECONNECT_INTERVAL if self._awaited() else None
             else:
-                for descriptor in self._connection.descriptors:
-                    poller.register(descriptor, select.POLLIN)
+                watched.append(self._connection.hang_up_descriptor)
                 # Keep ticking briefly after the last reply, so the next call need not wake us.
                 if not self._pending and self._clock > self._last_heard + TICK:
                     limit = None
+                if self._thread_reads or limit is None:
+                    watched += self._connection.descriptors
             if also is not None:
-                poller.register(also, select.POLLIN)
+                watched.append(also)
                 limit = TICK
             self._dormant = limit is None
         fell_asleep = time.monotonic()
-        ready = poller.poll(None if limit is None else limit * 1000)
+        ready = _poller(*watched).poll(None if limit is None else limit * 1000)
         if limit is not None:
             self._clock += min(time.monotonic() - fell_asleep, limit)
-        if (self._wakeup_reader, select.POLLIN) in ready:
-            os.read(self._wakeup_reader, 1 << 16)
+        if (self._threads_bell.descriptor, select.POLLIN) in ready:
+            self._threads_bell.silence()  # No lock is needed, since this thread closes it.
         return also in dict(ready)
 
     def _may_start(self) -> bool:
@@ -290,6 +345,14 @@ class Link(ABC):
         # Check this first, so that we still read every reply that came before the hang-up.
         hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))
+        self._deliver(connection)
+        if hung_up:
+            if self._awaited():
+                self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
+            self._disconnect()
+
+    def _deliver(self, connection: Connection) -> None:
+        """A caller that waits alone runs this too."""
         # Read everything before waking callers, who would only wait for this thread's GIL.
         replies, broadcasts = connection.replies(), connection.broadcasts()
         if replies or broadcasts:
@@ -306,10 +369,6 @@ class Link(ABC):
             for feed in list(self._feeds):
                 feed.messages += broadcasts
                 self._wake_reader(feed)
-        if hung_up:
-            if self._awaited():
-                self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
-            self._disconnect()
 
     def _replace_daemon(self) -> None:
         """Stop this daemon. We start the next at once, while other clients wait out the grace."""
@@ -342,6 +401,7 @@ class Link(ABC):
         for pending in self._awaited():
             self.abandon(pending)
             pending.settle(Unavailable(message))
+        self._wake_caller()
 
     def _hang_up(self) -> None:
         with self._lock:
@@ -352,6 +412,13 @@ class Link(ABC):
         self._replacing = False
         if connection is not None:
             connection.close()
+
+
+def _poller(*descriptors: int) -> "select.poll":
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return poller
 
 
 def _encode(request: wire.Request) -> bytes:
