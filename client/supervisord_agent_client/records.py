@@ -149,6 +149,13 @@ class Idle(Struct, frozen=True):
     held_until: str | None = None
 
 
+class InboxHead(Struct, frozen=True):
+    """The first few unread results. `total` counts them and the rest."""
+
+    jobs: list[Job]
+    total: int
+
+
 class Matches(Struct, frozen=True):
     """Lines that match, as clean text. If `more` is set, search again from `next_offset`."""
 

@@ -288,6 +288,12 @@ class Inbox(Op, tag="inbox"):
     after: Count = 0
 
 
+class PeekInbox(Op, tag="peek_inbox"):
+    limit: Count
+    but: Ids = []
+    first: Name | None = None
+
+
 class Ack(Op, tag="ack"):
     ids: Ids
     unhurried: bool = False
@@ -379,6 +385,7 @@ AnyOp = (
     | Signal
     | Replay
     | Inbox
+    | PeekInbox
     | Ack
     | GetShellState
     | KeepShellState

@@ -98,7 +98,7 @@ class Conversations:
         def has_work(slot: str) -> bool:
             try:
                 with Client(slot, home=self._home, host=self._host) as sva:
-                    return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.inbox())
+                    return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.peek_inbox(0).total)
             except SvaError:
                 return False  # The first tool call will report the error.
 

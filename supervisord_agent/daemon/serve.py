@@ -32,6 +32,7 @@ from .dispatcher import Dispatcher
 from .identity import embargo
 from .identity.home_lock import HomeLock
 from .identity.home_watch import HomeWatch
+from .supervision.crash_cleanup import Sweep
 from .supervision.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -51,10 +52,12 @@ async def serve(
     asyncio.get_running_loop().set_default_executor(_started_threads())
     stop = _Stop(home, lock)
     async with AsyncExitStack() as parts:
+        sweep = parts.enter_context(Sweep(str(home)))
         store = await parts.enter_async_context(Store(home, settings, stop.check_lock))
         found = await store.run(embargo.decide, own_confinement, on_demand)
         store.embargo = found.cause if found else None
         supervisor = await parts.enter_async_context(Supervisor(home, store))
+        parts.callback(asyncio.create_task(sweep.run(store)).cancel)
         dispatcher = await parts.enter_async_context(Dispatcher(str(home), store, supervisor))
         cleaner = await parts.enter_async_context(Cleaner(str(home), store, settings))
         callers = Callers(own_confinement if on_demand else {}, found)

@@ -128,10 +128,10 @@ class JobFolder:
             raise
         return descriptor
 
-    def _read(self, name: str) -> bytes:
+    def read_start(self, name: str, size: int = 1 << 16) -> bytes:
         try:
             with open(self.file(name), "rb", buffering=0, opener=open_at_once) as file:
-                return file.read(1 << 16) or b""
+                return file.read(size) or b""
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return b""
 
@@ -306,24 +306,24 @@ class JobFolder:
         return bool(exit_record and exit_record.get("leftover_pids")) and self.keeper_listens()
 
     def read_marker(self) -> Marker | None:
-        return parse_marker(self._read(".running"))
+        return parse_marker(self.read_start(".running"))
 
     def read_exit(self) -> ExitRecord | None:
         """An `exit` that does not parse counts as absent."""
         try:
-            _, details, _ = self._read("exit").split(b"\n")
+            _, details, _ = self.read_start("exit").split(b"\n")
             exit_record: ExitRecord = from_json(details)
             return exit_record if exit_record["why"] and exit_record["finished_at"] else None
         except (ValueError, TypeError, KeyError):
             return None
 
     def read_pipelines(self) -> bytes:
-        return self._read("pipelines")
+        return self.read_start("pipelines")
 
     def read_terminal(self) -> tuple[int, int] | None:
         """Its rows and columns."""
         with suppress(ValueError):
-            rows, columns = map(int, self._read("terminal").split())
+            rows, columns = map(int, self.read_start("terminal").split())
             return rows, columns
         return None
 

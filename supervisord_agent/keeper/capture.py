@@ -53,6 +53,13 @@ class Capture:
                 fcntl.fcntl(self.pipe, fcntl.F_SETPIPE_SZ, _MIB)
         return held
 
+    def whole_if_small(self) -> bytes:
+        """Otherwise nothing. It saves the daemon a trip to the disk before it can answer."""
+        with suppress(OSError):
+            if 0 < self.size <= _BLOCK and not self._hole:
+                return self._folder.read_start(self.stream, self.size)
+        return b""
+
     def close(self) -> None:
         os.close(self.pipe)
         os.close(self._file)

@@ -336,7 +336,8 @@ class Keeper:
     def _send_state(self, peer: _socket.socket) -> None:
         if self._exit_record is not None:
             reusable = self.reusable and peer is self._daemon
-            protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)
+            output = self._captures["output"].whole_if_small().hex() if self._tree else ""
+            protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable, hex=output)
         elif self._tree is not None:
             protocol.send(peer, "running", pid=self._tree.pid, recalls=True)
             if self._relay is not None:

@@ -11,10 +11,11 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
     resize    token, size           resized    token
                                     needs_input  waiting   also greets a new connection
     watch     stream, offset        output     stream, size   it has grown past the offset
-    recorded                        ended      ending, reusable   also greets a new connection
+    recorded                        ended      ending, reusable, hex   also greets a connection
                                     stopped    survivors leftovers were stopped
 
-Only a keeper that says `recalls` answers `recall`.
+Only a keeper that says `recalls` answers `recall`. The `hex` of `ended` is the whole output, if
+that is small.
 """
 
 import _socket

@@ -3,11 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 import msgspec
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import CursorInvalid, Event, Job, NotFound, wire
+from supervisord_agent_client import CursorInvalid, Event, InboxHead, Job, NotFound, wire
 
 from .schema import UNFINISHED
 from .writer import Transaction
@@ -125,6 +126,29 @@ def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wir
         if len(jobs) == _INBOX_PAGE:
             return wire.InboxPage(jobs, next=seq)
     return wire.InboxPage(jobs, next=None)
+
+
+def peek_unread(
+    tx: Transaction, owner: str, op: wire.PeekInbox, hidden: Iterable[str]
+) -> InboxHead:
+    unread = "FROM jobs WHERE owner = ?1 AND unread_seq IS NOT NULL"
+    named = "FROM json_each(?2) CROSS JOIN jobs ON jobs.id = value WHERE +owner = ?1 AND unread_seq"
+    but = {*op.but, *hidden}
+    total = tx.value(
+        f"SELECT (SELECT count(*) {unread}) - (SELECT count(*) {named})", owner, json.dumps([*but])
+    )
+    if not total:
+        return InboxHead([], 0)
+    records: dict[str, str] = {}
+    for job_id, record in chain(
+        tx.db.execute(f"SELECT jobs.id, record {named}", (owner, json.dumps([op.first]))),
+        tx.db.execute(f"SELECT id, record {unread} ORDER BY unread_seq", (owner,)),
+    ):
+        if len(records) == op.limit:
+            break
+        if job_id not in but:
+            records[job_id] = record
+    return InboxHead([load(tx, record) for record in records.values()], total)
 
 
 def events_after(tx: Transaction, since: int) -> list[Event]:

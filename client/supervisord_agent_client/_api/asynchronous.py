@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
 from . import calls, download, events, excerpts, shell
+from .inbox import peek_inbox
 from .session import Items, Session
 
 P = ParamSpec("P")
@@ -108,6 +109,7 @@ class AsyncClient(Session):
     signal = _call(calls.signal)
     events = _stream(events.events, starts_at_once=True)
     inbox = _call(calls.inbox)
+    peek_inbox = _call(peek_inbox)
     ack = _call(calls.ack)
     environment = _call(shell.environment)
     resolve_sandbox = _call(shell.resolve_sandbox)

@@ -7,6 +7,7 @@ from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
 from . import calls, download, events, excerpts, shell
+from .inbox import peek_inbox
 from .session import Items, Session
 
 P = ParamSpec("P")
@@ -77,6 +78,7 @@ class Client(Session):
     signal = _call(calls.signal)
     events = _stream(events.events, starts_at_once=True)
     inbox = _call(calls.inbox)
+    peek_inbox = _call(peek_inbox)
     ack = _call(calls.ack)
     environment = _call(shell.environment)
     resolve_sandbox = _call(shell.resolve_sandbox)

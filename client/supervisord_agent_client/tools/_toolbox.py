@@ -187,7 +187,7 @@ class AgentTools:
 
         They now count as reported. Once you have saved them, `acknowledge` the finished jobs.
         """
-        jobs = (await self._unreported(await self._unread.unfinished()))[:limit]
+        jobs = (await self._unreported(await self._unread.unfinished(), limit))[:limit]
         self._unread.mark_reported(jobs)
         return jobs
 
@@ -200,30 +200,32 @@ class AgentTools:
         async def check() -> bool | None:
             # List the jobs before reading the inbox, so we cannot miss a job that ends in between.
             jobs = await self._unread.unfinished()
-            if await self._unreported(jobs):
+            if await self._unreported(jobs, limit=1):
                 return True
             left = [job for job in jobs if ends_by_itself(job) or not tasks_only]
             return False if or_idle and not left else None
 
         return await self._unread.watch(check)
 
-    async def _unreported(self, unfinished: list[Job]) -> list[Job]:
+    async def _unreported(self, unfinished: list[Job], limit: int | None) -> list[Job]:
         asking = filter(self._unread.has_new_prompt, unfinished)
         with_tails = [await self._client.get(job.id) for job in asking]
-        return await self._unread.results() + list(filter(self._unread.has_new_prompt, with_tails))
+        finished = await self._unread.results(limit)
+        return finished.jobs + list(filter(self._unread.has_new_prompt, with_tails))
 
     async def _with_unread(self, result: ToolResult) -> ToolResult:
         subject = [result.job] if result.job else []
+        ended = next((job.id for job in subject if job.done), None)
         try:
-            unread = await self._unread.results()
-            others = [job for job in unread if not (job.id in _ids(subject) and subject[0].done)]
-            shown = others[:_NOTIFICATIONS_PER_RESULT]
+            unread = await self._unread.results(_NOTIFICATIONS_PER_RESULT + 1, first=ended)
+            shown = [job for job in unread.jobs if job.id != ended][:_NOTIFICATIONS_PER_RESULT]
             notes = await asyncio.gather(*map(self.notification, shown))
         except SvaError:
             return result  # This result matters more, and the unread results stay in the inbox.
+        is_unread = ended in _ids(unread.jobs)
         if shown:
-            result = with_notifications(result, notes, len(others) - len(shown))
-        owed = [job for job in subject if not job.done or job.id in _ids(unread)]
+            result = with_notifications(result, notes, unread.total - len(shown) - is_unread)
+        owed = subject if is_unread or not ended else []
         return replace(result, endings=self._unread.mark_reported(owed + shown))
 
     async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:

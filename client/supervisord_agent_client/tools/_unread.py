@@ -5,11 +5,12 @@ from contextlib import aclosing
 from typing import Protocol, TypeVar
 
 from .. import AsyncClient
-from ..records import UNFINISHED_STATES, EventType, Job
+from ..records import UNFINISHED_STATES, EventType, InboxHead, Job
 
 T = TypeVar("T")
 
 _REPORTED_EVENTS: tuple[EventType, ...] = ("job.finished", "job.needs_input")
+_EVERYTHING = 1 << 32
 
 
 class Counters(Protocol):
@@ -30,12 +31,13 @@ class Unread:
         # Reported results stay in the inbox to survive a crash. This set prevents repeats.
         self._unacknowledged: set[str] = set()
 
-    async def results(self) -> list[Job]:
+    async def results(self, limit: int | None, first: str | None = None) -> InboxHead:
         """The finished jobs that have not been reported, in finishing order."""
-        reported_before = set(self._unacknowledged)  # Some may be acknowledged during the call.
-        jobs = await self._client.inbox()
-        reported = reported_before | self._unacknowledged
-        return [job for job in jobs if job.id not in reported]
+        limit = _EVERYTHING if limit is None else limit
+        while True:
+            head = await self._client.peek_inbox(limit, but=set(self._unacknowledged), first=first)
+            if self._unacknowledged.isdisjoint(job.id for job in head.jobs):
+                return head  # Otherwise, another call has reported one of them meanwhile.
 
     async def unfinished(self) -> list[Job]:
         """The owner's unfinished jobs, newest first."""

@@ -93,7 +93,7 @@ class Waiter:
         unfinished = [job for job in jobs if not job.done]
         if ids is None:
             # Read the inbox after listing the jobs, so we cannot miss a job that ends in between.
-            ended = await self._unread.results()
+            ended = (await self._unread.results(limit=1)).jobs
         else:  # A model may ask again with ids whose results it already has.
             ended = [job for job in jobs if job.done and job.id not in self._returned]
         if unread := ended or list(filter(self._unread.has_new_prompt, unfinished)):

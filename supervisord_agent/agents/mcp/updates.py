@@ -86,7 +86,8 @@ class Updates:
         async def watch_all() -> None:
             with suppress(SvaError):  # The next tool call will report the error.
                 unfinished = await self._client.list(UNFINISHED_STATES, limit=1000)
-                for job in [*await self._client.inbox(), *unfinished]:
+                unread = await self._client.peek_inbox(limit=1000)
+                for job in [*unread.jobs, *unfinished]:
                     self._watch(context.session, uri_of(job.id))
 
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:

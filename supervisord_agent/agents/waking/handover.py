@@ -60,7 +60,7 @@ async def _by_asking(conversation: Conversation) -> int:
 
 async def _request_for_a_call(conversation: Conversation) -> str:
     """It names a job, because a harness may take several identical calls for a loop."""
-    unread = await conversation.client.inbox()
+    unread = (await conversation.client.peek_inbox()).jobs
     which = f', with job_ids=["{unread[0].id}"]' if unread else ""
     return f"Jobs that you started with the sva tools have news. Call job_wait now{which}."
 

@@ -86,7 +86,7 @@ def _go_to_the_background() -> None:
 async def _remind(conversation: Conversation, profile: Profile) -> int:
     """Tell a new, resumed or compacted context of its jobs, if any are unfinished or unread."""
     client = conversation.client
-    if await client.list(UNFINISHED_STATES, limit=1) or await client.inbox():
+    if await client.list(UNFINISHED_STATES, limit=1) or (await client.peek_inbox(0)).total:
         jobs = await conversation.tools.call("job_list")
         text = f"Your jobs in the sva tools:\n{jobs.structured['message']}"
         if jobs.endings:

@@ -101,8 +101,8 @@ class Handlers:
             case wire.Wait(ids=[]):
                 raise Invalid("There is nothing to wait for. Give at least one job id.")
             case wire.Wait():
-                job = await _first(await self._supervisor.track(owner, op.ids), wait, op.or_input)
-                return await self._views.one(job, measured=True)
+                live = await _first(await self._supervisor.track(owner, op.ids), wait, op.or_input)
+                return await self._views.one(live.job, live.small_output, measured=True)
             case wire.WaitReady():
                 return await self._wait_ready(await track(op.id), op, wait)
             case wire.CheckReady():
@@ -140,6 +140,9 @@ class Handlers:
             case wire.Inbox():
                 page = await self._inboxes.read(owner, op.after, wait)
                 return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
+            case wire.PeekInbox():
+                head = await self._inboxes.peek(owner, op)
+                return replace(head, jobs=await self._views.many(head.jobs, tails=True))
             case wire.GetShellState():
                 return await self._shells.describe(shell_name(owner, op.sandbox))
             case wire.KeepShellState():
@@ -239,7 +242,8 @@ class Handlers:
         return await self._views.many(jobs, measured=True)
 
     async def _await(self, job: Job, wait: float | None) -> Job:
-        return await self._views.one(await _first([await self._supervisor.current(job)], wait))
+        live = await _first([await self._supervisor.current(job)], wait)
+        return await self._views.one(live.job, live.small_output)
 
     async def _once_spawned(self, job: Job) -> Job:
         live = await self._supervisor.current(job)
@@ -340,14 +344,14 @@ async def _download(job: Job, op: wire.Download) -> bytes:
     return await directories.use(os.fsencode(location), partial(artifacts.read, job, op))
 
 
-async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> Job:
+async def _first(jobs: list[LiveJob], wait: float | None, or_input: bool = False) -> LiveJob:
     """The job that finished first. Failing that, one that asks for input, or the first one."""
     deadline = Deadline(wait)
     while True:
-        if finished := [live.job for live in jobs if live.job.done]:
-            return min(finished, key=lambda job: job.finished_at or "")
-        if or_input and (asking := [live.job for live in jobs if live.job.needs_input]):
+        if finished := [live for live in jobs if live.job.done]:
+            return min(finished, key=lambda live: live.job.finished_at or "")
+        if or_input and (asking := [live for live in jobs if live.job.needs_input]):
             return asking[0]
         if deadline.passed:
-            return jobs[0].job
+            return jobs[0]
         await deadline.wait(*(live.changed if or_input else live.ended for live in jobs))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
-from supervisord_agent_client import Job, wire
+from supervisord_agent_client import InboxHead, Job, wire
 
 from .control_socket import StillConnected
 
@@ -57,6 +57,10 @@ class Inboxes:
                     return page
         finally:
             del self._readers[changed]
+
+    async def peek(self, owner: str, op: wire.PeekInbox) -> InboxHead:
+        self._reveal_if_caller_left(owner)
+        return await self._store.run(queries.peek_unread, owner, op, list(self._attended))
 
     async def acknowledge(self, owner: str, op: wire.Ack) -> None:
         run = self._store.run_unhurried if op.unhurried else self._store.run

@@ -9,7 +9,7 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.shell import failed_stages
 from supervisord_agent.store import errors, queues
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import FailedStage, Job
+from supervisord_agent_client import FailedStage, Job, text
 
 from .. import troubles
 from ..output import renderer
@@ -24,10 +24,12 @@ class JobViews:
         self._store = store
         self._supervisor = supervisor
 
-    async def one(self, job: Job, *, measured: bool = False) -> Job:
-        has_nothing_on_disk = not (job.output_bytes or job.leftover_pids or "|" in job.command)
-        if job.done and has_nothing_on_disk and job.attempt == 1:
-            return replace(job, tail="")
+    async def one(self, job: Job, output: bytes = b"", *, measured: bool = False) -> Job:
+        """`output` saves reading the file, if it is the whole of it."""
+        has_more_on_disk = job.leftover_pids or "|" in job.command or job.attempt > 1
+        is_plain = not any(control in output for control in b"\r\b\x1b")  # So it is cheap to clean.
+        if job.done and job.output_bytes == len(output) and is_plain and not has_more_on_disk:
+            return replace(job, tail=text.clean(output))
         return (await self.many([job], tails=True, measured=measured))[0]
 
     async def many(

@@ -32,6 +32,8 @@ class LiveJob:
         """Empty if an earlier daemon saw the prompt: the stored one may now include typing."""
         self.mid_line = False
         """Whether the last input left its line unfinished."""
+        self.small_output = b""
+        """All that the last attempt printed, if its keeper has sent that."""
         self.cpu_sample: tuple[float, float, float] | None = None
         self._link: KeeperLink | None = None
         self._keeper_recalls = False
@@ -55,6 +57,8 @@ class LiveJob:
             self._written.clear()
             while self._orders:
                 self._orders.popitem()[1][2].set_result(None)
+        if job.attempt != self.job.attempt:
+            self.small_output = b""
         self.job = job
         if job.done:
             self.ended.set_result(job)
@@ -161,7 +165,8 @@ class LiveJob:
                         return None
                     case {"type": "refused"}:
                         raise NoKeeper("the keeper cannot lock and rename the start file")
-                    case {"type": "ended", "ending": exit_record, "reusable": reusable}:
+                    case {"type": "ended", "ending": exit_record, "reusable": reusable} as report:
+                        self.small_output = bytes.fromhex(report.get("hex") or "")
                         return exit_record, reusable
                     case {"type": "running", "pid": pid} as greeting:
                         self.pid = pid

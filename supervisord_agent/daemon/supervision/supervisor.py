@@ -60,7 +60,6 @@ class Supervisor:
         """Recover: adopt what runs, and record what ended."""
         self._store.listeners.append(self._on_event)
         await asyncio.to_thread(crash_cleanup.remove_scratch, self._home)
-        self._spawn(crash_cleanup.remove_stale_start_files(self._home, self._store))
         sockets = await asyncio.to_thread(folders_with_sockets, self._home)
         unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []

@@ -105,3 +105,19 @@ def test_a_refused_ack_changes_nothing(sva):
     with pytest.raises(Invalid, match="belongs to owner 'default'"):
         sva.for_owner("another").ack([done.id])
     assert ids(sva.inbox()) == [done.id]
+
+
+def test_a_peek_gives_the_first_results_and_counts_them_all(sva):
+    a, b, c, d = (sva.wait(sva.start(f"echo {n}").id).id for n in range(4))
+    read = sva.run("true").id
+    theirs = sva.for_owner("other").wait(sva.for_owner("other").start("true").id).id
+
+    def peek(*arguments, **options):
+        head = sva.peek_inbox(*arguments, **options)
+        return [job.id for job in head.jobs], head.total
+
+    assert sva.peek_inbox().jobs[0].tail == "0\n"
+    assert peek(0) == ([], 4)
+    assert peek(2, but=[a, read, theirs, "unknown"]) == ([b, c], 3)
+    assert peek(9, first=c) == ([c, a, b, d], 4)
+    assert peek(first=theirs) == peek(first=read) == ([a], 4)

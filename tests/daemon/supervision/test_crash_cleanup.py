@@ -1,5 +1,7 @@
 """The next daemon removes what a kill left in the home, because start files hold secrets."""
 
+import signal
+
 from tests.harness import until
 
 
@@ -29,3 +31,27 @@ def test_the_next_daemon_clears_stale_start_files_and_nothing_else(box, gate):
     assert (of_a_replaced_database / "output").exists()
     gate.open()
     assert [sva.wait(job.id).tail for job in (running, queued)] == ["ahead\n", "behind\n"]
+
+
+def test_only_a_good_stop_in_this_boot_spares_the_next_daemon_its_sweep(box):
+    def stop_in_order():
+        box.client().run("true")
+        box.stop_daemon(signal.SIGTERM)
+        return (box.home / "in-order").is_symlink()
+
+    box.start_daemon()
+    assert stop_in_order()
+    stale = plant(box.home / "jobs/j000000000", ".start")
+    box.start_daemon()
+    assert stop_in_order()
+    assert stale.exists()
+
+    box.start_daemon()
+    box.restart_daemon()  # With SIGKILL.
+    until(lambda: not stale.exists())
+
+    box.stop_daemon()
+    plant(stale, ".start")
+    (box.home / "in-order").symlink_to("another boot")
+    box.start_daemon()
+    until(lambda: not stale.exists())
