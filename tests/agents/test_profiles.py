@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from supervisord_agent.agents.owners import of_conversation
 from tests.agents.test_harnesses import StandIn
 from tests.harness import SVA, our_processes, until
 
@@ -69,6 +70,29 @@ def test_near_claude_codes_cap_a_result_stays_unread_until_a_call_fetches_it(box
     assert "sixth" in text(claude.call("job_wait", {"job_ids": [job.id]}))
     finish(mine, "echo seventh")
     assert "<summary>seventh</summary>" in claude.hook("Stop")[2]
+
+
+def test_a_bare_hook_outside_claude_code_has_no_cap(box, sva):
+    for number in range(6):
+        finish(sva.for_owner("me"), f"echo {number}")
+        assert f"<summary>{number}</summary>" in box.cli("hook", "--owner=me", input="").stderr
+
+
+def test_a_waiting_hook_keeps_its_news_from_the_conversation_after_a_clear(box, gate):
+    sva, claude = box.serve(shell_wait=0), StandIn(box, "claude-code")
+    claude.hook("SessionStart", "old")
+    shell(claude, str(gate))
+    claude.start_waiting()
+    (announcement,) = (box.home / "harnesses/current").glob("[0-9a-f]*")
+    announcement.write_text("new")  # As SessionStart does. The stand-in runs one child at a time.
+    gate.open()
+    assert claude.outcome() == (0, "", "")
+    assert len(sva.for_owner(of_conversation("old")).inbox()) == 1
+
+
+def test_a_pick_up_says_whether_the_key_started_whatever_the_profile(box, sva):
+    result = StandIn(box, "other").call("shell", {}, **{"sva/pickUp": "never used"})
+    assert result["structuredContent"]["started"] is False
 
 
 def test_geminis_hook_only_asks_and_does_not_insist(box, sva):

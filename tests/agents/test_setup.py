@@ -3,10 +3,15 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import tomllib
 
 import pytest
+
+from tests.needs import require
+
+NODE = shutil.which("node")
 
 
 def claude_code(add, settings):
@@ -74,16 +79,19 @@ def doctor_says(box, harness):
     return [check["status"] for check in checks if check["name"] == harness]
 
 
+@pytest.mark.usefixtures("bubblewrap_works")
 def test_installing_replaces_a_set_up_by_hand_and_keeps_the_rest(box, user):
     add_program(user, "opencode")
     (settings := user / ".config/opencode/opencode.json").parent.mkdir(parents=True)
-    before = json.dumps({"theme": "é", "mcp": {"sva": {"command": ["old"]}, "other": {}}})
+    kept = {"theme": "é", "mcp": {"other": {}}, "permission": {"sva_job_send": "deny"}}
+    rules = kept["permission"] | {"sva_shell": "allow"}
+    before = json.dumps(kept | {"mcp": {"sva": {"command": []}, "other": {}}, "permission": rules})
     (user / "linked.json").write_text(before)
     settings.symlink_to(user / "linked.json")
 
     said = box.cli("setup", "--install").stdout
     assert f"merged into {settings}" in said
-    assert json.loads((user / "linked.json").read_text()) == {"theme": "é", "mcp": {"other": {}}}
+    assert json.loads((user / "linked.json").read_text()) == kept
     assert settings.with_suffix(".json.before-sva").read_text() == before
     assert plugin_settings(user)["permissions"] == {"sva_shell": "ask", "sva_job_send": "ask"}
     assert doctor_says(box, "opencode") == ["ok"]
@@ -102,16 +110,42 @@ def test_installing_replaces_a_set_up_by_hand_and_keeps_the_rest(box, user):
     assert doctor_says(box, "opencode") == []
 
 
-def test_only_svas_hooks_are_taken_out_of_claude_codes_settings(box, user):
+def test_claude_codes_settings_lose_only_svas_hooks_and_its_rules_still_hold(box, user):
     add_program(user, "claude")
     merged = json.loads(box.json("setup", "claude-code")["steps"][1]["text"])
     theirs = {"type": "command", "command": "notify-send 'sva is done'"}
     merged["hooks"]["Stop"][0]["hooks"].append(theirs)
     (settings := user / ".claude/settings.json").parent.mkdir()
-    settings.write_text(json.dumps(merged | {"model": "mine"}))
+    settings.write_text(json.dumps(merged | {"permissions": {"deny": ["mcp__sva__shell", "Read"]}}))
     assert box.cli("setup", "--install").returncode == 0
-    kept = {"hooks": {"Stop": [{"hooks": [theirs]}]}, "model": "mine"}
+    denied = ["mcp__sva__shell", "Read", "mcp__plugin_sva_sva__shell"]
+    kept = {"hooks": {"Stop": [{"hooks": [theirs]}]}, "permissions": {"deny": denied}}
     assert json.loads(settings.read_text()) == kept
+
+
+@pytest.mark.parametrize(
+    ("rules", "action"),
+    [
+        ({"*": "allow"}, "ask"),
+        ({"sva_*": "deny"}, None),
+        ({"bash": {"*": "deny", "git status": "allow"}}, "deny"),
+        ({"*": "deny"}, "deny"),
+    ],
+)
+def test_opencodes_plugin_adds_no_rule_that_would_beat_the_users(box, user, rules, action):
+    require(NODE, "Node.js")
+    add_program(user, "opencode")
+    box.cli("setup", "--install")
+    module = shutil.copy(user / ".config/opencode/plugins/sva.js", user / "sva.mjs")
+    config = {"permission": rules, "agent": {"plan": {"permission": {"bash": "deny"}}}}
+    script = f"""
+        const config = {json.dumps(config)};
+        import({json.dumps(str(module))}).then(({{ Sva }}) => Sva({{}}))
+            .then((hooks) => hooks.config(config)).then(() => console.log(JSON.stringify(config)));
+    """
+    config = json.loads(subprocess.check_output([NODE, "-e", script]))
+    assert config["permission"].get("sva_shell") == action
+    assert config["agent"]["plan"]["permission"]["sva_shell"] == "deny"
 
 
 def test_a_harness_that_fails_does_not_stop_the_others(box, user):

@@ -1,1 +1,12 @@
 """`sva mcp`. Only this package imports the MCP SDK, which takes a second to load."""
+
+from importlib.util import find_spec
+
+from supervisord_agent_client import Invalid
+
+
+def require_sdk() -> None:
+    if find_spec("mcp") is None:
+        raise Invalid(
+            "The MCP SDK is missing. Install sva with its extra: 'supervisord-agent[mcp]'."
+        )

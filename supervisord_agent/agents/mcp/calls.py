@@ -73,7 +73,8 @@ class Calls:
             ack = asyncio.create_task(_acknowledge(conversation.tools, result.endings))
             self._pending_acks.add(ack)
             ack.add_done_callback(self._pending_acks.discard)
-        structured = None if self._conversations.profile.text_only else result.structured
+        is_for_a_model = self._conversations.profile.text_only and not keys.is_pick_up(params)
+        structured = None if is_for_a_model else result.structured
         return types.CallToolResult(
             content=content, structured_content=structured, is_error=result.is_error
         )

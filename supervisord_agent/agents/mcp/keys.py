@@ -30,6 +30,10 @@ async def answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolRe
     return replace(result, structured=result.structured | {"started": True})
 
 
+def is_pick_up(call: types.CallToolRequestParams) -> bool:
+    return _PICK_UP in dict(call.meta or {})
+
+
 def _key_in(call: types.CallToolRequestParams, name: str) -> str | None:
     """A key that is ignored would let a command start twice, so a bad one is refused."""
     meta = dict(call.meta or {})

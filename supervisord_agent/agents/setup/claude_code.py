@@ -21,6 +21,8 @@ from .plugin import (
 )
 
 _OUR_HOOK = re.compile(r"\b(sva|supervisord[_-]agent)['\"]? hook\b")
+_PLUGINS_SERVER = f"mcp__plugin_{NAME}_{NAME}"
+_MERGED_SERVER = re.compile(f"^mcp__{NAME}(?=__|$)")
 
 
 def server(choices: Choices) -> dict[str, object]:
@@ -61,10 +63,11 @@ class ClaudeCode(Plugin):
             },
             f"{NAME}/.claude-plugin/plugin.json": MANIFEST,
             f"{NAME}/.mcp.json": {"mcpServers": {NAME: server(choices)}},
-            f"{NAME}/hooks/hooks.json": {"hooks": hooks(choices, f"mcp__plugin_{NAME}_{NAME}__")},
+            f"{NAME}/hooks/hooks.json": {"hooks": hooks(choices, f"{_PLUGINS_SERVER}__")},
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
+        yield from _carry_rules_over()
         self.run("plugin", "marketplace", "add", str(self.folder))
         self.run("plugin", "install", PLUGIN_ID)
         yield f"Installed the plugin {PLUGIN_ID}, from {self.folder}."
@@ -83,10 +86,25 @@ class ClaudeCode(Plugin):
         servers = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
         if NAME in read_settings(servers).get("mcpServers", {}):
             yield replace_in(servers, lambda: self.run("mcp", "remove", "--scope=user", NAME))
-        path = folder_named_by("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
-        settings = read_settings(path)
+        settings = read_settings(path := _settings_file())
         if (others := _without_ours(settings.get("hooks", {}))) != settings.get("hooks", {}):
             yield replace_in(path, lambda: write(path, settings | {"hooks": others}))
+
+
+def _settings_file() -> Path:
+    return folder_named_by("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+
+
+def _carry_rules_over() -> Iterator[str]:
+    """A plugin's tools have other names, which the user's rules for sva would no longer match."""
+    settings = read_settings(path := _settings_file())
+    for kind in ("deny", "ask"):
+        rules = settings.get("permissions", {}).get(kind, [])
+        for rule in [_MERGED_SERVER.sub(_PLUGINS_SERVER, each) for each in rules]:
+            if rule not in rules:
+                rules.append(rule)
+                write(path, settings)
+                yield f"Added the {kind} rule {rule} to {path}, to match one that you have."
 
 
 def _without_ours(by_event: dict[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,7 @@ def server(argv: list[str], trust: bool) -> dict[str, Any]:
 
 class Codex(Plugin):
     harness = program = "codex"
+    keeps_its_first_copy = False  # Removing the plugin would also delete the user's rules for it.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         hook = choices.hook(self.harness)

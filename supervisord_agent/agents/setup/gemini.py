@@ -26,7 +26,7 @@ class Gemini(Plugin):
 
     @property
     def _policy(self) -> Path:
-        return self._settings_folder / "policies" / f"{NAME}.toml"
+        return self._settings_folder / "policies/written-by-sva-setup.toml"
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         hook = choices.hook(self.harness)

@@ -10,13 +10,13 @@ const HEADLESS = process.argv.includes("run");
 export const Sva = async ({ client, directory }) => {
   const lastUserMessages = new Map(); // By session, so that a wake keeps its agent and model.
   const waiters = new Map();
-  const placeholders = new Map(); // The news for each, by message.
+  const placeholders = new Set();
 
-  function startHook(event, session) {
+  function startHook(event, session, headless = false) {
     const [command, ...args] = SETTINGS.hook;
     const hook = spawn(command, args, { cwd: directory, stdio: ["pipe", "pipe", "ignore"] });
     hook.stdin.on("error", () => {}); // It may have exited.
-    const input = { hook_event_name: event, session_id: session, headless: HEADLESS };
+    const input = { hook_event_name: event, session_id: session, headless };
     hook.stdin.write(JSON.stringify(input) + "\n");
     return hook;
   }
@@ -52,36 +52,38 @@ export const Sva = async ({ client, directory }) => {
     }).catch(() => {}); // The news stays unread.
   }
 
+  // Nobody can wake a headless run or a subagent once it has ended, so its turn is held open.
+  async function isHeld(id) {
+    return HEADLESS || Boolean((await client.session.get({ path: { id } })).data?.parentID);
+  }
+
   // A turn goes on if a user message has come meanwhile. So leave an empty one behind each text.
   async function keepTheTurnOpen({ sessionID }) {
-    const [code] = await once(startHook("Pending", sessionID), "close");
+    if (!(await isHeld(sessionID))) return;
+    const [code] = await once(startHook("Pending", sessionID, true), "close");
     if (code === 0) {
       const placeholder = prompt(sessionID, { text: "(sva)", ignored: true }, { noReply: true });
-      placeholders.set((await client.session.prompt(placeholder)).data.info.id, null);
+      placeholders.add((await client.session.prompt(placeholder)).data.info.id);
     }
   }
 
   // This runs before each call of the model. If the model had finished, wait here for the news.
-  async function fillPlaceholders(_, { messages }) {
-    const { id, sessionID } = messages.at(-1).info;
-    const reply = messages.findLast(({ info }) => info.role === "assistant");
-    if (placeholders.has(id) && !reply.parts.some(({ type }) => type === "tool")) {
-      await awaitNews(startHook("Stop", sessionID), (text) => placeholders.set(id, text));
-    }
-    for (const { info, parts } of messages) {
-      const text = placeholders.get(info.id);
-      if (text) Object.assign(parts[0], { text, ignored: false });
-    }
+  async function fillPlaceholder(_, { messages }) {
+    const { info, parts } = messages.at(-1) ?? {};
+    const reply = messages.findLast((message) => message.info.role === "assistant");
+    if (!placeholders.delete(info?.id) || reply.parts.some(({ type }) => type === "tool")) return;
+    await awaitNews(startHook("Stop", info.sessionID, true), async (text) => {
+      const inPlace = { messageID: info.id, noReply: true };
+      await client.session.prompt(prompt(info.sessionID, { id: parts[0].id, text }, inPlace));
+      Object.assign(parts[0], { text, ignored: false });
+    });
   }
 
   return {
     async config(config) {
       config.mcp = { ...config.mcp, sva: SETTINGS.server };
-      const rules = (config.permission ??= {});
-      const isShellDenied = (rules.bash ?? rules["*"]) === "deny";
-      for (const [tool, action] of Object.entries(SETTINGS.permissions)) {
-        rules[tool] ??= isShellDenied ? "deny" : action;
-      }
+      addRules((config.permission ??= {}), SETTINGS.permissions);
+      for (const agent of Object.values(config.agent ?? {})) addRules(agent.permission ?? {}, {});
     },
 
     async "chat.message"({ sessionID, variant }, { message }) {
@@ -94,15 +96,28 @@ export const Sva = async ({ client, directory }) => {
       if (/^sva_(shell|job_[a-z]+)$/.test(tool)) args.sva_conversation = sessionID;
     },
 
-    ...(HEADLESS
-      ? {
-          "experimental.text.complete": keepTheTurnOpen,
-          "experimental.chat.messages.transform": fillPlaceholders,
-        }
-      : {
-          async event({ event }) {
-            if (event.type === "session.idle") await wakeOnNews(event.properties.sessionID);
-          },
-        }),
+    "experimental.text.complete": keepTheTurnOpen,
+    "experimental.chat.messages.transform": fillPlaceholder,
+
+    async event({ event: { type, properties } }) {
+      if (type === "session.idle" && !(await isHeld(properties.sessionID))) {
+        await wakeOnNews(properties.sessionID);
+      }
+    },
   };
 };
+
+// The last rule that matches wins, so add one only for a tool that the user has no rule for.
+function addRules(rules, actions) {
+  const shell = rules.bash ?? rules["*"];
+  const patterns = Object.keys(rules).filter((pattern) => pattern !== "*");
+  for (const tool of Object.keys(SETTINGS.permissions)) {
+    const action = (shell?.["*"] ?? shell) === "deny" ? "deny" : actions[tool];
+    if (action && !patterns.some((pattern) => matches(pattern, tool))) rules[tool] = action;
+  }
+}
+
+function matches(wildcard, name) {
+  const source = wildcard.replace(/\W/g, (sign) => ({ "*": ".*", "?": "." })[sign] ?? `\\${sign}`);
+  return new RegExp(`^${source}$`).test(name);
+}

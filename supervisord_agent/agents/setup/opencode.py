@@ -61,7 +61,8 @@ class OpenCode(Plugin):
                 yield str(error)
                 continue
             if settings.get("mcp", {}).pop(NAME, None):
-                with suppress(KeyError, AttributeError):
-                    for tool in GUARDED_TOOLS:
-                        settings["permission"].pop(f"{NAME}_{tool}")
+                for tool in GUARDED_TOOLS:
+                    with suppress(KeyError, TypeError):
+                        if settings["permission"][f"{NAME}_{tool}"] in ("ask", "allow"):
+                            del settings["permission"][f"{NAME}_{tool}"]
                 yield replace_in(path, partial(write, path, settings))

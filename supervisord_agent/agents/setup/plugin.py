@@ -14,6 +14,7 @@ from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, Unavailable
 from supervisord_agent_client.home import SVA
 
+from ..mcp import require_sdk
 from .choices import NAME, Choices
 
 MARKETPLACE = "supervisord-agent"
@@ -30,6 +31,8 @@ _RECEIPT = "installed-by.json"
 class Plugin(ABC):
     harness: ClassVar[str]
     program: ClassVar[str]
+    keeps_its_first_copy: ClassVar[bool] = True
+    """Whether the harness ignores new files until the plugin has been removed."""
 
     @property
     def folder(self) -> Path:
@@ -39,9 +42,12 @@ class Plugin(ABC):
 
     def install(self, choices: Choices) -> Iterator[str]:
         self._require_program()
-        if self.folder.exists():  # A harness would go on using its copy of the old files.
-            self.unregister()
+        require_sdk()
+        if self.folder.exists():
+            if self.keeps_its_first_copy:
+                self.unregister()
             shutil.rmtree(self.folder)
+            yield "Removed the earlier plugin."
         for name, content in {**self.files(choices), _RECEIPT: SVA}.items():
             write(self.folder / name, content)
         yield from self.register(choices)
@@ -62,6 +68,8 @@ class Plugin(ABC):
         if not os.access(python, os.X_OK):
             return f"Its plugin runs {python}, which is gone."
         self._require_program()
+        if python == SVA[0]:
+            require_sdk()
         return self.registration_fault()
 
     @abstractmethod

@@ -32,14 +32,16 @@ class _News(NamedTuple):
     endings: list[str]
 
 
-def choose(profile: Profile, conversation_id: str | None, blocks_harness: bool) -> HandOver:
+def choose(
+    profile: Profile, conversation_id: str | None, blocks_harness: bool, has_cap: bool
+) -> HandOver:
     if profile.waking == "plugin":
         return _to_plugin
     if profile.waking == "ask":
         return _by_asking
     if profile.waking == "queue" and conversation_id and not blocks_harness:
         return partial(_to_codex_queue, conversation_id)
-    return _within_the_cap if profile.waking == "rewake" else _on_stderr
+    return _within_the_cap if profile.waking == "rewake" and has_cap else _on_stderr
 
 
 async def _within_the_cap(conversation: Conversation) -> int | None:

@@ -49,7 +49,13 @@ def handle(event: Event, conversations: Conversations) -> int:
         conversation.note_end_of_turn()
     elif blocks_harness:
         return 0  # Waiting after a tool call would keep a slow job in the foreground.
-    hand_over = handover.choose(profile, conversation_id, blocks_harness)
+    has_cap = bool(profile.name or (event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ))
+    chosen = handover.choose(profile, conversation_id, blocks_harness, has_cap)
+
+    async def hand_over(to: Conversation) -> int | None:
+        """After `/clear`, the harness would show it to another conversation."""
+        return await chosen(to) if conversations.get(conversation_id) is to else 0
+
     if profile.waking == "queue" and not blocks_harness:
         _go_to_the_background()
     if profile.waking == "ask":
@@ -69,7 +75,8 @@ def _blocks(profile: Profile, harness: Harness) -> bool:
             is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
             return is_sdk or bool({"-p", "--print"} & set(harness.arguments()))
         case "queue":
-            return bool({"exec", "e", "review"} & set(harness.arguments()))
+            arguments = harness.arguments()
+            return "exec" in arguments or arguments[:1] in (["e"], ["review"])
         case waking:
             return waking == "ask"
 

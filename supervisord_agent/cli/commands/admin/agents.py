@@ -63,15 +63,13 @@ def mcp(
     host: str | None,
 ) -> None:
     """Serve the agent tools over MCP, on stdio."""
-    import importlib.util
-
     import uvloop
 
     from supervisord_agent.agents.conversation import Conversations
+    from supervisord_agent.agents.mcp import require_sdk
     from supervisord_agent.settings import load_settings
 
-    if importlib.util.find_spec("mcp") is None:
-        raise Invalid("The MCP SDK is missing. Run: pip install 'supervisord-agent[mcp]'")
+    require_sdk()
     profile = PROFILES[harness] if harness else BARE
     conversations = Conversations(profile, owner, home, host)
     settings = load_settings()

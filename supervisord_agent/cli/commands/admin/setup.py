@@ -84,10 +84,15 @@ def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> l
         if writable:
             raise Invalid("--writable describes a sandbox. Give --sandbox too.")
         return []
-    if not host:  # The server will start in other directories.
+    if not host:
+        from supervisord_agent.keeper.sandbox import probe  # Imported late: it needs Linux.
+
+        # The server will start in other directories.
         writable = tuple(os.path.abspath(os.path.expanduser(path)) for path in writable)
         if missing := [path for path in writable if not os.path.exists(path)]:
             raise Invalid(f"{missing[0]} does not exist, so every job would fail. Create it first.")
+        if obstacle := probe.obstacle(mode == "offline"):
+            raise Invalid(f"Cannot enforce the sandbox, so every job would be refused: {obstacle}")
     return [f"--sandbox={mode}", *(f"--writable={path}" for path in writable)]
 
 
