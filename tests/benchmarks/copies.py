@@ -59,6 +59,9 @@ class _Original:
             added = db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", values)
             if table == "events":
                 last_event = added.lastrowid
+        db.execute(
+            "UPDATE jobs SET unread_seq = ? WHERE id = ? AND unread_seq", (last_event, job_id)
+        )
 
     def _copy_folder(self, folder):
         os.mkdir(folder)

@@ -1,6 +1,6 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import calls, footprint, history, output, profile, waking
+from . import backlog, calls, footprint, history, output, profile, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
@@ -15,6 +15,8 @@ ROWS = {
     "output": output.gigabyte,
     "tail": output.tail,
     "flood": output.flood,
+    "backlog": backlog.backlog,
+    "unread": backlog.unread,
     "crowd": footprint.crowd,
     "history": history.history,
 }

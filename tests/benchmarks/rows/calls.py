@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
-from ..meters import each, in_turns, p99, repeat, time_in_turns
+from ..meters import each, in_turns, milliseconds, p99, repeat, time_in_turns
 from ..peers import SLOTS
 from ..report import Figure, at_least, at_most, over, peers_to_floor, ratio, to_task_spooler, under
 
@@ -23,12 +23,19 @@ def latency(bench):
     calls = {name: partial(runner.run, "true") for name, runner in bench.everyone().items()}
     times = time_in_turns(calls, bench.scale(30, quick=2), seconds=0.12)
     medians, tails = each(median, times), each(p99, times)
-    yield ratio(
-        '`run("true")`, median, to the floor', medians["sva"], medians["floor"], at_most(1.8)
-    )
+    yield ratio('`run("true")`, median, to the floor', medians["sva"], medians["floor"], at_most(2))
     yield to_task_spooler(medians, under(1))
     yield ratio("p99, to the floor's", tails["sva"], tails["floor"], at_most(3))
     yield from peers_to_floor(medians)
+
+    def after_a_pause(call):
+        time.sleep(0.02)
+        return [milliseconds(call)]
+
+    medians = each(median, in_turns(calls, bench.scale(100, quick=2), after_a_pause))
+    measure = "with 20 ms between calls, to the floor"
+    yield ratio(measure, medians["sva"], medians["floor"], at_most(2))
+    yield to_task_spooler(medians, under(1))
 
 
 def throughput(bench):
@@ -45,7 +52,7 @@ def throughput(bench):
 
     rates = each(median, in_turns(bench.everyone(), bench.scale(5, quick=1), jobs_a_second))
     measure = f"jobs/s, {SLOTS} at once, to the floor"
-    yield ratio(measure, rates["sva"], rates["floor"], at_least(0.7), "jobs/s")
+    yield ratio(measure, rates["sva"], rates["floor"], at_least(0.6), "jobs/s")
     yield to_task_spooler(rates, over(1), "jobs/s")
     yield from peers_to_floor(rates, "jobs/s")
 

@@ -15,6 +15,10 @@ from ..report import at_most, ratio
 SHORT = 100
 REAL_JOBS = 10
 TARGET = at_most(1.2)
+UNMATCHED = {
+    "state": {"states": ["failed"]},
+    "label": {"labels": {"team": "none"}},
+}
 
 
 def history(bench):
@@ -35,8 +39,14 @@ def history(bench):
 
     yield compare("`sva idle` with no daemon", medians(_idle_from_files, min(rounds, 5)))
     yield compare("start-up", each(median, in_turns(homes, rounds, _start_up)))
-    yield compare("CPU time from start-up to rest", each(_cpu_until_rest, homes), target=None)
+    yield compare("CPU time from start-up to rest", each(_cpu_until_rest, homes), at_most(1.5))
+    for sva in homes.values():
+        sva.kill()
+    yield compare("the same after SIGKILL", each(_cpu_until_rest, homes), target=None)
     yield compare("`list`", medians(lambda sva: sva.client.list()))
+    for what, only in UNMATCHED.items():
+        times = medians(lambda sva, only=only: sva.client.list(**only))
+        yield compare(f"a `list` by {what} that matches nothing", times, at_most(2))
     yield compare("`idle`", medians(lambda sva: sva.client.idle()))
     yield compare('`run("true")`', medians(lambda sva: sva.run("true")))
     yield compare("the daemon's RSS", each(lambda sva: rss(sva.process), homes), unit="MiB")

@@ -12,7 +12,7 @@ import zmq
 
 from .. import subscriber
 from ..meters import each, in_turns, milliseconds
-from ..report import Figure, peers_alone, under
+from ..report import Figure, at_most, peers_alone, ratio
 from ..runners import Floor
 
 
@@ -39,10 +39,11 @@ def waiter(bench):
         return [(awake - act.times()[-1]) * 1000]
 
     delays = each(median, in_turns(bench.everyone(), bench.scale(40, quick=2), delay))
-    yield Figure("a job's last act to its waiter awake", delays["sva"], "ms", under(1))
-    yield Figure("the same for the floor", delays["floor"], "ms")
+    commit = _commit_milliseconds(bench)
+    measure = "a job's last act to its waiter awake, to the floor's plus a synced commit"
+    yield ratio(measure, delays["sva"], delays["floor"] + commit, at_most(1.5))
+    yield Figure("a synced commit in plain SQLite", commit, "ms")
     yield from peers_alone(delays, "ms")
-    yield Figure("a synced commit in plain SQLite", _commit_milliseconds(bench), "ms")
 
 
 def _commit_milliseconds(bench):
@@ -86,9 +87,8 @@ def subscribers(bench):
         floor.run(floors_act.command)
         publisher.send(b".")
         time.sleep(0.05)
-    measure = f"a job's last act to the last of {count} subscribers"
-    yield Figure(measure, _until_the_last(act, ours), "ms", under(10))
-    yield Figure("the same for the floor", _until_the_last(floors_act, bare), "ms")
+    measure = f"a job's last act to the last of {count} subscribers, to the floor's"
+    yield ratio(measure, _until_the_last(act, ours), _until_the_last(floors_act, bare), at_most(2))
 
 
 def _until_the_last(act, listeners):
