@@ -286,6 +286,7 @@ class Replay(Op, tag="replay"):
 
 class Inbox(Op, tag="inbox"):
     after: Count = 0
+    or_input: bool = False
 
 
 class Ack(Op, tag="ack"):

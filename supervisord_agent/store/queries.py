@@ -127,6 +127,16 @@ def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wir
     return wire.InboxPage(jobs, next=None)
 
 
+def needing_input(tx: Transaction, owner: str) -> list[Job]:
+    rows = tx.db.execute(
+        f"SELECT record FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} "
+        "AND state = 'running' AND owner = ? AND json_extract(record, '$.needs_input') "
+        "ORDER BY number",
+        (owner,),
+    )
+    return [load(tx, record) for (record,) in rows]
+
+
 def events_after(tx: Transaction, since: int) -> list[Event]:
     """The next page of the log: at least one event, if there is any."""
     if since < (oldest := tx.value("SELECT cleaned_seq FROM store")):

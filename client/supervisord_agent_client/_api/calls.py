@@ -304,9 +304,12 @@ def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
     return (yield from self._ask(wire.Signal(id, sig, wire.new_token()), Job))
 
 
-def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
-    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`."""
-    page = yield from self._ask(wire.Inbox(), wire.InboxPage, _seconds(wait))
+def inbox(self: Session, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
+    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`.
+
+    With `or_input`, the owner's running jobs that need input count too, and come first.
+    """
+    page = yield from self._ask(wire.Inbox(or_input=or_input), wire.InboxPage, _seconds(wait))
     jobs = page.jobs
     while page.next is not None:
         page = yield from self._ask(wire.Inbox(page.next), wire.InboxPage)

@@ -138,7 +138,7 @@ class Handlers:
             case wire.Replay():
                 return await self._replay(op)
             case wire.Inbox():
-                page = await self._inboxes.read(owner, op.after, wait)
+                page = await self._inboxes.read(owner, op, wait)
                 return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
             case wire.GetShellState():
                 return await self._shells.describe(shell_name(owner, op.sandbox))

@@ -39,7 +39,7 @@ class Inboxes:
         if (caller := self._forget(job_id)) is not None:
             self._wake(caller.owner)
 
-    async def read(self, owner: str, after: int, wait: float | None) -> wire.InboxPage:
+    async def read(self, owner: str, op: wire.Inbox, wait: float | None) -> wire.InboxPage:
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         deadline = None if wait is None else loop.time() + wait
         self._readers[changed] = owner
@@ -47,7 +47,9 @@ class Inboxes:
             while True:
                 changed.clear()
                 self._reveal_if_caller_left(owner)
-                page = await self._store.run(queries.unread, owner, after, self._attended)
+                page = await self._store.run(queries.unread, owner, op.after, self._attended)
+                if op.or_input:
+                    page.jobs[:0] = await self._store.run(queries.needing_input, owner)
                 if page.jobs or wait == 0:
                     return page
                 try:
@@ -67,6 +69,8 @@ class Inboxes:
         if event.type == "job.finished":
             if event.job.id in self._attended:
                 self._reveal_later(event.job.id)
+            self._wake(event.job.owner)
+        elif event.type == "job.needs_input":
             self._wake(event.job.owner)
 
     def _reveal_later(self, job_id: str) -> None:
