@@ -17,6 +17,7 @@ _LOCK_TIMEOUT = 10.0
 class Question(NamedTuple):
     strict: bool
     quiet: float
+    users: bool
 
 
 class Box(Protocol):
@@ -48,7 +49,8 @@ class RemoteBox:
         return ran.stdout
 
     def _answer(self, question: Question, *flags: str) -> Idle:
-        output = self._run(f"--for={question.quiet:f}", *["--strict"] * question.strict, *flags)
+        asked = ["--strict"] * question.strict + ["--users"] * question.users
+        output = self._run(f"--for={question.quiet:f}", *asked, *flags)
         answer = msgspec.json.decode(output, type=Idle)
         reasons = [f"{reason} on {self._host}" for reason in answer.reasons]
         return msgspec.structs.replace(answer, reasons=reasons)

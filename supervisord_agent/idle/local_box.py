@@ -12,9 +12,10 @@ from supervisord_agent_client.home import Home
 from .boxes import Question
 from .offline import from_files
 from .survey import decide
+from .users import signs_of_use
 
 _DAEMON_TIMEOUT = 2.0
-# Without a daemon there are no events, so poll the files.
+# No event says that a person has left or, without a daemon, that a job has ended.
 _POLL_INTERVAL = 1.0
 
 
@@ -27,15 +28,20 @@ class LocalBox:
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
         while True:
-            with suppress(Unavailable):
-                if self.home.daemon_listens():
-                    with self._client() as client:
-                        limit = None if wait else 0
-                        return client.idle(question.strict, quiet=question.quiet, wait=limit)
-            answer = decide(from_files(self.home), *question)
+            answer = self._ask_about_jobs(question, wait)
+            if question.users and (signs := signs_of_use(self.home, question.quiet)):
+                answer = msgspec.structs.replace(answer, idle=False, reasons=answer.reasons + signs)
             if answer.idle or not wait:
                 return answer
             time.sleep(_POLL_INTERVAL)
+
+    def _ask_about_jobs(self, question: Question, wait: bool) -> Idle:
+        with suppress(Unavailable):
+            if self.home.daemon_listens():
+                with self._client() as client:
+                    limit = None if wait else 0
+                    return client.idle(question.strict, quiet=question.quiet, wait=limit)
+        return decide(from_files(self.home), question.strict, question.quiet)
 
     def hold(self, question: Question, seconds: float) -> Idle:
         if not (answer := self.ask(question)).idle:

@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import assert_never
 
 from supervisord_agent.files.formats import ExitRecord
@@ -26,25 +27,43 @@ _KEEPER_TIMEOUT = 1.0
 
 def from_files(home: Home) -> Survey:
     """Read the database and the job folders, and change nothing. Raises if it cannot be sure."""
-    try:
+    with _reading(home):
         return _from_files(home)
+
+
+def running_jobs(home: Home) -> list[Job]:
+    """By the database alone, so some may have ended."""
+    with _reading(home), _database(home) as db:
+        return [job for job, _, _ in activity.running_jobs(db)]
+
+
+@contextmanager
+def _reading(home: Home) -> Iterator[None]:
+    try:
+        yield
     except (OSError, sqlite3.Error) as error:
-        raise _cannot_tell(home, f"it cannot be read ({error}). Check the path and user") from None
+        raise cannot_tell(home, f"it cannot be read ({error}). Check the path and user") from None
 
 
-def _cannot_tell(home: Home, why: str) -> StorageError:
+def cannot_tell(home: Home, why: str) -> StorageError:
     return StorageError(f"Cannot tell whether {home} is idle: {why}.")
 
 
-def _from_files(home: Home) -> Survey:
+@contextmanager
+def _database(home: Home) -> Iterator[sqlite3.Connection]:
     home.database.stat()
     with closing(schema.open_read_only(home)) as stored:
         version = schema.check_version(stored, home)
         if version == 0 and any(folder_names(str(home))):
-            raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
+            raise cannot_tell(home, "its database is empty. `sva doctor` says what to do")
         with schema.snapshot(stored, version) as db:  # In case a daemon is starting.
-            found = survey(activity.measure(db), str(home))
-            running = activity.running_jobs(db)
+            yield db
+
+
+def _from_files(home: Home) -> Survey:
+    with _database(home) as db:
+        found = survey(activity.measure(db), str(home))
+        running = activity.running_jobs(db)
     alive = set()
     for job, boot_id, awaited in running:
         folder = JobFolder(str(home), job.id, job.attempt)
@@ -52,13 +71,13 @@ def _from_files(home: Home) -> Survey:
             alive.add(folder.name)
         else:
             _discount(found.jobs, job, folder.read_exit(), awaited)
-    found.jobs.running += sum(
+    found.jobs.running.count += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
     )
     # Look for live jobs that the database lacks. Each has a socket, even if its keeper died.
     for folder in folders_with_sockets(str(home)):
         if folder.name not in alive and _marker_is_live(folder) and not folder.read_exit():
-            raise _cannot_tell(
+            raise cannot_tell(
                 home,
                 f"job {folder.job_id} has a live marker, but the database does not have it "
                 "running. Ask again, and if it stays so, look at that job's process",
@@ -69,16 +88,18 @@ def _from_files(home: Home) -> Survey:
 def _discount(found: Activity, job: Job, exit_record: ExitRecord | None, awaited: bool) -> None:
     """Correct the counts for a job that has ended, though no daemon has recorded that."""
     if job.is_service:
-        found.services -= 1
+        found.services.remove(job)
         return
-    found.running -= 1
+    found.running.remove(job)
     if exit_record is not None:
         found.last_finished = max(found.last_finished, exit_record["finished_at"])
         if exit_record["finished_at"] > timestamp(-found.grace):
-            found.unread += 1
+            found.unread.add(job)
         state = states.outcome(job, exit_record)[0]
-        if states.is_retried(job, state) or (awaited and state == "succeeded"):
-            found.startable += 1
+        if states.is_retried(job, state):
+            found.startable.add(job)
+        elif awaited and state == "succeeded":
+            found.startable.count += 1
 
 
 def _marker_is_live(folder: JobFolder) -> bool:
@@ -106,7 +127,7 @@ def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:
             return _marker_is_live(folder) or not _keeper_says_ended(folder)
         case Verdict.LOSE:
             if this_boot and folder.read_marker() is None:
-                raise _cannot_tell(
+                raise cannot_tell(
                     home,
                     f"the database has job {folder.job_id} running, but its marker is gone. "
                     "Start the daemon (`sva list` does), which will settle it",

@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import folders_with_sockets
-from supervisord_agent.store.activity import Activity
+from supervisord_agent.store.activity import MOST_NAMED, Activity, Tally
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Idle
 
 
 class Survey(NamedTuple):
     jobs: Activity
-    leftovers: int
-    """How many finished jobs still have processes."""
+    leftovers: Tally
+    """The finished jobs that still have processes."""
     woke_at: str
     """When the box booted, or was last paused."""
     held_until: str | None
 
 
 def survey(jobs: Activity, home: str) -> Survey:
-    leftovers = sum(folder.has_leftovers() for folder in folders_with_sockets(home))
-    return Survey(jobs, leftovers, timestamp(-hold.awake_for(home)), hold.until(home))
+    ids = [folder.job_id for folder in folders_with_sockets(home) if folder.has_leftovers()]
+    return Survey(jobs, Tally(len(ids), ids), timestamp(-hold.awake_for(home)), hold.until(home))
 
 
 def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
@@ -30,10 +30,11 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
         (jobs.running, "job", "running"),
         (jobs.startable, "job", "queued"),
         (jobs.unread, "result", f"unread from the last {jobs.grace:g} s"),
-        (jobs.services * strict, "service", "running"),
-        (survey.leftovers * strict, "job", "with leftover processes"),
     ]
-    reasons = [f"{n} {noun}{'s' * (n > 1)} {state}" for n, noun, state in counted if n]
+    if strict:
+        counted.append((jobs.services, "service", "running"))
+        counted.append((survey.leftovers, "job", "with leftover processes"))
+    reasons = [_reason(tally, noun, state) for tally, noun, state in counted if tally.count]
     if jobs.next_due is not None and jobs.next_due <= timestamp():
         reasons.append("a schedule is due")
     # A box that has just booted or resumed has not been quiet: its user has had no time yet.
@@ -43,12 +44,21 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
         reasons.append(f"quiet for only {max(0, since):.0f} s of {quiet:g} s")
     return Idle(
         idle=not reasons,
-        running=jobs.running,
+        running=jobs.running.count,
         queued=jobs.queued,
         reasons=reasons,
         next_due=jobs.next_due,
-        unread=jobs.unread,
-        services=jobs.services,
-        leftovers=survey.leftovers,
+        unread=jobs.unread.count,
+        services=jobs.services.count,
+        leftovers=survey.leftovers.count,
         held_until=survey.held_until,
     )
+
+
+def _reason(tally: Tally, noun: str, state: str) -> str:
+    reason = f"{tally.count} {noun}{'s' * (tally.count > 1)} {state}"
+    if named := tally.labels[:MOST_NAMED]:
+        reason += f": {', '.join(named)}"
+        if others := tally.count - len(named):
+            reason += f" and {others} more"
+    return reason

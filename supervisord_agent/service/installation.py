@@ -28,6 +28,8 @@ class Pause(msgspec.Struct, frozen=True):
 
     command: str
     quiet: float
+    users: bool = False
+    """Whether people count as activity. A timer from before `--users` stays as it was."""
 
 
 class Installation:
@@ -53,7 +55,8 @@ class Installation:
         drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
         if pause is not None:
             quiet = f"{pause.quiet:.3f}s"
-            idle = _command("idle", f"--for={quiet}", "--hold=1m", f"--exec={pause.command}")
+            flags = [*["--users"] * pause.users, f"--for={quiet}", "--hold=1m"]
+            idle = _command("idle", *flags, f"--exec={pause.command}")
             note = _PAUSE_NOTE + msgspec.json.encode(pause).decode()
             drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]

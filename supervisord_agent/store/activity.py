@@ -12,17 +12,40 @@ from supervisord_agent_client import Job
 
 from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
+MOST_NAMED = 3
+
+
+def label(job: Job) -> str:
+    """Never the command, which can hold a secret: an idle timer logs its reasons."""
+    return f"{job.id} ({job.name})" if job.name else job.id
+
+
+@dataclass
+class Tally:
+    """A number of jobs, and the labels of a few of them."""
+
+    count: int
+    labels: list[str]
+
+    def add(self, job: Job) -> None:
+        self.count += 1
+        self.labels.append(label(job))
+
+    def remove(self, job: Job) -> None:
+        self.count -= 1
+        self.labels = [each for each in self.labels if each != label(job)]
+
 
 @dataclass
 class Activity:
     """Every count except `services` is of tasks."""
 
-    running: int
+    running: Tally
     queued: int
-    startable: int
-    unread: int
+    startable: Tally
+    unread: Tally
     """Results from the last `grace` seconds."""
-    services: int
+    services: Tally
     grace: float
     last_finished: str
     next_due: str | None
@@ -32,22 +55,32 @@ def measure(db: sqlite3.Connection) -> Activity:
     def value(query: str, *parameters: object) -> Any:
         return db.execute(query, parameters).fetchone()[0]
 
+    def tally(column: str, rows: str, *parameters: object, most: int = MOST_NAMED) -> Tally:
+        records = db.execute(
+            f"SELECT record FROM jobs WHERE id IN (SELECT {column} {rows} LIMIT ?) ORDER BY number",
+            (*parameters, most),
+        )
+        labels = [label(msgspec.json.decode(record, type=Job)) for (record,) in records]
+        return Tally(value(f"SELECT count(*) {rows}", *parameters), labels)
+
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
-    running = f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running'"
-    tasks = f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"
+    running = f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
+    tasks = f"FROM waiting WHERE NOT {IS_SERVICE}"
     finished = f"FROM endings CROSS JOIN jobs ON id = job_id WHERE NOT {IS_SERVICE}"
-    unread = f"SELECT count(*) {finished} AND finished_at > ? AND unread_seq IS NOT NULL"
+    unread = f"{finished} AND finished_at > ? AND unread_seq IS NOT NULL"
     return Activity(
-        running=value(f"{running} AND NOT {IS_SERVICE}"),
-        queued=value(tasks),
-        startable=value(
+        # Name all that run: without a daemon, the first few may turn out to have ended.
+        running=tally("id", f"{running} AND NOT {IS_SERVICE}", most=-1),
+        queued=value(f"SELECT count(*) {tasks}"),
+        startable=tally(
+            "job_id",
             f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
             "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
             timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
         ),
-        unread=value(unread, timestamp(-grace)) if grace else 0,
-        services=value(f"{running} AND {IS_SERVICE}"),
+        unread=tally("id", unread, timestamp(-grace)) if grace else Tally(0, []),
+        services=tally("id", f"{running} AND {IS_SERVICE}", most=-1),
         grace=grace,
         last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
         next_due=next_due(db, now),

@@ -28,6 +28,7 @@ class Process:
         self.parent = int(fields[1])
         self.group = int(fields[2])
         self.session = int(fields[3])
+        self.terminal = int(fields[4])  # Its controlling terminal's device number, or 0.
         self.start_ticks = int(fields[19])
         # A process whose first thread has exited shows as a zombie while the others run on.
         self.zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1

@@ -17,9 +17,10 @@ def test_idle_counts_with_and_without_a_daemon(box, gate):
 
     assert idle() == (0, "idle: 0 running\n")
     jobs = [sva.start(f"{gate}") for _ in range(2)]
-    assert idle("--home", box.home, "--home", box.home) == (1, "busy: 2 running\n")
+    busy = f"busy: 2 running\n  2 jobs running: {jobs[0].id}, {jobs[1].id}\n"
+    assert idle("--home", box.home, "--home", box.home) == (1, busy)
     box.stop_daemon()
-    assert idle() == (1, "busy: 2 running\n")
+    assert idle() == (1, busy)
     gate.open()
     until(lambda: all(Path(job.dir, "exit").exists() for job in jobs))
     assert idle() == (0, "idle: 0 running\n")

@@ -29,7 +29,7 @@ def ask(request, box):
 
 def test_an_unread_result_is_busy_until_it_is_acknowledged(sva, ask):
     job = sva.wait(sva.start("true").id)
-    assert ask()["reasons"] == ["1 result unread from the last 60 s"]
+    assert ask()["reasons"] == [f"1 result unread from the last 60 s: {job.id}"]
     sva.ack(job.id)
     assert ask()["idle"]
     assert ask("--for", "10m")["reasons"][0].startswith("quiet for only")
@@ -43,18 +43,35 @@ def test_the_quiet_time_starts_afresh_when_a_hold_is_released(sva):
 
 
 def test_services_and_leftovers_are_reported_and_count_only_when_strict(sva, ask):
-    sva.start("sleep 99", service=True, name="db")
-    sva.run("sleep 99 &", wait=None)
+    service = sva.start("sleep 99", service=True, name="db")
+    task = sva.run("sleep 99 &", wait=None)
     until(lambda: sva.idle().idle)
     answer = ask()
     assert (answer["idle"], answer["services"], answer["leftovers"]) == (True, 1, 1)
-    assert ask("--strict")["reasons"] == ["1 service running", "1 job with leftover processes"]
+    assert ask("--strict")["reasons"] == [
+        f"1 service running: {service.id} (db)",
+        f"1 job with leftover processes: {task.id}",
+    ]
+
+
+def test_a_reason_names_three_jobs_that_really_run(box, gate):
+    sva = box.serve(max_running=7)
+    ended = [sva.start(f"{gate}") for _ in range(3)]
+    a, b, c, _ = (sva.start("sleep 99", name=name).id for name in "abcd")
+    assert sva.idle().reasons == [
+        f"7 jobs running: {', '.join(job.id for job in ended)} and 4 more"
+    ]
+    box.stop_daemon()
+    gate.open()
+    until(lambda: all(Path(job.dir, "exit").exists() for job in ended))
+    assert box.json("idle")["reasons"][0] == f"4 jobs running: {a} (a), {b} (b), {c} (c) and 1 more"
+    box.start_daemon()
 
 
 def test_a_task_between_its_attempts_is_busy(sva, ask):
     job = sva.start("false", retries=1, retry_delay="5m")
     until(lambda: sva.get(job.id).attempt == 2)
-    assert ask()["reasons"] == ["1 job queued"]
+    assert ask()["reasons"] == [f"1 job queued: {job.id}"]
 
 
 def test_an_exit_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(box, gate):
@@ -65,7 +82,10 @@ def test_an_exit_that_no_daemon_has_recorded_is_unread_and_frees_its_dependants(
     gate.open()
     until(lambda: Path(job.dir, "exit").exists())
     box.configure()  # The daemon's `idle_grace` applies, not the caller's.
-    assert box.json("idle")["reasons"] == ["1 job queued", "1 result unread from the last 3600 s"]
+    assert box.json("idle")["reasons"] == [
+        "1 job queued",
+        f"1 result unread from the last 3600 s: {job.id}",
+    ]
     box.start_daemon()
 
 

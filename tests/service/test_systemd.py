@@ -110,6 +110,16 @@ def test_the_timer_follows_a_new_home_unless_it_was_disabled(box, tools):
     assert ours.install(Home(), None) == [ours.daemon]
 
 
+def test_a_new_timer_counts_people_and_an_earlier_one_is_left_as_it_was(box, tools):
+    ours = Installation(None)
+    assert box.cli("service", "install", "--when-idle", "true").returncode == 0
+    ours.install(Home(), None)
+    assert "--users" in (written := ours.check.drop_in.read_text())
+    ours.check.drop_in.write_text(written.replace(',"users":true', ""))
+    ours.install(Home(), None)
+    assert "--users" not in ours.check.drop_in.read_text()
+
+
 def test_writing_over_the_shipped_units_keeps_them(box, monkeypatch):
     shipped = shutil.copytree(installation._SHIPPED, box.root / "shipped")
     before = (shipped / UNIT).read_text()

@@ -303,7 +303,7 @@ class Handlers:
         def check_and_hold(tx: Transaction) -> Idle:
             """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
-            jobs.running += self._supervisor.count_unknown_jobs()
+            jobs.running.count += self._supervisor.count_unknown_jobs()
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
             if answer.idle and op.hold:
                 return replace(answer, held_until=hold.begin(tx.home, op.hold))

@@ -1,6 +1,7 @@
 """The command line and the MCP server, with `--host`."""
 
 import json
+import os
 import re
 import subprocess
 
@@ -45,6 +46,9 @@ def test_idle_status_and_shutdown_start_no_daemon_there(box, far, gate, monkeypa
 def test_idle_over_several_hosts_cannot_tell_when_one_is_out_of_reach(box, far):
     far.start_daemon()
     assert box.cli("idle", "--host", far.host).returncode == 0
+    for end in os.openpty():  # Opening a terminal counts as input.
+        box.cleanup.callback(os.close, end)
+    assert f"s ago on {far.host}" in box.cli("idle", "--users", "--host", far.host).stdout
     far.alias("locked", IdentityFile=far.make_key("other"))
     unsure = box.cli("idle", "--host", far.host, "--host", "locked")
     assert (unsure.returncode, "locked refused the login" in unsure.stderr) == (125, True)

@@ -33,6 +33,12 @@ PAUSE_FAILED = 3
     help="Check this ssh host instead. Can be repeated. [default: $SVA_HOST]",
 )
 @click.option("--strict", is_flag=True, help="Count services and leftover processes too.")
+@click.option(
+    "--users",
+    is_flag=True,
+    help="Count people too: input on your other terminals in the last minute (or --for, if "
+    "longer), and open connections to a service's ports.",
+)
 @click.option("--for", "quiet", type=Duration(), default="0", help="Require this much quiet.")
 @click.option("--until-idle", is_flag=True, help="Wait until it is idle.")
 @click.option("--exec", "pause", metavar="CMD", help="If idle, run this while no job can start.")
@@ -43,6 +49,7 @@ def idle(
     homes: tuple[str, ...],
     hosts: tuple[str, ...],
     strict: bool,
+    users: bool,
     quiet: float,
     until_idle: bool,
     pause: str | None,
@@ -69,7 +76,7 @@ def idle(
         if as_json:
             print_json({"released": True})
         return 0
-    question = Question(strict, quiet)
+    question = Question(strict, quiet, users)
     while True:
         answer = total([box.ask(question, wait=until_idle) for box in boxes])
         # Block starts only once the answer is idle, so that checking a busy box delays no job.
@@ -122,10 +129,8 @@ def _report(answer: Idle, as_json: bool) -> None:
     }
     line = f"{'idle' if answer.idle else 'busy'}: {answer.running} running"
     line += "".join(f", {count} {what}" for what, count in counts.items() if count)
-    if not answer.idle and not answer.running:
-        line += f" ({'; '.join(answer.reasons)})"
     if answer.next_due:
         line += f"; next due {answer.next_due[:19]}Z"
     if answer.held_until:
         line += f"; new jobs wait until {answer.held_until[:19]}Z"
-    print_result(answer, as_json, one_line(line))
+    print_result(answer, as_json, "\n  ".join(map(one_line, [line, *answer.reasons])))

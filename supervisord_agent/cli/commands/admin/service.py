@@ -65,7 +65,7 @@ def install(
     installation = Installation(user)
     served = installation.home(home)
     quiet = _DEFAULT_IDLE_FOR if idle_for is None else idle_for
-    pause = None if when_idle is None else Pause(when_idle, quiet)
+    pause = None if when_idle is None else Pause(when_idle, quiet, users=True)
     if to is None:
         names = [unit.name for unit in installation.install(served, pause)]
         lingering = installation.linger(turn_on=linger)

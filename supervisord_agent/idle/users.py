@@ -1,0 +1,86 @@
+"""Signs that a person is using the box, for `sva idle --users`. It needs no daemon."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import psutil
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.files.observe import shell_of
+from supervisord_agent.store.activity import label
+from supervisord_agent.system import process_table, processes, terminals
+from supervisord_agent_client import Job
+from supervisord_agent_client.home import Home
+
+from .offline import cannot_tell, running_jobs
+
+# Someone who typed this recently is still there, however little quiet was asked for.
+_SHORTEST_QUIET = 60.0
+
+
+class _Service(NamedTuple):
+    job: Job
+    shell: processes.Process
+
+
+def signs_of_use(home: Home, quiet: float) -> list[str]:
+    """Each is a reason why the box is busy."""
+    services = list(_services(home))
+    return [*_typing(home, services, max(quiet, _SHORTEST_QUIET)), *_connections(home, services)]
+
+
+def _services(home: Home) -> Iterator[_Service]:
+    for job in running_jobs(home):
+        folder = JobFolder(str(home), job.id, job.attempt)
+        if job.is_service and folder.marker_is_locked() and (marker := folder.read_marker()):
+            if shell := shell_of(marker):
+                yield _Service(job, shell)
+            elif marker["pid_namespace"] != processes.PID_NAMESPACE:
+                raise cannot_tell(
+                    home, f"service {label(job)} is in another PID namespace. Run this in that one"
+                )
+
+
+def _typing(home: Home, services: list[_Service], quiet: float) -> Iterator[str]:
+    # Our own terminal has just had this command typed on it, and a job's gets input from agents.
+    ours = processes.inspect(os.getpid())
+    ignored = {each.terminal for each in (ours, *(shell for _, shell in services)) if each}
+    for terminal in terminals.of_user(home.path.stat().st_uid):
+        if terminal.device not in ignored and (age := time.time() - terminal.last_input) < quiet:
+            yield f"input on {terminal.path} {max(0, age):.0f} s ago"
+
+
+def _connections(home: Home, services: list[_Service]) -> Iterator[str]:
+    if not services:
+        return
+    children = process_table.by_parent(process_table.snapshot())
+    name_of = {
+        process.pid: label(job)
+        for job, shell in services
+        for process in process_table.descendants([shell.parent], str(home), children)
+    }
+    sockets = [
+        (name_of[each.pid], each.status, _address(each.laddr), _address(each.raddr))
+        for each in psutil.net_connections("tcp")
+        if each.pid in name_of
+    ]
+    ports = {(name, near[1]) for name, status, near, _ in sockets if status == psutil.CONN_LISTEN}
+    # One service's connections to another, such as a pool to its database, stay open all night.
+    own_ends = {(near, far) for _, _, near, far in sockets}
+    counts = Counter(
+        (name, near[1])
+        for name, status, near, far in sockets
+        if status == psutil.CONN_ESTABLISHED and (name, near[1]) in ports
+        if (far, near) not in own_ends
+    )
+    for (name, port), count in sorted(counts.items()):
+        yield f"{count} connection{'s' * (count > 1)} to port {port} of service {name}"
+
+
+def _address(given: tuple[str, int] | tuple[()]) -> tuple[str, int]:
+    """A socket that takes both IP versions shows an IPv4 address with a prefix."""
+    host, port = given or ("", 0)
+    return host.removeprefix("::ffff:"), port
