@@ -114,7 +114,8 @@ def test_a_new_timer_counts_people_and_an_earlier_one_is_left_as_it_was(box, too
     ours = Installation(None)
     assert box.cli("service", "install", "--when-idle", "true").returncode == 0
     ours.install(Home(), None)
-    assert "--users" in (written := ours.check.drop_in.read_text())
+    written = ours.check.drop_in.read_text()
+    assert "--users" in written
     ours.check.drop_in.write_text(written.replace(',"users":true', ""))
     ours.install(Home(), None)
     assert "--users" not in ours.check.drop_in.read_text()

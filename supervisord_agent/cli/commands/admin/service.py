@@ -32,7 +32,11 @@ def service() -> None:
     default=True,
     help="Turn lingering on, so that jobs outlive a logout. [default: on]",
 )
-@click.option("--when-idle", metavar="CMD", help="Add a timer that pauses the box with this.")
+@click.option(
+    "--when-idle",
+    metavar="CMD",
+    help="Add a timer that pauses the box with this, when `sva idle --users` finds it idle.",
+)
 @click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
 @click.option(
     "--to",
