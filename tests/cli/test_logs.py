@@ -25,3 +25,17 @@ def test_logs_says_where_bytes_were_dropped(box):
     assert "dropped here" in result.stderr
     assert (result.stdout[:4], result.stdout[-7:]) == ("1\n2\n", "100000\n")
     assert "\0" not in result.stdout
+
+
+def test_following_a_service_goes_through_restarts_and_ends_when_it_is_stopped(box, sva):
+    first = sva.start("echo $SVA_JOB_ID; exec sleep 99", service=True, name="web")
+    following = box.popen("logs", "-f", "web")
+    assert following.stdout.readline() == f"{first.id}\n"
+    sva.for_owner("other").start("echo theirs; exec sleep 99", service=True, name="web")
+    for _ in range(2):
+        newer = sva.restart("web")
+        assert following.stdout.readline() == f"{newer.id}\n"
+    sva.cancel("web")
+    rest, notes = following.communicate(timeout=30)
+    assert (following.returncode, rest) == (0, "")
+    assert f"web goes on as job {newer.id}" in notes

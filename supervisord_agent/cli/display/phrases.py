@@ -83,6 +83,15 @@ def note(job: Job) -> str:
     )
 
 
+def called(job: Job) -> str:
+    return f"{job.id} ({job.name})" if job.name else job.id
+
+
+def named_summary(job: Job) -> str:
+    """For a report on several jobs, in which an id alone would not tell them apart."""
+    return summary(job).replace(job.id, called(job), 1)
+
+
 def summary(job: Job) -> str:
     """One line that gives the job's state, and what the user can do next."""
     if job.needs_input:

@@ -13,14 +13,16 @@ from .printing import print_bytes, tell
 Show = Callable[[bytes], None]
 
 
-def noting_gaps(chunks: Iterable[Chunk], attempt: int | None) -> Iterator[Chunk]:
+def noting_gaps(
+    chunks: Iterable[Chunk], attempt: int | None, note: Callable[[str], None] = tell
+) -> Iterator[Chunk]:
     """Yield the chunks, and tell the user where bytes are missing or a later attempt begins."""
     for chunk in chunks:
         if attempt is not None and chunk.attempt != attempt:
-            tell(f"attempt {chunk.attempt} starts here.")
+            note(f"attempt {chunk.attempt} starts here.")
             attempt = chunk.attempt
         if chunk.dropped:
-            tell(f"{chunk.dropped:,} bytes were dropped here, by max_output or a full disk.")
+            note(f"{chunk.dropped:,} bytes were dropped here, by max_output or a full disk.")
         yield chunk
 
 
