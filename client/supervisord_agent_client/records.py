@@ -12,6 +12,7 @@ EventType = Literal["job.queued", "job.started", "job.ready", "job.needs_input",
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
 SandboxMode = Literal["workspace", "offline"]
+RestartPolicy = Literal["always", "on-failure"]
 
 
 class Usage(Struct, frozen=True):
@@ -83,6 +84,9 @@ class Job(Struct, frozen=True, kw_only=True):
     priority: int = 0
     after: list[str] = []
     retries: int = 0
+    restart: RestartPolicy | None = None
+    quick_exits: int = 0
+    """Under a restart policy: how many runs in a row have ended too soon to count as healthy."""
     schedule: str | None = None
     waiting_for: str | None = None
     due_at: str | None = None

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import zmq
 from msgspec import Meta, Raw, Struct
 
-from .records import Event, Job, SandboxMode, State, Stderr, Stream
+from .records import Event, Job, RestartPolicy, SandboxMode, State, Stderr, Stream
 from .units import MAX_SECONDS
 
 VERSION = 1
@@ -16,6 +16,7 @@ MAX_COMMAND = 1 << 20
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
 MAX_TEXT = 100_000
+MAX_ATTEMPT = 1001
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
@@ -84,6 +85,13 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     service: Annotated[
         bool, _flag("Start it unless its name is running. It does not keep the box awake.")
     ] = False
+    restart: Annotated[
+        RestartPolicy | None,
+        _flag(
+            "With --service: run it again when it exits, or only when it fails, and after a "
+            "reboot. It keeps its id, and only `sva cancel` ends it for good."
+        ),
+    ] = None
     stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
     pty: Annotated[bool, _flag("Give it a terminal.")] = False
     queue: Annotated[Name | None, _flag("Take a slot in this queue of the settings.")] = None
@@ -97,7 +105,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
         int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
     ] = 0
     retry_delay: Annotated[
-        Seconds, _flag("Pause before the first retry (1s). It doubles each time.", "duration")
+        Seconds,
+        _flag("Pause before the first retry or restart (1s). It doubles each time.", "duration"),
     ] = 1.0
     delay: Annotated[Seconds, _flag("Start no sooner than this long from now.", "duration")] = 0.0
     memory: Annotated[
@@ -207,7 +216,9 @@ class Read(Op, tag="read"):
     offset: Count = 0
     limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
     stream: Stream = "output"
-    attempt: Annotated[int, Meta(ge=1, le=1001)] | None = None
+    attempt: Annotated[int, Meta(ge=1, le=MAX_ATTEMPT)] | None = None
+    late_attempt: Positive | None = None
+    """In place of `attempt`, above its limit. Only a restart policy gets that far."""
 
 
 class Search(Op, tag="search"):

@@ -12,7 +12,7 @@ from typing import Self
 from supervisord_agent.files import sessions
 from supervisord_agent.files.job_folder import JobFolder, jobs_with_leftovers
 from supervisord_agent.files.tree import Walk
-from supervisord_agent.rules import eviction
+from supervisord_agent.rules import eviction, restarts
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
 from supervisord_agent.store.retention import BATCH, Kept, Totals
@@ -128,7 +128,8 @@ class Cleaner:
                     self._totals.disk += disk - job.disk
 
     def _walks(self, job: Kept, *, delete: bool) -> list[Walk]:
-        folders = (JobFolder(self._home, job.job_id, each + 1) for each in range(job.attempts))
+        attempts = restarts.kept_attempts(job.attempts, job.restart is not None)
+        folders = (JobFolder(self._home, job.job_id, each) for each in attempts)
         return [Walk(folder.path, delete=delete) for folder in folders]
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:

@@ -9,7 +9,7 @@ from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
 from supervisord_agent.files.observe import observe, shell_of
 from supervisord_agent.keeper import protocol
-from supervisord_agent.rules import states
+from supervisord_agent.rules import restarts, states
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, schema
 from supervisord_agent.store.activity import Activity
@@ -69,7 +69,9 @@ def _from_files(home: Home) -> Survey:
 def _discount(found: Activity, job: Job, exit_record: ExitRecord | None, awaited: bool) -> None:
     """Correct the counts for a job that has ended, though no daemon has recorded that."""
     if job.is_service:
-        found.services -= 1
+        comes_back = restarts.is_restarted(job, exit_record) if exit_record else job.restart
+        if not comes_back:
+            found.services -= 1
         return
     found.running -= 1
     if exit_record is not None:

@@ -2,7 +2,8 @@
 
 A job is accepted as `running` if it waits for nothing and no job is ahead of it, and otherwise as
 `queued`. Once `running` is committed, the command may have started. So the job is queued again only
-for a retry that was asked for, after an attempt whose result is known. A final state never changes.
+if that was asked for: for a retry, after an attempt whose result is known, or by a service's
+restart policy. A final state never changes.
 """
 
 import signal
@@ -32,8 +33,15 @@ def is_retried(job: Job, outcome: State) -> bool:
     return outcome in ("failed", "timed_out") and job.attempt <= job.retries
 
 
-def retry_pause(first: float, failed_attempt: int) -> float:
-    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, LONGEST_RETRY_PAUSE))
+def retry_pause(first: float, failed_attempt: int, longest: float = LONGEST_RETRY_PAUSE) -> float:
+    return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, longest))
+
+
+def next_start(job: Job) -> str:
+    """What a queued job's next start is called."""
+    if job.attempt == 1:
+        return "its start"
+    return "its restart" if job.restart else "its retry"
 
 
 def keeps_launch_spec(job: Job) -> bool:
@@ -44,6 +52,8 @@ def keeps_launch_spec(job: Job) -> bool:
 def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
     """The final state, and the reason where the exit code does not say it all."""
     match exit_record["why"]:
+        case "cancelled" if "pid" not in exit_record and job.restart and job.attempt > 1:
+            return "cancelled", "Cancelled while it waited for its restart."
         case "cancelled" if "pid" not in exit_record:
             return (
                 "cancelled",

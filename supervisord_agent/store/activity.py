@@ -12,6 +12,10 @@ from supervisord_agent_client import Job
 
 from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
+# For a row of `waiting`: the job has run before.
+_IS_BETWEEN_ATTEMPTS = "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1"
+_IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
+
 
 @dataclass
 class Activity:
@@ -35,22 +39,22 @@ def measure(db: sqlite3.Connection) -> Activity:
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
     running = f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running'"
     tasks = f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"
+    restarting = f"SELECT count(*) FROM waiting WHERE {UNBLOCKED} AND {_IS_RESTARTING}"
     finished = f"FROM endings CROSS JOIN jobs ON id = job_id WHERE NOT {IS_SERVICE}"
     unread = f"SELECT count(*) {finished} AND finished_at > ? AND unread_seq IS NOT NULL"
     return Activity(
         running=value(f"{running} AND NOT {IS_SERVICE}"),
         queued=value(tasks),
         startable=value(
-            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
-            "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
+            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR {_IS_BETWEEN_ATTEMPTS})",
             timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
         ),
         unread=value(unread, timestamp(-grace)) if grace else 0,
-        services=value(f"{running} AND {IS_SERVICE}"),
+        services=value(f"{running} AND {IS_SERVICE}") + value(restarting),
         grace=grace,
         last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
-        next_due=next_due(db, now),
+        next_due=next_due(db, now, restarts=False),  # A crash loop must not keep waking the box.
     )
 
 
@@ -63,12 +67,12 @@ def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:
     return [(msgspec.json.decode(job, type=Job), boot, awaited) for job, boot, awaited in rows]
 
 
-def next_due(db: sqlite3.Connection, after: str) -> str | None:
+def next_due(db: sqlite3.Connection, after: str, restarts: bool = True) -> str | None:
     """The next time that a schedule fires or a delay ends. Delays up to `after` are ignored."""
     due: str | None = db.execute(
         "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
         "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "
-        f"AND {UNBLOCKED})",
-        (after,),
+        f"AND {UNBLOCKED} AND (? OR NOT ({_IS_RESTARTING})))",
+        (after, restarts),
     ).fetchone()[0]
     return due

@@ -78,6 +78,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         priority=spec.priority,
         after=[earlier.id for earlier in after],
         retries=spec.retries,
+        restart=spec.restart,
         schedule=submission.schedule,
         previous_id=submission.previous_id,
         due_at=timestamp(spec.delay) if spec.delay else None,
@@ -86,7 +87,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     )
     blockers = [earlier for earlier in after if not earlier.ok]
     at_once = not blockers and not spec.delay and queues.may_start_at_once(tx, job)
-    if spec.retries or not at_once:
+    if spec.retries or spec.restart or not at_once:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
@@ -189,6 +190,12 @@ def _serving(tx: Transaction, submission: Submission, digest: bytes) -> Job | No
             f"The service {name!r} is job {row[0]}, with {_difference(same_sandbox)}. "
             "Cancel that first, or choose another name.",
             row[0],
+        )
+    if (policy := submission.spec.restart) not in (None, job.restart):
+        raise DuplicateJob(
+            f"The service {name!r} is job {job.id}, which does not have the restart policy "
+            f"{policy!r}. Cancel that first, or choose another name.",
+            job.id,
         )
     return job
 

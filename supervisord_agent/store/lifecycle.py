@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import slots, states
+from supervisord_agent.rules import restarts, slots, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
@@ -81,7 +81,11 @@ def cancelled_unstarted() -> ExitRecord:
 
 
 def finish(
-    tx: Transaction, job_id: str, exit_record: ExitRecord, artifacts: ResultFiles | None = None
+    tx: Transaction,
+    job_id: str,
+    exit_record: ExitRecord,
+    artifacts: ResultFiles | None = None,
+    remark: str | None = None,
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
@@ -92,7 +96,7 @@ def finish(
     finished = replace(
         job,
         state=state,
-        reason=" ".join(filter(None, (reason, shortfall))) or None,
+        reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
         exit_code=exit_record.get("exit_code"),
         signal=exit_record.get("signal"),
         pid=exit_record.get("pid"),
@@ -116,10 +120,24 @@ def finish(
 
 def _retry(tx: Transaction, job: Job, cause: str) -> Job:
     pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
+    reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
+    return _queue_next_attempt(tx, job, reason, pause)
+
+
+def restart_by_policy(tx: Transaction, job_id: str, cause: str, lasted: float) -> Job:
+    """Queue a service again. Every process of the attempt that has ended must be gone."""
+    job = queries.by_id(tx, job_id)
+    first = queries.spec_of(tx, job).retry_delay
+    pause, quick_exits = restarts.back_off(first, job.quick_exits, lasted)
+    reason = f"Attempt {job.attempt} ended. {cause}"
+    return _queue_next_attempt(tx, replace(job, quick_exits=quick_exits), reason, pause)
+
+
+def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) -> Job:
     again = replace(
         _no_longer_running(job),
         state="queued",
-        reason=f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}",
+        reason=reason,
         attempt=job.attempt + 1,
         dir=JobFolder(tx.home, job.id, job.attempt + 1).path,
         started_at=None,

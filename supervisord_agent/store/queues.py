@@ -109,7 +109,7 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
             more = f" and {len(blockers) - 3} more" * (len(blockers) > 3)
             return f"the success of {', '.join(blockers[:3])}{more}"
         if job.due_at is not None and job.due_at > timestamp():
-            return f"{'its retry' if job.attempt > 1 else 'its start'} at {job.due_at[:19]}Z"
+            return f"{states.next_start(job)} at {job.due_at[:19]}Z"
         if queue in paused:
             return f"the queue {queue!r} to be resumed"
         if held:

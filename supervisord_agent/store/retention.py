@@ -22,6 +22,7 @@ class Kept(NamedTuple):
     unread: bool
     attempts: int
     owner: str
+    restart: str | None
 
 
 @dataclass
@@ -50,7 +51,8 @@ def unmeasured_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kep
 def _page(tx: Transaction, which: str, finished_at: str, job_id: str, hint: str = "") -> list[Kept]:
     rows = tx.db.execute(
         "SELECT finished_at, job_id, seq, disk, unread_seq IS NOT NULL, "
-        f"json_extract(record, '$.attempt'), owner FROM endings {hint} JOIN jobs ON id = job_id "
+        "json_extract(record, '$.attempt'), owner, json_extract(record, '$.restart') "
+        f"FROM endings {hint} JOIN jobs ON id = job_id "
         f"WHERE (finished_at, job_id) > (?, ?) AND {which} ORDER BY finished_at, job_id LIMIT ?",
         (finished_at, job_id, BATCH),
     )

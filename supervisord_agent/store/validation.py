@@ -8,7 +8,7 @@ from msgspec import Struct, json
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
-from supervisord_agent.rules import slots
+from supervisord_agent.rules import restarts, slots
 from supervisord_agent.settings import Settings
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
@@ -106,9 +106,26 @@ def _check_options(spec: JobSpec) -> None:
         raise Invalid("A service is known by its name. Give it one.")
     if spec.service and spec.queue is not None:
         raise Invalid("A service takes no slot in a queue. Leave the queue out.")
+    if spec.restart:
+        _check_policy(spec)
     for pattern in spec.artifacts:
         _check_pattern(pattern)
     sandboxes.check(spec)
+
+
+def _check_policy(spec: JobSpec) -> None:
+    if not spec.service:
+        raise Invalid(
+            "Only a service has a restart policy. Give service and a name too, or give retries to "
+            "run a task again."
+        )
+    if spec.retries:
+        raise Invalid("A restart policy has no limit, and retries has one. Give only one of them.")
+    if spec.retry_delay < restarts.LEAST_DELAY:
+        raise Invalid(
+            "With no pause, a service that keeps failing would take a whole core. Give a "
+            f"retry_delay of {restarts.LEAST_DELAY:g} s or more."
+        )
 
 
 def _check_pattern(pattern: str) -> None:

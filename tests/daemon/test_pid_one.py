@@ -150,3 +150,15 @@ def test_detaching_is_refused_because_it_would_end_the_container(box):
 def test_a_namespace_without_its_own_proc_gets_no_daemon(box):
     refused = sva_in(usable(PID_NAMESPACE[:-1]), "daemon")
     assert (refused.returncode, "--mount-proc" in refused.stderr) == (125, True)
+
+
+def test_a_service_with_a_restart_policy_comes_back_with_its_container(box, container):
+    sva = box.client()
+    options = {"service": True, "name": "web", "restart": "on-failure", "retry_delay": 0.01}
+    printed(sva.start("echo up; sleep 99", **options), "up")
+    assert container.stop() == 0
+    restarted = Container(box)
+    job = sva.wait_ready("web", log="up")
+    assert (job.ready, job.attempt) == (True, 2)
+    sva.cancel("web")
+    restarted.stop()

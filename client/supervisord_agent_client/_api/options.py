@@ -15,7 +15,7 @@ from .._transport.origin import (
 )
 from ..errors import Invalid
 from ..home import StrPath, to_path
-from ..records import SandboxMode, Stderr
+from ..records import RestartPolicy, SandboxMode, Stderr
 from ..units import Duration, parse_duration, parse_size
 
 Command = str | bytes | Sequence[StrPath | bytes]
@@ -41,6 +41,7 @@ class Options(SandboxOptions, total=False):
     unique: bool | None
     stderr: Stderr | None
     service: bool | None
+    restart: RestartPolicy | None
     stdin: bool | None
     pty: bool | None
     queue: str | None

@@ -161,6 +161,8 @@ def status(job: Job) -> str:
         return f"{line}. {job.reason}" if job.reason else f"{line}."
     if job.state == "queued":
         obstacle = f" It waits for {job.waiting_for}." if job.waiting_for else ""
+        if job.restart and job.attempt > 1:
+            return f"{subject} is DOWN, and will be restarted. {job.reason}{obstacle}"
         return f"{subject} is STILL QUEUED and has not started.{obstacle}"
     if job.waiting_for:
         return f"{subject} is HELD UP. It waits for {job.waiting_for}."

@@ -34,6 +34,8 @@ def run(
     """
     if interactive and options["retries"]:
         raise Invalid("-i cannot give its input again to a retry. Redirect a file in the command.")
+    if interactive and options["restart"]:
+        raise Invalid("-i cannot give its input again after a restart. Use --stdin and `sva send`.")
     if interactive and not options["pty"]:
         options["stdin"] = True
     if options["key"] is None:

@@ -76,11 +76,18 @@ def note(job: Job) -> str:
     return _join_nonempty(
         "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
-        f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
+        _attempts(job) if job.attempt > 1 else "",
         obstacle(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
     )
+
+
+def _attempts(job: Job) -> str:
+    if not job.restart:
+        return f"attempt {job.attempt} of {job.retries + 1}"
+    in_a_loop = job.state == "queued" and job.quick_exits > 1
+    return f"attempt {job.attempt}" + (f", {job.quick_exits} quick exits" if in_a_loop else "")
 
 
 def summary(job: Job) -> str:

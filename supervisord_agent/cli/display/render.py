@@ -48,6 +48,7 @@ def print_details(job: Job) -> None:
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
         "priority": job.priority or None,
         "retries": job.retries or None,
+        "quick_exits": job.quick_exits or None,
         "artifacts": [
             f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256'] or '-'}"
             for each in job.artifacts

@@ -66,6 +66,7 @@ def _has_stored_work(tx: Transaction) -> bool:
     return queries.has_schedules(tx) or any(
         job.state == "queued"
         or job.attempt <= job.retries
+        or job.restart is not None
         or JobFolder(tx.home, job.id, job.attempt).has_start_file()
         for job, _ in queries.unfinished(tx)
     )

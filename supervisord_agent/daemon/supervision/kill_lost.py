@@ -15,8 +15,8 @@ from supervisord_agent.system import process_table, processes
 _KILL_TIMEOUT = 5.0
 
 
-def kill_processes_of(folder: JobFolder, marker: Marker | None) -> None:
-    """Kill only what is verifiably the job's, and wait until it is gone."""
+def kill_processes_of(folder: JobFolder, marker: Marker | None) -> list[int]:
+    """Kill only what is verifiably the job's, and wait until it is gone. Returns the survivors."""
     deadline = time.monotonic() + _KILL_TIMEOUT
     # In rounds, because a process can fork between being found and being killed.
     while (found := _find(folder, marker)) and time.monotonic() < deadline:
@@ -26,6 +26,7 @@ def kill_processes_of(folder: JobFolder, marker: Marker | None) -> None:
                 processes.send_signals(process, number)
         for process in found:
             processes.await_exit(process, deadline - time.monotonic())
+    return [process.pid for process in found]
 
 
 def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:

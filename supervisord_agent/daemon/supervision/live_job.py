@@ -7,6 +7,7 @@ from typing import Any
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.rules import restarts
 from supervisord_agent_client import Job, Matches, OutputExpired
 
 from .. import troubles
@@ -45,6 +46,9 @@ class LiveJob:
 
     def folder(self, attempt: int | None = None) -> JobFolder:
         return JobFolder(self._home, self.job.id, attempt or self.job.attempt)
+
+    def kept_attempts(self) -> range:
+        return restarts.kept_attempts(self.job.attempt, self.job.restart is not None)
 
     def update(self, job: Job) -> None:
         if job.done or job.attempt != self.job.attempt:
@@ -113,7 +117,7 @@ class LiveJob:
 
         A keeper knows the tokens that it has obeyed, and leaves them in its exit record.
         """
-        checked, ordered = 0, False
+        checked, ordered = self.kept_attempts().start - 1, False
         while True:
             ended = self.job.attempt if self.job.done else self.job.attempt - 1
             if checked < ended:

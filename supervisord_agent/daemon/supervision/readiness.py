@@ -65,10 +65,13 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
         changed, job = live.changed, live.job
         if job.done:
             return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
-        if job.attempt > first_attempt or (job.state == "queued" and job.attempt > 1):
-            return f"Attempt {job.attempt - 1} ended, so it is not ready. It is retried."
+        # Under a policy, a pause is no bad sign in itself: one follows every reboot.
+        awaits_retry = job.state == "queued" and job.attempt > 1 and not job.restart
+        if job.attempt > first_attempt or awaits_retry:
+            again = "restarted" if job.restart else "retried"
+            return f"Attempt {job.attempt - 1} ended, so it is not ready. It is {again}."
         if job.state == "queued":
-            lacking = "it has not started"
+            lacking = "it has not started" if job.attempt == 1 else "it waits for its restart"
         elif log and await log.look(live) is None:
             lacking = f"no line of its output matches {op.log!r}"
         else:

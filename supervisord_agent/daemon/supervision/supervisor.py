@@ -19,6 +19,7 @@ from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, 
 from supervisord_agent.files.observe import Evidence, observe, shell_of
 from supervisord_agent.idle import homeless
 from supervisord_agent.rules.recovery import Verdict, judge
+from supervisord_agent.rules.restarts import is_restarted
 from supervisord_agent.rules.states import is_retried, outcome
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
@@ -32,9 +33,10 @@ from ..backoff import back_off, is_shortage, persist
 from ..output import artifacts
 from ..output.read import output_size
 from ..output.renderer import read_prompt
-from . import crash_cleanup
+from . import crash_cleanup, restart_policy
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import is_another_home, kill_processes_of
+from .leftovers import stop_leftovers
 from .live_job import REACH_KEEPER, LiveJob
 
 _RECOVERY_TIMEOUT = 1.0
@@ -42,6 +44,7 @@ _RECOVERY_TIMEOUT = 1.0
 _QUIET_FAILURES = 2
 # About 1.3 s, which outlasts most reinstalls of the package.
 _TRIES_TO_START = 6
+_NEVER_AGAIN = "It will not be run again."
 
 
 class Supervisor:
@@ -115,8 +118,9 @@ class Supervisor:
         job = live.job
         if not job.leftover_pids and job.attempt == 1:
             return job
-        folders = [live.folder(attempt + 1) for attempt in range(job.attempt)]
-        return await self._stop_leftovers(job, folders, grace)
+        survivors = await stop_leftovers(list(map(live.folder, live.kept_attempts())), grace)
+        size = await asyncio.to_thread(output_size, live.folder())
+        return await self._store.run(lifecycle.note_leftovers, job.id, survivors, size)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -212,7 +216,7 @@ class Supervisor:
                 await self._follow_keeper(folder, live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
                 exit_record = evidence.exit_record or lifecycle.cancelled_unstarted()
-                await self._record(folder, live, exit_record)
+                await self._record(folder, live, exit_record, this_boot)
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
                 await self._lose(folder, live, this_boot)
@@ -250,16 +254,23 @@ class Supervisor:
         else:  # No event will update the live job.
             live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
 
-    async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
-        job, files = live.job, None
+    async def _record(
+        self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord, this_boot: bool = True
+    ) -> None:
+        job, files, remark = live.job, None, None
+        if is_restarted(job, exit_record, this_boot):
+            if not (survivors := await restart_policy.clear_the_way(folder, exit_record)):
+                await restart_policy.after_exit(self._store, live, exit_record)
+                return
+            remark = restart_policy.refusal(survivors)
         if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
             spec = self._store.run(queries.spec_of, job)
             files = await artifacts.collect(folder, spec, exit_record.get("sandbox"))
-        finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files)
+        finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files, remark)
         await persist(finish, "record its result", job.id)
 
     async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
-        marker = None
+        marker, survivors = None, []
         with suppress(OSError):  # The job's processes can be found without it.
             marker = await asyncio.to_thread(folder.read_marker)
         started_in = marker["home"] if marker else self._home
@@ -272,11 +283,15 @@ class Supervisor:
                 "Its keeper was killed, alone or with its container, or its folder was deleted "
                 "before it started"
             )
-            await asyncio.to_thread(kill_processes_of, folder, marker)
-        reason = f"{cause}, so nobody knows how it ended. It will not be run again."
+            survivors = await asyncio.to_thread(kill_processes_of, folder, marker)
         pid = marker["pid"] if marker else live.pid
         size = await asyncio.to_thread(output_size, folder)
         await asyncio.to_thread(folder.tidy)
+        if live.job.restart and not survivors:
+            await restart_policy.after_loss(self._store, live, f"{cause}.")
+            return
+        sequel = restart_policy.refusal(survivors) if live.job.restart else _NEVER_AGAIN
+        reason = f"{cause}, so nobody knows how it ended. {sequel}"
         lose = partial(self._store.run, lifecycle.lose, folder.job_id, reason, pid, size)
         await persist(lose, "record its result", folder.job_id)
 
@@ -291,14 +306,6 @@ class Supervisor:
                     self._unknown_jobs.add(folder.job_id)
                 self._unknown_jobs.discard(folder.job_id)
                 link.send("recorded")
-
-    async def _stop_leftovers(self, job: Job, folders: list[JobFolder], grace: float) -> Job:
-        answers = await asyncio.gather(*(_ask_to_stop(folder, grace) for folder in folders))
-        if None in answers:  # The leftovers had exited already, or their keeper was killed.
-            await asyncio.to_thread(kill_processes_of, folders[-1], None)
-        survivors = [pid for answer in answers for pid in answer or ()]
-        size = await asyncio.to_thread(output_size, folders[-1])
-        return await self._store.run(lifecycle.note_leftovers, job.id, survivors, size)
 
 
 def _was_delayed(job: Job) -> bool:
@@ -320,14 +327,3 @@ def _observe(folder: JobFolder) -> Evidence:
         return observe(folder)
     except (IsADirectoryError, PermissionError):  # It may be only the marker that is spoilt.
         return Evidence(exit_record=folder.read_exit())
-
-
-async def _ask_to_stop(folder: JobFolder, grace: float) -> list[int] | None:
-    """The processes that survived, if their keeper answers."""
-    survivors = None
-    if (connection := await asyncio.to_thread(folder.connect)) is not None:
-        with closing(KeeperLink(connection)) as link:
-            link.send("stop", grace=grace)
-            while survivors is None and (message := await link.receive()):
-                survivors = message.get("survivors")
-    return survivors
