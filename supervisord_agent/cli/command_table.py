@@ -7,6 +7,7 @@ import click
 # The commands under each heading of `sva --help`.
 _SECTIONS = {
     "Run jobs": "run start wait pickup ready schedule",
+    "Run a project's Procfile": "up down",
     "Look at jobs": "list top show logs download events inbox ack",
     "Steer jobs": "cancel restart signal send attach queue",
     "Serve agents": "mcp hook setup",
@@ -19,6 +20,8 @@ _ADMIN_NAMES = _SECTIONS["Serve agents"].split() + _SECTIONS["Look after the box
 _MODULE_OF = {
     "pickup": "wait",
     "ready": "wait",
+    "up": "project.up",
+    "down": "project.down",
     "inbox": "events",
     "ack": "events",
     "restart": "start",

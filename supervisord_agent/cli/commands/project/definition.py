@@ -1,0 +1,86 @@
+"""Reading a project's Procfile and `.env`. An error names the file and the line."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from io import StringIO
+from pathlib import Path
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+
+from supervisord_agent_client import Invalid
+
+_SERVICE = re.compile(r"([\w.-]{1,100})\s*:\s*(.*)")
+_VARIABLE = re.compile(r"[\w.-]+")
+
+
+def read_procfile(path: Path) -> dict[str, str]:
+    """Each service's command, in the file's order."""
+    commands: dict[str, str] = {}
+    for number, line in enumerate(map(str.strip, _read(path).split("\n")), 1):
+        if not line or line.startswith("#"):
+            continue
+        if not (match := _SERVICE.fullmatch(line)):
+            raise _bad_line(
+                path,
+                number,
+                f"{line[:80]!r} is not a service. Write `NAME: COMMAND` on one line, as in "
+                "`web: npm start`",
+            )
+        name, command = match.groups()
+        if name in commands:
+            raise _bad_line(path, number, f"there is already a service {name!r}. Rename one")
+        if not command or command.startswith("#"):
+            raise _bad_line(path, number, f"{name!r} has no command. Write it after the colon")
+        if error := _syntax_error(command):
+            raise _bad_line(path, number, f"bash cannot read the command: {error}. Fix it")
+        commands[name] = command
+    if not commands:
+        raise Invalid(f"{path} has no service. Add a line such as `web: npm start`.")
+    return commands
+
+
+def _syntax_error(command: str) -> str:
+    """Such a service would fail and restart for ever."""
+    if (bash := shutil.which("bash")) is None:
+        return ""
+    checked = subprocess.run([bash, "-nc", "--", command], env={}, capture_output=True)
+    if checked.returncode == 0:
+        return ""
+    return re.sub(r".*?line \d+: ", "", checked.stderr.decode(errors="replace").partition("\n")[0])
+
+
+def read_env_files(paths: Sequence[Path]) -> dict[str, str]:
+    """A later file overrides an earlier one, and can use its variables."""
+    text = "\n".join(map(_checked_env_file, paths))
+    return {name: value or "" for name, value in dotenv_values(stream=StringIO(text)).items()}
+
+
+def _checked_env_file(path: Path) -> str:
+    """`dotenv_values` would skip a bad line, and start the services without its variable."""
+    text = _read(path)
+    for name, value, (source, number), error in parse_stream(StringIO(text)):
+        if error or (name is not None and (value is None or not _VARIABLE.fullmatch(name))):
+            number += source.removesuffix(source.lstrip()).count("\n")  # Blank lines before it.
+            # The line may hold a secret, so it is not shown.
+            raise _bad_line(path, number, "this is not NAME=VALUE. Check its `=` and its quotes")
+    return text
+
+
+def _read(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig", "surrogateescape")  # Other bytes pass, as in a shell.
+    except OSError as error:
+        raise Invalid(
+            f"Cannot read {path.absolute()}: {error.strerror}. Run this in the project's "
+            "directory, or name the file with --procfile or --env-file."
+        ) from None
+    if "\0" in text:
+        raise Invalid(f"{path} has NUL bytes, as UTF-16 does. Save it as UTF-8.")
+    return text
+
+
+def _bad_line(path: Path, number: int, problem: str) -> Invalid:
+    return Invalid(f"{path}, line {number}: {problem}. Nothing was started.")

@@ -1,0 +1,195 @@
+"""`sva up`: start what the Procfile lists, and leave alone what already runs."""
+
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from supervisord_agent.cli.display.job_log import Part
+from supervisord_agent.cli.display.merged_logs import print_logs
+from supervisord_agent.cli.display.printing import hint, print_json, tell
+from supervisord_agent.cli.exit_codes import STILL_GOING
+from supervisord_agent.cli.options import grace_option, home_option, json_option, owner_option
+from supervisord_agent_client import DuplicateJob, Invalid, Job
+
+from .services import DEFINITION, PORT, PROJECT, SERVICE, Project, current_project, digest
+
+# As in foreman and honcho, for which Procfiles are written.
+_FIRST_PORT = 5000
+_PORT_STEP = 100
+# How much to show of a service that was already running.
+_EARLIER_LINES = 100
+
+
+class _Service(NamedTuple):
+    name: str
+    command: str
+    variables: dict[str, str]
+    port: int
+    port_is_fixed: bool
+
+    @property
+    def definition(self) -> str:
+        return digest(
+            (self.command, sorted(self.variables.items()), self.port_is_fixed and self.port)
+        )
+
+
+@click.command()
+@click.argument("names", metavar="[SERVICE]...", nargs=-1)
+@click.option("-d", "--detach", is_flag=True, help="Return once they are started. So does --json.")
+@click.option(
+    "-f",
+    "--procfile",
+    type=click.Path(path_type=Path),
+    default="Procfile",
+    help="Read this file in place of ./Procfile.",
+)
+@click.option(
+    "--env-file",
+    "env_files",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="Read this file in place of ./.env. Can be repeated, and a later one wins.",
+)
+@grace_option
+@json_option
+@owner_option
+@home_option
+def up(
+    names: tuple[str, ...],
+    detach: bool,
+    procfile: Path,
+    env_files: tuple[Path, ...],
+    grace: float,
+    as_json: bool,
+    owner: str | None,
+    home: str | None,
+) -> int:
+    """Start this directory's Procfile, and follow its logs.
+
+    Each line of ./Procfile is `NAME: COMMAND`, and starts a service that restarts when it fails.
+    Give SERVICE names to start only those. They get your environment, the variables of ./.env,
+    and a PORT: 5000 or your own PORT for the first line, and 100 more for each line after it.
+
+    Ctrl-C only stops following (exit 75), and `sva down` stops the services. Run `sva up` again
+    to replace those whose command or .env has changed. In the directory `shop`, the service `web`
+    is the job `shop.web`:
+
+    \b
+      sva up --detach                   start them all, and print their names and ports
+      sva ready shop.web --port 5000    wait until it listens
+      sva logs -f shop.web              follow one; `restart`, `send` and `show` work too
+      sva down                          stop them all
+    """
+    services = _read(procfile, env_files)
+    if unknown := [name for name in names if name not in services]:
+        raise Invalid(f"{procfile} has no service {unknown[0]!r}. It has {', '.join(services)}.")
+    wanted = [each for each in services.values() if not names or each.name in names]
+    with current_project(owner, home) as project:
+        running = _running(project)
+        for name in sorted(running.keys() - services.keys()):
+            tell(f"{name} runs, but is not in {procfile}. {hint('down', name)} stops it.")
+        jobs = _bring_up(project, wanted, running, grace)
+        if as_json:
+            print_json(jobs)
+        elif detach:
+            tell(f"{hint('list')} shows how they are doing, and {hint('down')} stops them.")
+        else:
+            were_running = {job.id for job in running.values()} & {job.id for job in jobs}
+            return _follow(project, jobs, _EARLIER_LINES if were_running else None)
+    return 0
+
+
+def _read(procfile: Path, env_files: Sequence[Path]) -> dict[str, _Service]:
+    from .definition import read_env_files, read_procfile  # `sva --help` need not load dotenv.
+
+    commands = read_procfile(procfile)
+    if not env_files and os.path.lexists(".env") and not os.path.isdir(".env"):  # A virtualenv.
+        env_files = [Path(".env")]
+    variables = read_env_files(env_files)
+    given = variables.get("PORT", os.environ.get("PORT", "")).strip()
+    highest = 65535 - _PORT_STEP * (len(commands) - 1)
+    if given and not (given.isdecimal() and 0 < int(given) <= highest):
+        where = "The .env file's" if "PORT" in variables else "The variable"
+        raise Invalid(f"{where} PORT is {given!r}. Make it a number from 1 to {highest}.")
+    ports = count(int(given or _FIRST_PORT), _PORT_STEP)
+    return {
+        name: _Service(name, command, variables, next(ports), port_is_fixed=bool(given))
+        for name, command in commands.items()
+    }
+
+
+def _running(project: Project) -> dict[str, Job]:
+    jobs = project.unfinished()
+    for job in jobs:
+        if job.owner != project.client.owner:
+            raise DuplicateJob(
+                f"The owner {job.owner!r} already runs this project. Give that name to --owner "
+                f"to join in, or first run {hint('down', '--all-owners')}.",
+                job.id,
+            )
+    return {job.labels[SERVICE]: job for job in jobs}
+
+
+def _bring_up(
+    project: Project, wanted: list[_Service], running: dict[str, Job], grace: float
+) -> list[Job]:
+    names = project.job_names([service.name for service in wanted])
+    ports_in_use = project.ports_in_use()
+    jobs = []
+    for service in wanted:
+        job = running.get(service.name)
+        if job is None:
+            port = _choose_port(service, ports_in_use)
+            job, did = _start(project, service, names[service.name], port), "started"
+        elif job.labels[DEFINITION] != service.definition:
+            project.stop([job], grace)
+            port = str(service.port) if service.port_is_fixed else job.labels[PORT]
+            job, did = _start(project, service, job.name, port), "changed, so it was started anew"
+        else:
+            did = "is up already" if job.state == "running" else f"is waiting for {job.waiting_for}"
+        ports_in_use.add(job.labels[PORT])
+        tell(f"{job.name} {did}: job {job.id}, PORT={job.labels[PORT]}.")
+        jobs.append(job)
+    return jobs
+
+
+def _choose_port(service: _Service, in_use: set[str]) -> str:
+    """Unless PORT was given, a second project's `web` gets 5001."""
+    ports = map(str, count(service.port))
+    return next(port for port in ports if service.port_is_fixed or port not in in_use)
+
+
+def _start(project: Project, service: _Service, name: str | None, port: str) -> Job:
+    return project.client.start(
+        service.command,
+        name=name,
+        service=True,
+        restart="on-failure",
+        stdin=True,  # Watchers such as esbuild and tailwind exit when their input ends.
+        cwd=project.directory,
+        # Python would hold its output back, since that is not a terminal.
+        env={"PYTHONUNBUFFERED": "1", **os.environ, **service.variables, "PORT": port},
+        labels={
+            PROJECT: project.label,
+            SERVICE: service.name,
+            PORT: port,
+            DEFINITION: service.definition,
+        },
+    )
+
+
+def _follow(project: Project, jobs: list[Job], tail: int | None) -> int:
+    def prefix(job: Job) -> str:
+        return job.labels.get(SERVICE, job.id)
+
+    try:
+        print_logs(project.client, jobs, part=Part(tail=tail), prefix=prefix)
+    except KeyboardInterrupt:
+        tell(f"the services run on. {hint('up')} follows them again, {hint('down')} stops them.")
+        return STILL_GOING
+    return 0
