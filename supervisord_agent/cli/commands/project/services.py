@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from supervisord_agent_client import Client, Invalid, Job, NotFound
 from supervisord_agent_client.records import UNFINISHED_STATES
@@ -31,13 +32,16 @@ class Project:
         self.label = one_line(directory)
 
     def unfinished(self) -> list[Job]:
-        """Of every owner."""
-        labels = {PROJECT: self.label}
-        return self.client.list(UNFINISHED_STATES, labels, all_owners=True, limit=_ALL)[::-1]
+        return self._jobs(state=UNFINISHED_STATES)
 
     def with_leftovers(self) -> list[Job]:
+        return self._jobs(with_leftovers=True)
+
+    def _jobs(self, **filters: Any) -> list[Job]:
+        """Of every owner, oldest first."""
         labels = {PROJECT: self.label}
-        return self.client.list(labels=labels, all_owners=True, limit=_ALL, with_leftovers=True)
+        jobs = self.client.list(labels=labels, all_owners=True, limit=_ALL, **filters)
+        return [job for job in reversed(jobs) if job.labels.keys() >= {SERVICE, PORT, DEFINITION}]
 
     def ports_in_use(self) -> set[str]:
         """By the services of any project."""
