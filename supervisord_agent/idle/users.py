@@ -4,6 +4,8 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from glob import glob
 from typing import NamedTuple
 
 import psutil
@@ -11,7 +13,7 @@ import psutil
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.activity import label
-from supervisord_agent.system import process_table, processes, terminals
+from supervisord_agent.system import process_table, processes
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
@@ -19,6 +21,8 @@ from .offline import cannot_tell, running_jobs
 
 # Someone who typed this recently is still there, however little quiet was asked for.
 _SHORTEST_QUIET = 60.0
+# Not from utmp: tmux, editors and containers leave their terminals out of that.
+_TERMINALS = ("/dev/pts/[0-9]*", "/dev/tty[1-9]*", "/dev/ttyS*")
 
 
 class _Service(NamedTuple):
@@ -48,9 +52,13 @@ def _typing(home: Home, services: list[_Service], quiet: float) -> Iterator[str]
     # Our own terminal has just had this command typed on it, and a job's gets input from agents.
     ours = processes.inspect(os.getpid())
     ignored = {each.terminal for each in (ours, *(shell for _, shell in services)) if each}
-    for terminal in terminals.of_user(home.path.stat().st_uid):
-        if terminal.device not in ignored and (age := time.time() - terminal.last_input) < quiet:
-            yield f"input on {terminal.path} {max(0, age):.0f} s ago"
+    user = home.path.stat().st_uid
+    for path in sorted(path for pattern in _TERMINALS for path in glob(pattern)):
+        with suppress(FileNotFoundError):  # It was closed just now.
+            terminal = os.stat(path)
+            age = time.time() - terminal.st_atime  # Since a program last read input, as in `w`.
+            if terminal.st_uid == user and terminal.st_rdev not in ignored and age < quiet:
+                yield f"input on {path} {max(0, age):.0f} s ago"
 
 
 def _connections(home: Home, services: list[_Service]) -> Iterator[str]:

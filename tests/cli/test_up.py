@@ -42,9 +42,9 @@ def test_a_project_comes_up_survives_a_failure_follows_its_files_and_goes_down(b
     Path(".env").write_text("GREETING=bye\nPORT 3000\n")
     assert ".env, line 2" in box.cli("up").stderr
     assert sva.get(web.id).state == "running"
-    Path(".env").write_text("GREETING=bye\nPORT=3000\n")
-    follower = box.popen("up", "web")
-    assert follower.stdout.readline() == "web | bye on 3000\n"
+    Path(".env").write_text("GREETING=adiós\nPORT=3000\n", "utf-8-sig")
+    follower = box.popen("up", "web", env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert follower.stdout.readline() == "web | adiós on 3000\n"
 
     Path("Procfile").unlink()
     assert sva.wait("work.once").ok

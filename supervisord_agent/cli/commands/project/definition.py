@@ -1,8 +1,11 @@
 """Reading a project's Procfile and `.env`. An error names the file and the line."""
 
+import os
 import re
 import shutil
 import subprocess
+import sys
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from io import StringIO
 from pathlib import Path
@@ -71,7 +74,8 @@ def _checked_env_file(path: Path) -> str:
 
 def _read(path: Path) -> str:
     try:
-        text = path.read_text("utf-8-sig", "surrogateescape")  # Other bytes pass, as in a shell.
+        # As in a shell, the bytes reach the service unchanged, whatever the locale.
+        text = path.read_text(sys.getfilesystemencoding(), "surrogateescape")
     except OSError as error:
         raise Invalid(
             f"Cannot read {path.absolute()}: {error.strerror}. Run this in the project's "
@@ -79,7 +83,7 @@ def _read(path: Path) -> str:
         ) from None
     if "\0" in text:
         raise Invalid(f"{path} has NUL bytes, as UTF-16 does. Save it as UTF-8.")
-    return text
+    return text.removeprefix(os.fsdecode(BOM_UTF8))
 
 
 def _bad_line(path: Path, number: int, problem: str) -> Invalid:
