@@ -83,6 +83,7 @@ class Job(Struct, frozen=True, kw_only=True):
     queue: str | None = None
     priority: int = 0
     after: list[str] = []
+    after_any: list[str] = []
     retries: int = 0
     restart: RestartPolicy | None = None
     quick_exits: int = 0
@@ -99,6 +100,8 @@ class Job(Struct, frozen=True, kw_only=True):
     output_bytes: int = 0
     dir: str
     ready: bool = False
+    ready_when: dict[str, str | int] = {}
+    """A service's own conditions: any of `log`, `port` and `http`."""
     needs_input: bool = False
     prompt: str | None = None
     prompts: int = 0

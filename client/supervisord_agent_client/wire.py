@@ -92,6 +92,15 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
             "reboot. It keeps its id, and only `sva cancel` ends it for good."
         ),
     ] = None
+    ready_log: Annotated[
+        Text | None, _flag("The service is ready once a line of its output matches this.")
+    ] = None
+    ready_port: Annotated[
+        Port | None, _flag("The service is ready once it listens on this TCP port.")
+    ] = None
+    ready_http: Annotated[
+        Text | None, _flag("The service is ready once it answers this URL with a status below 400.")
+    ] = None
     stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
     pty: Annotated[bool, _flag("Give it a terminal.")] = False
     queue: Annotated[Name | None, _flag("Take a slot in this queue of the settings.")] = None
@@ -99,7 +108,15 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
         int, Meta(ge=-1_000_000, le=1_000_000), _flag("Higher leaves the queue sooner.")
     ] = 0
     after: Annotated[
-        list[Name], Meta(max_length=1000), _flag("Run only once this job has succeeded.")
+        list[Name],
+        Meta(max_length=1000),
+        _flag(
+            "Run once this job has succeeded or, if it is a service, is ready (see --ready-port). "
+            "Be skipped if it ends otherwise."
+        ),
+    ] = []
+    after_any: Annotated[
+        list[Name], Meta(max_length=1000), _flag("Run once this job has ended, however it ended.")
     ] = []
     retries: Annotated[
         int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")

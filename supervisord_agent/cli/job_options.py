@@ -18,10 +18,13 @@ TAKES_A_COMMAND = {"allow_interspersed_args": False}
 _UNITS = {"duration": Duration(), "size": Size()}
 _FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
     "after": {"metavar": "ID", "shell_complete": job_ids},
+    "after_any": {"metavar": "ID", "shell_complete": job_ids},
     "artifacts": {"metavar": "GLOB"},
     "cpu": {"metavar": "CORES"},
     "cwd": {"metavar": "DIR", "shell_complete": paths},
     "queue": {"metavar": "NAME", "shell_complete": queue_names},
+    "ready_http": {"metavar": "URL"},
+    "ready_log": {"metavar": "RE"},
     "workspace": {"metavar": "DIR", "shell_complete": paths},
     "writable": {"metavar": "PATH", "shell_complete": paths},
 }

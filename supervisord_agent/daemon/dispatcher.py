@@ -45,10 +45,10 @@ class Dispatcher:
 
     def _on_event(self, event: NewEvent) -> None:
         match event.type:
-            case "job.queued" | "job.finished":
+            case "job.queued" | "job.ready" | "job.finished":
                 if any(live.job.state == "queued" for live in self._supervisor.live.values()):
                     self.wake()
-            case "job.started" | "job.ready" | "job.needs_input":
+            case "job.started" | "job.needs_input":
                 pass
             case _:
                 assert_never(event.type)

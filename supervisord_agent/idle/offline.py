@@ -46,12 +46,14 @@ def _from_files(home: Home) -> Survey:
             found = survey(activity.measure(db), str(home))
             running = activity.running_jobs(db)
     alive = set()
-    for job, boot_id, awaited in running:
+    for job, boot_id, awaited, awaited_anyhow in running:
         folder = JobFolder(str(home), job.id, job.attempt)
         if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
             _discount(found.jobs, job, folder.read_exit(), awaited)
+            if awaited_anyhow and not job.restart:
+                found.jobs.startable += 1
     found.jobs.running += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
     )

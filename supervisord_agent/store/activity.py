@@ -2,7 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,6 +12,7 @@ from supervisord_agent_client import Job
 
 from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
+_LONGEST_START_UP = 600.0
 # For a row of `waiting`: the job has run before.
 _IS_BETWEEN_ATTEMPTS = "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1"
 _IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
@@ -49,7 +50,8 @@ def measure(db: sqlite3.Connection) -> Activity:
             f"{tasks} AND {STARTABLE} AND (due_at <= ? OR {_IS_BETWEEN_ATTEMPTS})",
             timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
-        ),
+        )
+        + _awaiting_readiness(db, now),
         unread=value(unread, timestamp(-grace)) if grace else 0,
         services=value(f"{running} AND {IS_SERVICE}") + value(restarting),
         grace=grace,
@@ -58,13 +60,40 @@ def measure(db: sqlite3.Connection) -> Activity:
     )
 
 
-def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:
-    """Each with the boot in which it started, and whether another job waits for it."""
+def _awaiting_readiness(db: sqlite3.Connection, now: str) -> int:
+    """Tasks that wait for a starting service. Only recent ones, since it may never be ready."""
+    count: int = db.execute(
+        "SELECT count(DISTINCT job_id) FROM jobs AS service INDEXED BY jobs_unfinished "
+        "CROSS JOIN dependencies ON after_id = service.id CROSS JOIN waiting USING (job_id) "
+        "CROSS JOIN jobs AS task ON task.id = job_id "
+        f"WHERE service.{UNFINISHED} AND service.state = 'running' AND service.{IS_SERVICE} "
+        f"AND NOT task.{IS_SERVICE} AND task.queue NOT IN paused AND due_at <= ? "
+        "AND after_id IN (SELECT value FROM json_each(task.record, '$.after')) "
+        "AND json_extract(task.record, '$.created_at') > ?",
+        (now, timestamp(-_LONGEST_START_UP)),
+    ).fetchone()[0]
+    return count
+
+
+class RunningJob(NamedTuple):
+    job: Job
+    boot_id: str
+    awaited: bool
+    """Whether another job waits for it."""
+    awaited_anyhow: bool
+    """Whether a job with `after_any` waits for it, perhaps through others."""
+
+
+def running_jobs(db: sqlite3.Connection) -> list[RunningJob]:
     rows = db.execute(
-        "SELECT record, boot_id, id IN (SELECT after_id FROM dependencies) FROM jobs "
-        f"WHERE {UNFINISHED} AND state = 'running'"
+        "WITH RECURSIVE later(root, id) AS (SELECT after_id, job_id FROM dependencies "
+        f"WHERE after_id IN (SELECT id FROM jobs WHERE {UNFINISHED} AND state = 'running') "
+        "UNION SELECT root, job_id FROM later JOIN dependencies ON after_id = id) "
+        "SELECT record, boot_id, id IN (SELECT root FROM later), id IN (SELECT root FROM later "
+        "JOIN jobs USING (id) WHERE json_array_length(record, '$.after_any')) "
+        f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
     )
-    return [(msgspec.json.decode(job, type=Job), boot, awaited) for job, boot, awaited in rows]
+    return [RunningJob(msgspec.json.decode(job, type=Job), *rest) for job, *rest in rows]
 
 
 def next_due(db: sqlite3.Connection, after: str, restarts: bool = True) -> str | None:

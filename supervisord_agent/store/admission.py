@@ -15,13 +15,12 @@ from supervisord_agent_client import (
     Job,
     KeyConflict,
     KeySealed,
-    NotFound,
     wire,
 )
 
-from . import lifecycle, queries, queues, sandboxes
+from . import dependencies, lifecycle, queries, queues, sandboxes
 from .schema import IS_SERVICE, UNFINISHED
-from .validation import Submission, check_limits, check_queue, shown
+from .validation import Submission, check_limits, check_queue, ready_when, shown
 from .writer import Transaction
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
@@ -54,7 +53,7 @@ def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
 
 def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
-    after = _dependencies(tx, submission)
+    earlier = dependencies.look_up(tx, submission.owner, spec)
     job_id, now = _new_id(tx), timestamp()
     sandbox, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     job = Job(
@@ -76,16 +75,18 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         writable=writable,
         queue=spec.queue,
         priority=spec.priority,
-        after=[earlier.id for earlier in after],
+        after=[each.id for each in earlier.after],
+        after_any=[each.id for each in earlier.after_any],
         retries=spec.retries,
         restart=spec.restart,
+        ready_when=ready_when(spec),
         schedule=submission.schedule,
         previous_id=submission.previous_id,
         due_at=timestamp(spec.delay) if spec.delay else None,
         created_at=now,
         dir=JobFolder(tx.home, job_id).path,
     )
-    blockers = [earlier for earlier in after if not earlier.ok]
+    blockers = earlier.blockers()
     at_once = not blockers and not spec.delay and queues.may_start_at_once(tx, job)
     if spec.retries or spec.restart or not at_once:
         queues.refuse_under_embargo(tx)
@@ -98,11 +99,10 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
             slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         lifecycle.enqueue(tx, job, len(blockers))
     _insert(tx, job, submission, digest)
-    if failed := [earlier for earlier in blockers if earlier.done]:
+    if failed := [each for each in blockers if each.done]:
         return lifecycle.skip(tx, job, failed[0])
     if blockers:
-        pairs = [(earlier.id, job_id) for earlier in blockers]
-        tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", pairs)
+        dependencies.add(tx, job, blockers)
     return job
 
 
@@ -213,21 +213,6 @@ def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) ->
             "Wait for that job, or cancel it first.",
             job_id,
         )
-
-
-def _dependencies(tx: Transaction, submission: Submission) -> list[Job]:
-    try:
-        found = queries.find_all(tx, submission.owner, submission.spec.after)
-    except NotFound as error:
-        raise NotFound(f"A job in `after` is unknown. {error}") from None
-    for job in found:
-        if job.is_service and not job.done:
-            raise Invalid(
-                f"Job {job.id} in `after` is the service {job.name!r}, which is not meant to end. "
-                "Wait until it is ready, and then start this job.",
-                job.id,
-            )
-    return list({job.id: job for job in found}.values())
 
 
 def _new_id(tx: Transaction) -> str:

@@ -14,7 +14,7 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Artifact, Invalid, Job, State
 from supervisord_agent_client.records import EventType
 
-from . import queries
+from . import dependencies, queries
 from .writer import NewEvent, Transaction
 
 # What a job's folder takes before it has any output.
@@ -160,6 +160,8 @@ def skip(tx: Transaction, job: Job, failed: Job) -> Job:
 
 def _skipped(job: Job, failed: Job) -> Job:
     reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
+    if failed.ready_when:
+        reason = f"It was to run once job {failed.id} was ready, but that ended as {failed.state}."
     return replace(job, state="skipped", reason=reason, finished_at=timestamp())
 
 
@@ -169,35 +171,19 @@ def _finish_with_dependants(tx: Transaction, old: State, job: Job) -> Job:
     _make_final(tx, old, job)
     ended = [job]
     for earlier in ended:
-        for later in _take_dependants(tx, earlier.id):
-            if earlier.ok:
-                tx.db.execute(
-                    "UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,)
-                )
+        for later in dependencies.waiting_for(tx, earlier.id):
+            if earlier.id in later.after_any or dependencies.is_met(earlier):
+                dependencies.unblock(tx, later, earlier.id)
             else:
                 ended.append(_skipped(later, earlier))
                 _make_final(tx, later.state, ended[-1])
     return job
 
 
-def _take_dependants(tx: Transaction, job_id: str) -> list[Job]:
-    rows = tx.db.execute(
-        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
-        "ORDER BY position",
-        (job_id,),
-    ).fetchall()
-    if rows:
-        tx.db.execute("DELETE FROM dependencies WHERE after_id = ?", (job_id,))
-    return [queries.by_id(tx, dependant) for (dependant,) in rows]
-
-
 def _make_final(tx: Transaction, old: State, job: Job) -> None:
     if old == "queued":
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
-        tx.db.executemany(
-            "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
-            [(earlier, job.id) for earlier in job.after],
-        )
+        dependencies.forget(tx, job, job.after + job.after_any)
     if not job.is_service and (old == "queued" or job.retries):
         drop_launch_spec(tx, job.id)
     seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
@@ -226,6 +212,9 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = _amend(tx, replace(job, ready=True))
         announce(tx, "job.ready", job, to_record(job))
+        for later in dependencies.waiting_for(tx, job.id) if job.is_service else ():
+            if job.id in later.after:
+                dependencies.unblock(tx, later, job.id)
     return job
 
 

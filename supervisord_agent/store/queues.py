@@ -13,7 +13,7 @@ from supervisord_agent.rules import slots, states
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
-from . import lifecycle, queries
+from . import dependencies, lifecycle, queries
 from .schema import STARTABLE, UNBLOCKED, UNFINISHED
 from .writer import Transaction
 
@@ -98,16 +98,8 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
         if tx.embargo:
             return f"another daemon, because {tx.embargo}"
         queue = slots.queue_of(job)
-        blockers = [
-            earlier
-            for earlier in job.after
-            if tx.value(
-                "SELECT 1 FROM dependencies WHERE after_id = ? AND job_id = ?", earlier, job.id
-            )
-        ]
-        if blockers:
-            more = f" and {len(blockers) - 3} more" * (len(blockers) > 3)
-            return f"the success of {', '.join(blockers[:3])}{more}"
+        if other_jobs := dependencies.explain(tx, job):
+            return other_jobs
         if job.due_at is not None and job.due_at > timestamp():
             return f"{states.next_start(job)} at {job.due_at[:19]}Z"
         if queue in paused:

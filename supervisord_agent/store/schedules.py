@@ -99,7 +99,7 @@ def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule
 
 
 def _check_options(spec: wire.JobSpec) -> None:
-    for option in ("service", "after", "delay", "unique"):
+    for option in ("service", "after", "after_any", "delay", "unique"):
         if getattr(spec, option):
             raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
 

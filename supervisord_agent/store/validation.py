@@ -99,6 +99,11 @@ def _limits(spec: JobSpec) -> dict[str, float]:
     return {option: value for option in cgroups.CONTROLLERS if (value := getattr(spec, option))}
 
 
+def ready_when(spec: JobSpec) -> dict[str, str | int]:
+    given = (("log", spec.ready_log), ("port", spec.ready_port), ("http", spec.ready_http))
+    return {name: value for name, value in given if value is not None}
+
+
 def _check_options(spec: JobSpec) -> None:
     if spec.timeout == 0:
         raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
@@ -106,6 +111,10 @@ def _check_options(spec: JobSpec) -> None:
         raise Invalid("A service is known by its name. Give it one.")
     if spec.service and spec.queue is not None:
         raise Invalid("A service takes no slot in a queue. Leave the queue out.")
+    if ready_when(spec) and not spec.service:
+        raise Invalid("Only a service says when it is ready. Give service and a name too.")
+    if spec.sandbox == "offline" and (spec.ready_port or spec.ready_http):
+        raise Invalid("Nothing can reach the ports of an offline service. Give ready_log instead.")
     if spec.restart:
         _check_policy(spec)
     for pattern in spec.artifacts:

@@ -110,6 +110,8 @@ def wait_ready(
     """Return the job once every given condition holds: a line matches `log`, the job listens on
     `port`, and the URL `http` answers with `status` (by default, any status below 400).
 
+    With no condition, it uses the service's own: `ready_log`, `ready_port` and `ready_http`.
+
     If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a `reason`.
     """
     seconds = _seconds(wait)

@@ -42,11 +42,15 @@ class Options(SandboxOptions, total=False):
     stderr: Stderr | None
     service: bool | None
     restart: RestartPolicy | None
+    ready_log: str | None
+    ready_port: int | None
+    ready_http: str | None
     stdin: bool | None
     pty: bool | None
     queue: str | None
     priority: int | None
     after: str | Sequence[str] | None
+    after_any: str | Sequence[str] | None
     retries: int | None
     retry_delay: Duration | None
     delay: Duration | None
@@ -74,14 +78,21 @@ def _memory(value: object, name: str) -> int:
     return size
 
 
+def _one_or_many(given: object, name: str) -> object:
+    if isinstance(given, tuple):  # An empty list is not sent, so older daemons accept the job.
+        return list(given)
+    return [given] if isinstance(given, str) else given
+
+
 _PARSERS: dict[str, Callable[[object, str], object]] = {
     "timeout": parse_duration,
     "retry_delay": parse_duration,
     "delay": parse_duration,
     "memory": _memory,
     "cpu": _finite,
-    "after": lambda given, _: [given] if isinstance(given, str) else given,
-    "artifacts": lambda given, _: [given] if isinstance(given, str) else given,
+    "after": _one_or_many,
+    "after_any": _one_or_many,
+    "artifacts": _one_or_many,
 }
 
 

@@ -97,7 +97,7 @@ def overlap(job: Job, earlier: Sequence[Job]) -> Iterator[str]:
         for each in earlier
         if each.id != job.id and os.path.commonpath([each.cwd, job.cwd]) in (each.cwd, job.cwd)
     ]
-    if related and not job.after:
+    if related and not (job.after or job.after_any):
         named = " and job ".join(related[:_MOST_NAMED])
         yield f"This started while job {named} ran; to wait for a job, use `after`."
 

@@ -83,7 +83,8 @@ def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
     """Wait until a server is ready.
 
     Exits 0 once all that is given holds. Otherwise it prints the end of the output and the
-    reason, and exits 1.
+    reason, and exits 1. With no condition, it uses those that the service was started with, such
+    as --ready-port.
     """
     job = client.wait_ready(id, **conditions)
     if as_json:

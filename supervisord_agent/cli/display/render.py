@@ -46,6 +46,7 @@ def print_fields(fields: dict[str, object]) -> None:
 def print_details(job: Job) -> None:
     fields = msgspec.structs.asdict(job) | {
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
+        "ready_when": [f"{name} {value}" for name, value in job.ready_when.items()],
         "priority": job.priority or None,
         "retries": job.retries or None,
         "quick_exits": job.quick_exits or None,

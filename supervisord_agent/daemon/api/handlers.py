@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar, assert_never
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from supervisord_agent import __version__
@@ -34,7 +35,7 @@ from .. import directories, troubles
 from ..cleaner import Cleaner
 from ..dispatcher import Dispatcher
 from ..output import artifacts
-from ..supervision import readiness
+from ..supervision import readiness, ready_watch
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
@@ -216,6 +217,8 @@ class Handlers:
     ) -> wire.Started:
         shell = await self._shells.begin(owner, op.job, records=True)
         prepared = validation.prepare(owner, op.job, op.token, self._settings, session=shell)
+        if op.job.service and (conditions := validation.ready_when(op.job)):
+            await readiness.parse(convert(conditions, wire.CheckReady))
         await self._check_confinement(caller, op.job, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
@@ -247,8 +250,14 @@ class Handlers:
         return await self._views.one(live.job)
 
     async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
+        has_conditions = op.log or op.port or op.http
+        if not has_conditions:
+            op = replace(ready_watch.own_conditions(live.job), status=op.status, fail=op.fail)
         if (why_not := await readiness.wait_ready(live, op, wait)) is not None:
             return await self._views.one(replace(live.job, ready=False, reason=why_not))
+        if live.job.ready_when and (has_conditions or op.status or not live.is_up):
+            # Only the service's own conditions may start the jobs that wait for it.
+            return await self._views.one(replace(live.job, ready=True), measured=True)
         job = await self._store.run(lifecycle.note_ready, live.job.id, live.job.attempt)
         return await self._views.one(job, measured=True)
 
@@ -261,7 +270,7 @@ class Handlers:
         old = live.job
         spec = await self._store.run(queries.spec_of, old)
         env = spec.env if spec.service and spec.env else op.env
-        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
+        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], after_any=[], delay=0.0)
         shell = await self._shells.begin(old.owner, spec, records=False)
         new = validation.prepare(
             old.owner, spec, None, self._settings, previous_id=old.id, session=shell

@@ -47,6 +47,11 @@ class LiveJob:
     def folder(self, attempt: int | None = None) -> JobFolder:
         return JobFolder(self._home, self.job.id, attempt or self.job.attempt)
 
+    @property
+    def is_up(self) -> bool:
+        """Whether its keeper has said that the attempt runs, and not yet that it has ended."""
+        return self._link is not None and self.pid is not None
+
     def kept_attempts(self) -> range:
         return restarts.kept_attempts(self.job.attempt, self.job.restart is not None)
 

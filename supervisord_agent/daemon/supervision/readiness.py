@@ -51,7 +51,9 @@ async def parse(
     return url, log, fail
 
 
-async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> str | None:
+async def wait_ready(
+    live: LiveJob, op: wire.WaitReady, wait: float | None, longest_pause: float = _LONGEST_PAUSE
+) -> str | None:
     """`None` once it is ready, and otherwise why it is not."""
     url, log, fail = await parse(op)
     if live.job.sandbox == "offline" and (op.port or url):
@@ -86,7 +88,7 @@ async def wait_ready(live: LiveJob, op: wire.WaitReady, wait: float | None) -> s
                 return f"Not ready yet: {lacking}."
         if (op.port or url) and job.state == "running":
             await deadline.wait(live.ended, at_most=pause)
-            pause = min(1.5 * pause, _LONGEST_PAUSE)
+            pause = min(1.5 * pause, longest_pause)
         else:
             await deadline.wait(changed)
 

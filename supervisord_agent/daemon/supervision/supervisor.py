@@ -33,7 +33,7 @@ from ..backoff import back_off, is_shortage, persist
 from ..output import artifacts
 from ..output.read import output_size
 from ..output.renderer import read_prompt
-from . import crash_cleanup, restart_policy
+from . import crash_cleanup, ready_watch, restart_policy
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import is_another_home, kill_processes_of
 from .leftovers import stop_leftovers
@@ -153,6 +153,8 @@ class Supervisor:
         this_boot: bool = True,
         known: Evidence | None = None,
     ) -> None:
+        if live.job.ready_when:
+            self._spawn(ready_watch.watch(live, self._store))
         began, failures = time.monotonic(), 0
         for pause in back_off():
             failure = None

@@ -1,0 +1,105 @@
+"""The jobs that wait for other jobs. A row of `dependencies` is one wait that has not ended.
+
+A job in `after` must succeed or, if it is a service, become ready. One in `after_any` must end.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from supervisord_agent.rules.slots import SERVICES
+from supervisord_agent_client import Invalid, Job, NotFound, wire
+
+from . import queries
+from .writer import Transaction
+
+_MOST_NAMED = 3
+
+
+class Earlier(NamedTuple):
+    """The jobs that a new job comes after."""
+
+    after: list[Job]
+    after_any: list[Job]
+
+    def blockers(self) -> list[Job]:
+        """Those that keep it from starting now, or for ever."""
+        unmet = [job for job in self.after if not is_met(job)]
+        return unmet + [job for job in self.after_any if not job.done]
+
+
+def is_met(earlier: Job) -> bool:
+    """Whether a job that has this one in its `after` may start."""
+    if earlier.is_service and (earlier.ready_when or not earlier.done):
+        return earlier.ready
+    return earlier.ok
+
+
+def look_up(tx: Transaction, owner: str, spec: wire.JobSpec) -> Earlier:
+    found = Earlier(_find(tx, owner, spec, "after"), _find(tx, owner, spec, "after_any"))
+    however_they_end = {job.id for job in found.after_any}
+    for job in found.after:
+        if job.id in however_they_end:
+            raise Invalid(f"Job {job.id} is in `after` and in `after_any`. Keep one.", job.id)
+        if job.is_service and not (job.done or job.ready or job.ready_when):
+            raise Invalid(
+                f"Job {job.id} in `after` is the service {job.name!r}, which does not say when it "
+                "is ready. Start it with ready_port, ready_http or ready_log, or wait until it is "
+                "ready and then start this job.",
+                job.id,
+            )
+    return found
+
+
+def _find(tx: Transaction, owner: str, spec: wire.JobSpec, option: str) -> list[Job]:
+    try:
+        found = queries.find_all(tx, owner, getattr(spec, option))
+    except NotFound as error:
+        raise NotFound(f"A job in `{option}` is unknown. {error}") from None
+    return list({job.id: job for job in found}.values())
+
+
+def add(tx: Transaction, job: Job, blockers: list[Job]) -> None:
+    pairs = [(earlier.id, job.id) for earlier in blockers]
+    tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", pairs)
+
+
+def waiting_for(tx: Transaction, job_id: str) -> list[Job]:
+    rows = tx.db.execute(
+        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
+        "ORDER BY position",
+        (job_id,),
+    ).fetchall()
+    return [queries.by_id(tx, dependant) for (dependant,) in rows]
+
+
+def unblock(tx: Transaction, later: Job, earlier_id: str) -> None:
+    forget(tx, later, [earlier_id])
+    tx.db.execute("UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,))
+
+
+def forget(tx: Transaction, later: Job, earlier_ids: Iterable[str]) -> None:
+    tx.db.executemany(
+        "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
+        [(earlier, later.id) for earlier in earlier_ids],
+    )
+
+
+def explain(tx: Transaction, job: Job) -> str:
+    """What the job awaits of other jobs, as in "the success of jq4n8w2c0e". May be empty."""
+    awaited: dict[str, list[str]] = {"success": [], "readiness": [], "end": []}
+    for ids, what in ((job.after, "success"), (job.after_any, "end")):
+        for earlier in ids:
+            row = tx.db.execute(
+                "SELECT queue FROM dependencies JOIN jobs ON id = after_id "
+                "WHERE after_id = ? AND job_id = ?",
+                (earlier, job.id),
+            ).fetchone()
+            if row is not None:
+                is_service = row[0] == SERVICES
+                awaited["readiness" if is_service and what == "success" else what].append(earlier)
+    return " and ".join(f"the {what} of {_some(ids)}" for what, ids in awaited.items() if ids)
+
+
+def _some(ids: list[str]) -> str:
+    more = len(ids) - _MOST_NAMED
+    return ", ".join(ids[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
