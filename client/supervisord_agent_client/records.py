@@ -131,6 +131,15 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.state == "succeeded"
 
 
+class Restarted(Job, frozen=True, kw_only=True):
+    """The job that a restart made, with what else the caller should know."""
+
+    requeued: list[str] = []
+    """The ids of the new jobs that stand in for skipped ones."""
+    warnings: list[str] = []
+    """Sentences, such as that the job runs although its dependency never succeeded."""
+
+
 class Event(Struct, frozen=True):
     """A change of state. `seq` counts from 1 without gaps within one `store_id`."""
 

@@ -72,6 +72,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     labels: Labels = {}
     cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
     env: Environment
+    extra_env: Environment = {}
+    """Added to `env`, and stored so that a restart has them too."""
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
         Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
@@ -294,6 +296,7 @@ class Restart(Op, tag="restart"):
     env: Environment
     extra_env: Environment = {}
     grace: Seconds = 5.0
+    with_skipped: bool = False
 
 
 class Cancel(Op, tag="cancel"):

@@ -69,7 +69,9 @@ host_option = click.option(
 owner_option = click.option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
 )
-env_option = pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated.")
+env_option = pairs_option(
+    "--env", "extra_env", "Add to the job's environment, restarts included. Can be repeated."
+)
 grace_option = click.option(
     "--grace",
     type=Duration(),

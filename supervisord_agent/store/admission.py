@@ -119,13 +119,19 @@ def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) ->
         tx.db.execute("INSERT INTO tickets VALUES (?, ?, ?)", row)
     _bind_key(tx, submission, job.id, submission.token)
     record = lifecycle.to_record(job)
-    spec = msgspec.json.encode(replace(submission.spec, env={})).decode()
+    spec = msgspec.json.encode(replace(submission.spec, env={}, extra_env={})).decode()
     found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), digest)
     tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*found_by, lifecycle.boot_of(job), record, spec),
     )
+    if variables := submission.spec.extra_env:
+        encoded = msgspec.json.encode(variables).decode()
+        tx.db.execute("UPDATE jobs SET extra_env = ? WHERE id = ?", (encoded, job.id))
+    if job.previous_id is not None:
+        first_id = queries.first_run(tx, job.previous_id)
+        tx.db.execute("UPDATE jobs SET first_id = ? WHERE id = ?", (first_id, job.id))
     lifecycle.announce(tx, states.event_for(None, job.state), job, record)
 
 

@@ -103,3 +103,48 @@ def explain(tx: Transaction, job: Job) -> str:
 def _some(ids: list[str]) -> str:
     more = len(ids) - _MOST_NAMED
     return ", ".join(ids[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+# After a restart. The new job stands in for the old one.
+
+
+def never_met(tx: Transaction, job: Job) -> list[Job]:
+    """The jobs that kept this one from starting, unless a restart of theirs has made up for it."""
+    if job.started_at is not None or job.attempt > 1:
+        return []
+    unmet = []
+    for earlier_id in job.after + job.after_any:
+        runs = queries.runs_of(tx, earlier_id)
+        if runs and not any(is_met(run) if earlier_id in job.after else run.done for run in runs):
+            unmet += [run for run in runs if run.id == earlier_id]
+    return unmet
+
+
+def skipped_because_of(tx: Transaction, new: Job) -> list[Job]:
+    """The owner's jobs that a run before `new` caused to be skipped, directly or not, in order.
+
+    It goes by the jobs that are older than `new`, so asking again gives the same answer.
+    """
+    runs = queries.runs_of(tx, new.id)
+    causes, found = {run.id for run in runs}, []
+    for (record,) in tx.db.execute(
+        "SELECT record FROM jobs WHERE owner = ? AND state = 'skipped' AND number BETWEEN "
+        "(SELECT number FROM jobs WHERE id = ?) AND (SELECT number - 1 FROM jobs WHERE id = ?) "
+        "ORDER BY number",
+        (new.owner, runs[0].id, new.id),
+    ).fetchall():
+        job = queries.load(tx, record)
+        if causes.intersection(job.after):
+            causes.add(job.id)
+            if queries.runs_of(tx, job.id, before=new.id)[-1].id == job.id:
+                found.append(job)
+    return found
+
+
+def stand_ins(tx: Transaction, job: Job) -> tuple[list[str], list[str]]:
+    """Its `after` and `after_any`, with the newest run in place of each job."""
+
+    def newest(job_id: str) -> str:
+        return runs[-1].id if (runs := queries.runs_of(tx, job_id)) else job_id
+
+    return list(map(newest, job.after)), list(map(newest, job.after_any))

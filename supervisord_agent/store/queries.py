@@ -65,6 +65,26 @@ def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
     return spec
 
 
+def extra_env_of(tx: Transaction, job_id: str) -> dict[str, wire.OsText | None]:
+    """The values are `None` once clean-up has erased them."""
+    stored = tx.value("SELECT extra_env FROM jobs WHERE id = ?", job_id)
+    return msgspec.json.decode(stored or "{}", type=dict[str, wire.OsText | None])
+
+
+def first_run(tx: Transaction, job_id: str) -> str:
+    return tx.value("SELECT first_id FROM jobs WHERE id = ?", job_id) or job_id
+
+
+def runs_of(tx: Transaction, job_id: str, before: str | None = None) -> list[Job]:
+    """The job and all that restarts link it to, oldest first, if older than the job `before`."""
+    rows = tx.db.execute(
+        "SELECT record FROM jobs WHERE (id = ?1 OR first_id = ?1) "
+        "AND (?2 IS NULL OR number < (SELECT number FROM jobs WHERE id = ?2)) ORDER BY number",
+        (first_run(tx, job_id), before),
+    )
+    return [load(tx, record) for (record,) in rows]
+
+
 def running(tx: Transaction) -> Counter[str]:
     """How many jobs run in each queue."""
     rows = tx.db.execute(

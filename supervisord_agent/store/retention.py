@@ -74,6 +74,16 @@ def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) 
         else:
             set_disk(tx, job, None)
         lifecycle.drop_launch_spec(tx, job.job_id)
+        _erase_extra_env(tx, job.job_id)
+
+
+def _erase_extra_env(tx: Transaction, job_id: str) -> None:
+    if tx.db.execute(
+        "UPDATE jobs SET extra_env = (SELECT json_group_object(key, NULL) FROM "
+        "json_each(extra_env)) WHERE id = ? AND extra_env IS NOT NULL",
+        (job_id,),
+    ).rowcount:
+        tx.deleted_secrets = True
 
 
 def drop_events(tx: Transaction, last: int) -> int:

@@ -88,11 +88,12 @@ def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule
 
     # Adding the same schedule again changes nothing but its environment.
     old = _spec_of(earlier)
-    if (earlier.cron, earlier.timezone, replace(old, env=spec.env)) != (op.cron, timezone, spec):
+    updated = replace(old, env=spec.env, extra_env=spec.extra_env)
+    if (earlier.cron, earlier.timezone, updated) != (op.cron, timezone, spec):
         raise Invalid(
             f"There is another schedule named {op.name!r}. Remove it first, or change the name."
         )
-    if old.env != spec.env:
+    if old != updated:
         tx.db.execute("UPDATE schedules SET spec = ? WHERE rowid = ?", (stored, earlier.rowid))
         tx.deleted_secrets = True
     return _describe(earlier)

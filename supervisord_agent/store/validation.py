@@ -5,6 +5,7 @@ import re
 import shlex
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
@@ -159,6 +160,8 @@ def prepare(
     _require_printable("owner", owner)
     _require_printable("name", spec.name or "")
     _check_options(spec)
+    if spec.extra_env:
+        spec = replace(spec, env=spec.env | spec.extra_env)
     command, script = command_and_script(spec)
     cwd = to_bytes(spec.cwd)
     if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:

@@ -11,7 +11,7 @@ from supervisord_agent_client._api.options import describe
 
 def test_the_typed_keywords_are_the_wire_types_fields():
     on_the_wire = set(wire.JobSpec.__struct_fields__) - {"command"}
-    assert set(Options.__annotations__) - {"extra_env"} == on_the_wire
+    assert set(Options.__annotations__) == on_the_wire
 
 
 def test_a_variable_that_is_unset_while_the_environment_is_read_is_left_out(monkeypatch):

@@ -15,7 +15,7 @@ import psutil
 
 from .actors import TIMEOUT
 from .checker import check
-from .features import clean_up, holds, schedules, services
+from .features import clean_up, holds, restart_policies, schedules, services
 from .features.job_input import Reader
 from .features.result_files import Producer
 from .orders import AMPLE, FOREVER, Order, live_shells
@@ -97,6 +97,17 @@ def _restarted(rng, key, **fields):
     return services.restarted(key, rng.randint(1, 2), **fields)
 
 
+def _with_a_policy(rng, key, code):
+    failures = rng.randint(1, 3)
+    return rng.choice(
+        [
+            restart_policies.until_it_succeeds(key, failures, pause=_nap(rng)),
+            restart_policies.until_cancelled(key, failures, rng.randint(1, failures + 2)),
+            restart_policies.cancelled_in_its_pause(key),
+        ]
+    )
+
+
 def _reader(rng, key, code, **options):
     fields = _retried(rng, **options) if rng.random() < 0.4 else {"options": options}
     return [Reader(key, code, sends=rng.randint(1, 4), **fields)]
@@ -114,6 +125,7 @@ ATTENDED_KINDS = {
     "nothing more": (80, lambda rng, key, code: []),
     "service": (3, lambda rng, key, code: _restarted(rng, key)),
     "restarted task": (1, lambda rng, key, code: _restarted(rng, key, service=False)),
+    "with a restart policy": (5, _with_a_policy),
     "on a pipe": (5, partial(_reader, stdin=True)),
     "on a terminal": (5, partial(_reader, pty=True)),
     "with result files": (6, _producer),

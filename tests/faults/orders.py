@@ -18,7 +18,7 @@ _FAILURE = 111
 class Mark(NamedTuple):
     """A line of a witness file."""
 
-    what: Literal["started", "warm", "printed", "ended"]
+    what: Literal["started", "overlapped", "warm", "printed", "ended"]
     attempt: int
     time: float
 

@@ -19,7 +19,7 @@ PROJECT = Path(__file__).parents[2]
 
 _FOLDERS = (
     *("traps", "clients", "subscribers"),
-    *("witnesses", "tasks", "services", "inputs", "results"),  # The jobs write to these.
+    *("witnesses", "tasks", "services", "inputs", "results", "locks"),  # The jobs write to these.
     "outputs",
 )
 

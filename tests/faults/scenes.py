@@ -9,7 +9,7 @@ import psutil
 from tests.harness import Gate, alive, until
 
 from . import actors
-from .features import clean_up, services
+from .features import clean_up, restart_policies, services
 from .features.job_input import Reader
 from .orders import FOREVER, Order
 
@@ -189,6 +189,13 @@ def in_loss(rig, trap):
 def in_a_restart(rig, trap):
     sprung = spring(rig, trap)
     rig.submit(services.restarted(f"{len(rig.orders)} service", restarts=1))
+    sprung()
+    rig.finish()
+
+
+def in_a_restart_by_policy(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit(restart_policies.until_it_succeeds(f"{len(rig.orders)} {trap}", failures=1))
     sprung()
     rig.finish()
 

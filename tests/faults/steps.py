@@ -34,6 +34,7 @@ STEPS = {
     ("withdraw", "daemon"): "rename .cancelled, truncate .cancelled, commit job.finished",
     ("lose", "daemon"): "unlink .running, unlink socket, commit job.finished",
     ("restart", "daemon"): "commit job.ready, receive restart, commit job.finished, send restart",
+    ("come back", "daemon"): "tell stop, commit job.queued",
     ("input", "daemon"): "receive send, tell send, hear sent",
     ("clean", "daemon"): "unlink output, commit clean",
 }

@@ -5,6 +5,7 @@ from .campaign import Plan, run
 FEATURE_COUNTS = (
     "services",
     "restarts",
+    "restarts by policy",
     "input lines read from a pipe",
     "input lines read from a terminal",
     "schedule firings",

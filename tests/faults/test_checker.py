@@ -14,7 +14,7 @@ from tests.harness import alive, until
 
 from . import actors, scenes
 from .checker import check
-from .features import clean_up, holds, schedules, services
+from .features import clean_up, holds, restart_policies, schedules, services
 from .features.result_files import Producer
 from .orders import FOREVER
 from .rig import PROJECT, Rig
@@ -23,11 +23,13 @@ CLEANER = "supervisord_agent/daemon/cleaner.py"
 DOWNLOAD = "client/supervisord_agent_client/_api/download.py"
 EVENTS = "client/supervisord_agent_client/_api/events.py"
 FOLDER = "supervisord_agent/files/job_folder.py"
-HANDLERS = "supervisord_agent/daemon/api/handlers.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
 INPUT = "supervisord_agent/daemon/api/job_input.py"
+POLICY = "supervisord_agent/daemon/supervision/restart_policy.py"
+POLICY_RULES = "supervisord_agent/rules/restarts.py"
 READINESS = "supervisord_agent/daemon/supervision/readiness.py"
+RESTART = "supervisord_agent/daemon/api/restart.py"
 RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
 
@@ -69,6 +71,10 @@ def a_slow_server_is_restarted(rig):
     with scenes.closed_gate(rig) as gate:
         owner = rig.submit(services.restarted("server", 1, service=False, warm_up=str(gate)))
         until(lambda: rig.journal(owner, "readiness"))
+
+
+def a_service_fails_and_then_exits_cleanly(rig):
+    rig.submit(restart_policies.until_cancelled("flapper", failures=1, cancel_in=3))
 
 
 def a_send_is_repeated(rig):
@@ -117,7 +123,9 @@ EDITS = {
     "needless loss": (FOLDER, "fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
     "false idle": (IDLE, "running=jobs.running", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
-    "wrong restart": (HANDLERS, "admission.precheck, new) is None", "admission.precheck, new)"),
+    "wrong restart": (RESTART, "admission.precheck, new) is None", "admission.precheck, new)"),
+    "overlapping restart": (POLICY, 'exit_record.get("leftover_pids")', "False"),
+    "missed restart": (POLICY_RULES, 'job.restart == "always"', "False"),
     "repeated input": (INPUT, "op.token or wire.new_token()", "wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
     "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),
@@ -137,6 +145,7 @@ MUTANTS = {
     "needless loss": a_new_daemon_meets_a_fresh_claim,
     "false idle": idle_is_asked_under_a_task,
     "wrong readiness, wrong restart": a_slow_server_is_restarted,
+    "overlapping restart, missed restart": a_service_fails_and_then_exits_cleanly,
     "repeated input": a_send_is_repeated,
     "missed firing, stray firing": a_firing_is_late_and_then_its_schedule_goes,
     "wrong result files": a_file_is_downloaded,

@@ -26,6 +26,7 @@ SCENES = {
     "withdraw": scenes.in_withdrawal,
     "lose": scenes.in_loss,
     "restart": scenes.in_a_restart,
+    "come back": scenes.in_a_restart_by_policy,
     "input": scenes.amid_input,
     "clean": scenes.in_a_sweep,
 }

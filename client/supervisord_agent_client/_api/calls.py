@@ -16,6 +16,7 @@ from ..records import (
     Job,
     Matches,
     Queue,
+    Restarted,
     Schedule,
     Screen,
     State,
@@ -26,6 +27,7 @@ from ..units import Duration, parse_duration, parse_size
 from .options import Command, Options, describe
 from .session import Items, Session
 
+T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
 
 JobId = str
@@ -68,12 +70,25 @@ def _submit(
         raise Unavailable(f"{error} The job was not sent.", key=key) from None
     op = wire.Start(spec, wire.new_token(), attend)
     try:
-        return (yield from self._ask(op, wire.Started, wait))
+        return (yield from _ask_with_job(self, op, wire.Started, wait))
     except Unavailable as error:
         raise Unavailable(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
             key=spec.key,
         ) from None
+
+
+def _ask_with_job(
+    self: Session, op: wire.Start | wire.AddSchedule, result_type: type[T], wait: float | None = 0
+) -> Steps[T]:
+    try:
+        return (yield from self._ask(op, result_type, wait))
+    except Invalid as error:
+        if "unknown field `extra_env`" not in str(error):
+            raise
+    # An older daemon takes only the whole environment.
+    op.job.env, op.job.extra_env = op.job.env | op.job.extra_env, {}
+    return (yield from self._ask(op, result_type, wait))
 
 
 def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
@@ -284,16 +299,20 @@ def restart(
     *,
     key: str | None = None,
     extra_env: Mapping[str, str] | None = None,
-) -> Steps[Job]:
+    with_skipped: bool = False,
+) -> Steps[Restarted]:
     """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
-    A service keeps its environment. A task gets the caller's, because its own is not stored.
+    A service keeps its environment. A task keeps its `extra_env`, on top of the caller's. The new
+    job waits for no other, and its `warnings` say if a dependency never succeeded. `with_skipped`
+    also queues again the jobs that were skipped because of the old one.
     """
     seconds = parse_duration(grace, "grace")
     caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
     added = describe("", {"env": extra_env or {}, "cwd": "/"})
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
+    op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
+    return (yield from self._ask(op, Restarted))
 
 
 def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
@@ -356,7 +375,7 @@ def add_schedule(
 ) -> Steps[Schedule]:
     """Start `command` whenever the time matches `cron`, in `timezone` (default: the daemon's)."""
     spec = yield from _describe(self, command, cast(Options, options))
-    return (yield from self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule))
+    return (yield from _ask_with_job(self, wire.AddSchedule(name, cron, spec, timezone), Schedule))
 
 
 def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:

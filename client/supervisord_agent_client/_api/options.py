@@ -122,7 +122,7 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         else:
             fields["env"] = origin.env if origin else own_environment()
         if "extra_env" in fields:
-            fields["env"] = fields["env"] | encode_environment(fields.pop("extra_env"))
+            fields["extra_env"] = encode_environment(fields["extra_env"])
         if isinstance(command, str | bytes):
             return wire.JobSpec(command=wire.to_os_text(command), **fields)
         return wire.JobSpec(command=[wire.to_os_text(word) for word in command], **fields)

@@ -80,7 +80,7 @@ class ShellSession:
             shlex.join(["sva_load_login_files", *extra_env]),
             self._login_timeout,
             cwd=self._start_in,
-            extra_env=extra_env,
+            env=await self._client.environment() | dict(extra_env),
             timeout=2 * _LOGIN_TIMEOUT,
             session=True,
             **self._sandbox,

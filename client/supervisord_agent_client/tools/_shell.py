@@ -86,7 +86,8 @@ class ShellTool:
         default_timeout = None if shell.service else self._defaults.shell_timeout
         return Options(
             name=shell.name,
-            extra_env={**self._defaults.extra_env, **variables_for(shell.pty, inherited)},
+            # Not `extra_env`, which the daemon would store with every command.
+            env=inherited | variables_for(shell.pty, inherited),
             timeout=shell.timeout or default_timeout,
             unique=True,
             service=shell.service or None,
@@ -103,7 +104,8 @@ class ShellTool:
         fresh = isinstance(shell, SessionShell) and shell.fresh
         key = options.get("key")
         repeated = await self._client.pick_up(key) if key else None
-        login_env = (await self._options(Shell(shell.command)))["extra_env"] or {}
+        added = dict(self._defaults.extra_env)
+        login_env = added | variables_for(False, await self._client.environment() | added)
         cwd, remarks = await session.begin(fresh and not repeated, login_env)
         if repeated:  # The key stands for the directory too, and the session may have moved on.
             shell, cwd = msgspec.structs.replace(shell, cwd=None), repeated.cwd

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar, assert_never
 
 from msgspec import convert
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from supervisord_agent import __version__
 from supervisord_agent.files import hold
@@ -28,7 +28,16 @@ from supervisord_agent.store import (
 )
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
-from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Schedule, Status, wire
+from supervisord_agent_client import (
+    CursorInvalid,
+    Idle,
+    Invalid,
+    Job,
+    Restarted,
+    Schedule,
+    Status,
+    wire,
+)
 from supervisord_agent_client.home import Home
 
 from .. import directories, troubles
@@ -44,6 +53,7 @@ from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
+from .restart import Restart
 from .shell_states import ShellStates, shell_name
 
 T = TypeVar("T")
@@ -265,22 +275,12 @@ class Handlers:
         (live,) = await self._supervisor.track(owner, [op.id])
         return await self._views.one(await self._supervisor.cancel(live, op.grace))
 
-    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Job:
+    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Restarted:
         (live,) = await self._supervisor.track(owner, [op.id])
-        old = live.job
-        spec = await self._store.run(queries.spec_of, old)
-        env = spec.env if spec.service and spec.env else op.env
-        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], after_any=[], delay=0.0)
-        shell = await self._shells.begin(old.owner, spec, records=False)
-        new = validation.prepare(
-            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
-        )
-        # Check first, so that a refusal leaves the old job running.
-        await self._check_confinement(caller, spec, new)
-        if await directories.submit(self._store, admission.precheck, new) is None:
-            await self._supervisor.cancel(live, op.grace)
-        started = await directories.submit(self._store, admission.accept, new)
-        return await self._once_spawned(started.job)
+        check_caller = partial(self._check_confinement, caller)
+        restart = Restart(op, self._settings, self._store, self._shells, check_caller)
+        job = await self._once_spawned(await restart.carry_out(self._supervisor, live))
+        return Restarted(**asdict(job), requeued=restart.requeued, warnings=restart.warnings)
 
     async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
         if live.job.state == "queued":

@@ -76,7 +76,8 @@ def test_a_service_needs_a_name_takes_no_slot_and_is_started_once(box):
 
 def test_a_restart_keeps_a_services_environment_and_gives_a_task_the_callers(sva, monkeypatch):
     service = sva.run("echo $PORT $MORE", service=True, name="s", extra_env={"PORT": "30"})
-    task = sva.run(["printenv", "PORT"], extra_env={"PORT": "30"}, labels={"a": "b"})
+    monkeypatch.setenv("PORT", "30")
+    task = sva.run(["printenv", "PORT"], labels={"a": "b"})
     monkeypatch.setenv("PORT", "40")
     assert sva.wait(sva.restart(service.id, extra_env={"MORE": "é"}).id).tail == "30 é\n"
     again = sva.wait(sva.restart(task.id, key="k").id)

@@ -17,9 +17,10 @@ def check(evidence):
     for case in cases.values():
         earlier = [cases[key] for key in case.order.after if key in cases]
         yield from _result(case, earlier, orphans)
-        yield from _attempts(case, orphans)
+        if "restart" not in case.order.options:  # `restart_policies` checks those.
+            yield from _attempts(case, orphans)
         yield from _dependencies(case, earlier)
-        yield from _output(case)
+        yield from _output(case, orphans)
         yield from _delivery(case)
     yield from _unknown_witnesses(evidence)
     tasks = [case for case in cases.values() if case.order.kind == "task"]
@@ -32,7 +33,7 @@ def check(evidence):
 def count(evidence):
     counts = Counter(f"jobs {job.state}" for job in evidence.jobs)
     counts["jobs"] = len(evidence.jobs)
-    counts["retries"] = sum(job.attempt - 1 for job in evidence.jobs)
+    counts["retries"] = sum(job.attempt - 1 for job in evidence.jobs if not job.restart)
     return counts
 
 
@@ -94,13 +95,14 @@ def _slots(name, slots, cases):
         yield Violation("too many at once", f"{most} ran under {name}, which allows {slots}")
 
 
-def _output(case):
+def _output(case, orphans):
     order, job = case.order, case.job
     for attempt in range(1, job.attempt + 1):
         output, lines, reached = case.output(attempt), order.output(attempt), case.reached(attempt)
         least = lines if "ended" in reached else lines[:1] if "printed" in reached else []
         is_last = attempt == job.attempt
-        if is_last and job.state == "lost":  # What was in the pipe went with the keeper.
+        lost = job.state == "lost" if is_last else job.restart and case.folder(attempt) in orphans
+        if lost:  # What was in the pipe went with the keeper.
             least = []
         least, found, most = map(order.comparable, ("".join(least), output, "".join(lines)))
         genuine = most.startswith(found) and found.startswith(least)

@@ -1,0 +1,108 @@
+"""The `restart` request: a new job in place of an old one, and of those skipped because of it.
+
+Each new job has a key that follows from the request's. So a client that sends the request again
+after a crash completes the work, and repeats none of it.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from supervisord_agent.settings import Settings
+from supervisord_agent.store import admission, dependencies, queries, validation
+from supervisord_agent.store.validation import Submission
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, wire
+
+from .. import directories
+from ..supervision.live_job import LiveJob
+from ..supervision.supervisor import Supervisor
+from .shell_states import ShellStates
+
+CheckCaller = Callable[[wire.JobSpec, Submission], Awaitable[None]]
+
+
+class Restart:
+    def __init__(
+        self,
+        op: wire.Restart,
+        settings: Settings,
+        store: Store,
+        shells: ShellStates,
+        check_caller: CheckCaller,
+    ) -> None:
+        self.requeued: list[str] = []
+        self.warnings: list[str] = []
+        self._op = op
+        self._settings = settings
+        self._store = store
+        self._shells = shells
+        self._check_caller = check_caller
+
+    async def carry_out(self, supervisor: Supervisor, live: LiveJob) -> Job:
+        """Returns the new job."""
+        old, op = live.job, self._op
+        # Check first, so that a refusal leaves the old job running.
+        submission, is_new = await self._prepare(old, op.key, op.extra_env, [], [])
+        if is_new:
+            await supervisor.cancel(live, op.grace)
+        new = await self._accept(submission)
+        for earlier in await self._store.run(dependencies.never_met, old):
+            awaited = "is not ready" if earlier.is_service else "has not succeeded"
+            self.warnings.append(
+                f"Job {new.id} runs although it was to come after job {_named(earlier)}, which "
+                f"{awaited if earlier.id in old.after else 'has not ended'} ({earlier.state})."
+            )
+        if op.with_skipped:
+            for skipped in await self._store.run(dependencies.skipped_because_of, new):
+                await self._queue_again(skipped, f"restart/{new.id}/{skipped.id}")
+        return new
+
+    async def _queue_again(self, skipped: Job, key: str) -> None:
+        after, after_any = await self._store.run(dependencies.stand_ins, skipped)
+        try:
+            submission, _ = await self._prepare(skipped, key, {}, after, after_any)
+            job = await self._accept(submission)
+        except (Invalid, NotFound, DuplicateJob) as refusal:  # It must not stop the others.
+            self.warnings.append(f"Job {_named(skipped)} was not queued again. {refusal}")
+            return
+        if job.state == "skipped":
+            self.warnings.append(f"Job {_named(job)} was skipped again. {job.reason}")
+        else:
+            self.requeued.append(job.id)
+
+    async def _prepare(
+        self, old: Job, key: str, given: wire.Environment, after: list[str], after_any: list[str]
+    ) -> tuple[Submission, bool]:
+        """The job that replaces `old`, and whether its key is still unused."""
+        spec = await self._store.run(queries.spec_of, old)
+        variables = {**await self._store.run(queries.extra_env_of, old.id), **given}
+        spec = replace(
+            spec,
+            key=key,
+            env=spec.env if spec.service and spec.env else self._op.env,
+            extra_env={name: value for name, value in variables.items() if value is not None},
+            after=after,
+            after_any=after_any,
+            delay=0.0,
+        )
+        shell = await self._shells.begin(old.owner, spec, records=False)
+        new = validation.prepare(
+            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
+        )
+        await self._check_caller(spec, new)
+        is_new = await directories.submit(self._store, admission.precheck, new) is None
+        if is_new and (erased := sorted(variables.keys() - spec.extra_env.keys())):
+            raise Invalid(
+                f"Job {old.id} was given {', '.join(erased)[:500]}, and clean-up has erased the "
+                "values. Restart it with each of them in extra_env (--env), or start a new job.",
+                old.id,
+            )
+        return new, is_new
+
+    async def _accept(self, submission: Submission) -> Job:
+        return (await directories.submit(self._store, admission.accept, submission)).job
+
+
+def _named(job: Job) -> str:
+    return f"{job.id} {job.name!r}" if job.name else job.id

@@ -1,0 +1,21 @@
+-- The variables that were given as `extra_env`, in JSON, for a restart. They can be secrets, so
+-- clean-up makes the values null. The names stay, so that a restart knows what it lacks.
+ALTER TABLE jobs ADD COLUMN extra_env TEXT;
+
+-- For a job that a restart made: the job at the start of its chain of `previous_id`s.
+ALTER TABLE jobs ADD COLUMN first_id TEXT;
+CREATE INDEX jobs_by_first ON jobs (first_id) WHERE first_id IS NOT NULL;
+CREATE TEMP TABLE chains (id TEXT PRIMARY KEY, first_id TEXT NOT NULL);
+WITH RECURSIVE
+    links(id, previous_id) AS (
+        SELECT id, json_extract(record, '$.previous_id') AS previous_id FROM jobs
+        WHERE previous_id IS NOT NULL
+    ),
+    chain(id, first_id) AS (
+        SELECT id, previous_id FROM links WHERE previous_id NOT IN (SELECT id FROM links)
+        UNION ALL SELECT links.id, first_id FROM chain JOIN links ON previous_id = chain.id
+    )
+INSERT INTO chains SELECT id, first_id FROM chain;
+UPDATE jobs SET first_id = (SELECT first_id FROM chains WHERE chains.id = jobs.id)
+WHERE id IN (SELECT id FROM chains);
+DROP TABLE chains;
