@@ -7,6 +7,7 @@ by blocking and `AsyncClient` by awaiting, so the two cannot drift apart.
 import atexit
 import copy
 import os
+import re
 import weakref
 from collections.abc import Callable, Generator
 from functools import partial
@@ -21,10 +22,8 @@ from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
-_NO_SANDBOXES = (
-    "The daemon is too old to enforce a sandbox, so nothing was run. Upgrade sva where it runs, "
-    "and run `sva shutdown` there, which leaves jobs running."
-)
+_UPGRADE = "Upgrade sva where it runs, and run `sva shutdown` there, which leaves jobs running."
+_NO_SANDBOXES = f"The daemon is too old to enforce a sandbox, so nothing was run. {_UPGRADE}"
 
 Items = Generator[Pending | T, None, None]
 """A streaming call: like `Steps`, but it also yields the items of the stream."""
@@ -118,6 +117,8 @@ class Session:
         try:
             return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
         except Invalid as error:
-            if "unknown field `sandbox`" not in str(error):
+            if (unknown := re.match("Bad request: .*?(unknown field `.*?`)", str(error))) is None:
                 raise
-        raise Invalid(_NO_SANDBOXES)
+        if "`sandbox`" in unknown[1]:
+            raise Invalid(_NO_SANDBOXES)
+        raise Invalid(f"The daemon is too old for this ({unknown[1]}). {_UPGRADE}")

@@ -101,5 +101,5 @@ def test_an_older_daemon_takes_env_as_before_and_refuses_what_is_new(box):
     with pytest.raises(Invalid, match="with_skipped"):
         sva.restart("job", with_skipped=True)
     for option in ({"restart": "always"}, {"after_any": "job"}, {"ready_port": 80}):
-        with pytest.raises(Invalid, match=next(iter(option))):
+        with pytest.raises(Invalid, match=f"too old.*{next(iter(option))}.*sva shutdown"):
             sva.start("true", service=True, name="web", **option)
