@@ -22,6 +22,8 @@ from . import work
 _CLIENTS = 6
 _SETTINGS = "max_running = 4\nqueues.narrow.slots = 1\n"  # Few enough that jobs queue.
 _TICK = 0.2
+# A whole new block. If a file grows within its last block, anyone's fsync saves the new size.
+_CANARY_WRITE = bytes(4096)
 
 
 def _fork(actor, *arguments):
@@ -78,8 +80,8 @@ def _work_until_cut(record, boot, seed, daemon, clients):
             (record / "clients" / owner).touch()
             clients.append(_fork(_client, record, boot, owner))
         for path in (_canary(boot), record / f"canaries/{boot}"):
-            with path.open("a") as file:
-                file.write(".")
+            with path.open("ab") as file:
+                file.write(_CANARY_WRITE)
         time.sleep(_TICK)
     sys.exit(f"The daemon exited with {daemon.returncode}.")
 
