@@ -90,8 +90,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     restart: Annotated[
         RestartPolicy | None,
         _flag(
-            "With --service: run it again when it exits, or only when it fails, and after a "
-            "reboot. It keeps its id, and only `sva cancel` ends it for good."
+            "With --service: run it again whenever it exits, or only when it fails. Both bring it "
+            "back after a reboot. It keeps its id, and `sva cancel` ends it for good."
         ),
     ] = None
     ready_log: Annotated[

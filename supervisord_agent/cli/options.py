@@ -70,7 +70,9 @@ owner_option = click.option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
 )
 env_option = pairs_option(
-    "--env", "extra_env", "Add to the job's environment, restarts included. Can be repeated."
+    "--env",
+    "extra_env",
+    "Add to the job's environment. It is stored for restarts until clean-up. Can be repeated.",
 )
 grace_option = click.option(
     "--grace",

@@ -56,6 +56,13 @@ class Restart:
         if op.with_skipped:
             for skipped in await self._store.run(dependencies.skipped_because_of, new):
                 await self._queue_again(skipped, f"restart/{new.id}/{skipped.id}")
+        elif not old.done:
+            found = await self._store.run(dependencies.skipped_because_of, new)
+            if waited := [_named(job) for job in found if old.id in job.after]:
+                self.warnings.append(
+                    f"The jobs that waited for the old one were skipped: {', '.join(waited[:10])}. "
+                    "A restart with with_skipped (--with-skipped) queues them again."
+                )
         return new
 
     async def _queue_again(self, skipped: Job, key: str) -> None:

@@ -44,6 +44,11 @@ def test_a_restart_says_when_a_dependency_never_succeeded(box, sva):
     assert sva.wait(sva.restart("build").id).ok
     assert sva.restart(second.id).warnings == []
 
+    waiting = sva.start("true", after=sva.start("sleep 99", name="slow").id)
+    (warning,) = sva.restart("slow").warnings
+    assert f"were skipped: {waiting.id}" in warning
+    assert len(sva.restart("slow", with_skipped=True).requeued) == 1
+
 
 def test_skipped_jobs_are_queued_again_once_and_in_their_order(box, sva):
     def step(name, **options):
