@@ -83,6 +83,7 @@ class Job(Struct, frozen=True, kw_only=True):
     queue: str | None = None
     priority: int = 0
     after: list[str] = []
+    after_any: list[str] = []
     retries: int = 0
     restart: RestartPolicy | None = None
     quick_exits: int = 0
@@ -99,6 +100,8 @@ class Job(Struct, frozen=True, kw_only=True):
     output_bytes: int = 0
     dir: str
     ready: bool = False
+    ready_when: dict[str, str | int] = {}
+    """A service's own conditions: any of `log`, `port` and `http`."""
     needs_input: bool = False
     prompt: str | None = None
     prompts: int = 0
@@ -126,6 +129,15 @@ class Job(Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.state == "succeeded"
+
+
+class Restarted(Job, frozen=True, kw_only=True):
+    """The job that a restart made, with what else the caller should know."""
+
+    requeued: list[str] = []
+    """The ids of the new jobs that stand in for skipped ones."""
+    warnings: list[str] = []
+    """Sentences, such as that the job runs although its dependency never succeeded."""
 
 
 class Event(Struct, frozen=True):

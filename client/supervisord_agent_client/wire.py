@@ -72,6 +72,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     labels: Labels = {}
     cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
     env: Environment
+    extra_env: Environment = {}
+    """Added to `env`, and stored so that a restart has them too."""
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
         Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
@@ -88,9 +90,18 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     restart: Annotated[
         RestartPolicy | None,
         _flag(
-            "With --service: run it again when it exits, or only when it fails, and after a "
-            "reboot. It keeps its id, and only `sva cancel` ends it for good."
+            "With --service: run it again whenever it exits, or only when it fails. Both bring it "
+            "back after a reboot. It keeps its id, and `sva cancel` ends it for good."
         ),
+    ] = None
+    ready_log: Annotated[
+        Text | None, _flag("The service is ready once a line of its output matches this.")
+    ] = None
+    ready_port: Annotated[
+        Port | None, _flag("The service is ready once it listens on this TCP port.")
+    ] = None
+    ready_http: Annotated[
+        Text | None, _flag("The service is ready once it answers this URL with a status below 400.")
     ] = None
     stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
     pty: Annotated[bool, _flag("Give it a terminal.")] = False
@@ -99,7 +110,15 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
         int, Meta(ge=-1_000_000, le=1_000_000), _flag("Higher leaves the queue sooner.")
     ] = 0
     after: Annotated[
-        list[Name], Meta(max_length=1000), _flag("Run only once this job has succeeded.")
+        list[Name],
+        Meta(max_length=1000),
+        _flag(
+            "Run once this job has succeeded or, if it is a service, is ready (see --ready-port). "
+            "Be skipped if it ends otherwise."
+        ),
+    ] = []
+    after_any: Annotated[
+        list[Name], Meta(max_length=1000), _flag("Run once this job has ended, however it ended.")
     ] = []
     retries: Annotated[
         int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
@@ -277,6 +296,7 @@ class Restart(Op, tag="restart"):
     env: Environment
     extra_env: Environment = {}
     grace: Seconds = 5.0
+    with_skipped: bool = False
 
 
 class Cancel(Op, tag="cancel"):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar, assert_never
 
-from msgspec.structs import replace
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from supervisord_agent import __version__
 from supervisord_agent.files import hold
@@ -27,14 +28,23 @@ from supervisord_agent.store import (
 )
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
-from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Schedule, Status, wire
+from supervisord_agent_client import (
+    CursorInvalid,
+    Idle,
+    Invalid,
+    Job,
+    Restarted,
+    Schedule,
+    Status,
+    wire,
+)
 from supervisord_agent_client.home import Home
 
 from .. import directories, troubles
 from ..cleaner import Cleaner
 from ..dispatcher import Dispatcher
 from ..output import artifacts
-from ..supervision import readiness
+from ..supervision import readiness, ready_watch
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
@@ -43,6 +53,7 @@ from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
+from .restart import Restart
 from .shell_states import ShellStates, shell_name
 
 T = TypeVar("T")
@@ -216,6 +227,8 @@ class Handlers:
     ) -> wire.Started:
         shell = await self._shells.begin(owner, op.job, records=True)
         prepared = validation.prepare(owner, op.job, op.token, self._settings, session=shell)
+        if op.job.service and (conditions := validation.ready_when(op.job)):
+            await readiness.parse(convert(conditions, wire.CheckReady))
         await self._check_confinement(caller, op.job, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
@@ -247,8 +260,14 @@ class Handlers:
         return await self._views.one(live.job)
 
     async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
+        has_conditions = op.log or op.port or op.http
+        if not has_conditions:
+            op = replace(ready_watch.own_conditions(live.job), status=op.status, fail=op.fail)
         if (why_not := await readiness.wait_ready(live, op, wait)) is not None:
             return await self._views.one(replace(live.job, ready=False, reason=why_not))
+        if live.job.ready_when and (has_conditions or op.status or not live.is_up):
+            # Only the service's own conditions may start the jobs that wait for it.
+            return await self._views.one(replace(live.job, ready=True), measured=True)
         job = await self._store.run(lifecycle.note_ready, live.job.id, live.job.attempt)
         return await self._views.one(job, measured=True)
 
@@ -256,22 +275,12 @@ class Handlers:
         (live,) = await self._supervisor.track(owner, [op.id])
         return await self._views.one(await self._supervisor.cancel(live, op.grace))
 
-    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Job:
+    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Restarted:
         (live,) = await self._supervisor.track(owner, [op.id])
-        old = live.job
-        spec = await self._store.run(queries.spec_of, old)
-        env = spec.env if spec.service and spec.env else op.env
-        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
-        shell = await self._shells.begin(old.owner, spec, records=False)
-        new = validation.prepare(
-            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
-        )
-        # Check first, so that a refusal leaves the old job running.
-        await self._check_confinement(caller, spec, new)
-        if await directories.submit(self._store, admission.precheck, new) is None:
-            await self._supervisor.cancel(live, op.grace)
-        started = await directories.submit(self._store, admission.accept, new)
-        return await self._once_spawned(started.job)
+        check_caller = partial(self._check_confinement, caller)
+        restart = Restart(op, self._settings, self._store, self._shells, check_caller)
+        job = await self._once_spawned(await restart.carry_out(self._supervisor, live))
+        return Restarted(**asdict(job), requeued=restart.requeued, warnings=restart.warnings)
 
     async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
         if live.job.state == "queued":
