@@ -42,6 +42,7 @@ def sandbox_options(command: Command) -> Command:
 @click.option(
     "--max-wait",
     type=Duration(),
+    default="50s",
     help="The longest that a call waits. Keep it under the harness's own limit. "
     "[default: 50s, or as --harness says]",
 )
@@ -54,7 +55,7 @@ def sandbox_options(command: Command) -> Command:
 @connection_options
 def mcp(
     harness: str | None,
-    max_wait: float | None,
+    max_wait: float,
     session: bool | None,
     sandbox: SandboxMode | None,
     writable: tuple[str, ...],
@@ -73,10 +74,12 @@ def mcp(
     profile = PROFILES[harness] if harness else BARE
     conversations = Conversations(profile, owner, home, host)
     settings = load_settings()
+    source = click.get_current_context().get_parameter_source("max_wait")
+    is_wait_given = source != click.core.ParameterSource.DEFAULT
     conversations.tool_options = {
         "shell_wait": settings.shell_wait,
         "shell_timeout": settings.shell_timeout,
-        "max_wait": profile.max_wait if max_wait is None else max_wait,
+        "max_wait": max_wait if is_wait_given else profile.max_wait,
         "guard": settings.guard,
         "session": profile.session if session is None else session,
         "sandbox": sandbox,
