@@ -127,9 +127,9 @@ def test_an_environment_is_stored_only_while_it_is_needed(box, gate):
 
     sva = box.serve(max_running=1)
     secret = {"TOKEN": "hunter2"}
-    printed(sva.start(f"echo up; {gate}", extra_env=secret), "up")
+    printed(sva.start(f"echo up; {gate}", env=os.environ | secret), "up")
     assert holders() == []
-    queued = sva.start("echo ${#TOKEN}", extra_env=secret)
+    queued = sva.start("echo ${#TOKEN}", env=os.environ | secret)
     assert holders()
     gate.open()
     assert sva.wait(queued.id).tail == "7\n"

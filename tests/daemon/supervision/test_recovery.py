@@ -155,7 +155,7 @@ def test_a_secret_that_a_crash_left_in_the_log_goes_with_the_next_daemon(box, sv
     with box.database() as reader:  # While it reads, the log cannot be emptied.
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM jobs").fetchall()
-        sva.cancel(sva.start("true", delay="1h", extra_env={"TOKEN": "hunter2"}).id)
+        sva.cancel(sva.start("true", delay="1h", env={"TOKEN": "hunter2"}).id)
         box.stop_daemon()
         reader.rollback()
         assert b"hunter2" in log.read_bytes()
