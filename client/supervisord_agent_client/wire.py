@@ -171,6 +171,10 @@ class Resolve(Op, tag="resolve"):
     ids: Ids
 
 
+class Find(Op, tag="find"):
+    id: Name
+
+
 class Wait(Op, tag="wait"):
     ids: Ids
     or_input: bool = False
@@ -200,6 +204,11 @@ class List(Op, tag="list"):
     before: Name | None = None
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
     with_leftovers: bool = False
+    ids: Annotated[list[Name], Meta(max_length=100_000)] | None = None
+    names: Ids = []
+    queues: Ids = []
+    unread: bool = False
+    without_replaced: bool = False
 
 
 class Read(Op, tag="read"):
@@ -361,6 +370,7 @@ class Abandon(Op, tag="abandon"):
 AnyOp = (
     Start
     | Resolve
+    | Find
     | Wait
     | CheckReady
     | WaitReady

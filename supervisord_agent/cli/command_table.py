@@ -30,6 +30,22 @@ _MODULE_OF = {
     "shutdown": "daemon",
 }
 
+# What people type who know docker, systemd or pueue.
+_ALIASES = {"ls": "list", "ps": "list", "add": "start", "kill": "cancel", "stop": "cancel"}
+
+
+@click.command("help")
+@click.argument("words", nargs=-1, metavar="[COMMAND]...")
+@click.pass_context
+def _help(ctx: click.Context, words: list[str]) -> None:
+    """Show a command's help."""
+    ctx = ctx.find_root()
+    while words and isinstance(ctx.command, click.Group):
+        name, command, words = ctx.command.resolve_command(ctx, list(words))
+        assert command is not None
+        ctx = click.Context(command, ctx, name)
+    click.echo(ctx.get_help())
+
 
 def _load(name: str) -> click.Command:
     package = ".commands.admin" if name in _ADMIN_NAMES else ".commands"
@@ -42,7 +58,10 @@ class Commands(click.Group):
         return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _load(cmd_name) if cmd_name in _NAMES else None
+        if cmd_name == "help":
+            return _help
+        name = _ALIASES.get(cmd_name, cmd_name)
+        return _load(name) if name in _NAMES else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -62,3 +81,7 @@ class Commands(click.Group):
                         if not (command := _load(name)).hidden
                     ]
                 )
+        formatter.write_paragraph()
+        aliases = ", ".join(f"{alias} = {name}" for alias, name in _ALIASES.items())
+        formatter.write_text(f"Other names: {aliases}.")
+        formatter.write_text("`sva help COMMAND` gives a command's flags.")

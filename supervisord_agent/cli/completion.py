@@ -10,6 +10,8 @@ import click
 from supervisord_agent_client import Client, SvaError
 from supervisord_agent_client.records import UNFINISHED_STATES
 
+from .options import JobId
+
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
@@ -68,7 +70,7 @@ def schedule_names(client: Client) -> dict[str, str]:
 
 
 paths = click.Path().shell_complete  # The shell itself completes file names.
-id_argument = click.argument("id", shell_complete=job_ids)
+id_argument = click.argument("id", type=JobId(), shell_complete=job_ids)
 ids_argument = click.argument(
-    "ids", nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
+    "ids", type=JobId(), nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
 )

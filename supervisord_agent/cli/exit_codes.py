@@ -10,6 +10,8 @@ TIMED_OUT = 124
 SVA_FAILED = 125
 CANCELLED = INTERRUPTED = 130
 
+_ACK_BATCH = 1000
+
 EXIT_CODES = (
     "Exits with the job's code, or: 124 timed out, 130 cancelled, 75 still going, 66 the key "
     "never started, 125 lost, skipped or an error of sva's own."
@@ -39,12 +41,17 @@ def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
 
 def collect(client: Client, job: Job) -> int:
     """Acknowledge a result that has been printed, and return the exit code for `sva`."""
-    if job.done and job.owner == client.owner:
-        try:
-            client.ack(job.id)
-        except SvaError as error:  # A failed ack must not hide the job's exit code.
-            tell(f"the result stays in the inbox. {error}")
+    acknowledge(client, [job])
     return exit_code(job)
+
+
+def acknowledge(client: Client, jobs: list[Job]) -> None:
+    own = [job.id for job in jobs if job.done and job.owner == client.owner]
+    try:
+        for start in range(0, len(own), _ACK_BATCH):
+            client.ack(own[start : start + _ACK_BATCH])
+    except SvaError as error:  # A failed ack must not hide the job's exit code.
+        tell(f"the result stays in the inbox. {error}")
 
 
 def exit_code(job: Job) -> int:

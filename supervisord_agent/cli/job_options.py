@@ -1,5 +1,6 @@
 """The arguments that describe a job. The flags are built from `wire.JobSpec`, so both agree."""
 
+import re
 import sys
 from collections.abc import Callable, Container
 from typing import Any
@@ -10,14 +11,15 @@ from msgspec import inspect
 from supervisord_agent_client import wire
 
 from .completion import job_ids, paths, queue_names
-from .options import Command, Duration, Size, env_option, pairs_option
+from .display.printing import tell
+from .options import Command, Duration, JobId, Size, env_option, pairs_option
 
 # As with `env` and `timeout`, flags after the command's first word belong to the command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 _UNITS = {"duration": Duration(), "size": Size()}
 _FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
-    "after": {"metavar": "ID", "shell_complete": job_ids},
+    "after": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
     "artifacts": {"metavar": "GLOB"},
     "cpu": {"metavar": "CORES"},
     "cwd": {"metavar": "DIR", "shell_complete": paths},
@@ -76,6 +78,13 @@ def _flag_settings(described: inspect.Metadata) -> dict[str, Any]:
 def _script_or_argv(
     ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
 ) -> str | bytes | list[str]:
-    if words == ("-",) and not ctx.resilient_parsing:  # Completion must not read stdin.
+    if ctx.resilient_parsing:  # Completion must not read stdin or print.
+        return list(words)
+    if words == ("-",):
         return sys.stdin.buffer.read()
+    if len(words) > 1 and (variable := re.match(r"[A-Za-z_]\w*=", words[0])):
+        tell(
+            f"several arguments are an exact argv, so {variable[0]}... is taken for a program. "
+            f"To set a variable, give --env {variable[0]}VALUE, or quote the whole command."
+        )
     return words[0] if len(words) == 1 else list(words)

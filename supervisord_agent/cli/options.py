@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
-from supervisord_agent_client import Client
+from supervisord_agent_client import Client, Job, NotFound
 from supervisord_agent_client.units import parse_duration, parse_size
+
+from .display.printing import tell
 
 Command = Callable[..., int | None]
 
@@ -29,6 +31,26 @@ class Size(click.ParamType[int]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         return parse_size(value, param.opts[0] if param else "The size")
+
+
+class JobId(click.types.StringParamType):
+    """An argument that names a job. `with_client` expands its short forms."""
+
+
+def find_job(client: Client, typed: str) -> Job:
+    job = client.find(typed)
+    if typed == job.name and job.owner != client.owner:
+        tell(f"{typed} is job {job.id} of owner {job.owner!r}.")
+    return job
+
+
+def _expanded(client: Client, typed: str) -> str:
+    """What other calls understand. The command reports an unknown job in its own words."""
+    try:
+        job = find_job(client, typed)
+    except NotFound:
+        return typed
+    return typed if (client.owner, typed) == (job.owner, job.name) else job.id
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -59,14 +81,24 @@ json_option = click.option(
     callback=_note_json,
     help="Print only JSON on stdout.",
 )
-home_option = click.option(
+
+
+def _only_one(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(set(values)) > 1:
+        raise click.UsageError(f"This command takes one {param.opts[0]}. Run it once for each.")
+    return values[0] if values else None
+
+
+# Click would keep the last of several values, and drop the others in silence.
+_single_option = functools.partial(click.option, multiple=True, callback=_only_one)
+
+home_option = _single_option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
-
-host_option = click.option(
+host_option = _single_option(
     "--host", metavar="NAME", help="Use the daemon of this ssh host. [default: $SVA_HOST]"
 )
-owner_option = click.option(
+owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
 )
 env_option = pairs_option("--env", "extra_env", "Add to the job's environment. Can be repeated.")
@@ -87,9 +119,16 @@ def with_client(command: Command) -> Command:
     @host_option
     @functools.wraps(command)
     def connected(
-        owner: str | None, home: str | None, host: str | None, **arguments: object
+        owner: str | None, home: str | None, host: str | None, **arguments: Any
     ) -> int | None:
         with Client(owner, home=home, host=host) as client:
+            for param in click.get_current_context().command.params:
+                if isinstance(param.type, JobId) and (typed := arguments[param.name]):
+                    arguments[param.name] = (
+                        _expanded(client, typed)
+                        if isinstance(typed, str)
+                        else tuple(_expanded(client, each) for each in typed)
+                    )
             return command(client, **arguments)
 
     return connected

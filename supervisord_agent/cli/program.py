@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from supervisord_agent import __version__
-from supervisord_agent_client import Invalid, SvaError
+from supervisord_agent_client import Invalid, SvaError, Unavailable
 
 from .command_table import Commands
 from .display.printing import report, tell
@@ -32,6 +32,16 @@ def sva() -> None:
       sva run -- 'pytest -q'          run, show the output, exit with its code
       sva start --key ci-7 -- make    start in the background
       sva pickup --wait 10m ci-7      come back for the result
+
+    An ID is a job's id, the start of one, or its name. list, wait, logs, cancel and restart take
+    several, or select jobs by --all, --state, --label, --name and --queue.
+
+    \b
+      sva start --name lint --label batch=7 -- make lint
+      sva wait --label batch=7        exit 0 only if they all succeeded
+      sva logs --state failed -n 20   the last lines of each failure
+      sva restart --state failed      run the failures again
+      sva cancel --all                stop all of your jobs
     """
     gc.freeze()  # Imports are done. Collecting them at exit would take longer than a short job.
     gc.enable()
@@ -45,6 +55,8 @@ def run() -> NoReturn:
     try:
         sys.exit(sva.main(prog_name="sva", standalone_mode=False, obj=wanted))
     except click.Abort:
+        if wanted["json"]:
+            report(Unavailable("Interrupted. What was already asked for may go on."), True)
         sys.exit(INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as help_text:
         help_text.show()
@@ -55,8 +67,17 @@ def run() -> NoReturn:
     except SvaError as error:
         report(error, wanted["json"])
     except OSError as error:
-        tell(f"cannot go on: {error}. Jobs are not affected.")
+        failure = SvaError(f"cannot go on: {error}. Jobs are not affected.")
+        try:
+            report(failure, wanted["json"])
+        except OSError:  # It is stdout that fails.
+            tell(str(failure))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # So the flush at exit cannot fail again.
+    except Exception as error:
+        if not wanted["json"]:
+            raise
+        sys.excepthook(type(error), error, error.__traceback__)
+        report(SvaError(f"sva itself failed: {error!r}. Its traceback is on stderr."), True)
     sys.exit(SVA_FAILED)
 
 

@@ -3,18 +3,26 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 import msgspec
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import CursorInvalid, Event, Job, NotFound, wire
+from supervisord_agent_client import CursorInvalid, Event, Invalid, Job, NotFound, wire
 
-from .schema import UNFINISHED
+from .schema import IS_SERVICE, UNFINISHED
 from .writer import Transaction
 
 _INBOX_PAGE = 100
 _IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
 _REPLAY_PAGE_BYTES = 1 << 20
+_CANDIDATES_SHOWN = 5
+# Nothing has restarted the job, and it is not a service whose name a newer service has taken.
+_NOT_REPLACED = (
+    "id NOT IN (SELECT json_extract(record, '$.previous_id') AS replaced FROM jobs "
+    f"WHERE replaced IS NOT NULL) AND NOT ({IS_SERVICE} AND EXISTS (SELECT 1 FROM jobs AS newer "
+    f"WHERE owner = jobs.owner AND name = jobs.name AND number > jobs.number AND {IS_SERVICE}))"
+)
 
 _decode_job = msgspec.json.Decoder(Job).decode
 
@@ -48,8 +56,36 @@ def find(tx: Transaction, owner: str, id_or_name: str) -> Job:
     return load(tx, record)
 
 
+def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
+    """Like `find`, but it also takes the start of an id and another owner's name."""
+    with suppress(NotFound):
+        return find(tx, owner, text)
+    rows = tx.db.execute(
+        "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || '~' UNION ALL "
+        "SELECT record FROM jobs WHERE number IN "
+        "(SELECT max(number) FROM jobs WHERE name = ?1 GROUP BY owner) LIMIT ?2",
+        (text, _CANDIDATES_SHOWN + 1),
+    )
+    jobs = list({job.id: job for job in (load(tx, record) for (record,) in rows)}.values())
+    if not jobs:
+        raise NotFound(f"No job has the id or name {text!r}. List the jobs to find it.")
+    if len(jobs) > 1:
+        shown = ", ".join(
+            f"{job.id} ({job.state}, of {job.owner!r})" for job in jobs[:_CANDIDATES_SHOWN]
+        )
+        more = " and more" if len(jobs) > _CANDIDATES_SHOWN else ""
+        raise Invalid(f"{text!r} fits several jobs: {shown}{more}. Give the whole id.")
+    return jobs[0]
+
+
 def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[Job]:
     return [find(tx, owner, each) for each in ids_or_names]
+
+
+def names_of(tx: Transaction, job_ids: Iterable[str]) -> str:
+    """For a message. A job that has no name goes by its id."""
+    query = "SELECT name FROM jobs WHERE id = ?"
+    return ", ".join(tx.value(query, each) or each for each in job_ids)
 
 
 def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
@@ -96,9 +132,20 @@ def listing(
         values += states
         if states <= {"queued", "running"}:
             conditions.append(f"number IN (SELECT number FROM jobs WHERE {UNFINISHED})")
-    if among is not None:
-        conditions.append("id IN (SELECT value FROM json_each(?))")
-        values.append(json.dumps(list(among)))
+    one_of = [
+        ("id", among),
+        ("id", op.ids),
+        ("name", op.names or None),
+        ("queue", op.queues or None),
+    ]
+    for column, allowed in one_of:
+        if allowed is not None:
+            conditions.append(f"{column} IN (SELECT value FROM json_each(?))")
+            values.append(json.dumps(list(allowed)))
+    if op.unread:
+        conditions.append("unread_seq IS NOT NULL")
+    if op.without_replaced:
+        conditions.append(f"({UNFINISHED} OR {_NOT_REPLACED})")  # The first test spares a scan.
     if op.before is not None:
         conditions.append("number < (SELECT number FROM jobs WHERE id = ?)")
         values.append(find(tx, owner, op.before).id)

@@ -107,7 +107,7 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
         ]
         if blockers:
             more = f" and {len(blockers) - 3} more" * (len(blockers) > 3)
-            return f"the success of {', '.join(blockers[:3])}{more}"
+            return f"the success of {queries.names_of(tx, blockers[:3])}{more}"
         if job.due_at is not None and job.due_at > timestamp():
             return f"{'its retry' if job.attempt > 1 else 'its start'} at {job.due_at[:19]}Z"
         if queue in paused:

@@ -35,3 +35,24 @@ def test_a_table_fits_a_narrow_terminal_and_keeps_ids_whole(box, sva):
     assert row.split()[:3] == [job.id, "succeeded", "0"]
     assert "true long" in row
     assert len(row) <= 80
+
+
+def test_the_table_keeps_what_is_alive_and_says_when_it_leaves_jobs_out(box, sva):
+    build = sva.start("exec sleep 99", name="build")
+    waiting = sva.start("true", after=["build"])
+    leaving = sva.run("sleep 99 &")
+    oldest = sva.run("true")
+    newest = [sva.start("true", after=["build"]).id for _ in range(100)][::-1]
+    for each in newest:
+        sva.cancel(each)
+    table = box.cli("ls")
+    rows = table.stdout.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == [*newest, leaving.id, waiting.id, build.id]
+    assert "1 leftover process" in rows[-3]
+    assert "waiting for the success of build" in rows[-2]
+    assert "older finished jobs are left out" in table.stderr
+    assert [job["id"] for job in box.json("list")] == newest
+    limited = box.cli("ps", "--limit", 2)
+    assert (limited.stdout.count("\n"), "left out" in limited.stderr) == (3, True)
+    whole = box.cli("list", "--all")
+    assert (oldest.id in whole.stdout, whole.stderr) == (True, "")

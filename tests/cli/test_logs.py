@@ -1,5 +1,11 @@
 """`sva logs`."""
 
+import re
+import tracemalloc
+
+import pytest
+
+from supervisord_agent.cli.display.job_log import Part, read_log
 from tests.harness import printed
 
 
@@ -39,3 +45,36 @@ def test_following_a_service_goes_through_restarts_and_ends_when_it_is_stopped(b
     rest, notes = following.communicate(timeout=30)
     assert (following.returncode, rest) == (0, "")
     assert f"web goes on as job {newer.id}" in notes
+
+
+def test_several_jobs_get_a_prefix_on_each_line_and_grep_sees_through_colours(box, sva, gate):
+    sva.run(r"printf '\e[31mERR\e[0mOR one\nfine\nno end'", name="a\x1b")
+    unnamed = sva.run(r"printf '1%%\rERROR two\r\n'")
+    assert box.cli("logs", "--all", text=False).stdout.decode() == (
+        "a\\x1b      | \x1b[31mERR\x1b[0mOR one\na\\x1b      | fine\na\\x1b      | no end\n"
+        f"{unnamed.id} | 1%\r{unnamed.id} | ERROR two\r\n"
+    )
+    found = box.cli("logs", "--grep", "^ERROR", "--all").stdout
+    assert ("OR one" in found, "ERROR two" in found, "fine" in found) == (True, True, False)
+
+    sva.start(f"printf 'first\\nha'; {gate}; echo lf", name="one")
+    sva.start("echo second", name="two", after=["one"])
+    following = box.popen("logs", "-f", "--all")
+    assert following.stdout.readline() == "one | first\n"
+    gate.open()
+    assert sorted(following.stdout) == ["one | half\n", "two | second\n"]
+    assert following.wait(30) == 0
+
+
+def test_grep_finds_a_match_across_the_cut_in_an_endless_line_in_bounded_memory(sva):
+    filler = "head -c {} /dev/zero | tr '\\0' x".format
+    job = sva.run(f"{filler((2 << 20) - 3)}; printf needle; {filler('30M')}", wait=None)
+    part = Part(pattern=re.compile("needle"))
+    tracemalloc.start()
+    try:
+        found = b"".join(read_log(sva, job, part, False, b"", pytest.fail))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found.count(b"needle") == 1
+    assert peak < 25 << 20

@@ -23,6 +23,7 @@ def test_help_loads_every_command_and_a_typo_gets_a_suggestion(box):
     listed = box.cli("--help").stdout
     assert "Steer jobs:\n  cancel" in listed
     assert "remote" not in listed
+    assert box.cli("help", "queue", "pause").stdout.startswith("Usage: sva queue pause")
     assert "Did you mean 'list'?" in box.cli("lisst").stderr
 
 

@@ -68,6 +68,7 @@ class Client(Session):
     wait_ready = _call(calls.wait_ready)
     check_ready = _call(calls.check_ready)
     get = _call(calls.get)
+    find = _call(calls.find)
     pick_up = _call(calls.pick_up)
     list = _call(calls.list_jobs)
     read = _call(calls.read)

@@ -136,6 +136,18 @@ def get(self: Session, id: JobId) -> Steps[Job]:
     return wait_any(self, [id], 0)
 
 
+def find(self: Session, id: str) -> Steps[Job]:
+    """The job that a person means: as for `get`, or else by the start of its id or by another
+    owner's name, if only one job fits. It has only the stored fields, so no `tail` or `usage`.
+    """
+    try:
+        return (yield from self._ask(wire.Find(id), Job))
+    except Invalid as error:
+        if "Invalid value 'find'" not in str(error):
+            raise
+    return (yield from get(self, id))  # An older daemon knows only whole ids and our own names.
+
+
 def pick_up(
     self: Session, key: str, wait: Duration | None = 0, seal: bool = False
 ) -> Steps[Job | None]:
@@ -152,14 +164,31 @@ def list_jobs(
     limit: int = 100,
     *,
     with_leftovers: bool = False,
+    ids: Iterable[str] | None = None,
+    name: str | Iterable[str] | None = None,
+    queue: str | Iterable[str] | None = None,
+    unread: bool = False,
+    without_replaced: bool = False,
 ) -> Steps[list[Job]]:
     """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
 
-    `with_leftovers` lists only the finished jobs that still have processes.
+    `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
+    unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
     """
     states = _listed(state or ())
     op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
-    return self._ask(op, list[Job])
+    op.ids = None if ids is None else _ids(ids)
+    op.names, op.queues = _listed(name or ()), _listed(queue or ())
+    op.unread, op.without_replaced = unread, without_replaced
+    try:
+        return (yield from self._ask(op, list[Job]))
+    except Invalid as error:
+        if "unknown field" not in str(error):
+            raise
+    raise Invalid(
+        "The daemon is too old to select jobs in this way. Upgrade sva where it runs, and run "
+        "`sva shutdown` there, which leaves jobs running."
+    )
 
 
 def read(

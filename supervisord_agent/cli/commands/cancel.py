@@ -2,28 +2,45 @@
 
 import click
 
-from supervisord_agent_client import Client
+from supervisord_agent_client import Client, Job, Unavailable
 from supervisord_agent_client.text import one_line
 
-from ..completion import id_argument, ids_argument
+from ..completion import id_argument
 from ..display import phrases
 from ..display.printing import print_json, print_result, tell
 from ..options import grace_option, with_client_and_json
+from ..selection import UNFINISHED, WITH_LEFTOVERS, Selection, for_each, selects_jobs, tell_none
 
 
 @click.command()
-@ids_argument
+@selects_jobs(changes=True)
 @grace_option
 @with_client_and_json
-def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) -> None:
-    """Stop jobs, with every process that they started."""
+def cancel(client: Client, selection: Selection, grace: float, as_json: bool) -> int:
+    """Stop jobs, with every process that they started.
+
+    --all and the filters select queued and running jobs, services too, and finished jobs that have
+    left processes running.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
-    known = [client.get(each).id for each in ids]  # Look up all first: a typo must cancel nothing.
+    if not (jobs := selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)):
+        tell_none(selection, "unfinished")
     # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
     pool = ThreadPoolExecutor(max_workers=64)
-    for job in pool.map(lambda each: client.cancel(each, grace), known):
-        print_result(job, as_json, one_line(phrases.summary(job)))
+    answers = {}
+    # Queued jobs go first, from the newest, so that the end of one job does not start another.
+    for job in sorted(jobs, key=lambda job: (job.state == "queued", job.created_at), reverse=True):
+        answers[job.id] = pool.submit(client.cancel, job.id, grace)
+        if job.state == "queued" and isinstance(error := answers[job.id].exception(), Unavailable):
+            raise error
+
+    def print_outcome(job: Job) -> None:
+        ended = answers[job.id].result()
+        summary = phrases.summary if selection.is_one_job else phrases.named_summary
+        print_result(ended, as_json, one_line(summary(ended)))
+
+    return for_each(jobs, print_outcome, as_json)
 
 
 @click.command()

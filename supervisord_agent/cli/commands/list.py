@@ -1,33 +1,40 @@
 """`sva list`: the jobs of one machine, or of several."""
 
-from contextlib import ExitStack
-from typing import Any, get_args
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import click
 import msgspec
+from click.core import ParameterSource
 
-from supervisord_agent_client import Client, Job, State, SvaError
+from supervisord_agent_client import Client, Invalid, Job, SvaError
+from supervisord_agent_client.records import UNFINISHED_STATES
 
 from ..completion import job_ids
 from ..display import phrases, render
 from ..display.printing import tell
 from ..exit_codes import SVA_FAILED
-from ..options import home_option, json_option, owner_option, pairs_option
+from ..options import find_job, home_option, json_option, owner_option
+from ..selection import MOST_LISTED, WITH_LEFTOVERS, Filters, Selection, list_all, selects_jobs
+
+Found = list[tuple[str | None, Job]]
+"""Jobs, each with its host."""
 
 
 @click.command("list")
-@click.option(
-    "--state",
-    type=click.Choice(get_args(State)),
-    multiple=True,
-    metavar="STATE",
-    help=f"Only these: {', '.join(get_args(State))}. Can be repeated.",
-)
-@pairs_option("--label", "labels", "Only jobs with this label. Can be repeated.")
+@selects_jobs(changes=False)
 @click.option(
     "--before", metavar="ID", shell_complete=job_ids, help="Only jobs older than this one."
 )
-@click.option("--limit", type=int, default=100, show_default=True, help="At most this many.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, MOST_LISTED),
+    metavar="N",
+    default=100,
+    show_default=True,
+    help="At most this many.",
+)
 @json_option
 @owner_option
 @home_option
@@ -39,33 +46,90 @@ from ..options import home_option, json_option, owner_option, pairs_option
     help="List the jobs of this ssh host. Can be repeated. [default: $SVA_HOST]",
 )
 def list_jobs(
-    owner: str | None, home: str | None, hosts: tuple[str, ...], as_json: bool, **filters: Any
+    selection: Selection,
+    before: str | None,
+    limit: int | None,
+    owner: str | None,
+    home: str | None,
+    hosts: tuple[str, ...],
+    as_json: bool,
 ) -> int:
     """List jobs, newest first.
 
-    It shows every owner's, unless --owner names one.
+    The table has the newest 100, and every older job that is unfinished or has left processes
+    running. With --limit, --before or --json, it has only the newest. --all lifts the limit.
     """
-    filters["all_owners"] = not owner
+    source = click.get_current_context().get_parameter_source("limit")
+    by_default = source is ParameterSource.DEFAULT
+    if by_default and (selection.everything or selection.ids):
+        limit = None
+    keep_live = by_default and before is None and not as_json
+    fetch = partial(_fetch, selection=selection, before=before, limit=limit, keep_live=keep_live)
     with ExitStack() as stack:
         clients = [
             stack.enter_context(Client(owner, home=home, host=host))
             for host in dict.fromkeys(hosts or [None])
         ]
-        if len(clients) > 1:
-            return _list_several(clients, filters, as_json)
-        render.print_jobs(clients[0].list(**filters), as_json, if_none="no jobs found.")
-    return 0
+        if len(clients) == 1:
+            found, failed = [(clients[0].host, job) for job in fetch(clients[0])], False
+        elif before is not None or selection.ids:
+            raise click.UsageError("An ID or --before names a job of one host. Give one --host.")
+        else:
+            found, failed = _ask_hosts(clients, fetch, as_json)
+    shown = [
+        (host, job)
+        for position, (host, job) in enumerate(found)
+        if limit is None or position < limit or (keep_live and _is_live(job))
+    ]
+    if shown or not failed:
+        _print(shown, as_json, with_hosts=len(clients) > 1)
+    if len(shown) < len(found) and not as_json:
+        what = "older finished jobs" if keep_live else "older jobs"
+        tell(f"{what} are left out. --all {'' if by_default else 'without --limit '}lists them.")
+    return SVA_FAILED if failed else 0
 
 
-def _list_several(clients: list[Client], filters: dict[str, Any], as_json: bool) -> int:
+def _fetch(
+    client: Client, selection: Selection, before: str | None, limit: int | None, keep_live: bool
+) -> list[Job]:
+    """The jobs to show, newest first, and at least one more if any is left out."""
+    filters = selection.filters(client)
+    filters["before"] = before and find_job(client, before).id
+    if limit is None:
+        return list_all(client, filters)
+    newest = client.list(**filters, limit=min(limit + 1, MOST_LISTED))
+    if not newest:
+        selection.check_queues(client)
+    if not keep_live or len(newest) <= limit:
+        return newest
+    filters["before"] = newest[-1].id
+    live = _live(client, filters)
+    others = client.list(**filters, limit=min(len(live) + 1, MOST_LISTED))
+    rest = {job.id: job for job in live + others}.values()
+    return newest + sorted(rest, key=lambda job: job.created_at, reverse=True)
+
+
+def _live(client: Client, filters: Filters) -> list[Job]:
+    states = [each for each in UNFINISHED_STATES if each in (filters["state"] or [each])]
+    jobs = list_all(client, filters | {"state": states}) if states else []
+    with suppress(Invalid):  # A daemon of version 0.2.0 cannot list these.
+        jobs += list_all(client, filters | WITH_LEFTOVERS)
+    return jobs
+
+
+def _is_live(job: Job) -> bool:
+    return not job.done or (bool(job.leftover_pids) and job.leftovers != [])
+
+
+def _ask_hosts(
+    clients: list[Client], fetch: Callable[[Client], list[Job]], as_json: bool
+) -> tuple[Found, bool]:
     """If a host fails, still list the other hosts' jobs. With `--json`, print only the error."""
     from concurrent.futures import ThreadPoolExecutor
 
-    if filters["before"] is not None:
-        raise click.UsageError("--before names a job of one host. Give a single --host.")
     pool = ThreadPoolExecutor(len(clients))
-    answers = {client.host: pool.submit(client.list, **filters) for client in clients}
-    found: list[tuple[str | None, Job]] = []
+    answers = {client.host: pool.submit(fetch, client) for client in clients}
+    found: Found = []
     failed = False
     for host, answer in answers.items():
         try:
@@ -76,10 +140,14 @@ def _list_several(clients: list[Client], filters: dict[str, Any], as_json: bool)
             tell(f"the jobs of {host} are missing. {error}")
             failed = True
     found.sort(key=lambda pair: pair[1].created_at, reverse=True)
-    del found[filters["limit"] :]
-    if found or not failed:
-        records = [{"host": host} | msgspec.to_builtins(job) for host, job in found]
-        rows = ({"HOST": host} | render.job_row(job) for host, job in found)
-        notes = (phrases.note(job) for _, job in found)
-        render.print_listing(records, as_json, rows, "no jobs found.", notes)
-    return SVA_FAILED if failed else 0
+    return found, failed
+
+
+def _print(found: Found, as_json: bool, with_hosts: bool) -> None:
+    if not with_hosts:
+        render.print_jobs([job for _, job in found], as_json, if_none="no jobs found.")
+        return
+    records = [{"host": host} | msgspec.to_builtins(job) for host, job in found]
+    rows = ({"HOST": host} | render.job_row(job) for host, job in found)
+    notes = (phrases.note(job) for _, job in found)
+    render.print_listing(records, as_json, rows, "no jobs found.", notes)

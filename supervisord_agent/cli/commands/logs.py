@@ -1,4 +1,4 @@
-"""`sva logs`: a job's raw output."""
+"""`sva logs`: the raw output of jobs."""
 
 import re
 
@@ -6,20 +6,21 @@ import click
 
 from supervisord_agent_client import Client, Invalid
 
-from ..completion import id_argument
 from ..display.job_log import Part
 from ..display.merged_logs import print_logs
 from ..display.printing import print_bytes
+from ..exit_codes import SVA_FAILED
 from ..options import with_client
+from ..selection import UNFINISHED, Selection, selects_jobs, tell_none
 
 
 @click.command()
-@id_argument
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@selects_jobs(changes=False)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the jobs end.")
 @click.option(
     "-n", "--tail", type=click.IntRange(min=0), metavar="N", help="Start N lines before the end."
 )
-@click.option("--grep", metavar="RE", help="Only lines that match this regular expression.")
+@click.option("--grep", metavar="RE", help="Only lines that match this regex, colours aside.")
 @click.option("--stderr", is_flag=True, help="Print stderr, of a job that keeps it separate.")
 @click.option(
     "--attempt", type=click.IntRange(min=1), metavar="N", help="Print this attempt, not the newest."
@@ -28,23 +29,35 @@ from ..options import with_client
 @with_client
 def logs(
     client: Client,
-    id: str,
+    selection: Selection,
     follow: bool,
     tail: int | None,
     grep: str | None,
     stderr: bool,
     attempt: int | None,
     screen: bool,
-) -> None:
-    """Print a job's output, byte for byte."""
+) -> int:
+    """Print jobs' output.
+
+    One job's output is printed byte for byte. With several IDs or a filter, each line starts with
+    its job's name or id. -f follows a service through restarts, and with only --all or --queue it
+    leaves out finished jobs.
+    """
     if screen:
         if follow or stderr or (tail, grep, attempt) != (None, None, None):
             raise click.UsageError("--screen prints one whole screen. Leave out the other flags.")
-        print_bytes(client.screen(id).text.rstrip().encode() + b"\n")
-        return
+        if not selection.is_one_job:
+            raise click.UsageError("--screen prints one job's screen. Give one ID and no filter.")
+        (job,) = selection.jobs(client)
+        print_bytes(client.screen(job.id).text.rstrip().encode() + b"\n")
+        return 0
     try:
         pattern = None if grep is None else re.compile(grep)
     except (re.error, OverflowError) as error:
         raise Invalid(f"--grep {grep!r} is not a regular expression: {error}. Fix it.") from None
     part = Part("stderr" if stderr else "output", attempt, tail, pattern)
-    print_logs(client, [client.get(id)], follow=follow, part=part, prefix=False)
+    usual = UNFINISHED if follow and not selection.is_batch else {}
+    if not (jobs := selection.jobs(client, usual, without_replaced=follow)):
+        tell_none(selection, "unfinished" if usual else "")
+    complete = print_logs(client, jobs, follow=follow, part=part, prefix=not selection.is_one_job)
+    return 0 if complete else SVA_FAILED

@@ -1,6 +1,8 @@
 """`sva run`: start a job, show its output and wait for its result."""
 
+import fcntl
 import os
+import termios
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -38,6 +40,7 @@ def run(
         options["stdin"] = True
     if options["key"] is None:
         options["key"] = wire.new_token()
+    hinted = interactive or _hint_at_unread_input()
     job = None
     try:
         job = client.start(command, attend=True, **options)
@@ -47,11 +50,22 @@ def run(
             job = client.wait(job.id, wait) if as_json else stream(client, job, wait, show)
     except KeyboardInterrupt:
         return interrupted(job, as_json, key=options["key"])
+    if not hinted:
+        _hint_at_unread_input()  # The other end of the pipe may have been slow to start.
     if as_json:
         print_json(job)
     elif not job.done or job.reason or job.leftover_pids or job.artifacts or job.attempt > 1:
         tell(phrases.summary(job))
     return collect(client, job)
+
+
+def _hint_at_unread_input() -> bool:
+    """Many programs give their children a pipe that stays empty, so only data counts."""
+    with suppress(OSError):
+        if not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+            tell("the job does not get this stdin. Use `sva run -i` to forward it.")
+            return True
+    return False
 
 
 def _connect_input(

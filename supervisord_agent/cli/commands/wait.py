@@ -1,18 +1,27 @@
 """`sva wait`, `sva pickup` and `sva ready`."""
 
 import sys
+import time
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import click
 
 from supervisord_agent_client import Client, Job, NotFound
+from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument
 from ..display import phrases, render, status_line
-from ..display.printing import print_json, report, tell
-from ..exit_codes import EXIT_CODES, NEVER_STARTED, collect, interrupted
-from ..options import wait_option, with_client_and_json
+from ..display.printing import hint, print_json, print_result, report, tell
+from ..exit_codes import EXIT_CODES, NEVER_STARTED, STILL_GOING, acknowledge, collect, interrupted
+from ..options import find_job, wait_option, with_client_and_json
+from ..selection import IN_OWN_INBOX, UNFINISHED, Selection, list_all, selects_jobs
+
+# Each request looks up all the jobs that it names, and returns one. So it names only a few.
+_MOST_WATCHED = 32
+_MOST_WATCHED_FOR_INPUT = 20_000
+_EXIT_CODES_OF_SEVERAL = "For several: 0 if all succeeded, 75 if one is still going, otherwise 1."
 
 
 def _wait_and_print(
@@ -36,17 +45,73 @@ def _wait_and_print(
     return collect(client, job)
 
 
-@click.command(epilog=EXIT_CODES)
-@id_argument
-@wait_option("forever", "Stop waiting after this long. The job runs on.")
-@click.option("--or-input", is_flag=True, help="Also stop waiting when the job needs input.")
+@click.command(epilog=f"For one job: {EXIT_CODES}\n\n{_EXIT_CODES_OF_SEVERAL}")
+@selects_jobs(changes=False)
+@wait_option("forever", "Stop waiting after this long. The jobs run on.")
+@click.option("--or-input", is_flag=True, help="Also stop waiting when a job needs input.")
 @with_client_and_json
-def wait(client: Client, id: str, wait: float, or_input: bool, as_json: bool) -> int:
-    """Wait for a job, and print the end of its output.
+def wait(client: Client, selection: Selection, wait: float, or_input: bool, as_json: bool) -> int:
+    """Wait for jobs, and print how they ended.
 
-    ID is a job's id or name. Once printed, your own result leaves your inbox.
+    For one ID, it prints the end of the output. Otherwise it prints a line for each job. Once
+    printed, your own results leave your inbox.
+
+    --all and --queue select unfinished jobs, and the results in your inbox. The other filters also
+    count every job that has ended, unless it was restarted. Only an ID or --name selects a service.
     """
-    return _wait_and_print(client, lambda: client.get(id), wait, as_json, or_input)
+    if selection.is_one_job:
+
+        def find() -> Job:
+            return client.get(find_job(client, selection.ids[0]).id)
+
+        return _wait_and_print(client, find, wait, as_json, or_input)
+    try:
+        jobs = _wait_for_all(client, _awaited(client, selection), wait, or_input, as_json)
+    except KeyboardInterrupt:
+        return interrupted(None, as_json)
+    if not all(job.done for job in jobs):
+        return STILL_GOING  # Acknowledge nothing, so that the next `wait --all` sees each failure.
+    acknowledge(client, jobs)
+    if failed := [job for job in jobs if not job.ok]:
+        why = hint("logs", "--tail", "20", *(job.id for job in failed[:5]))
+        tell(f"{len(failed)} of {phrases.counted(len(jobs), 'job')} did not succeed. See {why}.")
+    return 1 if failed else 0
+
+
+def _awaited(client: Client, selection: Selection) -> list[Job]:
+    usual = [] if selection.is_batch else [UNFINISHED, IN_OWN_INBOX]
+    jobs = selection.jobs(client, *usual, without_replaced=True)
+    if not (selection.ids or selection.names):
+        jobs = [job for job in jobs if not job.is_service]
+    if not jobs and (selection.labels or selection.names):  # A typo must not pass for success.
+        raise NotFound(f"No job to wait for matches. {hint('list')} shows the jobs.")
+    if not jobs:
+        tell("there is nothing to wait for.")
+    return jobs
+
+
+def _wait_for_all(
+    client: Client, jobs: list[Job], wait: float, or_input: bool, as_json: bool
+) -> list[Job]:
+    """Print each job as it ends, and the others once the wait is over. Returns them all."""
+    deadline = time.monotonic() + wait
+    pending = dict.fromkeys(job.id for job in jobs)
+    printed = []
+
+    def print_job(job: Job) -> None:
+        print_result(job, as_json, one_line(phrases.named_summary(job)))
+        printed.append(job)
+
+    while pending:
+        watched = islice(pending, _MOST_WATCHED_FOR_INPUT if or_input else _MOST_WATCHED)
+        job = client.wait_any(watched, max(0, deadline - time.monotonic()), or_input=or_input)
+        if not job.done:
+            for rest in reversed(list_all(client, {"ids": list(pending), "all_owners": True})):
+                print_job(rest)
+            break
+        print_job(job)
+        del pending[job.id]
+    return printed
 
 
 @click.command(epilog=EXIT_CODES)

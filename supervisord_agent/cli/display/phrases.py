@@ -80,6 +80,7 @@ def note(job: Job) -> str:
         obstacle(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
+        counted(len(job.leftovers), "leftover process", "es") if job.leftovers else "",
     )
 
 

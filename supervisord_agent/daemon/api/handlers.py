@@ -98,6 +98,8 @@ class Handlers:
                 await self._inboxes.acknowledge(owner, op)
             case wire.Resolve():
                 return [job.id for job in await store.run(queries.find_all, owner, op.ids)]
+            case wire.Find():
+                return await store.run(queries.find_loosely, owner, op.id)
             case wire.Wait(ids=[]):
                 raise Invalid("There is nothing to wait for. Give at least one job id.")
             case wire.Wait():

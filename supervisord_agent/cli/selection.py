@@ -1,0 +1,183 @@
+"""The one way to select jobs: by ids and names, by filters, or by both."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any, get_args
+
+import click
+
+from supervisord_agent_client import Client, Invalid, Job, State, SvaError, Unavailable
+from supervisord_agent_client.records import UNFINISHED_STATES
+
+from .completion import job_ids, queue_names
+from .display.printing import hint, report, tell
+from .exit_codes import SVA_FAILED
+from .options import Command, find_job, pairs_option
+
+Filters = dict[str, Any]
+"""Arguments of `Client.list`."""
+
+RUNNING: Filters = {"state": "running"}
+UNFINISHED: Filters = {"state": UNFINISHED_STATES}
+WITH_LEFTOVERS: Filters = {"with_leftovers": True}
+IN_OWN_INBOX: Filters = {"unread": True, "all_owners": False}
+
+MOST_LISTED = 100_000
+
+_ID_HELP = "An ID is a job's id, the start of one, or its name. A job must pass every filter."
+_OWN = "Filters select only your own jobs, unless you add --all-owners."
+_ANYONES = "Filters select every owner's jobs, unless --owner names one."
+
+
+@dataclass(frozen=True)
+class Selection:
+    ids: tuple[str, ...]
+    everything: bool
+    states: tuple[State, ...]
+    labels: dict[str, str]
+    names: tuple[str, ...]
+    queues: tuple[str, ...]
+    all_owners: bool
+
+    @property
+    def has_filters(self) -> bool:
+        return bool(self.everything or self.states or self.labels or self.names or self.queues)
+
+    @property
+    def is_one_job(self) -> bool:
+        """By its form alone, so that a command's output does not depend on how many jobs match."""
+        return len(self.ids) == 1 and not self.has_filters
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether it picks out particular jobs, so that those that have ended still count."""
+        return bool(self.ids or self.states or self.labels or self.names)
+
+    def filters(self, client: Client) -> Filters:
+        return {
+            "ids": [find_job(client, each).id for each in self.ids] or None,
+            "state": self.states,
+            "labels": self.labels,
+            "name": self.names,
+            "queue": self.queues,
+            "all_owners": self.all_owners or bool(self.ids),
+        }
+
+    def jobs(self, client: Client, *usual: Filters, **always: Any) -> list[Job]:
+        """The selected jobs, each once: in the order of the IDs, or else oldest first.
+
+        `usual` says which jobs the command is for, unless IDs or --state say otherwise. A job must
+        be in one of these listings. `always` narrows what filters select, whatever the state.
+        """
+        if self.ids:
+            # Look up all first: a typo must change nothing.
+            named = {job.id: job for job in (find_job(client, each) for each in self.ids)}
+            if not self.has_filters:
+                return list(named.values())
+            exact = replace(self, ids=tuple(named))
+            passed = {job.id for job in list_all(client, exact.filters(client))}
+            return [job for job in named.values() if job.id in passed]
+        if not self.has_filters:
+            raise click.UsageError("Say which jobs: give an ID, --all, or a filter such as --name.")
+        filters = self.filters(client) | always
+        listings = usual if usual and not self.states else [{}]
+        found = {job.id: job for each in listings for job in list_all(client, filters | each)}
+        found.pop(os.environ.get("SVA_JOB_ID", ""), None)  # A job must not stop or await itself.
+        if not found:
+            self.check_queues(client)
+        return sorted(found.values(), key=lambda job: job.created_at)
+
+    def check_queues(self, client: Client) -> None:
+        """A misspelt queue must not pass for an empty one."""
+        known = [queue.name for queue in client.queues()] if self.queues else []
+        for name in self.queues:
+            if name not in known:
+                raise Invalid(f"There is no queue {name!r}. Give one of: {', '.join(known)}.")
+
+
+def list_all(client: Client, filters: Filters) -> list[Job]:
+    jobs = client.list(**filters, limit=MOST_LISTED)
+    if len(jobs) == MOST_LISTED:
+        jobs += list_all(client, filters | {"before": jobs[-1].id})
+    return jobs
+
+
+def selects_jobs(*, changes: bool) -> Callable[[Command], Command]:
+    """Adds the IDs and the filters, and passes them as `selection`.
+
+    If the command `changes` jobs, its filters select only the caller's own.
+    """
+    whose = "Select other owners' jobs too." if changes else "The default, unless --owner is given."
+    decorators = [
+        click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=job_ids),
+        click.option("-a", "--all", "everything", is_flag=True, help="Select with no filter."),
+        click.option(
+            "--state",
+            "states",
+            type=click.Choice(get_args(State)),
+            multiple=True,
+            metavar="STATE",
+            help=f"Select by state: {', '.join(get_args(State))}. Can be repeated.",
+        ),
+        pairs_option("--label", "labels", "Select jobs with this label. Repeat to require more."),
+        click.option(
+            "--name",
+            "names",
+            metavar="NAME",
+            multiple=True,
+            help="Select all jobs with this name, not only the newest. Can be repeated.",
+        ),
+        click.option(
+            "--queue",
+            "queues",
+            metavar="NAME",
+            multiple=True,
+            shell_complete=queue_names,
+            help="Select the jobs of this queue. Can be repeated.",
+        ),
+        click.option("--all-owners", is_flag=True, help=whose),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def selecting(**arguments: Any) -> int | None:
+            if not changes and not arguments["owner"]:
+                arguments["all_owners"] = True
+            chosen = {field.name: arguments.pop(field.name) for field in fields(Selection)}
+            return command(selection=Selection(**chosen), **arguments)
+
+        rule = _OWN if changes else _ANYONES
+        selecting.__doc__ = f"{inspect.getdoc(command)}\n\n{_ID_HELP} {rule}"
+        decorated: Command = selecting
+        for decorator in reversed(decorators):
+            decorated = decorator(decorated)
+        return decorated
+
+    return decorate
+
+
+def tell_none(selection: Selection, usual: str) -> None:
+    """Say that nothing was selected. `usual` is a word for the command's jobs, as in "running"."""
+    kind = "job" if selection.ids or selection.states else f"{usual} job".lstrip()
+    if selection.all_owners or selection.ids:
+        tell(f"no {kind} matches. {hint('list')} shows the jobs.")
+    else:
+        tell(f"no {kind} of yours matches. --all-owners selects other owners' jobs too.")
+
+
+def for_each(jobs: Iterable[Job], act: Callable[[Job], object], as_json: bool) -> int:
+    """Act on each job in turn, and return the exit code. One refusal does not stop the others."""
+    code = 0
+    for job in jobs:
+        try:
+            act(job)
+        except Unavailable:
+            raise
+        except SvaError as error:
+            error.job_id = error.job_id or job.id
+            report(error, as_json)
+            code = SVA_FAILED
+    return code
