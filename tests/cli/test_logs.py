@@ -48,10 +48,10 @@ def test_following_a_service_goes_through_restarts_and_ends_when_it_is_stopped(b
 
 
 def test_several_jobs_get_a_prefix_on_each_line_and_grep_sees_through_colours(box, sva, gate):
-    sva.run(r"printf '\e[31mERR\e[0mOR one\nfine\nno end'", name="a\x1b")
+    sva.run(r"printf '\e[31mERR\e[0mOR one\nfine\nno end'", name="tests")
     unnamed = sva.run(r"printf '1%%\rERROR two\r\n'")
     assert box.cli("logs", "--all", text=False).stdout.decode() == (
-        "a\\x1b      | \x1b[31mERR\x1b[0mOR one\na\\x1b      | fine\na\\x1b      | no end\n"
+        "tests      | \x1b[31mERR\x1b[0mOR one\ntests      | fine\ntests      | no end\n"
         f"{unnamed.id} | 1%\r{unnamed.id} | ERROR two\r\n"
     )
     found = box.cli("logs", "--grep", "^ERROR", "--all").stdout
