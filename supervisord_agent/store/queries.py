@@ -83,9 +83,9 @@ def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[J
 
 
 def names_of(tx: Transaction, job_ids: Iterable[str]) -> str:
-    """For a message. A job that has no name goes by its id."""
-    query = "SELECT name FROM jobs WHERE id = ?"
-    return ", ".join(tx.value(query, each) or each for each in job_ids)
+    """For a message, as in "build (j7pyv2n0y2)". A job that has no name goes by its id."""
+    names = {each: tx.value("SELECT name FROM jobs WHERE id = ?", each) for each in job_ids}
+    return ", ".join(f"{name} ({each})" if name else each for each, name in names.items())
 
 
 def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:

@@ -17,7 +17,7 @@ from threading import Thread
 
 import click
 
-from supervisord_agent_client import Client, Invalid, Job, NotFound, OutputExpired
+from supervisord_agent_client import Client, Event, Invalid, Job, NotFound, OutputExpired
 from supervisord_agent_client.text import one_line
 
 from . import phrases
@@ -119,7 +119,8 @@ class _Follower:
 
     def run(self, jobs: Sequence[Job]) -> None:
         # Subscribe before looking at the jobs again, so that no start or restart is missed.
-        events = self._client.events()
+        expects_news = any(job.is_service or job.state == "queued" for job in jobs)
+        events: Iterable[Event] = self._client.events() if expects_news else ()
         for job in jobs:
             self._add(job)
         for owner, name in list(self._services):
