@@ -97,12 +97,12 @@ def explain(tx: Transaction, job: Job) -> str:
             if row is not None:
                 is_service = row[0] == SERVICES
                 awaited["readiness" if is_service and what == "success" else what].append(earlier)
-    return " and ".join(f"the {what} of {_some(ids)}" for what, ids in awaited.items() if ids)
+    return " and ".join(f"the {what} of {_some(tx, ids)}" for what, ids in awaited.items() if ids)
 
 
-def _some(ids: list[str]) -> str:
+def _some(tx: Transaction, ids: list[str]) -> str:
     more = len(ids) - _MOST_NAMED
-    return ", ".join(ids[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return queries.names_of(tx, ids[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 # After a restart. The new job stands in for the old one.

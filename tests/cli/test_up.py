@@ -54,6 +54,14 @@ def test_a_project_comes_up_survives_a_failure_follows_its_files_and_goes_down(b
     assert follower.wait(30) == 0
 
 
+def test_a_service_that_crashes_in_silence_is_told_of(box, sva, gate):
+    Path("Procfile").write_text(f"web: echo up; {gate}; exit 7\n")
+    follower = box.popen("up")
+    assert follower.stdout.readline() == "web | up\n"
+    gate.open()
+    assert any("Attempt 1 ended. Exit code 7." in line for line in follower.stderr)
+
+
 def test_two_projects_of_one_name_each_have_a_web_and_owners_keep_to_their_own(box, sva):
     first, second = box.work / "a/my shop", box.work / "b/my shop"
     for project in (first, second):
