@@ -16,7 +16,6 @@ MAX_COMMAND = 1 << 20
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
 MAX_TEXT = 100_000
-MAX_ATTEMPT = 1001
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
@@ -244,9 +243,7 @@ class Read(Op, tag="read"):
     offset: Count = 0
     limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
     stream: Stream = "output"
-    attempt: Annotated[int, Meta(ge=1, le=MAX_ATTEMPT)] | None = None
-    late_attempt: Positive | None = None
-    """In place of `attempt`, above its limit. Only a restart policy gets that far."""
+    attempt: Positive | None = None
 
 
 class Search(Op, tag="search"):

@@ -210,7 +210,7 @@ def read(
     attempt: int | None = None,
 ) -> Steps[Chunk]:
     """Up to `limit` raw bytes of output (4 MiB at most), from `offset` in the newest attempt."""
-    op = _of_attempt(wire.Read(id, offset, min(limit, wire.MAX_READ), stream), attempt)
+    op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
     return _to_chunk((yield from self._ask(op, wire.Piece)))
 
 
@@ -229,7 +229,7 @@ def follow(
     end = math.inf
     (id,) = yield from _resolve_ids(self, id)
     while offset < end:
-        op = _of_attempt(wire.Read(id, offset, stream=stream), attempt)
+        op = wire.Read(id, offset, stream=stream, attempt=attempt)
         piece = yield from self._ask(op, wire.Piece, left)
         offset, attempt = piece.next_offset, piece.attempt
         if piece.data or piece.dropped:
@@ -240,14 +240,6 @@ def follow(
             offset, end, attempt = 0, math.inf, attempt + 1
         if deadline is not None:
             left = max(0, deadline - time.monotonic())
-
-
-def _of_attempt(op: wire.Read, attempt: int | None) -> wire.Read:
-    if isinstance(attempt, int) and attempt > wire.MAX_ATTEMPT:
-        op.late_attempt = attempt
-    else:
-        op.attempt = attempt
-    return op
 
 
 def _to_chunk(piece: wire.Piece) -> Chunk:

@@ -23,7 +23,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r+)")
 
 
 class Part(NamedTuple):
-    """Which part of the output to print. The default is all of the newest attempt."""
+    """Which part of the output to print. The default is all of the last attempt that ran."""
 
     stream: Stream = "output"
     attempt: int | None = None
@@ -35,12 +35,13 @@ def read_log(
     client: Client, job: Job, part: Part, follow: bool, prefix: bytes, note: Callable[[str], None]
 ) -> Iterator[bytes]:
     """With a prefix or a pattern, it yields whole lines. `note` gets remarks for the user."""
-    first = part.attempt or job.attempt
+    is_between_attempts = job.attempt > 1 and job.started_at is None and job.pid is None
+    first = part.attempt or job.attempt - is_between_attempts
     if part.attempt is None and first > 1:
         note(f"this is attempt {first}. `--attempt {first - 1}` prints the one before.")
     read = partial(client.read, job.id, stream=part.stream, attempt=first)
     offset = 0 if part.tail is None else _start_of_last_lines(read, part.tail)
-    wait = None if follow and first >= job.attempt else 0
+    wait = None if follow and (part.attempt or job.attempt) >= job.attempt else 0
     chunks: Iterable[Chunk] = client.follow(job.id, offset, part.stream, wait, attempt=first)
     if part.attempt is not None:
         chunks = takewhile(lambda chunk: chunk.attempt == part.attempt, chunks)

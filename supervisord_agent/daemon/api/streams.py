@@ -22,7 +22,7 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
             f"Job {job.id} has its stderr merged into its output. Read the output, or start "
             "jobs with stderr set to separate."
         )
-    attempt, deadline = op.attempt or op.late_attempt or job.attempt, Deadline(wait)
+    attempt, deadline = op.attempt or job.attempt, Deadline(wait)
     if attempt > job.attempt:
         raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
     while True:
