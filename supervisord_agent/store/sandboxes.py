@@ -18,11 +18,15 @@ _STOPS_OLDER_KEEPERS = "/dev/null/this job has a sandbox, so it needs a newer sv
 def check(spec: wire.JobSpec) -> None:
     if spec.sandbox is None and (spec.workspace is not None or spec.writable):
         raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
-    for path in map(wire.to_bytes, [*spec.writable, spec.workspace or "/"]):
+    check_paths(spec.workspace or "/", *spec.writable)
+
+
+def check_paths(*paths: wire.OsText) -> None:
+    for path in map(wire.to_bytes, paths):
         if b"\0" in path or not path.startswith(b"/") or len(path) > 4096:
             raise Invalid(
                 f"A sandbox cannot write to {os.fsdecode(path)[:200]!r}. "
-                "Give an absolute path of up to 4,096 bytes, without NUL."
+                "For workspace and writable, give absolute paths of up to 4,096 bytes, without NUL."
             )
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from supervisord_agent.files import sessions
 from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
-from supervisord_agent.store import queries
+from supervisord_agent.store import queries, sandboxes
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Job, ShellState, wire
 
@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 def shell_name(owner: str, sandbox: wire.Sandbox | None) -> str:
     """Each sandbox has its own state, because a state is code that the next job runs."""
-    return owner if sandbox is None else f"{owner}\0{msgspec.json.encode(sandbox).decode()}"
+    if sandbox is None:
+        return owner
+    sandboxes.check_paths(sandbox.workspace, *sandbox.writable)
+    return f"{owner}\0{msgspec.json.encode(sandbox).decode()}"
 
 
 class ShellStates:

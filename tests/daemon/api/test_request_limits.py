@@ -16,6 +16,8 @@ STATED_BY_THE_DAEMON = {
     "v": (wire.VERSION, "version"),
     "command": (wire.MAX_COMMAND, "command"),
     "cwd": (4096, "cwd"),
+    "workspace": (4096, "workspace"),
+    "writable": (4096, "writable"),
     "env": (128 << 10, "environment"),
     "extra_env": (128 << 10, "environment"),
 }
