@@ -8,7 +8,15 @@ State = Literal[
     "queued", "running", "succeeded", "failed", "timed_out", "cancelled", "lost", "skipped"
 ]
 UNFINISHED_STATES: tuple[State, ...] = ("queued", "running")
-EventType = Literal["job.queued", "job.started", "job.ready", "job.needs_input", "job.finished"]
+EventType = Literal[
+    "job.queued",
+    "job.started",
+    "job.ready",
+    "job.needs_input",
+    "job.paused",
+    "job.resumed",
+    "job.finished",
+]
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
 SandboxMode = Literal["workspace", "offline"]
@@ -95,6 +103,8 @@ class Job(Struct, frozen=True, kw_only=True):
     output_bytes: int = 0
     dir: str
     ready: bool = False
+    paused: bool = False
+    """Its processes and its time limit are stopped. Its `state` is still `running`."""
     needs_input: bool = False
     prompt: str | None = None
     prompts: int = 0
@@ -215,6 +225,8 @@ class Queue(Struct, frozen=True):
     running: int
     queued: int
     paused: bool
+    overridden: bool = False
+    """Its slots are from `set_queue`, whatever the settings say."""
 
 
 class Schedule(Struct, frozen=True):

@@ -31,6 +31,8 @@ Key = Annotated[str, Meta(min_length=1, max_length=1024)]
 Ids = Annotated[list[Name], Meta(max_length=20_000)]
 Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
+Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
+SignalNumber = Annotated[int, Meta(ge=1, le=64)]
 Labels = Annotated[dict[Name, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
 
 
@@ -86,10 +88,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     ] = False
     stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
     pty: Annotated[bool, _flag("Give it a terminal.")] = False
-    queue: Annotated[Name | None, _flag("Take a slot in this queue of the settings.")] = None
-    priority: Annotated[
-        int, Meta(ge=-1_000_000, le=1_000_000), _flag("Higher leaves the queue sooner.")
-    ] = 0
+    queue: Annotated[Name | None, _flag("Take a slot in this queue: see `sva queue`.")] = None
+    priority: Annotated[Priority, _flag("Higher leaves the queue sooner.")] = 0
     after: Annotated[
         list[Name], Meta(max_length=1000), _flag("Run only once this job has succeeded.")
     ] = []
@@ -271,11 +271,25 @@ class Restart(Op, tag="restart"):
 class Cancel(Op, tag="cancel"):
     id: Name
     grace: Seconds = 5.0
+    signal: SignalNumber | None = None
+
+
+class Pause(Op, tag="pause"):
+    id: Name
+
+
+class Resume(Op, tag="resume"):
+    id: Name
+
+
+class SetPriority(Op, tag="set_priority"):
+    id: Name
+    priority: Priority
 
 
 class Signal(Op, tag="signal"):
     id: Name
-    signal: Annotated[int, Meta(ge=1, le=64)]
+    signal: SignalNumber
     token: Name | None = None
 
 
@@ -313,6 +327,15 @@ class GetQueues(Op, tag="queues"):
 class SetQueue(Op, tag="set_queue"):
     name: Name
     paused: bool
+
+
+class SetSlots(Op, tag="set_slots"):
+    name: Name
+    slots: Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class ResetSlots(Op, tag="reset_slots"):
+    name: Name
 
 
 class AddSchedule(Op, tag="add_schedule"):
@@ -376,6 +399,9 @@ AnyOp = (
     | GetScreen
     | Restart
     | Cancel
+    | Pause
+    | Resume
+    | SetPriority
     | Signal
     | Replay
     | Inbox
@@ -385,6 +411,8 @@ AnyOp = (
     | ResetShellState
     | GetQueues
     | SetQueue
+    | SetSlots
+    | ResetSlots
     | AddSchedule
     | GetSchedules
     | RemoveSchedule

@@ -8,7 +8,7 @@ import click
 _SECTIONS = {
     "Run jobs": "run start wait pickup ready schedule",
     "Look at jobs": "list top show logs download events inbox ack",
-    "Steer jobs": "cancel restart signal send attach queue",
+    "Steer jobs": "cancel restart pause resume signal send attach queue",
     "Serve agents": "mcp hook setup",
     "Look after the box": "idle clean status daemon shutdown service doctor completion remote",
 }
@@ -23,6 +23,7 @@ _MODULE_OF = {
     "ack": "events",
     "restart": "start",
     "signal": "cancel",
+    "resume": "pause",
     "attach": "send",
     "mcp": "agents",
     "hook": "agents",

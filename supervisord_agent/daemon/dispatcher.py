@@ -48,7 +48,7 @@ class Dispatcher:
             case "job.queued" | "job.finished":
                 if any(live.job.state == "queued" for live in self._supervisor.live.values()):
                     self.wake()
-            case "job.started" | "job.ready" | "job.needs_input":
+            case "job.started" | "job.ready" | "job.needs_input" | "job.paused" | "job.resumed":
                 pass
             case _:
                 assert_never(event.type)

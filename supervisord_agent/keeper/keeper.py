@@ -5,6 +5,7 @@ start file, starts the job, stores its output, enforces its time limit and write
 connect to its socket, and are told only what is already on disk.
 """
 
+import _signal
 import _socket
 import os
 import select
@@ -71,6 +72,8 @@ class Keeper:
         self._wants_artifacts = False
         self._tree: ProcessTree | None = None
         self._deadline = NEVER
+        self._time_left: float | None = None
+        """Of the time limit, while the job is paused."""
         self._why: Why = "exited"
         self._reason: str | None = None
         self._watches: dict[str, int] = {}
@@ -95,6 +98,7 @@ class Keeper:
         ended = time.monotonic()
         if self._relay is not None:
             self._relay.note_exit()
+        self._resume(tree)  # If a paused shell was killed, its leftovers must not stay stopped.
         self._deadline = NEVER
         # The `tee` in `exec > >(tee log)` writes the last output just after the shell exits.
         while tree.has_children and (left := ended + _STRAGGLER_GRACE - time.monotonic()) > 0:
@@ -278,12 +282,37 @@ class Keeper:
             if not members:
                 self._drain_all()
 
-    def _stop(self, tree: ProcessTree, why: Why, grace: float) -> None:
-        self._deadline = NEVER
+    def _stop(self, tree: ProcessTree, why: Why, grace: float, signal: int | None = None) -> None:
         if tree.status is None and self._why == "exited":
             self._why = why
-        if why == "cancelled" or self._why == why:
+        if signal is not None:
+            tree.stop_main_first(signal, grace)
+        elif why == "cancelled" or self._why == why:
             tree.stop(grace)
+        self._follow_pause(tree)
+        self._deadline = NEVER
+
+    def _resume(self, tree: ProcessTree) -> None:
+        tree.resume()
+        self._follow_pause(tree)
+
+    def _follow_pause(self, tree: ProcessTree) -> None:
+        """If the job was just paused or resumed, do the same to its time limit, and say so."""
+        if tree.is_paused() and self._time_left is None:
+            self._deadline, self._time_left = NEVER, self._deadline - time.monotonic()
+            self._tell_all("paused", paused=True)
+        elif not tree.is_paused() and self._time_left is not None:
+            self._deadline, self._time_left = time.monotonic() + self._time_left, None
+            self._tell_all("paused", paused=False)
+
+    def _set_paused(self, tree: ProcessTree, paused: bool) -> str | None:
+        """Returns the reason, if it cannot."""
+        if not paused:
+            self._resume(tree)
+            return None
+        refusal = tree.pause()
+        self._follow_pause(tree)
+        return refusal
 
     def _drain(self, capture: Capture, events: int) -> None:
         if not capture.drain() and events & select.POLLHUP:
@@ -313,11 +342,17 @@ class Keeper:
             case {"type": "stop", "grace": grace} as order if self._tree is not None:
                 if self._why == "exited":
                     self._reason = order.get("reason")
-                self._stop(self._tree, "cancelled", grace)
+                self._stop(self._tree, "cancelled", grace, order.get("signal"))
+            case {"type": "pause", "token": token, "paused": paused} if self._tree is not None:
+                if self._tree.status is None:  # Otherwise the daemon will hear of the job's end.
+                    refusal = self._set_paused(self._tree, paused)
+                    protocol.send(peer, "steered", token=token, refusal=refusal)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
                 # A client sends again if the daemon dies, so obey each token only once.
                 if token not in self._receipts:
                     self._receipts.add(token, self._captures["output"].size)
+                    if number == _signal.SIGCONT:  # Or it would run on with no time limit.
+                        self._resume(self._tree)
                     self._tree.signal_group(number)
                 protocol.send(peer, "signalled", token=token)
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._relay:
@@ -338,7 +373,8 @@ class Keeper:
             reusable = self.reusable and peer is self._daemon
             protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)
         elif self._tree is not None:
-            protocol.send(peer, "running", pid=self._tree.pid, recalls=True)
+            paused = self._tree.is_paused()
+            protocol.send(peer, "running", pid=self._tree.pid, recalls=True, paused=paused)
             if self._relay is not None:
                 self._relay.report()
 

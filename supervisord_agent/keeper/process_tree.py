@@ -1,4 +1,4 @@
-"""A job's processes: starting the shell, reaping, and stopping every descendant."""
+"""A job's processes: starting the shell, reaping, and pausing or stopping every descendant."""
 
 import _signal
 import os
@@ -11,6 +11,8 @@ from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER
 
 from . import spawn
+from .first_signal import FirstSignal
+from .pause import Pause
 from .sandbox.sandbox import Sandbox
 from .scope import Scope
 
@@ -47,6 +49,8 @@ class ProcessTree:
         self.next_kill = self.next_check = NEVER
         self._check_pause = _FIRST_CHECK
         self._give_up_at = NEVER
+        self._pause: Pause | None = None
+        self._first_signal: FirstSignal | None = None
         self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
         confined = launch_spec.get("sandbox")
         self.sandbox = Sandbox(folder, confined) if confined else None
@@ -76,6 +80,9 @@ class ProcessTree:
 
     def is_stopping(self) -> bool:
         return self.next_kill < NEVER
+
+    def is_paused(self) -> bool:
+        return self._pause is not None
 
     def hear_from_sandbox(self) -> None:
         """The shell is not the keeper's child there, so its wait status comes as a message."""
@@ -114,9 +121,43 @@ class ProcessTree:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
+    def pause(self) -> str | None:
+        """Stop every process, or else none. Returns the reason, if it stopped none."""
+        if self.is_stopping():
+            return "it is being cancelled, or has timed out. Wait for its end."
+        self._pause = self._pause or Pause()
+        if (foreign := self._pause.stop(lambda: self.without_helpers(self.members()))) is None:
+            return None
+        self.resume()
+        return f"its process {foreign} runs as another user, as under sudo. Try again after that."
+
+    def resume(self) -> None:
+        if self._pause is not None:
+            self._pause.end()
+            self._pause = None
+
+    def stop_main_first(self, number: int, grace: float) -> None:
+        """Signal the main process, and `stop` once that has exited or `grace` has passed."""
+        if self.status is None and not self.is_stopping():
+            script = self._folder.file("command")
+            self._first_signal = FirstSignal(number, self.pid, script, self.members())
+            self.resume()
+        if self._first_signal is None:
+            self.stop(grace)
+        else:  # A new daemon sends the order again, which must not cut the wait short.
+            self._first_signal.grace = min(grace, self._first_signal.grace)
+            self.next_kill = time.monotonic()
+
     def stop(self, grace: float) -> None:
         """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
-        if not self.is_stopping():
+        if self._first_signal is not None:
+            grace = min(grace, self._first_signal.grace)
+            self._first_signal, self.next_kill = None, NEVER
+        if self.is_paused():  # In this order, no process goes on with its work before its TERM.
+            self._signal_all(_signal.SIGTERM)
+            self.resume()
+            self._signal_all(_signal.SIGCONT)
+        elif not self.is_stopping():
             # CONT too, because a stopped process cannot act on TERM.
             self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
             if self.next_check < NEVER:
@@ -124,6 +165,11 @@ class ProcessTree:
         self.next_kill = min(self.next_kill, time.monotonic() + grace)
 
     def continue_stopping(self) -> None:
+        if self._first_signal is not None:
+            if not self._first_signal.is_over():  # Its receivers need not be our children.
+                self.next_kill = time.monotonic() + _KILL_INTERVAL
+                return
+            self.stop(self._first_signal.grace)
         now = time.monotonic()
         if now >= self._give_up_at or (self.status is not None and not self.members()):
             self.next_kill = self._give_up_at = NEVER

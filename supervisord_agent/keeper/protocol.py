@@ -4,7 +4,9 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
 
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
-    stop      grace, reason         running    pid, recalls   also greets a new connection
+    stop      grace, reason, signal running    pid, recalls, paused   also greets a new connection
+    pause     token, paused         steered    token, refusal
+                                    paused     paused    it has changed, for whatever cause
     signal    signal, token         signalled  token
     send      token, hex, eof       sent       token, offset   null once the input is closed
     recall    token                 recalled   token, offset   null if it was never sent
@@ -14,7 +16,8 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
     recorded                        ended      ending, reusable   also greets a new connection
                                     stopped    survivors leftovers were stopped
 
-Only a keeper that says `recalls` answers `recall`.
+Only a keeper that says `recalls` answers `recall`. Only one that says whether it is `paused` knows
+`pause`, and the `signal` of `stop`.
 """
 
 import _socket

@@ -15,7 +15,7 @@ def queue_of(job: Job) -> str:
 
 
 def total(queue: str, settings: Settings) -> int:
-    """A queue that was removed from the settings runs its remaining jobs one at a time."""
+    """A queue that was removed runs its remaining jobs one at a time."""
     built_in = queue in (DEFAULT_QUEUE, SERVICES)
     return settings.queues.get(queue, settings.max_running if built_in else 1)
 
@@ -38,6 +38,5 @@ def check_room(queued: int, settings: Settings) -> None:
 def unknown_queue(name: str, settings: Settings) -> Invalid:
     known = ", ".join(dict.fromkeys([DEFAULT_QUEUE, *settings.queues]))
     return Invalid(
-        f"There is no queue {name!r}, only {known}. Add [queues.NAME] with its slots to the "
-        "settings, and apply them with `sva shutdown`."
+        f"There is no queue {name!r}, only {known}. Make it with `sva queue set NAME --slots N`."
     )

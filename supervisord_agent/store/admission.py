@@ -21,7 +21,7 @@ from supervisord_agent_client import (
 
 from . import lifecycle, queries, queues, sandboxes
 from .schema import IS_SERVICE, UNFINISHED
-from .validation import Submission, check_limits, check_queue, shown
+from .validation import Submission, check_limits, shown
 from .writer import Transaction
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
@@ -31,7 +31,7 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if (earlier := by_key(tx, submission)) is not None:
         return earlier
     spec, digest = submission.spec, submission.work_digest()
-    check_queue(spec, tx.settings)
+    queues.check_known(tx, spec.queue)
     if spec.service and (serving := _serving(tx, submission, digest)) is not None:
         _bind_key(tx, submission, serving.id, token=None)
         return wire.Started(serving, yours=False)
@@ -45,7 +45,7 @@ def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
     """Before a restart: raise what `accept` would raise. Returns the key's job, if it has one."""
     if (earlier := by_key(tx, submission)) is None:
         digest = submission.work_digest()
-        check_queue(submission.spec, tx.settings)
+        queues.check_known(tx, submission.spec.queue)
         check_limits(submission.spec)
         if submission.spec.unique:
             _refuse_duplicate(tx, digest, but=submission.previous_id)

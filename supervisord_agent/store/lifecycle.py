@@ -200,7 +200,7 @@ def disk_estimate(job: Job, settings: Settings) -> int | None:
 
 
 def _no_longer_running(job: Job) -> Job:
-    return replace(job, ready=False, needs_input=False, prompt=None)
+    return replace(job, ready=False, paused=False, needs_input=False, prompt=None)
 
 
 def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
@@ -220,6 +220,11 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
         if job.needs_input and is_new:
             announce(tx, "job.needs_input", job, to_record(job))
     return job
+
+
+def note_pause(tx: Transaction, job_id: str, paused: bool) -> None:
+    job = _amend(tx, replace(queries.by_id(tx, job_id), paused=paused))
+    announce(tx, "job.paused" if paused else "job.resumed", job, to_record(job))
 
 
 def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:

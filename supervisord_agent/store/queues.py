@@ -1,5 +1,6 @@
-"""Which queued jobs start next, and what the others are waiting for."""
+"""Which queued jobs start next, what the others are waiting for, and changes to either."""
 
+import dataclasses
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import slots, states
+from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
@@ -20,6 +22,23 @@ from .writer import Transaction
 _ANYTHING_IN_THE_WAY = (
     f"SELECT 1 FROM jobs WHERE {UNFINISHED} UNION ALL SELECT 1 FROM paused LIMIT 1"
 )
+_MAX_SET_QUEUES = 1000
+
+
+def _set_slots(tx: Transaction) -> dict[str, int]:
+    return dict(tx.db.execute("SELECT queue, slots FROM queue_slots ORDER BY rowid"))
+
+
+def _in_force(tx: Transaction) -> Settings:
+    """The settings, with the slots that were set live in place of the file's."""
+    if changed := _set_slots(tx):
+        return dataclasses.replace(tx.settings, queues=tx.settings.queues | changed)
+    return tx.settings
+
+
+def check_known(tx: Transaction, name: str | None) -> None:
+    if name not in (None, slots.DEFAULT_QUEUE) and name not in (settings := _in_force(tx)).queues:
+        raise slots.unknown_queue(name, settings)
 
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
@@ -27,7 +46,7 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
     queue = slots.queue_of(job)
     if tx.value(_ANYTHING_IN_THE_WAY):
         running = queries.running(tx)
-        if not slots.free(queue, running, tx.settings) or queue in _paused(tx):
+        if not slots.free(queue, running, _in_force(tx)) or queue in _paused(tx):
             return False
         if not (job.is_service or tx.embargo) and next(_startable(tx, running), None) is not None:
             return False
@@ -51,17 +70,18 @@ def _paused(tx: Transaction) -> set[str]:
 
 def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
     """The jobs to start, by priority and then by age. Each is added to `running`."""
-    candidates = []
-    for (queue,) in tx.db.execute(
-        f"SELECT DISTINCT queue FROM waiting WHERE {UNBLOCKED}"
-    ).fetchall():
+    with_jobs = tx.db.execute(f"SELECT DISTINCT queue FROM waiting WHERE {UNBLOCKED}").fetchall()
+    if not with_jobs:
+        return
+    candidates, settings = [], _in_force(tx)
+    for (queue,) in with_jobs:
         candidates += tx.db.execute(
             f"SELECT -priority, position, job_id, queue FROM waiting WHERE {STARTABLE} "
             "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
-            (timestamp(), queue, slots.free(queue, running, tx.settings)),
+            (timestamp(), queue, slots.free(queue, running, settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
-        if slots.free(queue, running, tx.settings):
+        if slots.free(queue, running, settings):
             running[queue] += 1
             yield job_id
 
@@ -93,6 +113,7 @@ def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: byte
 def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     """What each of these queued jobs waits for."""
     running, paused, held = queries.running(tx), _paused(tx), is_held(tx)
+    limits = _in_force(tx).queues
 
     def wait_of(job: Job) -> str:
         if tx.embargo:
@@ -114,31 +135,85 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
             return f"the queue {queue!r} to be resumed"
         if held:
             return "the end of the hold for pausing this machine"
-        if queue in tx.settings.queues and running[queue] >= tx.settings.queues[queue]:
-            return f"a slot in the queue {queue!r}, which has {tx.settings.queues[queue]}"
+        if queue in limits and running[queue] >= limits[queue]:
+            return f"a slot in the queue {queue!r}, which has {limits[queue]}"
         return f"a slot, of the {tx.settings.max_running} that max_running allows"
 
     return {job.id: wait_of(job) for job in jobs}
 
 
 def list_queues(tx: Transaction) -> list[Queue]:
-    """A queue that was removed from the settings is listed for as long as it has jobs."""
+    """A queue that was removed is listed for as long as it has jobs."""
+    settings, changed = _in_force(tx), _set_slots(tx)
     running, paused = queries.running(tx), _paused(tx)
     queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
-    names = dict.fromkeys([slots.DEFAULT_QUEUE, *tx.settings.queues, *running, *queued])
+    names = dict.fromkeys([slots.DEFAULT_QUEUE, *settings.queues, *running, *queued])
     return [
-        Queue(name, slots.total(name, tx.settings), running[name], queued[name], name in paused)
+        Queue(
+            name,
+            slots.total(name, settings),
+            running[name],
+            queued[name],
+            paused=name in paused,
+            overridden=name in changed,
+        )
         for name in names
         if name != slots.SERVICES
     ]
 
 
+def _find(tx: Transaction, name: str) -> Queue | None:
+    return next((queue for queue in list_queues(tx) if queue.name == name), None)
+
+
+def _get(tx: Transaction, name: str) -> Queue:
+    if (queue := _find(tx, name)) is None:
+        raise slots.unknown_queue(name, _in_force(tx))
+    return queue
+
+
 def set_paused(tx: Transaction, name: str, paused: bool) -> Queue:
-    known = {queue.name: queue for queue in list_queues(tx)}
-    if name not in known:
-        raise slots.unknown_queue(name, tx.settings)
+    queue = _get(tx, name)
     if paused:
         tx.db.execute("INSERT OR IGNORE INTO paused VALUES (?)", (name,))
     else:
         tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
-    return replace(known[name], paused=paused)
+    return replace(queue, paused=paused)
+
+
+def set_slots(tx: Transaction, name: str, count: int) -> Queue:
+    if not name.isprintable():
+        raise Invalid(f"A queue's name must be printable, and {name!r} is not. Choose another.")
+    if len(_set_slots(tx).keys() | {name}) > _MAX_SET_QUEUES:
+        raise Invalid(f"{_MAX_SET_QUEUES:,} queues have been set, the limit. Reset one.")
+    tx.db.execute(
+        "INSERT INTO queue_slots VALUES (?, ?) "
+        "ON CONFLICT (queue) DO UPDATE SET slots = excluded.slots",
+        (name, count),
+    )
+    return _get(tx, name)
+
+
+def reset_slots(tx: Transaction, name: str) -> Queue | None:
+    """`None` if there is no such queue afterwards. That is no error, so a client can ask again."""
+    tx.db.execute("DELETE FROM queue_slots WHERE queue = ?", (name,))
+    if (queue := _find(tx, name)) is None:  # A new queue of this name must not begin paused.
+        tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
+    return queue
+
+
+def set_priority(tx: Transaction, job_id: str, priority: int) -> None:
+    """The job keeps its age, and its retries and restarts have the new priority too."""
+    job = queries.by_id(tx, job_id)
+    if job.priority == priority:  # By the time that a client asks again, the job may have started.
+        return
+    if job.state != "queued":
+        raise Invalid(
+            f"Job {job.id} is no longer queued ({job.state}), so its priority has no effect.",
+            job.id,
+        )
+    tx.db.execute("UPDATE waiting SET priority = ? WHERE job_id = ?", (priority, job.id))
+    tx.db.execute(
+        "UPDATE jobs SET record = ?, spec = json_set(spec, '$.priority', ?) WHERE id = ?",
+        (lifecycle.to_record(replace(job, priority=priority)), priority, job.id),
+    )

@@ -71,7 +71,7 @@ def prepare(owner: str, op: wire.AddSchedule, settings: Settings) -> validation.
 def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule) -> Schedule:
     queues.refuse_under_embargo(tx)
     owner, spec = submission.owner, submission.spec
-    validation.check_queue(spec, tx.settings)
+    queues.check_known(tx, spec.queue)
     validation.check_limits(spec)
     submission.work_digest()
     timezone = op.timezone or local_timezone()

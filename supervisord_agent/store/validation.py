@@ -8,7 +8,6 @@ from msgspec import Struct, json
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
-from supervisord_agent.rules import slots
 from supervisord_agent.settings import Settings
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
@@ -80,11 +79,6 @@ def shown(raw: bytes) -> str:
 def _require_printable(what: str, text: str) -> None:
     if not text.isprintable():
         raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
-
-
-def check_queue(spec: JobSpec, settings: Settings) -> None:
-    if spec.queue is not None and spec.queue not in (slots.DEFAULT_QUEUE, *settings.queues):
-        raise slots.unknown_queue(spec.queue, settings)
 
 
 def check_limits(spec: JobSpec) -> None:

@@ -25,6 +25,7 @@ class Process:
         # The command's name comes before these fields, and may hold anything.
         fields = stat.rpartition(b")")[2].split(maxsplit=20)
         self.pid = pid
+        self.state = fields[0]
         self.parent = int(fields[1])
         self.group = int(fields[2])
         self.session = int(fields[3])

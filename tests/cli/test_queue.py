@@ -17,3 +17,12 @@ def test_a_paused_queue_holds_jobs_that_say_what_they_wait_for(box):
     box.cli("queue", "resume", "heavy")
     assert "skipped" in running.stderr.read()
     assert running.wait() == 125
+
+
+def test_a_queue_is_made_reordered_and_removed(box, sva):
+    assert box.json("queue", "set", "gpu", "--slots", "2")["slots"] == 2
+    assert "slots from `sva queue set`" in box.cli("queue").stdout
+    job = sva.start("true", queue="gpu", delay=99, name="train")
+    assert box.cli("queue", "priority", "train", "-3").stdout == f"job {job.id} has priority -3.\n"
+    sva.cancel(job.id)
+    assert "no queue 'gpu'" in box.cli("queue", "reset", "gpu").stderr

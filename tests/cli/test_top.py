@@ -9,7 +9,7 @@ from tests.harness import until
 HOSTILE = r"printf '[red]a[/] [bold \e]0;TITLE\a\e[2J\e[8mb\n'"
 
 
-def test_it_follows_jobs_and_cancels_restarts_and_filters_them(sva, gate, terminal):
+def test_it_follows_jobs_and_pauses_cancels_restarts_and_filters_them(sva, gate, terminal):
     old = sva.run("echo all-done; exit 3")
     live = sva.start(f"echo first-words; {gate}; echo next-words; sleep 99", name="cache")
     terminal.run("top")
@@ -30,6 +30,11 @@ def test_it_follows_jobs_and_cancels_restarts_and_filters_them(sva, gate, termin
     terminal.type("/cache\r")  # In one burst, and with keys that act on a job.
     terminal.shows("│ next-words", "q quit", without=old.id)
     assert sva.get(live.id).state == "running"
+    terminal.type("p")
+    terminal.shows("1 paused", "‖ paused", "p pause/resume")
+    assert sva.get(live.id).paused
+    terminal.type("p")
+    terminal.shows("1 running", without="paused")
     terminal.type("r")
     terminal.shows(f"Restart job {live.id}")
     terminal.type("y")

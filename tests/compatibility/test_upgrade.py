@@ -2,10 +2,12 @@
 
 import shutil
 import signal
+from functools import partial
 
 import psutil
 import pytest
 
+from supervisord_agent_client import Invalid
 from tests.compatibility import releases
 from tests.harness import alive, keeper_of, named, printed, until
 
@@ -37,8 +39,18 @@ def test_a_new_daemon_adopts_the_keepers_of_an_older_version(box, gate, version)
     printed(cancelled, "ready")
     assert any(str(old) in word for word in psutil.Process(keeper_of(cancelled)).cmdline())
 
+    steering = (sva.pause, partial(sva.cancel, signal="INT"))
+    for steer in steering:
+        with pytest.raises(Invalid, match="daemon is too old"):
+            steer(cancelled.id)
+
     shutil.rmtree(old)  # As the package manager does.
     take_over(box)
+
+    for steer in steering:
+        with pytest.raises(Invalid, match="runs under an older sva"):
+            steer(cancelled.id)
+    assert sva.resume(cancelled.id).state == "running"
 
     assert (sva.get(gated.id).state, sva.get(gated.id).pid) == ("running", gated.pid)
     gate.open()

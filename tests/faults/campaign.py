@@ -15,8 +15,9 @@ import psutil
 
 from .actors import TIMEOUT
 from .checker import check
-from .features import clean_up, holds, schedules, services
+from .features import clean_up, holds, queue_changes, schedules, services
 from .features.job_input import Reader
+from .features.pauses import Paused
 from .features.result_files import Producer
 from .orders import AMPLE, FOREVER, Order, live_shells
 from .rig import Rig
@@ -54,6 +55,10 @@ def _queued(rng):
     return {"pause": _nap(rng), "options": {"queue": "narrow", "priority": rng.randint(0, 1)}}
 
 
+def _elastic(rng):
+    return {"pause": _nap(rng), "options": {"queue": queue_changes.QUEUE}}
+
+
 def _after(rng, earlier):
     return {"after": [order.key for order in earlier if rng.random() < 0.7]}
 
@@ -80,6 +85,7 @@ KINDS = {
     "racing its limit": (3, lambda rng, earlier: _limited(_nap(rng))),
     "with a leftover": (1, lambda rng, earlier: {"pause": f"{FOREVER} &"}),
     "in a queue": (12, lambda rng, earlier: _queued(rng)),
+    "in a queue that changes": (6, lambda rng, earlier: _elastic(rng)),
     "dependent": (12, _after),
     "dependent and cancelled": (
         2,
@@ -108,6 +114,16 @@ def _producer(rng, key, code):
     return [Producer(key, code, file_lines=lines, in_cwd=rng.random() < 0.5, **fields)]
 
 
+def _paused(rng, key, code):
+    endings = [{}, {"cancel": "at once"}, {"held": 0.3, "options": {"timeout": 0.3}}]
+    return [Paused(key, code, **rng.choice(endings))]
+
+
+def _promoted(rng, key, code):
+    ahead = [Order(f"{key} {number}", code, **_elastic(rng)) for number in range(2)]
+    return [*ahead, queue_changes.Promoted(key, code, **_elastic(rng))]
+
+
 # A batch can end with one of these, which keep their client busy until they have ended. Each has a
 # weight, and a function that makes its orders from the random generator, a key and an exit code.
 ATTENDED_KINDS = {
@@ -117,6 +133,8 @@ ATTENDED_KINDS = {
     "on a pipe": (5, partial(_reader, stdin=True)),
     "on a terminal": (5, partial(_reader, pty=True)),
     "with result files": (6, _producer),
+    "paused": (6, _paused),
+    "promoted": (4, _promoted),
 }
 
 
@@ -148,6 +166,8 @@ class Campaign:
     def run(self):
         for name in _SUBSCRIBERS:
             self._rig.subscribe(name)
+        self._resize(2)
+        self._rig.finish_chores()
         faults, reported = self._schedule(), time.monotonic()
         for number, fault in enumerate(faults, 1):
             self._work_until(self._plan.jobs * number / len(faults))
@@ -174,6 +194,7 @@ class Campaign:
             *[self._rig.probe] * kills,
             *[partial(self._hold, ending) for ending in holds.ENDINGS] * math.ceil(kills / 200),
             *[partial(self._sweep, limits) for limits in _SWEEPS] * math.ceil(kills / 20),
+            *[partial(self._resize, slots) for slots in (1, 2, 3)] * math.ceil(kills / 10),
         ]
         for victim in ("daemon", "launcher", "keeper", "client", "subscriber"):
             faults += [partial(self._strike, victim, stop)] * (kills // 10)
@@ -203,6 +224,9 @@ class Campaign:
 
     def _sweep(self, limits):
         return self._rig.start_chore(clean_up.sweeper, limits)
+
+    def _resize(self, slots):
+        return self._rig.start_chore(queue_changes.resizer, slots)
 
     def _strike(self, victim, number=signal.SIGKILL):
         pids = self._pids(victim)

@@ -11,6 +11,8 @@ from msgspec import Struct
 FOREVER = "sleep 600"
 AMPLE = 600
 """A time limit that no job reaches."""
+PAUSABLE = "FAULTS_PAUSABLE"
+"""A variable of the jobs that sva may have stopped on purpose."""
 
 _FAILURE = 111
 

@@ -14,12 +14,13 @@ from . import actors, tripwires
 from .actors import TIMEOUT
 from .journal import notes
 from .nursery import Nursery
+from .orders import PAUSABLE
 
 PROJECT = Path(__file__).parents[2]
 
 _FOLDERS = (
     *("traps", "clients", "subscribers"),
-    *("witnesses", "tasks", "services", "inputs", "results"),  # The jobs write to these.
+    *("witnesses", "tasks", "services", "inputs", "results", "ticks"),  # The jobs write to these.
     "outputs",
 )
 
@@ -167,5 +168,5 @@ class Rig:
     def thaw(self):
         for process in self._nursery.descendants():
             with suppress(psutil.NoSuchProcess):
-                if process.status() == psutil.STATUS_STOPPED:
+                if process.status() == psutil.STATUS_STOPPED and PAUSABLE not in process.environ():
                     process.resume()

@@ -11,6 +11,7 @@ from tests.harness import Gate, alive, until
 from . import actors
 from .features import clean_up, services
 from .features.job_input import Reader
+from .features.pauses import Paused
 from .orders import FOREVER, Order
 
 
@@ -196,6 +197,13 @@ def in_a_restart(rig, trap):
 def amid_input(rig, trap):
     sprung = spring(rig, trap)
     rig.submit([Reader(f"{len(rig.orders)} {trap}", options={"stdin": True})])
+    sprung()
+    rig.finish()
+
+
+def around_a_pause(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit([Paused(f"{len(rig.orders)} {trap}")])
     sprung()
     rig.finish()
 

@@ -35,6 +35,8 @@ STEPS = {
     ("lose", "daemon"): "unlink .running, unlink socket, commit job.finished",
     ("restart", "daemon"): "commit job.ready, receive restart, commit job.finished, send restart",
     ("input", "daemon"): "receive send, tell send, hear sent",
+    ("pause", "daemon"): "tell pause, commit job.paused, commit job.resumed",
+    ("pause", "keeper"): "hear pause, tell paused",
     ("clean", "daemon"): "unlink output, commit clean",
 }
 

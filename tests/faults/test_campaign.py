@@ -11,6 +11,9 @@ FEATURE_COUNTS = (
     "result files downloaded",
     "jobs kept queued by a hold",
     "jobs cleaned up",
+    "pauses",
+    "resizes",
+    "promotions",
 )
 
 

@@ -14,9 +14,10 @@ from tests.harness import alive, until
 
 from . import actors, scenes
 from .checker import check
-from .features import clean_up, holds, schedules, services
+from .features import clean_up, holds, queue_changes, schedules, services
+from .features.pauses import Paused
 from .features.result_files import Producer
-from .orders import FOREVER
+from .orders import FOREVER, Order
 from .rig import PROJECT, Rig
 
 CLEANER = "supervisord_agent/daemon/cleaner.py"
@@ -27,6 +28,10 @@ HANDLERS = "supervisord_agent/daemon/api/handlers.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
 INPUT = "supervisord_agent/daemon/api/job_input.py"
+KEEPER = "supervisord_agent/keeper/keeper.py"
+LIVE_JOB = "supervisord_agent/daemon/supervision/live_job.py"
+PAUSE = "supervisord_agent/keeper/pause.py"
+QUEUES = "supervisord_agent/store/queues.py"
 READINESS = "supervisord_agent/daemon/supervision/readiness.py"
 RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
@@ -109,6 +114,22 @@ def a_sweep_meets_an_old_job_and_a_leftover(rig):
     rig.finish_chores()
 
 
+def jobs_are_paused(rig):
+    scenes.around_a_pause(rig, "daemon before commit job.paused")
+    rig.submit([Paused("past its limit", held=1, options={"timeout": 1})])
+
+
+def a_queue_shrinks_and_a_job_is_promoted(rig):
+    for slots in (2, 1):
+        rig.start_chore(queue_changes.resizer, slots)
+        rig.finish_chores()
+    with scenes.closed_gate(rig) as gate:
+        fields = {"pause": str(gate), "options": {"queue": queue_changes.QUEUE}}
+        ahead = [Order(key, **fields) for key in ("first", "second", "third")]
+        owner = rig.submit([*ahead, queue_changes.Promoted("last", **fields)])
+        until(lambda: rig.journal(owner, "promoted"))
+
+
 # The edit that must cause each violation: a file, a text in it, and what replaces that text.
 EDITS = {
     "double start": (FOLDER, RENAME, f"{RENAME}; {COPY_BACK}"),
@@ -128,6 +149,12 @@ EDITS = {
     "early clean-up": (FOLDER, HAS_LEFTOVERS, f"{HAS_LEFTOVERS}\n        return False"),
     "missed clean-up": (CLEANER, "op.retention is None", "True"),
     "forgotten key": (RETENTION, "_KEY_MEMORY = ", "_KEY_MEMORY = 0 * "),
+    "broken pause": (PAUSE, "in members() if", "in members()[:1] if"),
+    "early time-out": (KEEPER, "self._time_left = NEVER,", "self._time_left = self._deadline,"),
+    "wrong pause": (LIVE_JOB, 'await on_pause(greeting.get("paused", False))', "pass"),
+    "lost queue change": (QUEUES, "DO UPDATE SET slots = excluded.slots", "DO NOTHING"),
+    "too many at once": (QUEUES, "[], _in_force(tx)", "[], Settings(queues={'elastic': 2})"),
+    "wrong order": (QUEUES, "SET priority = ?", "SET priority = 0 * ?"),
 }
 
 # To save time, edits that do not affect each other share a copy.
@@ -146,6 +173,8 @@ MUTANTS = {
     "early clean-up": a_sweep_meets_an_old_job_and_a_leftover,
     "missed clean-up": a_sweep_meets_an_old_job_and_a_leftover,
     "forgotten key": a_sweep_meets_an_old_job_and_a_leftover,
+    "broken pause, early time-out, wrong pause": jobs_are_paused,
+    "lost queue change, too many at once, wrong order": a_queue_shrinks_and_a_job_is_promoted,
 }
 
 

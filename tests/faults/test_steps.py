@@ -27,6 +27,7 @@ SCENES = {
     "lose": scenes.in_loss,
     "restart": scenes.in_a_restart,
     "input": scenes.amid_input,
+    "pause": scenes.around_a_pause,
     "clean": scenes.in_a_sweep,
 }
 

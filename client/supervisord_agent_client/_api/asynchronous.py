@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
-from . import calls, download, events, excerpts, shell
+from . import calls, download, events, excerpts, shell, steering
 from .session import Items, Session
 
 P = ParamSpec("P")
@@ -106,6 +106,9 @@ class AsyncClient(Session):
     restart = _call(calls.restart)
     cancel = _call(calls.cancel)
     signal = _call(calls.signal)
+    pause = _call(steering.pause)
+    resume = _call(steering.resume)
+    set_priority = _call(steering.set_priority)
     events = _stream(events.events, starts_at_once=True)
     inbox = _call(calls.inbox)
     ack = _call(calls.ack)
@@ -115,6 +118,8 @@ class AsyncClient(Session):
     keep_shell_state = _call(shell.keep_shell_state)
     reset_shell_state = _call(shell.reset_shell_state)
     queues = _call(calls.queues)
+    set_queue = _call(steering.set_queue)
+    reset_queue = _call(steering.reset_queue)
     pause_queue = _call(calls.pause_queue)
     resume_queue = _call(calls.resume_queue)
     add_schedule = _call(calls.add_schedule)

@@ -286,22 +286,33 @@ def restart(
     return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
 
 
-def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
-    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job."""
+def cancel(
+    self: Session, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
+) -> Steps[Job]:
+    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
+
+    With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+    """
     seconds = parse_duration(grace, "grace")
+    first = None if signal is None else _signal_number(signal)
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Cancel(id, seconds), Job))
+    return (yield from self._ask(wire.Cancel(id, seconds, first), Job))
 
 
 def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
     """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
-    if isinstance(sig, str):
-        name = "SIG" + sig.upper().removeprefix("SIG")
-        if not sig.isdecimal() and name not in signals.Signals.__members__:
-            raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
-        sig = int(sig) if sig.isdecimal() else signals.Signals[name]
+    number = _signal_number(sig)
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Signal(id, sig, wire.new_token()), Job))
+    return (yield from self._ask(wire.Signal(id, number, wire.new_token()), Job))
+
+
+def _signal_number(sig: int | str) -> int:
+    if not isinstance(sig, str):
+        return sig
+    name = "SIG" + sig.upper().removeprefix("SIG")
+    if not sig.isdecimal() and name not in signals.Signals.__members__:
+        raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
+    return int(sig) if sig.isdecimal() else signals.Signals[name]
 
 
 def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
@@ -321,7 +332,7 @@ def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
 
 
 def queues(self: Session) -> Steps[list[Queue]]:
-    """The default queue, and the queues defined in the settings."""
+    """The default queue, and those from the settings or `set_queue`."""
     return self._ask(wire.GetQueues(), list[Queue])
 
 

@@ -21,6 +21,10 @@ from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
+_OLDER_DAEMON = (
+    "The daemon is too old for this request. Upgrade sva where it runs, and run `sva shutdown` "
+    "there, which leaves jobs running."
+)
 _NO_SANDBOXES = (
     "The daemon is too old to enforce a sandbox, so nothing was run. Upgrade sva where it runs, "
     "and run `sva shutdown` there, which leaves jobs running."
@@ -118,6 +122,8 @@ class Session:
         try:
             return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
         except Invalid as error:
+            if "at `op`" in str(error) or "unknown field `signal`" in str(error):
+                raise Invalid(f"{_OLDER_DAEMON} ({str(error).partition('. Correct')[0]})") from None
             if "unknown field `sandbox`" not in str(error):
                 raise
         raise Invalid(_NO_SANDBOXES)

@@ -67,6 +67,8 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
         "message": " ".join([before, *after]),
         "tail": output,
     }
+    if job.paused:
+        structured["paused"] = True
     return ToolResult(text, structured, job=job)
 
 
@@ -162,6 +164,8 @@ def status(job: Job) -> str:
     if job.state == "queued":
         obstacle = f" It waits for {job.waiting_for}." if job.waiting_for else ""
         return f"{subject} is STILL QUEUED and has not started.{obstacle}"
+    if job.paused:
+        return f"{subject} is PAUSED, and so is its time limit."
     if job.waiting_for:
         return f"{subject} is HELD UP. It waits for {job.waiting_for}."
     if job.needs_input:
@@ -194,7 +198,12 @@ def _notes(job: Job) -> Iterable[str]:
 def _next_step(job: Job) -> Iterable[str]:
     if job.done:
         return
-    if job.needs_input:
+    if job.paused:
+        yield (
+            f"It does nothing until someone runs `sva resume {job.id}`. Do not start it again, and "
+            "unless you paused it, ask the user before you resume it."
+        )
+    elif job.needs_input:
         yield "Answer with job_send, or end it with job_cancel."
     elif job.ready or job.is_service:
         yield "It keeps running: read it with job_output, and stop it with job_cancel."

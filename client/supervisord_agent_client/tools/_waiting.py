@@ -100,7 +100,7 @@ class Waiter:
             return unread[0]
         if not unfinished:
             return jobs[0] if jobs else _Stalled([])
-        can_end = any(map(ends_by_itself, unfinished))
+        can_end = any(ends_by_itself(job) and not job.paused for job in unfinished)
         return None if keep_waiting or can_end else _Stalled(unfinished)
 
     async def _search(self, job: Job, pattern: str) -> _Finding | None:

@@ -14,15 +14,24 @@ from ..options import grace_option, with_client_and_json
 @click.command()
 @ids_argument
 @grace_option
+@click.option(
+    "--signal",
+    "sig",
+    metavar="SIGNAL",
+    help="Send this, such as INT, to the main process first. The rest get TERM once it has "
+    "exited, or after --grace.",
+)
 @with_client_and_json
-def cancel(client: Client, ids: tuple[str, ...], grace: float, as_json: bool) -> None:
+def cancel(
+    client: Client, ids: tuple[str, ...], grace: float, sig: str | None, as_json: bool
+) -> None:
     """Stop jobs, with every process that they started."""
     from concurrent.futures import ThreadPoolExecutor
 
     known = [client.get(each).id for each in ids]  # Look up all first: a typo must cancel nothing.
     # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
     pool = ThreadPoolExecutor(max_workers=64)
-    for job in pool.map(lambda each: client.cancel(each, grace), known):
+    for job in pool.map(lambda each: client.cancel(each, grace, signal=sig), known):
         print_result(job, as_json, one_line(phrases.summary(job)))
 
 

@@ -1,11 +1,13 @@
-"""`sva queue`: list, pause and resume the queues that the settings define."""
+"""`sva queue`: list, make, resize and pause queues, and reorder their jobs."""
 
 import click
 
 from supervisord_agent_client import Client, Queue
+from supervisord_agent_client.text import one_line
 
-from ..completion import queue_names
+from ..completion import id_argument, queue_names
 from ..display import render
+from ..display.printing import print_result
 from ..options import ListByDefault, with_client_and_json
 
 _name_argument = click.argument("name", default="default", shell_complete=queue_names)
@@ -13,9 +15,15 @@ _name_argument = click.argument("name", default="default", shell_complete=queue_
 
 @click.group(cls=ListByDefault)
 def queue() -> None:
-    """List, pause and resume queues.
+    """List, make, resize and pause queues, and reorder jobs.
 
-    A queue is made in the settings, by `[queues.NAME]` and `slots = N`.
+    A queue limits how many of its jobs run at once. Jobs with no --queue are in `default`.
+
+    \b
+      sva queue set heavy --slots 2       make the queue, or resize it
+      sva start --queue heavy -- make     put a job in it
+      sva queue priority ID 10            move a queued job ahead
+      sva queue pause heavy               start nothing more from it
     """
 
 
@@ -24,14 +32,61 @@ def queue() -> None:
 def list_queues(client: Client, as_json: bool) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
-    render.print_listing(queues, as_json, map(_row, queues))
+    notes = ("slots from `sva queue set`" * each.overridden for each in queues)
+    render.print_listing(queues, as_json, map(_row, queues), notes=notes)
+
+
+@queue.command("set")
+@_name_argument
+@click.option("--slots", type=int, required=True, metavar="N", help="How many jobs run at once.")
+@with_client_and_json
+def set_queue(client: Client, name: str, slots: int, as_json: bool) -> None:
+    """Make a queue, or change how many of its jobs run at once.
+
+    NAME is `default` if you give none. The change takes effect now, and outlasts a restart. It
+    overrides the settings file until `sva queue reset`. Fewer slots stop no running job. The
+    setting max_running (256 by default) still limits all queues together.
+    """
+    changed = client.set_queue(name, slots)
+    render.print_listing(changed, as_json, [_row(changed)])
+
+
+@queue.command()
+@_name_argument
+@with_client_and_json
+def reset(client: Client, name: str, as_json: bool) -> None:
+    """Undo `set`: go back to the settings, or remove the queue.
+
+    A queue that the settings file lacks takes no new jobs, and runs those it has one at a time.
+    """
+    left = client.reset_queue(name)
+    rows = [] if left is None else [_row(left)]
+    render.print_listing(left, as_json, rows, if_none=f"There is now no queue {name!r}.")
+
+
+# Without this setting, click would take a negative number for a flag.
+@queue.command(context_settings={"ignore_unknown_options": True})
+@id_argument
+@click.argument("priority", type=int)
+@with_client_and_json
+def priority(client: Client, id: str, priority: int, as_json: bool) -> None:
+    """Change a queued job's priority. Higher starts sooner.
+
+    ID is a job's id or name. PRIORITY is a whole number, and can be negative. Jobs have 0 unless
+    they were given another. Among equals, the job that has waited longest starts first.
+    """
+    job = client.set_priority(id, priority)
+    print_result(job, as_json, one_line(f"job {job.id} has priority {job.priority}."))
 
 
 @queue.command()
 @_name_argument
 @with_client_and_json
 def pause(client: Client, name: str, as_json: bool) -> None:
-    """Start nothing more from a queue. Its running jobs go on."""
+    """Start nothing more from a queue. Its running jobs go on.
+
+    To freeze a running job, use `sva pause`.
+    """
     paused = client.pause_queue(name)
     render.print_listing(paused, as_json, [_row(paused)])
 

@@ -19,7 +19,7 @@ def top(owner: str | None, home: str | None, host: str | None) -> int:
     """Watch jobs and their output, live.
 
     It shows every owner's, unless --owner names one. Arrows select a job, `c` cancels it, `r`
-    restarts it, `/` filters, and `q` quits.
+    restarts it, `p` pauses or resumes it, `/` filters, and `q` quits.
     """
     if find_spec("textual") is None:
         raise Invalid(

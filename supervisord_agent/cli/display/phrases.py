@@ -64,6 +64,11 @@ def load(usage: Usage) -> str:
     )
 
 
+def state(job: Job) -> str:
+    """For people, a paused job is not running."""
+    return "paused" if job.paused else job.state
+
+
 def obstacle(job: Job) -> str:
     """What keeps an unfinished job from going on, if anything does."""
     if job.needs_input:
@@ -76,6 +81,7 @@ def note(job: Job) -> str:
     return _join_nonempty(
         "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
+        f"priority {job.priority}" if job.priority and job.state == "queued" else "",
         f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
         obstacle(job),
         load(job.usage) if job.usage else "",
@@ -85,6 +91,9 @@ def note(job: Job) -> str:
 
 def summary(job: Job) -> str:
     """One line that gives the job's state, and what the user can do next."""
+    if job.paused:
+        resume, cancel = hint("resume", job.id), hint("cancel", job.id)
+        return f"job {job.id} is paused. Let it go on with {resume}, or stop it with {cancel}."
     if job.needs_input:
         attach, send = hint("attach", job.id), hint("send")
         return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."

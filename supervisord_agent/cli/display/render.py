@@ -89,7 +89,7 @@ def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
 def job_row(job: Job) -> dict[str, object]:
     return {
         "ID": job.id,
-        "STATE": job.state,
+        "STATE": phrases.state(job),
         "EXIT": job.exit_code,
         "AGE": phrases.since(job.created_at),
         "TOOK": phrases.took(job) or None,

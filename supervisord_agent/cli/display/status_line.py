@@ -36,7 +36,7 @@ def wait(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
 
 
 def _describe(job: Job) -> str:
-    status = f"{job.name or job.id} {job.state} {phrases.took(job)}".rstrip()
+    status = f"{job.name or job.id} {phrases.state(job)} {phrases.took(job)}".rstrip()
     printed = "" if job.needs_input else phrases.last_line(job.tail or "")
     return one_line(" · ".join(filter(None, (status, phrases.note(job), printed)))[:500])
 

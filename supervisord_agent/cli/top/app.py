@@ -17,6 +17,7 @@ from textual.widgets import Footer, Input, Static
 from supervisord_agent_client import AsyncClient, Job, SvaError
 from supervisord_agent_client.text import one_line
 
+from ..display import phrases
 from . import rows
 from .board import Board
 from .confirm import Confirm
@@ -47,6 +48,7 @@ class Top(App[SvaError]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "cancel", "cancel"),
         Binding("r", "restart", "restart"),
+        Binding("p", "pause", "pause/resume"),
         # With priority, `/` acts before the next key, so a quickly typed `c` cannot cancel a job.
         Binding("slash", "filter", "filter", priority=True),
         Binding("escape", "unfilter", "clear filter"),
@@ -160,13 +162,22 @@ class Top(App[SvaError]):
 
         self._confirm_and_run("Restart", restart)
 
+    def action_pause(self) -> None:
+        """It asks no question, because the same key undoes it."""
+        if (job := self._table.selected) is not None:
+            act = self._client.resume if job.paused else self._client.pause
+            self.run_worker(self._run_and_report(act, job))
+
+    async def _run_and_report(self, act: Callable[[str], Awaitable[object]], job: Job) -> None:
+        try:
+            await act(job.id)
+        except SvaError as error:
+            self.notify(one_line(str(error)), severity="error", markup=False)
+
     def _confirm_and_run(self, verb: str, act: Callable[[str], Awaitable[object]]) -> None:
         async def ask(job: Job) -> None:
             if await self.push_screen_wait(Confirm(verb, job)):
-                try:
-                    await act(job.id)
-                except SvaError as error:
-                    self.notify(one_line(str(error)), severity="error", markup=False)
+                await self._run_and_report(act, job)
 
         if (job := self._table.selected) is not None:
             self.run_worker(ask(job))
@@ -179,10 +190,11 @@ def _matches(job: Job, words: list[str]) -> bool:
 
 
 def _counts(jobs: list[Job]) -> Text:
-    states = Counter(job.state for job in jobs)
+    states = Counter(map(phrases.state, jobs))
     counts = (
         (states["running"], "running", rows.BLUE),
         (sum(job.needs_input for job in jobs), "asking for input", rows.VIOLET),
+        (states["paused"], "paused", rows.AMBER),
         (states["queued"], "queued", rows.AMBER),
         (states["succeeded"], "succeeded", rows.GREEN),
         (states["failed"] + states["timed_out"] + states["lost"], "failed", rows.RED),

@@ -18,6 +18,7 @@ _MARKS = {
     "running": ("●", BLUE),
     "ready": ("●", GREEN),
     "asking": ("?", VIOLET),
+    "paused": ("‖", AMBER),
     "queued": ("○", AMBER),
     "succeeded": ("✓", GREEN),
     "cancelled": ("-", GREY),
@@ -28,7 +29,9 @@ _GAP = 2
 
 
 def substate(job: Job) -> str:
-    """The job's state, except that a running job can also be "asking" or "ready"."""
+    """The job's state, except that a running job can also be "paused", "asking" or "ready"."""
+    if job.paused:
+        return "paused"
     if job.state == "running" and (job.needs_input or job.ready):
         return "asking" if job.needs_input else "ready"
     return job.state

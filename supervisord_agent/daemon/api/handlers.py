@@ -38,7 +38,7 @@ from ..supervision import readiness
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
-from . import job_input, streams
+from . import job_input, steering, streams
 from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
@@ -135,6 +135,12 @@ class Handlers:
                 return await asyncio.shield(self._restart(owner, op, caller))
             case wire.Signal():
                 return await self._signal(await track(op.id), op)
+            case wire.Pause() | wire.Resume():
+                job = await steering.set_paused(await track(op.id), isinstance(op, wire.Pause))
+                return await self._views.one(job)
+            case wire.SetPriority():
+                change = steering.set_priority(store, await track(op.id), op.priority)
+                return await self._views.one(await asyncio.shield(change))
             case wire.Replay():
                 return await self._replay(op)
             case wire.Inbox():
@@ -150,6 +156,10 @@ class Handlers:
                 return await store.run(queues.list_queues)
             case wire.SetQueue():
                 return await self._dispatch_after(store.run(queues.set_paused, op.name, op.paused))
+            case wire.SetSlots():
+                return await self._dispatch_after(store.run(queues.set_slots, op.name, op.slots))
+            case wire.ResetSlots():
+                return await self._dispatch_after(store.run(queues.reset_slots, op.name))
             case wire.AddSchedule():
                 return await asyncio.shield(self._add_schedule(owner, op, caller))
             case wire.RemoveSchedule():
@@ -254,7 +264,9 @@ class Handlers:
 
     async def _cancel(self, owner: str, op: wire.Cancel) -> Job:
         (live,) = await self._supervisor.track(owner, [op.id])
-        return await self._views.one(await self._supervisor.cancel(live, op.grace))
+        if op.signal is not None:
+            steering.check_first_signal(live)
+        return await self._views.one(await self._supervisor.cancel(live, op.grace, op.signal))
 
     async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Job:
         (live,) = await self._supervisor.track(owner, [op.id])

@@ -33,10 +33,13 @@ class LiveJob:
         self.mid_line = False
         """Whether the last input left its line unfinished."""
         self.cpu_sample: tuple[float, float, float] | None = None
+        self.keeper_steers = False
+        """Whether its keeper is new enough to pause it, and to give it a first signal."""
         self._link: KeeperLink | None = None
         self._keeper_recalls = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
+        self._first_signal: int | None = None
         self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
         self._watches: dict[str, int] = {}
         self._written: dict[str, int] = {}
@@ -50,7 +53,7 @@ class LiveJob:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
             self.last_prompt, self.mid_line = None, False
-            self._keeper_recalls = False
+            self._keeper_recalls = self.keeper_steers = False
             self._watches.clear()
             self._written.clear()
             while self._orders:
@@ -95,9 +98,10 @@ class LiveJob:
         if self.job.state == "running" and self.pid is None:
             await asyncio.wait([self.changed], timeout=seconds)
 
-    def stop(self, grace: float) -> None:
+    def stop(self, grace: float, first_signal: int | None = None) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)
-        self._send("stop", grace=self._grace)
+        self._first_signal = first_signal
+        self._send("stop", grace=self._grace, signal=first_signal)
 
     async def order(self, kind: str, token: str, **fields: object) -> Message | None:
         """The keeper's answer, or `None` if the attempt ends first."""
@@ -149,7 +153,10 @@ class LiveJob:
             self._link.close()
 
     async def follow(
-        self, link: KeeperLink, on_prompt: Callable[[bool], Awaitable[None]]
+        self,
+        link: KeeperLink,
+        on_prompt: Callable[[bool], Awaitable[None]],
+        on_pause: Callable[[bool], Awaitable[None]],
     ) -> tuple[ExitRecord, bool] | None:
         """Returns the exit record and whether the keeper is reusable, or `None` on a hang-up."""
         self._link = link
@@ -166,8 +173,12 @@ class LiveJob:
                     case {"type": "running", "pid": pid} as greeting:
                         self.pid = pid
                         self._keeper_recalls = greeting.get("recalls", False)
+                        self.keeper_steers = "paused" in greeting
                         troubles.clear(REACH_KEEPER, self.job.id)
+                        await on_pause(greeting.get("paused", False))
                         self._notify()
+                    case {"type": "paused", "paused": paused}:
+                        await on_pause(paused)
                     case {"type": "output", "stream": stream, "size": size}:
                         self._written[stream] = size
                         self._watches.clear()
@@ -185,7 +196,7 @@ class LiveJob:
         for stream, offset in self._watches.items():
             self._send("watch", stream=stream, offset=offset)
         if self._grace is not None:
-            self._send("stop", grace=self._grace)
+            self.stop(self._grace, self._first_signal)
 
     def _send(self, kind: str, **fields: object) -> None:
         if self._link is not None:

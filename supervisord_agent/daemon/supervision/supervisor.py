@@ -103,8 +103,8 @@ class Supervisor:
             job = await self._store.run(queries.by_id, job.id)
         return self.live.get(job.id) or LiveJob(self._home, job)
 
-    async def cancel(self, live: LiveJob, grace: float) -> Job:
-        live.stop(grace)
+    async def cancel(self, live: LiveJob, grace: float, first_signal: int | None = None) -> Job:
+        live.stop(grace, first_signal)
         while not live.job.done:  # A loop, because a failing attempt can put it back in the queue.
             changed = live.changed
             if live.job.state == "queued":
@@ -137,7 +137,7 @@ class Supervisor:
                 self._spawn(self._supervise(live, live.folder(), known=Evidence(start_file=True)))
             case "job.finished":
                 del self.live[job.id]
-            case "job.queued" | "job.ready" | "job.needs_input":
+            case "job.queued" | "job.ready" | "job.needs_input" | "job.paused" | "job.resumed":
                 pass
             case _:
                 assert_never(event.type)
@@ -223,7 +223,8 @@ class Supervisor:
         """Returns false if the keeper hangs up before the job has ended."""
         reusable = False
         try:
-            if (report := await live.follow(link, partial(self._note_prompt, live))) is not None:
+            on_prompt, on_pause = partial(self._note_prompt, live), partial(self._note_pause, live)
+            if (report := await live.follow(link, on_prompt, on_pause)) is not None:
                 await self._record(folder, live, report[0])
                 await asyncio.sleep(0)  # Answer waiting clients before waking the keeper.
                 link.send("recorded")
@@ -249,6 +250,11 @@ class Supervisor:
             live.last_prompt = job.prompt or ""
         else:  # No event will update the live job.
             live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
+
+    async def _note_pause(self, live: LiveJob, paused: bool) -> None:
+        if paused != live.job.paused:
+            note = partial(self._store.run, lifecycle.note_pause, live.job.id, paused)
+            await persist(note, "record its pause", live.job.id)
 
     async def _record(self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord) -> None:
         job, files = live.job, None

@@ -53,7 +53,8 @@ class PromptDetector:
 
     def sample(self) -> None:
         try:
-            self.waiting = not self._source.has_unread() and self._is_blocked()
+            if not self._tree.is_paused():  # A stopped thread does not show what it waits for.
+                self.waiting = not self._source.has_unread() and self._is_blocked()
         except OSError:
             self.waiting = False
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)

@@ -257,3 +257,12 @@ async def test_a_service_keeps_its_input_open(hasty):
     service = await hasty("shell", command="echo up; cat; echo exits", service=True, name="watch")
     printed(service.job, "up")
     assert not (await hasty.client.wait(service.job.id, wait=0.3)).done
+
+
+async def test_a_paused_job_is_called_paused_and_is_not_waited_for(agent, sva):
+    job = sva.pause(sva.start("sleep 99").id)
+    waited = await agent("job_wait")
+    assert "is PAUSED" in waited.text
+    assert f"`sva resume {job.id}`" in waited.text
+    assert (waited.structured["state"], waited.structured["paused"]) == ("running", True)
+    assert "is PAUSED" in (await agent("job_list")).text

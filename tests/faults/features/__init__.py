@@ -1,5 +1,5 @@
 """One file for each feature: how a client uses it, and what must then be true."""
 
-from . import clean_up, holds, job_input, result_files, schedules, services
+from . import clean_up, holds, job_input, pauses, queue_changes, result_files, schedules, services
 
-FEATURES = (services, job_input, schedules, result_files, holds, clean_up)
+FEATURES = (services, job_input, schedules, result_files, holds, clean_up, pauses, queue_changes)
