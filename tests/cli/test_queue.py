@@ -20,7 +20,11 @@ def test_a_paused_queue_holds_jobs_that_say_what_they_wait_for(box):
 
 
 def test_a_queue_is_made_reordered_and_removed(box, sva):
-    assert box.json("queue", "set", "gpu", "--slots", "2")["slots"] == 2
+    assert box.cli("queue", "set", "gpu", "--slots", "2").stdout.split()[5:8] == [
+        "gpu",
+        "open",
+        "2",
+    ]
     assert "slots from `sva queue set`" in box.cli("queue").stdout
     job = sva.start("true", queue="gpu", delay=99, name="train")
     assert box.cli("queue", "priority", "train", "-3").stdout == f"job {job.id} has priority -3.\n"

@@ -18,10 +18,12 @@ def test_the_pins_catch_breaks_and_let_additions_through(monkeypatch):
             patch.setattr(owner, name, replacement)
             return bool(surface.broken(before, surface.current()))
 
-    assert not breaks(Client, "cancel", lambda self, id, grace=5.0, novel=None: None)
-    assert breaks(Client, "cancel", lambda self, id, novel=None, grace=5.0: None)
-    assert breaks(Client, "cancel", lambda self, id, grace=5.0, *, novel: None)
-    assert breaks(Client, "cancel", lambda self, id, grace=9.0: None)
+    assert not breaks(
+        Client, "cancel", lambda self, id, grace=5.0, novel=None, *, signal=None: None
+    )
+    assert breaks(Client, "cancel", lambda self, id, novel=None, grace=5.0, *, signal=None: None)
+    assert breaks(Client, "cancel", lambda self, id, grace=5.0, *, signal=None, novel: None)
+    assert breaks(Client, "cancel", lambda self, id, grace=9.0, *, signal=None: None)
     assert breaks(surface.sva.get_command(None, "cancel"), "params", [])
     assert breaks(wire, "Piece", msgspec.defstruct("Piece", [("data", str)]))
     assert breaks(text, "clean", lambda raw, width: "")

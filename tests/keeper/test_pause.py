@@ -116,7 +116,7 @@ def test_a_shell_with_job_control_notices_nothing(sva):
         assert sva.pause(job.id).needs_input
         sva.resume(job.id)
     sva.send(job.id, "ping\n")
-    assert printed(job, "pong\r\n").count("Stopped") == 1
+    assert printed(job, "pong\n").count("Stopped") == 1
     assert is_stopped(suspended)  # Ctrl-Z stopped it, so a resume must leave it.
 
 
