@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from supervisord_agent_client import Invalid, OutputExpired
 
@@ -36,11 +37,11 @@ class Paused(Order, frozen=True):
                 sva.wait(job.id, self.held)
         note(journal, what="resuming", key=self.key, at=time.time())
         if not self.cancel:
-            (root / "ticks" / f"{self.title}.enough").touch()
+            Path(root, "ticks", f"{self.title}.enough").touch()
             note(journal, what="resumed", key=self.key, told=sva.resume(job.id).paused)
 
     def ticks(self, root):
-        path = root / "ticks" / self.title
+        path = Path(root, "ticks", self.title)
         return list(map(float, path.read_text().split("\n")[:-1])) if path.exists() else []
 
 
