@@ -343,10 +343,6 @@ class Keeper:
                 if self._why == "exited":
                     self._reason = order.get("reason")
                 self._stop(self._tree, "cancelled", grace, order.get("signal"))
-            case {"type": "pause", "token": token, "paused": paused} if self._tree is not None:
-                if self._tree.status is None:  # Otherwise the daemon will hear of the job's end.
-                    refusal = self._set_paused(self._tree, paused)
-                    protocol.send(peer, "steered", token=token, refusal=refusal)
             case {"type": "signal", "signal": number, "token": token} if self._tree is not None:
                 # A client sends again if the daemon dies, so obey each token only once.
                 if token not in self._receipts:
@@ -367,13 +363,17 @@ class Keeper:
             ):
                 self._watches[stream] = min(offset, self._watches.get(stream, offset))
                 self._report_growth(self._captures[stream])
+            case {"type": "pause", "token": token, "paused": paused} if self._tree is not None:
+                if self._tree.status is None:  # Otherwise the daemon will hear of the job's end.
+                    refusal = self._set_paused(self._tree, paused)
+                    protocol.send(peer, "steered", token=token, refusal=refusal)
 
     def _send_state(self, peer: _socket.socket) -> None:
         if self._exit_record is not None:
             reusable = self.reusable and peer is self._daemon
             protocol.send(peer, "ended", ending=self._exit_record, reusable=reusable)
         elif self._tree is not None:
-            paused = self._tree.is_paused()
+            paused = self._time_left is not None
             protocol.send(peer, "running", pid=self._tree.pid, recalls=True, paused=paused)
             if self._relay is not None:
                 self._relay.report()
