@@ -9,7 +9,7 @@ _SECTIONS = {
     "Run jobs": "run start wait pickup ready schedule",
     "Run a project's Procfile": "up down",
     "Look at jobs": "list top show logs download events inbox ack",
-    "Steer jobs": "cancel restart signal send attach queue",
+    "Steer jobs": "cancel restart pause resume signal send attach queue",
     "Serve agents": "mcp hook setup",
     "Look after the box": "idle clean status daemon shutdown service doctor completion remote",
 }
@@ -26,6 +26,7 @@ _MODULE_OF = {
     "ack": "events",
     "restart": "start",
     "signal": "cancel",
+    "resume": "pause",
     "attach": "send",
     "mcp": "agents",
     "hook": "agents",

@@ -36,6 +36,8 @@ STEPS = {
     ("restart", "daemon"): "commit job.ready, receive restart, commit job.finished, send restart",
     ("come back", "daemon"): "tell stop, commit job.queued",
     ("input", "daemon"): "receive send, tell send, hear sent",
+    ("pause", "daemon"): "tell pause, commit job.paused, commit job.resumed",
+    ("pause", "keeper"): "hear pause, tell paused",
     ("clean", "daemon"): "unlink output, commit clean",
 }
 

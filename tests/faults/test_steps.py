@@ -28,6 +28,7 @@ SCENES = {
     "restart": scenes.in_a_restart,
     "come back": scenes.in_a_restart_by_policy,
     "input": scenes.amid_input,
+    "pause": scenes.around_a_pause,
     "clean": scenes.in_a_sweep,
 }
 

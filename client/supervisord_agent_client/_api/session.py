@@ -22,6 +22,9 @@ from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
+_UNKNOWN_TO_THE_DAEMON = re.compile(
+    "Bad request: .*?(unknown field `.*?`|Invalid value .* at `op`)"
+)
 _UPGRADE = "Upgrade sva where it runs, and run `sva shutdown` there, which leaves jobs running."
 _NO_SANDBOXES = f"The daemon is too old to enforce a sandbox, so nothing was run. {_UPGRADE}"
 
@@ -117,7 +120,7 @@ class Session:
         try:
             return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
         except Invalid as error:
-            if (unknown := re.match("Bad request: .*?(unknown field `.*?`)", str(error))) is None:
+            if (unknown := _UNKNOWN_TO_THE_DAEMON.match(str(error))) is None:
                 raise
         if "`sandbox`" in unknown[1]:
             raise Invalid(_NO_SANDBOXES)

@@ -15,8 +15,17 @@ from ..selection import UNFINISHED, WITH_LEFTOVERS, Selection, for_each, selects
 @click.command()
 @selects_jobs(changes=True)
 @grace_option
+@click.option(
+    "--signal",
+    "sig",
+    metavar="SIGNAL",
+    help="Send this, such as INT, to the main process first. The rest get TERM once it has "
+    "exited, or after --grace.",
+)
 @with_client_and_json
-def cancel(client: Client, selection: Selection, grace: float, as_json: bool) -> int:
+def cancel(
+    client: Client, selection: Selection, grace: float, sig: str | None, as_json: bool
+) -> int:
     """Stop jobs, with every process that they started.
 
     --all and the filters select queued and running jobs, services too, and finished jobs that have
@@ -31,7 +40,7 @@ def cancel(client: Client, selection: Selection, grace: float, as_json: bool) ->
     answers = {}
     # Queued jobs go first, from the newest, so that the end of one job does not start another.
     for job in sorted(jobs, key=lambda job: (job.state == "queued", job.created_at), reverse=True):
-        answers[job.id] = pool.submit(client.cancel, job.id, grace)
+        answers[job.id] = pool.submit(client.cancel, job.id, grace, signal=sig)
         if job.state == "queued" and isinstance(error := answers[job.id].exception(), Unavailable):
             raise error
 
