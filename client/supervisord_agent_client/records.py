@@ -8,10 +8,19 @@ State = Literal[
     "queued", "running", "succeeded", "failed", "timed_out", "cancelled", "lost", "skipped"
 ]
 UNFINISHED_STATES: tuple[State, ...] = ("queued", "running")
-EventType = Literal["job.queued", "job.started", "job.ready", "job.needs_input", "job.finished"]
+EventType = Literal[
+    "job.queued",
+    "job.started",
+    "job.ready",
+    "job.needs_input",
+    "job.paused",
+    "job.resumed",
+    "job.finished",
+]
 Stream = Literal["output", "stderr"]
 Stderr = Literal["merged", "separate"]
 SandboxMode = Literal["workspace", "offline"]
+RestartPolicy = Literal["always", "on-failure"]
 
 
 class Usage(Struct, frozen=True):
@@ -82,7 +91,11 @@ class Job(Struct, frozen=True, kw_only=True):
     queue: str | None = None
     priority: int = 0
     after: list[str] = []
+    after_any: list[str] = []
     retries: int = 0
+    restart: RestartPolicy | None = None
+    quick_exits: int = 0
+    """Under a restart policy: how many runs in a row have ended too soon to count as healthy."""
     schedule: str | None = None
     waiting_for: str | None = None
     due_at: str | None = None
@@ -95,6 +108,10 @@ class Job(Struct, frozen=True, kw_only=True):
     output_bytes: int = 0
     dir: str
     ready: bool = False
+    ready_when: dict[str, str | int] = {}
+    """A service's own conditions: any of `log`, `port` and `http`."""
+    paused: bool = False
+    """Its processes and its time limit are stopped. Its `state` is still `running`."""
     needs_input: bool = False
     prompt: str | None = None
     prompts: int = 0
@@ -122,6 +139,15 @@ class Job(Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.state == "succeeded"
+
+
+class Restarted(Job, frozen=True, kw_only=True):
+    """The job that a restart made, with what else the caller should know."""
+
+    requeued: list[str] = []
+    """The ids of the new jobs that stand in for skipped ones."""
+    warnings: list[str] = []
+    """Sentences, such as that the job runs although its dependency never succeeded."""
 
 
 class Event(Struct, frozen=True):
@@ -222,6 +248,8 @@ class Queue(Struct, frozen=True):
     running: int
     queued: int
     paused: bool
+    overridden: bool = False
+    """Its slots are from `set_queue`, whatever the settings say."""
 
 
 class Schedule(Struct, frozen=True):

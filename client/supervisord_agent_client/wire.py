@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import zmq
 from msgspec import Meta, Raw, Struct
 
-from .records import Event, Job, SandboxMode, State, Stderr, Stream
+from .records import Event, Job, RestartPolicy, SandboxMode, State, Stderr, Stream
 from .units import MAX_SECONDS
 
 VERSION = 1
@@ -31,6 +31,8 @@ Key = Annotated[str, Meta(min_length=1, max_length=1024)]
 Ids = Annotated[list[Name], Meta(max_length=20_000)]
 Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
+Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
+SignalNumber = Annotated[int, Meta(ge=1, le=64)]
 Labels = Annotated[dict[Name, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
 
 
@@ -71,6 +73,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     labels: Labels = {}
     cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
     env: Environment
+    extra_env: Environment = {}
+    """Added to `env`, and stored so that a restart has them too."""
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
         Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
@@ -84,20 +88,43 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     service: Annotated[
         bool, _flag("Start it unless its name is running. It does not keep the box awake.")
     ] = False
+    restart: Annotated[
+        RestartPolicy | None,
+        _flag(
+            "With --service: run it again whenever it exits, or only when it fails. Both bring it "
+            "back after a reboot. It keeps its id, and `sva cancel` ends it for good."
+        ),
+    ] = None
+    ready_log: Annotated[
+        Text | None, _flag("The service is ready once a line of its output matches this.")
+    ] = None
+    ready_port: Annotated[
+        Port | None, _flag("The service is ready once it listens on this TCP port.")
+    ] = None
+    ready_http: Annotated[
+        Text | None, _flag("The service is ready once it answers this URL with a status below 400.")
+    ] = None
     stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
     pty: Annotated[bool, _flag("Give it a terminal.")] = False
-    queue: Annotated[Name | None, _flag("Take a slot in this queue of the settings.")] = None
-    priority: Annotated[
-        int, Meta(ge=-1_000_000, le=1_000_000), _flag("Higher leaves the queue sooner.")
-    ] = 0
+    queue: Annotated[Name | None, _flag("Take a slot in this queue: see `sva queue`.")] = None
+    priority: Annotated[Priority, _flag("Higher leaves the queue sooner.")] = 0
     after: Annotated[
-        list[Name], Meta(max_length=1000), _flag("Run only once this job has succeeded.")
+        list[Name],
+        Meta(max_length=1000),
+        _flag(
+            "Run once this job has succeeded or, if it is a service, is ready (see --ready-port). "
+            "Be skipped if it ends otherwise."
+        ),
+    ] = []
+    after_any: Annotated[
+        list[Name], Meta(max_length=1000), _flag("Run once this job has ended, however it ended.")
     ] = []
     retries: Annotated[
         int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
     ] = 0
     retry_delay: Annotated[
-        Seconds, _flag("Pause before the first retry (1s). It doubles each time.", "duration")
+        Seconds,
+        _flag("Pause before the first retry or restart (1s). It doubles each time.", "duration"),
     ] = 1.0
     delay: Annotated[Seconds, _flag("Start no sooner than this long from now.", "duration")] = 0.0
     memory: Annotated[
@@ -171,6 +198,10 @@ class Resolve(Op, tag="resolve"):
     ids: Ids
 
 
+class Find(Op, tag="find"):
+    id: Name
+
+
 class Wait(Op, tag="wait"):
     ids: Ids
     or_input: bool = False
@@ -200,6 +231,11 @@ class List(Op, tag="list"):
     before: Name | None = None
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
     with_leftovers: bool = False
+    ids: Annotated[list[Name], Meta(max_length=100_000)] | None = None
+    names: Ids = []
+    queues: Ids = []
+    unread: bool = False
+    without_replaced: bool = False
 
 
 class Read(Op, tag="read"):
@@ -207,7 +243,7 @@ class Read(Op, tag="read"):
     offset: Count = 0
     limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
     stream: Stream = "output"
-    attempt: Annotated[int, Meta(ge=1, le=1001)] | None = None
+    attempt: Positive | None = None
 
 
 class Search(Op, tag="search"):
@@ -266,16 +302,31 @@ class Restart(Op, tag="restart"):
     env: Environment
     extra_env: Environment = {}
     grace: Seconds = 5.0
+    with_skipped: bool = False
 
 
 class Cancel(Op, tag="cancel"):
     id: Name
     grace: Seconds = 5.0
+    signal: SignalNumber | None = None
+
+
+class Pause(Op, tag="pause"):
+    id: Name
+
+
+class Resume(Op, tag="resume"):
+    id: Name
+
+
+class SetPriority(Op, tag="set_priority"):
+    id: Name
+    priority: Priority
 
 
 class Signal(Op, tag="signal"):
     id: Name
-    signal: Annotated[int, Meta(ge=1, le=64)]
+    signal: SignalNumber
     token: Name | None = None
 
 
@@ -286,6 +337,7 @@ class Replay(Op, tag="replay"):
 
 class Inbox(Op, tag="inbox"):
     after: Count = 0
+    or_input: bool = False
 
 
 class PeekInbox(Op, tag="peek_inbox"):
@@ -319,6 +371,15 @@ class GetQueues(Op, tag="queues"):
 class SetQueue(Op, tag="set_queue"):
     name: Name
     paused: bool
+
+
+class SetSlots(Op, tag="set_slots"):
+    name: Name
+    slots: Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class ResetSlots(Op, tag="reset_slots"):
+    name: Name
 
 
 class AddSchedule(Op, tag="add_schedule"):
@@ -367,6 +428,7 @@ class Abandon(Op, tag="abandon"):
 AnyOp = (
     Start
     | Resolve
+    | Find
     | Wait
     | CheckReady
     | WaitReady
@@ -382,6 +444,9 @@ AnyOp = (
     | GetScreen
     | Restart
     | Cancel
+    | Pause
+    | Resume
+    | SetPriority
     | Signal
     | Replay
     | Inbox
@@ -392,6 +457,8 @@ AnyOp = (
     | ResetShellState
     | GetQueues
     | SetQueue
+    | SetSlots
+    | ResetSlots
     | AddSchedule
     | GetSchedules
     | RemoveSchedule

@@ -7,8 +7,9 @@ import click
 # The commands under each heading of `sva --help`.
 _SECTIONS = {
     "Run jobs": "run start wait pickup ready schedule",
+    "Run a project's Procfile": "up down",
     "Look at jobs": "list top show logs download events inbox ack",
-    "Steer jobs": "cancel restart signal send attach queue",
+    "Steer jobs": "cancel restart pause resume signal send attach queue",
     "Serve agents": "mcp hook setup",
     "Look after the box": "idle clean status daemon shutdown service doctor completion remote",
 }
@@ -19,16 +20,35 @@ _ADMIN_NAMES = _SECTIONS["Serve agents"].split() + _SECTIONS["Look after the box
 _MODULE_OF = {
     "pickup": "wait",
     "ready": "wait",
+    "up": "project.up",
+    "down": "project.down",
     "inbox": "events",
     "ack": "events",
     "restart": "start",
     "signal": "cancel",
+    "resume": "pause",
     "attach": "send",
     "mcp": "agents",
     "hook": "agents",
     "status": "daemon",
     "shutdown": "daemon",
 }
+
+# What people type who know docker, systemd or pueue.
+_ALIASES = {"ls": "list", "ps": "list", "add": "start", "kill": "cancel", "stop": "cancel"}
+
+
+@click.command("help")
+@click.argument("words", nargs=-1, metavar="[COMMAND]...")
+@click.pass_context
+def _help(ctx: click.Context, words: list[str]) -> None:
+    """Show a command's help."""
+    ctx = ctx.find_root()
+    while words and isinstance(ctx.command, click.Group):
+        name, command, words = ctx.command.resolve_command(ctx, list(words))
+        assert command is not None
+        ctx = click.Context(command, ctx, name)
+    click.echo(ctx.get_help())
 
 
 def _load(name: str) -> click.Command:
@@ -42,7 +62,10 @@ class Commands(click.Group):
         return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _load(cmd_name) if cmd_name in _NAMES else None
+        if cmd_name == "help":
+            return _help
+        name = _ALIASES.get(cmd_name, cmd_name)
+        return _load(name) if name in _NAMES else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -62,3 +85,7 @@ class Commands(click.Group):
                         if not (command := _load(name)).hidden
                     ]
                 )
+        formatter.write_paragraph()
+        aliases = ", ".join(f"{alias} = {name}" for alias, name in _ALIASES.items())
+        formatter.write_text(f"Other names: {aliases}.")
+        formatter.write_text("`sva help COMMAND` gives a command's flags.")

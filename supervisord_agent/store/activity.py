@@ -2,7 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,17 +12,58 @@ from supervisord_agent_client import Job
 
 from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
+_LONGEST_START_UP = 600.0
+# For a row of `waiting`: the job has run before.
+_IS_BETWEEN_ATTEMPTS = "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1"
+_IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
+# Tasks that wait for a starting service. Only recent ones, since it may never be ready.
+_AWAITING_READINESS = (
+    "FROM jobs AS service INDEXED BY jobs_unfinished "
+    "CROSS JOIN dependencies ON after_id = service.id CROSS JOIN waiting USING (job_id) "
+    "CROSS JOIN jobs AS task ON task.id = job_id "
+    f"WHERE service.{UNFINISHED} AND service.state = 'running' AND service.{IS_SERVICE} "
+    f"AND NOT task.{IS_SERVICE} AND task.queue NOT IN paused AND due_at <= ? "
+    "AND after_id IN (SELECT value FROM json_each(task.record, '$.after')) "
+    "AND json_extract(task.record, '$.created_at') > ?"
+)
+
+MOST_NAMED = 3
+
+
+def label(job: Job) -> str:
+    """Never the command, which can hold a secret: an idle timer logs its reasons."""
+    return f"{job.id} ({job.name})" if job.name else job.id
+
+
+@dataclass
+class Tally:
+    """A number of jobs, and the labels of a few of them."""
+
+    count: int
+    labels: list[str]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.count + other.count, self.labels + other.labels)
+
+    def add(self, job: Job) -> None:
+        self.count += 1
+        self.labels.append(label(job))
+
+    def remove(self, job: Job) -> None:
+        self.count -= 1
+        self.labels = [each for each in self.labels if each != label(job)]
+
 
 @dataclass
 class Activity:
     """Every count except `services` is of tasks."""
 
-    running: int
+    running: Tally
     queued: int
-    startable: int
-    unread: int
+    startable: Tally
+    unread: Tally
     """Results from the last `grace` seconds."""
-    services: int
+    services: Tally
     grace: float
     last_finished: str
     next_due: str | None
@@ -32,43 +73,67 @@ def measure(db: sqlite3.Connection) -> Activity:
     def value(query: str, *parameters: object) -> Any:
         return db.execute(query, parameters).fetchone()[0]
 
+    def tally(column: str, rows: str, *parameters: object, most: int = MOST_NAMED) -> Tally:
+        records = db.execute(
+            f"SELECT record FROM jobs WHERE id IN (SELECT {column} {rows} LIMIT ?) ORDER BY number",
+            (*parameters, most),
+        )
+        labels = [label(msgspec.json.decode(record, type=Job)) for (record,) in records]
+        return Tally(value(f"SELECT count({column}) {rows}", *parameters), labels)
+
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
-    running = f"SELECT count(*) FROM jobs WHERE {UNFINISHED} AND state = 'running'"
-    tasks = f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"
+    running = f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
+    tasks = f"FROM waiting WHERE NOT {IS_SERVICE}"
+    restarting = f"FROM waiting WHERE {UNBLOCKED} AND {_IS_RESTARTING}"
+    services = f"FROM (SELECT id {running} AND {IS_SERVICE} UNION ALL SELECT job_id {restarting})"
     finished = f"FROM endings CROSS JOIN jobs ON id = job_id WHERE NOT {IS_SERVICE}"
-    unread = f"SELECT count(*) {finished} AND finished_at > ? AND unread_seq IS NOT NULL"
+    unread = f"{finished} AND finished_at > ? AND unread_seq IS NOT NULL"
     return Activity(
-        running=value(f"{running} AND NOT {IS_SERVICE}"),
-        queued=value(tasks),
-        startable=value(
-            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR "
-            "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1)",
+        # Name all that run: without a daemon, the first few may turn out to have ended.
+        running=tally("id", f"{running} AND NOT {IS_SERVICE}", most=-1),
+        queued=value(f"SELECT count(*) {tasks}"),
+        startable=tally(
+            "job_id",
+            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR {_IS_BETWEEN_ATTEMPTS})",
             timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
-        ),
-        unread=value(unread, timestamp(-grace)) if grace else 0,
-        services=value(f"{running} AND {IS_SERVICE}"),
+        )
+        + tally("DISTINCT job_id", _AWAITING_READINESS, now, timestamp(-_LONGEST_START_UP)),
+        unread=tally("id", unread, timestamp(-grace)) if grace else Tally(0, []),
+        services=tally("id", services, most=-1),
         grace=grace,
         last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
-        next_due=next_due(db, now),
+        next_due=next_due(db, now, restarts=False),  # A crash loop must not keep waking the box.
     )
 
 
-def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:
-    """Each with the boot in which it started, and whether another job waits for it."""
+class RunningJob(NamedTuple):
+    job: Job
+    boot_id: str
+    awaited: bool
+    """Whether another job waits for it."""
+    awaited_anyhow: bool
+    """Whether a job with `after_any` waits for it, perhaps through others."""
+
+
+def running_jobs(db: sqlite3.Connection) -> list[RunningJob]:
     rows = db.execute(
-        "SELECT record, boot_id, id IN (SELECT after_id FROM dependencies) FROM jobs "
-        f"WHERE {UNFINISHED} AND state = 'running'"
+        "WITH RECURSIVE later(root, id) AS (SELECT after_id, job_id FROM dependencies "
+        f"WHERE after_id IN (SELECT id FROM jobs WHERE {UNFINISHED} AND state = 'running') "
+        "UNION SELECT root, job_id FROM later JOIN dependencies ON after_id = id) "
+        "SELECT record, boot_id, id IN (SELECT root FROM later), id IN (SELECT root FROM later "
+        "JOIN jobs USING (id) WHERE json_array_length(record, '$.after_any')) "
+        f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
     )
-    return [(msgspec.json.decode(job, type=Job), boot, awaited) for job, boot, awaited in rows]
+    return [RunningJob(msgspec.json.decode(job, type=Job), *rest) for job, *rest in rows]
 
 
-def next_due(db: sqlite3.Connection, after: str) -> str | None:
+def next_due(db: sqlite3.Connection, after: str, restarts: bool = True) -> str | None:
     """The next time that a schedule fires or a delay ends. Delays up to `after` are ignored."""
     due: str | None = db.execute(
         "SELECT min(due) FROM (SELECT min(next_due) AS due FROM schedules UNION ALL "
         "SELECT min(due_at) FROM waiting WHERE due_at > '' AND due_at > ? "
-        f"AND {UNBLOCKED})",
-        (after,),
+        f"AND {UNBLOCKED} AND (? OR NOT ({_IS_RESTARTING})))",
+        (after, restarts),
     ).fetchone()[0]
     return due

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import slots, states
+from supervisord_agent.rules import restarts, slots, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Artifact, Invalid, Job, State
 from supervisord_agent_client.records import EventType
 
-from . import queries
+from . import dependencies, queries
 from .writer import NewEvent, Transaction
 
 # What a job's folder takes before it has any output.
@@ -81,7 +81,11 @@ def cancelled_unstarted() -> ExitRecord:
 
 
 def finish(
-    tx: Transaction, job_id: str, exit_record: ExitRecord, artifacts: ResultFiles | None = None
+    tx: Transaction,
+    job_id: str,
+    exit_record: ExitRecord,
+    artifacts: ResultFiles | None = None,
+    remark: str | None = None,
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
@@ -92,7 +96,7 @@ def finish(
     finished = replace(
         job,
         state=state,
-        reason=" ".join(filter(None, (reason, shortfall))) or None,
+        reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
         exit_code=exit_record.get("exit_code"),
         signal=exit_record.get("signal"),
         pid=exit_record.get("pid"),
@@ -116,10 +120,24 @@ def finish(
 
 def _retry(tx: Transaction, job: Job, cause: str) -> Job:
     pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
+    reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
+    return _queue_next_attempt(tx, job, reason, pause)
+
+
+def restart_by_policy(tx: Transaction, job_id: str, cause: str, lasted: float) -> Job:
+    """Queue a service again. Every process of the attempt that has ended must be gone."""
+    job = queries.by_id(tx, job_id)
+    first = queries.spec_of(tx, job).retry_delay
+    pause, quick_exits = restarts.back_off(first, job.quick_exits, lasted)
+    reason = f"Attempt {job.attempt} ended. {cause}"
+    return _queue_next_attempt(tx, replace(job, quick_exits=quick_exits), reason, pause)
+
+
+def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) -> Job:
     again = replace(
         _no_longer_running(job),
         state="queued",
-        reason=f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}",
+        reason=reason,
         attempt=job.attempt + 1,
         dir=JobFolder(tx.home, job.id, job.attempt + 1).path,
         started_at=None,
@@ -142,6 +160,8 @@ def skip(tx: Transaction, job: Job, failed: Job) -> Job:
 
 def _skipped(job: Job, failed: Job) -> Job:
     reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
+    if failed.ready_when:
+        reason = f"It was to run once job {failed.id} was ready, but that ended as {failed.state}."
     return replace(job, state="skipped", reason=reason, finished_at=timestamp())
 
 
@@ -151,35 +171,19 @@ def _finish_with_dependants(tx: Transaction, old: State, job: Job) -> Job:
     _make_final(tx, old, job)
     ended = [job]
     for earlier in ended:
-        for later in _take_dependants(tx, earlier.id):
-            if earlier.ok:
-                tx.db.execute(
-                    "UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,)
-                )
+        for later in dependencies.waiting_for(tx, earlier.id):
+            if earlier.id in later.after_any or dependencies.is_met(earlier):
+                dependencies.unblock(tx, later, earlier.id)
             else:
                 ended.append(_skipped(later, earlier))
                 _make_final(tx, later.state, ended[-1])
     return job
 
 
-def _take_dependants(tx: Transaction, job_id: str) -> list[Job]:
-    rows = tx.db.execute(
-        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
-        "ORDER BY position",
-        (job_id,),
-    ).fetchall()
-    if rows:
-        tx.db.execute("DELETE FROM dependencies WHERE after_id = ?", (job_id,))
-    return [queries.by_id(tx, dependant) for (dependant,) in rows]
-
-
 def _make_final(tx: Transaction, old: State, job: Job) -> None:
     if old == "queued":
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
-        tx.db.executemany(
-            "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
-            [(earlier, job.id) for earlier in job.after],
-        )
+        dependencies.forget(tx, job, job.after + job.after_any)
     if not job.is_service and (old == "queued" or job.retries):
         drop_launch_spec(tx, job.id)
     seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
@@ -200,7 +204,7 @@ def disk_estimate(job: Job, settings: Settings) -> int | None:
 
 
 def _no_longer_running(job: Job) -> Job:
-    return replace(job, ready=False, needs_input=False, prompt=None)
+    return replace(job, ready=False, paused=False, needs_input=False, prompt=None)
 
 
 def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
@@ -208,6 +212,9 @@ def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = _amend(tx, replace(job, ready=True))
         announce(tx, "job.ready", job, to_record(job))
+        for later in dependencies.waiting_for(tx, job.id) if job.is_service else ():
+            if job.id in later.after:
+                dependencies.unblock(tx, later, job.id)
     return job
 
 
@@ -220,6 +227,11 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
         if job.needs_input and is_new:
             announce(tx, "job.needs_input", job, to_record(job))
     return job
+
+
+def note_pause(tx: Transaction, job_id: str, paused: bool) -> None:
+    job = _amend(tx, replace(queries.by_id(tx, job_id), paused=paused))
+    announce(tx, "job.paused" if paused else "job.resumed", job, to_record(job))
 
 
 def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:

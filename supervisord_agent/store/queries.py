@@ -3,19 +3,27 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import chain
 
 import msgspec
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import CursorInvalid, Event, InboxHead, Job, NotFound, wire
+from supervisord_agent_client import CursorInvalid, Event, InboxHead, Invalid, Job, NotFound, wire
 
-from .schema import UNFINISHED
+from .schema import IS_SERVICE, UNFINISHED
 from .writer import Transaction
 
 _INBOX_PAGE = 100
 _IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
 _REPLAY_PAGE_BYTES = 1 << 20
+_CANDIDATES_SHOWN = 5
+# Nothing has restarted the job, and it is not a service whose name a newer service has taken.
+_NOT_REPLACED = (
+    "id NOT IN (SELECT json_extract(record, '$.previous_id') AS replaced FROM jobs "
+    f"WHERE replaced IS NOT NULL) AND NOT ({IS_SERVICE} AND EXISTS (SELECT 1 FROM jobs AS newer "
+    f"WHERE owner = jobs.owner AND name = jobs.name AND number > jobs.number AND {IS_SERVICE}))"
+)
 
 _decode_job = msgspec.json.Decoder(Job).decode
 
@@ -49,8 +57,36 @@ def find(tx: Transaction, owner: str, id_or_name: str) -> Job:
     return load(tx, record)
 
 
+def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
+    """Like `find`, but it also takes the start of an id and another owner's name."""
+    with suppress(NotFound):
+        return find(tx, owner, text)
+    rows = tx.db.execute(
+        "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || '~' UNION ALL "
+        "SELECT record FROM jobs WHERE number IN "
+        "(SELECT max(number) FROM jobs WHERE name = ?1 GROUP BY owner) LIMIT ?2",
+        (text, _CANDIDATES_SHOWN + 1),
+    )
+    jobs = list({job.id: job for job in (load(tx, record) for (record,) in rows)}.values())
+    if not jobs:
+        raise NotFound(f"No job has the id or name {text!r}. List the jobs to find it.")
+    if len(jobs) > 1:
+        shown = ", ".join(
+            f"{job.id} ({job.state}, of {job.owner!r})" for job in jobs[:_CANDIDATES_SHOWN]
+        )
+        more = " and more" if len(jobs) > _CANDIDATES_SHOWN else ""
+        raise Invalid(f"{text!r} fits several jobs: {shown}{more}. Give the whole id.")
+    return jobs[0]
+
+
 def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[Job]:
     return [find(tx, owner, each) for each in ids_or_names]
+
+
+def names_of(tx: Transaction, job_ids: Iterable[str]) -> str:
+    """For a message, as in "build (j7pyv2n0y2)". A job that has no name goes by its id."""
+    names = {each: tx.value("SELECT name FROM jobs WHERE id = ?", each) for each in job_ids}
+    return ", ".join(f"{name} ({each})" if name else each for each, name in names.items())
 
 
 def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
@@ -64,6 +100,26 @@ def spec_of(tx: Transaction, job: Job) -> wire.JobSpec:
         variables = (each.partition("=") for each in entries)
         spec.env = {name: wire.to_os_text(value) for name, _, value in variables}
     return spec
+
+
+def extra_env_of(tx: Transaction, job_id: str) -> dict[str, wire.OsText | None]:
+    """The values are `None` once clean-up has erased them."""
+    stored = tx.value("SELECT extra_env FROM jobs WHERE id = ?", job_id)
+    return msgspec.json.decode(stored or "{}", type=dict[str, wire.OsText | None])
+
+
+def first_run(tx: Transaction, job_id: str) -> str:
+    return tx.value("SELECT first_id FROM jobs WHERE id = ?", job_id) or job_id
+
+
+def runs_of(tx: Transaction, job_id: str, before: str | None = None) -> list[Job]:
+    """The job and all that restarts link it to, oldest first, if older than the job `before`."""
+    rows = tx.db.execute(
+        "SELECT record FROM jobs WHERE (id = ?1 OR first_id = ?1) "
+        "AND (?2 IS NULL OR number < (SELECT number FROM jobs WHERE id = ?2)) ORDER BY number",
+        (first_run(tx, job_id), before),
+    )
+    return [load(tx, record) for (record,) in rows]
 
 
 def running(tx: Transaction) -> Counter[str]:
@@ -82,35 +138,6 @@ def unfinished(tx: Transaction) -> list[tuple[Job, str | None]]:
 
 def has_schedules(tx: Transaction) -> bool:
     return bool(tx.value("SELECT 1 FROM schedules"))
-
-
-def listing(
-    tx: Transaction, owner: str, op: wire.List, among: Collection[str] | None = None
-) -> list[Job]:
-    conditions = ["1"]
-    values: list[object] = []
-    if not op.all_owners:
-        conditions.append("owner = ?")
-        values.append(owner)
-    if states := set(op.states):
-        conditions.append(f"state IN ({', '.join('?' * len(states))})")
-        values += states
-        if states <= {"queued", "running"}:
-            conditions.append(f"number IN (SELECT number FROM jobs WHERE {UNFINISHED})")
-    if among is not None:
-        conditions.append("id IN (SELECT value FROM json_each(?))")
-        values.append(json.dumps(list(among)))
-    if op.before is not None:
-        conditions.append("number < (SELECT number FROM jobs WHERE id = ?)")
-        values.append(find(tx, owner, op.before).id)
-    for label in op.labels.items():
-        conditions.append("(?, ?) IN (SELECT key, value FROM json_each(record, '$.labels'))")
-        values += label
-    rows = tx.db.execute(
-        f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} ORDER BY number DESC LIMIT ?",
-        (*values, op.limit),
-    )
-    return [load(tx, record) for (record,) in rows]
 
 
 def unread(tx: Transaction, owner: str, after: int, but: Collection[str]) -> wire.InboxPage:
@@ -149,6 +176,14 @@ def peek_unread(
         if job_id not in but:
             records[job_id] = record
     return InboxHead([load(tx, record) for record in records.values()], total)
+def needing_input(tx: Transaction, owner: str) -> list[Job]:
+    rows = tx.db.execute(
+        f"SELECT record FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} "
+        "AND state = 'running' AND owner = ? AND json_extract(record, '$.needs_input') "
+        "ORDER BY number",
+        (owner,),
+    )
+    return [load(tx, record) for (record,) in rows]
 
 
 def events_after(tx: Transaction, since: int) -> list[Event]:

@@ -5,10 +5,11 @@ import re
 import shlex
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
-from supervisord_agent.rules import slots
+from supervisord_agent.rules import restarts
 from supervisord_agent.settings import Settings
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
@@ -82,11 +83,6 @@ def _require_printable(what: str, text: str) -> None:
         raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
 
 
-def check_queue(spec: JobSpec, settings: Settings) -> None:
-    if spec.queue is not None and spec.queue not in (slots.DEFAULT_QUEUE, *settings.queues):
-        raise slots.unknown_queue(spec.queue, settings)
-
-
 def check_limits(spec: JobSpec) -> None:
     if (wanted := list(_limits(spec))) and (found := cgroups.obstacle(wanted)):
         raise Invalid(
@@ -99,6 +95,11 @@ def _limits(spec: JobSpec) -> dict[str, float]:
     return {option: value for option in cgroups.CONTROLLERS if (value := getattr(spec, option))}
 
 
+def ready_when(spec: JobSpec) -> dict[str, str | int]:
+    given = (("log", spec.ready_log), ("port", spec.ready_port), ("http", spec.ready_http))
+    return {name: value for name, value in given if value is not None}
+
+
 def _check_options(spec: JobSpec) -> None:
     if spec.timeout == 0:
         raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
@@ -106,9 +107,30 @@ def _check_options(spec: JobSpec) -> None:
         raise Invalid("A service is known by its name. Give it one.")
     if spec.service and spec.queue is not None:
         raise Invalid("A service takes no slot in a queue. Leave the queue out.")
+    if ready_when(spec) and not spec.service:
+        raise Invalid("Only a service says when it is ready. Give service and a name too.")
+    if spec.sandbox == "offline" and (spec.ready_port or spec.ready_http):
+        raise Invalid("Nothing can reach the ports of an offline service. Give ready_log instead.")
+    if spec.restart:
+        _check_policy(spec)
     for pattern in spec.artifacts:
         _check_pattern(pattern)
     sandboxes.check(spec)
+
+
+def _check_policy(spec: JobSpec) -> None:
+    if not spec.service:
+        raise Invalid(
+            "Only a service has a restart policy. Give service and a name too, or give retries to "
+            "run a task again."
+        )
+    if spec.retries:
+        raise Invalid("A restart policy has no limit, and retries has one. Give only one of them.")
+    if spec.retry_delay < restarts.LEAST_DELAY:
+        raise Invalid(
+            "With no pause, a service that keeps failing would take a whole core. Give a "
+            f"retry_delay of {restarts.LEAST_DELAY:g} s or more."
+        )
 
 
 def _check_pattern(pattern: str) -> None:
@@ -133,6 +155,8 @@ def prepare(
     _require_printable("owner", owner)
     _require_printable("name", spec.name or "")
     _check_options(spec)
+    if spec.extra_env:
+        spec = replace(spec, env=spec.env | spec.extra_env)
     command, script = command_and_script(spec)
     cwd = to_bytes(spec.cwd)
     if b"\0" in cwd or not cwd.startswith(b"/") or len(cwd) > 4096:

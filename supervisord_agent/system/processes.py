@@ -25,9 +25,11 @@ class Process:
         # The command's name comes before these fields, and may hold anything.
         fields = stat.rpartition(b")")[2].split(maxsplit=20)
         self.pid = pid
+        self.state = fields[0]
         self.parent = int(fields[1])
         self.group = int(fields[2])
         self.session = int(fields[3])
+        self.terminal = int(fields[4])  # Its controlling terminal's device number, or 0.
         self.start_ticks = int(fields[19])
         # A process whose first thread has exited shows as a zombie while the others run on.
         self.zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1

@@ -9,8 +9,9 @@ import psutil
 from tests.harness import Gate, alive, until
 
 from . import actors
-from .features import clean_up, services
+from .features import clean_up, restart_policies, services
 from .features.job_input import Reader
+from .features.pauses import Paused
 from .orders import FOREVER, Order
 
 
@@ -193,9 +194,23 @@ def in_a_restart(rig, trap):
     rig.finish()
 
 
+def in_a_restart_by_policy(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit(restart_policies.until_it_succeeds(f"{len(rig.orders)} {trap}", failures=1))
+    sprung()
+    rig.finish()
+
+
 def amid_input(rig, trap):
     sprung = spring(rig, trap)
     rig.submit([Reader(f"{len(rig.orders)} {trap}", options={"stdin": True})])
+    sprung()
+    rig.finish()
+
+
+def around_a_pause(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit([Paused(f"{len(rig.orders)} {trap}")])
     sprung()
     rig.finish()
 

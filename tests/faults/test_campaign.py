@@ -5,12 +5,16 @@ from .campaign import Plan, run
 FEATURE_COUNTS = (
     "services",
     "restarts",
+    "restarts by policy",
     "input lines read from a pipe",
     "input lines read from a terminal",
     "schedule firings",
     "result files downloaded",
     "jobs kept queued by a hold",
     "jobs cleaned up",
+    "pauses",
+    "resizes",
+    "promotions",
 )
 
 

@@ -14,20 +14,27 @@ from tests.harness import alive, until
 
 from . import actors, scenes
 from .checker import check
-from .features import clean_up, holds, schedules, services
+from .features import clean_up, holds, queue_changes, restart_policies, schedules, services
+from .features.pauses import Paused
 from .features.result_files import Producer
-from .orders import FOREVER
+from .orders import FOREVER, Order
 from .rig import PROJECT, Rig
 
 CLEANER = "supervisord_agent/daemon/cleaner.py"
 DOWNLOAD = "client/supervisord_agent_client/_api/download.py"
 EVENTS = "client/supervisord_agent_client/_api/events.py"
 FOLDER = "supervisord_agent/files/job_folder.py"
-HANDLERS = "supervisord_agent/daemon/api/handlers.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
 INPUT = "supervisord_agent/daemon/api/job_input.py"
+POLICY = "supervisord_agent/daemon/supervision/restart_policy.py"
+POLICY_RULES = "supervisord_agent/rules/restarts.py"
+KEEPER = "supervisord_agent/keeper/keeper.py"
+LIVE_JOB = "supervisord_agent/daemon/supervision/live_job.py"
+PAUSE = "supervisord_agent/keeper/pause.py"
+QUEUES = "supervisord_agent/store/queues.py"
 READINESS = "supervisord_agent/daemon/supervision/readiness.py"
+RESTART = "supervisord_agent/daemon/api/restart.py"
 RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
 
@@ -71,6 +78,10 @@ def a_slow_server_is_restarted(rig):
         until(lambda: rig.journal(owner, "readiness"))
 
 
+def a_service_fails_and_then_exits_cleanly(rig):
+    rig.submit(restart_policies.until_cancelled("flapper", failures=1, cancel_in=3))
+
+
 def a_send_is_repeated(rig):
     scenes.amid_input(rig, "daemon after hear sent")
 
@@ -109,6 +120,22 @@ def a_sweep_meets_an_old_job_and_a_leftover(rig):
     rig.finish_chores()
 
 
+def jobs_are_paused(rig):
+    scenes.around_a_pause(rig, "daemon before commit job.paused")
+    rig.submit([Paused("past its limit", held=1, options={"timeout": 1})])
+
+
+def a_queue_shrinks_and_a_job_is_promoted(rig):
+    for slots in (2, 1):
+        rig.start_chore(queue_changes.resizer, slots)
+        rig.finish_chores()
+    with scenes.closed_gate(rig) as gate:
+        fields = {"pause": str(gate), "options": {"queue": queue_changes.QUEUE}}
+        ahead = [Order(key, **fields) for key in ("first", "second", "third")]
+        owner = rig.submit([*ahead, queue_changes.Promoted("last", **fields)])
+        until(lambda: rig.journal(owner, "promoted"))
+
+
 # The edit that must cause each violation: a file, a text in it, and what replaces that text.
 EDITS = {
     "double start": (FOLDER, RENAME, f"{RENAME}; {COPY_BACK}"),
@@ -117,7 +144,9 @@ EDITS = {
     "needless loss": (FOLDER, "fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
     "false idle": (IDLE, "running=jobs.running", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
-    "wrong restart": (HANDLERS, "admission.precheck, new) is None", "admission.precheck, new)"),
+    "wrong restart": (RESTART, "admission.precheck, new) is None", "admission.precheck, new)"),
+    "overlapping restart": (POLICY, 'exit_record.get("leftover_pids")', "False"),
+    "missed restart": (POLICY_RULES, 'job.restart == "always"', "False"),
     "repeated input": (INPUT, "op.token or wire.new_token()", "wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
     "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),
@@ -128,6 +157,12 @@ EDITS = {
     "early clean-up": (FOLDER, HAS_LEFTOVERS, f"{HAS_LEFTOVERS}\n        return False"),
     "missed clean-up": (CLEANER, "op.retention is None", "True"),
     "forgotten key": (RETENTION, "_KEY_MEMORY = ", "_KEY_MEMORY = 0 * "),
+    "broken pause": (PAUSE, "in members() if", "in members()[:1] if"),
+    "early time-out": (KEEPER, "self._time_left = NEVER,", "self._time_left = self._deadline,"),
+    "wrong pause": (LIVE_JOB, 'await on_pause(greeting.get("paused", False))', "pass"),
+    "lost queue change": (QUEUES, "DO UPDATE SET slots = excluded.slots", "DO NOTHING"),
+    "too many at once": (QUEUES, "[], _in_force(tx)", "[], Settings(queues={'elastic': 2})"),
+    "wrong order": (QUEUES, "SET priority = ?", "SET priority = 0 * ?"),
 }
 
 # To save time, edits that do not affect each other share a copy.
@@ -137,6 +172,7 @@ MUTANTS = {
     "needless loss": a_new_daemon_meets_a_fresh_claim,
     "false idle": idle_is_asked_under_a_task,
     "wrong readiness, wrong restart": a_slow_server_is_restarted,
+    "overlapping restart, missed restart": a_service_fails_and_then_exits_cleanly,
     "repeated input": a_send_is_repeated,
     "missed firing, stray firing": a_firing_is_late_and_then_its_schedule_goes,
     "wrong result files": a_file_is_downloaded,
@@ -146,6 +182,8 @@ MUTANTS = {
     "early clean-up": a_sweep_meets_an_old_job_and_a_leftover,
     "missed clean-up": a_sweep_meets_an_old_job_and_a_leftover,
     "forgotten key": a_sweep_meets_an_old_job_and_a_leftover,
+    "broken pause, early time-out, wrong pause": jobs_are_paused,
+    "lost queue change, too many at once, wrong order": a_queue_shrinks_and_a_job_is_promoted,
 }
 
 

@@ -16,6 +16,7 @@ from ..records import (
     Job,
     Matches,
     Queue,
+    Restarted,
     Schedule,
     Screen,
     State,
@@ -26,6 +27,7 @@ from ..units import Duration, parse_duration, parse_size
 from .options import Command, Options, describe
 from .session import Items, Session
 
+T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
 
 JobId = str
@@ -68,12 +70,25 @@ def _submit(
         raise Unavailable(f"{error} The job was not sent.", key=key) from None
     op = wire.Start(spec, wire.new_token(), attend)
     try:
-        return (yield from self._ask(op, wire.Started, wait))
+        return (yield from _ask_with_job(self, op, wire.Started, wait))
     except Unavailable as error:
         raise Unavailable(
             f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
             key=spec.key,
         ) from None
+
+
+def _ask_with_job(
+    self: Session, op: wire.Start | wire.AddSchedule, result_type: type[T], wait: float | None = 0
+) -> Steps[T]:
+    try:
+        return (yield from self._ask(op, result_type, wait))
+    except Invalid as error:
+        if "unknown field `extra_env`" not in str(error):
+            raise
+    # An older daemon takes only the whole environment.
+    op.job.env, op.job.extra_env = op.job.env | op.job.extra_env, {}
+    return (yield from self._ask(op, result_type, wait))
 
 
 def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
@@ -110,6 +125,8 @@ def wait_ready(
     """Return the job once every given condition holds: a line matches `log`, the job listens on
     `port`, and the URL `http` answers with `status` (by default, any status below 400).
 
+    With no condition, it uses the service's own: `ready_log`, `ready_port` and `ready_http`.
+
     If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a `reason`.
     """
     seconds = _seconds(wait)
@@ -136,6 +153,18 @@ def get(self: Session, id: JobId) -> Steps[Job]:
     return wait_any(self, [id], 0)
 
 
+def find(self: Session, id: str) -> Steps[Job]:
+    """The job that a person means: as for `get`, or else by the start of its id or by another
+    owner's name, if only one job fits. It has only the stored fields, so no `tail` or `usage`.
+    """
+    try:
+        return (yield from self._ask(wire.Find(id), Job))
+    except Invalid as error:
+        if "Invalid value 'find'" not in str(error):
+            raise
+    return (yield from get(self, id))  # An older daemon knows only whole ids and our own names.
+
+
 def pick_up(
     self: Session, key: str, wait: Duration | None = 0, seal: bool = False
 ) -> Steps[Job | None]:
@@ -152,13 +181,22 @@ def list_jobs(
     limit: int = 100,
     *,
     with_leftovers: bool = False,
+    ids: Iterable[str] | None = None,
+    name: str | Iterable[str] | None = None,
+    queue: str | Iterable[str] | None = None,
+    unread: bool = False,
+    without_replaced: bool = False,
 ) -> Steps[list[Job]]:
     """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
 
-    `with_leftovers` lists only the finished jobs that still have processes.
+    `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
+    unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
     """
     states = _listed(state or ())
     op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
+    op.ids = None if ids is None else _ids(ids)
+    op.names, op.queues = _listed(name or ()), _listed(queue or ())
+    op.unread, op.without_replaced = unread, without_replaced
     return self._ask(op, list[Job])
 
 
@@ -274,39 +312,57 @@ def restart(
     *,
     key: str | None = None,
     extra_env: Mapping[str, str] | None = None,
-) -> Steps[Job]:
+    with_skipped: bool = False,
+) -> Steps[Restarted]:
     """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
-    A service keeps its environment. A task gets the caller's, because its own is not stored.
+    A service keeps its environment. A task keeps its `extra_env`, on top of the caller's. The new
+    job waits for no other, and its `warnings` say if a dependency never succeeded. `with_skipped`
+    also queues again the jobs that were skipped because of the old one.
     """
     seconds = parse_duration(grace, "grace")
     caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
     added = describe("", {"env": extra_env or {}, "cwd": "/"})
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Restart(id, caller.key, caller.env, added.env, seconds), Job))
+    op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
+    return (yield from self._ask(op, Restarted))
 
 
-def cancel(self: Session, id: JobId, grace: Duration = 5.0) -> Steps[Job]:
-    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job."""
+def cancel(
+    self: Session, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
+) -> Steps[Job]:
+    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
+
+    With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+    """
     seconds = parse_duration(grace, "grace")
+    first = None if signal is None else _signal_number(signal)
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Cancel(id, seconds), Job))
+    return (yield from self._ask(wire.Cancel(id, seconds, first), Job))
 
 
 def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
     """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
-    if isinstance(sig, str):
-        name = "SIG" + sig.upper().removeprefix("SIG")
-        if not sig.isdecimal() and name not in signals.Signals.__members__:
-            raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
-        sig = int(sig) if sig.isdecimal() else signals.Signals[name]
+    number = _signal_number(sig)
     (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Signal(id, sig, wire.new_token()), Job))
+    return (yield from self._ask(wire.Signal(id, number, wire.new_token()), Job))
 
 
-def inbox(self: Session, wait: Duration | None = 0) -> Steps[list[Job]]:
-    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`."""
-    page = yield from self._ask(wire.Inbox(), wire.InboxPage, _seconds(wait))
+def _signal_number(sig: int | str) -> int:
+    if not isinstance(sig, str):
+        return sig
+    name = "SIG" + sig.upper().removeprefix("SIG")
+    if not sig.isdecimal() and name not in signals.Signals.__members__:
+        raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
+    return int(sig) if sig.isdecimal() else signals.Signals[name]
+
+
+def inbox(self: Session, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
+    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`.
+
+    With `or_input`, the owner's running jobs that need input count too, and come first.
+    """
+    page = yield from self._ask(wire.Inbox(or_input=or_input), wire.InboxPage, _seconds(wait))
     jobs = page.jobs
     while page.next is not None:
         page = yield from self._ask(wire.Inbox(page.next), wire.InboxPage)
@@ -321,7 +377,7 @@ def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
 
 
 def queues(self: Session) -> Steps[list[Queue]]:
-    """The default queue, and the queues defined in the settings."""
+    """The default queue, and those from the settings or `set_queue`."""
     return self._ask(wire.GetQueues(), list[Queue])
 
 
@@ -346,7 +402,7 @@ def add_schedule(
 ) -> Steps[Schedule]:
     """Start `command` whenever the time matches `cron`, in `timezone` (default: the daemon's)."""
     spec = yield from _describe(self, command, cast(Options, options))
-    return (yield from self._ask(wire.AddSchedule(name, cron, spec, timezone), Schedule))
+    return (yield from _ask_with_job(self, wire.AddSchedule(name, cron, spec, timezone), Schedule))
 
 
 def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:

@@ -64,6 +64,11 @@ def load(usage: Usage) -> str:
     )
 
 
+def state(job: Job) -> str:
+    """For people, a paused job is not running."""
+    return "paused" if job.paused else job.state
+
+
 def obstacle(job: Job) -> str:
     """What keeps an unfinished job from going on, if anything does."""
     if job.needs_input:
@@ -76,15 +81,36 @@ def note(job: Job) -> str:
     return _join_nonempty(
         "service" if job.is_service and not job.done else "",
         "ready" if job.ready and not job.done else "",
-        f"attempt {job.attempt} of {job.retries + 1}" if job.attempt > 1 else "",
+        f"priority {job.priority}" if job.priority and job.state == "queued" else "",
+        _attempts(job) if job.attempt > 1 else "",
         obstacle(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
+        counted(len(job.leftovers), "leftover process", "es") if job.leftovers else "",
     )
+
+
+def _attempts(job: Job) -> str:
+    if not job.restart:
+        return f"attempt {job.attempt} of {job.retries + 1}"
+    in_a_loop = job.state == "queued" and job.quick_exits > 1
+    return f"attempt {job.attempt}" + (f", {job.quick_exits} quick exits" if in_a_loop else "")
+
+
+def called(job: Job) -> str:
+    return f"{job.id} ({job.name})" if job.name else job.id
+
+
+def named_summary(job: Job) -> str:
+    """For a report on several jobs, in which an id alone would not tell them apart."""
+    return summary(job).replace(job.id, called(job), 1)
 
 
 def summary(job: Job) -> str:
     """One line that gives the job's state, and what the user can do next."""
+    if job.paused:
+        resume, cancel = hint("resume", job.id), hint("cancel", job.id)
+        return f"job {job.id} is paused. Let it go on with {resume}, or stop it with {cancel}."
     if job.needs_input:
         attach, send = hint("attach", job.id), hint("send")
         return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."

@@ -46,8 +46,10 @@ def print_fields(fields: dict[str, object]) -> None:
 def print_details(job: Job) -> None:
     fields = msgspec.structs.asdict(job) | {
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
+        "ready_when": [f"{name} {value}" for name, value in job.ready_when.items()],
         "priority": job.priority or None,
         "retries": job.retries or None,
+        "quick_exits": job.quick_exits or None,
         "artifacts": [
             f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256'] or '-'}"
             for each in job.artifacts
@@ -89,7 +91,7 @@ def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
 def job_row(job: Job) -> dict[str, object]:
     return {
         "ID": job.id,
-        "STATE": job.state,
+        "STATE": phrases.state(job),
         "EXIT": job.exit_code,
         "AGE": phrases.since(job.created_at),
         "TOOK": phrases.took(job) or None,

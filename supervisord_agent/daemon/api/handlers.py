@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar, assert_never
 
-from msgspec.structs import replace
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from supervisord_agent import __version__
 from supervisord_agent.files import hold
@@ -27,22 +28,32 @@ from supervisord_agent.store import (
 )
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
-from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Schedule, Status, wire
+from supervisord_agent_client import (
+    CursorInvalid,
+    Idle,
+    Invalid,
+    Job,
+    Restarted,
+    Schedule,
+    Status,
+    wire,
+)
 from supervisord_agent_client.home import Home
 
 from .. import directories, troubles
 from ..cleaner import Cleaner
 from ..dispatcher import Dispatcher
 from ..output import artifacts
-from ..supervision import readiness
+from ..supervision import readiness, ready_watch
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from ..wait_deadline import Deadline
-from . import job_input, streams
+from . import job_input, steering, streams
 from .callers import Callers
 from .control_socket import Caller
 from .inbox import Inboxes
 from .job_view import JobViews
+from .restart import Restart
 from .shell_states import ShellStates, shell_name
 
 T = TypeVar("T")
@@ -98,6 +109,8 @@ class Handlers:
                 await self._inboxes.acknowledge(owner, op)
             case wire.Resolve():
                 return [job.id for job in await store.run(queries.find_all, owner, op.ids)]
+            case wire.Find():
+                return await store.run(queries.find_loosely, owner, op.id)
             case wire.Wait(ids=[]):
                 raise Invalid("There is nothing to wait for. Give at least one job id.")
             case wire.Wait():
@@ -135,10 +148,16 @@ class Handlers:
                 return await asyncio.shield(self._restart(owner, op, caller))
             case wire.Signal():
                 return await self._signal(await track(op.id), op)
+            case wire.Pause() | wire.Resume():
+                job = await steering.set_paused(await track(op.id), isinstance(op, wire.Pause))
+                return await self._views.one(job)
+            case wire.SetPriority():
+                change = steering.set_priority(store, await track(op.id), op.priority)
+                return await self._views.one(await asyncio.shield(change))
             case wire.Replay():
                 return await self._replay(op)
             case wire.Inbox():
-                page = await self._inboxes.read(owner, op.after, wait)
+                page = await self._inboxes.read(owner, op, wait)
                 return wire.InboxPage(await self._views.many(page.jobs, tails=True), page.next)
             case wire.PeekInbox():
                 head = await self._inboxes.peek(owner, op)
@@ -153,6 +172,10 @@ class Handlers:
                 return await store.run(queues.list_queues)
             case wire.SetQueue():
                 return await self._dispatch_after(store.run(queues.set_paused, op.name, op.paused))
+            case wire.SetSlots():
+                return await self._dispatch_after(store.run(queues.set_slots, op.name, op.slots))
+            case wire.ResetSlots():
+                return await self._dispatch_after(store.run(queues.reset_slots, op.name))
             case wire.AddSchedule():
                 return await asyncio.shield(self._add_schedule(owner, op, caller))
             case wire.RemoveSchedule():
@@ -219,6 +242,8 @@ class Handlers:
     ) -> wire.Started:
         shell = await self._shells.begin(owner, op.job, records=True)
         prepared = validation.prepare(owner, op.job, op.token, self._settings, session=shell)
+        if op.job.service and (conditions := validation.ready_when(op.job)):
+            await readiness.parse(convert(conditions, wire.CheckReady))
         await self._check_confinement(caller, op.job, prepared)
         started = await directories.submit(self._store, admission.accept, prepared)
         job = started.job
@@ -251,31 +276,29 @@ class Handlers:
         return await self._views.one(live.job)
 
     async def _wait_ready(self, live: LiveJob, op: wire.WaitReady, wait: float | None) -> Job:
+        has_conditions = op.log or op.port or op.http
+        if not has_conditions:
+            op = replace(ready_watch.own_conditions(live.job), status=op.status, fail=op.fail)
         if (why_not := await readiness.wait_ready(live, op, wait)) is not None:
             return await self._views.one(replace(live.job, ready=False, reason=why_not))
+        if live.job.ready_when and (has_conditions or op.status or not live.is_up):
+            # Only the service's own conditions may start the jobs that wait for it.
+            return await self._views.one(replace(live.job, ready=True), measured=True)
         job = await self._store.run(lifecycle.note_ready, live.job.id, live.job.attempt)
         return await self._views.one(job, measured=True)
 
     async def _cancel(self, owner: str, op: wire.Cancel) -> Job:
         (live,) = await self._supervisor.track(owner, [op.id])
-        return await self._views.one(await self._supervisor.cancel(live, op.grace))
+        if op.signal is not None:
+            steering.check_first_signal(live)
+        return await self._views.one(await self._supervisor.cancel(live, op.grace, op.signal))
 
-    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Job:
+    async def _restart(self, owner: str, op: wire.Restart, caller: Caller) -> Restarted:
         (live,) = await self._supervisor.track(owner, [op.id])
-        old = live.job
-        spec = await self._store.run(queries.spec_of, old)
-        env = spec.env if spec.service and spec.env else op.env
-        spec = replace(spec, key=op.key, env=env | op.extra_env, after=[], delay=0.0)
-        shell = await self._shells.begin(old.owner, spec, records=False)
-        new = validation.prepare(
-            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
-        )
-        # Check first, so that a refusal leaves the old job running.
-        await self._check_confinement(caller, spec, new)
-        if await directories.submit(self._store, admission.precheck, new) is None:
-            await self._supervisor.cancel(live, op.grace)
-        started = await directories.submit(self._store, admission.accept, new)
-        return await self._once_spawned(started.job)
+        check_caller = partial(self._check_confinement, caller)
+        restart = Restart(op, self._settings, self._store, self._shells, check_caller)
+        job = await self._once_spawned(await restart.carry_out(self._supervisor, live))
+        return Restarted(**asdict(job), requeued=restart.requeued, warnings=restart.warnings)
 
     async def _signal(self, live: LiveJob, op: wire.Signal) -> Job:
         if live.job.state == "queued":
@@ -307,7 +330,7 @@ class Handlers:
         def check_and_hold(tx: Transaction) -> Idle:
             """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
-            jobs.running += self._supervisor.count_unknown_jobs()
+            jobs.running.count += self._supervisor.count_unknown_jobs()
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
             if answer.idle and op.hold:
                 return replace(answer, held_until=hold.begin(tx.home, op.hold))

@@ -32,7 +32,11 @@ def service() -> None:
     default=True,
     help="Turn lingering on, so that jobs outlive a logout. [default: on]",
 )
-@click.option("--when-idle", metavar="CMD", help="Add a timer that pauses the box with this.")
+@click.option(
+    "--when-idle",
+    metavar="CMD",
+    help="Add a timer that pauses the box with this, when `sva idle --users` finds it idle.",
+)
 @click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
 @click.option(
     "--to",
@@ -65,7 +69,7 @@ def install(
     installation = Installation(user)
     served = installation.home(home)
     quiet = _DEFAULT_IDLE_FOR if idle_for is None else idle_for
-    pause = None if when_idle is None else Pause(when_idle, quiet)
+    pause = None if when_idle is None else Pause(when_idle, quiet, users=True)
     if to is None:
         names = [unit.name for unit in installation.install(served, pause)]
         lingering = installation.linger(turn_on=linger)
