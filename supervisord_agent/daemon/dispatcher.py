@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Self, assert_never
 
 from supervisord_agent.files import hold
@@ -27,6 +28,8 @@ class Dispatcher:
         self._supervisor = supervisor
         self._due = asyncio.Event()
         self._watching_hold = False
+        self._schedules_are_due = True
+        self._retry_at: str | None = None
 
     async def __aenter__(self) -> Self:
         self._alarm = WallAlarm(self.wake)
@@ -41,13 +44,14 @@ class Dispatcher:
         self._alarm.close()
 
     def wake(self) -> None:
+        self._schedules_are_due = True
         self._due.set()
 
     def _on_event(self, event: NewEvent) -> None:
         match event.type:
             case "job.queued" | "job.ready" | "job.finished":
                 if any(live.job.state == "queued" for live in self._supervisor.live.values()):
-                    self.wake()
+                    self._due.set()  # No schedule falls due because of a job.
             case "job.started" | "job.needs_input" | "job.paused" | "job.resumed":
                 pass
             case _:
@@ -66,8 +70,12 @@ class Dispatcher:
             await self._due.wait()
 
     async def _dispatch(self) -> None:
-        next_pass = await persist(lambda: self._store.run(_start_due), troubles.START_QUEUED_JOBS)
-        self._alarm.set(next_pass.at)
+        fires, self._schedules_are_due = self._schedules_are_due, False
+        start_due = partial(self._store.run, _start_due, fires)
+        next_pass = await persist(start_due, troubles.START_QUEUED_JOBS)
+        if fires:
+            self._retry_at = timestamp(_SUSPENDED_RETRY) if next_pass.any_suspended else None
+        self._alarm.set(min(filter(None, [self._retry_at, next_pass.at]), default=None))
         if next_pass.after_unlock and not self._watching_hold:
             self._watch_hold()
 
@@ -92,15 +100,16 @@ class _NextPass(NamedTuple):
     at: str | None
     after_unlock: bool
     """Whether jobs are waiting for the lock of a hold."""
+    any_suspended: bool
 
 
-def _start_due(tx: Transaction) -> _NextPass:
+def _start_due(tx: Transaction, fires: bool) -> _NextPass:
     """Store work: fire the schedules that are due, then fill the free slots."""
     # Note the time first, so that a job which falls due during this pass gets the next one.
     began = timestamp()
-    retry_at = timestamp(_SUSPENDED_RETRY) if schedules.fire_due(tx) else None
+    any_suspended = fires and schedules.fire_due(tx)
     held = not queues.fill_slots(tx)
     held_until = hold.until(tx.home) if held else None
     next_due = activity.next_due(tx.db, began)
-    wake_at = min(filter(None, [retry_at, held_until, next_due]), default=None)
-    return _NextPass(wake_at, held and held_until is None)
+    wake_at = min(filter(None, [held_until, next_due]), default=None)
+    return _NextPass(wake_at, held and held_until is None, any_suspended)

@@ -121,11 +121,13 @@ def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) ->
     record = lifecycle.to_record(job)
     spec = msgspec.json.encode(replace(submission.spec, env={}, extra_env={})).decode()
     found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), digest)
-    tx.db.execute(
+    number = tx.db.execute(
         "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*found_by, lifecycle.boot_of(job), record, spec),
-    )
+    ).lastrowid
+    for key, value in job.labels.items():
+        tx.db.execute("INSERT INTO labels VALUES (?, ?, ?)", (key, value, number))
     if variables := submission.spec.extra_env:
         encoded = msgspec.json.encode(variables).decode()
         tx.db.execute("UPDATE jobs SET extra_env = ? WHERE id = ?", (encoded, job.id))

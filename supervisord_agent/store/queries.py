@@ -11,19 +11,13 @@ import msgspec
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import CursorInvalid, Event, InboxHead, Invalid, Job, NotFound, wire
 
-from .schema import IS_SERVICE, UNFINISHED
+from .schema import UNFINISHED
 from .writer import Transaction
 
 _INBOX_PAGE = 100
 _IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
 _REPLAY_PAGE_BYTES = 1 << 20
 _CANDIDATES_SHOWN = 5
-# Nothing has restarted the job, and it is not a service whose name a newer service has taken.
-_NOT_REPLACED = (
-    "id NOT IN (SELECT json_extract(record, '$.previous_id') AS replaced FROM jobs "
-    f"WHERE replaced IS NOT NULL) AND NOT ({IS_SERVICE} AND EXISTS (SELECT 1 FROM jobs AS newer "
-    f"WHERE owner = jobs.owner AND name = jobs.name AND number > jobs.number AND {IS_SERVICE}))"
-)
 
 _decode_job = msgspec.json.Decoder(Job).decode
 
@@ -176,6 +170,8 @@ def peek_unread(
         if job_id not in but:
             records[job_id] = record
     return InboxHead([load(tx, record) for record in records.values()], total)
+
+
 def needing_input(tx: Transaction, owner: str) -> list[Job]:
     rows = tx.db.execute(
         f"SELECT record FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} "

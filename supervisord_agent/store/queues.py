@@ -16,12 +16,13 @@ from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
 from . import dependencies, lifecycle, queries
-from .schema import STARTABLE, UNBLOCKED, UNFINISHED
+from .schema import DUE, UNFINISHED
 from .writer import Transaction
 
 _ANYTHING_IN_THE_WAY = (
     f"SELECT 1 FROM jobs WHERE {UNFINISHED} UNION ALL SELECT 1 FROM paused LIMIT 1"
 )
+_NEXT_IN_LINE = f"FROM waiting WHERE blockers = 0 AND {DUE}"
 _MAX_SET_QUEUES = 1000
 
 
@@ -70,20 +71,28 @@ def _paused(tx: Transaction) -> set[str]:
 
 def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
     """The jobs to start, by priority and then by age. Each is added to `running`."""
-    with_jobs = tx.db.execute(f"SELECT DISTINCT queue FROM waiting WHERE {UNBLOCKED}").fetchall()
-    if not with_jobs:
+    tx.db.execute(f"UPDATE waiting SET {DUE} WHERE due_at > '' AND due_at <= ?", (timestamp(),))
+    if not (with_jobs := list(_queues_with_due_jobs(tx))):
         return
     candidates, settings = [], _in_force(tx)
-    for (queue,) in with_jobs:
+    for queue in set(with_jobs) - _paused(tx):
         candidates += tx.db.execute(
-            f"SELECT -priority, position, job_id, queue FROM waiting WHERE {STARTABLE} "
+            f"SELECT -priority, position, job_id, queue {_NEXT_IN_LINE} "
             "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
-            (timestamp(), queue, slots.free(queue, running, settings)),
+            (queue, slots.free(queue, running, settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
         if slots.free(queue, running, settings):
             running[queue] += 1
             yield job_id
+
+
+def _queues_with_due_jobs(tx: Transaction) -> Iterator[str]:
+    """One step through the index for each queue. DISTINCT would take one for each job."""
+    queue = tx.value(f"SELECT min(queue) {_NEXT_IN_LINE}")
+    while queue is not None:
+        yield queue
+        queue = tx.value(f"SELECT min(queue) {_NEXT_IN_LINE} AND queue > ?", queue)
 
 
 def fill_slots(tx: Transaction) -> bool:

@@ -16,6 +16,8 @@ UNFINISHED = "state IN ('queued', 'running')"
 IS_SERVICE = f"queue = '{SERVICES}'"
 # For a row of `waiting`: it is not in a paused queue, and waits for no other job.
 UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
+# For a row of `waiting`: it has no delay, or the dispatcher has seen that end.
+DUE = "due_at = ''"
 # For a row of `waiting`, given a time: by then, it needs only a slot.
 STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
 

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -17,7 +17,6 @@ import aiosqlite
 from msgspec import Struct, field
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.records import EventType
@@ -142,6 +141,21 @@ class Store:
         self._commit_next()
         return result
 
+    async def read_aside(
+        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a read that may be long. It has a connection of its own, so no commit waits."""
+
+        def read() -> T:
+            with closing(schema.open_read_only(self._home)) as db:
+                tx = Transaction(db, str(self._home), self.id, self._settings, self.embargo)
+                return work(tx, *args, **kwargs)
+
+        try:
+            return await asyncio.to_thread(read)
+        except sqlite3.Error as error:
+            raise errors.explain(self._home, error) from error
+
     def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
         if self._timer is None:
@@ -238,7 +252,9 @@ def _empty_log(db: sqlite3.Connection) -> bool:
     """Empty the write-ahead log, where deleted secrets live on. Returns whether it did."""
     with suppress(sqlite3.Error):
         # This is slow, so wait until the last startable job has left the queue.
-        if db.execute(f"SELECT 1 FROM waiting WHERE {schema.STARTABLE}", (timestamp(),)).fetchone():
+        if db.execute(
+            f"SELECT 1 FROM waiting WHERE {schema.UNBLOCKED} AND {schema.DUE}"
+        ).fetchone():
             return False
         (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
         db.execute("PRAGMA busy_timeout = 0")  # Do not wait for another process's read.

@@ -21,6 +21,7 @@ from supervisord_agent.store import (
     admission,
     errors,
     lifecycle,
+    listing,
     queries,
     queues,
     schedules,
@@ -263,7 +264,8 @@ class Handlers:
         among = None
         if op.with_leftovers:
             among = await asyncio.to_thread(jobs_with_leftovers, str(self._home))
-        jobs = await self._store.run(queries.listing, owner, op, among)
+        read = self._store.read_aside if listing.may_read_the_history(op) else self._store.run
+        jobs = await read(listing.jobs, owner, op, among)
         return await self._views.many(jobs, measured=True)
 
     async def _await(self, job: Job, wait: float | None) -> Job:

@@ -3,6 +3,8 @@ DROP INDEX waiting_in_order;
 CREATE INDEX waiting_in_order ON waiting (queue, priority DESC, position)
 WHERE blockers = 0 AND due_at = '';
 
+CREATE INDEX schedules_by_time ON schedules (next_due);
+
 -- For the filters of `list`. A plain job that succeeds is in none of these.
 DROP INDEX jobs_by_name;
 CREATE INDEX jobs_by_name ON jobs (name, owner, number) WHERE name IS NOT NULL;

@@ -18,6 +18,8 @@ TARGET = at_most(1.2)
 UNMATCHED = {
     "state": {"states": ["failed"]},
     "label": {"labels": {"team": "none"}},
+    "name": {"name": "none", "all_owners": True},
+    "queue": {"queue": "none"},
 }
 
 
