@@ -16,7 +16,7 @@ SHORT = 100
 REAL_JOBS = 10
 TARGET = at_most(1.2)
 UNMATCHED = {
-    "state": {"states": ["failed"]},
+    "state": {"state": "failed"},
     "label": {"labels": {"team": "none"}},
     "name": {"name": "none", "all_owners": True},
     "queue": {"queue": "none"},
