@@ -20,7 +20,7 @@ def offered(request):
         for tool in inside or [entry.get("function", entry)]:
             where = {"namespace": entry["name"]} if entry.get("type") == "namespace" else {}
             name = tool.get("name", "")
-            for ours in ("shell", "job_wait"):
+            for ours in ("shell", "job_wait", "job_list"):
                 if name.endswith(ours) and "sva" in name + where.get("namespace", ""):
                     found[ours] = {"name": name} | where
     return found
@@ -71,6 +71,7 @@ def gemini(move):
     yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
 
+NO_LOOP = json.dumps({"unproductive_state_analysis": "", "unproductive_state_confidence": 0})
 FORMATS = {
     "/messages": anthropic,
     "/responses": responses,
@@ -87,6 +88,11 @@ def serve(decide):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             path = self.path.partition("?")[0]
             stream = next((each for end, each in FORMATS.items() if path.endswith(end)), None)
+            if path.endswith(":generateContent"):  # Gemini CLI asks whether the model is looping.
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(next(gemini(NO_LOOP))).encode())
+                return
             if stream is None:
                 self.send_error(404)
                 return

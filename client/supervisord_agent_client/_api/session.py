@@ -21,6 +21,11 @@ from ..units import Duration, parse_duration
 
 T = TypeVar("T")
 
+_NO_SANDBOXES = (
+    "The daemon is too old to enforce a sandbox, so nothing was run. Upgrade sva where it runs, "
+    "and run `sva shutdown` there, which leaves jobs running."
+)
+
 Items = Generator[Pending | T, None, None]
 """A streaming call: like `Steps`, but it also yields the items of the stream."""
 
@@ -84,7 +89,9 @@ class Session:
         least = 4 if autostart else 2
         if seconds < least:
             raise Invalid(f"A patience of {seconds:g} s gives up too soon. Give {least} s or more.")
-        self.owner = owner or os.environ.get("SVA_OWNER") or "default"
+        self.owner = (
+            owner or os.environ.get("SVA_OWNER") or os.environ.get("SVA_JOB_OWNER") or "default"
+        )
         if host is False:
             self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
         else:
@@ -108,4 +115,9 @@ class Session:
 
     def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
         link = self._shared.link
-        return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
+        try:
+            return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
+        except Invalid as error:
+            if "unknown field `sandbox`" not in str(error):
+                raise
+        raise Invalid(_NO_SANDBOXES)

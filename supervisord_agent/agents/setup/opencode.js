@@ -1,0 +1,123 @@
+// sva's plugin for OpenCode. `sva setup opencode --install` writes this file, with SETTINGS above.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+
+// `opencode run` exits as soon as its session is idle.
+const HEADLESS = process.argv.includes("run");
+
+export const Sva = async ({ client, directory }) => {
+  const lastUserMessages = new Map(); // By session, so that a wake keeps its agent and model.
+  const waiters = new Map();
+  const placeholders = new Set();
+
+  function startHook(event, session, headless = false) {
+    const [command, ...args] = SETTINGS.hook;
+    const hook = spawn(command, args, { cwd: directory, stdio: ["pipe", "pipe", "ignore"] });
+    hook.stdin.on("error", () => {}); // It may have exited.
+    const input = { hook_event_name: event, session_id: session, headless };
+    hook.stdin.write(JSON.stringify(input) + "\n");
+    return hook;
+  }
+
+  // The hook prints one line of news, and marks that as read once it gets a line back.
+  async function awaitNews(hook, handOver) {
+    const exited = once(hook, "close");
+    try {
+      for await (const line of createInterface({ input: hook.stdout })) {
+        await handOver(JSON.parse(line));
+        hook.stdin.write("\n");
+      }
+    } finally {
+      hook.stdin.end();
+      await exited;
+    }
+  }
+
+  function prompt(session, part, more) {
+    const { agent, model, variant } = lastUserMessages.get(session) ?? {};
+    const body = { agent, model, variant, parts: [{ type: "text", ...part }], ...more };
+    return { path: { id: session }, body, throwOnError: true };
+  }
+
+  async function wakeOnNews(session) {
+    await waiters.get(session)?.done;
+    const hook = startHook("Stop", session);
+    const waiter = { hook };
+    waiters.set(session, waiter);
+    waiter.done = awaitNews(hook, (text) => {
+      waiter.isHandingOver = true;
+      return client.session.promptAsync(prompt(session, { text }));
+    }).catch(() => {}); // The news stays unread.
+  }
+
+  // Nobody can wake a headless run or a subagent once it has ended, so its turn is held open.
+  async function isHeld(id) {
+    return HEADLESS || Boolean((await client.session.get({ path: { id } })).data?.parentID);
+  }
+
+  // A turn goes on if a user message has come meanwhile. So leave an empty one behind each text.
+  async function keepTheTurnOpen({ sessionID }) {
+    if (!(await isHeld(sessionID))) return;
+    const [code] = await once(startHook("Pending", sessionID, true), "close");
+    if (code === 0) {
+      const placeholder = prompt(sessionID, { text: "(sva)", ignored: true }, { noReply: true });
+      placeholders.add((await client.session.prompt(placeholder)).data.info.id);
+    }
+  }
+
+  // This runs before each call of the model. If the model had finished, wait here for the news.
+  async function fillPlaceholder(_, { messages }) {
+    const { info, parts } = messages.at(-1) ?? {};
+    const reply = messages.findLast((message) => message.info.role === "assistant");
+    if (!placeholders.delete(info?.id) || reply.parts.some(({ type }) => type === "tool")) return;
+    await awaitNews(startHook("Stop", info.sessionID, true), async (text) => {
+      const inPlace = { messageID: info.id, noReply: true };
+      await client.session.prompt(prompt(info.sessionID, { id: parts[0].id, text }, inPlace));
+      Object.assign(parts[0], { text, ignored: false });
+    });
+  }
+
+  return {
+    async config(config) {
+      config.mcp = { ...config.mcp, sva: SETTINGS.server };
+      addRules((config.permission ??= {}), SETTINGS.permissions);
+      for (const agent of Object.values(config.agent ?? {})) addRules(agent.permission ?? {}, {});
+    },
+
+    async "chat.message"({ sessionID, variant }, { message }) {
+      lastUserMessages.set(sessionID, { ...message, variant });
+      const waiter = waiters.get(sessionID);
+      if (waiter && !waiter.isHandingOver) waiter.hook.kill(); // The user has begun a turn.
+    },
+
+    async "tool.execute.before"({ tool, sessionID }, { args }) {
+      if (/^sva_(shell|job_[a-z]+)$/.test(tool)) args.sva_conversation = sessionID;
+    },
+
+    "experimental.text.complete": keepTheTurnOpen,
+    "experimental.chat.messages.transform": fillPlaceholder,
+
+    async event({ event: { type, properties } }) {
+      if (type === "session.idle" && !(await isHeld(properties.sessionID))) {
+        await wakeOnNews(properties.sessionID);
+      }
+    },
+  };
+};
+
+// The last rule that matches wins, so add one only for a tool that the user has no rule for.
+function addRules(rules, actions) {
+  const shell = rules.bash ?? rules["*"];
+  const patterns = Object.keys(rules).filter((pattern) => pattern !== "*");
+  for (const tool of Object.keys(SETTINGS.permissions)) {
+    const action = (shell?.["*"] ?? shell) === "deny" ? "deny" : actions[tool];
+    if (action && !patterns.some((pattern) => matches(pattern, tool))) rules[tool] = action;
+  }
+}
+
+function matches(wildcard, name) {
+  const source = wildcard.replace(/\W/g, (sign) => ({ "*": ".*", "?": "." })[sign] ?? `\\${sign}`);
+  return new RegExp(`^${source}$`).test(name);
+}

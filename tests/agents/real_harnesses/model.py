@@ -1,0 +1,45 @@
+"""The scripted model. A prompt names a plan, whose calls it makes before it ends its turn."""
+
+import json
+import re
+from collections import defaultdict
+
+from tests.agents.streaming_model import Call, offered
+
+ASKED_TO_CALL = "Call job_wait now"
+LOAD_THE_SHELL = "select:mcp__plugin_sva_sva__shell"
+
+
+class Model:
+    def __init__(self):
+        self.plans = {}
+        self.calls = defaultdict(list)
+        self.context = defaultdict(str)
+        """By plan, the last request, which holds the whole conversation."""
+        self.turns_ended = defaultdict(int)
+        self._asked = defaultdict(int)
+
+    def prompt(self, name, *calls):
+        self.plans[name] = list(calls)
+        return f"Carry out plan-{name} now"
+
+    def __call__(self, request):
+        tools, said = offered(request), json.dumps(request)
+        names = re.findall(r"Carry out plan-(\w+) now", said)
+        if not names or not request.get("tools"):
+            return "A title."
+        name = names[-1]
+        self.context[name] = said
+        if said.count(ASKED_TO_CALL) > self._asked[name] and self.turns_ended[name]:
+            job_id = re.findall(rf"{ASKED_TO_CALL}, with job_ids=\W+(\w+)", said)[-1]
+            self.plans[name].append(("job_wait", {"job_ids": [job_id]}))
+        self._asked[name] = said.count(ASKED_TO_CALL)
+        if self.plans[name] and self.plans[name][0][0] in tools:
+            tool, arguments = self.plans[name].pop(0)
+            self.calls[name].append(tool)
+            return Call(tools[tool], arguments)
+        if self.plans[name] and "plugin:sva:sva" in said and LOAD_THE_SHELL not in said:
+            # Claude Code says that the server is still starting, and that this call waits for it.
+            return Call({"name": "ToolSearch"}, {"query": LOAD_THE_SHELL})
+        self.turns_ended[name] += 1
+        return f"Turn {self.turns_ended[name]} of {name} is over."
