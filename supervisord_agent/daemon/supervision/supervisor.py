@@ -173,12 +173,14 @@ class Supervisor:
     ) -> None:
         """Fail a job that no keeper has claimed. It waits out a shortage, up to its time limit."""
         limit = live.job.timeout
-        if error.lasting and failures >= _TRIES_TO_START:
+        if failures < _TRIES_TO_START:  # However short its limit, a few kills must not fail it.
+            return
+        if error.lasting:
             cause = (
                 f"{error}. If sva was moved or removed, install it again and run `sva shutdown`."
             )
             troubles.report(START_KEEPERS, cause)
-        elif limit is not None and failures > _QUIET_FAILURES and time.monotonic() > began + limit:
+        elif limit is not None and time.monotonic() > began + limit:
             cause = f"it had no keeper within its time limit of {limit:g} s: {error}"
         else:
             return
