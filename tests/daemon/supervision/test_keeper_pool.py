@@ -48,3 +48,15 @@ def test_without_its_installation_a_daemon_fails_jobs_with_the_cause(
     (box.root / "gone").rename(installed / deleted)
     assert sva.run("true", wait=None).ok
     assert (box.json("doctor")["ok"], os.listdir()) == (True, [])
+
+
+def test_a_few_kills_in_a_row_do_not_fail_a_job_with_a_short_time_limit(box, installed):
+    (launcher,) = installed.glob("lib/*/site-packages/supervisord_agent/keeper/__main__.py")
+    (kills := box.root / "kills").mkdir()
+    launcher.write_text(
+        f"import os\nif len(os.listdir({str(kills)!r})) < 4:\n"
+        f"    os.mkdir(f'{kills}/{{os.getpid()}}')\n    os.kill(os.getpid(), 9)\n"
+        + launcher.read_text()
+    )
+    job = box.client().run("sleep 99", timeout=0.01, wait=None)
+    assert (job.state, len(os.listdir(kills))) == ("timed_out", 4)
