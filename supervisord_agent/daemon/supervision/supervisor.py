@@ -42,6 +42,8 @@ _RECOVERY_TIMEOUT = 1.0
 _QUIET_FAILURES = 2
 # About 1.3 s, which outlasts most reinstalls of the package.
 _TRIES_TO_START = 6
+# A few killed launchers in a row must not fail a job, however short its time limit.
+_LEAST_WAIT_FOR_A_KEEPER = 30.0
 
 
 class Supervisor:
@@ -173,15 +175,15 @@ class Supervisor:
     ) -> None:
         """Fail a job that no keeper has claimed. It waits out a shortage, up to its time limit."""
         limit = live.job.timeout
-        if failures < _TRIES_TO_START:  # However short its limit, a few kills must not fail it.
-            return
-        if error.lasting:
+        if limit is not None and not is_shortage(str(error)):
+            limit = max(limit, _LEAST_WAIT_FOR_A_KEEPER)
+        if error.lasting and failures >= _TRIES_TO_START:
             cause = (
                 f"{error}. If sva was moved or removed, install it again and run `sva shutdown`."
             )
             troubles.report(START_KEEPERS, cause)
-        elif limit is not None and time.monotonic() > began + limit:
-            cause = f"it had no keeper within its time limit of {limit:g} s: {error}"
+        elif limit is not None and failures > _QUIET_FAILURES and time.monotonic() > began + limit:
+            cause = f"it had no keeper within its time limit of {live.job.timeout:g} s: {error}"
         else:
             return
         await self._fail_unstarted(folder, live, cause)
