@@ -1,3 +1,9 @@
+-- Slots that were set while the daemon ran. They take the place of those in the settings.
+CREATE TABLE queue_slots (
+    queue TEXT PRIMARY KEY,
+    slots INTEGER NOT NULL CHECK (slots > 0)
+);
+
 -- The variables that were given as `extra_env`, in JSON, for a restart. They can be secrets, so
 -- clean-up makes the values null. The names stay, so that a restart knows what it lacks.
 ALTER TABLE jobs ADD COLUMN extra_env TEXT;
