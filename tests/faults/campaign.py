@@ -119,11 +119,6 @@ def _paused(rng, key, code):
     return [Paused(key, code, **rng.choice(endings))]
 
 
-def _promoted(rng, key, code):
-    ahead = [Order(f"{key} {number}", code, **_elastic(rng)) for number in range(2)]
-    return [*ahead, queue_changes.Promoted(key, code, **_elastic(rng))]
-
-
 # A batch can end with one of these, which keep their client busy until they have ended. Each has a
 # weight, and a function that makes its orders from the random generator, a key and an exit code.
 ATTENDED_KINDS = {
@@ -134,7 +129,7 @@ ATTENDED_KINDS = {
     "on a terminal": (5, partial(_reader, pty=True)),
     "with result files": (6, _producer),
     "paused": (6, _paused),
-    "promoted": (4, _promoted),
+    "promoted": (3, lambda rng, key, code: queue_changes.promoted(key, code)),
 }
 
 
@@ -194,7 +189,7 @@ class Campaign:
             *[self._rig.probe] * kills,
             *[partial(self._hold, ending) for ending in holds.ENDINGS] * math.ceil(kills / 200),
             *[partial(self._sweep, limits) for limits in _SWEEPS] * math.ceil(kills / 20),
-            *[partial(self._resize, slots) for slots in (1, 2, 3)] * math.ceil(kills / 10),
+            *[partial(self._resize, n) for n in queue_changes.SIZES] * math.ceil(kills / 10),
         ]
         for victim in ("daemon", "launcher", "keeper", "client", "subscriber"):
             faults += [partial(self._strike, victim, stop)] * (kills // 10)

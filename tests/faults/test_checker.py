@@ -17,7 +17,7 @@ from .checker import check
 from .features import clean_up, holds, queue_changes, schedules, services
 from .features.pauses import Paused
 from .features.result_files import Producer
-from .orders import FOREVER, Order
+from .orders import FOREVER
 from .rig import PROJECT, Rig
 
 CLEANER = "supervisord_agent/daemon/cleaner.py"
@@ -123,11 +123,7 @@ def a_queue_shrinks_and_a_job_is_promoted(rig):
     for slots in (2, 1):
         rig.start_chore(queue_changes.resizer, slots)
         rig.finish_chores()
-    with scenes.closed_gate(rig) as gate:
-        fields = {"pause": str(gate), "options": {"queue": queue_changes.QUEUE}}
-        ahead = [Order(key, **fields) for key in ("first", "second", "third")]
-        owner = rig.submit([*ahead, queue_changes.Promoted("last", **fields)])
-        until(lambda: rig.journal(owner, "promoted"))
+    rig.submit(queue_changes.promoted("last"))
 
 
 # The edit that must cause each violation: a file, a text in it, and what replaces that text.

@@ -3,6 +3,8 @@
 import math
 import time
 from contextlib import suppress
+from pathlib import Path
+from shlex import quote
 
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import Home
@@ -14,6 +16,7 @@ from ..orders import Order
 
 QUEUE = "elastic"
 """It is in no settings file, so `resizer` must run before any job is put in it."""
+SIZES = (1, 2, 3)
 
 
 class Promoted(Order, frozen=True):
@@ -23,6 +26,15 @@ class Promoted(Order, frozen=True):
         with suppress(Invalid):  # It has started.
             sva.set_priority(job.id, 9)
             note(journal, what="promoted", key=self.key, at=time.time())
+        Path(root, "ticks", self.key).touch()
+
+
+def promoted(key, code=0):
+    """More jobs than the queue ever has slots, which run until the last has been promoted."""
+    wait = f'until [[ -e "$root"/ticks/{quote(key)} ]]; do sleep 0.01; done'
+    fields = {"pause": wait, "options": {"queue": QUEUE}}
+    ahead = [Order(f"{key} {number}", code, **fields) for number in range(max(SIZES) + 1)]
+    return [*ahead, Promoted(key, code, **fields)]
 
 
 def resizer(root, slots):
