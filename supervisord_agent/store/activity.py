@@ -32,7 +32,8 @@ MOST_NAMED = 3
 
 def label(job: Job) -> str:
     """Never the command, which can hold a secret: an idle timer logs its reasons."""
-    return f"{job.id} ({job.name})" if job.name else job.id
+    notes = ", ".join(filter(None, [job.name, "paused" * job.paused]))
+    return f"{job.id} ({notes})" if notes else job.id
 
 
 @dataclass
