@@ -43,8 +43,8 @@ def look_up(tx: Transaction, owner: str, spec: wire.JobSpec) -> Earlier:
         if job.is_service and not (job.done or job.ready or job.ready_when):
             raise Invalid(
                 f"Job {job.id} in `after` is the service {job.name!r}, which does not say when it "
-                "is ready. Start it with ready_port, ready_http or ready_log, or wait until it is "
-                "ready and then start this job.",
+                f"is ready. Run `sva ready --port PORT {job.id}` first, or start the service with "
+                "ready_port, ready_http or ready_log (as flags, --ready-port and so on).",
                 job.id,
             )
     return found

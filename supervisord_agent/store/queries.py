@@ -63,7 +63,14 @@ def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
     )
     jobs = list({job.id: job for job in (load(tx, record) for (record,) in rows)}.values())
     if not jobs:
-        raise NotFound(f"No job has the id or name {text!r}. List the jobs to find it.")
+        rows = tx.db.execute(
+            "SELECT DISTINCT name FROM jobs JOIN labels USING (number) "
+            "WHERE key = 'sva.service' AND value = ? LIMIT ?",
+            (text, _CANDIDATES_SHOWN),
+        )
+        names = " or ".join(repr(name) for (name,) in rows)
+        advice = f"Did you mean {names}?" if names else "List the jobs to find it."
+        raise NotFound(f"No job has the id or name {text!r}. {advice}")
     if len(jobs) > 1:
         shown = ", ".join(
             f"{job.id} ({job.state}, of {job.owner!r})" for job in jobs[:_CANDIDATES_SHOWN]

@@ -31,6 +31,7 @@ def test_a_project_comes_up_survives_a_failure_follows_its_files_and_goes_down(b
         wanted.discard(line)
     follower.send_signal(signal.SIGINT)
     assert follower.wait(30) == 75
+    assert "Did you mean 'work.web'?" in box.cli("restart", "web").stderr
     web, flaky = sva.get("work.web"), sva.get("work.flaky")
     assert (web.state, flaky.state, flaky.attempt) == ("running", "running", 2)
 

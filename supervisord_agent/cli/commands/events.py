@@ -91,7 +91,8 @@ def events(
     The command of --exec runs here, for one event at a time, and gets it on stdin as a line of
     JSON: {"seq", "type", "at", "job": {"id", "name", "state", "exit_code", "command", ...}}.
     Run the same line again, and it first catches up on the events that it missed. If the command
-    fails, sva exits 3, and the next run begins with that event.
+    fails, sva exits 3, and the next run begins with that event. To keep it going in the background,
+    run it with `sva start --service --name NAME --restart always`.
 
     \b
       sva events --state failed --exec 'notify-send -- "$(jq -r .job.command) failed"'

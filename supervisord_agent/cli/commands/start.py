@@ -6,6 +6,7 @@ import click
 
 from supervisord_agent_client import Client, Job
 
+from ..display import phrases
 from ..display.printing import print_result, tell
 from ..job_options import TAKES_A_COMMAND, job_arguments
 from ..options import env_option, grace_option, with_client_and_json
@@ -55,7 +56,8 @@ def restart(client: Client, selection: Selection, as_json: bool, **options: Any)
         for warning in job.warnings:
             tell(warning)
         if job.requeued:
-            tell(f"queued again after it: {', '.join(job.requeued)}.")
+            called = ", ".join(phrases.called(client.get(each)) for each in job.requeued)
+            tell(f"queued again, to run after the new job: {called}.")
         print_result(job, as_json, job.id)
 
     return for_each(jobs, restart_one, as_json)

@@ -149,7 +149,7 @@ def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
 
     Exits 0 once all that is given holds. Otherwise it prints the end of the output and the
     reason, and exits 1. With no condition, it uses those that the service was started with, such
-    as --ready-port.
+    as --ready-port. Once a service is ready, other jobs can be started --after it.
     """
     job = client.wait_ready(id, **conditions)
     if as_json:

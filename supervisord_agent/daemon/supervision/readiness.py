@@ -42,7 +42,7 @@ async def parse(
     op: wire.CheckReady,
 ) -> tuple[SplitResult | None, _FirstMatch | None, _FirstMatch | None]:
     if not (op.log or op.port or op.http):
-        raise Invalid("Say what ready means: give log, port or http.")
+        raise Invalid("Say what ready means: give log, port or http (as flags, --log and so on).")
     if op.status and not op.http:
         raise Invalid("A status needs a URL to ask. Give http too.")
     url = _parse_url(op.http, op.port) if op.http else None
