@@ -10,19 +10,22 @@ MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 
 # A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
 _MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
-_SILENT_MOVE = re.compile(r"\x08|\x1b[78]|\x1b\[\d{0,4}[ABDEFGJKsu]")
+_SILENT_MOVE = re.compile(r"\x1b(?:[78]|\[\d{0,4}[ABDEFGJKsu])")
 # No escape matches past the end of its line, so that a broken escape hides little text.
 _OTHER_ESCAPE = re.compile(
-    r"\x1b(?![78]|\[\d{0,4}[ABDEFGJKsu])(?:"
-    r"\[[0-?]*[ -/]*[@-~]?"  # colours and modes
+    r"\x1b(?:\[[0-9;]*+m"  # colours, first because they are by far the most common
+    r"|(?![78]|\[\d{0,4}[ABDEFGJKsu])(?:"
+    r"\[[0-?]*[ -/]*[@-~]?"  # modes
     r"|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links and other strings
     r"|[ -/]*[0-~]?"  # character sets
-    r")"
+    r"))"
 )
 # Control characters that do not move the cursor, and bidirectional marks, which reorder text.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-)
+_UNPRINTABLE_ASCII = bytes([*range(0x20), 0x7F]).translate(None, b"\b\t\n\r\x1b")
+_UNPRINTABLE_BY_FIRST_BYTE = {
+    0xC2: re.compile(rb"\xc2[\x80-\x9f]"),  # U+0080 to U+009F
+    0xE2: re.compile(rb"\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])"),  # U+202A to E, U+2066 to 9
+}
 _HUNK = re.compile(r"^(@@ -\d.*|\d+(,\d+)?[acd]\d+(,\d+)?)(?<!\r)$", re.MULTILINE)
 _CHANGE_WITH_CR = re.compile(r"^[-+<>].*\r$", re.MULTILINE)
 _PROGRESS = re.compile(r"\A\r|\d ?%|\x1b|\x08|  \r|\r\r|[#=.]{3}|B/s|[\u2580-\u259f\u2800-\u28ff]")
@@ -32,7 +35,7 @@ _CUT_WORD = re.compile(r"[\w+/=.-]{0,100}(?![\w+/=.-])|")
 
 def clean(raw: bytes) -> str:
     """Remove escapes and overwritten frames, and replace invalid bytes."""
-    text = _UNPRINTABLE.sub("", _OTHER_ESCAPE.sub("", raw.decode(errors="replace")))
+    text = _printable(_without(_OTHER_ESCAPE, raw.decode(errors="replace")).encode()).decode()
     if not any(control in text for control in "\r\b\x1b"):
         return text
     terminal, position = _Terminal(), 0
@@ -46,8 +49,29 @@ def clean(raw: bytes) -> str:
 
 def plain(raw: bytes) -> str:
     """Remove escapes, but keep all that was printed: each overwritten frame becomes a line."""
-    text = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n").decode(errors="replace")
-    return _UNPRINTABLE.sub("", _SILENT_MOVE.sub("", _OTHER_ESCAPE.sub("", text)))
+    return plain_bytes(raw).decode()
+
+
+def plain_bytes(raw: bytes) -> bytes:
+    """`plain` in UTF-8. Looking for one byte is so fast that each step first asks if it is due."""
+    if b"\r" in raw:
+        raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\x1b" in raw or not raw.isascii():
+        raw = _without(_SILENT_MOVE, _without(_OTHER_ESCAPE, raw.decode(errors="replace"))).encode()
+    return _printable(raw, _UNPRINTABLE_ASCII + b"\b")
+
+
+def _without(escape: re.Pattern[str], text: str) -> str:
+    return escape.sub("", text) if "\x1b" in text else text
+
+
+def _printable(utf8: bytes, controls: bytes = _UNPRINTABLE_ASCII) -> bytes:
+    if any(control in utf8 for control in controls):
+        utf8 = utf8.translate(None, controls)
+    for first_byte, pattern in _UNPRINTABLE_BY_FIRST_BYTE.items():
+        if first_byte in utf8:
+            utf8 = pattern.sub(b"", utf8)
+    return utf8
 
 
 def losses(raw: bytes, *, terminal: bool, ended: bool) -> list[str]:

@@ -1,6 +1,8 @@
+import unicodedata
+
 import pytest
 
-from supervisord_agent_client.text import clean, one_line
+from supervisord_agent_client.text import clean, one_line, plain
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,14 @@ from supervisord_agent_client.text import clean, one_line
 )
 def test_clean(raw, text):
     assert clean(raw) == text
+
+
+def test_only_controls_and_marks_that_reorder_text_are_removed():
+    marks = {"LRE", "RLE", "PDF", "LRO", "RLO", "LRI", "RLI", "FSI", "PDI"}
+    for each in set(map(chr, range(0x2100))) - set("\b\t\n\r\x1b"):
+        is_hidden = unicodedata.category(each) == "Cc" or unicodedata.bidirectional(each) in marks
+        text = f"a{each}b"
+        assert plain(text.encode()) == clean(text.encode()) == ("ab" if is_hidden else text)
 
 
 def test_one_line_spells_out_what_would_not_print():

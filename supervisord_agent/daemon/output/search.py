@@ -1,21 +1,24 @@
 """Finding lines in a job's output.
 
 Patterns come from users and models, so they must match in linear time. Searches have their
-own threads and go a chunk at a time, so a slow one delays only other searches.
+own threads and take turns on them, so a slow one delays only other searches.
 """
 
 import asyncio
 import itertools
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Matches, text
 
+from ..steps import run_in_steps
 from .linear_regexp import compile_linear
-from .read import read_slice
+from .read import Slice, read_slice
 
 _CHUNK = 64 << 10
+_READ = 1 << 20
 # A line longer than a chunk is searched in parts that overlap by this much.
 _OVERLAP = 4 << 10
 _MAX_LINE = 2000
@@ -29,7 +32,6 @@ class _Scan(NamedTuple):
     next_offset: int
     seen: int
     """Past `next_offset` when the last line is unfinished, and will be searched again."""
-    size: int
 
 
 class Pattern:
@@ -45,25 +47,38 @@ class Pattern:
         return await asyncio.get_running_loop().run_in_executor(_threads, cls, what, source)
 
     async def find(self, folder: JobFolder, offset: int, limit: int) -> tuple[Matches, int]:
-        loop = asyncio.get_running_loop()
         lines: list[str] = []
         spans: list[tuple[int, int]] = []
-        end = None
-        while True:
-            wanted = limit - len(lines)
-            scan = await loop.run_in_executor(_threads, self._scan, folder, offset, wanted)
-            lines, spans, offset = lines + scan.lines, spans + scan.spans, scan.next_offset
-            end = scan.size if end is None else end  # Set once: the job may outrun the search.
-            if len(lines) >= limit or scan.seen >= end:
-                return Matches(lines, offset, scan.seen < end, spans), scan.seen
+        seen = end = 0
 
-    def _scan(self, folder: JobFolder, offset: int, limit: int) -> _Scan:
-        start, data, size = read_slice(folder, "output", offset, _CHUNK)
+        def steps() -> Iterator[None]:
+            nonlocal offset, seen, end
+            read = read_slice(folder, "output", offset, _READ)
+            offset, end = read.offset, read.size  # Set once: the job may outrun the search.
+            while True:
+                at = offset - read.offset
+                chunk = Slice(offset, read.data[at : at + _CHUNK], read.size)
+                scan = self._scan(chunk, limit - len(lines))
+                lines.extend(scan.lines)
+                spans.extend(scan.spans)
+                offset, seen = scan.next_offset, scan.seen
+                if len(lines) >= limit or seen >= end:
+                    return
+                yield
+                if offset + _CHUNK > read.offset + len(read.data):
+                    read = read_slice(folder, "output", offset, _READ)
+                    offset = read.offset
+
+        await run_in_steps(steps(), _threads)
+        return Matches(lines, offset, seen < end, spans), seen
+
+    def _scan(self, chunk: Slice, limit: int) -> _Scan:
+        start, data, size = chunk
         finished = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if start + len(data) < size:
             data = data[: finished or None]
             finished = finished or (len(data) - _OVERLAP if len(data) == _CHUNK else len(data))
-        plain = text.plain(data).encode()
+        plain = text.plain_bytes(data)
         lines: list[str] = []
         spans: list[tuple[int, int]] = []
         row_starts: list[int] = []
@@ -80,8 +95,8 @@ class Pattern:
             row = plain.count(b"\n", 0, begins)
             spans.append((row_starts[row], row_starts[row + 1]))
             if len(lines) == limit or position > len(plain):
-                return _Scan(lines, spans, spans[-1][1], spans[-1][1], size)
-        return _Scan(lines, spans, start + finished, start + len(data), size)
+                return _Scan(lines, spans, spans[-1][1], spans[-1][1])
+        return _Scan(lines, spans, start + finished, start + len(data))
 
 
 def _row_starts(start: int, data: bytes) -> list[int]:
