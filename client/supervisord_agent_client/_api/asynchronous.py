@@ -99,7 +99,8 @@ class AsyncClient(Session):
     search = _call(calls.search)
     excerpt = _call(excerpts.excerpt)
     lines = _call(excerpts.lines)
-    download = _call(download.download)
+    download_all = _call(download.download_all)
+    download = _call(download.download)  # Last, because it hides the module.
     send = _call(calls.send)
     resize = _call(calls.resize)
     screen = _call(calls.screen)

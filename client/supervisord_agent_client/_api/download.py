@@ -9,9 +9,9 @@ import msgspec
 
 from .. import wire
 from .._transport.link import Pending, Steps
-from ..errors import NotFound, OutputExpired, StorageError
+from ..errors import Invalid, NotFound, OutputExpired, StorageError
 from ..home import StrPath, to_path
-from ..records import Job
+from ..records import Artifact, Job
 from .session import Session
 
 if TYPE_CHECKING:
@@ -25,24 +25,49 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
 
     The file appears only once it is complete and matches any SHA-256 that the job lists.
     """
-    import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
-
     job = yield from self._ask(wire.Wait([id]), Job)
     listed = {artifact["path"]: artifact for artifact in job.artifacts}
     if (artifact := listed.get(path)) is None:
         have = f"Choose from {', '.join(list(listed)[:20])}." if listed else "It lists none."
         advice = have if job.done else "They are listed when it ends, so wait for it."
         raise NotFound(f"Job {job.id} has no result file {path!r}. {advice}", job.id)
+    return (yield from _copy(self, job, artifact, to))
+
+
+def download_all(self: Session, id: str, to: StrPath) -> Steps[list["Path"]]:
+    """Copy all of a job's `artifacts` into the folder `to`, each in its own folders."""
+    job = yield from self._ask(wire.Wait([id]), Job)
+    if not job.artifacts:
+        advice = "Name them with --artifacts." if job.done else "Wait for it to end."
+        raise NotFound(f"Job {job.id} lists no result files. {advice}", job.id)
+    folder = to_path(os.path.expanduser(to)).absolute()
+    sources = {_path_inside(folder, each["path"]): each for each in job.artifacts}
+    if len(sources) < len(job.artifacts):
+        raise Invalid("Two of the files would land on one path. Download each by its PATH.")
+    copies = []
+    for target, artifact in sources.items():
+        copies.append((yield from _copy(self, job, artifact, target)))
+    return copies
+
+
+def _path_inside(folder: "Path", listed: str) -> "Path":
+    """A result file may come from anywhere, but its copy must not leave the folder."""
+    return folder.joinpath(*(part for part in listed.split("/") if part != ".."))
+
+
+def _copy(self: Session, job: Job, artifact: Artifact, to: StrPath) -> Steps["Path"]:
+    import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
+
     target = to_path(os.path.expanduser(to))
     if os.fspath(to).endswith("/") or target.is_dir():
-        target /= to_path(path).name
+        target /= to_path(artifact["path"]).name
     partial = target.with_name(f".sva-{wire.new_token()}")
     digest, offset = hashlib.sha256(), 0
     try:
         yield from _in_thread(os.makedirs, target.parent, 0o777, True)
         with (yield from _in_thread(partial.open, "xb")) as file:
             while offset < artifact["size"]:
-                data = yield from self._ask(wire.Download(job.id, path, offset), bytes)
+                data = yield from self._ask(wire.Download(job.id, artifact["path"], offset), bytes)
                 if not data:
                     break
                 yield from _in_thread(file.write, data)

@@ -1,6 +1,6 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import calls, footprint, history, output, profile, waking
+from . import calls, fetching, footprint, history, output, profile, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
@@ -14,6 +14,8 @@ ROWS = {
     "idle": footprint.idle,
     "output": output.gigabyte,
     "tail": output.tail,
+    "search": fetching.search,
+    "download": fetching.download,
     "flood": output.flood,
     "crowd": footprint.crowd,
     "history": history.history,

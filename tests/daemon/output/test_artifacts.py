@@ -96,6 +96,18 @@ def test_a_search_of_very_many_entries_is_cut_short(box, monkeypatch):
     assert "too wide" in collected(box, monkeypatch, _MAX_STEPS=50).shortfall
 
 
+def test_all_files_are_downloaded_unless_two_would_land_on_one_path(sva):
+    job = sva.run("mkdir a; echo 1 > a/x; echo 2 > x; echo 3 > ../x", artifacts=["a", "x"])
+    copies = sva.download_all(job.id, "into")
+    assert copies == [Path("into/a/x").absolute(), Path("into/x").absolute()]
+    assert [copy.read_text() for copy in copies] == ["1\n", "2\n"]
+    with pytest.raises(Invalid, match="one path"):
+        sva.download_all(sva.run("true", artifacts=["x", "../x"]).id, "other")
+    with pytest.raises(NotFound, match="no result files"):
+        sva.download_all(sva.run("true").id, "other")
+    assert not Path("other").exists()
+
+
 def test_an_unhashed_file_can_be_downloaded_until_it_changes(box, sva):
     job = sva.run("echo one > out", artifacts="out", wait=None)
     unhashed = job.artifacts[0] | {"sha256": "", "mtime": os.stat("out").st_mtime}
