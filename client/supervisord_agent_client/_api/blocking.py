@@ -3,21 +3,15 @@
 import functools
 from collections.abc import Callable, Generator
 from contextlib import closing
-from queue import SimpleQueue
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from .._transport.link import Pending, Steps
 from . import calls, download, events, excerpts, shell
+from .inbox import peek_inbox
 from .session import Items, Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def _block_on(pending: Pending) -> None:
-    settled: SimpleQueue[None] = SimpleQueue()  # Written in C, so it wakes faster than an Event.
-    pending.when_settled(lambda: settled.put(None))
-    settled.get()
 
 
 def _call(
@@ -28,7 +22,7 @@ def _call(
         with closing(steps_of(self, *args, **kwargs)) as steps:
             try:
                 while True:
-                    _block_on(next(steps))
+                    next(steps).wait()
             except StopIteration as finished:
                 return cast(T, finished.value)
 
@@ -44,7 +38,7 @@ def _stream(
         with closing(items):
             for item in items:
                 if isinstance(item, Pending):
-                    _block_on(item)
+                    item.wait()
                 else:
                     yield item
 
@@ -52,7 +46,7 @@ def _stream(
     def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
         items = items_of(self, *args, **kwargs)
         if starts_at_once:
-            _block_on(cast(Pending, next(items)))
+            cast(Pending, next(items)).wait()
         return iterate(items)
 
     return method
@@ -85,6 +79,7 @@ class Client(Session):
     signal = _call(calls.signal)
     events = _stream(events.events, starts_at_once=True)
     inbox = _call(calls.inbox)
+    peek_inbox = _call(peek_inbox)
     ack = _call(calls.ack)
     environment = _call(shell.environment)
     resolve_sandbox = _call(shell.resolve_sandbox)

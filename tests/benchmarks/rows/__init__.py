@@ -1,6 +1,6 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import calls, fetching, footprint, history, output, profile, waking
+from . import backlog, calls, fetching, footprint, history, output, profile, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
@@ -17,6 +17,8 @@ ROWS = {
     "search": fetching.search,
     "download": fetching.download,
     "flood": output.flood,
+    "backlog": backlog.backlog,
+    "unread": backlog.unread,
     "crowd": footprint.crowd,
     "history": history.history,
 }
