@@ -40,6 +40,10 @@ __sva_step() {
     __sva_watch "$1"
 }
 
+# Checking the EXIT trap takes a fork, so our own `trap` commands must not look like the script's.
+trap - DEBUG
+__sva_words=('')
 __sva_dump "$PWD"
-trap '{ __sva_step "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
 trap '{ __sva_keep_trap "$_"; } 2>/dev/null' RETURN # This runs after each `source`.
+trap '{ __sva_step "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
+builtin : # When the shell ends, BASH_COMMAND is this file's last command again.
