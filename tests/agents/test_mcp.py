@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from tests.harness import SVA, kill, our_processes
+from tests.harness import SVA, kill, our_processes, until
 
 pytestmark = pytest.mark.filterwarnings("ignore:resources/.*subscribe is removed")
 
@@ -205,3 +206,14 @@ async def test_a_resource_is_masked_like_a_result(sva, monkeypatch):
         result = await harness.call("shell", command="echo $DEMO_API_TOKEN")
         job = await harness.read(f"sva://jobs/{result.structured_content['id']}")
     assert job["tail"] == "[masked $DEMO_API_TOKEN]\n"
+
+
+def test_the_daemon_starts_while_the_sdk_loads_unless_an_option_is_bad(box, gate):
+    assert "Give sandbox too" in box.cli("mcp", "--writable", "/", input="").stderr
+    assert not box.listening()
+    (box.root / "mcp.py").write_text(f"import os; os.system('{gate}'); os._exit(0)")
+    env = os.environ | {"PYTHONPATH": str(box.root)}
+    server = box.popen("mcp", env=env, stdin=subprocess.PIPE)
+    until(box.listening)
+    gate.open()
+    assert server.wait(30) == 0

@@ -1,6 +1,7 @@
 """The MCP server on stdio: which handler answers what."""
 
 import gc
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -9,7 +10,7 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from supervisord_agent import __version__
-from supervisord_agent_client.tools import INSTRUCTIONS, AgentTools
+from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations
 from ..profiles import Profile
@@ -27,15 +28,13 @@ _IN_A_SANDBOX = {
 }
 
 
-async def serve(conversations: Conversations) -> None:
+async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> None:
     """Serve until stdin closes. Jobs keep running afterwards."""
     updates, handlers = None, {}
     if not conversations.profile.text_only:
         conversation = conversations.get()
         updates = Updates(conversation.client)
         handlers = _resource_handlers(Resources(conversation.client, conversation.tools), updates)
-    # This also finds a bad option now, and not at the first call.
-    definitions = AgentTools(conversations.client, **conversations.tool_options).definitions
     calls = Calls(conversations, definitions, updates)
     server = Server(
         "supervisord-agent",
@@ -48,7 +47,6 @@ async def serve(conversations: Conversations) -> None:
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(conversations.client)
         pipes = await stack.enter_async_context(standard_streams())
         incoming, outgoing = await stack.enter_async_context(stdio_server(pipes, pipes))
         stack.push_async_callback(calls.close)

@@ -1,6 +1,6 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import backlog, calls, fetching, footprint, history, output, profile, waking
+from . import backlog, calls, fetching, footprint, history, output, profile, tools, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
@@ -11,6 +11,9 @@ ROWS = {
     "subscribers": waking.subscribers,
     "cli": calls.cli,
     "mcp": calls.mcp,
+    "mcp-peer": tools.peer,
+    "session": tools.session,
+    "first-call": tools.first_call,
     "idle": footprint.idle,
     "output": output.gigabyte,
     "tail": output.tail,

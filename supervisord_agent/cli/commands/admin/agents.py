@@ -67,6 +67,7 @@ def mcp(
 
     from supervisord_agent.agents.conversation import Conversations
     from supervisord_agent.agents.mcp import require_sdk
+    from supervisord_agent.agents.mcp.main import main
     from supervisord_agent.settings import load_settings
 
     require_sdk()
@@ -82,9 +83,7 @@ def mcp(
         "sandbox": sandbox,
         "writable": writable,
     }
-    from supervisord_agent.agents.mcp.server import serve
-
-    uvloop.run(serve(conversations))
+    uvloop.run(main(conversations))
 
 
 @click.command()
