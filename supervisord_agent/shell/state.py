@@ -51,10 +51,14 @@ class State(Struct, frozen=True):
         start, end = _parse(*fields[:3]), _parse(*fields[-3:])
         unset = dict.fromkeys(start.variables.keys() - end.variables.keys(), "")
         changed = dict(end.variables.items() - start.variables.items())
+        functions = self.functions
+        if end.functions != start.functions:  # With nvm, they are too long to filter for nothing.
+            before, now = (_OUR_FUNCTION.sub("", each.functions) for each in (start, end))
+            functions = functions if now == before else now
         return State(
             self.cwd if end.cwd == start.cwd else end.cwd,
             self.variables | unset | changed,
-            self.functions if end.functions == start.functions else end.functions,
+            functions,
         )
 
     def describe(self) -> ShellState:
@@ -66,7 +70,7 @@ class State(Struct, frozen=True):
 def _parse(cwd: str, variables: str, functions: str) -> _Dump:
     found = _DECLARATION.finditer(variables)
     kept = {each[1]: _writable(each[0]) for each in found if not _NOT_KEPT.fullmatch(each[1])}
-    return _Dump(cwd, kept, _OUR_FUNCTION.sub("", functions))
+    return _Dump(cwd, kept, functions)
 
 
 def _writable(declaration: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from .. import AsyncClient, SandboxOptions
 from ..errors import Invalid
@@ -41,7 +41,7 @@ class ShellSession:
         """Where the model believes that it is. `None` is where it started."""
 
     async def begin(
-        self, fresh: bool, extra_env: Mapping[str, str]
+        self, fresh: bool, login_variables: Callable[[], Awaitable[Mapping[str, str]]]
     ) -> tuple[str | None, list[str]]:
         """The directory for the next command, and any remarks."""
         async with self._logging_in:
@@ -50,7 +50,7 @@ class ShellSession:
                 state = await fetch(**self._sandbox)
             except Invalid as error:
                 raise Invalid(_TOO_OLD) if is_from_older_daemon(error) else error from None
-            remarks = await self._log_in(extra_env) if state.is_new else []
+            remarks = await self._log_in(await login_variables()) if state.is_new else []
         self._mask.learn(state.secrets)
         return state.cwd or self._start_in, remarks
 

@@ -103,8 +103,7 @@ class ShellTool:
         fresh = isinstance(shell, SessionShell) and shell.fresh
         key = options.get("key")
         repeated = await self._client.pick_up(key) if key else None
-        login_env = (await self._options(Shell(shell.command)))["extra_env"] or {}
-        cwd, remarks = await session.begin(fresh and not repeated, login_env)
+        cwd, remarks = await session.begin(fresh and not repeated, self._login_variables)
         if repeated:  # The key stands for the directory too, and the session may have moved on.
             shell, cwd = msgspec.structs.replace(shell, cwd=None), repeated.cwd
         try:
@@ -118,6 +117,10 @@ class ShellTool:
         if not shell.cwd and (job.reason or "").endswith(_HIDDEN_DIRECTORY):
             more.append(await session.leave_missing_directory())
         return job, remarks + more + await session.end(job, is_repeat=bool(repeated))
+
+    async def _login_variables(self) -> Mapping[str, str]:
+        added = dict(self._defaults.extra_env)
+        return added | variables_for(False, await self._client.environment() | added)
 
     async def _run(
         self, shell: Shell, options: Options, cwd: str | None, deadline: float
