@@ -80,7 +80,17 @@ def note(job: Job) -> str:
         obstacle(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
+        counted(len(job.leftovers), "leftover process", "es") if job.leftovers else "",
     )
+
+
+def called(job: Job) -> str:
+    return f"{job.id} ({job.name})" if job.name else job.id
+
+
+def named_summary(job: Job) -> str:
+    """For a report on several jobs, in which an id alone would not tell them apart."""
+    return summary(job).replace(job.id, called(job), 1)
 
 
 def summary(job: Job) -> str:
