@@ -1,7 +1,6 @@
 """Tables and job details for people. Whatever a user or a job wrote is printed as plain text."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import zip_longest
 
 import click
@@ -12,22 +11,7 @@ from supervisord_agent_client.text import one_line
 
 from . import phrases
 from .printing import print_bytes, print_json, tell
-
-Row = Mapping[str, object]
-
-_FIXED_COLUMNS_WIDTH = 48
-_LABEL_COLUMNS = ("HOST", "OWNER", "NAME")
-_COLOURS = {
-    "succeeded": "green",
-    "running": "cyan",
-    "queued": "yellow",
-    "paused": "yellow",
-    "cancelled": "dim",
-    "skipped": "dim",
-    "failed": "red",
-    "timed_out": "red",
-    "lost": "red",
-}
+from .table import Row, print_table
 
 
 def print_tail(job: Job) -> None:
@@ -77,7 +61,7 @@ def print_listing(
     if as_json:
         print_json(value)
     elif table := list(rows):
-        _print_table(table, notes)
+        print_table(table, notes)
     else:
         tell(if_none)
 
@@ -97,49 +81,3 @@ def job_row(job: Job) -> dict[str, object]:
         "NAME": job.name,
         "COMMAND": job.command,
     }
-
-
-def _print_table(rows: list[Row], notes: Iterable[str]) -> None:
-    """The keys are the headings. A note goes under its row on a terminal, and else beside it."""
-    # Imported late: rich takes longer to load than most commands take to run.
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    on_terminal = sys.stdout.isatty()
-    console = Console(width=None if on_terminal else 10_000)
-    labels = [heading for heading in _LABEL_COLUMNS if heading in rows[0]]
-    label_width = max(5, (console.width - _FIXED_COLUMNS_WIDTH) // (len(labels) + 2))
-    table = Table(
-        *(
-            Column(
-                heading,
-                no_wrap=True,
-                max_width=label_width if heading in labels else None,
-                ratio=1 if heading == "COMMAND" else None,
-            )
-            for heading in rows[0]
-        ),
-        box=None,
-        pad_edge=False,
-        # The command takes the width that is left, and ids stay whole.
-        expand=on_terminal and "COMMAND" in rows[0],
-    )
-    for row in rows:
-        table.add_row(
-            *(
-                Text(_cell(value), style=_COLOURS.get(str(value), "") if heading == "STATE" else "")
-                for heading, value in row.items()
-            )
-        )
-    with console.capture() as captured:
-        console.print(table)
-    for line, note in zip_longest(captured.get().splitlines(), ["", *notes]):
-        click.echo(line.rstrip() + (f"  # {_cell(note)}" if note and not on_terminal else ""))
-        if note and on_terminal:
-            console.print(Text(f"  └ {_cell(note)}", "dim"), no_wrap=True, overflow="ellipsis")
-
-
-def _cell(value: object) -> str:
-    text = "-" if value is None else str(value)
-    return one_line(text[:200]) + "…" * (len(text) > 200)

@@ -1,6 +1,6 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import backlog, calls, fetching, footprint, history, output, profile, tools, waking
+from . import backlog, calls, fetching, footprint, history, listing, output, profile, tools, waking
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
@@ -10,6 +10,7 @@ ROWS = {
     "wake-up": waking.waiter,
     "subscribers": waking.subscribers,
     "cli": calls.cli,
+    "list": listing.table,
     "mcp": calls.mcp,
     "mcp-peer": tools.peer,
     "session": tools.session,
