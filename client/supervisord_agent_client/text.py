@@ -57,7 +57,9 @@ def plain_bytes(raw: bytes) -> bytes:
     if b"\r" in raw:
         raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in raw or not raw.isascii():
-        raw = _without(_SILENT_MOVE, _without(_OTHER_ESCAPE, raw.decode(errors="replace"))).encode()
+        text = raw.decode(errors="replace")
+        if "\x1b" in text or "\ufffd" in text:
+            raw = _without(_SILENT_MOVE, _without(_OTHER_ESCAPE, text)).encode()
     return _printable(raw, _UNPRINTABLE_ASCII + b"\b")
 
 
