@@ -75,6 +75,8 @@ async def serve(
             ):
                 gc.freeze()  # Spare later collections the objects that are loaded by now.
                 on_ready()
+                if on_demand:  # Whoever started it is about to run something.
+                    supervisor.warm_up()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(handlers.status):
                     await stop.asked.wait()

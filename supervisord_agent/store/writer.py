@@ -66,6 +66,7 @@ class _Queued(Struct):
     work: Work
     result: asyncio.Future[Any]
     urgent: bool
+    only_reads: bool
 
 
 class _Database(aiosqlite.Connection):
@@ -141,6 +142,14 @@ class Store:
         self._commit_next()
         return result
 
+    def read(
+        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """For work that changes nothing. It overtakes unhurried work, and so waits for no sync."""
+        result = self._queue(lambda tx: work(tx, *args, **kwargs), urgent=True, only_reads=True)
+        self._commit_next()
+        return result
+
     async def read_aside(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -173,9 +182,11 @@ class Store:
             self._checkpointed_at = db.total_changes
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
 
-    def _queue(self, work: Callable[[Transaction], T], urgent: bool) -> asyncio.Future[T]:
+    def _queue(
+        self, work: Callable[[Transaction], T], urgent: bool, only_reads: bool = False
+    ) -> asyncio.Future[T]:
         result: asyncio.Future[T] = self._loop.create_future()
-        self._waiting.append(_Queued(work, result, urgent))
+        self._waiting.append(_Queued(work, result, urgent, only_reads))
         return result
 
     def _commit_late_work(self) -> None:
@@ -186,7 +197,11 @@ class Store:
     def _commit_next(self) -> None:
         if not (self._committing or self._closed):
             self._committing = True
-            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            due, later = self._waiting, []
+            if all(each.only_reads for each in due if each.urgent):
+                later = [each for each in due if not each.urgent]
+                due = [each for each in due if each.urgent]
+            group, self._waiting = due[:_MAX_GROUP], due[_MAX_GROUP:] + later
             self._db.post(partial(self._commit_and_deliver, group))
 
     def _commit_and_deliver(self, group: list[_Queued], db: sqlite3.Connection) -> None:

@@ -264,7 +264,7 @@ class Handlers:
         among = None
         if op.with_leftovers:
             among = await asyncio.to_thread(jobs_with_leftovers, str(self._home))
-        read = self._store.read_aside if listing.may_read_the_history(op) else self._store.run
+        read = self._store.read_aside if listing.may_read_the_history(op) else self._store.read
         jobs = await read(listing.jobs, owner, op, among)
         return await self._views.many(jobs, measured=True)
 

@@ -62,7 +62,7 @@ class Inboxes:
 
     async def peek(self, owner: str, op: wire.PeekInbox) -> InboxHead:
         self._reveal_if_caller_left(owner)
-        return await self._store.run(queries.peek_unread, owner, op, list(self._attended))
+        return await self._store.read(queries.peek_unread, owner, op, list(self._attended))
 
     async def acknowledge(self, owner: str, op: wire.Ack) -> None:
         run = self._store.run_unhurried if op.unhurried else self._store.run

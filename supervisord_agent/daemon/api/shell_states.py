@@ -51,7 +51,7 @@ class ShellStates:
         return await asyncio.to_thread(begin)
 
     async def keep(self, owner: str, job_id: str) -> ShellState | None:
-        job = await self._store.run(queries.find, owner, job_id)
+        job = await self._store.read(queries.find, owner, job_id)
         sandbox = job.sandbox and wire.sandbox_of(await self._store.run(queries.spec_of, job))
         return await self._change(lambda: self._keep(shell_name(job.owner, sandbox), job))
 

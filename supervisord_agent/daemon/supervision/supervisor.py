@@ -93,6 +93,15 @@ class Supervisor:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._pool.close()
 
+    def warm_up(self) -> None:
+        """Have a keeper ready for the first job."""
+
+        async def fork_one() -> None:
+            with suppress(NoKeeper):  # The first job will report it.
+                self._pool.put_back(await self._pool.take())
+
+        self._spawn(fork_one())
+
     def count_unknown_jobs(self) -> int:
         """Running jobs that the database lacks, because it or the whole home was replaced."""
         return len(self._unknown_jobs) + sum(bool(shell_of(task)) for task in self._homeless)
