@@ -39,7 +39,7 @@ class JobId(click.types.StringParamType):
 
 def find_job(client: Client, typed: str) -> Job:
     job = client.find(typed)
-    if typed == job.name and job.owner != client.owner:
+    if typed != job.id and job.owner != client.owner:
         tell(f"{typed} is job {job.id} of owner {job.owner!r}.")
     return job
 

@@ -18,6 +18,7 @@ _INBOX_PAGE = 100
 _IN_FIRST_FORMAT = ("command", "key", "name", "labels", "cwd", "timeout", "stderr")
 _REPLAY_PAGE_BYTES = 1 << 20
 _CANDIDATES_SHOWN = 5
+_SHORTEST_PREFIX = 4  # A mistyped name, such as `js`, must not pass for the start of an id.
 
 _decode_job = msgspec.json.Decoder(Job).decode
 
@@ -56,7 +57,8 @@ def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
     with suppress(NotFound):
         return find(tx, owner, text)
     rows = tx.db.execute(
-        "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || '~' UNION ALL "
+        f"SELECT record FROM jobs WHERE length(?1) >= {_SHORTEST_PREFIX} "
+        "AND id > ?1 AND id < ?1 || '~' UNION ALL "
         "SELECT record FROM jobs WHERE number IN "
         "(SELECT max(number) FROM jobs WHERE name = ?1 GROUP BY owner) LIMIT ?2",
         (text, _CANDIDATES_SHOWN + 1),

@@ -10,7 +10,7 @@ from ..display import phrases
 from ..display.printing import print_result, tell
 from ..job_options import TAKES_A_COMMAND, job_arguments
 from ..options import env_option, grace_option, with_client_and_json
-from ..selection import RUNNING, Selection, for_each, selects_jobs, tell_none
+from ..selection import UNFINISHED, Selection, for_each, selects_jobs, tell_none
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
@@ -48,15 +48,24 @@ def restart(client: Client, selection: Selection, as_json: bool, **options: Any)
     """
     if options["key"] is not None and not selection.is_one_job:
         raise click.UsageError("--key stands for one new job. Give it with one ID and no filter.")
-    if not (jobs := selection.jobs(client, RUNNING, without_replaced=True)):
+    jobs = selection.jobs(client, UNFINISHED, without_replaced=True)
+    if not (selection.ids or selection.states):  # A service in its back-off is queued.
+        jobs = [job for job in jobs if job.state == "running" or (job.restart and job.attempt > 1)]
+    if not jobs:
         tell_none(selection, "running")
+    if options["with_skipped"]:  # Earlier jobs first, since their restarts may queue later ones.
+        jobs.sort(key=lambda job: job.created_at)
+    replaced: set[str | None] = set()
 
     def restart_one(old: Job) -> None:
+        if old.id in replaced:
+            return
         job = client.restart(old.id, **options)
         for warning in job.warnings:
             tell(warning)
-        if job.requeued:
-            called = ", ".join(phrases.called(client.get(each)) for each in job.requeued)
+        if requeued := list(map(client.get, job.requeued)):
+            replaced.update(each.previous_id for each in requeued)
+            called = ", ".join(map(phrases.called, requeued))
             tell(f"queued again, to run after the new job: {called}.")
         print_result(job, as_json, job.id)
 

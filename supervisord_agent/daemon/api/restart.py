@@ -45,6 +45,12 @@ class Restart:
         # Check first, so that a refusal leaves the old job running.
         submission, is_new = await self._prepare(old, op.key, op.extra_env, [], [])
         if is_new:
+            for later in await self._store.run(dependencies.waiting_for, old.id):
+                if old.id in later.after_any:
+                    self.warnings.append(
+                        f"Job {_named(later)} waited for the old job to end, and does not wait "
+                        "for the new one."
+                    )
             await supervisor.cancel(live, op.grace)
         new = await self._accept(submission)
         for earlier in await self._store.run(dependencies.never_met, old):

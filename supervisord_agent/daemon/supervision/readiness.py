@@ -74,6 +74,8 @@ async def wait_ready(
             return f"Attempt {job.attempt - 1} ended, so it is not ready. It is {again}."
         if job.state == "queued":
             lacking = "it has not started" if job.attempt == 1 else "it waits for its restart"
+        elif job.paused:
+            lacking = "it is paused"
         elif log and await log.look(live) is None:
             lacking = f"no line of its output matches {op.log!r}"
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.store import schema
-from supervisord_agent_client import Invalid
+from supervisord_agent_client import Invalid, NotFound
 from tests.compatibility import releases
 
 
@@ -108,3 +108,21 @@ def test_an_older_daemon_takes_env_as_before_and_refuses_what_is_new(box):
     for option in ({"restart": "always"}, {"after_any": "job"}, {"ready_port": 80}):
         with pytest.raises(Invalid, match=f"too old.*{next(iter(option))}.*sva shutdown"):
             sva.start("true", service=True, name="web", **option)
+
+
+def test_a_restart_of_a_job_and_what_it_skipped_runs_each_once(box, sva):
+    sva.start("test -e fixed", name="a")
+    sva.wait(sva.start("echo ran >> runs", name="b", after="a").id)
+    Path("fixed").touch()
+    assert box.cli("restart", "--with-skipped", "b", "a").returncode == 0
+    assert box.cli("wait", "b").returncode == 0
+    assert (len(sva.list(name="b")), Path("runs").read_text()) == (2, "ran\n")
+
+
+def test_a_restart_says_that_it_has_released_a_job_that_waited_for_any_ending(box, sva):
+    long = sva.start("sleep 99")
+    tidy = sva.start("true", after_any=long.id)
+    (warning,) = sva.restart(long.id).warnings
+    assert warning.startswith(f"Job {tidy.id} waited for the old job")
+    with pytest.raises(NotFound):
+        sva.find(long.id[:3])

@@ -150,6 +150,8 @@ def _bring_up(
             project.stop([job], grace)
             port = str(service.port) if service.port_is_fixed else job.labels[PORT]
             job, did = _start(project, service, job.name, port), "changed, so it was started anew"
+        elif job.paused:
+            did = "is paused, until `sva resume`"
         else:
             did = "is up already" if job.state == "running" else f"is waiting for {job.waiting_for}"
         ports_in_use.add(job.labels[PORT])
