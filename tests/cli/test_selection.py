@@ -29,9 +29,7 @@ def test_the_start_of_an_id_and_another_owners_name_find_a_job_if_only_one_fits(
     other = bob.run("true", name="repl")
     with pytest.raises(Invalid, match=f"{repl.id} .*'ann'.*{other.id} .*'bob'"):
         sva.find("repl")
-    with pytest.raises(Invalid, match="fits several jobs"):
-        sva.find("j")
-    for text in ("j%", "j*", "rep", repl.id + "0"):
+    for text in ("j", "j%%%", "j***", "rep", repl.id + "0"):
         with pytest.raises(NotFound):
             sva.find(text)
     with pytest.raises(NotFound):  # Programs get no guesses.
