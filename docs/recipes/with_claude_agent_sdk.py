@@ -16,14 +16,14 @@ from mcp import Client, StdioServerParameters
 from mcp.server import Server
 
 MODEL, CHAT, *PROMPT = sys.argv[1:]
-SESSION = str(uuid.uuid5(uuid.NAMESPACE_URL, CHAT))
-FILE = Path(f"{CHAT}.json")  # The shell calls of the turn in progress, by key.
-calls = json.loads(FILE.read_text()) if FILE.exists() else {}
+FILE = Path(f"{CHAT}.json")
+state = json.loads(FILE.read_text()) if FILE.exists() else {"first": PROMPT, "calls": {}}
+calls = state["calls"]  # The shell calls of the turn in progress, by key.
 sva = Client(StdioServerParameters(command="sva", args=["mcp", "--owner", CHAT]))
 
 
 def save():
-    FILE.with_suffix(".new").write_text(json.dumps(calls))
+    FILE.with_suffix(".new").write_text(json.dumps(state))
     FILE.with_suffix(".new").replace(FILE)
 
 
@@ -54,17 +54,23 @@ def wait_for_news():
 
 async def main():
     relay = Server("sva", on_list_tools=list_tools, on_call_tool=call_with_key)
+    resumes = "session" in state and get_session_info(state["session"])
+    earlier = []
+    if not resumes:  # Claude Code saves late, so it may have lost the first prompt.
+        earlier = state["first"] if "session" in state else []
+        state["session"] = str(uuid.uuid4())
+        save()
     options = ClaudeAgentOptions(
         model=MODEL,
         tools=[],  # No built-in tools. Name those that you want, but not Bash.
         mcp_servers={"sva": {"type": "sdk", "name": "sva", "instance": relay}},
         allowed_tools=["mcp__sva"],
         setting_sources=[],  # Or a user's own `sva setup` would add a second server and hooks.
-        **{"resume" if get_session_info(SESSION) else "session_id": SESSION},
+        **{"resume" if resumes else "session_id": state["session"]},
     )
     async with sva:
         options.system_prompt = sva.instructions
-        prompt = "\n\n".join([await recover(key) for key in calls] + PROMPT)
+        prompt = "\n\n".join(earlier + [await recover(key) for key in calls] + PROMPT)
         async with ClaudeSDKClient(options) as claude:
             while prompt := prompt or await asyncio.to_thread(wait_for_news):
                 await claude.query(prompt)
