@@ -56,8 +56,8 @@ async def serve(
         store = await parts.enter_async_context(Store(home, settings, stop.check_lock))
         found = await store.run(embargo.decide, own_confinement, on_demand)
         store.embargo = found.cause if found else None
-        supervisor = await parts.enter_async_context(Supervisor(home, store))
         parts.callback(asyncio.create_task(sweep.run(store)).cancel)
+        supervisor = await parts.enter_async_context(Supervisor(home, store))
         dispatcher = await parts.enter_async_context(Dispatcher(str(home), store, supervisor))
         cleaner = await parts.enter_async_context(Cleaner(str(home), store, settings))
         callers = Callers(own_confinement if on_demand else {}, found)

@@ -138,7 +138,7 @@ EDITS = {
     # It skips to the newest event, as a plain subscriber would.
     "missing event": (EVENTS, "page.events", "page.events[-1:]"),
     "needless loss": (FOLDER, "fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)", "pass"),
-    "false idle": (IDLE, "running=jobs.running", "running=0"),
+    "false idle": (IDLE, "running=jobs.running.count", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
     "wrong restart": (RESTART, "admission.precheck, new) is None", "admission.precheck, new)"),
     "overlapping restart": (POLICY, 'exit_record.get("leftover_pids")', "False"),

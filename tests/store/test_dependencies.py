@@ -17,7 +17,9 @@ def test_after_any_runs_however_the_job_ended(box, sva, gate):
     both = sva.start("true", after="build", after_any="web")
     farewell = sva.start("echo bye", after_any="web")
     assert report["after_any"] == [deploy.id, build.id]
-    assert both.waiting_for == f"the success of {build.id} and the end of {service.id}"
+    assert (
+        both.waiting_for == f"the success of build ({build.id}) and the end of web ({service.id})"
+    )
 
     box.stop_daemon()
     gate.open()
@@ -45,7 +47,7 @@ def test_a_job_starts_once_its_service_is_ready_with_no_client_asking(box, sva, 
     options = {"restart": "on-failure", "retry_delay": 0.01, "ready_port": port, "ready_http": "/"}
     db = sva.start(script, service=True, name="db", **options)
     tests = sva.start(f"exec 3<> /dev/tcp/127.0.0.1/{port}", after="db")
-    assert tests.waiting_for == f"the readiness of {db.id}"
+    assert tests.waiting_for == f"the readiness of db ({db.id})"
     until(lambda: sva.get("db").attempt == 2)
     assert sva.wait_ready("db", log="up").ready  # This is not the service's own condition.
     assert not sva.wait_ready("db", wait=0).ready

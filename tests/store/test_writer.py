@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, queries, validation
+from supervisord_agent.store import admission, listing, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.home import Home
@@ -42,7 +42,7 @@ async def test_work_that_raises_after_a_write_leaves_nothing(tmp_path, error):
             store.run(admission.accept, a_job("after")),
             return_exceptions=True,
         )
-        stored = await store.run(queries.listing, "me", wire.List())
+        stored = await store.run(listing.jobs, "me", wire.List(), None)
         assert await store.run(admission.pick_up, "me", "half", False) is None
     assert half is error
     assert stored == [after.job, before.job]
