@@ -15,6 +15,7 @@ import supervisord_agent_client
 # that is a prefix of its own.
 IMPORT_ORDER = """
     supervisord_agent_client.errors
+    supervisord_agent_client.hosts
     supervisord_agent_client.masking
     supervisord_agent_client.platforms
     supervisord_agent_client.records
@@ -26,9 +27,11 @@ IMPORT_ORDER = """
     supervisord_agent_client._linux
     supervisord_agent_client._transport
     supervisord_agent_client._ssh
+    supervisord_agent_client._nats
     supervisord_agent_client.remote
     supervisord_agent_client._api
     supervisord_agent_client
+    supervisord_agent_client.fleet
     supervisord_agent_client.tools
     supervisord_agent_client.adapter
 
@@ -50,6 +53,7 @@ IMPORT_ORDER = """
     supervisord_agent.daemon.api
     supervisord_agent.daemon.serve
     supervisord_agent.daemon.main
+    supervisord_agent.relay
     supervisord_agent.service
     supervisord_agent.agents
     supervisord_agent.cli.display

@@ -11,9 +11,11 @@ _SECTIONS = {
     "Steer jobs": "cancel restart signal send attach queue",
     "Serve agents": "mcp hook setup",
     "Look after the box": "idle clean status daemon shutdown service doctor completion remote",
+    "Join many boxes": "relay fleet",
 }
 _NAMES = " ".join(_SECTIONS.values()).split()
 _ADMIN_NAMES = _SECTIONS["Serve agents"].split() + _SECTIONS["Look after the box"].split()
+_ADMIN_NAMES += _SECTIONS["Join many boxes"].split()
 
 # A command is in the module of the same name, unless it is listed here.
 _MODULE_OF = {
@@ -28,6 +30,7 @@ _MODULE_OF = {
     "hook": "agents",
     "status": "daemon",
     "shutdown": "daemon",
+    "relay": "fleet",
 }
 
 

@@ -64,7 +64,7 @@ home_option = click.option(
 )
 
 host_option = click.option(
-    "--host", metavar="NAME", help="Use the daemon of this ssh host. [default: $SVA_HOST]"
+    "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
 )
 owner_option = click.option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"

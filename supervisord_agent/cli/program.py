@@ -11,6 +11,7 @@ import click
 
 from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, SvaError
+from supervisord_agent_client.hosts import shown
 
 from .command_table import Commands
 from .display.printing import report, tell
@@ -51,7 +52,8 @@ def run() -> NoReturn:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "sva"
-        report(Invalid(f"{error.format_message()} See `{command} --help`."), wanted["json"])
+        message = " ".join(map(shown, error.format_message().split(" ")))  # It may quote a URL.
+        report(Invalid(f"{message} See `{command} --help`."), wanted["json"])
     except SvaError as error:
         report(error, wanted["json"])
     except OSError as error:

@@ -18,7 +18,7 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
 
-from . import homeless
+from . import homeless, unrelayed
 from .survey import Survey, survey
 
 _KEEPER_TIMEOUT = 1.0
@@ -44,6 +44,7 @@ def _from_files(home: Home) -> Survey:
             raise _cannot_tell(home, "its database is empty. `sva doctor` says what to do")
         with schema.snapshot(stored, version) as db:  # In case a daemon is starting.
             found = survey(activity.measure(db), str(home))
+            found.jobs.unrelayed = unrelayed.count(db, str(home))
             running = activity.running_jobs(db)
     alive = set()
     for job, boot_id, awaited in running:
@@ -51,7 +52,9 @@ def _from_files(home: Home) -> Survey:
         if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
-            _discount(found.jobs, job, folder.read_exit(), awaited)
+            _discount(found.jobs, job, exit_record := folder.read_exit(), awaited)
+            if exit_record and not job.is_service:
+                found.jobs.unrelayed += unrelayed.counts(str(home), exit_record["finished_at"])
     found.jobs.running += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
     )

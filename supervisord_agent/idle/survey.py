@@ -30,6 +30,7 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
         (jobs.running, "job", "running"),
         (jobs.startable, "job", "queued"),
         (jobs.unread, "result", f"unread from the last {jobs.grace:g} s"),
+        (jobs.unrelayed, "result", "not yet relayed"),
         (jobs.services * strict, "service", "running"),
         (survey.leftovers * strict, "job", "with leftover processes"),
     ]

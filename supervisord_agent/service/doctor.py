@@ -28,6 +28,7 @@ from supervisord_agent_client import (
     systemd,
 )
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.hosts import shown
 
 from .installation import lingers
 
@@ -85,7 +86,7 @@ def _run_probe(probe: Callable[[], Finding]) -> Finding:
 def _host(host: str) -> Finding:
     return Finding(
         "warn",
-        f"These checks are of this machine, but SVA_HOST sends other commands to {host}.",
+        f"These checks are of this machine, but SVA_HOST sends other commands to {shown(host)}.",
         "Run `sva doctor` on that host, or unset SVA_HOST.",
     )
 

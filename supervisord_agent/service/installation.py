@@ -20,6 +20,8 @@ from supervisord_agent_client.systemd import Unit
 
 _SHIPPED = Path(__file__).with_name("units")
 _PAUSE_NOTE = "# For the next installation: "
+# Jobs that a fleet starts inherit the relay's environment, which should be that of a login.
+_LOGIN_SHELL = ("/bin/bash", "-lc", 'exec "$@"', "sva-relay")
 _SETTINGS_VARIABLES = ("SVA_CONFIG", "XDG_CONFIG_HOME")
 
 
@@ -40,6 +42,7 @@ class Installation:
         self.daemon = Unit(user)
         self.check = Unit(user, "-idle")
         self.timer = Unit(user, "-idle", "timer")
+        self.relay = Unit(user, "-relay")
 
     def home(self, given: str | None) -> Home:
         """The home to serve. For another user, the caller's environment does not apply."""
@@ -47,8 +50,10 @@ class Installation:
             return Home(given)
         return Home(Path(self._account().pw_dir, systemd.DEFAULT_HOME))
 
-    def write(self, folder: Path, home: Home, pause: Pause | None) -> list[Unit]:
-        """Write the files, and return the units to enable."""
+    def write(
+        self, folder: Path, home: Home, pause: Pause | None, relay: list[str] | None = None
+    ) -> list[Unit]:
+        """Write the files, and return the units to enable. `relay` is the flags of `sva relay`."""
         environment = [systemd.variable(*each) for each in self._variables(home).items()]
         drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
         if pause is not None:
@@ -57,6 +62,10 @@ class Installation:
             note = _PAUSE_NOTE + msgspec.json.encode(pause).decode()
             drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]
+        if relay is not None:
+            command = _command("relay", f"--home={home}", *relay, through=_LOGIN_SHELL)
+            note = _PAUSE_NOTE + msgspec.json.encode(relay).decode()
+            drop_ins[self.relay] = [*command, *environment, note]
         umask = os.umask(0o022)  # A user's clients read the drop-in that root wrote.
         try:
             for unit, lines in drop_ins.items():
@@ -73,16 +82,20 @@ class Installation:
             os.umask(umask)
         return [unit for unit in drop_ins if unit is not self.check]
 
-    def install(self, home: Home, pause: Pause | None) -> list[Unit]:
+    def install(
+        self, home: Home, pause: Pause | None, relay: list[str] | None = None
+    ) -> list[Unit]:
         """Returns the units that were started. The new daemon takes over from a running daemon."""
         self._require_manager()
         self._require_program()
         if self.user is None:
             load_settings()
         # Rewrite an existing timer too. Otherwise it would keep checking the old, unused home.
-        units = self.write(self.daemon.folder, home, pause or self._earlier_pause())
-        if pause is None and not self.timer.enabled:
-            units = [self.daemon]
+        units = self.write(
+            self.daemon.folder, home, pause or self._earlier_pause(), relay or self._earlier_relay()
+        )
+        asked_for = {self.daemon: True, self.timer: pause, self.relay: relay}
+        units = [unit for unit in units if asked_for[unit] or unit.enabled]
         self._systemctl("daemon-reload")
         self._systemctl("enable", *(unit.name for unit in units))
         for unit in units:
@@ -95,7 +108,7 @@ class Installation:
 
     def uninstall(self) -> list[Unit]:
         """Returns the units that were there. Jobs run on, and lingering stays as it is."""
-        units = [self.timer, self.check, self.daemon]
+        units = [self.relay, self.timer, self.check, self.daemon]
         # A template file is not enough to count as installed: only other users may be using it.
         found = [
             unit
@@ -126,8 +139,12 @@ class Installation:
 
     def _earlier_pause(self) -> Pause | None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            note = self.check.drop_in.read_text("utf-8").rpartition(f"\n{_PAUSE_NOTE}")[2]
-            return msgspec.json.decode(note.partition("\n")[0], type=Pause)
+            return msgspec.json.decode(_note_of(self.check), type=Pause)
+        return None
+
+    def _earlier_relay(self) -> list[str] | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(_note_of(self.relay), type=list[str])
         return None
 
     def _account(self) -> pwd.struct_passwd:
@@ -189,11 +206,15 @@ def lingers(uid: str) -> bool:
     return systemd.run("loginctl", "show-user", "--value", "-p", "Linger", uid).stdout == "yes\n"
 
 
-def _command(*arguments: str) -> list[str]:
+def _note_of(unit: Unit) -> str:
+    return unit.drop_in.read_text("utf-8").rpartition(f"\n{_PAUSE_NOTE}")[2].partition("\n")[0]
+
+
+def _command(*arguments: str, through: tuple[str, ...] = ()) -> list[str]:
     if not sys.executable.isprintable() or re.search(r"""['"\\]""", sys.executable):
         raise Invalid(
             f"systemd runs no program with a quote or a backslash in its path: {sys.executable}. "
             "Install supervisord-agent in another folder."
         )
-    program, *words = [*SVA, *arguments]
+    program, *words = [*through, *SVA, *arguments]
     return ["ExecStart=", f"ExecStart={' '.join(map(systemd.quote, [f':{program}', *words]))}"]

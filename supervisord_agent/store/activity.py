@@ -26,6 +26,7 @@ class Activity:
     grace: float
     last_finished: str
     next_due: str | None
+    unrelayed: int = 0
 
 
 def measure(db: sqlite3.Connection) -> Activity:
@@ -52,6 +53,16 @@ def measure(db: sqlite3.Connection) -> Activity:
         last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
         next_due=next_due(db, now),
     )
+
+
+def results_after(db: sqlite3.Connection, store_id: str, seq: int, since: str) -> int:
+    """How many tasks ended after both that event and that time. Another store's `seq` is 0."""
+    count: int = db.execute(
+        "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id WHERE finished_at > ? "
+        f"AND endings.seq > (SELECT (store.id = ?) * ? FROM store) AND NOT {IS_SERVICE}",
+        (since, store_id, seq),
+    ).fetchone()[0]
+    return count
 
 
 def running_jobs(db: sqlite3.Connection) -> list[tuple[Job, str, bool]]:

@@ -17,6 +17,7 @@ from .._transport.link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Pending, Step
 from .._transport.local import LocalLink
 from ..errors import Invalid
 from ..home import Home, StrPath
+from ..hosts import is_nats, shown
 from ..units import Duration, parse_duration
 
 T = TypeVar("T")
@@ -77,11 +78,12 @@ class Session:
         finds no daemon starts one. A call raises `Unavailable` after `patience` of silence.
 
         `host` is a machine to reach through ssh, and `home` is then a path on that machine. `host`
-        defaults to `$SVA_HOST`. Pass `False` to use this machine even if that variable is set.
+        defaults to `$SVA_HOST`. Pass `False` to use this machine even if that variable is set. A
+        `nats://SERVER:PORT/BOX` URL names a box of a fleet instead.
         """
         if host is None:
             host = os.environ.get("SVA_HOST") or False
-        self.host = None if host is False else host
+        self.host = None if host is False else shown(str(host))
         if patience is None:
             patience = LOCAL_TIMEOUT if host is False else REMOTE_TIMEOUT
         seconds = parse_duration(patience, "patience")
@@ -94,6 +96,10 @@ class Session:
         )
         if host is False:
             self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
+        elif is_nats(host):
+            from .._nats.link import NatsLink  # Imported late: it needs an extra.
+
+            self._shared = _SharedLink(partial(NatsLink, host, home, autostart, seconds))
         else:
             from .._ssh.link import RemoteLink  # Imported late: it loads `subprocess`.
 

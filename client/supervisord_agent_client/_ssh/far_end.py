@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import assert_never
 
@@ -15,7 +14,7 @@ import msgspec
 
 from .. import wire
 from .._transport.autostart import start_daemon
-from .._transport.origin import Origin, current_directory, own_environment, own_umask
+from .._transport.origin import own_origin
 from ..errors import SvaError
 from ..home import SVA, Home
 from ..platforms import require_linux
@@ -24,8 +23,7 @@ from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 
 def serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    cwd, tilde = wire.to_os_text(current_directory()), wire.to_os_text(Path.home())
-    _reply(result=Origin(own_environment(), cwd, own_umask(), tilde))
+    _reply(result=own_origin())
     os.environ.pop("SVA_HOST", None)  # The client's requests are for this machine.
     for line in sys.stdin.buffer:
         try:

@@ -19,6 +19,7 @@ import msgspec
 from .. import wire
 from .._transport.origin import Origin
 from ..errors import Invalid, Unavailable
+from ..hosts import shown
 from ..records import Endpoints
 from .cleanup import Cleanup
 from .failures import SSH_FAILED, LinkDown, explain_exit, last_line
@@ -79,14 +80,14 @@ _OPTIONS = [
 _NEWER_OPTIONS = {"forkafterauthentication": "no", "sessiontype": "default", "stdinnull": "no"}
 
 # A ProxyCommand passes the host to a shell as %h and %r, so `--` alone does not make it safe.
-_NOT_IN_A_HOST = re.compile(r"""(^|[@/])-|[\s'"`$;&|<>(){}]""")
+_NOT_IN_A_HOST = re.compile(r"""(^|[@/])-|[\s'"`$;&|<>(){}]|^(?!ssh:)\w+://""")
 
 
 def check_host(host: str) -> None:
     if not (isinstance(host, str) and host and host.isprintable()) or _NOT_IN_A_HOST.search(host):
         raise Invalid(
-            f"{host!r} is not a host. Give NAME, USER@NAME or ssh://USER@NAME:PORT, and put any "
-            "options in ~/.ssh/config."
+            f"{shown(str(host))!r} is not a host. Give NAME, USER@NAME, ssh://USER@NAME:PORT or "
+            "nats://SERVER:PORT/BOX, and put any ssh options in ~/.ssh/config."
         )
 
 

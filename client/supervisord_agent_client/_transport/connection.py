@@ -1,13 +1,36 @@
 """The ZeroMQ sockets to one daemon process. Nothing here blocks or reconnects."""
 
+from typing import Protocol
+
 import zmq
 
 from ..records import Endpoints
 from ..wire import has_message
 
 Socket = zmq.Socket[bytes]
+Error = zmq.ZMQError
 
 _HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
+
+
+class Channel(Protocol):
+    """What a link needs of a connection, whether that is the one below or a tunnel to one."""
+
+    descriptors: list[int]
+
+    def send(self, frame: bytes) -> None: ...
+
+    def has_reply(self) -> bool: ...
+
+    def replies(self) -> list[bytes]: ...
+
+    def hung_up(self) -> bool: ...
+
+    def set_subscribed(self, subscribed: bool) -> None: ...
+
+    def broadcasts(self) -> list[bytes]: ...
+
+    def close(self) -> None: ...
 
 
 class Connection:

@@ -22,7 +22,7 @@ import msgspec
 from .. import wire
 from ..errors import BY_CODE, Invalid, SvaError, Unavailable
 from ..records import Endpoints
-from .connection import Connection
+from .connection import Channel, Connection
 from .origin import Origin
 
 LOCAL_TIMEOUT = 10.0
@@ -96,7 +96,7 @@ class Link(ABC):
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending] = {}
         self._feeds: list[Feed] = []
-        self._connection: Connection | None = None
+        self._connection: Channel | None = None
         # Skips the time that this process is frozen or stopped, which must not cause a time-out.
         self._clock = 0.0
         self._last_heard = 0.0
@@ -271,8 +271,11 @@ class Link(ABC):
         return self._autostart and time.monotonic() >= self._autostart_from
 
     def _connect(self, endpoints: Endpoints) -> None:
+        self._attach(Connection(endpoints))
+
+    def _attach(self, connection: Channel) -> None:
         with self._lock:
-            self._connection = Connection(endpoints)
+            self._connection = connection
             for pending in list(self._pending.values()):
                 if pending.request is not None:
                     if pending.deadline is not None:
@@ -286,7 +289,7 @@ class Link(ABC):
                 self._receive(self._connection)
             self._expire()
 
-    def _receive(self, connection: Connection) -> None:
+    def _receive(self, connection: Channel) -> None:
         # Check this first, so that we still read every reply that came before the hang-up.
         hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))

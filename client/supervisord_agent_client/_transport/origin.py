@@ -38,6 +38,12 @@ def encode_environment(variables: Mapping[str, str | bytes]) -> dict[str, OsText
     return encoded
 
 
+def own_origin() -> Origin:
+    """This process, for a client on another machine."""
+    cwd, tilde = to_os_text(current_directory()), to_os_text(to_path().home())
+    return Origin(own_environment(), cwd, own_umask(), tilde)
+
+
 def own_environment() -> dict[str, OsText]:
     names = tuple(os.environb)  # Not `items`, which raises if another thread unsets a variable.
     return _encode_raw(names, tuple(map(os.environb.get, names)))

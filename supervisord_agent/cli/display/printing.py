@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from supervisord_agent_client import SvaError, wire
+from supervisord_agent_client.hosts import shown
 
 
 def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home", "owner")) -> str:
@@ -15,7 +16,7 @@ def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home"
     context = click.get_current_context(silent=True)
     values = context.params if context else {}
     flags = [word for name in given if values.get(name) for word in (f"--{name}", values[name])]
-    return f"`{shlex.join(['sva', command, *flags, *arguments])}`"
+    return f"`{shlex.join(['sva', command, *map(shown, flags), *arguments])}`"
 
 
 def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from supervisord_agent import __version__
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import jobs_with_leftovers
+from supervisord_agent.idle import unrelayed
 from supervisord_agent.idle.survey import decide, survey
 from supervisord_agent.keeper.sandbox import probe
 from supervisord_agent.settings import Settings
@@ -304,6 +305,7 @@ class Handlers:
             """One piece of work, so that no job starts between the check and the hold."""
             jobs = activity.measure(tx.db)
             jobs.running += self._supervisor.count_unknown_jobs()
+            jobs.unrelayed = unrelayed.count(tx.db, tx.home)
             answer = decide(survey(jobs, tx.home), op.strict, op.quiet)
             if answer.idle and op.hold:
                 return replace(answer, held_until=hold.begin(tx.home, op.hold))

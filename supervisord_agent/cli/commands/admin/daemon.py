@@ -10,6 +10,7 @@ from supervisord_agent.cli.display.printing import hint, print_bytes, print_json
 from supervisord_agent.cli.options import home_option, host_option, json_option
 from supervisord_agent_client import Client, Status, Unavailable
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
 
@@ -61,12 +62,14 @@ def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool) -> 
 def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
     with Client(home=home, host=host, autostart=False) as client:
-        if client.host is not None:
+        if client.host is not None and not is_nats(client.host):
             return _shut_down_remote(client.host, home, as_json)
         last = client.shutdown()
     pid = None if last is None else last.pid
     if last is None:
         text = one_line(_no_daemon_message(client, home))
+    elif client.host is not None:
+        text = f"Stopped the daemon (process {pid}). Jobs run on, and the relay starts another."
     else:
         _await_exit(last, home)
         text = f"Stopped the daemon (process {pid}). Jobs run on."

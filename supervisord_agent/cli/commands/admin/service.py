@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from supervisord_agent.cli.display.printing import print_result, tell
 from supervisord_agent.cli.options import Duration, home_option, json_option
+from supervisord_agent.cli.relay_options import relay_flags, relay_options
 from supervisord_agent_client import Invalid, wire
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
@@ -34,6 +36,8 @@ def service() -> None:
 )
 @click.option("--when-idle", metavar="CMD", help="Add a timer that pauses the box with this.")
 @click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
+@click.option("--relay", is_flag=True, help="Add a unit for `sva relay`, with the next options.")
+@relay_options
 @click.option(
     "--to",
     type=click.Path(file_okay=False, path_type=Path),
@@ -48,6 +52,7 @@ def install(
     idle_for: float | None,
     to: Path | None,
     as_json: bool,
+    **for_relay: Any,
 ) -> None:
     """Install, enable and start the service.
 
@@ -62,16 +67,17 @@ def install(
         raise Invalid("--when-idle is not UTF-8. Put the command in a script, and name that.")
     if when_idle is None and idle_for is not None:
         raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
+    relay = relay_flags(**for_relay)
     installation = Installation(user)
     served = installation.home(home)
     quiet = _DEFAULT_IDLE_FOR if idle_for is None else idle_for
     pause = None if when_idle is None else Pause(when_idle, quiet)
     if to is None:
-        names = [unit.name for unit in installation.install(served, pause)]
+        names = [unit.name for unit in installation.install(served, pause, relay)]
         lingering = installation.linger(turn_on=linger)
         outcome = f"Started {' and '.join(names)} for {served}."
     else:
-        names = [unit.name for unit in installation.write(to, served, pause)]
+        names = [unit.name for unit in installation.write(to, served, pause, relay)]
         lingering = None
         outcome = f"Wrote the files to {to}. Enable {' and '.join(names)}."
     if lingering:
@@ -90,7 +96,7 @@ def install(
 @_system_option
 @json_option
 def uninstall(user: str | None, as_json: bool) -> None:
-    """Stop and remove the service and its timer.
+    """Stop and remove the service, its timer and its relay.
 
     Jobs run on, and the daemon starts on demand again. Lingering stays as it is.
     """

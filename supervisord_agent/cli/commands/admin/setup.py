@@ -12,6 +12,7 @@ from supervisord_agent.cli.display.printing import print_json, print_result
 from supervisord_agent.cli.options import json_option
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.text import one_line
 
 from .agents import connection_options, sandbox_options
@@ -75,6 +76,10 @@ def setup(
 def _connection(owner: str | None, home: str | None, host: str | None) -> list[str]:
     if not host and (home is not None or os.environ.get("SVA_HOME")):
         home = str(Home(home))
+    if host and is_nats(host):
+        from supervisord_agent_client.fleet.plumbing import parse
+
+        host = parse(host, with_box=True).url_without_secret()
     given = {"owner": owner, "home": home, "host": host}
     return [f"--{name}={value}" for name, value in given.items() if value]
 

@@ -1,0 +1,181 @@
+"""One connection to one NATS server.
+
+It never reconnects. Messages can be lost with a connection, so whoever uses one starts over with
+the next, from what is on disk.
+"""
+
+import asyncio
+import random
+import ssl
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn
+
+import nats.errors
+from nats.aio.client import Client
+
+from ..errors import Invalid, Unavailable
+from .address import Address
+
+FAILURES = (nats.errors.Error, OSError)
+"""What nats-py raises when a server is away or says no. That includes `TimeoutError`."""
+
+REQUEST_TIMEOUT = 5.0
+
+_CONNECT_TIMEOUT = 5
+# A box that wakes from a pause has a dead connection, and only a ping shows that.
+_PING_INTERVAL = 5
+# A server counts headers towards a message's size, and adds one between accounts.
+_HEADER_ROOM = 2048
+_DENIED = "permissions violation"
+
+
+class Refused(Unavailable):
+    """The server or its certificate said no, so trying again is unlikely to help."""
+
+
+class Connection:
+    def __init__(self, server: str) -> None:
+        self.server = server
+        self.nats = Client()
+        self.jetstream = self.nats.jetstream(timeout=REQUEST_TIMEOUT)
+        self._closed = asyncio.Event()
+        self._denied = asyncio.Event()
+        self._last_error: Exception | None = None
+
+    @property
+    def max_payload(self) -> int:
+        return self.nats.max_payload - _HEADER_ROOM
+
+    async def open(self, options: dict[str, Any]) -> None:
+        try:
+            await self.nats.connect(
+                f"nats://{self.server}",
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                connect_timeout=_CONNECT_TIMEOUT,
+                ping_interval=_PING_INTERVAL,
+                error_cb=self._note_error,
+                closed_cb=self._note_closed,
+                **options,
+            )
+            if not self.nats.is_connected:
+                raise ConnectionResetError("it hung up")
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, FAILURES):
+                raise self._explain_failure_to_open(self._last_error or error) from None
+            raise
+
+    async def close(self) -> None:
+        with suppress(*FAILURES, RuntimeError):
+            async with asyncio.timeout(1):  # Closing waits to send what is buffered.
+                await self.nats.close()
+
+    async def lost(self) -> NoReturn:
+        """Wait for the connection to end, and raise."""
+        await self._closed.wait()
+        raise Unavailable(f"The connection to the NATS server {self.server} was lost.")
+
+    async def denied(self) -> NoReturn:
+        """Wait for the server to forbid a subject, and raise."""
+        await self._denied.wait()
+        raise self.explain(PermissionError())
+
+    def explain(self, error: Exception) -> Unavailable:
+        """A server does not answer what it forbids, so that shows first as a time-out."""
+        denied, self._last_error = self._last_error, None
+        if denied and _DENIED in str(denied):
+            return Refused(
+                f"The NATS server {self.server} reports a {_said(denied)}. Check this user's "
+                "permissions."
+            )
+        return Unavailable(
+            f"A request to the NATS server {self.server} failed: {_said(error)}. Check that "
+            "JetStream is on, that most of a cluster is up, and that the user is the right one."
+        )
+
+    def _explain_failure_to_open(self, error: Exception) -> Unavailable:
+        if "authorization violation" in str(error).lower():
+            return Refused(f"The NATS server {self.server} refused the credentials. Check them.")
+        if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
+            return Refused(
+                f"TLS with the NATS server {self.server} failed: {_said(error)}. Check the URL's "
+                "ca, cert and key."
+            )
+        return Unavailable(
+            f"Cannot connect to the NATS server {self.server}: {_said(error)}. Check that it is up."
+        )
+
+    async def _note_error(self, error: Exception) -> None:
+        self._last_error = error
+        if _DENIED in str(error):
+            self._denied.set()
+
+    async def _note_closed(self) -> None:
+        self._closed.set()
+
+
+def _said(error: Exception) -> str:
+    text = getattr(error, "description", None) or str(error) or "no answer"
+    return text.removeprefix("nats: ").rstrip(".")
+
+
+async def connect(address: Address) -> Connection:
+    """Try each server once, in random order."""
+    options = await asyncio.to_thread(address.connect_options)
+    failures = []
+    for server in random.sample(address.servers, len(address.servers)):
+        connection = Connection(server)
+        try:
+            await connection.open(options)
+        except Unavailable as error:
+            failures.append(error)
+        else:
+            return connection
+    raise max(failures, key=lambda failure: (isinstance(failure, Refused), str(failure)))
+
+
+@asynccontextmanager
+async def connected(address: Address) -> AsyncIterator[Connection]:
+    connection = await connect(address)
+    try:
+        yield connection
+    except FAILURES as error:
+        raise connection.explain(error) from None
+    finally:
+        await connection.close()
+
+
+async def require_credentials(address: Address, server: str) -> None:
+    """Raise unless the server turns away a client that has no credentials."""
+    stranger = Connection(server)
+    try:
+        await stranger.open(await asyncio.to_thread(address.connect_options, anonymous=True))
+    except Refused:
+        return
+    except Unavailable:
+        if "cert" in address.files:  # A server may just hang up on a client without one.
+            return
+        raise
+    await stranger.close()
+    raise Invalid(
+        f"The NATS server {server} asks for no credentials, so --control would give a shell to "
+        "anyone who can reach it. Set one up with `sva fleet config`, or leave out --control."
+    )
+
+
+async def race(*work: Coroutine[Any, Any, object]) -> None:
+    """Run until the first of them returns or raises, and do the same."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # Cancel again and again, because nats-py can swallow a cancellation.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.1)
+        for task in tasks:
+            if not task.cancelled():
+                task.exception()  # Or asyncio would log it.
+    next(task for task in tasks if task in done).result()

@@ -1,0 +1,24 @@
+"""The names that a fleet uses on a NATS server."""
+
+import re
+
+from ..errors import Invalid
+from ..hosts import shown
+
+STREAM = "SVA"
+BUCKET = "SVA_BOXES"
+
+EVENTS = "sva.events"
+REPORTS = f"$KV.{BUCKET}"
+CONTROL = "sva.control"
+REPLIES = "sva.replies"
+
+
+def check_name(name: str, what: str = "box") -> str:
+    """A name becomes one token of a subject, so it must hold no dot, wildcard or space."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,128}", name)):
+        raise Invalid(
+            f"{shown(str(name))!r} cannot name a {what}. Use up to 128 ASCII letters, digits, "
+            "hyphens and underscores."
+        )
+    return name

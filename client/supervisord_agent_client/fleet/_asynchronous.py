@@ -1,0 +1,190 @@
+"""`AsyncFleet`. The blocking `Fleet` runs one on a thread."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import msgspec
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.api import ConsumerConfig
+
+from .._api.asynchronous import AsyncClient
+from .._nats import streams
+from .._nats.address import parse
+from .._nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, Refused, connect
+from .._nats.subjects import BUCKET, EVENTS, STREAM, check_name
+from .._transport.link import REMOTE_TIMEOUT
+from ..errors import Invalid, Unavailable
+from ..units import Duration, parse_duration
+from ._records import BoxReport, FleetEvent
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Record = TypeVar("Record", BoxReport, FleetEvent)
+
+_RETRY_PAUSE = 0.25
+
+
+class AsyncFleet:
+    """A connection to a fleet's NATS servers, which the tasks of one event loop can share."""
+
+    def __init__(self, url: str, *, patience: Duration = REMOTE_TIMEOUT) -> None:
+        """Nothing connects until the first call, which makes the stream and bucket if needed.
+
+        A call raises `Unavailable` once the servers have failed it for `patience`.
+        """
+        self._address = parse(url, with_box=False)
+        self._patience = parse_duration(patience, "patience")
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+        self._ever_connected = False
+        self._has_streams = False
+        self._is_closed = False
+
+    def host(self, box: str) -> str:
+        """The box as a `host=`. It holds the secret, if the fleet's URL does."""
+        return self._address.url(box)
+
+    def client(self, box: str, owner: str | None = None, **options: Any) -> AsyncClient:
+        """A new client of a box whose relay has `--control`. Close it when you are done."""
+        return AsyncClient(owner, host=self.host(box), **options)
+
+    async def boxes(self) -> list[BoxReport]:
+        """The last report of each box, by name. Paused boxes are listed too."""
+        return await self._persist(_read_reports)
+
+    async def events(
+        self, durable: str, *, redeliver_after: Duration = 30.0
+    ) -> AsyncGenerator[FleetEvent, None]:
+        """Every box's events. Workers that give the same `durable` name share them.
+
+        A new name starts at the oldest event. An event that gets no `ack` within `redeliver_after`
+        is delivered again, to any of the workers.
+        """
+        check_name(durable, "consumer")
+        if not (ack_wait := parse_duration(redeliver_after, "redeliver_after")):
+            raise Invalid("redeliver_after is 0. Give the longest time that a save may take.")
+        consumer = _Consumer(durable, ack_wait)
+        try:
+            while True:
+                if (message := await self._persist(consumer.fetch)) is None:
+                    continue
+                if event := _decode(FleetEvent, message.subject, message.data):
+                    yield msgspec.structs.replace(event, receipt=message.reply)
+                else:
+                    with suppress(*FAILURES):
+                        await message.term()
+        finally:
+            await consumer.close()
+
+    async def ack(self, event: FleetEvent) -> None:
+        """Say that the event is handled. Call it after saving what you need."""
+        if not event.receipt:
+            raise Invalid("This event has no receipt. Give one that events() returned.")
+        await self._persist(
+            lambda connection: connection.nats.request(event.receipt, timeout=REQUEST_TIMEOUT)
+        )
+
+    async def close(self) -> None:
+        """Close the connection. Clients from `client` stay open."""
+        self._is_closed = True
+        if self._connection is not None:
+            await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _persist(self, act: Callable[[Connection], Awaitable[T]]) -> T:
+        """Try again through an outage, but not if no server has ever let us in."""
+        deadline = time.monotonic() + self._patience
+        while not self._is_closed:
+            try:
+                return await self._attempt(act)
+            except Unavailable as error:
+                is_hopeless = isinstance(error, Refused) or not self._ever_connected
+                if is_hopeless or time.monotonic() > deadline:
+                    raise Unavailable(str(error)) from None
+            await asyncio.sleep(_RETRY_PAUSE)
+        raise Unavailable("This fleet is closed. Make a new one.")
+
+    async def _attempt(self, act: Callable[[Connection], Awaitable[T]]) -> T:
+        async with self._connecting:
+            if self._connection is None or self._connection.nats.is_closed:
+                self._connection = await connect(self._address)
+                self._ever_connected, self._has_streams = True, False
+            connection = self._connection
+        try:
+            if not self._has_streams:
+                await streams.create_missing(connection)
+                self._has_streams = True
+            return await act(connection)
+        except FAILURES as error:
+            self._has_streams = False
+            raise connection.explain(error) from None
+
+
+class _Consumer:
+    """It fetches one event at a time, so a slow worker holds up none that another could take."""
+
+    def __init__(self, durable: str, ack_wait: float) -> None:
+        self._config = ConsumerConfig(
+            durable_name=durable, filter_subject=f"{EVENTS}.*", ack_wait=ack_wait
+        )
+        self._pulls: JetStreamContext.PullSubscription | None = None
+        self._connection: Connection | None = None
+
+    async def fetch(self, connection: Connection) -> Msg | None:
+        """`None` means that the servers are well, and have had no event for a while."""
+        try:
+            if self._pulls is None or connection is not self._connection:
+                await self.close()
+                self._connection = connection
+                self._pulls = await connection.jetstream.pull_subscribe(
+                    f"{EVENTS}.*", self._config.durable_name, STREAM, self._config
+                )
+            with suppress(TimeoutError):
+                return (await self._pulls.fetch(1, REQUEST_TIMEOUT))[0]
+            await self._pulls.consumer_info()  # A cluster that has no leader is silent too.
+        except FAILURES:
+            await self.close()
+            raise
+        return None
+
+    async def close(self) -> None:
+        pulls, self._pulls = self._pulls, None
+        if pulls is not None:
+            with suppress(*FAILURES):
+                await pulls.unsubscribe()
+
+
+async def _read_reports(connection: Connection) -> list[BoxReport]:
+    bucket = await connection.jetstream.key_value(BUCKET)
+    # As `Any`, because its methods have no types.
+    watcher: Any = await bucket.watch("*", ignore_deletes=True, inactive_threshold=REQUEST_TIMEOUT)
+    reports = {}
+    try:
+        while (entry := await watcher.updates(REQUEST_TIMEOUT)) is not None:
+            if report := _decode(BoxReport, entry.key, entry.value or b""):
+                reports[report.box] = report
+    finally:
+        with suppress(*FAILURES):
+            await watcher.stop()
+    return [reports[box] for box in sorted(reports)]
+
+
+def _decode(kind: type[Record], subject: str, data: bytes) -> Record | None:
+    """The server vouches for the subject, so that names the box, whatever the message says."""
+    box = subject.rpartition(".")[2]
+    try:
+        return msgspec.structs.replace(msgspec.json.decode(data, type=kind), box=box)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        log.warning("Skipped a message of the box %s that is no %s: %s", box, kind.__name__, error)
+        return None

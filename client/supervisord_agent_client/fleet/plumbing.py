@@ -1,0 +1,21 @@
+"""What `sva relay` needs of NATS, besides `Fleet`. It is not meant for other programs."""
+
+from .._nats import streams, subjects
+from .._nats.address import Address, parse
+from .._nats.connection import FAILURES, Connection, connected, race, require_credentials
+from .._nats.far_end import serve_control
+from .._transport.origin import own_origin
+
+__all__ = [
+    "FAILURES",
+    "Address",
+    "Connection",
+    "connected",
+    "own_origin",
+    "parse",
+    "race",
+    "require_credentials",
+    "serve_control",
+    "streams",
+    "subjects",
+]

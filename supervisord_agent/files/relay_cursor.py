@@ -1,0 +1,35 @@
+"""`relay.json`: how far a relay has sent this home's events. `sva idle` reads it."""
+
+import os
+
+import msgspec
+
+
+class Position(msgspec.Struct, frozen=True):
+    store_id: str
+    seq: int
+    at: str | None = None
+    """The time of that event, which tells it from one with the same `seq` after a rollback."""
+
+
+class RelayCursor(msgspec.Struct, frozen=True):
+    box: str
+    keep_awake: float
+    """For how many seconds a result that is not yet relayed keeps the box busy."""
+    sent: Position | None
+
+
+def read(home: str) -> RelayCursor | None:
+    try:
+        with open(f"{home}/relay.json", "rb") as file:
+            return msgspec.json.decode(file.read(), type=RelayCursor)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def write(home: str, cursor: RelayCursor) -> None:
+    with open(f"{home}/relay.json.new", "wb") as file:
+        file.write(msgspec.json.encode(cursor))
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(file.name, f"{home}/relay.json")

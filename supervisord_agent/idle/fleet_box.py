@@ -1,0 +1,32 @@
+"""A box of a fleet, as `sva idle` checks and holds it. Its relay keeps a daemon there to ask."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import msgspec
+
+from supervisord_agent_client import Client, Idle
+
+from .boxes import Question
+
+
+class FleetBox:
+    def __init__(self, host: str, homes: tuple[str, ...]) -> None:
+        self._client = Client(host=host, home=next(iter(homes), None), autostart=False)
+
+    def _answer(self, question: Question, **options: Any) -> Idle:
+        answer = self._client.idle(**question._asdict(), **options)
+        reasons = [f"{reason} on {self._client.host}" for reason in answer.reasons]
+        return msgspec.structs.replace(answer, reasons=reasons)
+
+    def ask(self, question: Question, wait: bool = False) -> Idle:
+        return self._answer(question, wait=None if wait else 0)
+
+    def hold(self, question: Question, seconds: float) -> Idle:
+        return self._answer(question, hold=seconds)
+
+    def release(self) -> None:
+        self._client.release()
+
+    def no_starts(self) -> AbstractContextManager[None]:
+        return nullcontext()  # The daemon checks and holds in one step.

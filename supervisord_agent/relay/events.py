@@ -1,0 +1,133 @@
+"""Publishing the daemon's events, each once and in order.
+
+The stream is the cursor: its last message from this box says where to go on. Each publish names
+the message that it must follow, so the server refuses a repeat, however late it comes. After any
+doubt we read the last message again.
+"""
+
+import asyncio
+import logging
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from nats.js.errors import NotFoundError
+
+from supervisord_agent.files.relay_cursor import Position
+from supervisord_agent.system.clock import timestamp
+from supervisord_agent_client import AsyncClient, CursorInvalid, Event, NotFound, Status
+from supervisord_agent_client.fleet import FleetEvent
+from supervisord_agent_client.fleet.plumbing import Connection, subjects
+
+log = logging.getLogger(__name__)
+
+# Ids, times and the like are shorter than this many bytes.
+_NEVER_CUT = 256
+
+
+class Publisher:
+    def __init__(self, daemon: AsyncClient, box: str, sent: Position | None, tails: bool) -> None:
+        self.sent = sent
+        """How far the stream has confirmed. It serves when the stream itself no longer says."""
+        self.advanced = asyncio.Event()
+        self._daemon = daemon
+        self._box = box
+        self._tails = tails
+        self._subject = f"{subjects.EVENTS}.{box}"
+        self._last_message = 0
+
+    async def run(self, connection: Connection) -> None:
+        """Publish until something fails."""
+        while True:
+            with suppress(CursorInvalid):  # The store changed under us, and `_resume` finds how.
+                start = await self._resume(connection)
+                events = self._daemon.events(start.seq, store_id=start.store_id)
+                async with aclosing(events):
+                    async for event in events:
+                        await self._publish(connection, await self._with_box(event))
+
+    async def _resume(self, connection: Connection) -> Position:
+        """Find our place, and publish a notice of any break between it and the daemon's events."""
+        last = await self._read_last(connection) or self.sent
+        status = await self._daemon.status()
+        if last is None or await self._is_ours(last, status):
+            start = self.sent = last or Position(status.store_id, 0)
+            self.advanced.set()
+        else:
+            # On a disk that was rolled back, our own cursor went back with the events.
+            seq = self.sent.seq if self.sent and await self._is_ours(self.sent, status) else 0
+            rebuilt = FleetEvent(self._box, status.store_id, seq, "box.rebuilt", timestamp())
+            log.warning("This box was rebuilt or rolled back, or another one has its name.")
+            start = await self._publish(
+                connection, replace(rebuilt, previous_store_id=last.store_id)
+            )
+        if (lost := status.oldest_cursor - start.seq) > 0:
+            seq = status.oldest_cursor
+            log.warning("%d events were cleaned away before they could be sent.", lost)
+            gap = FleetEvent(self._box, status.store_id, seq, "box.events_lost", timestamp())
+            start = await self._publish(connection, replace(gap, lost=lost))
+        return start
+
+    async def _read_last(self, connection: Connection) -> Position | None:
+        """A replica may give an old answer, but then the next publish is refused."""
+        try:
+            message = await connection.jetstream.get_last_msg(
+                subjects.STREAM, self._subject, direct=True
+            )
+        except NotFoundError:
+            self._last_message = 0
+            return None
+        self._last_message = int(message.seq or 0)
+        try:
+            return _position_of(msgspec.json.decode(message.data or b"", type=FleetEvent))
+        except msgspec.DecodeError:
+            return None  # Somebody else published it.
+
+    async def _is_ours(self, position: Position, status: Status) -> bool:
+        """Whether the daemon's events lead up to this position, as far as it still has them."""
+        if position.store_id != status.store_id or position.seq > status.seq:
+            return False
+        if position.at is None or position.seq <= status.oldest_cursor:
+            return True
+        events = self._daemon.events(position.seq - 1, store_id=position.store_id)
+        async with aclosing(events):
+            return (await anext(events)).at == position.at
+
+    async def _with_box(self, event: Event) -> FleetEvent:
+        job = event.job
+        if self._tails and event.type == "job.finished":
+            with suppress(NotFound):
+                job = replace(job, tail=(await self._daemon.get(job.id)).tail)
+        return FleetEvent(self._box, event.store_id, event.seq, event.type, event.at, job)
+
+    async def _publish(self, connection: Connection, event: FleetEvent) -> Position:
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(self._last_message)}
+        data = encode(event, connection.max_payload)
+        stored = await connection.jetstream.publish(self._subject, data, headers=headers)
+        self._last_message = stored.seq
+        self.sent = _position_of(event)
+        self.advanced.set()
+        return self.sent
+
+
+def _position_of(event: FleetEvent) -> Position:
+    return Position(event.store_id, event.seq, event.at if event.job else None)
+
+
+def encode(event: FleetEvent, limit: int) -> bytes:
+    """Halve the job's largest field until the event fits. Or it would hold up all later ones."""
+    while len(data := msgspec.json.encode(event)) > limit and event.job is not None:
+        fields = msgspec.structs.asdict(event.job)
+        name = max(fields, key=lambda each: len(msgspec.json.encode(fields[each])))
+        if len(msgspec.json.encode(fields[name])) < _NEVER_CUT:
+            break
+        job = replace(event.job, **{name: _half(fields[name], keep_end=name == "tail")})
+        event = replace(event, job=job, shortened=sorted({*event.shortened, name}))
+    return data
+
+
+def _half(value: Any, keep_end: bool) -> Any:
+    if isinstance(value, dict):
+        return dict(list(value.items())[: len(value) // 2])
+    return value[len(value) // 2 :] if keep_end else value[: len(value) // 2]

@@ -1,0 +1,138 @@
+"""The relay's life: take the home's lock, connect, serve, and connect again."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import random
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+import uvloop
+
+from supervisord_agent.files import relay_cursor
+from supervisord_agent.files.relay_cursor import RelayCursor
+from supervisord_agent.system import sd_notify
+from supervisord_agent_client import AsyncClient, Invalid, SvaError, Unavailable
+from supervisord_agent_client.fleet import plumbing
+from supervisord_agent_client.fleet.plumbing import FAILURES, Address, Connection, race
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.text import one_line
+
+from .events import Publisher
+from .reports import Reporter, save
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 5.0
+# An attempt that lasts this long has worked, as no request waits longer for its answer.
+_STEADY_AFTER = 30.0
+
+
+@dataclass(frozen=True)
+class Choices:
+    address: Address
+    box: str
+    control: bool
+    tails: bool
+    keep_awake: float
+
+    def flags(self) -> list[str]:
+        """As arguments of `sva relay` in a unit file, which must hold no secret."""
+        switches = {"--control": self.control, "--tails": self.tails}
+        return [
+            f"--nats={self.address.url_without_secret()}",
+            f"--box={self.box}",
+            f"--keep-awake={self.keep_awake:.3f}s",
+            *(flag for flag, is_on in switches.items() if is_on),
+        ]
+
+
+def run(home: Home, choices: Choices) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(sd_notify.log_format())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    # Jobs that come through --control inherit our environment.
+    sd_notify.take_variables()
+    for name in ("SVA_NATS", "SVA_HOST"):
+        os.environ.pop(name, None)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    choices.address.connect_options()  # Fail now if a file cannot be read.
+    home.create()
+    with open(home.path / "relay.lock", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Invalid(f"Another relay serves {home}. Stop it first.") from None
+        earlier = relay_cursor.read(str(home))
+        sent = earlier.sent if earlier and earlier.box == choices.box else None
+        cursor = RelayCursor(choices.box, choices.keep_awake, sent)
+        save(str(home), cursor)  # From now on, results keep the box awake until they are sent.
+        uvloop.run(_serve(home, choices, cursor))
+
+
+async def _serve(home: Home, choices: Choices, cursor: RelayCursor) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    origin = plumbing.own_origin()
+    daemon = AsyncClient(home=home.path, host=False)
+    publisher = Publisher(daemon, choices.box, cursor.sent, choices.tails)
+    reporter = Reporter(daemon, str(home), cursor, choices.control)
+
+    async def serve_one_connection() -> None:
+        async with plumbing.connected(choices.address) as connection:
+            if choices.control:
+                await plumbing.require_credentials(choices.address, connection.server)
+            log.info("Connected to %s as the box %s.", connection.server, choices.box)
+            await race(
+                plumbing.serve_control(connection, choices.box, home, origin)
+                if choices.control
+                else connection.lost(),
+                _use_jetstream(connection, "send events", lambda: publisher.run(connection)),
+                _use_jetstream(connection, "report", lambda: reporter.run(connection, publisher)),
+            )
+
+    async with daemon:
+        await race(_persist("connect", serve_one_connection, Unavailable), stopping.wait())
+
+
+async def _use_jetstream(
+    connection: Connection, what: str, work: Callable[[], Awaitable[None]]
+) -> NoReturn:
+    """A failure here leaves the connection up, so that requests still reach the daemon."""
+
+    async def attempt() -> None:
+        try:
+            await work()
+        except FAILURES as error:
+            failure = connection.explain(error)
+            with suppress(*FAILURES):  # A box's own user is usually not allowed to.
+                await plumbing.streams.create_missing(connection)
+            raise failure from None
+
+    await _persist(what, attempt, SvaError)
+
+
+async def _persist(
+    what: str, attempt: Callable[[], Awaitable[None]], passing: type[SvaError]
+) -> NoReturn:
+    """Try for ever. A cause that stays the same is logged once."""
+    pause, logged = _FIRST_PAUSE, None
+    while True:
+        began = time.monotonic()
+        try:
+            await attempt()
+        except passing as error:
+            if time.monotonic() - began > _STEADY_AFTER:
+                pause, logged = _FIRST_PAUSE, None
+            if logged != (logged := str(error)):
+                log.warning("Cannot %s for now, and will keep trying. %s", what, one_line(logged))
+        # At random, so that a whole fleet does not come back at the same moment.
+        await asyncio.sleep(random.uniform(pause / 2, pause))
+        pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,69 @@
+import pytest
+
+from supervisord_agent_client import Client
+from supervisord_agent_client.fleet import Fleet
+from tests.harness import until
+from tests.needs import require
+
+from .servers import PROGRAM, Servers
+
+
+class Site:
+    """Servers, and the test's box as their box `one`."""
+
+    def __init__(self, box):
+        self._box = box
+        self._log = box.root / "relay.log"
+        self._log.touch()
+        self.relay = None
+
+    def serve(self, **options):
+        servers = Servers(self._box.root / "nats", ["one", "two"], **options)
+        self.servers = self._box.cleanup.enter_context(servers).start()
+        self.server = servers.all[0]
+        self.fleet = self._box.cleanup.enter_context(Fleet(servers.url()))
+        return self
+
+    def start_relay(self, *flags, url=None, **options):
+        url = url or self.servers.url("one")
+        with self._log.open("a") as log:
+            command = ["relay", "--nats", url, "--box", "one", *flags]
+            self.relay = self._box.popen(*command, stderr=log, **options)
+
+    def start_control(self, **options):
+        """A client of the box, once its relay has reported."""
+        before = self.fleet.boxes()
+        self.start_relay("--control", **options)
+        until(lambda: self.fleet.boxes() != before)
+        return self.client()
+
+    def stop_relay(self):
+        if self.relay is not None:
+            self.relay.kill()
+            self.relay.wait()
+
+    def client(self, **options):
+        return self._box.cleanup.enter_context(Client(host=self.fleet.host("one"), **options))
+
+    def log(self):
+        return self._log.read_text()
+
+
+@pytest.fixture
+def bare_site(box):
+    """It has no server until `serve`."""
+    require(PROGRAM, "nats-server")
+    site = Site(box)
+    yield site
+    site.stop_relay()  # Or it would start the daemon again.
+    assert "Traceback" not in site.log()
+    assert not [
+        path for path in box.root.glob("nats/passwords/*") if path.read_text().strip() in site.log()
+    ]
+
+
+@pytest.fixture
+def site(bare_site):
+    """The shipped configuration, with its stream and bucket."""
+    assert bare_site.serve().fleet.boxes() == []
+    return bare_site

@@ -1,0 +1,110 @@
+"""Real nats-server processes on loopback, set up by `sva fleet config`."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack
+
+from supervisord_agent.relay import server_config
+from supervisord_agent_client.fleet.plumbing import connected, parse
+from tests.harness import until
+
+# Debian puts it where a user's PATH does not look.
+PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+class Server:
+    def __init__(self, folder, name, port, config, flags=()):
+        self.port = port
+        self.log = folder / f"{name}.log"
+        self.process = None
+        self._folder = folder
+        self._command = [PROGRAM, "--config", f"{name}.conf", "--name", name, *flags]
+        self._command += ["--addr", "127.0.0.1", "--port", str(port)]
+        (folder / f"{name}.conf").write_text(config.replace('"data"', f'"data-{name}"'))
+
+    def start(self):
+        self.log.touch()
+        earlier = self._times("Server is ready")
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self._command, cwd=self._folder, stderr=log)
+        until(lambda: self._times("Server is ready") > earlier or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def reload(self):
+        earlier = self._times("Reloaded server configuration")
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self._times("Reloaded server configuration") > earlier)
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+    def _times(self, text):
+        return self.log.read_text().count(text)
+
+
+class Servers(ExitStack):
+    """One server or a cluster. `config` replaces the shipped one, and `extra` adds to it."""
+
+    def __init__(self, folder, boxes=(), *, count=1, config=None, extra=""):
+        super().__init__()
+        self.folder = folder
+        self.has_users = config is None
+        server_config.write(folder, boxes)
+        config = f"{config or (folder / 'server.conf').read_text()}\n{extra}\n"
+        ports = free_ports(2 * count)
+        routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports[count:]])
+        self.all = []
+        for number in range(count):
+            listen = f"127.0.0.1:{ports[count + number]}"
+            cluster = f'cluster {{ name: sva, listen: "{listen}", routes: {routes} }}' * (count > 1)
+            self.all.append(Server(folder, f"n{number}", ports[number], config + cluster))
+            self.callback(self.all[-1].kill)
+        self.place = ",".join(f"127.0.0.1:{server.port}" for server in self.all)
+
+    def start(self):
+        for server in self.all:
+            server.start()
+        return self
+
+    def password(self, user):
+        return (self.folder / "passwords" / user).read_text().strip()
+
+    def url(self, user="harness"):
+        login = f"{user}:{self.password(user)}@" if self.has_users else ""
+        return f"nats://{login}{self.place}"
+
+    def use(self, act, user="harness"):
+        """Await `act(connection)`, as a client in any language could."""
+
+        async def run():
+            async with connected(parse(self.url(user), with_box=False)) as connection:
+                return await act(connection)
+
+        return asyncio.run(run())
+
+    def stream(self):
+        """The JSON of every message in the stream."""
+
+        async def read(connection):
+            state = (await connection.jetstream.stream_info("SVA")).state
+            numbers = range(state.first_seq, state.last_seq + 1) if state.messages else ()
+            return [
+                json.loads((await connection.jetstream.get_msg("SVA", n)).data) for n in numbers
+            ]
+
+        return self.use(read)

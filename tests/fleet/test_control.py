@@ -1,0 +1,146 @@
+"""Using a box's daemon through its relay."""
+
+import json
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
+from supervisord_agent_client import Invalid, KeySealed, NotFound, Unavailable
+from tests.harness import SVA, pause, until
+
+
+def test_jobs_work_as_they_do_locally_whatever_their_size(box, site, gate):
+    (there := box.root / "there").mkdir()
+    relay_env = os.environ | {"ONLY_THERE": "yes", "SVA_NATS": site.servers.url("one")}
+    far = site.start_control(cwd=there, env=relay_env)  # The relay starts the daemon.
+    events = far.events()
+    job = far.run('echo "$PWD $ONLY_THERE ${SVA_NATS-unset}"; exit 3', key="k")
+    assert (job.exit_code, job.tail) == (3, f"{there} yes unset\n")
+    assert [event.type for event in islice(events, 2)] == ["job.started", "job.finished"]
+    events.close()
+    assert far.pick_up("k").id == job.id
+    assert far.inbox() == []
+    assert far.daemon_listens()
+    with pytest.raises(NotFound):
+        far.get("nothing")
+
+    # Each of these is larger than a NATS message.
+    data = os.urandom(1_500_000)
+    padding = {f"PAD{n}": "\x01" * 100_000 for n in range(3)}
+    job = far.start('tee "$SVA_ARTIFACTS/copy"', stdin=True, extra_env=padding)
+    far.send(job.id, data, eof=True)
+    assert b"".join(far.follow(job.id)) == data
+    assert far.download(far.wait(job.id).id, "copy", box.work).read_bytes() == data
+    assert far.read(job.id, limit=4 << 20) == data
+
+    host = f"--host={site.fleet.host('one')}"
+    unfinished = box.cli("run", host, "--wait=0.1", f"{gate}")
+    assert "--host 'nats://harness:***@127.0.0.1" in unfinished.stderr
+    busy = box.json("idle", host)["reasons"]
+    assert busy[0] == f"1 job running on nats://harness:***@{site.servers.place}/one"
+    assert box.json("shutdown", host)["stopped"]
+    gate.open()
+    assert far.wait(far.list()[0].id).ok
+
+
+async def test_the_mcp_server_works_on_a_box(box, bare_site):
+    site = bare_site.serve()
+    site.start_control(cwd="/")
+    arguments = [*SVA[1:], "mcp", "--host", site.fleet.host("one")]
+    server = StdioServerParameters(command=SVA[0], args=arguments, env=dict(os.environ))
+    async with stdio_client(server, subprocess.DEVNULL) as pipes, ClientSession(*pipes) as mcp:
+        await mcp.initialize()
+        result = await mcp.call_tool("run_command", {"command": "echo in $PWD."})
+    assert "in /." in result.content[0].text
+
+
+def test_a_wait_outlives_the_daemon_the_server_and_the_relay(box, sva, site, gate):
+    far = site.start_control()
+    with ThreadPoolExecutor() as pool:
+        try:
+            waiting = pool.submit(far.run, f"echo once >> starts; {gate}; exit 7", wait=None)
+            until((box.work / "starts").exists)
+            events = far.events(0)
+            assert next(events).type == "job.started"
+            box.restart_daemon()
+            assert far.status().pid == box.daemon.pid
+            site.server.kill()
+            site.server.start()
+            site.stop_relay()
+            site.start_control()
+        finally:
+            gate.open()
+        assert waiting.result().exit_code == 7
+    assert next(events).type == "job.finished"
+    assert (box.work / "starts").read_text() == "once\n"
+
+
+def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(box, sva, site):
+    far = site.client(patience="1h")  # So a call that waited would time the test out.
+    with pytest.raises(Unavailable, match=r"box one is not connected.*The job was not sent"):
+        far.run("true")
+    site.start_control()
+    assert far.run("true").ok
+    assert far.inbox() == []
+
+    # A frozen box is still connected, and carries out what it was sent when it wakes.
+    hasty = site.client(patience=2, autostart=False)
+    hasty.environment()
+    pause(site.relay.pid)
+    with pytest.raises(Unavailable, match="did not answer") as late:
+        hasty.start("true")
+    site.relay.send_signal(signal.SIGCONT)
+    until(lambda: far.pick_up(late.value.key))
+
+    site.stop_relay()
+    until(lambda: site.servers.use(_is_absent))
+    with pytest.raises(Unavailable, match="box one is not connected") as unsent:
+        far.run("touch ran")
+    site.start_control()
+    assert far.pick_up(unsent.value.key, seal=True) is None
+    with pytest.raises(KeySealed):
+        far.run("touch ran", key=unsent.value.key)
+    with pytest.raises(Invalid, match="one home"):
+        site.client(home="/elsewhere")
+
+
+async def _is_absent(connection):
+    inbox = await connection.nats.subscribe("sva.replies.one.probe")
+    await connection.nats.publish("sva.control.one", reply=inbox.subject)
+    try:
+        return (await inbox.next_msg()).headers.get("Status") == "503"
+    except TimeoutError:
+        return False
+
+
+def test_any_client_can_follow_the_documented_messages(sva, site):
+    site.start_control()
+
+    async def converse(connection):
+        inbox = await connection.nats.subscribe("sva.replies.one.mine")
+
+        async def send(subject, number, kind, data=b""):
+            headers = {"Sva-Number": str(number), "Sva-Kind": kind}
+            await connection.nats.publish(subject, data, inbox.subject, headers)
+
+        async def receive():
+            message = await inbox.next_msg(30)
+            return message.headers["Sva-Number"], message.headers["Sva-Kind"], message.data.decode()
+
+        await send("sva.control.one", 1, "open")
+        number, kind, address = await receive()
+        assert (number, kind) == ("1", "open")
+        await send(address, 2, "part", b'{"v": 1, "id": 7, ')
+        await send(address, 3, "frame", b'"request": {"op": "of_next_year"}}')
+        number, kind, reply = await receive()
+        assert (number, kind, json.loads(reply)["id"]) == ("2", "frame", 7)
+        assert "Bad request" in reply  # From the daemon: the relay reads no request.
+        await send(address, 5, "ping")
+        assert await receive() == ("3", "close", "A message was lost on the way.")
+
+    site.servers.use(converse)
