@@ -17,7 +17,7 @@ import uvloop
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
 from supervisord_agent.system import sd_notify
-from supervisord_agent_client import AsyncClient, Invalid, SvaError, Unavailable
+from supervisord_agent_client import AsyncClient, Invalid, SvaError
 from supervisord_agent_client.fleet import plumbing
 from supervisord_agent_client.fleet.plumbing import FAILURES, Address, Connection, race
 from supervisord_agent_client.home import Home
@@ -99,7 +99,7 @@ async def _serve(home: Home, choices: Choices, cursor: RelayCursor) -> None:
             )
 
     async with daemon:
-        await race(_persist("connect", serve_one_connection, Unavailable), stopping.wait())
+        await race(_persist("connect", serve_one_connection), stopping.wait())
 
 
 async def _use_jetstream(
@@ -108,27 +108,28 @@ async def _use_jetstream(
     """A failure here leaves the connection up, so that requests still reach the daemon."""
 
     async def attempt() -> None:
+        with suppress(*FAILURES):  # Perhaps the stream is missing, or has moved on.
+            await work()
+        with suppress(*FAILURES):  # A box's own user is usually not allowed to.
+            await plumbing.streams.create_missing(connection)
         try:
             await work()
         except FAILURES as error:
-            failure = connection.explain(error)
-            with suppress(*FAILURES):  # A box's own user is usually not allowed to.
-                await plumbing.streams.create_missing(connection)
-            raise failure from None
+            raise connection.explain(error) from None
 
-    await _persist(what, attempt, SvaError)
+    await _persist(what, attempt)
 
 
-async def _persist(
-    what: str, attempt: Callable[[], Awaitable[None]], passing: type[SvaError]
-) -> NoReturn:
+async def _persist(what: str, attempt: Callable[[], Awaitable[None]]) -> NoReturn:
     """Try for ever. A cause that stays the same is logged once."""
     pause, logged = _FIRST_PAUSE, None
     while True:
         began = time.monotonic()
         try:
             await attempt()
-        except passing as error:
+        except plumbing.OpenToAll:
+            raise
+        except SvaError as error:
             if time.monotonic() - began > _STEADY_AFTER:
                 pause, logged = _FIRST_PAUSE, None
             if logged != (logged := str(error)):

@@ -26,14 +26,15 @@ def free_ports(count):
 
 
 class Server:
-    def __init__(self, folder, name, port, config, flags=()):
+    def __init__(self, folder, name, port, config):
         self.port = port
         self.log = folder / f"{name}.log"
         self.process = None
         self._folder = folder
-        self._command = [PROGRAM, "--config", f"{name}.conf", "--name", name, *flags]
+        self._command = [PROGRAM, "--config", f"{name}.conf"]
         self._command += ["--addr", "127.0.0.1", "--port", str(port)]
-        (folder / f"{name}.conf").write_text(config.replace('"data"', f'"data-{name}"'))
+        config = f"server_name: {name}\n" + config.replace('"data"', f'"data-{name}"')
+        (folder / f"{name}.conf").write_text(config)
 
     def start(self):
         self.log.touch()

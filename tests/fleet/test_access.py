@@ -116,9 +116,9 @@ def test_a_credentials_file_works(box, sva, bare_site):
     site.fleet = box.cleanup.enter_context(Fleet(url))
     assert site.start_control(url=url).run("true").ok
     for path, complaint in [(box.config, "no NATS credentials file"), ("gone", "No such file")]:
-        with Fleet(f"nats://{site.servers.place}?creds={path}") as fleet:
-            with pytest.raises(Invalid, match=complaint):
-                fleet.boxes()
+        url = f"nats://{site.servers.place}?creds={path}"
+        with Fleet(url) as fleet, pytest.raises(Invalid, match=complaint):
+            fleet.boxes()
 
 
 @pytest.mark.parametrize("name", ["a.b", "*", ">", "a b", "a\r\nPUB x", "é", "a/b", "x" * 129])

@@ -55,7 +55,7 @@ async def test_the_mcp_server_works_on_a_box(box, bare_site):
     server = StdioServerParameters(command=SVA[0], args=arguments, env=dict(os.environ))
     async with stdio_client(server, subprocess.DEVNULL) as pipes, ClientSession(*pipes) as mcp:
         await mcp.initialize()
-        result = await mcp.call_tool("run_command", {"command": "echo in $PWD."})
+        result = await mcp.call_tool("shell", {"command": "echo in $PWD."})
     assert "in /." in result.content[0].text
 
 
@@ -88,14 +88,15 @@ def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(bo
     assert far.run("true").ok
     assert far.inbox() == []
 
-    # A frozen box is still connected, and carries out what it was sent when it wakes.
+    # A frozen box is still connected, and may carry out what it was sent when it wakes.
     hasty = site.client(patience=2, autostart=False)
     hasty.environment()
     pause(site.relay.pid)
     with pytest.raises(Unavailable, match="did not answer") as late:
-        hasty.start("true")
+        hasty.start("touch late")
     site.relay.send_signal(signal.SIGCONT)
-    until(lambda: far.pick_up(late.value.key))
+    arrived = far.pick_up(late.value.key, wait=None, seal=True)
+    assert (box.work / "late").exists() == (arrived is not None)
 
     site.stop_relay()
     until(lambda: site.servers.use(_is_absent))

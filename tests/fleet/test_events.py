@@ -8,6 +8,7 @@ from itertools import islice
 import msgspec
 import pytest
 
+from supervisord_agent.files import relay_cursor
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client.fleet import AsyncFleet, Fleet
 from tests.harness import until
@@ -28,7 +29,8 @@ def arrived(site, sva):
 
 
 def saved_seq(box):
-    return (json.loads((box.home / "relay.json").read_text())["sent"] or {}).get("seq")
+    cursor = relay_cursor.read(str(box.home))
+    return cursor and cursor.sent and cursor.sent.seq
 
 
 def test_each_event_arrives_once_and_in_order_through_every_crash(box, sva, site):
@@ -109,6 +111,7 @@ def test_a_relay_makes_the_stream_and_workers_share_its_events(box, sva, bare_si
     sva.run("echo hello")
     sva.run(f"seq 100000 #{'x' * 100_000}")
     until(lambda: saved_seq(box) == 4)
+    assert "WARNING" not in site.log()
     site.servers.use(lambda c: c.jetstream.publish("sva.events.two", b"not an event"))
     claim = json.dumps(site.servers.stream()[0] | {"box": "one"}).encode()
     site.servers.use(lambda c: c.jetstream.publish("sva.events.two", claim))

@@ -34,6 +34,10 @@ class Refused(Unavailable):
     """The server or its certificate said no, so trying again is unlikely to help."""
 
 
+class OpenToAll(Invalid):
+    """The server lets in a client that has no credentials."""
+
+
 class Connection:
     def __init__(self, server: str) -> None:
         self.server = server
@@ -93,7 +97,8 @@ class Connection:
             )
         return Unavailable(
             f"A request to the NATS server {self.server} failed: {_said(error)}. Check that "
-            "JetStream is on, that most of a cluster is up, and that the user is the right one."
+            "most of a cluster is up, that the user fits the box's name, and that the streams "
+            "exist. `sva fleet` makes them."
         )
 
     def _explain_failure_to_open(self, error: Exception) -> Unavailable:
@@ -160,7 +165,7 @@ async def require_credentials(address: Address, server: str) -> None:
             return
         raise
     await stranger.close()
-    raise Invalid(
+    raise OpenToAll(
         f"The NATS server {server} asks for no credentials, so --control would give a shell to "
         "anyone who can reach it. Set one up with `sva fleet config`, or leave out --control."
     )

@@ -2,7 +2,7 @@
 
 from .._nats import streams, subjects
 from .._nats.address import Address, parse
-from .._nats.connection import FAILURES, Connection, connected, race, require_credentials
+from .._nats.connection import FAILURES, Connection, OpenToAll, connected, race, require_credentials
 from .._nats.far_end import serve_control
 from .._transport.origin import own_origin
 
@@ -10,6 +10,7 @@ __all__ = [
     "FAILURES",
     "Address",
     "Connection",
+    "OpenToAll",
     "connected",
     "own_origin",
     "parse",
