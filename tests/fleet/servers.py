@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -43,11 +42,6 @@ class Server:
             self.process = subprocess.Popen(self._command, cwd=self._folder, stderr=log)
         until(lambda: self._times("Server is ready") > earlier or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
-
-    def reload(self):
-        earlier = self._times("Reloaded server configuration")
-        self.process.send_signal(signal.SIGHUP)
-        until(lambda: self._times("Reloaded server configuration") > earlier)
 
     def kill(self):
         if self.process is not None:

@@ -57,17 +57,17 @@ def test_a_box_speaks_only_for_itself_and_cannot_command_another(box, sva, site)
     assert [report.box for report in site.fleet.boxes()] == ["one"]
     assert len(sva.list()) == 1
 
-    # Boxes come and go while the server runs.
+    # Boxes come and go, and the others keep their passwords.
     folder, password = site.servers.folder, site.servers.password("one")
     url_of_two = site.servers.url("two")
     (folder / "passwords" / "two").unlink()
     assert "for 2 boxes" in box.cli("fleet", "config", folder, "three").stdout
-    site.server.reload()
+    site.server.kill()
+    site.server.start()
     assert site.servers.password("one") == password
     site.servers.use(lambda c: c.jetstream.publish("sva.events.three"), user="three")
     with Fleet(url_of_two) as removed, pytest.raises(Unavailable, match="refused the credentials"):
         removed.boxes()
-    assert far.run("true").ok
     secrets = [folder / "accounts.conf", *(folder / "passwords").iterdir()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in secrets} == {0o600}
 

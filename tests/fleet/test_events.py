@@ -112,8 +112,8 @@ def test_a_relay_makes_the_stream_and_workers_share_its_events(box, sva, bare_si
     sva.run(f"seq 100000 #{'x' * 100_000}")
     until(lambda: saved_seq(box) == 4)
     assert "WARNING" not in site.log()
+    claim = json.dumps(site.servers.stream()[0]).encode()
     site.servers.use(lambda c: c.jetstream.publish("sva.events.two", b"not an event"))
-    claim = json.dumps(site.servers.stream()[0] | {"box": "one"}).encode()
     site.servers.use(lambda c: c.jetstream.publish("sva.events.two", claim))
 
     first = site.fleet.events("workers", redeliver_after=1)

@@ -88,6 +88,6 @@ def config(folder: Path, boxes: tuple[str, ...], as_json: bool) -> None:
     names = server_config.write(folder, boxes)
     text = (
         f"Wrote {folder}/server.conf for {phrases.counted(len(names), 'box', 'es')}. Passwords "
-        f"are in {folder}/passwords. Start nats-server in {folder}, or send it SIGHUP if it runs."
+        f"are in {folder}/passwords. Start or restart nats-server in {folder}."
     )
     print_result({"boxes": names}, as_json, one_line(text))
