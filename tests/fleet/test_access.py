@@ -110,6 +110,16 @@ def test_control_is_off_by_default_and_tokens_and_tls_work(box, sva, bare_site):
         assert "t0k" not in str(raised.value)
 
 
+def test_a_forbidden_subject_is_named_at_once(bare_site):
+    user = '{user: a, password: b, permissions: {publish: {deny: "sva.control.>"}}}'
+    site = bare_site.serve(config=f"authorization {{ users: [{user}] }}")
+    with (
+        Client(host=f"nats://a:b@{site.servers.place}/one", patience="1h") as far,
+        pytest.raises(Unavailable, match=r"permissions violation.*sva\.control\.one"),
+    ):
+        far.status()
+
+
 def test_a_credentials_file_works(box, sva, bare_site):
     site = bare_site.serve(config=JETSTREAM + make_operator(box.work / "user.creds"))
     url = f"nats://{site.servers.place}?creds=user.creds"

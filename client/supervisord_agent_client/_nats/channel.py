@@ -24,6 +24,10 @@ class Absent(Unavailable):
     """No relay takes requests for this box."""
 
 
+class Silent(Absent):
+    """The relay is connected, but does not answer."""
+
+
 class Bounced(Broken):
     """The relay had already gone when we sent it a message."""
 

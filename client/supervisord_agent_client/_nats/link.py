@@ -4,14 +4,14 @@ import time
 
 from .. import wire
 from .._transport.connection import Channel
-from .._transport.link import Link, Steps
+from .._transport.link import Link, Pending, Steps
 from .._transport.origin import Origin
 from ..errors import Invalid, SvaError, Unavailable
 from ..home import StrPath
 from .address import parse
-from .channel import Absent, Bounced, NatsChannel
+from .channel import Absent, Bounced, NatsChannel, Silent
 from .connection import Refused
-from .tunnel import Broken, Kind, Look
+from .tunnel import Kind, Look
 
 _BACKOFFS = (0.0, 0.1, 0.25, 0.5, 1.0)
 # A little under the link's tick, so that each tick of a long wait sends one.
@@ -23,12 +23,14 @@ class NatsLink(Link):
         self._address = parse(host, with_box=True)
         if home is not None:
             raise Invalid("A box of a fleet has one home, which its relay chose. Leave out home.")
-        self._answer_timeout = max(4 * wire.HEARTBEAT_INTERVAL, timeout / 5)
+        self._answer_timeout = max(2 * wire.HEARTBEAT_INTERVAL, timeout / 5)
         self._channel: NatsChannel | None = None
         self._origin: Origin | None = None
         self._looks: set[int] = set()
         self._reached = 0
         """Calls with a lower number began while the relay was there, so they wait for it."""
+        self._pinged = 0
+        """Calls with a lower number were sent before the last ping, and did not bounce."""
         self._ever_reached_server = False
         self._failures = 0
         self._last_error: SvaError | None = None
@@ -69,9 +71,10 @@ class NatsLink(Link):
     def _check(self, channel: NatsChannel) -> None:
         now = time.monotonic()
         if now - (channel.unanswered_since or now) > self._answer_timeout:
-            channel.fail(Broken("Its relay does not answer, so the box may be paused."))
+            box = self._address.box
+            channel.fail(Silent(f"The box {box} does not answer, so it may be paused. Wake it."))
         elif channel.is_open and now - channel.last_sent > _PING_AFTER:
-            self._reached = next(self._numbers)  # Anything that had bounced would be back by now.
+            self._pinged = next(self._numbers)
             channel.send(b"", Kind.PING)
 
     def _wake_from_channel(self) -> None:
@@ -93,17 +96,25 @@ class NatsLink(Link):
 
     def _recover_from(self, failure: SvaError, channel: NatsChannel) -> None:
         self._ever_reached_server |= channel.reached_server
-        if channel.is_open and not isinstance(failure, Bounced):
+        if isinstance(failure, Bounced):
+            self._reached = max(self._reached, self._pinged)
+        elif channel.is_open and not isinstance(failure, Silent):
             self._reached = next(self._numbers)
         is_hopeless = isinstance(failure, Refused | Invalid) or not self._ever_reached_server
+        is_absent = isinstance(failure, Absent) and not channel.is_open
         for pending in self._awaited():
-            if is_hopeless or (isinstance(failure, Absent) and pending.number > self._reached):
+            if is_hopeless or (is_absent and self._is_new_call(pending)):
                 self.abandon(pending)
                 kind = Invalid if isinstance(failure, Invalid) else Unavailable
                 pending.settle(kind(str(failure)))
         self._last_error = failure
         self._failures = self._failures + 1 if self._awaited() else 0
         self._retry_at = self._clock + _BACKOFFS[max(0, min(self._failures, len(_BACKOFFS)) - 1)]
+
+    def _is_new_call(self, pending: Pending) -> bool:
+        """A reader of events is not: its stream began earlier."""
+        is_call = pending.request is not None or pending.number in self._looks
+        return is_call and pending.number > self._reached
 
     def _hang_up(self) -> None:
         super()._hang_up()
