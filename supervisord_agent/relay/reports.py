@@ -1,12 +1,14 @@
 """Keeping the box's report in the fleet's bucket, and the relay's cursor in the home."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
+from supervisord_agent import __version__
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
 from supervisord_agent.system.clock import timestamp
@@ -15,6 +17,8 @@ from supervisord_agent_client.fleet import BoxReport
 from supervisord_agent_client.fleet.plumbing import Connection, subjects
 
 from .events import Publisher
+
+log = logging.getLogger(__name__)
 
 _LEAST_INTERVAL = 1.0
 # No event says that a schedule was added or that a grace period has ended.
@@ -51,6 +55,12 @@ class Reporter:
     async def _report(self, connection: Connection) -> None:
         box = self._cursor.box
         status, idle = await self._daemon.status(), await self._daemon.idle()
+        if self._last is None and status.version != __version__:
+            log.warning(
+                "The daemon is of version %s, so it may call this box idle before its results are "
+                "sent. Run `sva shutdown`, which leaves jobs running.",
+                status.version,
+            )
         report = BoxReport(box, "", status, idle, self._control)
         if report != self._last or time.time() > self._repeat_at:
             data = msgspec.json.encode(replace(report, at=timestamp()))

@@ -92,7 +92,7 @@ def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(bo
     hasty = site.client(patience=10)
     hasty.environment()
     pause(site.relay.pid)
-    with pytest.raises(Unavailable, match="^The box one does not answer") as late:
+    with pytest.raises(Unavailable, match=r"^The box one does not answer") as late:
         hasty.start("touch late")
     site.relay.send_signal(signal.SIGCONT)
     arrived = far.pick_up(late.value.key, wait=None, seal=True)
