@@ -32,7 +32,7 @@ from .checker import violations
 from .servers import Servers
 
 WORKERS = 3
-VICTIMS = {"server": 4, "whole cluster": 0.25, "relay": 6, "daemon": 6, "worker": 4}
+VICTIMS = {"server": 4, "whole cluster": 0.5, "relay": 6, "daemon": 6, "worker": 4}
 STALL_TIMEOUT = 300
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import msgspec
@@ -144,7 +145,12 @@ def test_a_relay_makes_the_stream_and_workers_share_its_events(box, sva, bare_si
         site.server.kill()
         with pytest.raises(Unavailable, match="Cannot connect to the NATS server"):
             next(impatient.events("workers"))
-    site.server.start()
+    with Fleet(site.servers.url()) as late, ThreadPoolExecutor() as pool:
+        with pytest.raises(Unavailable, match="Cannot connect to the NATS server"):
+            late.boxes()
+        oldest = pool.submit(next, late.events("late"))
+        site.server.start()
+        assert oldest.result().seq == 1
     sva.run("true")
     assert any(event.seq == 5 for event in first)
     site.fleet.close()

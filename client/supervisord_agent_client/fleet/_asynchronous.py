@@ -56,7 +56,7 @@ class AsyncFleet:
 
     async def boxes(self) -> list[BoxReport]:
         """The last report of each box, by name. Paused boxes are listed too."""
-        return await self._persist(_read_reports)
+        return await self._persist(_read_reports, may_be_mistyped=True)
 
     async def events(
         self, durable: str, *, redeliver_after: Duration = 30.0
@@ -102,16 +102,26 @@ class AsyncFleet:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _persist(self, act: Callable[[Connection], Awaitable[T]]) -> T:
-        """Try again through an outage, but not if no server has ever let us in."""
+    async def _persist(
+        self, act: Callable[[Connection], Awaitable[T]], *, may_be_mistyped: bool = False
+    ) -> T:
+        """Try again through an outage. A server that may be mistyped must be there at once."""
         deadline = time.monotonic() + self._patience
+        task = asyncio.current_task()
+        assert task is not None
+        cancellations = task.cancelling()
         while not self._is_closed:
             try:
                 return await self._attempt(act)
             except Unavailable as error:
-                is_hopeless = isinstance(error, Refused) or not self._ever_connected
+                is_hopeless = isinstance(error, Refused) or (
+                    may_be_mistyped and not self._ever_connected
+                )
                 if is_hopeless or time.monotonic() > deadline:
                     raise Unavailable(str(error)) from None
+            finally:
+                if task.cancelling() > cancellations:  # nats-py can swallow a cancellation.
+                    raise asyncio.CancelledError
             await asyncio.sleep(_RETRY_PAUSE)
         raise Unavailable("This fleet is closed. Make a new one.")
 
