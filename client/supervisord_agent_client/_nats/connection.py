@@ -38,12 +38,27 @@ class OpenToAll(Invalid):
     """The server lets in a client that has no credentials."""
 
 
+class _Client(Client):
+    """nats-py's own close fails halfway, and tells nobody, if it cannot send what is buffered."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.closing = asyncio.Event()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        self.closing.set()
+        try:
+            await super()._close(status, do_cbs)
+        except (OSError, RuntimeError):
+            self._status, self._pending_data_size = Client.DISCONNECTED, 0
+            await super()._close(status, do_cbs)
+
+
 class Connection:
     def __init__(self, server: str) -> None:
         self.server = server
-        self.nats = Client()
+        self.nats = _Client()
         self.jetstream = self.nats.jetstream(timeout=REQUEST_TIMEOUT)
-        self._closed = asyncio.Event()
         self._denied = asyncio.Event()
         self._last_error: Exception | None = None
 
@@ -61,7 +76,6 @@ class Connection:
                 connect_timeout=_CONNECT_TIMEOUT,
                 ping_interval=_PING_INTERVAL,
                 error_cb=self._note_error,
-                closed_cb=self._note_closed,
                 **options,
             )
             if not self.nats.is_connected:
@@ -73,14 +87,14 @@ class Connection:
             raise
 
     async def close(self) -> None:
-        with suppress(*FAILURES, RuntimeError):
+        with suppress(*FAILURES):
             async with asyncio.timeout(1):  # Closing waits to send what is buffered.
                 await self.nats.close()
 
     async def lost(self) -> NoReturn:
         """Wait for the connection to end, and raise."""
-        await self._closed.wait()
-        raise Unavailable(f"The connection to the NATS server {self.server} was lost.")
+        await self.nats.closing.wait()
+        raise self._loss()
 
     async def denied(self) -> NoReturn:
         """Wait for the server to forbid a subject, and raise."""
@@ -90,6 +104,8 @@ class Connection:
     def explain(self, error: Exception) -> Unavailable:
         """A server does not answer what it forbids, so that shows first as a time-out."""
         denied, self._last_error = self._last_error, None
+        if self.nats.closing.is_set():
+            return self._loss()
         if denied and _DENIED in str(denied):
             return Refused(
                 f"The NATS server {self.server} reports a {_said(denied)}. Check this user's "
@@ -100,6 +116,9 @@ class Connection:
             "most of a cluster is up, that the user fits the box's name, and that the streams "
             "exist. `sva fleet` makes them."
         )
+
+    def _loss(self) -> Unavailable:
+        return Unavailable(f"The connection to the NATS server {self.server} was lost.")
 
     def _explain_failure_to_open(self, error: Exception) -> Unavailable:
         if "authorization violation" in str(error).lower():
@@ -117,9 +136,6 @@ class Connection:
         self._last_error = error
         if _DENIED in str(error):
             self._denied.set()
-
-    async def _note_closed(self) -> None:
-        self._closed.set()
 
 
 def _said(error: Exception) -> str:
