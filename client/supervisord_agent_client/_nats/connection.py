@@ -17,8 +17,11 @@ from nats.aio.client import Client
 from ..errors import Invalid, Unavailable
 from .address import Address
 
-FAILURES = (nats.errors.Error, OSError)
-"""What nats-py raises when a server is away or says no. That includes `TimeoutError`."""
+FAILURES = (nats.errors.Error, OSError, RuntimeError)
+"""What nats-py raises when a server is away or says no.
+
+That includes `TimeoutError`. `RuntimeError` is uvloop's, for a write to a socket that just closed.
+"""
 
 REQUEST_TIMEOUT = 5.0
 
