@@ -32,7 +32,7 @@ from .checker import violations
 from .servers import Servers
 
 WORKERS = 3
-VICTIMS = {"server": 4, "whole cluster": 0.5, "relay": 6, "daemon": 6, "worker": 4}
+VICTIMS = {"server": 4, "relay": 6, "daemon": 6, "worker": 4}
 STALL_TIMEOUT = 300
 
 
@@ -54,11 +54,12 @@ class Program:
 
 
 class Campaign(ExitStack):
-    def __init__(self, root, boxes, seed):
+    def __init__(self, root, boxes, seed, victims):
         super().__init__()
         self.root = root
         self.names = [f"box{number}" for number in range(boxes)]
         self.random = random.Random(seed)
+        self.victims = victims
         self.counts = Counter()
         self.ordered = {}
         self.stopping = threading.Event()
@@ -104,7 +105,7 @@ class Campaign(ExitStack):
                         break
 
     def strike(self):
-        (kind,) = self.random.choices(list(VICTIMS), VICTIMS.values())
+        (kind,) = self.random.choices(list(self.victims), self.victims.values())
         name, downtime = self.random.choice(self.names), self.random.uniform(0, 2)
         victims = {
             "server": [self.random.choice(self.servers.all)],
@@ -194,12 +195,14 @@ def end_our_processes():
 @click.option("--boxes", default=20, type=click.IntRange(1))
 @click.option("--jobs", default=10_000, type=click.IntRange(1))
 @click.option("--kills", default=200, type=click.IntRange(0))
-def main(seed, boxes, jobs, kills):
+@click.option("--whole-cluster", is_flag=True, help="Also kill all three servers at once.")
+def main(seed, boxes, jobs, kills, whole_cluster):
     """Run at least this many jobs, and exit 1 if any promise was broken."""
     root, began = Path(tempfile.mkdtemp(prefix="sva-fleet-")), time.monotonic()
     click.echo(f"Seed {seed}, in {root}")
     become_subreaper()
-    with Campaign(root, boxes, seed) as campaign:
+    victims = VICTIMS | {"whole cluster": 0.5 * whole_cluster}
+    with Campaign(root, boxes, seed, victims) as campaign:
         campaign.start()
         campaign.run(
             jobs, kills, lambda at: click.echo(f"{time.monotonic() - began:6,.0f} s: {at}")

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from supervisord_agent_client import Client
@@ -16,6 +18,7 @@ class Site:
         self._log = box.root / "relay.log"
         self._log.touch()
         self.relay = None
+        self.clients = ExitStack()
 
     def serve(self, **options):
         servers = Servers(self._box.root / "nats", ["one", "two"], **options)
@@ -43,7 +46,7 @@ class Site:
             self.relay.wait()
 
     def client(self, **options):
-        return self._box.cleanup.enter_context(Client(host=self.fleet.host("one"), **options))
+        return self.clients.enter_context(Client(host=self.fleet.host("one"), **options))
 
     def log(self):
         return self._log.read_text()
@@ -55,6 +58,7 @@ def bare_site(box):
     require(PROGRAM, "nats-server")
     site = Site(box)
     yield site
+    site.clients.close()
     site.stop_relay()  # Or it would start the daemon again.
     assert "Traceback" not in site.log()
     assert not [

@@ -42,7 +42,7 @@ def test_a_box_speaks_only_for_itself_and_cannot_command_another(box, sva, site)
             await nats.publish(subject, b'{"box": "forged"}')
             await nats.publish(own_last, reply=subject)  # The answer must stay in its account.
         for request in (
-            connection.jetstream.get_last_msg("SVA", "sva.events.one", direct=True),
+            nats.request("$JS.API.DIRECT.GET.SVA.sva.events.one", timeout=0.5),
             connection.jetstream.get_msg("SVA", 1),
             connection.jetstream.purge_stream("SVA"),
         ):
@@ -100,10 +100,11 @@ def test_control_is_off_by_default_and_tokens_and_tls_work(box, sva, bare_site):
     site.stop_relay()
     far = site.start_control(url=url)
     assert far.run("true").ok
+    assert box.cli("run", f"--host={site.fleet.host('one')}", "true").stderr == ""
     assert far.host.startswith("tls://***@127.0.0.1")
     for wrong, complaint in [
         (f"tls://t0k%2Fen@{site.servers.place}", "TLS with the NATS server"),
-        (f"tls://t0k-wrong@{site.servers.place}?{options}", "refused the credentials"),
+        (f"tls://t0k-wrong@{site.servers.place}?{options}", "the credentials"),
     ]:
         with Fleet(wrong) as fleet, pytest.raises(Unavailable, match=complaint) as raised:
             fleet.boxes()

@@ -5,6 +5,7 @@ the next, from what is on disk.
 """
 
 import asyncio
+import logging
 import random
 import ssl
 from collections.abc import AsyncIterator, Coroutine
@@ -32,6 +33,11 @@ _PING_INTERVAL = 5
 _HEADER_ROOM = 2048
 _DENIED = "permissions violation"
 
+# asyncio would print this harmless warning whenever one of nats-py's TLS connections ends.
+logging.getLogger("asyncio").addFilter(
+    lambda record: not str(record.msg).startswith("returning true from eof_received()")
+)
+
 
 class Refused(Unavailable):
     """The server or its certificate said no, so trying again is unlikely to help."""
@@ -42,7 +48,11 @@ class OpenToAll(Invalid):
 
 
 class _Client(Client):
-    """nats-py's own close fails halfway, and tells nobody, if it cannot send what is buffered."""
+    """Mends how nats-py closes.
+
+    It leaves requests to time out. And if it cannot send what is buffered, it stops halfway and
+    tells nobody.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,6 +60,10 @@ class _Client(Client):
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         self.closing.set()
+        for answer in self._resp_map.values():
+            if not answer.done():
+                answer.set_exception(nats.errors.ConnectionClosedError())
+                answer.exception()  # Or asyncio would log it, if its request has already failed.
         try:
             await super()._close(status, do_cbs)
         except (OSError, RuntimeError):
@@ -82,7 +96,7 @@ class Connection:
                 **options,
             )
             if not self.nats.is_connected:
-                raise ConnectionResetError("it hung up")
+                raise ConnectionResetError
         except BaseException as error:
             await self.close()
             if isinstance(error, FAILURES):
@@ -130,6 +144,10 @@ class Connection:
             return Refused(
                 f"TLS with the NATS server {self.server} failed: {_said(error)}. Check the URL's "
                 "ca, cert and key."
+            )
+        if isinstance(error, ConnectionResetError):  # A reset can overtake the server's refusal.
+            return Unavailable(
+                f"The NATS server {self.server} hung up. Check the credentials, and that it is up."
             )
         return Unavailable(
             f"Cannot connect to the NATS server {self.server}: {_said(error)}. Check that it is up."
