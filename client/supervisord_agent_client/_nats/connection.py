@@ -145,7 +145,7 @@ class Connection:
                 f"TLS with the NATS server {self.server} failed: {_said(error)}. Check the URL's "
                 "ca, cert and key."
             )
-        if isinstance(error, ConnectionResetError):  # A reset can overtake the server's refusal.
+        if isinstance(error, ConnectionResetError | BrokenPipeError):  # It can overtake a refusal.
             return Unavailable(
                 f"The NATS server {self.server} hung up. Check the credentials, and that it is up."
             )
