@@ -11,7 +11,8 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
+from nats.js.errors import Error as JetStreamError
 from nats.js.errors import NotFoundError
 
 from supervisord_agent.files.relay_cursor import Position
@@ -102,11 +103,18 @@ class Publisher:
         return FleetEvent(self._box, event.store_id, event.seq, event.type, event.at, job)
 
     async def _publish(self, connection: Connection, event: FleetEvent) -> Position:
-        headers = {"Nats-Expected-Last-Subject-Sequence": str(self._last_message)}
+        position = _position_of(event)
+        headers = {
+            "Nats-Expected-Last-Subject-Sequence": str(self._last_message),
+            # A cluster's new leader checks the header above too early, while the first copy may
+            # still be on its way to the stream. This id is checked later, though only for minutes.
+            "Nats-Msg-Id": " ".join(map(str, (self._box, self._last_message, *astuple(position)))),
+        }
         data = encode(event, connection.max_payload)
         stored = await connection.jetstream.publish(self._subject, data, headers=headers)
-        self._last_message = stored.seq
-        self.sent = _position_of(event)
+        if stored.duplicate:  # That does not prove that the stream still has the first copy.
+            raise JetStreamError("it took an event for a repeat")
+        self._last_message, self.sent = stored.seq, position
         self.advanced.set()
         return self.sent
 
