@@ -96,7 +96,7 @@ home_option = _single_option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
 host_option = _single_option(
-    "--host", metavar="NAME", help="Use the daemon of this ssh host. [default: $SVA_HOST]"
+    "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
 )
 owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"

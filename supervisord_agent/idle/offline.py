@@ -19,7 +19,7 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
 
-from . import homeless
+from . import homeless, unrelayed
 from .survey import Survey, survey
 
 _KEEPER_TIMEOUT = 1.0
@@ -63,6 +63,7 @@ def _database(home: Home) -> Iterator[sqlite3.Connection]:
 def _from_files(home: Home) -> Survey:
     with _database(home) as db:
         found = survey(activity.measure(db), str(home))
+        found.jobs.unrelayed = unrelayed.count(db, str(home))
         running = activity.running_jobs(db)
     alive = set()
     for job, boot_id, awaited, awaited_anyhow in running:
@@ -70,9 +71,11 @@ def _from_files(home: Home) -> Survey:
         if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
-            _discount(found.jobs, job, folder.read_exit(), awaited)
+            _discount(found.jobs, job, exit_record := folder.read_exit(), awaited)
             if awaited_anyhow and not job.restart:
                 found.jobs.startable.count += 1
+            if exit_record and not job.is_service:
+                found.jobs.unrelayed += unrelayed.counts(str(home), exit_record["finished_at"])
     found.jobs.running.count += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
     )

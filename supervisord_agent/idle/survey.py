@@ -30,6 +30,7 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
         (jobs.running, "job", "running"),
         (jobs.startable, "job", "queued"),
         (jobs.unread, "result", f"unread from the last {jobs.grace:g} s"),
+        (Tally(jobs.unrelayed, []), "result", "not yet relayed"),
     ]
     if strict:
         counted.append((jobs.services, "service", "running"))

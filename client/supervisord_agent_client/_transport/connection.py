@@ -1,13 +1,37 @@
 """The ZeroMQ sockets to one daemon process. Nothing here blocks or reconnects."""
 
+from typing import Protocol
+
 import zmq
 
 from ..records import Endpoints
 from ..wire import has_message
 
 Socket = zmq.Socket[bytes]
+Error = zmq.ZMQError
 
 _HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
+
+
+class Channel(Protocol):
+    """What a link needs of a connection, whether that is the one below or a tunnel to one."""
+
+    descriptors: list[int]
+    hang_up_descriptors: list[int]
+
+    def send(self, frame: bytes) -> None: ...
+
+    def has_reply(self) -> bool: ...
+
+    def replies(self) -> list[bytes]: ...
+
+    def hung_up(self) -> bool: ...
+
+    def set_subscribed(self, subscribed: bool) -> None: ...
+
+    def broadcasts(self) -> list[bytes]: ...
+
+    def close(self) -> None: ...
 
 
 class Connection:
@@ -20,9 +44,9 @@ class Connection:
         self._control.set(zmq.SNDHWM, 0)  # Callers wait for replies, which bounds the queue.
         self._monitor = self._control.get_monitor_socket(_HUNG_UP)
         self._control.connect(endpoints.control)
-        self.descriptors = [self._control.fileno()]
+        self.descriptors = [self._control.fileno(), self._monitor.fileno()]
         """One of these becomes readable when there may be something to receive."""
-        self.hang_up_descriptor = self._monitor.fileno()
+        self.hang_up_descriptors = [self._monitor.fileno()]
 
     def send(self, frame: bytes) -> None:
         self._control.send(frame)

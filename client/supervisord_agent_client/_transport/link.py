@@ -25,7 +25,7 @@ from .. import wire
 from ..errors import BY_CODE, Invalid, SvaError, Unavailable
 from ..records import Endpoints
 from .bell import Bell
-from .connection import Connection
+from .connection import Channel, Connection
 from .origin import Origin
 
 LOCAL_TIMEOUT = 10.0
@@ -111,7 +111,7 @@ class Link(ABC):
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending] = {}
         self._feeds: list[Feed] = []
-        self._connection: Connection | None = None
+        self._connection: Channel | None = None
         # Skips the time that this process is frozen or stopped, which must not cause a time-out.
         self._clock = 0.0
         self._last_heard = 0.0
@@ -222,16 +222,18 @@ class Link(ABC):
     def _read_as_caller(self, pending: Pending) -> "select.poll | None":
         """Returns what to wait on, if this caller is to go on reading."""
         with self._lock:
-            if self._connection is not None and not self._thread_reads:
+            sockets: set[int] = set()
+            if (connection := self._connection) is not None:
+                sockets = {*connection.descriptors} - {*connection.hang_up_descriptors}
+            if connection is not None and sockets and not self._thread_reads:
                 try:
-                    self._deliver(self._connection)
+                    self._deliver(connection)
                 except BaseException:  # A signal's handler raised, and a message may be half read.
                     self._disconnect()
                     self._wake_thread()
                     raise
             if pending.outcome is not None or self._thread_reads:
                 return None
-            sockets = self._connection.descriptors if self._connection else []
             return _poller(self._callers_bell.descriptor, *sockets)
 
     def leave_reading_to_thread(self) -> None:
@@ -304,7 +306,7 @@ class Link(ABC):
             if self._connection is None:
                 limit = _RECONNECT_INTERVAL if self._awaited() else None
             else:
-                watched.append(self._connection.hang_up_descriptor)
+                watched += self._connection.hang_up_descriptors
                 # Keep ticking briefly after the last reply, so the next call need not wake us.
                 if not self._pending and self._clock > self._last_heard + TICK:
                     limit = None
@@ -326,8 +328,11 @@ class Link(ABC):
         return self._autostart and time.monotonic() >= self._autostart_from
 
     def _connect(self, endpoints: Endpoints) -> None:
+        self._attach(Connection(endpoints))
+
+    def _attach(self, connection: Channel) -> None:
         with self._lock:
-            self._connection = Connection(endpoints)
+            self._connection = connection
             for pending in list(self._pending.values()):
                 if pending.request is not None:
                     if pending.deadline is not None:
@@ -341,7 +346,7 @@ class Link(ABC):
                 self._receive(self._connection)
             self._expire()
 
-    def _receive(self, connection: Connection) -> None:
+    def _receive(self, connection: Channel) -> None:
         # Check this first, so that we still read every reply that came before the hang-up.
         hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))
@@ -351,7 +356,7 @@ class Link(ABC):
                 self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
             self._disconnect()
 
-    def _deliver(self, connection: Connection) -> None:
+    def _deliver(self, connection: Channel) -> None:
         """A caller that waits alone runs this too."""
         # Read everything before waking callers, who would only wait for this thread's GIL.
         replies, broadcasts = connection.replies(), connection.broadcasts()
