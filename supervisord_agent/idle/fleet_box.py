@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from supervisord_agent_client import Client, Idle
+from supervisord_agent_client import Client, Idle, Invalid
 
 from .boxes import Question
 
@@ -15,7 +15,9 @@ class FleetBox:
         self._client = Client(host=host, home=next(iter(homes), None), autostart=False)
 
     def _answer(self, question: Question, **options: Any) -> Idle:
-        answer = self._client.idle(**question._asdict(), **options)
+        if question.users:
+            raise Invalid("--users cannot be checked through NATS. Run `sva idle` on the box.")
+        answer = self._client.idle(strict=question.strict, quiet=question.quiet, **options)
         reasons = [f"{reason} on {self._client.host}" for reason in answer.reasons]
         return msgspec.structs.replace(answer, reasons=reasons)
 

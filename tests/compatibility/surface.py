@@ -26,7 +26,7 @@ from supervisord_agent_client import records, tools, wire
 PINNED = Path(__file__).with_name("surface.txt")
 
 _PUBLIC_MODULES = (
-    *("adapter", "tools", "tools.guard"),
+    *("adapter", "fleet", "tools", "tools.guard"),
     *("errors", "home", "records", "remote", "systemd", "text", "units", "wire"),
 )
 _NEEDS = " needs at most:"

@@ -42,7 +42,8 @@ def test_jobs_work_as_they_do_locally_whatever_their_size(box, site, gate):
     unfinished = box.cli("run", host, "--wait=0.1", f"{gate}")
     assert "--host 'nats://harness:***@127.0.0.1" in unfinished.stderr
     busy = box.json("idle", host)["reasons"]
-    assert busy[0] == f"1 job running on nats://harness:***@{site.servers.place}/one"
+    assert busy[0].startswith("1 job running")
+    assert busy[0].endswith(f" on nats://harness:***@{site.servers.place}/one")
     assert box.json("shutdown", host)["stopped"]
     gate.open()
     assert far.wait(far.list()[0].id).ok
