@@ -9,6 +9,8 @@ def shown(host: str) -> str:
     """The host with any password or token replaced by `***`, for messages and logs."""
     before, at, server = host.rpartition("@")
     scheme, slashes, login = before.partition("://")
+    if at and not slashes and ":" in before:  # Its scheme was left out.
+        return f"{before.partition(':')[0]}:***@{server}"
     if not (at and slashes):
         return host
     user, colon, _ = login.partition(":")

@@ -11,7 +11,6 @@ import click
 
 from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, SvaError, Unavailable
-from supervisord_agent_client.hosts import shown
 
 from .command_table import Commands
 from .display.printing import report, tell
@@ -64,8 +63,7 @@ def run() -> NoReturn:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "sva"
-        message = " ".join(map(shown, error.format_message().split(" ")))  # It may quote a URL.
-        report(Invalid(f"{message} See `{command} --help`."), wanted["json"])
+        report(Invalid(f"{error.format_message()} See `{command} --help`."), wanted["json"])
     except SvaError as error:
         report(error, wanted["json"])
     except OSError as error:

@@ -17,7 +17,7 @@ import uvloop
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
 from supervisord_agent.system import sd_notify
-from supervisord_agent_client import AsyncClient, Invalid, SvaError
+from supervisord_agent_client import AsyncClient, Invalid, StorageError, SvaError
 from supervisord_agent_client.fleet import plumbing
 from supervisord_agent_client.fleet.plumbing import FAILURES, Address, Connection, race
 from supervisord_agent_client.home import Home
@@ -72,7 +72,10 @@ def run(home: Home, choices: Choices) -> None:
         earlier = relay_cursor.read(str(home))
         sent = earlier.sent if earlier and earlier.box == choices.box else None
         cursor = RelayCursor(choices.box, choices.keep_awake, sent)
-        save(str(home), cursor)  # From now on, results keep the box awake until they are sent.
+        try:
+            save(str(home), cursor)  # From now on, results keep the box awake until they are sent.
+        except StorageError as error:  # The cursor is saved again whenever it moves.
+            log.warning("%s", error)
         uvloop.run(_serve(home, choices, cursor))
 
 

@@ -195,3 +195,15 @@ def test_the_relay_gets_a_unit_that_holds_no_secret(box, tools):  # noqa: F811
     assert f"Cannot use {box.work}/pw: No such file" in ran.stderr
     assert unit in box.cli("service", "uninstall").stdout
     assert not drop_in.exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["list", "--host=harness:hunter2@127.0.0.1:1/one"],
+        ["relay", "--box=one", "--nats=nats://127.0.0.1:1", "--keep-awake=nats://hunter2@x"],
+    ],
+)
+def test_a_secret_in_the_wrong_place_is_not_shown(box, arguments):
+    done = box.cli(*arguments)
+    assert (done.returncode, "hunter2" in done.stderr, "***" in done.stderr) == (125, False, True)

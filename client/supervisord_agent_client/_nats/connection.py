@@ -70,6 +70,10 @@ class _Client(Client):
             self._status, self._pending_data_size = Client.DISCONNECTED, 0
             await super()._close(status, do_cbs)
 
+    def was_asked_for_credentials(self) -> bool:
+        """By the server's greeting, which comes before any login."""
+        return any(map(self._server_info.get, ("auth_required", "tls_verify")))
+
 
 class Connection:
     def __init__(self, server: str) -> None:
@@ -195,10 +199,10 @@ async def require_credentials(address: Address, server: str) -> None:
     stranger = Connection(server)
     try:
         await stranger.open(await asyncio.to_thread(address.connect_options, anonymous=True))
-    except Refused:
-        return
-    except Unavailable:
-        if "cert" in address.files:  # A server may just hang up on a client without one.
+    except Unavailable as error:
+        # A server may just hang up on a client without a certificate, but so may a full one.
+        is_turned_away = isinstance(error, Refused) or "cert" in address.files
+        if is_turned_away and stranger.nats.was_asked_for_credentials():
             return
         raise
     await stranger.close()

@@ -84,7 +84,8 @@ _NOT_IN_A_HOST = re.compile(r"""(^|[@/])-|[\s'"`$;&|<>(){}]|^(?!ssh:)\w+://""")
 
 
 def check_host(host: str) -> None:
-    if not (isinstance(host, str) and host and host.isprintable()) or _NOT_IN_A_HOST.search(host):
+    is_text = isinstance(host, str) and host and host.isprintable()
+    if not is_text or _NOT_IN_A_HOST.search(host) or shown(host) != host:
         raise Invalid(
             f"{shown(str(host))!r} is not a host. Give NAME, USER@NAME, ssh://USER@NAME:PORT or "
             "nats://SERVER:PORT/BOX, and put any ssh options in ~/.ssh/config."

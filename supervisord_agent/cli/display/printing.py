@@ -45,12 +45,11 @@ def _one_line(text: str) -> str:
 
 
 def report(error: SvaError, as_json: bool) -> None:
+    message = " ".join(map(shown, str(error).split(" ")))  # It may quote a URL with a secret.
     if as_json:
-        print_json(
-            {"error": wire.Failure(error.code, _one_line(str(error)), error.job_id, error.key)}
-        )
+        print_json({"error": wire.Failure(error.code, _one_line(message), error.job_id, error.key)})
     else:
-        tell(str(error))
+        tell(message)
 
 
 def tell(message: str) -> None:
