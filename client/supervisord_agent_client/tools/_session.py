@@ -15,7 +15,7 @@ from ._results import is_from_older_daemon
 _LOGIN_TIMEOUT = 10.0
 _SHORTEST_LOGIN_TIMEOUT = 5.0
 _GRACE = 1.0
-_NOISE_SHOWN = 100
+_NOISE_SHOWN = 200  # An error from bash begins with the path of its file.
 _TOO_OLD = (
     "Nothing was run, because sva's daemon is too old for sessions. Ask the user to run "
     "`sva shutdown`, which keeps all jobs, so that the new version starts."
