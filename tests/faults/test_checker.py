@@ -20,6 +20,8 @@ from .features.result_files import Producer
 from .orders import FOREVER
 from .rig import PROJECT, Rig
 
+pytestmark = pytest.mark.slow
+
 CLEANER = "supervisord_agent/daemon/cleaner.py"
 DOWNLOAD = "client/supervisord_agent_client/_api/download.py"
 EVENTS = "client/supervisord_agent_client/_api/events.py"

@@ -9,6 +9,8 @@ from .checker import check
 from .rig import Rig
 from .steps import STEPS, traps
 
+pytestmark = pytest.mark.slow
+
 SCENES = {
     "accept": scenes.on_the_way_in,
     "start": scenes.from_the_queue,
