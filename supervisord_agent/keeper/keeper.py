@@ -306,6 +306,8 @@ class Keeper:
         elif not tree.is_paused() and self._time_left is not None:
             self._deadline, self._time_left = time.monotonic() + self._time_left, None
             self._tell_all("paused", paused=False)
+            if self._relay is not None:
+                self._relay.note_resume()
 
     def _set_paused(self, tree: ProcessTree, paused: bool) -> str | None:
         """Returns the reason, if it cannot."""

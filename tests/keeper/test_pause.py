@@ -112,7 +112,7 @@ def test_a_shell_with_job_control_notices_nothing(sva):
     until(lambda: any(each.name() == "sed" for each in tree_of(job)))
     sva.wait(job.id, or_input=True)
 
-    for _ in range(20):
+    for _ in range(200):  # So that some looks for a prompt fall due just after a resume.
         assert sva.pause(job.id).needs_input
         sva.resume(job.id)
     sva.send(job.id, "ping\n")

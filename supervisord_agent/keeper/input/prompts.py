@@ -51,6 +51,10 @@ class PromptDetector:
         soon = self._active_at + self._pause
         self.due = min(self.due, soon) if self.waiting else soon
 
+    def let_settle(self) -> None:
+        """A thread that was just continued runs for a moment before it waits again."""
+        self.due = max(self.due, time.monotonic() + _FIRST_PAUSE)
+
     def sample(self) -> None:
         try:
             if not self._tree.is_paused():  # A stopped thread does not show what it waits for.

@@ -40,6 +40,9 @@ class InputRelay:
     def note_exit(self) -> None:
         self._shell_runs = False
 
+    def note_resume(self) -> None:
+        self._detector.let_settle()
+
     def report(self) -> None:
         self._tell_all("needs_input", waiting=self._detector.waiting)
 
