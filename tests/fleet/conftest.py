@@ -1,8 +1,8 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from supervisord_agent_client import Client
+from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.fleet import Fleet
 from tests.harness import until
 from tests.needs import require
@@ -34,11 +34,16 @@ class Site:
             self.relay = self._box.popen(*command, stderr=log, **options)
 
     def start_control(self, **options):
-        """A client of the box, once its relay has reported."""
+        """A client of the box, once its relay has reported and takes requests."""
         before = self.fleet.boxes()
         self.start_relay("--control", **options)
         until(lambda: self.fleet.boxes() != before)
+        until(self._answers)  # That report may have been the last of an earlier relay.
         return self.client()
+
+    def _answers(self):
+        with Client(host=self.fleet.host("one")) as client, suppress(Unavailable):
+            return client.status()
 
     def stop_relay(self):
         if self.relay is not None:
