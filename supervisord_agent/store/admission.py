@@ -210,8 +210,9 @@ def _serving(tx: Transaction, submission: Submission, digest: bytes) -> Job | No
 
 def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) -> None:
     twin = tx.db.execute(
-        f"SELECT id, state FROM jobs INDEXED BY jobs_unfinished WHERE {UNFINISHED} AND work = ? "
-        "AND id IS NOT ? ORDER BY number",
+        "SELECT id, state FROM jobs WHERE id IS NOT ?2 AND number IN ("
+        f"SELECT number FROM jobs WHERE {UNFINISHED} AND state = 'running' AND work = ?1 UNION ALL "
+        "SELECT number FROM jobs WHERE state = 'queued' AND work = ?1) ORDER BY number",
         (digest, but),
     ).fetchone()
     if twin is not None:

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import listing, queues
+from supervisord_agent.store import admission, listing, queues, validation
 from supervisord_agent.store.writer import Transaction
 from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
@@ -47,4 +47,15 @@ def test_jobs_that_cannot_start_cost_the_dispatcher_nothing(box, sva, options):
         for _ in range(10):
             sva.start("true", **options)
         costs.append(steps(box, queues.fill_slots))
+    assert costs[0] == costs[1]
+
+
+def test_looking_for_a_duplicate_does_not_read_the_backlog(box, sva):
+    spec = wire.JobSpec(command="echo new", key="k", cwd="/", env={}, unique=True)
+    submission = validation.prepare("default", spec, None, Settings())
+    costs = []
+    for _ in range(2):
+        for _ in range(10):
+            sva.start("true", delay="1d")
+        costs.append(steps(box, lambda tx: admission.precheck(tx, submission)))
     assert costs[0] == costs[1]

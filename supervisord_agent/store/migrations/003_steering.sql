@@ -31,6 +31,9 @@ DROP INDEX waiting_in_order;
 CREATE INDEX waiting_in_order ON waiting (queue, priority DESC, position)
 WHERE blockers = 0 AND due_at = '';
 
+-- For `unique`. A job that starts at once is never in it.
+CREATE INDEX jobs_queued_by_work ON jobs (work) WHERE state = 'queued';
+
 CREATE INDEX schedules_by_time ON schedules (next_due);
 
 -- For the filters of `list`. A plain job that succeeds is in none of these.

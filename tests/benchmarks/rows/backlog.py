@@ -17,11 +17,12 @@ REAL_JOBS = 10
 
 
 def backlog(bench):
-    """Four daemons in turn. The backlog is submitted through the client. Medians."""
+    """Four daemons in turn. The backlog is submitted through the client. The timed jobs are
+    `unique`, as those of the agent tools are. Medians."""
     jobs, schedules = bench.scale(10_000, quick=20), bench.scale(1000, quick=5)
     fillers = {
-        f"{jobs:,} delayed jobs": (jobs, lambda sva, _: sva.start("true", delay="1d")),
-        f"{jobs:,} jobs in a paused queue": (jobs, lambda sva, _: sva.start("true", queue="held")),
+        f"{jobs:,} delayed jobs": (jobs, lambda sva, _: sva.start(":", delay="1d")),
+        f"{jobs:,} jobs in a paused queue": (jobs, lambda sva, _: sva.start(":", queue="held")),
         f"{schedules:,} schedules and a delayed job": (schedules, _add_schedule),
         "nothing": (0, _add_schedule),
     }
@@ -32,7 +33,7 @@ def backlog(bench):
         sva.client.pause_queue("held")
         with ThreadPoolExecutor(32) as threads:  # So that they share commits.
             list(threads.map(partial(add, sva.client), range(count)))
-        calls[what] = partial(sva.run, "true")
+        calls[what] = partial(sva.client.run, "true", unique=True)
     times = each(median, time_in_turns(calls, bench.scale(20, quick=1)))
     empty = times.pop("nothing")
     for what, taken in times.items():
@@ -42,7 +43,7 @@ def backlog(bench):
 def _add_schedule(client, number):
     client.add_schedule(f"yearly-{number}", "0 0 29 2 *", "true")
     if number == 0:  # With a queued job, the end of each other job wakes the dispatcher.
-        client.start("true", delay="1d")
+        client.start(":", delay="1d")
 
 
 def unread(bench):
