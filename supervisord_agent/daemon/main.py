@@ -71,7 +71,9 @@ def _be_pid_one(home: Home, detach: bool, take_over: bool) -> NoReturn:
 def _drop_variables(home: Home, take_over: bool) -> None:
     """Start again without the shell's secrets. Unsetting one would leave it readable in `ps e`."""
     if os.environ.get("SVA_SERVING") != str(home):
-        argv = [*SVA, "daemon", "--detach", f"--home={home}", *["--take-over"] * take_over]
+        argv = [*SVA, "daemon", "--detach", f"--home={home}"]
+        if take_over:
+            argv.append("--take-over")
         os.execve(argv[0], argv, home.serving_environment())
 
 

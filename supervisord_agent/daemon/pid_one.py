@@ -66,7 +66,9 @@ def tell_serving() -> None:
 
 
 def _start_daemon(home: Home, take_over: bool) -> int | None:
-    argv = [*SVA, "daemon", f"--home={home}", *["--take-over"] * take_over]
+    argv = [*SVA, "daemon", f"--home={home}"]
+    if take_over:
+        argv.append("--take-over")
     environment = os.environ | {_IS_OUR_CHILD: "1"}
     try:
         # In a group of its own, so that a Ctrl-C reaches only this process.

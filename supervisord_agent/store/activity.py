@@ -32,7 +32,7 @@ MOST_NAMED = 3
 
 def label(job: Job) -> str:
     """Never the command, which can hold a secret: an idle timer logs its reasons."""
-    notes = ", ".join(filter(None, [job.name, "paused" * job.paused]))
+    notes = ", ".join(filter(None, [job.name, "paused" if job.paused else None]))
     return f"{job.id} ({notes})" if notes else job.id
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.cli.commands.admin.idle import idle
+from supervisord_agent.files import hold
 from tests.harness import alive, keeper_of, kill, our_processes, printed, until
 
 
@@ -193,3 +194,8 @@ def test_a_live_job_that_the_database_does_not_know_is_never_idle(box, gate):
 def test_releasing_a_home_that_is_not_there_is_an_error_in_json_too(box):
     answer = box.json("idle", "--release", "--home", box.root / "typo")
     assert "typo" in answer["error"]["message"]
+
+
+def test_a_failure_while_jobs_may_start_is_not_taken_for_a_hold(tmp_path):
+    with pytest.raises(BlockingIOError), hold.permit(str(tmp_path)):
+        raise BlockingIOError

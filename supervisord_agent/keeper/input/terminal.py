@@ -27,10 +27,10 @@ _LONGEST_LINE = 4095
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
 
 # How long a program that has sent a query may take to leave line mode.
-_REPLY_PATIENCE = 2.0
+_REPLY_TIMEOUT = 2.0
 _MAX_REPLIES = 16 << 10
 # How long the terminal behind `sva attach` may take to reply to a query as well.
-_SECOND_REPLY_PATIENCE = 30.0
+_SECOND_REPLY_TIMEOUT = 30.0
 
 
 class Terminal(Pipe):
@@ -61,7 +61,7 @@ class Terminal(Pipe):
         return select.POLLIN | (0 if self._awaits_reader else super().events)
 
     def write(self, data: bytes, eof: bool) -> None:
-        if time.monotonic() < self._replied_at + _SECOND_REPLY_PATIENCE:
+        if time.monotonic() < self._replied_at + _SECOND_REPLY_TIMEOUT:
             data = without_replies(data)
         if data.startswith(b"\x03") and self._is_on(termios.ISIG) and self.has_unread():
             # Ctrl-C discards unread input, but a full terminal would not get as far as seeing it.
@@ -118,7 +118,7 @@ class Terminal(Pipe):
                 self._expected_echo = self._replies.replace(b"\x1b", b"^[").replace(b"\a", b"^G")
             self.unwritten += self._replies
             self._replies, self._replied_at = b"", time.monotonic()
-        elif time.monotonic() > self._asked_at + _REPLY_PATIENCE:
+        elif time.monotonic() > self._asked_at + _REPLY_TIMEOUT:
             self._replies = b""
 
     def pass_on_output(self) -> None:

@@ -22,5 +22,7 @@ def command(offline: bool) -> list[str]:
         if os.access(program := f"{folder}/bwrap", os.X_OK):
             # Root would otherwise keep its capabilities, and could undo the mounts.
             flags = ["--unshare-user", "--cap-drop", "ALL", "--unshare-pid", "--unshare-ipc"]
-            return [program, *flags, "--as-pid-1", *["--unshare-net"] * offline]
+            if offline:
+                flags.append("--unshare-net")
+            return [program, *flags, "--as-pid-1"]
     raise OSError(_MISSING)
