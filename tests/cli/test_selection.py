@@ -49,6 +49,7 @@ def test_cancel_selects_only_the_callers_jobs_and_starts_none_of_the_queued(box)
 
     assert "--all" in box.json("cancel")["error"]["message"]
     assert "no queue 'two'" in box.json("cancel", "--queue", "two")["error"]["message"]
+    assert "no queue 'two'" in box.cli("list", "--all", "--queue", "two").stderr
     one = box.cli("stop", "--json", running.id, queued[2].id, "--state", "queued")
     assert ids_in(one) == [queued.pop(2).id]
     everything = box.cli("cancel", "--json", "--all")

@@ -96,11 +96,12 @@ def _fetch(
     filters = selection.filters(client)
     filters["before"] = before and find_job(client, before).id
     if limit is None:
-        return list_all(client, filters)
-    newest = client.list(**filters, limit=min(limit + 1, MOST_LISTED))
+        newest = list_all(client, filters)
+    else:
+        newest = client.list(**filters, limit=min(limit + 1, MOST_LISTED))
     if not newest:
         selection.check_queues(client)
-    if not keep_live or len(newest) <= limit:
+    if limit is None or not keep_live or len(newest) <= limit:
         return newest
     filters["before"] = newest[-1].id
     live = _live(client, filters)
