@@ -38,6 +38,14 @@ def print_details(job: Job) -> None:
             f"{each['path']}  {phrases.size(each['size'])}  sha256 {each['sha256'] or '-'}"
             for each in job.artifacts
         ],
+        "leftovers": [
+            f"{each.pid}{' (detached)' if each.detached else ''}  {each.command}"
+            for each in job.leftovers or ()
+        ],
+        "failed_stages": [
+            f"stage {each.position}  exit code {each.exit_code}  {each.program or '-'}"
+            for each in job.failed_stages
+        ],
         "tail": None,
     }
     if usage := job.usage:
