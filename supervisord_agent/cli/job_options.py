@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Container
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ from supervisord_agent_client import wire
 
 from .completion import job_ids, paths, queue_names
 from .display.printing import tell
-from .options import Command, Duration, JobId, Size, env_option, pairs_option
+from .options import Decorator, Duration, JobId, Size, combined, env_option, pairs_option
 
 # As with `env` and `timeout`, flags after the command's first word belong to the command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -32,10 +32,10 @@ _FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
 }
 
 
-def job_arguments(without: Container[str] = ()) -> Callable[[Command], Command]:
+def job_arguments(without: Container[str] = ()) -> Decorator:
     spec = inspect.type_info(wire.JobSpec)
     assert isinstance(spec, inspect.StructType)
-    decorators = [
+    return combined(
         click.argument(
             "command", nargs=-1, required=True, callback=_script_or_argv, shell_complete=paths
         ),
@@ -49,14 +49,7 @@ def job_arguments(without: Container[str] = ()) -> Callable[[Command], Command]:
         ),
         env_option,
         pairs_option("--label", "labels", "Attach a label. Can be repeated."),
-    ]
-
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
+    )
 
 
 def _flag_settings(described: inspect.Metadata) -> dict[str, Any]:

@@ -3,16 +3,17 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from supervisord_agent_client import Client, Job, NotFound
+from supervisord_agent_client import Client, Invalid, Job, NotFound
 from supervisord_agent_client.units import parse_duration, parse_size
 
 from .display.printing import tell
 
 Command = Callable[..., int | None]
+Decorator = Callable[[Command], Command]
 
 
 class Duration(click.ParamType[float]):
@@ -45,7 +46,7 @@ def find_job(client: Client, typed: str) -> Job:
 
 
 def _expanded(client: Client, typed: str) -> str:
-    """What other calls understand. The command reports an unknown job in its own words."""
+    """The whole id, or the name of one of our jobs. An unknown job is left to the command."""
     try:
         job = find_job(client, typed)
     except NotFound:
@@ -60,11 +61,35 @@ def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     return dict(value.split("=", 1) for value in values)
 
 
-def pairs_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
+def combined(*decorators: Decorator) -> Decorator:
+    """One decorator that acts like these, written one above the other."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def choices_option(flag: str, name: str, literal: object, help: str) -> Decorator:
+    """A flag that can be repeated, and takes the values of a `Literal` type."""
+    values = get_args(literal)
+    return click.option(
+        flag,
+        name,
+        type=click.Choice(values),
+        multiple=True,
+        metavar=flag.removeprefix("--").upper(),
+        help=f"{help}: {', '.join(values)}. Can be repeated.",
+    )
+
+
+def pairs_option(flag: str, name: str, help: str) -> Decorator:
     return click.option(flag, name, metavar="NAME=VALUE", multiple=True, callback=_pairs, help=help)
 
 
-def wait_option(default: str, help: str) -> Callable[[Command], Command]:
+def wait_option(default: str, help: str) -> Decorator:
     return click.option("--wait", type=Duration(), default=default, show_default=True, help=help)
 
 
@@ -138,8 +163,17 @@ def with_client(command: Command) -> Command:
     return connected
 
 
-def with_client_and_json(command: Command) -> Command:
-    return json_option(with_client(command))
+with_client_and_json = combined(json_option, with_client)
+
+
+def check_exec(command: str) -> None:
+    """Refuse an `--exec` that could not run."""
+    import shutil  # Imported late, because it loads three compressors.
+
+    if not command.strip():
+        raise Invalid("--exec is empty. Give a command, or leave it out.")
+    if shutil.which("bash") is None:
+        raise Invalid("--exec runs its command in bash, which is not on the PATH. Install bash.")
 
 
 def named_owner() -> str | None:

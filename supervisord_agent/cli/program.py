@@ -33,8 +33,8 @@ def sva() -> None:
       sva start --key ci-7 -- make    start in the background
       sva pickup --wait 10m ci-7      come back for the result
 
-    An ID is a job's id, the start of one, or its name. list, wait, logs, cancel and restart take
-    several, or select jobs by --all, --state, --label, --name and --queue.
+    An ID is a job's id, the start of one, or its name. list, wait, logs, cancel, restart, pause
+    and resume take several, or select jobs by --all, --state, --label, --name and --queue.
 
     \b
       sva start --name lint --label batch=7 -- make lint

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -15,7 +15,7 @@ from supervisord_agent_client.records import UNFINISHED_STATES
 from .completion import job_ids, queue_names
 from .display.printing import hint, report, tell
 from .exit_codes import SVA_FAILED
-from .options import Command, find_job, pairs_option
+from .options import Command, Decorator, choices_option, combined, find_job, pairs_option
 
 Filters = dict[str, Any]
 """Arguments of `Client.list`."""
@@ -48,12 +48,12 @@ class Selection:
 
     @property
     def is_one_job(self) -> bool:
-        """By its form alone, so that a command's output does not depend on how many jobs match."""
+        """It goes by what was typed, so the output's form never depends on how many jobs match."""
         return len(self.ids) == 1 and not self.has_filters
 
     @property
     def is_batch(self) -> bool:
-        """Whether it picks out particular jobs, so that those that have ended still count."""
+        """Whether it has more than --all or --queue. Jobs that have ended then count too."""
         return bool(self.ids or self.states or self.labels or self.names)
 
     def filters(self, client: Client) -> Filters:
@@ -66,14 +66,14 @@ class Selection:
             "all_owners": self.all_owners or bool(self.ids),
         }
 
-    def jobs(self, client: Client, *usual: Filters, **always: Any) -> list[Job]:
+    def jobs(self, client: Client, *defaults: Filters, **always: Any) -> list[Job]:
         """The selected jobs, each once: in the order of the IDs, or else oldest first.
 
-        `usual` says which jobs the command is for, unless IDs or --state say otherwise. A job must
-        be in one of these listings. `always` narrows what filters select, whatever the state.
+        Without IDs or --state, a job must also match one of `defaults`, such as `RUNNING`.
+        `always` holds more filters, which apply unless IDs are given.
         """
         if self.ids:
-            # Look up all first: a typo must change nothing.
+            # Find every job before acting on any, so that a typo changes nothing.
             named = {job.id: job for job in (find_job(client, each) for each in self.ids)}
             if not self.has_filters:
                 return list(named.values())
@@ -83,7 +83,7 @@ class Selection:
         if not self.has_filters:
             raise click.UsageError("Say which jobs: give an ID, --all, or a filter such as --name.")
         filters = self.filters(client) | always
-        listings = usual if usual and not self.states else [{}]
+        listings = defaults if defaults and not self.states else [{}]
         found = {job.id: job for each in listings for job in list_all(client, filters | each)}
         found.pop(os.environ.get("SVA_JOB_ID", ""), None)  # A job must not stop or await itself.
         if not found:
@@ -105,23 +105,16 @@ def list_all(client: Client, filters: Filters) -> list[Job]:
     return jobs
 
 
-def selects_jobs(*, changes: bool) -> Callable[[Command], Command]:
+def selects_jobs(*, changes: bool) -> Decorator:
     """Adds the IDs and the filters, and passes them as `selection`.
 
     If the command `changes` jobs, its filters select only the caller's own.
     """
     whose = "Select other owners' jobs too." if changes else "The default, unless --owner is given."
-    decorators = [
+    add_parameters = combined(
         click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=job_ids),
         click.option("-a", "--all", "everything", is_flag=True, help="Select with no filter."),
-        click.option(
-            "--state",
-            "states",
-            type=click.Choice(get_args(State)),
-            multiple=True,
-            metavar="STATE",
-            help=f"Select by state: {', '.join(get_args(State))}. Can be repeated.",
-        ),
+        choices_option("--state", "states", State, "Select by state"),
         pairs_option("--label", "labels", "Select jobs with this label. Repeat to require more."),
         click.option(
             "--name",
@@ -139,7 +132,7 @@ def selects_jobs(*, changes: bool) -> Callable[[Command], Command]:
             help="Select the jobs of this queue. Can be repeated.",
         ),
         click.option("--all-owners", is_flag=True, help=whose),
-    ]
+    )
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -151,17 +144,14 @@ def selects_jobs(*, changes: bool) -> Callable[[Command], Command]:
 
         rule = _OWN if changes else _ANYONES
         selecting.__doc__ = f"{inspect.getdoc(command)}\n\n{_ID_HELP} {rule}"
-        decorated: Command = selecting
-        for decorator in reversed(decorators):
-            decorated = decorator(decorated)
-        return decorated
+        return add_parameters(selecting)
 
     return decorate
 
 
-def tell_none(selection: Selection, usual: str) -> None:
-    """Say that nothing was selected. `usual` is a word for the command's jobs, as in "running"."""
-    kind = "job" if selection.ids or selection.states else f"{usual} job".lstrip()
+def tell_none(selection: Selection, adjective: str) -> None:
+    """Say that nothing was selected. `adjective` describes the command's jobs: "running"."""
+    kind = "job" if selection.ids or selection.states else f"{adjective} job".lstrip()
     if selection.all_owners or selection.ids:
         tell(f"no {kind} matches. {hint('list')} shows the jobs.")
     else:

@@ -35,7 +35,7 @@ _STEADY_AFTER = 30.0
 
 
 @dataclass(frozen=True)
-class Choices:
+class RelayConfig:
     address: Address
     box: str
     control: bool
@@ -53,7 +53,7 @@ class Choices:
         ]
 
 
-def run(home: Home, choices: Choices) -> None:
+def run(home: Home, config: RelayConfig) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
@@ -62,7 +62,7 @@ def run(home: Home, choices: Choices) -> None:
     for name in ("SVA_NATS", "SVA_HOST"):
         os.environ.pop(name, None)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    choices.address.connect_options()  # Fail now if a file cannot be read.
+    config.address.connect_options()  # Fail now if a file cannot be read.
     home.create()
     with open(home.path / "relay.lock", "a") as lock:
         try:
@@ -70,39 +70,39 @@ def run(home: Home, choices: Choices) -> None:
         except BlockingIOError:
             raise Invalid(f"Another relay serves {home}. Stop it first.") from None
         earlier = relay_cursor.read(str(home))
-        sent = earlier.sent if earlier and earlier.box == choices.box else None
-        cursor = RelayCursor(choices.box, choices.keep_awake, sent)
+        sent = earlier.sent if earlier and earlier.box == config.box else None
+        cursor = RelayCursor(config.box, config.keep_awake, sent)
         try:
             save(str(home), cursor)  # From now on, results keep the box awake until they are sent.
         except StorageError as error:  # The cursor is saved again whenever it moves.
             log.warning("%s", error)
-        uvloop.run(_serve(home, choices, cursor))
+        uvloop.run(_serve(home, config, cursor))
 
 
-async def _serve(home: Home, choices: Choices, cursor: RelayCursor) -> None:
+async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     origin = plumbing.own_origin()
     daemon = AsyncClient(home=home.path, host=False)
-    publisher = Publisher(daemon, choices.box, cursor.sent, choices.tails)
-    reporter = Reporter(daemon, str(home), cursor, choices.control)
+    publisher = Publisher(daemon, config.box, cursor.sent, config.tails)
+    reporter = Reporter(daemon, str(home), cursor, config.control)
 
     async def serve_one_connection() -> None:
-        async with plumbing.connected(choices.address) as connection:
-            if choices.control:
-                await plumbing.require_credentials(choices.address, connection.server)
-            log.info("Connected to %s as the box %s.", connection.server, choices.box)
+        async with plumbing.connected(config.address) as connection:
+            if config.control:
+                await plumbing.require_credentials(config.address, connection.server)
+            log.info("Connected to %s as the box %s.", connection.server, config.box)
             await race(
-                plumbing.serve_control(connection, choices.box, home, origin)
-                if choices.control
+                plumbing.serve_control(connection, config.box, home, origin)
+                if config.control
                 else connection.lost(),
                 _use_jetstream(connection, "send events", lambda: publisher.run(connection)),
                 _use_jetstream(connection, "report", lambda: reporter.run(connection, publisher)),
             )
 
     async with daemon:
-        await race(_persist("connect", serve_one_connection), stopping.wait())
+        await race(_keep_trying("connect", serve_one_connection), stopping.wait())
 
 
 async def _use_jetstream(
@@ -120,10 +120,10 @@ async def _use_jetstream(
         except FAILURES as error:
             raise connection.explain(error) from None
 
-    await _persist(what, attempt)
+    await _keep_trying(what, attempt)
 
 
-async def _persist(what: str, attempt: Callable[[], Awaitable[None]]) -> NoReturn:
+async def _keep_trying(what: str, attempt: Callable[[], Awaitable[None]]) -> NoReturn:
     """Try for ever. A cause that stays the same is logged once."""
     pause, logged = _FIRST_PAUSE, None
     while True:

@@ -1,5 +1,7 @@
 """`sva cancel` and `sva signal`."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import click
 
 from supervisord_agent_client import Client, Job, Unavailable
@@ -31,10 +33,22 @@ def cancel(
     --all and the filters select queued and running jobs, services too, and finished jobs that have
     left processes running.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
     if not (jobs := selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)):
         tell_none(selection, "unfinished")
+    answers = cancel_in_parallel(client, jobs, grace, sig)
+
+    def print_outcome(job: Job) -> None:
+        ended = answers[job.id].result()
+        summary = phrases.summary if selection.is_one_job else phrases.named_summary
+        print_result(ended, as_json, one_line(summary(ended)))
+
+    return for_each(jobs, print_outcome, as_json)
+
+
+def cancel_in_parallel(
+    client: Client, jobs: list[Job], grace: float, sig: str | None = None
+) -> dict[str, Future[Job]]:
+    """Return each job's pending result, by its id."""
     # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
     pool = ThreadPoolExecutor(max_workers=64)
     answers = {}
@@ -43,13 +57,7 @@ def cancel(
         answers[job.id] = pool.submit(client.cancel, job.id, grace, signal=sig)
         if job.state == "queued" and isinstance(error := answers[job.id].exception(), Unavailable):
             raise error
-
-    def print_outcome(job: Job) -> None:
-        ended = answers[job.id].result()
-        summary = phrases.summary if selection.is_one_job else phrases.named_summary
-        print_result(ended, as_json, one_line(summary(ended)))
-
-    return for_each(jobs, print_outcome, as_json)
+    return answers
 
 
 @click.command()

@@ -1,26 +1,32 @@
 """`sva events`, `sva inbox` and `sva ack`."""
 
 import shlex
-import shutil
 import subprocess
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import click
 import msgspec
 
-from supervisord_agent_client import Client, Event, Invalid, State
+from supervisord_agent_client import Client, Event, State
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.records import EventType
 from supervisord_agent_client.text import one_line
 
 from ..completion import ids_argument
-from ..display import render
+from ..display import phrases, render
 from ..display.printing import print_json, print_result, tell
 from ..event_cursor import Cursor, default_path, open_cursor
-from ..options import Duration, named_owner, pairs_option, with_client_and_json
+from ..options import (
+    Duration,
+    check_exec,
+    choices_option,
+    named_owner,
+    pairs_option,
+    with_client_and_json,
+)
 
 COMMAND_FAILED = 3
 
@@ -44,22 +50,8 @@ class _Filter(NamedTuple):
 
 
 @click.command()
-@click.option(
-    "--type",
-    "types",
-    type=click.Choice(get_args(EventType)),
-    multiple=True,
-    metavar="TYPE",
-    help=f"Only these: {', '.join(get_args(EventType))}. Can be repeated.",
-)
-@click.option(
-    "--state",
-    "states",
-    type=click.Choice(get_args(State)),
-    multiple=True,
-    metavar="STATE",
-    help=f"Only of jobs that are then: {', '.join(get_args(State))}. Can be repeated.",
-)
+@choices_option("--type", "types", EventType, "Only these")
+@choices_option("--state", "states", State, "Only of jobs that are then")
 @click.option(
     "--name", "names", metavar="NAME", multiple=True, help="Only of these jobs. Can be repeated."
 )
@@ -100,7 +92,7 @@ def events(
     """
     wanted = _Filter(named_owner(), **filters)
     if command is not None:
-        _check(command)
+        check_exec(command)
         cursor_path = cursor_path or _default_cursor(client, command, wanted)
     with open_cursor(cursor_path) if cursor_path else nullcontext() as cursor:
         store_id, since = _starting_point(client, cursor, since, no_follow)
@@ -115,16 +107,9 @@ def events(
                     return COMMAND_FAILED
                 if as_json or not command:
                     print_result(event, as_json, _line(event))
-            if cursor:  # Other events move it too, so that clean-up does not overtake it.
+            if cursor:  # Save skipped events too, or clean-up could make the cursor too old.
                 cursor.save(store_id, event.seq, sync=matches)
     return 0
-
-
-def _check(command: str) -> None:
-    if not command.strip():
-        raise Invalid("--exec is empty. Give a command, or leave it out to print the events.")
-    if shutil.which("bash") is None:
-        raise Invalid("--exec runs its command in bash, which is not on the PATH. Install bash.")
 
 
 def _default_cursor(client: Client, command: str, wanted: _Filter) -> Path:
@@ -158,7 +143,7 @@ def _run(command: str, event: Event, as_json: bool) -> int:
 def _line(event: Event) -> str:
     job = event.job
     state = job.state if job.exit_code is None else f"{job.state} {job.exit_code}"
-    line = f"{event.seq:>6}  {event.at[:19]}Z  {event.type:15}  {job.id}  {state:13}"
+    line = f"{event.seq:>6}  {phrases.utc(event.at)}  {event.type:15}  {job.id}  {state:13}"
     return one_line(f"{line}  {job.owner}  {job.command[:200]}")
 
 

@@ -111,7 +111,8 @@ def _fetch(
 
 
 def _live(client: Client, filters: Filters) -> list[Job]:
-    states = [each for each in UNFINISHED_STATES if each in (filters["state"] or [each])]
+    wanted = filters["state"] or UNFINISHED_STATES
+    states = [each for each in UNFINISHED_STATES if each in wanted]
     jobs = list_all(client, filters | {"state": states}) if states else []
     with suppress(Invalid):  # A daemon of version 0.2.0 cannot list these.
         jobs += list_all(client, filters | WITH_LEFTOVERS)
@@ -119,6 +120,7 @@ def _live(client: Client, filters: Filters) -> list[Job]:
 
 
 def _is_live(job: Job) -> bool:
+    """Unfinished, or with leftovers that are not known to have ended."""
     return not job.done or (bool(job.leftover_pids) and job.leftovers != [])
 
 

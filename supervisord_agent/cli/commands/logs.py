@@ -56,8 +56,8 @@ def logs(
     except (re.error, OverflowError) as error:
         raise Invalid(f"--grep {grep!r} is not a regular expression: {error}. Fix it.") from None
     part = Part("stderr" if stderr else "output", attempt, tail, pattern)
-    usual = UNFINISHED if follow and not selection.is_batch else {}
-    if not (jobs := selection.jobs(client, usual, without_replaced=follow)):
-        tell_none(selection, "unfinished" if usual else "")
+    default = UNFINISHED if follow and not selection.is_batch else {}
+    if not (jobs := selection.jobs(client, default, without_replaced=follow)):
+        tell_none(selection, "unfinished" if default else "")
     complete = print_logs(client, jobs, follow=follow, part=part, prefix=not selection.is_one_job)
     return 0 if complete else SVA_FAILED

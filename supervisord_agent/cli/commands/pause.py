@@ -48,7 +48,7 @@ def _change(jobs: list[Job], change: Callable[[str], Job], as_json: bool) -> int
     def change_one(old: Job) -> None:
         job = change(old.id)
         has_resumed = old.paused and not (job.paused or job.done)
-        line = f"job {phrases.called(job)} goes on." if has_resumed else phrases.named_summary(job)
+        line = f"job {phrases.label(job)} goes on." if has_resumed else phrases.named_summary(job)
         print_result(job, as_json, one_line(line))
 
     return for_each(jobs, change_one, as_json)

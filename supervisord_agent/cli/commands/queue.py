@@ -32,7 +32,7 @@ def queue() -> None:
 def list_queues(client: Client, as_json: bool) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
-    notes = ("slots from `sva queue set`" * each.overridden for each in queues)
+    notes = ("slots from `sva queue set`" if each.overridden else "" for each in queues)
     render.print_listing(queues, as_json, map(_row, queues), notes=notes)
 
 

@@ -62,7 +62,7 @@ def run(
 
 
 def _hint_at_unread_input() -> bool:
-    """Many programs give their children a pipe that stays empty, so only data counts."""
+    """Warn if data waits on stdin. An empty pipe is common, and gets no warning."""
     with suppress(OSError):
         if not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
             tell("the job does not get this stdin. Use `sva run -i` to forward it.")

@@ -75,7 +75,7 @@ def send(
 def _control_key(ctx: click.Context, param: click.Parameter, name: str) -> str:
     if match := re.fullmatch(r"(?:ctrl[-+]|c-|\^)([a-z\\\]^_])", name.lower()):
         return match[1]
-    raise click.BadParameter(f"{name!r} is no control key. Write it like ctrl-q.")
+    raise click.BadParameter(f"{name!r} is not a control key. Write it like ctrl-q.")
 
 
 @click.command(epilog=EXIT_CODES)

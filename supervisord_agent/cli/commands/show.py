@@ -13,4 +13,8 @@ from ..options import with_client_and_json
 @with_client_and_json
 def show(client: Client, id: str, as_json: bool) -> None:
     """Show all about a job, by its id or name."""
-    (print_json if as_json else render.print_details)(client.get(id))
+    job = client.get(id)
+    if as_json:
+        print_json(job)
+    else:
+        render.print_details(job)

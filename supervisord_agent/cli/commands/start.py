@@ -65,8 +65,8 @@ def restart(client: Client, selection: Selection, as_json: bool, **options: Any)
             tell(warning)
         if requeued := list(map(client.get, job.requeued)):
             replaced.update(each.previous_id for each in requeued)
-            called = ", ".join(map(phrases.called, requeued))
-            tell(f"queued again, to run after the new job: {called}.")
+            labels = ", ".join(map(phrases.label, requeued))
+            tell(f"queued again, to run after the new job: {labels}.")
         print_result(job, as_json, job.id)
 
     return for_each(jobs, restart_one, as_json)

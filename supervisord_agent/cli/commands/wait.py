@@ -18,7 +18,8 @@ from ..exit_codes import EXIT_CODES, NEVER_STARTED, STILL_GOING, acknowledge, co
 from ..options import find_job, wait_option, with_client_and_json
 from ..selection import IN_OWN_INBOX, UNFINISHED, Selection, list_all, selects_jobs
 
-# Each request looks up all the jobs that it names, and returns one. So it names only a few.
+# `wait_any` looks up every job that it is given and returns one, so give it only a few.
+# With --or-input it must watch them all, because any of them may ask.
 _MOST_WATCHED = 32
 _MOST_WATCHED_FOR_INPUT = 20_000
 _EXIT_CODES_OF_SEVERAL = "For several: 0 if all succeeded, 75 if one is still going, otherwise 1."
@@ -79,8 +80,8 @@ def wait(client: Client, selection: Selection, wait: float, or_input: bool, as_j
 
 
 def _awaited(client: Client, selection: Selection) -> list[Job]:
-    usual = [] if selection.is_batch else [UNFINISHED, IN_OWN_INBOX]
-    jobs = selection.jobs(client, *usual, without_replaced=True)
+    defaults = [] if selection.is_batch else [UNFINISHED, IN_OWN_INBOX]
+    jobs = selection.jobs(client, *defaults, without_replaced=True)
     if not (selection.ids or selection.names):
         jobs = [job for job in jobs if not job.is_service]
     if not jobs and (selection.labels or selection.names):  # A typo must not pass for success.

@@ -18,7 +18,7 @@ _BLOCK = 1 << 16
 _MAX_LINE = 1 << 20
 # When searching, the parts overlap, so that a match can span the cut.
 _OVERLAP = 4 << 10
-# After a lone carriage return, the next text would overwrite the prefix.
+# A lone carriage return ends a line too, because the text after it would overwrite the prefix.
 _LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r+)")
 
 
@@ -36,12 +36,13 @@ def read_log(
 ) -> Iterator[bytes]:
     """With a prefix or a pattern, it yields whole lines. `note` gets remarks for the user."""
     is_between_attempts = job.attempt > 1 and job.started_at is None and job.pid is None
-    first = part.attempt or job.attempt - is_between_attempts
+    first = part.attempt or (job.attempt - 1 if is_between_attempts else job.attempt)
     if part.attempt is None and first > 1:
         note(f"this is attempt {first}. `--attempt {first - 1}` prints the one before.")
     read = partial(client.read, job.id, stream=part.stream, attempt=first)
     offset = 0 if part.tail is None else _start_of_last_lines(read, part.tail)
-    wait = None if follow and (part.attempt or job.attempt) >= job.attempt else 0
+    is_past_attempt = part.attempt is not None and part.attempt < job.attempt
+    wait = None if follow and not is_past_attempt else 0
     chunks: Iterable[Chunk] = client.follow(job.id, offset, part.stream, wait, attempt=first)
     if part.attempt is not None:
         chunks = takewhile(lambda chunk: chunk.attempt == part.attempt, chunks)
@@ -87,7 +88,7 @@ def _whole_lines(chunks: Iterable[bytes], overlap: int) -> Iterator[bytes]:
 
 
 def _matching(pattern: re.Pattern[str], blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The lines that match as they are, or as `search` sees them: without colours."""
+    """The lines that match, either as they are or with their escape sequences removed."""
 
     def matches(line: bytes) -> bool:
         text = line.decode(errors="replace").rstrip("\r\n")

@@ -1,7 +1,7 @@
 """Printing the output of several jobs as one log, and following services through restarts.
 
 A thread reads each running job, and one more reads events. They all report through one short
-queue, and only the calling thread prints. So lines never mix, and a slow stdout uses no memory.
+queue, and only the calling thread prints. So lines never mix, and a slow stdout slows the readers.
 """
 
 import os
@@ -29,7 +29,7 @@ _RESTART_TIMEOUT = 2.0
 _COLOURS = ("cyan", "yellow", "green", "magenta", "blue")
 _EVERYTHING = Part()
 
-Label = Callable[[Job], str]
+Prefix = Callable[[Job], str]
 Call = Callable[[], object]
 
 
@@ -39,7 +39,7 @@ def print_logs(
     *,
     follow: bool = True,
     part: Part = _EVERYTHING,
-    prefix: Label | bool = True,
+    prefix: Prefix | bool = True,
 ) -> bool:
     """Print the jobs' output. Returns false if some of it could not be read.
 
@@ -55,22 +55,22 @@ def print_logs(
     return log.complete
 
 
-def _prefixes(jobs: Sequence[Job], label: Label | bool) -> Callable[[Job], bytes]:
+def _prefixes(jobs: Sequence[Job], prefix: Prefix | bool) -> Callable[[Job], bytes]:
     uses = Counter(job.name for job in jobs)
 
-    def label_of(job: Job) -> str:
-        if callable(label):
-            return one_line(label(job))
+    def name_of(job: Job) -> str:
+        if callable(prefix):
+            return one_line(prefix(job))
         return one_line(job.name) if job.name and uses[job.name] == 1 else job.id
 
-    labels = [label_of(job) for job in jobs]
-    width = max(map(len, labels), default=0)
+    names = [name_of(job) for job in jobs]
+    width = max(map(len, names), default=0)
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    colours = dict(zip(labels, cycle(_COLOURS))) if coloured else {}
+    colours = dict(zip(names, cycle(_COLOURS))) if coloured else {}
 
     def prefix_of(job: Job) -> bytes:
-        text = f"{label_of(job):{width}} | "
-        colour = colours.get(label_of(job))
+        text = f"{name_of(job):{width}} | "
+        colour = colours.get(name_of(job))
         return (click.style(text, fg=colour) if colour else text).encode()
 
     return prefix_of
@@ -96,7 +96,7 @@ class _Log:
             return
 
         def note_with_job(remark: str) -> None:
-            note(f"job {phrases.called(job)}: {remark}")
+            note(f"job {phrases.label(job)}: {remark}")
 
         try:
             yield from read_log(self._client, job, part, follow, self.prefix(job), note_with_job)
@@ -119,18 +119,19 @@ class _Follower:
 
     def run(self, jobs: Sequence[Job]) -> None:
         # Subscribe before looking at the jobs again, so that no start or restart is missed.
-        expects_news = any(job.is_service or job.state == "queued" for job in jobs)
-        events: Iterable[Event] = self._client.events() if expects_news else ()
+        needs_events = any(job.is_service or job.state == "queued" for job in jobs)
+        events: Iterable[Event] = self._client.events() if needs_events else ()
         for job in jobs:
             self._add(job)
         for owner, name in list(self._services):
-            self._notice(self._client.for_owner(owner).get(name))
-        self._spawn(partial(self._notice, event.job) for event in events)
+            self._on_change(self._client.for_owner(owner).get(name))
+        self._spawn(partial(self._on_change, event.job) for event in events)
         with suppress(Empty):
-            while (busy := self._readers or self._queued) or self._linger() > 0:
-                self._calls.get(timeout=None if busy else self._linger())()
+            while (busy := self._readers or self._queued) or self._restart_wait() > 0:
+                self._calls.get(timeout=None if busy else self._restart_wait())()
 
-    def _linger(self) -> float:
+    def _restart_wait(self) -> float:
+        """How much longer a service that has ended may still be restarted."""
         return max(0, self._restart_deadline - time.monotonic())
 
     def _add(self, job: Job) -> None:
@@ -144,10 +145,10 @@ class _Follower:
         else:
             self._readers[job.id] = self._spawn(self._read(job, whole=job.state == "queued"))
 
-    def _notice(self, job: Job) -> None:
+    def _on_change(self, job: Job) -> None:
         service = job.owner, job.name or ""
         if job.id in self._readers and job.state == "queued" and job.reason:
-            tell(f"job {phrases.called(job)}: {job.reason}")  # It may have printed nothing.
+            tell(f"job {phrases.label(job)}: {job.reason}")  # It may have printed nothing.
         elif job.id in self._queued and job.state != "queued":
             self._queued.remove(job.id)
             self._readers[job.id] = self._spawn(self._read(job, whole=True))

@@ -33,6 +33,11 @@ def _seconds_to(moment: str) -> float:
     return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
 
 
+def utc(moment: str) -> str:
+    """A timestamp without its fraction of a second."""
+    return f"{moment[:19]}Z"
+
+
 def since(moment: str) -> str:
     return span(max(0, -_seconds_to(moment)))
 
@@ -65,7 +70,7 @@ def load(usage: Usage) -> str:
 
 
 def state(job: Job) -> str:
-    """For people, a paused job is not running."""
+    """The state to show to people, which can also be "paused"."""
     return "paused" if job.paused else job.state
 
 
@@ -97,13 +102,13 @@ def _attempts(job: Job) -> str:
     return f"attempt {job.attempt}" + (f", {job.quick_exits} quick exits" if in_a_loop else "")
 
 
-def called(job: Job) -> str:
+def label(job: Job) -> str:
     return f"{job.id} ({job.name})" if job.name else job.id
 
 
 def named_summary(job: Job) -> str:
-    """For a report on several jobs, in which an id alone would not tell them apart."""
-    return summary(job).replace(job.id, called(job), 1)
+    """`summary` with the job's name, for a report on several jobs."""
+    return summary(job).replace(job.id, label(job), 1)
 
 
 def summary(job: Job) -> str:

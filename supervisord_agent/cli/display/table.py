@@ -52,7 +52,7 @@ def _terminal_width() -> int:
 
 
 def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
-    """Ids stay whole. The command gives way first, and then whichever column is widest."""
+    """To fit `width`, shrink the command first, and then the widest column. Ids stay whole."""
     widths = {heading: max(_width(row[heading]) for row in rows) for heading in rows[0]}
     labels = widths.keys() & _LABEL_COLUMNS
     label_width = max(5, (width - _FIXED_COLUMNS_WIDTH) // (len(labels) + 2))
@@ -75,7 +75,7 @@ def _line(row: dict[str, str], widths: dict[str, int]) -> str:
 
 def _cell(value: object) -> str:
     text = "-" if value is None else str(value)
-    return one_line(text[:200]) + "…" * (len(text) > 200)
+    return one_line(text if len(text) <= 200 else f"{text[:200]}…")
 
 
 def _fit(text: str, width: int) -> str:

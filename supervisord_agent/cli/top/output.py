@@ -32,7 +32,7 @@ class Output(VerticalScroll):
         self.border_subtitle = Content(one_line(result if job.done else phrases.note(job)))
 
     async def follow(self, job_id: str) -> None:
-        """Show the job's tail again whenever it writes, so heavy output costs no extra work."""
+        """Fetch the tail whenever the job writes, but only once a frame, however much it writes."""
         self.anchor()
         try:
             while True:

@@ -30,11 +30,10 @@ _GAP = 2
 
 def substate(job: Job) -> str:
     """The job's state, except that a running job can also be "paused", "asking" or "ready"."""
-    if job.paused:
-        return "paused"
-    if job.state == "running" and (job.needs_input or job.ready):
+    state = phrases.state(job)
+    if state == "running" and (job.needs_input or job.ready):
         return "asking" if job.needs_input else "ready"
-    return job.state
+    return state
 
 
 def badge(job: Job) -> Text:

@@ -47,7 +47,8 @@ class Display:
         print_bytes(self._switch(b"h"))
 
     def reset(self) -> None:
-        print_bytes(self._switch(b"l") + _RESET + b"\r\n" * (not self._recent.endswith(b"\n")))
+        newline = b"" if self._recent.endswith(b"\n") else b"\r\n"
+        print_bytes(self._switch(b"l") + _RESET + newline)
 
     def _track_modes(self, output: bytes) -> None:
         seen = self._recent + output  # A sequence can straddle two chunks.

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from supervisord_agent.agents.profiles import BARE, PROFILES
-from supervisord_agent.cli.options import Command, Duration, home_option, host_option
+from supervisord_agent.cli.options import Duration, combined, home_option, host_option
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.records import SandboxMode
 
@@ -16,25 +16,23 @@ _harness_option = click.option(
     type=click.Choice(list(PROFILES), case_sensitive=False),
     help="Suit this harness: a session, plain text, its wait and its way of waking the model.",
 )
-
-
-def connection_options(command: Command) -> Command:
-    owner_option = click.option(
+connection_options = combined(
+    click.option(
         "--owner", metavar="NAME", help="Whose jobs. [default: $SVA_OWNER, else the harness's own]"
-    )
-    return owner_option(home_option(host_option(command)))
-
-
-def sandbox_options(command: Command) -> Command:
-    sandbox_option = click.option(
+    ),
+    home_option,
+    host_option,
+)
+sandbox_options = combined(
+    click.option(
         "--sandbox",
         type=click.Choice(get_args(SandboxMode), case_sensitive=False),
         help="Let commands write only where the server starts. offline also cuts the network.",
-    )
-    writable_option = click.option(
+    ),
+    click.option(
         "--writable", metavar="PATH", multiple=True, help="Let the sandbox write here too."
-    )
-    return sandbox_option(writable_option(command))
+    ),
+)
 
 
 @click.command()
@@ -93,7 +91,7 @@ def mcp(
 @_harness_option
 @connection_options
 def hook(harness: str | None, owner: str | None, home: str | None, host: str | None) -> int:
-    """Wake a harness's model when a job has news.
+    """Wake a harness's model when a job ends or needs input.
 
     It reads the hook's JSON on stdin. For SessionStart it lists the jobs. For any other event it
     waits until one ends or asks for input. By default, it prints that on stderr and exits 2.
@@ -102,7 +100,7 @@ def hook(harness: str | None, owner: str | None, home: str | None, host: str | N
     from supervisord_agent.agents.waking.hook import Event, handle
 
     profile = PROFILES[harness] if harness else BARE
-    # sva's plugin keeps stdin open, to say when the model has the news.
+    # sva's plugin keeps stdin open, to confirm that the model got the message.
     read = sys.stdin.buffer.readline if profile.waking == "plugin" else sys.stdin.buffer.read
     given = b"" if sys.stdin.isatty() else read().strip()
     try:

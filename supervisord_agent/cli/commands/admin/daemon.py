@@ -85,7 +85,9 @@ def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
     """Run `sva shutdown` on the host, because only a process there can see the daemon exit."""
     from supervisord_agent_client.remote import run_sva
 
-    flags = ["--json"] * as_json + [f"--home={home}"] * (home is not None)
+    flags = ["--json"] if as_json else []
+    if home is not None:
+        flags.append(f"--home={home}")
     ran = run_sva(host, ["shutdown", *flags])
     print_bytes(ran.stdout)
     print_bytes(ran.stderr, to_stderr=True)

@@ -8,7 +8,7 @@ import click
 from supervisord_agent.cli.display import phrases, render
 from supervisord_agent.cli.display.printing import print_result
 from supervisord_agent.cli.options import ListByDefault, home_option, json_option
-from supervisord_agent.cli.relay_options import nats_option, relay_choices, relay_options
+from supervisord_agent.cli.relay_options import nats_option, relay_config, relay_options
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.text import one_line
@@ -27,10 +27,10 @@ def relay(home: str | None, **options: Any) -> None:
     or Ctrl-C, and starts the daemon whenever none runs.
     """
     require_linux()
-    choices = relay_choices(**options)
+    configured = relay_config(**options)
     from supervisord_agent.relay import main
 
-    main.run(Home(home), choices)
+    main.run(Home(home), configured)
 
 
 @click.group(cls=ListByDefault)
@@ -61,7 +61,7 @@ def _row(report: "BoxReport") -> dict[str, object]:
         "QUEUED": idle.queued,
         "UNREAD": idle.unread,
         "SERVICES": idle.services,
-        "NEXT DUE": idle.next_due and f"{idle.next_due[:19]}Z",
+        "NEXT DUE": idle.next_due and phrases.utc(idle.next_due),
         "REPORTED": _ago(report.at),
     }
 

@@ -1,13 +1,13 @@
 """`sva idle`: whether the box can be paused, and pausing it safely. It never starts a daemon."""
 
-import shutil
 import subprocess
 from collections.abc import Sequence
 
 import click
 
+from supervisord_agent.cli.display import phrases
 from supervisord_agent.cli.display.printing import print_json, print_result, tell
-from supervisord_agent.cli.options import Duration, json_option
+from supervisord_agent.cli.options import Duration, check_exec, json_option
 from supervisord_agent.idle.boxes import BUSY, Box, Question, RemoteBox, confirm, no_starts, total
 from supervisord_agent.idle.fleet_box import FleetBox
 from supervisord_agent_client import Idle, Invalid
@@ -67,10 +67,10 @@ def idle(
     """
     if release and (pause or held or until_idle):
         raise Invalid("--release stands alone. Leave out --exec, --hold and --until-idle.")
-    if pause is not None and (hosts or not pause.strip()):
-        raise Invalid("--exec takes a command, and works on this machine only. Else use --hold.")
-    if pause is not None and shutil.which("bash") is None:
-        raise Invalid("--exec runs its command in bash, which is not on the PATH. Install bash.")
+    if pause is not None:
+        if hosts:
+            raise Invalid("--exec works on this machine only. For another, use --hold.")
+        check_exec(pause)
     boxes = _boxes_of(homes, hosts)
     if release:
         for box in boxes:
@@ -132,7 +132,7 @@ def _report(answer: Idle, as_json: bool) -> None:
     line = f"{'idle' if answer.idle else 'busy'}: {answer.running} running"
     line += "".join(f", {count} {what}" for what, count in counts.items() if count)
     if answer.next_due:
-        line += f"; next due {answer.next_due[:19]}Z"
+        line += f"; next due {phrases.utc(answer.next_due)}"
     if answer.held_until:
-        line += f"; new jobs wait until {answer.held_until[:19]}Z"
+        line += f"; new jobs wait until {phrases.utc(answer.held_until)}"
     print_result(answer, as_json, "\n  ".join(map(one_line, [line, *answer.reasons])))

@@ -92,7 +92,7 @@ def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> l
     if not host:
         from supervisord_agent.keeper.sandbox import probe  # Imported late: it needs Linux.
 
-        # The server will start in other directories.
+        # Make them absolute, because the server starts in other directories.
         writable = tuple(os.path.abspath(os.path.expanduser(path)) for path in writable)
         if missing := [path for path in writable if not os.path.exists(path)]:
             raise Invalid(f"{missing[0]} does not exist, so every job would fail. Create it first.")
@@ -118,7 +118,7 @@ def _plugins(harness: str | None, install: bool) -> list[Plugin]:
 
 
 def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str, object]:
-    """One harness's failure does not stop the others."""
+    """Run the steps and report on them. It catches a failure, so that other harnesses go on."""
     changes: list[str] = []
     failure = None
     try:
@@ -126,10 +126,12 @@ def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str,
     except (SvaError, OSError) as error:
         failure = str(error)
     if not as_json:
-        for change in changes or ["Nothing was changed."] * (not failure):
+        for change in changes:
             click.echo(f"{plugin.harness}: {one_line(change)}")
         if failure:
             click.echo(f"{plugin.harness}: {one_line(failure)}", err=True)
+        elif not changes:
+            click.echo(f"{plugin.harness}: Nothing was changed.")
     return {"harness": plugin.harness, "changes": changes, "error": failure}
 
 

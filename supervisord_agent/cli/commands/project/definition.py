@@ -46,7 +46,7 @@ def read_procfile(path: Path) -> dict[str, str]:
 
 
 def _syntax_error(command: str) -> str:
-    """Such a service would fail and restart for ever."""
+    """What bash says is wrong, if anything. Such a service would restart for ever."""
     if (bash := shutil.which("bash")) is None:
         return ""
     checked = subprocess.run([bash, "-nc", "--", command], env={}, capture_output=True)

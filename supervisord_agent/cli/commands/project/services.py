@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
+from supervisord_agent.cli.commands.cancel import cancel_in_parallel
+from supervisord_agent.cli.exit_codes import acknowledge
+from supervisord_agent.cli.selection import UNFINISHED, WITH_LEFTOVERS, Filters, list_all
 from supervisord_agent_client import Client, Invalid, Job, NotFound
-from supervisord_agent_client.records import UNFINISHED_STATES
 from supervisord_agent_client.text import one_line
 
 PROJECT = "sva.project"
@@ -17,8 +17,6 @@ SERVICE = "sva.service"
 PORT = "sva.port"
 DEFINITION = "sva.definition"
 """A digest of the command and the variables, which shows whether the files have changed."""
-
-_ALL = 100_000
 
 
 def digest(value: object) -> str:
@@ -32,40 +30,39 @@ class Project:
         self.label = one_line(directory)
 
     def unfinished(self) -> list[Job]:
-        return self._jobs(state=UNFINISHED_STATES)
+        return self._jobs(UNFINISHED)
 
     def with_leftovers(self) -> list[Job]:
-        return self._jobs(with_leftovers=True)
+        return self._jobs(WITH_LEFTOVERS)
 
-    def _jobs(self, **filters: Any) -> list[Job]:
+    def _jobs(self, filters: Filters) -> list[Job]:
         """Of every owner, oldest first."""
-        labels = {PROJECT: self.label}
-        jobs = self.client.list(labels=labels, all_owners=True, limit=_ALL, **filters)
+        jobs = list_all(
+            self.client, filters | {"labels": {PROJECT: self.label}, "all_owners": True}
+        )
         return [job for job in reversed(jobs) if job.labels.keys() >= {SERVICE, PORT, DEFINITION}]
 
     def ports_in_use(self) -> set[str]:
         """By the services of any project."""
-        jobs = self.client.list(UNFINISHED_STATES, all_owners=True, limit=_ALL)
+        jobs = list_all(self.client, UNFINISHED | {"all_owners": True})
         return {job.labels[PORT] for job in jobs if PORT in job.labels}
 
     def job_names(self, services: Collection[str]) -> dict[str, str]:
         """`shop.web` or, if another directory named `shop` has used that, `shop-1f3a9c07.web`."""
         stem = re.sub(r"[^\w-]+", "-", os.path.basename(self.directory))[:40].strip("-") or "app"
-        if any(self._is_anothers(f"{stem}.{service}") for service in services):
+        if any(self._is_taken(f"{stem}.{service}") for service in services):
             stem += f"-{digest(self.directory)}"
         return {service: f"{stem}.{service}" for service in services}
 
-    def _is_anothers(self, name: str) -> bool:
+    def _is_taken(self, name: str) -> bool:
         with suppress(NotFound):
             return self.client.get(name).labels.get(PROJECT) != self.label
         return False
 
-    def stop(self, jobs: Sequence[Job], grace: float) -> list[Job]:
-        # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
-        pool = ThreadPoolExecutor(max_workers=64)
-        stopped = list(pool.map(lambda job: self.client.cancel(job.id, grace), jobs))
-        if own := [job.id for job in stopped if job.owner == self.client.owner]:
-            self.client.ack(own)  # Whoever stopped them needs no news of it.
+    def stop(self, jobs: list[Job], grace: float) -> list[Job]:
+        answers = cancel_in_parallel(self.client, jobs, grace)
+        stopped = [answers[job.id].result() for job in jobs]
+        acknowledge(self.client, stopped)  # Whoever stopped them need not find them in the inbox.
         return stopped
 
 

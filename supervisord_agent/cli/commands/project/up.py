@@ -108,7 +108,8 @@ def _read(procfile: Path, env_files: Sequence[Path]) -> dict[str, _Service]:
     from .definition import read_env_files, read_procfile  # `sva --help` need not load dotenv.
 
     commands = read_procfile(procfile)
-    if not env_files and os.path.lexists(".env") and not os.path.isdir(".env"):  # A virtualenv.
+    # A folder named .env is a virtualenv.
+    if not env_files and os.path.lexists(".env") and not os.path.isdir(".env"):
         env_files = [Path(".env")]
     variables = read_env_files(env_files)
     given = variables.get("PORT", os.environ.get("PORT", "")).strip()
