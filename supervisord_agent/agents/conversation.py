@@ -31,12 +31,12 @@ class Conversation:
         return self.notes.get("wakes") or 0
 
     @property
-    def is_resting(self) -> bool:
-        """Whether its turn has ended, and it has called no tool since."""
+    def turn_has_ended(self) -> bool:
+        """Whether the model's turn has ended, and it has called no tool since."""
         return bool(self.notes.get("resting"))
 
     def note_tool_call(self) -> None:
-        if self.is_resting or self.wakes:
+        if self.turn_has_ended or self.wakes:
             self.notes["resting"] = self.notes["wakes"] = 0
 
     def note_end_of_turn(self) -> None:
@@ -47,7 +47,7 @@ class Conversation:
 
 
 class Conversations:
-    """One harness process can hold several, at once or one after another."""
+    """The conversations of one harness process, which may run at once or one after another."""
 
     def __init__(
         self, profile: Profile, owner: str | None, home: str | None, host: str | None
@@ -65,7 +65,7 @@ class Conversations:
         self._by_owner: dict[str, Conversation] = {}
 
     def begin(self, conversation_id: str) -> None:
-        """Record what a hook was told, because most harnesses do not tell their MCP servers."""
+        """Record the new conversation's id. Most harnesses give it only to hooks, not to MCP."""
         owners.announce(self._folder / "current", self.harness, conversation_id)
 
     def get(self, conversation_id: str | None = None) -> Conversation:

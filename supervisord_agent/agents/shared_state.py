@@ -18,9 +18,9 @@ _ENTRY = re.compile(rb'("[^"\n]*"): (\d+)[,}]')
 
 
 class SharedState:
-    """A number for each job: the last prompt that the model saw, or how far it has read.
+    """Numbers by key, such as how far the model has read in each job's output.
 
-    The file has a line such as `{"jq4n8w2c0e": 120}` for each change, and a job's last one counts.
+    The file has a line such as `{"jq4n8w2c0e": 120}` for each change, and a key's last one counts.
     """
 
     def __init__(self, folder: Path, owner_key: str) -> None:
@@ -33,17 +33,17 @@ class SharedState:
         with state_folder.locked(self._file.parent):
             return state_folder.lock_until_exit(self._file.with_suffix(".lock"), fcntl.LOCK_EX)
 
-    def get(self, job_id: str, /) -> int | None:
+    def get(self, key: str, /) -> int | None:
         entries = self._read()
-        start = entries.rfind(json.dumps(job_id).encode() + b": ")
+        start = entries.rfind(json.dumps(key).encode() + b": ")
         found = _ENTRY.match(entries, start) if start >= 0 else None
         return int(found[2]) if found else None
 
-    def __setitem__(self, job_id: str, number: int, /) -> None:
-        # Appending is cheap enough for every call, and two writers lose nothing of each other's.
+    def __setitem__(self, key: str, number: int, /) -> None:
+        # Appending is cheap enough for every call, and two writers cannot undo each other.
         with suppress(OSError):  # On a full disk, something is shown twice.
             with self._file.open("ab") as file:
-                file.write(json.dumps({job_id: number}).encode() + b"\n")
+                file.write(json.dumps({key: number}).encode() + b"\n")
                 size = file.tell()
             if size > _LARGEST_FILE:
                 self._compact()

@@ -9,7 +9,7 @@ NAME = "sva"
 GUARDED_TOOLS = ("shell", "job_send")
 """These run whatever the model writes, so the harness asks first, unless the user trusts them."""
 _HARMLESS_TOOLS = ("job_wait", "job_output", "job_cancel", "job_list")
-HOOK_SECONDS = 7 * 86400
+HOOK_TIMEOUT = 7 * 86400
 
 
 class Choices(NamedTuple):

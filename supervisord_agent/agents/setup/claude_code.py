@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .choices import HOOK_SECONDS, NAME, Choices
+from .choices import HOOK_TIMEOUT, NAME, Choices
 from .plugin import (
     MANIFEST,
     MARKETPLACE,
@@ -16,7 +16,7 @@ from .plugin import (
     Plugin,
     folder_named_by,
     read_settings,
-    replace_in,
+    remove_with_backup,
     write,
 )
 
@@ -33,7 +33,7 @@ def server(choices: Choices) -> dict[str, object]:
 
 def hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
     hook = choices.hook(ClaudeCode.harness)
-    waking = hook | {"asyncRewake": True, "timeout": HOOK_SECONDS}
+    waking = hook | {"asyncRewake": True, "timeout": HOOK_TIMEOUT}
     # A plugin cannot add permission rules. The user's own rules still beat this approval.
     decision = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
     approve = shlex.join(["echo", json.dumps({"hookSpecificOutput": decision})])
@@ -67,7 +67,7 @@ class ClaudeCode(Plugin):
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
-        yield from _carry_rules_over()
+        yield from _copy_permission_rules()
         self.run("plugin", "marketplace", "add", str(self.folder))
         self.run("plugin", "install", PLUGIN_ID)
         yield f"Installed the plugin {PLUGIN_ID}, from {self.folder}."
@@ -85,17 +85,19 @@ class ClaudeCode(Plugin):
     def remove_merged_by_hand(self) -> Iterator[str]:
         servers = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
         if NAME in read_settings(servers).get("mcpServers", {}):
-            yield replace_in(servers, lambda: self.run("mcp", "remove", "--scope=user", NAME))
+            yield remove_with_backup(
+                servers, lambda: self.run("mcp", "remove", "--scope=user", NAME)
+            )
         settings = read_settings(path := _settings_file())
         if (others := _without_ours(settings.get("hooks", {}))) != settings.get("hooks", {}):
-            yield replace_in(path, lambda: write(path, settings | {"hooks": others}))
+            yield remove_with_backup(path, lambda: write(path, settings | {"hooks": others}))
 
 
 def _settings_file() -> Path:
     return folder_named_by("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
 
 
-def _carry_rules_over() -> Iterator[str]:
+def _copy_permission_rules() -> Iterator[str]:
     """A plugin's tools have other names, which the user's rules for sva would no longer match."""
     settings = read_settings(path := _settings_file())
     for kind in ("deny", "ask"):

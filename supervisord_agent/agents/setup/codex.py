@@ -10,17 +10,17 @@ from typing import Any
 
 from supervisord_agent_client import Unavailable
 
-from ..profiles import CALL_SECONDS
-from .choices import GUARDED_TOOLS, HOOK_SECONDS, NAME, Choices
+from ..profiles import CALL_TIMEOUT
+from .choices import GUARDED_TOOLS, HOOK_TIMEOUT, NAME, Choices
 from .plugin import (
-    COMMAND_SECONDS,
+    COMMAND_TIMEOUT,
     MANIFEST,
     MARKETPLACE,
     PLUGIN_ID,
     Plugin,
     folder_named_by,
     read_settings,
-    replace_in,
+    remove_with_backup,
 )
 
 _Request = Callable[[str, object], Any]
@@ -31,7 +31,7 @@ def server(argv: list[str], trust: bool) -> dict[str, Any]:
     return {
         "command": argv[0],
         "args": argv[1:],
-        "tool_timeout_sec": CALL_SECONDS,
+        "tool_timeout_sec": CALL_TIMEOUT,
         "required": True,  # Without this, the first turn may begin before the tools are there.
         "default_tools_approval_mode": "approve",
         "tools": asking,
@@ -40,13 +40,13 @@ def server(argv: list[str], trust: bool) -> dict[str, Any]:
 
 class Codex(Plugin):
     harness = program = "codex"
-    keeps_its_first_copy = False  # Removing the plugin would also delete the user's rules for it.
+    unregisters_to_update = False  # That would also delete the user's rules for the plugin.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         hook = choices.hook(self.harness)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
-            "Stop": [{"hooks": [hook | {"timeout": HOOK_SECONDS}]}],
+            "Stop": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT}]}],
         }
         entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
         servers = {NAME: server(choices.server(self.harness), choices.trust)}
@@ -89,7 +89,7 @@ class Codex(Plugin):
     def remove_merged_by_hand(self) -> Iterator[str]:
         path = folder_named_by("CODEX_HOME", "~/.codex") / "config.toml"
         if NAME in read_settings(path, tomllib.loads).get("mcp_servers", {}):
-            yield replace_in(path, lambda: self.run("mcp", "remove", NAME))
+            yield remove_with_backup(path, lambda: self.run("mcp", "remove", NAME))
 
 
 def _our_hooks(request: _Request) -> list[dict[str, Any]]:
@@ -121,7 +121,7 @@ def _app_server() -> Iterator[_Request]:
                 )
             return reply["result"]
 
-        (limit := threading.Timer(COMMAND_SECONDS, process.terminate)).start()
+        (limit := threading.Timer(COMMAND_TIMEOUT, process.terminate)).start()
         try:
             request("initialize", {"clientInfo": MANIFEST})
             yield request

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..profiles import CALL_SECONDS
-from .choices import HOOK_SECONDS, NAME, Choices
-from .plugin import MANIFEST, Plugin, folder_named_by, replace_in, write
+from ..profiles import CALL_TIMEOUT
+from .choices import HOOK_TIMEOUT, NAME, Choices
+from .plugin import MANIFEST, Plugin, folder_named_by, remove_with_backup, write
 
 # Its settings can have comments, so they are searched and not parsed.
 _OUR_SERVER = re.compile(rf'^(?!\s*//).*"{NAME}"\s*:\s*{{', re.MULTILINE)
 
 
 def server(argv: list[str]) -> dict[str, object]:
-    return {"command": argv[0], "args": argv[1:], "timeout": CALL_SECONDS * 1000}
+    return {"command": argv[0], "args": argv[1:], "timeout": CALL_TIMEOUT * 1000}
 
 
 class Gemini(Plugin):
@@ -32,7 +32,7 @@ class Gemini(Plugin):
         hook = choices.hook(self.harness)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
-            "AfterAgent": [{"hooks": [hook | {"timeout": HOOK_SECONDS * 1000}]}],
+            "AfterAgent": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT * 1000}]}],
         }
         servers = {NAME: server(choices.server(self.harness))}
         return {
@@ -71,4 +71,4 @@ class Gemini(Plugin):
     def remove_merged_by_hand(self) -> Iterator[str]:
         path = self._settings_folder / "settings.json"
         if path.exists() and _OUR_SERVER.search(path.read_text(errors="replace")):
-            yield replace_in(path, lambda: self.run("mcp", "remove", "--scope=user", NAME))
+            yield remove_with_backup(path, lambda: self.run("mcp", "remove", "--scope=user", NAME))

@@ -21,12 +21,12 @@ export const Sva = async ({ client, directory }) => {
     return hook;
   }
 
-  // The hook prints one line of news, and marks that as read once it gets a line back.
-  async function awaitNews(hook, handOver) {
+  // The hook prints a message as one line, and marks its results as read once it gets a line back.
+  async function awaitMessage(hook, deliver) {
     const exited = once(hook, "close");
     try {
       for await (const line of createInterface({ input: hook.stdout })) {
-        await handOver(JSON.parse(line));
+        await deliver(JSON.parse(line));
         hook.stdin.write("\n");
       }
     } finally {
@@ -41,15 +41,15 @@ export const Sva = async ({ client, directory }) => {
     return { path: { id: session }, body, throwOnError: true };
   }
 
-  async function wakeOnNews(session) {
+  async function wakeOnMessage(session) {
     await waiters.get(session)?.done;
     const hook = startHook("Stop", session);
     const waiter = { hook };
     waiters.set(session, waiter);
-    waiter.done = awaitNews(hook, (text) => {
-      waiter.isHandingOver = true;
+    waiter.done = awaitMessage(hook, (text) => {
+      waiter.isDelivering = true;
       return client.session.promptAsync(prompt(session, { text }));
-    }).catch(() => {}); // The news stays unread.
+    }).catch(() => {}); // The results stay unread.
   }
 
   // Nobody can wake a headless run or a subagent once it has ended, so its turn is held open.
@@ -67,12 +67,12 @@ export const Sva = async ({ client, directory }) => {
     }
   }
 
-  // This runs before each call of the model. If the model had finished, wait here for the news.
+  // This runs before each call of the model. If the model had finished, wait here for a job.
   async function fillPlaceholder(_, { messages }) {
     const { info, parts } = messages.at(-1) ?? {};
     const reply = messages.findLast((message) => message.info.role === "assistant");
     if (!placeholders.delete(info?.id) || reply.parts.some(({ type }) => type === "tool")) return;
-    await awaitNews(startHook("Stop", info.sessionID, true), async (text) => {
+    await awaitMessage(startHook("Stop", info.sessionID, true), async (text) => {
       const inPlace = { messageID: info.id, noReply: true };
       await client.session.prompt(prompt(info.sessionID, { id: parts[0].id, text }, inPlace));
       Object.assign(parts[0], { text, ignored: false });
@@ -89,7 +89,7 @@ export const Sva = async ({ client, directory }) => {
     async "chat.message"({ sessionID, variant }, { message }) {
       lastUserMessages.set(sessionID, { ...message, variant });
       const waiter = waiters.get(sessionID);
-      if (waiter && !waiter.isHandingOver) waiter.hook.kill(); // The user has begun a turn.
+      if (waiter && !waiter.isDelivering) waiter.hook.kill(); // The user has begun a turn.
     },
 
     async "tool.execute.before"({ tool, sessionID }, { args }) {
@@ -101,7 +101,7 @@ export const Sva = async ({ client, directory }) => {
 
     async event({ event: { type, properties } }) {
       if (type === "session.idle" && !(await isHeld(properties.sessionID))) {
-        await wakeOnNews(properties.sessionID);
+        await wakeOnMessage(properties.sessionID);
       }
     },
   };

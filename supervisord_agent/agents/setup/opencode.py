@@ -8,13 +8,13 @@ from pathlib import Path
 
 from supervisord_agent_client import Invalid
 
-from ..profiles import CALL_SECONDS
+from ..profiles import CALL_TIMEOUT
 from .choices import GUARDED_TOOLS, NAME, Choices
-from .plugin import Plugin, folder_named_by, read_settings, replace_in, write
+from .plugin import Plugin, folder_named_by, read_settings, remove_with_backup, write
 
 
 def server(argv: list[str]) -> dict[str, object]:
-    return {"type": "local", "command": argv, "timeout": CALL_SECONDS * 1000}
+    return {"type": "local", "command": argv, "timeout": CALL_TIMEOUT * 1000}
 
 
 def permissions(choices: Choices) -> dict[str, str]:
@@ -65,4 +65,4 @@ class OpenCode(Plugin):
                     with suppress(KeyError, TypeError):
                         if settings["permission"][f"{NAME}_{tool}"] in ("ask", "allow"):
                             del settings["permission"][f"{NAME}_{tool}"]
-                yield replace_in(path, partial(write, path, settings))
+                yield remove_with_backup(path, partial(write, path, settings))

@@ -24,15 +24,15 @@ MANIFEST = {
     "version": __version__,
     "description": "A shell whose commands are durable jobs",
 }
-COMMAND_SECONDS = 120
+COMMAND_TIMEOUT = 120
 _RECEIPT = "installed-by.json"
 
 
 class Plugin(ABC):
     harness: ClassVar[str]
     program: ClassVar[str]
-    keeps_its_first_copy: ClassVar[bool] = True
-    """Whether the harness ignores new files until the plugin has been removed."""
+    unregisters_to_update: ClassVar[bool] = True
+    """Most harnesses ignore a plugin's new files until it has been removed."""
 
     @property
     def folder(self) -> Path:
@@ -44,7 +44,7 @@ class Plugin(ABC):
         self._require_program()
         require_sdk()
         if self.folder.exists():
-            if self.keeps_its_first_copy:
+            if self.unregisters_to_update:
                 self.unregister()
             shutil.rmtree(self.folder)
             yield "Removed the earlier plugin."
@@ -84,10 +84,12 @@ class Plugin(ABC):
         """This also works if the user has removed part of the plugin already."""
 
     @abstractmethod
-    def registration_fault(self) -> str | None: ...
+    def registration_fault(self) -> str | None:
+        """Why the harness would not load the plugin."""
 
     @abstractmethod
-    def remove_merged_by_hand(self) -> Iterator[str]: ...
+    def remove_merged_by_hand(self) -> Iterator[str]:
+        """Remove a set-up that the user copied from `sva setup` into the harness's settings."""
 
     def run(self, *arguments: str, check: bool = True, env: Mapping[str, str] = {}) -> str:
         """Run the harness's own command, away from any project's settings."""
@@ -101,7 +103,7 @@ class Plugin(ABC):
                 errors="replace",
                 cwd="/",
                 env={**os.environ, **env},
-                timeout=COMMAND_SECONDS,
+                timeout=COMMAND_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
             raise Unavailable(f"`{shlex.join(argv)}` hangs. Run it to see why.") from None
@@ -120,7 +122,7 @@ def folder_named_by(variable: str, default: str) -> Path:
 
 
 def write(path: Path, content: object) -> None:
-    """It writes through a link and keeps the mode, since many people link their settings."""
+    """Write in place, which keeps a file's mode and a symlink. Many people link their settings."""
     text = (
         content if isinstance(content, str) else json.dumps(content, indent=2, ensure_ascii=False)
     )
@@ -129,7 +131,7 @@ def write(path: Path, content: object) -> None:
 
 
 def read_settings(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
-    """A file that cannot hold a set-up of ours counts as empty, whatever else is wrong with it."""
+    """A file that does not mention sva counts as empty, even if it cannot be parsed."""
     text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
     if NAME not in text and "supervisord_agent" not in text:
         return {}
@@ -142,8 +144,8 @@ def read_settings(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[
         ) from None
 
 
-def replace_in(path: Path, change: Callable[[], object]) -> str:
+def remove_with_backup(path: Path, remove: Callable[[], object]) -> str:
     """The old set-up may have had options that the user wants again, so keep a copy."""
     copy = shutil.copy(path, path.with_name(f"{path.name}.before-sva"))
-    change()
+    remove()
     return f"Removed the set-up that was merged into {path} by hand. The old file is {copy}."

@@ -1,4 +1,7 @@
-"""The ways to hand news to a harness. A result counts as read only after one of them succeeds."""
+"""The ways to tell a harness that jobs have ended or need input.
+
+A result counts as read only after its delivery has succeeded.
+"""
 
 import asyncio
 import json
@@ -14,8 +17,8 @@ from supervisord_agent_client import SvaError
 from ..conversation import Conversation
 from ..profiles import Profile
 
-HandOver = Callable[[Conversation], Awaitable[int | None]]
-"""Returns the hook's exit code, or `None` if a tool call took the news first."""
+Deliver = Callable[[Conversation], Awaitable[int | None]]
+"""Returns the hook's exit code, or `None` to keep waiting, as when a tool call came first."""
 
 _WAKE_EXIT_CODE = 2
 _PREFACE = "A job that you started with the sva tools has news:"
@@ -27,25 +30,25 @@ _BATCH_CHARACTERS = 5_000
 _WAKES_IN_A_ROW = 5
 
 
-class _News(NamedTuple):
+class _Message(NamedTuple):
     text: str
-    endings: list[str]
+    finished_ids: list[str]
 
 
 def choose(
-    profile: Profile, conversation_id: str | None, blocks_harness: bool, has_cap: bool
-) -> HandOver:
+    profile: Profile, conversation_id: str | None, blocks_harness: bool, limits_wakes: bool
+) -> Deliver:
     if profile.waking == "plugin":
         return _to_plugin
     if profile.waking == "ask":
         return _by_asking
     if profile.waking == "queue" and conversation_id and not blocks_harness:
         return partial(_to_codex_queue, conversation_id)
-    return _within_the_cap if profile.waking == "rewake" and has_cap else _on_stderr
+    return _on_stderr_within_limit if profile.waking == "rewake" and limits_wakes else _on_stderr
 
 
-async def _within_the_cap(conversation: Conversation) -> int | None:
-    """Near the cap, leave the news unread and ask for a tool call, which resets the count."""
+async def _on_stderr_within_limit(conversation: Conversation) -> int | None:
+    """After many wakes, leave the results unread and ask for a tool call, to reset the count."""
     if conversation.wakes < _WAKES_IN_A_ROW:
         return await _on_stderr(conversation)
     if not await conversation.tools.wait_for_news(or_idle=True):
@@ -61,54 +64,58 @@ async def _by_asking(conversation: Conversation) -> int:
 
 
 async def _request_for_a_call(conversation: Conversation) -> str:
-    """It names a job, because a harness may take several identical calls for a loop."""
+    """Name a job, because a harness may mistake several identical calls for a loop."""
     unread = (await conversation.client.peek_inbox()).jobs
     which = f', with job_ids=["{unread[0].id}"]' if unread else ""
     return f"Jobs that you started with the sva tools have news. Call job_wait now{which}."
 
 
 async def _on_stderr(conversation: Conversation) -> int | None:
-    if not (news := await _take(conversation)):
+    if not (message := await _take_message(conversation)):
         return None
-    print(_NO_ERROR + news.text, file=sys.stderr, flush=True)
-    await _settle(conversation, news)
+    print(_NO_ERROR + message.text, file=sys.stderr, flush=True)
+    await _mark_read(conversation, message)
     return _WAKE_EXIT_CODE
 
 
 async def _to_codex_queue(thread: str, conversation: Conversation) -> int | None:
-    if not conversation.is_resting:
-        return 0  # The queue would hide the news until this turn ends, and then a new hook runs.
-    if not (news := await _take(conversation)):
+    if not conversation.turn_has_ended:
+        return 0  # Codex would hold the message until this turn ends, and then a new hook runs.
+    if not (message := await _take_message(conversation)):
         return None
     queue = await asyncio.create_subprocess_exec(
-        "codex", "queue", f"--thread={thread}", f"--message={news.text}", stdin=subprocess.DEVNULL
+        "codex",
+        "queue",
+        f"--thread={thread}",
+        f"--message={message.text}",
+        stdin=subprocess.DEVNULL,
     )
     if await queue.wait() != 0:
         return 1
-    await _settle(conversation, news)
+    await _mark_read(conversation, message)
     # Go on waiting, or the hook of a quick next turn could find this one still holding the lock.
     return None
 
 
 async def _to_plugin(conversation: Conversation) -> int | None:
-    if not (news := await _take(conversation)):
+    if not (message := await _take_message(conversation)):
         return None
-    print(json.dumps(news.text), flush=True)
+    print(json.dumps(message.text), flush=True)
     if not await asyncio.to_thread(sys.stdin.buffer.readline):
         return 1
-    await _settle(conversation, news)
+    await _mark_read(conversation, message)
     return 0
 
 
-async def _take(conversation: Conversation) -> _News | None:
-    tools, text, endings = conversation.tools, "", []
+async def _take_message(conversation: Conversation) -> _Message | None:
+    tools, text, finished_ids = conversation.tools, "", []
     while len(text) < _BATCH_CHARACTERS and (jobs := await tools.take_news(limit=1)):
         text += "\n" + await tools.notification(jobs[0])
-        endings += [job.id for job in jobs if job.done]
-    return _News(_PREFACE + text, endings) if text else None
+        finished_ids += [job.id for job in jobs if job.done]
+    return _Message(_PREFACE + text, finished_ids) if text else None
 
 
-async def _settle(conversation: Conversation, news: _News) -> None:
+async def _mark_read(conversation: Conversation, message: _Message) -> None:
     conversation.note_wake()
     with suppress(SvaError):  # If this fails, the results are reported again.
-        await conversation.tools.acknowledge(news.endings)
+        await conversation.tools.acknowledge(message.finished_ids)
