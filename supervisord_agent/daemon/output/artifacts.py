@@ -41,17 +41,20 @@ async def collect(
     folder: JobFolder, pending_spec: Awaitable[wire.JobSpec], sandbox: SandboxPaths | None = None
 ) -> ResultFiles:
     """It never fails, because the job must end."""
-    collection, failure = _Collection(set(mounts.remote()), sandbox), []
+    collection = _Collection(set(mounts.remote()), sandbox)
+    failure = []
     try:
         async with asyncio.timeout(_TIMEOUT):
-            deadline, spec = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY, await pending_spec
+            deadline = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY
+            spec = await pending_spec
             await run_in_steps(collection.search(folder, spec))
             hung = await collection.note_hung_mounts()
             if collection.avoided.keys() <= hung:
                 await run_in_steps(collection.hash())
-            else:
+            else:  # Some files are on a remote mount that answers. Only a worker may enter it.
                 again = partial(_collect_across_mounts, folder, spec, sandbox, hung, deadline)
-                notes, collection = collection.shortfalls, await directories.in_worker(again)
+                notes = collection.shortfalls
+                collection = await directories.in_worker(again)
                 collection.shortfalls = notes | collection.shortfalls
     except TimeoutError:
         failure = [_TIMED_OUT.format(_TIMEOUT)]
@@ -81,7 +84,7 @@ def _collect_across_mounts(
 
 class _Collection:
     def __init__(self, avoid: set[bytes], sandbox: SandboxPaths | None) -> None:
-        """It stays out of the mounts in `avoid`, because one that hangs keeps a thread for good."""
+        """It stays out of the mounts in `avoid`, because one that hangs would block a thread."""
         self.files: dict[str, Artifact] = {}
         self.shortfalls: dict[str, None] = {}
         """Sentences for the job's `reason`, each once and in order."""
@@ -135,7 +138,7 @@ class _Collection:
         cwd = os.fsdecode(wire.to_bytes(spec.cwd))
         for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
             parts = [part for part in pattern.split("/") if part]
-            for path in self._match(root, "/" * pattern.startswith("/"), parts):
+            for path in self._match(root, "/" if pattern.startswith("/") else "", parts):
                 if path is not None:
                     self._add(folder, root, os.path.normpath(path))
                 if len(self.files) > _MAX_LISTED:

@@ -11,7 +11,7 @@ from supervisord_agent_client import Excerpt, Job, Line, text, wire
 from .lines import BLOCK, Block, Log, cost, first_shortened, shortened, within
 from .suspects import Suspects
 
-# More bytes than this are taken not to fit, however much cleaning would shrink them.
+# Longer output is never shown whole, however much cleaning would shrink it.
 _MOST_CLEANED = 1 << 20
 _WHOLE_WIDTH = 2000
 _EXCERPT_WIDTH = 400
@@ -20,7 +20,6 @@ _SEARCH_CPU_SECONDS = 2.0
 _MOST_PASSAGES = 20
 _LINES_BEFORE = 3
 _LINES_AFTER = 8
-_CONTEXT_BYTES = 16 << 10
 # Room for the note that says what is left out before a passage.
 _GAP_COST = 60
 
@@ -95,10 +94,12 @@ def _with_errors(
         return next(overlapping, None)
 
     for offset in suspects[:_MOST_PASSAGES]:
-        before, onward = _passage(log, offset)
-        if not onward:  # The job has written so much since that the line is no longer on disk.
+        earlier, onward = log.neighbours(offset)
+        if (found := next(onward, None)) is None:  # It has been dropped from disk meanwhile.
             continue
-        suspect, after = replace(shortened(onward[0], width), matches=True), onward[1:]
+        suspect = replace(shortened(found, width), matches=True)
+        before = itertools.islice(earlier, _LINES_BEFORE)
+        after = itertools.islice(onward, _LINES_AFTER)
         if there := covering(suspect):
             shown[there.offset] = replace(there, matches=True)
         elif (left := left - cost(suspect) - _GAP_COST) >= 0:
@@ -112,13 +113,6 @@ def _with_errors(
                     shown[line.offset] = line
                     left -= cost(line)
     return sorted(shown.values(), key=lambda line: line.offset)
-
-
-def _passage(log: Log, offset: int) -> tuple[list[Line], list[Line]]:
-    before, rest = log.neighbours(offset, _CONTEXT_BYTES)
-    return list(itertools.islice(before, _LINES_BEFORE)), list(
-        itertools.islice(rest, 1 + _LINES_AFTER)
-    )
 
 
 def _width(share: int) -> int:

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Line, text
 
-from .read import read_slice
+from .read import last_kept, read_slice
 
 BLOCK = 256 << 10
 MOST_COUNTED = 256 << 20
+_CONTEXT_BYTES = 16 << 10
 # Room for a line's number and its newline, and for the note that says how often it repeats.
 _LINE_OVERHEAD = 10
 _REPEAT_OVERHEAD = 45
@@ -42,6 +43,7 @@ class Block(NamedTuple):
             yield _cleaned(line, raw)
 
     def _runs(self) -> Iterator[tuple[Line, bytes]]:
+        """Each run of equal lines, as one `Line` that has no text yet, and its bytes."""
         offset, number = self.offset, self.number
         *finished, unfinished = self.data.split(b"\n")
         for raw, run in itertools.groupby(finished):
@@ -92,8 +94,7 @@ class Log:
 
     def last_block(self, offset: int = 0) -> Block:
         """The end of what is on disk, from `offset` at the earliest."""
-        end_was_dropped = self.hole and self.hole.stop >= self.size
-        first, stop = (0, self.hole.start) if end_was_dropped else (self.hole.stop, self.size)
+        first, stop = last_kept(self.size, self.hole)
         start = max(first, offset, stop - BLOCK)
         data = self.read(start, stop)
         if start > max(first, offset):
@@ -101,17 +102,17 @@ class Log:
             start, data = start + partial, data[partial:]
         return Block(start, self.number_at(start), data)
 
-    def neighbours(self, offset: int, reach: int) -> tuple[Iterator[Line], Iterator[Line]]:
+    def neighbours(self, offset: int) -> tuple[Iterator[Line], Iterator[Line]]:
         """The lines before the one at `offset`, nearest first, and the lines from that one on."""
-        start = max(offset - reach, self.hole.stop if offset >= self.hole.stop else 0)
-        data = self.read(start, offset + reach)
+        start = max(offset - _CONTEXT_BYTES, self.hole.stop if offset >= self.hole.stop else 0)
+        data = self.read(start, offset + _CONTEXT_BYTES)
         begins = data.rfind(b"\n", 0, offset - start) + 1
         if start and not begins:  # The line is too long to find its start.
             begins = offset - start
         earlier, later = data[:begins], data[begins:]
         if start:
             earlier = earlier[earlier.find(b"\n") + 1 or len(earlier) :]
-        if len(data) == offset + reach - start:
+        if len(data) == offset + _CONTEXT_BYTES - start:
             later = later[: later.rfind(b"\n") + 1 or None]
         number = self.number_at(start + begins)
         before = Block(

@@ -9,7 +9,6 @@ from supervisord_agent_client import Excerpt, Invalid, Job, Line, Matches, text,
 from .lines import BLOCK, MOST_COUNTED, Log, cost, first_shortened, within
 
 _WIDTH = 2000
-_CONTEXT_BYTES = 16 << 10
 _MOST_CONTEXT = 100
 
 
@@ -65,7 +64,7 @@ def around(folder: JobFolder, start: int, found: Matches, op: wire.GetLines) -> 
 
 
 def _context(log: Log, match: Line, op: wire.GetLines) -> list[Line]:
-    before, onward = log.neighbours(match.offset, _CONTEXT_BYTES)
+    before, onward = log.neighbours(match.offset)
     after = (line for line in _singly(onward) if line.offset >= match.next_offset)
     count = min(op.context, _MOST_CONTEXT)
     sides = (itertools.islice(side, count) for side in (_singly(before, backward=True), after))

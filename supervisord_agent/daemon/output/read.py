@@ -42,11 +42,15 @@ def read_slice(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice
     return Slice(offset, data, max(size, hole.stop))
 
 
+def last_kept(size: int, hole: range) -> tuple[int, int]:
+    """The start and end of the last stretch of output that is still on disk."""
+    return (0, hole.start) if hole and hole.stop >= size else (hole.stop, size)
+
+
 def read_tail(folder: JobFolder, clean: Callable[[bytes], str] = text.clean) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     size, hole = output_size(folder), folder.read_hole("output")
-    end_was_dropped = bool(hole) and hole.stop >= size
-    first, stop = (0, hole.start) if end_was_dropped else (hole.stop, size)  # The last kept run.
+    first, stop = last_kept(size, hole)
     for window in _TAIL_WINDOWS:
         start = max(first, stop - window)
         end = read_slice(folder, "output", start, stop - start)
@@ -55,7 +59,7 @@ def read_tail(folder: JobFolder, clean: Callable[[bytes], str] = text.clean) -> 
             break
     if end.offset == 0 and not hole and len(cleaned) <= TAIL_BYTES:
         return cleaned.decode()
-    if end_was_dropped:
+    if hole and stop == hole.start:
         cut = f"output cut: the last {len(hole):,} of {end.size:,} bytes were dropped from disk"
     else:
         dropped = f", {len(hole):,} of them dropped from disk" if hole else ""

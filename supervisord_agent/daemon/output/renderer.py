@@ -1,7 +1,7 @@
 """Turning output into text where that is costly: a drawn screen, or thousands of cursor moves.
 
-A worker does it, so that the daemon keeps its GIL and its threads. It renders each job once at a
-time, and all the readers who are waiting share the next rendering.
+A worker does it, so that the daemon keeps its GIL and its threads. A job has one rendering at a
+time, and all the readers who are waiting share the next one.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from .read import read_tail
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-# Cleaning this many takes a few milliseconds.
+# Cleaning text with this many control characters takes a few milliseconds.
 _CHEAP_CONTROLS = 5000
 
 _worker = Worker("sva-render")
@@ -86,6 +86,7 @@ async def _shared(render: Callable[[JobFolder], T], folder: JobFolder) -> T:
 
     if (task := _not_begun.get(key)) is None:
         task = _not_begun[key] = asyncio.create_task(take_turn())
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # All may leave.
+        # Retrieve any error, or asyncio logs it when every reader has left.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
     result: T = await asyncio.shield(task)
     return result

@@ -64,7 +64,7 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
 
 
 def has_drawn(folder: JobFolder) -> bool:
-    """If not, the plain tail is right."""
+    """Whether the job has drawn on its terminal. If not, the plain tail is right."""
     return _is_drawn(_end(folder)[0])
 
 

@@ -30,17 +30,17 @@ _WORDED = re.compile(
     r"(?![\w/(-]|\.\w|[:=] ?0\b)",
     re.IGNORECASE,
 )
-# A line that has called itself something milder before it gets to the marker.
+# A line is harmless if one of these comes before its marker, as in `warning: ... failed`.
 _MILD = re.compile(
     r"\b(?:(?i:warning|note):|(?:WARN|WARNING|INFO|DEBUG|PASS|PASSED)\b)|^\s*(?:ok |[✓✔])"
 )
 _PASSED = re.compile(
     r"\b(?:ok|PASSED|XFAIL|SKIPPED)\b[\s\[\]\d%]*$|(?i:error|failed|failure): ?0\b"
 )
-_PARTICULARS = re.compile(r"""\d+|'[^']{0,80}'|"[^"]{0,80}"|\u2018[^\u2019]{0,80}\u2019""")
+_NUMBERS_AND_NAMES = re.compile(r"""\d+|'[^']{0,80}'|"[^"]{0,80}"|\u2018[^\u2019]{0,80}\u2019""")
 # Every line that the patterns above can match has one of these, in lower case. Looking for
 # plain text first is many times faster.
-_CLUES = (
+_KEYWORDS = (
     b"err|fail|fatal|panic|exception|critical|traceback|undefined |segmentation|dumped|not found"
     b"|not ok|cannot|could not|n't|unable to|denied|refused|no such|timed out|killed|aborted"
     b"|of memory|e   |*** |" + "\u2715|\u2716|\u2717|\u2718|\u00d7".encode()
@@ -49,7 +49,7 @@ _CLUES = (
 _LONGEST_LINE = 2000
 _MOST_MARKERS = 100
 _MOST_PER_MARKER = 200
-_MOST_DOUBTFUL = 2
+_MOST_UNLIKELY = 2
 # A line that comes more often than this is likely to be routine.
 _RARE = 5
 
@@ -66,11 +66,11 @@ class Suspects:
         """Worded lines are under the empty marker."""
 
     def search(self, block: Block) -> None:
-        for start, stop in sorted(set(_lines_with_clues(block.data))):
+        for start, stop in sorted(set(_lines_with_keywords(block.data))):
             raw = block.data[start : min(stop, start + _LONGEST_LINE)]
             line = text.plain(raw).rstrip().rpartition("\n")[2]
-            if (marker := marker_of(line)) is not None:
-                self._add(marker, _PARTICULARS.sub("", line)[:200], block.offset + start)
+            if (marker := _marker_of(line)) is not None:
+                self._add(marker, _NUMBERS_AND_NAMES.sub("", line)[:200], block.offset + start)
 
     def _add(self, marker: str, shape: str, offset: int) -> None:
         if marker in self._by_marker or len(self._by_marker) < _MOST_MARKERS:
@@ -94,22 +94,22 @@ class Suspects:
             else:
                 worded = rare
         marked = [offset for _, offset in sorted(turns)]
-        return marked + worded[:_MOST_DOUBTFUL] + sorted(routine)[:_MOST_DOUBTFUL]
+        return marked + worded[:_MOST_UNLIKELY] + sorted(routine)[:_MOST_UNLIKELY]
 
 
-def marker_of(line: str) -> str | None:
+def _marker_of(line: str) -> str | None:
     """The line's marker, which is empty if it is only worded, or `None` if it looks harmless."""
     marked = _MARKED.search(line)
     found = marked or _WORDED.search(line)
     if not found or _MILD.search(line, 0, found.start()) or _PASSED.search(line[-80:]):
         return None
-    return _PARTICULARS.sub("", marked[0]).strip()[:20] if marked else ""
+    return _NUMBERS_AND_NAMES.sub("", marked[0]).strip()[:20] if marked else ""
 
 
-def _lines_with_clues(data: bytes) -> Iterator[tuple[int, int]]:
+def _lines_with_keywords(data: bytes) -> Iterator[tuple[int, int]]:
     lowered = data.lower()
-    for clue in _CLUES:
+    for keyword in _KEYWORDS:
         stop = 0
-        while (found := lowered.find(clue, stop)) >= 0:
+        while (found := lowered.find(keyword, stop)) >= 0:
             stop = data.find(b"\n", found) + 1 or len(data)
             yield data.rfind(b"\n", 0, found) + 1, stop
