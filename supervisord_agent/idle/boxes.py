@@ -1,4 +1,4 @@
-"""The boxes that `sva idle` checks and holds. A box is a local home, or an ssh host."""
+"""The boxes that `sva idle` checks and holds: local homes, ssh hosts and boxes of a fleet."""
 
 import signal
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ class Box(Protocol):
     def no_starts(self) -> AbstractContextManager[None]: ...
 
 
-class RemoteBox:
+class SshBox:
     """Runs `sva idle` on another machine, through ssh."""
 
     def __init__(self, host: str, homes: tuple[str, ...]) -> None:
@@ -49,14 +49,13 @@ class RemoteBox:
         return ran.stdout
 
     def _answer(self, question: Question, *flags: str) -> Idle:
-        asked = ["--strict"] * question.strict + ["--users"] * question.users
+        switches = {"--strict": question.strict, "--users": question.users}
+        asked = [flag for flag, is_on in switches.items() if is_on]
         output = self._run(f"--for={question.quiet:f}", *asked, *flags)
-        answer = msgspec.json.decode(output, type=Idle)
-        reasons = [f"{reason} on {self._host}" for reason in answer.reasons]
-        return msgspec.structs.replace(answer, reasons=reasons)
+        return naming_host(msgspec.json.decode(output, type=Idle), self._host)
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
-        return self._answer(question, *["--until-idle"] * wait)
+        return self._answer(question, "--until-idle") if wait else self._answer(question)
 
     def hold(self, question: Question, seconds: float) -> Idle:
         return self._answer(question, f"--hold={seconds:f}")
@@ -68,8 +67,14 @@ class RemoteBox:
         return nullcontext()  # The host's own `sva idle --hold` takes the lock.
 
 
+def naming_host(answer: Idle, host: str | None) -> Idle:
+    return msgspec.structs.replace(answer, reasons=[f"{each} on {host}" for each in answer.reasons])
+
+
 @contextmanager
 def no_starts(boxes: Sequence[Box]) -> Iterator[None]:
+    """No job can start on a local box until the `with` block ends."""
+
     def give_up(number: int, frame: object) -> None:
         raise Unavailable(
             "Another `sva idle --exec`, or a stopped daemon, has the hold. Try again."

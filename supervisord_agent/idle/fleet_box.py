@@ -3,11 +3,9 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import msgspec
-
 from supervisord_agent_client import Client, Idle, Invalid
 
-from .boxes import Question
+from .boxes import Question, naming_host
 
 
 class FleetBox:
@@ -18,8 +16,7 @@ class FleetBox:
         if question.users:
             raise Invalid("--users cannot be checked through NATS. Run `sva idle` on the box.")
         answer = self._client.idle(strict=question.strict, quiet=question.quiet, **options)
-        reasons = [f"{reason} on {self._client.host}" for reason in answer.reasons]
-        return msgspec.structs.replace(answer, reasons=reasons)
+        return naming_host(answer, self._client.host)
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
         return self._answer(question, wait=None if wait else 0)

@@ -32,7 +32,7 @@ def from_files(home: Home) -> Survey:
 
 
 def running_jobs(home: Home) -> list[Job]:
-    """By the database alone, so some may have ended."""
+    """The jobs that the database has as running. Some may have ended since."""
     with _reading(home), _database(home) as db:
         return [each.job for each in activity.running_jobs(db)]
 
@@ -71,11 +71,12 @@ def _from_files(home: Home) -> Survey:
         if _runs(home, folder, this_boot=boot_id == BOOT_ID):
             alive.add(folder.name)
         else:
-            _discount(found.jobs, job, exit_record := folder.read_exit(), awaited)
+            exit_record = folder.read_exit()
+            _count_as_ended(found.jobs, job, exit_record, awaited)
             if awaited_anyhow and not job.restart:
                 found.jobs.startable.count += 1
             if exit_record and not job.is_service:
-                found.jobs.unrelayed += unrelayed.counts(str(home), exit_record["finished_at"])
+                found.jobs.unrelayed += unrelayed.would_count(str(home), exit_record["finished_at"])
     found.jobs.running.count += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
     )
@@ -90,7 +91,9 @@ def _from_files(home: Home) -> Survey:
     return found
 
 
-def _discount(found: Activity, job: Job, exit_record: ExitRecord | None, awaited: bool) -> None:
+def _count_as_ended(
+    found: Activity, job: Job, exit_record: ExitRecord | None, awaited: bool
+) -> None:
     """Correct the counts for a job that has ended, though no daemon has recorded that."""
     if job.is_service:
         comes_back = restarts.is_restarted(job, exit_record) if exit_record else job.restart

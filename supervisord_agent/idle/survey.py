@@ -1,4 +1,4 @@
-"""Whether the box can be paused, with or without a daemon to ask."""
+"""What keeps a box busy, and the verdict on it. The daemon and the offline check both use this."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -57,7 +57,7 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
 
 
 def _reason(tally: Tally, noun: str, state: str) -> str:
-    reason = f"{tally.count} {noun}{'s' * (tally.count > 1)} {state}"
+    reason = f"{tally.count} {noun}{'s' if tally.count > 1 else ''} {state}"
     if named := tally.labels[:MOST_NAMED]:
         reason += f": {', '.join(named)}"
         if others := tally.count - len(named):

@@ -1,4 +1,4 @@
-"""Results that a relay has yet to send. A box must not be paused on top of its own news."""
+"""Results that a relay has yet to send. They keep the box busy, or a pause would delay them."""
 
 import sqlite3
 
@@ -15,7 +15,7 @@ def count(db: sqlite3.Connection, home: str) -> int:
     return activity.results_after(db, store_id, seq, timestamp(-cursor.keep_awake))
 
 
-def counts(home: str, finished_at: str) -> bool:
-    """Whether a result counts that no daemon has recorded yet."""
+def would_count(home: str, finished_at: str) -> bool:
+    """Whether `count` will include this result, once a daemon has recorded it."""
     cursor = relay_cursor.read(home)
     return cursor is not None and finished_at > timestamp(-cursor.keep_awake)

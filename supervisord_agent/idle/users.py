@@ -21,7 +21,7 @@ from .offline import cannot_tell, running_jobs
 
 # Someone who typed this recently is still there, however little quiet was asked for.
 _SHORTEST_QUIET = 60.0
-# Not from utmp: tmux, editors and containers leave their terminals out of that.
+# utmp would not do, because tmux, editors and containers leave their terminals out of it.
 _TERMINALS = ("/dev/pts/[0-9]*", "/dev/tty[1-9]*", "/dev/ttyS*")
 
 
@@ -85,7 +85,7 @@ def _connections(home: Home, services: list[_Service]) -> Iterator[str]:
         if (far, near) not in own_ends
     )
     for (name, port), count in sorted(counts.items()):
-        yield f"{count} connection{'s' * (count > 1)} to port {port} of service {name}"
+        yield f"{count} connection{'s' if count > 1 else ''} to port {port} of service {name}"
 
 
 def _address(given: tuple[str, int] | tuple[()]) -> tuple[str, int]:

@@ -1,8 +1,8 @@
 """Publishing the daemon's events, each once and in order.
 
-The stream is the cursor: its last message from this box says where to go on. Each publish names
-the message that it must follow, so the server refuses a repeat, however late it comes. After any
-doubt we read the last message again.
+The stream's last message from this box says where to go on. Each publish names the message that it
+must follow, so the server refuses a repeat, however late it comes. After any failure we read the
+last message again.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ _NEVER_CUT = 256
 class Publisher:
     def __init__(self, daemon: AsyncClient, box: str, sent: Position | None, tails: bool) -> None:
         self.sent = sent
-        """How far the stream has confirmed. It serves when the stream itself no longer says."""
+        """The last event that the stream confirmed. We go on from it if the stream is emptied."""
         self.advanced = asyncio.Event()
         self._daemon = daemon
         self._box = box
@@ -41,7 +41,7 @@ class Publisher:
     async def run(self, connection: Connection) -> None:
         """Publish until something fails."""
         while True:
-            with suppress(CursorInvalid):  # The store changed under us, and `_resume` finds how.
+            with suppress(CursorInvalid):  # The store has changed. `_resume` finds out how.
                 start = await self._resume(connection)
                 events = self._daemon.events(start.seq, store_id=start.store_id)
                 async with aclosing(events):
@@ -124,7 +124,7 @@ def _position_of(event: FleetEvent) -> Position:
 
 
 def encode(event: FleetEvent, limit: int) -> bytes:
-    """Halve the job's largest field until the event fits. Or it would hold up all later ones."""
+    """Halve the job's largest field until the event fits, or it would block all later ones."""
     while len(data := msgspec.json.encode(event)) > limit and event.job is not None:
         fields = msgspec.structs.asdict(event.job)
         name = max(fields, key=lambda each: len(msgspec.json.encode(fields[each])))

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
-# An attempt that lasts this long has worked, as no request waits longer for its answer.
+# An attempt that lasted this long was working, because every request times out sooner.
 _STEADY_AFTER = 30.0
 
 
@@ -113,7 +113,7 @@ async def _use_jetstream(
     async def attempt() -> None:
         with suppress(*FAILURES):  # Perhaps the stream is missing, or has moved on.
             await work()
-        with suppress(*FAILURES):  # A box's own user is usually not allowed to.
+        with suppress(*FAILURES):  # A box's own user is usually not allowed to create it.
             await plumbing.streams.create_missing(connection)
         try:
             await work()
@@ -135,7 +135,8 @@ async def _keep_trying(what: str, attempt: Callable[[], Awaitable[None]]) -> NoR
         except SvaError as error:
             if time.monotonic() - began > _STEADY_AFTER:
                 pause, logged = _FIRST_PAUSE, None
-            if logged != (logged := str(error)):
+            if str(error) != logged:
+                logged = str(error)
                 log.warning("Cannot %s for now, and will keep trying. %s", what, one_line(logged))
         # At random, so that a whole fleet does not come back at the same moment.
         await asyncio.sleep(random.uniform(pause / 2, pause))

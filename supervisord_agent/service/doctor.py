@@ -125,6 +125,10 @@ def _nearest_existing(home: Home) -> Path:
     return next(path for path in (home.path, *home.path.parents) if os.path.exists(path))
 
 
+def _client(home: Home) -> Client:
+    return Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT)
+
+
 def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
     try:
         listens = home.daemon_listens()
@@ -132,7 +136,7 @@ def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
         return Finding("fail", str(error), "Mend the permissions."), None
     if listens:
         try:
-            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
+            with _client(home) as client:
                 daemon = client.status()
             return Finding("ok", f"Process {daemon.pid} answers."), daemon
         except Unavailable:
@@ -174,8 +178,10 @@ def _lock_holder(home: Home) -> int | None:
 
 
 def _version(daemon: Status | None) -> Finding:
-    if daemon is None or daemon.version == __version__:
-        return Finding("ok", f"This is version {__version__}{', as is the daemon' * bool(daemon)}.")
+    if daemon is None:
+        return Finding("ok", f"This is version {__version__}.")
+    if daemon.version == __version__:
+        return Finding("ok", f"This is version {__version__}, as is the daemon.")
     return Finding(
         "warn",
         f"This is version {__version__}, but the daemon is {daemon.version}.",
@@ -237,13 +243,12 @@ def _database(home: Home) -> Finding:
 
 def _schedules(home: Home, daemon: Status | None) -> Finding:
     found = []
-    # The `database` check reports what makes all of them unreadable.
+    # If the database cannot be read, the `database` check says so.
     with suppress(sqlite3.Error), closing(schema.open_read_only(home)) as db:
         found = schedules.read(db)
     if daemon is not None:  # It may lack a time zone that this process has.
-        asked = Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT)
-        with suppress(SvaError), asked:
-            found = asked.schedules(all_owners=True)
+        with suppress(SvaError), _client(home) as client:
+            found = client.schedules(all_owners=True)
     if not (broken := [each for each in found if each.problem]):
         return Finding("ok", "None has a problem.")
     name, owner = shlex.quote(broken[0].name), shlex.quote(broken[0].owner)
@@ -261,7 +266,9 @@ def _disk(home: Home) -> Finding:
         return Finding("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
     free = disk.f_bavail * disk.f_frsize
     files = disk.f_favail if disk.f_files else _LOW_FILES  # Some file systems report no inodes.
-    detail = f"{free >> 20:,} MiB are free" + f", but only {files} inodes" * (files < _LOW_FILES)
+    detail = f"{free >> 20:,} MiB are free"
+    if files < _LOW_FILES:
+        detail += f", but only {files} inodes"
     if free >= _LOW_BYTES and files >= _LOW_FILES:
         return Finding("ok", f"{detail}.")
     return Finding(
@@ -274,15 +281,15 @@ def _disk(home: Home) -> Finding:
 def _service(home: Home, daemon: Status | None) -> Finding:
     if (unit := systemd.unit_serving(home)) is None:
         return Finding("ok", "No unit serves this home, so the daemon starts on demand.")
-    shown = unit.systemctl("show", "--property=ActiveState,MainPID", unit.name)
-    start = f"{'sudo ' * bool(unit.user)}systemctl {unit.scope} restart {unit.name}"
-    if shown.returncode:
+    answer = unit.systemctl("show", "--property=ActiveState,MainPID", unit.name)
+    start = f"{'sudo ' if unit.user else ''}systemctl {unit.scope} restart {unit.name}"
+    if answer.returncode:
         return Finding(
             "warn",
-            f"{unit.name} is installed, but systemd cannot be reached: {shown.stderr.strip()}",
+            f"{unit.name} is installed, but systemd cannot be reached: {answer.stderr.strip()}",
             f"Run `sudo loginctl enable-linger {os.geteuid()}`.",
         )
-    state = dict(line.split("=", 1) for line in shown.stdout.splitlines())
+    state = dict(line.split("=", 1) for line in answer.stdout.splitlines())
     if state["ActiveState"] == "failed":
         return Finding(
             "fail",

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -18,8 +19,10 @@ from supervisord_agent_client import Invalid, Unavailable, systemd
 from supervisord_agent_client.home import SVA, Home
 from supervisord_agent_client.systemd import Unit
 
+T = TypeVar("T")
+
 _SHIPPED = Path(__file__).with_name("units")
-_PAUSE_NOTE = "# For the next installation: "
+_SAVED_OPTIONS = "# For the next installation: "
 # Jobs that a fleet starts inherit the relay's environment, which should be that of a login.
 _LOGIN_SHELL = ("/bin/bash", "-lc", 'exec "$@"', "sva-relay")
 _SETTINGS_VARIABLES = ("SVA_CONFIG", "XDG_CONFIG_HOME")
@@ -60,14 +63,16 @@ class Installation:
         drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
         if pause is not None:
             quiet = f"{pause.quiet:.3f}s"
-            flags = [*["--users"] * pause.users, f"--for={quiet}", "--hold=1m"]
-            idle = _command("idle", *flags, f"--exec={pause.command}")
-            note = _PAUSE_NOTE + msgspec.json.encode(pause).decode()
+            users = ["--users"] if pause.users else []
+            idle = _command(
+                "idle", *users, f"--for={quiet}", "--hold=1m", f"--exec={pause.command}"
+            )
+            note = _SAVED_OPTIONS + msgspec.json.encode(pause).decode()
             drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]
         if relay is not None:
             command = _command("relay", f"--home={home}", *relay, through=_LOGIN_SHELL)
-            note = _PAUSE_NOTE + msgspec.json.encode(relay).decode()
+            note = _SAVED_OPTIONS + msgspec.json.encode(relay).decode()
             drop_ins[self.relay] = [*command, *environment, note]
         umask = os.umask(0o022)  # A user's clients read the drop-in that root wrote.
         try:
@@ -95,7 +100,10 @@ class Installation:
             load_settings()
         # Rewrite an existing timer too. Otherwise it would keep checking the old, unused home.
         units = self.write(
-            self.daemon.folder, home, pause or self._earlier_pause(), relay or self._earlier_relay()
+            self.daemon.folder,
+            home,
+            pause or _saved_options(self.check, Pause),
+            relay or _saved_options(self.relay, list[str]),
         )
         asked_for = {self.daemon: True, self.timer: pause, self.relay: relay}
         units = [unit for unit in units if asked_for[unit] or unit.enabled]
@@ -112,7 +120,7 @@ class Installation:
     def uninstall(self) -> list[Unit]:
         """Returns the units that were there. Jobs run on, and lingering stays as it is."""
         units = [self.relay, self.timer, self.check, self.daemon]
-        # A template file is not enough to count as installed: only other users may be using it.
+        # A template file alone does not count, because it may be there for other users.
         found = [
             unit
             for unit in units
@@ -139,16 +147,6 @@ class Installation:
         if turn_on and not lingers(uid):
             systemd.run("loginctl", "--no-ask-password", "enable-linger", uid)
         return lingers(uid)
-
-    def _earlier_pause(self) -> Pause | None:
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(_note_of(self.check), type=Pause)
-        return None
-
-    def _earlier_relay(self) -> list[str] | None:
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(_note_of(self.relay), type=list[str])
-        return None
 
     def _account(self) -> pwd.struct_passwd:
         assert self.user is not None
@@ -209,8 +207,12 @@ def lingers(uid: str) -> bool:
     return systemd.run("loginctl", "show-user", "--value", "-p", "Linger", uid).stdout == "yes\n"
 
 
-def _note_of(unit: Unit) -> str:
-    return unit.drop_in.read_text("utf-8").rpartition(f"\n{_PAUSE_NOTE}")[2].partition("\n")[0]
+def _saved_options(unit: Unit, kind: type[T]) -> T | None:
+    """The options that the last installation noted in the unit's drop-in."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        note = unit.drop_in.read_text("utf-8").rpartition(f"\n{_SAVED_OPTIONS}")[2]
+        return msgspec.json.decode(note.partition("\n")[0], type=kind)
+    return None
 
 
 def _command(*arguments: str, through: tuple[str, ...] = ()) -> list[str]:

@@ -8,7 +8,7 @@ import click
 from supervisord_agent.cli.display import phrases
 from supervisord_agent.cli.display.printing import print_json, print_result, tell
 from supervisord_agent.cli.options import Duration, check_exec, json_option
-from supervisord_agent.idle.boxes import BUSY, Box, Question, RemoteBox, confirm, no_starts, total
+from supervisord_agent.idle.boxes import BUSY, Box, Question, SshBox, confirm, no_starts, total
 from supervisord_agent.idle.fleet_box import FleetBox
 from supervisord_agent_client import Idle, Invalid
 from supervisord_agent_client.hosts import is_nats
@@ -95,7 +95,7 @@ def idle(
 
 def _boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> Sequence[Box]:
     if hosts:
-        return [(FleetBox if is_nats(h) else RemoteBox)(h, homes) for h in dict.fromkeys(hosts)]
+        return [(FleetBox if is_nats(h) else SshBox)(h, homes) for h in dict.fromkeys(hosts)]
     require_linux()
     from supervisord_agent.idle.local_box import local_boxes
 
