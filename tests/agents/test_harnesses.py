@@ -132,6 +132,8 @@ def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
     sva.for_owner("me").start(f"{gate}; echo survived")
     harness = StandIn(box, SVA_OWNER="me")
     hook = harness.start_waiting()
+    # It takes its lock only after it has read the settings.
+    until(lambda: any("/notes/" in file.path for file in hook.open_files()))
     box.config.write_text("not toml")
     box.stop_daemon()
     until(hook.children)
