@@ -96,11 +96,12 @@ def _fetch(
     filters = selection.filters(client)
     filters["before"] = before and find_job(client, before).id
     if limit is None:
-        return list_all(client, filters)
-    newest = client.list(**filters, limit=min(limit + 1, MOST_LISTED))
+        newest = list_all(client, filters)
+    else:
+        newest = client.list(**filters, limit=min(limit + 1, MOST_LISTED))
     if not newest:
         selection.check_queues(client)
-    if not keep_live or len(newest) <= limit:
+    if limit is None or not keep_live or len(newest) <= limit:
         return newest
     filters["before"] = newest[-1].id
     live = _live(client, filters)
@@ -110,7 +111,8 @@ def _fetch(
 
 
 def _live(client: Client, filters: Filters) -> list[Job]:
-    states = [each for each in UNFINISHED_STATES if each in (filters["state"] or [each])]
+    wanted = filters["state"] or UNFINISHED_STATES
+    states = [each for each in UNFINISHED_STATES if each in wanted]
     jobs = list_all(client, filters | {"state": states}) if states else []
     with suppress(Invalid):  # A daemon of version 0.2.0 cannot list these.
         jobs += list_all(client, filters | WITH_LEFTOVERS)
@@ -118,6 +120,7 @@ def _live(client: Client, filters: Filters) -> list[Job]:
 
 
 def _is_live(job: Job) -> bool:
+    """Unfinished, or with leftovers that are not known to have ended."""
     return not job.done or (bool(job.leftover_pids) and job.leftovers != [])
 
 
