@@ -32,7 +32,7 @@ _FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
 }
 
 
-def job_arguments(without: Container[str] = ()) -> Decorator:
+def job_arguments(without: Container[str] = (), hidden: Container[str] = ()) -> Decorator:
     spec = inspect.type_info(wire.JobSpec)
     assert isinstance(spec, inspect.StructType)
     return combined(
@@ -42,6 +42,7 @@ def job_arguments(without: Container[str] = ()) -> Decorator:
         *(
             click.option(
                 f"--{field.name.replace('_', '-')}",
+                hidden=field.name in hidden,
                 **_flag_settings(field.type) | _FLAG_OVERRIDES.get(field.name, {}),
             )
             for field in spec.fields

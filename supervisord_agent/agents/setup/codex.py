@@ -125,5 +125,9 @@ def _app_server() -> Iterator[_Request]:
         try:
             request("initialize", {"clientInfo": MANIFEST})
             yield request
+            process.communicate()  # It exits at the end of its input, or else at the time limit.
+        except BaseException:
+            process.terminate()
+            raise
         finally:
             limit.cancel()

@@ -23,7 +23,8 @@ def top(owner: str | None, home: str | None, host: str | None) -> int:
     """
     if find_spec("textual") is None:
         raise Invalid(
-            "`sva top` needs the top extra. Install it with `pip install 'supervisord-agent[top]'`."
+            "`sva top` needs the extra supervisord-agent[top]. Install sva again from its clone, "
+            "as with `pipx install --force '.[all]'`."
         )
     if not (os.isatty(0) and os.isatty(1)):
         raise Invalid("`sva top` needs a terminal. Use `sva list` or `sva events` in a script.")
