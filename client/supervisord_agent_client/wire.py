@@ -236,6 +236,7 @@ class List(Op, tag="list"):
     queues: Ids = []
     unread: bool = False
     without_replaced: bool = False
+    without_usage: bool = False
 
 
 class Read(Op, tag="read"):

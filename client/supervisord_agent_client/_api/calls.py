@@ -186,17 +186,19 @@ def list_jobs(
     queue: str | Iterable[str] | None = None,
     unread: bool = False,
     without_replaced: bool = False,
+    without_usage: bool = False,
 ) -> Steps[list[Job]]:
     """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
 
     `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
     unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
+    `without_usage` saves the time that it takes to measure running jobs.
     """
     states = _listed(state or ())
     op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
     op.ids = None if ids is None else _ids(ids)
     op.names, op.queues = _listed(name or ()), _listed(queue or ())
-    op.unread, op.without_replaced = unread, without_replaced
+    op.unread, op.without_replaced, op.without_usage = unread, without_replaced, without_usage
     return self._ask(op, list[Job])
 
 

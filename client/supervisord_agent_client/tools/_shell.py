@@ -4,7 +4,9 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import msgspec
@@ -19,7 +21,7 @@ from ._reading import Reader
 from ._results import ToolResult
 from ._session import ShellSession
 from ._typing import Typist
-from ._unread import Unread, ends_by_itself
+from ._unread import ends_by_itself
 
 # A server that goes on giving such an answer is up, and waiting longer will not change it.
 _TURNS_US_AWAY = re.compile(r"answers with status 4(?!08|25|29)\d\d\.$")
@@ -42,7 +44,6 @@ class Defaults:
 class ShellTool:
     _client: AsyncClient
     _defaults: Defaults
-    _unread: Unread
     _reader: Reader
     _typist: Typist
     _session: ShellSession | None
@@ -53,7 +54,7 @@ class ShellTool:
         if shell.ready:
             await self._client.check_ready(**msgspec.structs.asdict(shell.ready))
         options |= await self._options(shell)
-        earlier = [job for job in await self._unread.unfinished() if _is_at_work(job)]
+        earlier = await self._tasks_at_work()
         if self._session is None:
             job, remarks = await self._run(shell, options, self._defaults.cwd, deadline)
             remarks += _remarks.state_is_lost(job)
@@ -97,6 +98,14 @@ class ShellTool:
             watch_pipelines=bool(re.search(r"(?<!\|)\|(?!\|)", shell.command)) or None,
             **cast(Options, self._defaults.sandbox),
         )
+
+    async def _tasks_at_work(self) -> list[Job]:
+        """Usage can show that a task is really a server. It is slow to measure, so ask last."""
+        running = partial(self._client.list, "running", limit=100_000)
+        with suppress(Invalid):  # An older daemon always measures.
+            if not any(map(_is_at_work, await running(without_usage=True))):
+                return []
+        return list(filter(_is_at_work, await running()))
 
     async def _run_in_session(
         self, session: ShellSession, shell: Shell, options: Options, deadline: float
@@ -190,4 +199,4 @@ def _left(deadline: float) -> float:
 def _is_at_work(job: Job) -> bool:
     """Not a server or a watcher, which is meant to run beside other commands."""
     is_server = job.ready or job.pty or _remarks.is_serving(job)
-    return job.state == "running" and ends_by_itself(job) and not is_server
+    return ends_by_itself(job) and not is_server

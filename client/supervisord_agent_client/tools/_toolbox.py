@@ -100,9 +100,7 @@ class AgentTools:
             self._session = ShellSession(
                 client, self._mask, defaults.cwd, self._max_wait, self._sandbox
             )
-        self._shell = ShellTool(
-            client, defaults, self._unread, self._reader, self._typist, self._session
-        )
+        self._shell = ShellTool(client, defaults, self._reader, self._typist, self._session)
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:

@@ -267,7 +267,7 @@ class Handlers:
             among = await asyncio.to_thread(jobs_with_leftovers, str(self._home))
         read = self._store.read_aside if listing.may_read_the_history(op) else self._store.read
         jobs = await read(listing.jobs, owner, op, among)
-        return await self._views.many(jobs, measured=True)
+        return await self._views.many(jobs, measured=not op.without_usage)
 
     async def _await(self, job: Job, wait: float | None) -> Job:
         live = await _first([await self._supervisor.current(job)], wait)

@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from supervisord_agent_client import masking
+from supervisord_agent_client import AsyncClient, masking
 from supervisord_agent_client.tools import AgentTools
 from tests.client.tools.conftest import Agent, write
+from tests.compatibility import releases
 from tests.harness import alive, output_of, printed, until
 from tests.needs import require
 
@@ -119,6 +120,33 @@ async def test_after_orders_two_calls_and_an_overlap_is_pointed_out(agent, hasty
     gate.open()
     assert (await agent("job_wait", job_ids=ship.job.id)).structured["tail"] == "new\n"
     assert "while job" not in (await agent("shell", command="echo alone")).text
+
+
+async def test_a_call_fetches_no_queued_job_and_measures_only_beside_a_task(
+    agent, sva, gate, monkeypatch
+):
+    fetched, list_jobs = [], agent.client.list
+
+    async def recording(*arguments, **options):
+        fetched.extend(jobs := await list_jobs(*arguments, **options))
+        return jobs
+
+    monkeypatch.setattr(agent.client, "list", recording)
+    sva.start("echo later", delay="1d")
+    service = sva.start(f"{gate}", service=True, name="db")
+    assert (await agent("shell", command="true")).job.ok
+    assert [(job.id, job.usage) for job in fetched] == [(service.id, None)]
+    task = sva.start(f"{gate}; true")
+    assert f"while job {task.id}" in (await agent("shell", command="true")).text
+    assert any(job.usage for job in fetched if job.id == task.id)
+
+
+async def test_an_overlap_is_pointed_out_with_an_older_daemon(box, gate):
+    box.start_daemon(releases.unpack("0.2.0", box.root / "old"))
+    async with AsyncClient(autostart=False) as client:
+        task = await client.start(f"{gate}")
+        result = await Agent(client, shell_wait=40)("shell", command="true")
+    assert f"while job {task.id}" in result.text
 
 
 async def test_git_opens_no_editor_and_says_so_but_can_be_scripted(agent, monkeypatch):
