@@ -208,6 +208,16 @@ async def test_a_resource_is_masked_like_a_result(sva, monkeypatch):
     assert job["tail"] == "[masked $DEMO_API_TOKEN]\n"
 
 
+async def test_the_list_of_resources_masks_a_secret_in_a_command(sva, monkeypatch):
+    monkeypatch.setenv("DEMO_API_TOKEN", secret := "sk-Abcdef0123")
+    for padding in (0, 190):  # The second has the secret where the name is cut.
+        sva.for_owner("me").run(f": {'x' * padding} {secret}")
+    async with connected(MODERN, "--owner=me") as harness:
+        cut, whole = (each.name for each in (await harness.client.list_resources()).resources)
+    assert whole.endswith("[masked $DEMO_API_TOKEN]")
+    assert "sk-" not in cut
+
+
 def test_the_daemon_starts_while_the_sdk_loads_unless_an_option_is_bad(box, gate):
     assert "Give sandbox too" in box.cli("mcp", "--writable", "/", input="").stderr
     assert not box.listening()

@@ -31,7 +31,8 @@ async def job_at(client: AsyncClient, uri: str) -> Job:
 
 
 def link_to(job: Job) -> types.ResourceLink:
-    return types.ResourceLink(uri=uri_of(job.id), name=_name(job), mime_type=_MIME_TYPE)
+    name = _name(job.id, job.command)
+    return types.ResourceLink(uri=uri_of(job.id), name=name, mime_type=_MIME_TYPE)
 
 
 def _as_mcp_error(error: SvaError) -> MCPError:
@@ -39,8 +40,8 @@ def _as_mcp_error(error: SvaError) -> MCPError:
     return MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error))
 
 
-def _name(job: Job) -> str:
-    return f"{job.id}: {one_line(job.command[:200])}"
+def _name(job_id: str, command: str) -> str:
+    return f"{job_id}: {one_line(command[:200])}"
 
 
 class Resources:
@@ -53,14 +54,15 @@ class Resources:
     ) -> types.ListResourcesResult:
         try:
             jobs = await self._client.list(before=params.cursor if params else None, limit=_PAGE)
+            names = [_name(job.id, await self._tools.mask(job.command)) for job in jobs]
         except SvaError as error:
             raise _as_mcp_error(error) from None
         return types.ListResourcesResult(
             resources=[
                 types.Resource(
-                    uri=uri_of(job.id), name=_name(job), description=job.state, mime_type=_MIME_TYPE
+                    uri=uri_of(job.id), name=name, description=job.state, mime_type=_MIME_TYPE
                 )
-                for job in jobs
+                for job, name in zip(jobs, names, strict=True)
             ],
             next_cursor=jobs[-1].id if len(jobs) == _PAGE else None,
         )
