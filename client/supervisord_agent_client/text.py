@@ -53,7 +53,7 @@ def plain(raw: bytes) -> str:
 
 
 def plain_bytes(raw: bytes) -> bytes:
-    """`plain` in UTF-8. Looking for one byte is so fast that each step first asks if it is due."""
+    """`plain` in UTF-8. Each step is skipped if a quick search for one byte finds no work."""
     if b"\r" in raw:
         raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in raw or not raw.isascii():

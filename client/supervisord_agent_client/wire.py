@@ -165,7 +165,7 @@ class Sandbox(Struct, forbid_unknown_fields=True):
     writable: Annotated[list[OsText], Meta(max_length=64)] = []
 
     def __post_init__(self) -> None:
-        self.writable = sorted(self.writable, key=to_bytes)  # Their order makes no other sandbox.
+        self.writable = sorted(self.writable, key=to_bytes)  # So that their order does not matter.
 
 
 def sandbox_of(spec: JobSpec) -> Sandbox | None:

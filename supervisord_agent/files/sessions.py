@@ -21,7 +21,7 @@ def record_file(home: str, name: str, key: str) -> Path:
 
 
 def create(file: Path) -> None:
-    """The job's shell only appends, so that its umask cannot make the file public."""
+    """Create or touch a private file. If a job's shell created it, its umask would apply."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     file.touch(mode=0o600)
 

@@ -43,7 +43,7 @@ def for_session(bash_env: str, session: Session, cwd: str) -> str:
             f"shopt -s extglob; eval {quote(state.functions)} 2>/dev/null",
             "builtin shopt -u extglob",
             f"__sva_record={quote(record)}",
-            _LOGIN_COMMAND * state.is_new,
+            _LOGIN_COMMAND if state.is_new else "",
             _PIPELINES,
             _SESSION,
         ]

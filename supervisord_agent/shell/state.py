@@ -44,7 +44,7 @@ class State(Struct, frozen=True):
     is_new: bool = False
 
     def after(self, record: str) -> "State | None":
-        """With the changes that a job recorded. `None` if its shell did not record its end."""
+        """This state plus a job's recorded changes. `None` if its shell did not record its end."""
         *fields, unfinished = record.split("\0")
         if unfinished or len(fields) < 6 or len(fields) % 3:
             return None
@@ -52,7 +52,7 @@ class State(Struct, frozen=True):
         unset = dict.fromkeys(start.variables.keys() - end.variables.keys(), "")
         changed = dict(end.variables.items() - start.variables.items())
         functions = self.functions
-        if end.functions != start.functions:  # With nvm, they are too long to filter for nothing.
+        if end.functions != start.functions:  # Filtering is slow if there are many, as with nvm.
             before, now = (_OUR_FUNCTION.sub("", each.functions) for each in (start, end))
             functions = functions if now == before else now
         return State(
@@ -74,7 +74,7 @@ def _parse(cwd: str, variables: str, functions: str) -> _Dump:
 
 
 def _writable(declaration: str) -> str:
-    """Or a script that declares a read-only variable could run only once."""
+    """Drop the read-only flag, so that a script which sets it can run a second time."""
     _, flags, rest = declaration.split(" ", 2)
     return f"declare -{flags[1:].replace('r', '') or '-'} {rest}"
 

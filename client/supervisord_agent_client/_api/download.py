@@ -64,7 +64,7 @@ def _copy(self: Session, job: Job, artifact: Artifact, to: StrPath) -> Steps["Pa
     partial = target.with_name(f".sva-{wire.new_token()}")
     digest, offset = hashlib.sha256(), 0
     try:
-        yield from _in_thread(os.makedirs, target.parent, 0o777, True)
+        yield from _in_thread(lambda: target.parent.mkdir(parents=True, exist_ok=True))
         with (yield from _in_thread(partial.open, "xb")) as file:
             while offset < artifact["size"]:
                 data = yield from self._ask(wire.Download(job.id, artifact["path"], offset), bytes)

@@ -101,7 +101,7 @@ class NatsChannel:
                 runner.run(race(self._run(), self._ended.wait()))
         except SvaError as error:
             self.fail(error)
-        except Exception as error:  # Or every call would wait out its patience.
+        except Exception as error:  # If this went unreported, every call would time out.
             self.fail(Unavailable(f"Cannot reach the box: {error!r}. Try again."))
 
     async def _run(self) -> None:

@@ -63,7 +63,7 @@ class _Client(Client):
         for answer in self._resp_map.values():
             if not answer.done():
                 answer.set_exception(nats.errors.ConnectionClosedError())
-                answer.exception()  # Or asyncio would log it, if its request has already failed.
+                answer.exception()  # Keep asyncio from logging it, if nobody awaits it any more.
         try:
             await super()._close(status, do_cbs)
         except (OSError, RuntimeError):
@@ -223,5 +223,5 @@ async def race(*work: Coroutine[Any, Any, object]) -> None:
             await asyncio.wait(running, timeout=0.1)
         for task in tasks:
             if not task.cancelled():
-                task.exception()  # Or asyncio would log it.
+                task.exception()  # Keep asyncio from logging it.
     next(task for task in tasks if task in done).result()

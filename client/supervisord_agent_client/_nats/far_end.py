@@ -106,7 +106,8 @@ async def serve_control(connection: Connection, box: str, home: Home, origin: Or
             sessions.pop(client).close("The relay has stopped.")
 
     async def on_message(message: Msg) -> None:
-        # What the server itself sends, such as an answer that someone aimed here, has no reply.
+        # Serve only this box's clients. Anyone can make the server itself send an answer here,
+        # but such a message has no reply subject.
         if not (client := message.reply).startswith(f"{REPLIES}.{box}."):
             return
         if client not in sessions:

@@ -112,7 +112,7 @@ class NatsLink(Link):
         self._retry_at = self._clock + _BACKOFFS[max(0, min(self._failures, len(_BACKOFFS)) - 1)]
 
     def _is_new_call(self, pending: Pending) -> bool:
-        """A reader of events is not: its stream began earlier."""
+        """Whether it began after the relay was last there. A wait for events never counts."""
         is_call = pending.request is not None or pending.number in self._looks
         return is_call and pending.number > self._reached
 

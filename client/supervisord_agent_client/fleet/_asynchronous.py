@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Record = TypeVar("Record", BoxReport, FleetEvent)
 
+CLOSED = "This fleet is closed. Make a new one."
+
 _RETRY_PAUSE = 0.25
 
 
@@ -105,7 +107,10 @@ class AsyncFleet:
     async def _persist(
         self, act: Callable[[Connection], Awaitable[T]], *, may_be_mistyped: bool = False
     ) -> T:
-        """Try again through an outage. A server that may be mistyped must be there at once."""
+        """Try again through an outage.
+
+        With `may_be_mistyped`, give up at once if no server has ever answered.
+        """
         deadline = time.monotonic() + self._patience
         task = asyncio.current_task()
         assert task is not None
@@ -123,7 +128,7 @@ class AsyncFleet:
                 if task.cancelling() > cancellations:  # nats-py can swallow a cancellation.
                     raise asyncio.CancelledError
             await asyncio.sleep(_RETRY_PAUSE)
-        raise Unavailable("This fleet is closed. Make a new one.")
+        raise Unavailable(CLOSED)
 
     async def _attempt(self, act: Callable[[Connection], Awaitable[T]]) -> T:
         async with self._connecting:

@@ -10,12 +10,10 @@ from .._api.blocking import Client
 from .._transport.link import REMOTE_TIMEOUT
 from ..errors import Unavailable
 from ..units import Duration
-from ._asynchronous import AsyncFleet
+from ._asynchronous import CLOSED, AsyncFleet
 from ._records import BoxReport, FleetEvent
 
 T = TypeVar("T")
-
-_CLOSED = "This fleet is closed. Make a new one."
 
 
 class Fleet:
@@ -72,14 +70,14 @@ class Fleet:
 
         with self._lock:
             if self._is_closed:
-                raise Unavailable(_CLOSED)
+                raise Unavailable(CLOSED)
             outcome = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
             return outcome.result()
         except CancelledError:
-            raise Unavailable(_CLOSED) from None
+            raise Unavailable(CLOSED) from None
         finally:
-            outcome.cancel()  # For Ctrl-C.
+            outcome.cancel()  # After a Ctrl-C, the call is still running.
 
     def _run_thread(self) -> None:
         async def serve() -> None:

@@ -24,7 +24,7 @@ from ._results import (
 from ._unread import Counters
 
 _MATCHES = 100
-# How much of what was read comes again before a job's last output, to show where that belongs.
+# A job's last output is shown after a little that was already read, for context.
 _LEAD_IN_LINES = 3
 _LEAD_IN_BYTES = 400
 _CAUSE = Shares(start=0, errors=1100, end=500)
@@ -36,7 +36,7 @@ class Reader:
         self._client = client
         self.read_to = Positions(positions)
         self.peeked_to = Positions(positions, "/until")
-        """The end of the last line that was shown without all those before it."""
+        """How far a search or a jump has shown lines, while skipping others before them."""
 
     async def result(self, job: Job, *remarks: str, from_start: bool = False) -> ToolResult:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
@@ -151,7 +151,7 @@ class Reader:
         return f"{remark} with line=1 has it."
 
     async def _cause(self, job: Job, unread: int, scale: float) -> str:
-        """The first errors, read or not, and then the end, with little that was read."""
+        """The first errors, even if already read, and then the end of the unread output."""
         shares = _CAUSE.scaled(scale)
         end = min(shares.end, max(0, unread) + _LEAD_IN_BYTES // 2)
         excerpt = await self._client.excerpt(

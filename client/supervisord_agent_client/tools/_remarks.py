@@ -58,8 +58,9 @@ def leftovers(job: Job) -> Iterator[str]:
 
 def processes(found: Sequence[Leftover]) -> str:
     named = [f"{quoted(each.command)} as PID {each.pid}" for each in found[:_MOST_NAMED]]
-    more = len(found) - len(named)
-    return ", ".join(named) + f" and {more} more" * bool(more)
+    if more := len(found) - len(named):
+        return f"{', '.join(named)} and {more} more"
+    return ", ".join(named)
 
 
 def held_output(job: Job) -> Iterator[str]:
@@ -108,13 +109,15 @@ def timeout_unit(timeout: float | None) -> Iterator[str]:
 
 
 def state_is_lost(job: Job) -> Iterator[str]:
-    """For a fresh shell. A `source` that printed something may have been run for that."""
-    if job.ok and not job.output_bytes and all(_state_changes(job.command) or [False]):
+    """For a call without a session, whose command did nothing but change the shell's state."""
+    if not job.ok or job.output_bytes:  # A `source` may have been run for what it prints.
+        return
+    if (changes := _state_changes(job.command)) and all(changes):
         yield "Each call is a fresh shell, so this does not last: put it in the same command."
 
 
 def state_is_not_kept(job: Job) -> Iterator[str]:
-    """For a session. Nobody expects a server or a terminal to move them."""
+    """For a call in a session. Nobody expects a server's or a terminal's `cd` to carry over."""
     is_task = not (job.is_service or job.ready or job.pty)
     if not job.done and is_task and any(_state_changes(job.command)):
         yield "It outlasted this call, so its directory and variables will not carry over."
@@ -138,7 +141,7 @@ def quoted(command: str) -> str:
 
 
 def abridged(text: str, width: int) -> str:
-    """It cuts between words, because half of a secret would not be recognised and masked."""
+    """Cut between words, because half of a secret would not be recognised and masked."""
     if len(text) <= width:
         return text
     return f"{text[: width + 1].rpartition(' ')[0] or text[:width]}…"

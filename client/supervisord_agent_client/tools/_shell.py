@@ -100,7 +100,7 @@ class ShellTool:
         )
 
     async def _tasks_at_work(self) -> list[Job]:
-        """Usage can show that a task is really a server. It is slow to measure, so ask last."""
+        """Usage tells a task from a server. It is slow to measure, so look without it first."""
         running = partial(self._client.list, "running", limit=100_000)
         with suppress(Invalid):  # An older daemon always measures.
             if not any(map(_is_at_work, await running(without_usage=True))):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import assert_never, get_args
 
 from .. import AsyncClient, Options, SandboxOptions, wire
+from .._api.options import listed_paths
 from ..errors import Invalid, SvaError, Unavailable
 from ..home import StrPath
 from ..masking import Mask
@@ -314,7 +315,7 @@ def _sandbox_options(
             return path
         return os.path.join(os.getcwd(), path)
 
-    paths = [writable] if isinstance(writable, str | os.PathLike) else writable or ()
+    paths = [] if writable is None else listed_paths(writable)
     return SandboxOptions(sandbox=mode, workspace=fixed(cwd or "."), writable=[*map(fixed, paths)])
 
 

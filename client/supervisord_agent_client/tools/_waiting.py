@@ -65,11 +65,12 @@ class Waiter:
             case _Match(job, pattern, found):
                 end = found.spans[-1][1] if found.spans else found.next_offset
                 self._reader.peeked_to.advance(job, end)
-                remark = f"Those lines match {pattern!r}, oldest first."
+                remarks = [f"Those lines match {pattern!r}, oldest first."]
                 if len(found.lines) == 1:
-                    remark = f"That line matches {pattern!r}."
-                more = "Later output is not searched yet: ask again."
-                return job_result(job, as_text(found.lines), remark, *[more] * found.more)
+                    remarks = [f"That line matches {pattern!r}."]
+                if found.more:
+                    remarks.append("Later output is not searched yet: ask again.")
+                return job_result(job, as_text(found.lines), *remarks)
             case _Stalled([]):
                 return message("You have no running job and no unread result: nothing to wait for.")
             case _Stalled(jobs):
@@ -113,7 +114,10 @@ class Waiter:
         return max(self._reader.read_to.of(job), self._reader.peeked_to.of(job))
 
     async def _news_start(self, job: Job, pattern: str) -> int:
-        """Where a match is news. That includes a half-read line, unless that half was the match."""
+        """The offset from which a match is new to the model.
+
+        A line that it has read only half of counts as new, unless that half already matched.
+        """
         if not (seen := self._seen_to(job)):
             return 0
         before = await self._client.read(

@@ -84,7 +84,7 @@ class ShellStates:
         return None if new is None else new.describe()
 
     def _read(self, name: str) -> State:
-        """Through `json`, because msgspec refuses surrogate escapes."""
+        """Parse it with `json`, because msgspec refuses surrogate escapes."""
         with suppress(FileNotFoundError, ValueError):  # A power cut can leave it empty.
             stored = json.loads(sessions.state_file(self._home, name).read_bytes())
             return msgspec.convert(stored, State)
