@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import assert_never, get_args
 
 from .. import AsyncClient, Options, SandboxOptions, wire
+from .._api.options import listed_paths
 from ..errors import Invalid, SvaError, Unavailable
 from ..home import StrPath
 from ..masking import Mask
@@ -100,9 +101,7 @@ class AgentTools:
             self._session = ShellSession(
                 client, self._mask, defaults.cwd, self._max_wait, self._sandbox
             )
-        self._shell = ShellTool(
-            client, defaults, self._unread, self._reader, self._typist, self._session
-        )
+        self._shell = ShellTool(client, defaults, self._reader, self._typist, self._session)
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
@@ -316,7 +315,7 @@ def _sandbox_options(
             return path
         return os.path.join(os.getcwd(), path)
 
-    paths = [writable] if isinstance(writable, str | os.PathLike) else writable or ()
+    paths = [] if writable is None else listed_paths(writable)
     return SandboxOptions(sandbox=mode, workspace=fixed(cwd or "."), writable=[*map(fixed, paths)])
 
 
