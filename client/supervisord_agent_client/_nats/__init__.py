@@ -6,5 +6,6 @@ from ..errors import Invalid
 
 if find_spec("nats") is None:
     raise Invalid(
-        "A fleet needs the nats extra. Install it with `pip install 'supervisord-agent[nats]'`."
+        "A fleet needs the extra supervisord-agent[nats]. Install sva again from its clone, "
+        "as with `pipx install --force '.[all]'` or `pip install '.[nats]'`."
     )

@@ -212,7 +212,7 @@ def _next_step(job: Job) -> Iterable[str]:
     elif sign := _remarks.may_never_end(job):
         yield (
             f"{sign}, so it may never end: if it is a server or a watcher, use it as it is and "
-            "stop it with job_cancel, and otherwise call job_wait."
+            "stop it with job_cancel, and otherwise call job_wait. Do not start it again."
         )
     else:
         yield _AWAIT_IT

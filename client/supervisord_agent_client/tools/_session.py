@@ -12,6 +12,7 @@ from ..text import one_line
 from ._remarks import state_is_not_kept
 from ._results import is_from_older_daemon
 
+_LOGIN = "sva_load_login_files"
 _LOGIN_TIMEOUT = 10.0
 _SHORTEST_LOGIN_TIMEOUT = 5.0
 _GRACE = 1.0
@@ -20,6 +21,11 @@ _TOO_OLD = (
     "Nothing was run, because sva's daemon is too old for sessions. Ask the user to run "
     "`sva shutdown`, which keeps all jobs, so that the new version starts."
 )
+
+
+def is_login(job: Job) -> bool:
+    """Whether a session ran this job for itself, and the model never asked for it."""
+    return job.command.partition(" ")[0] == _LOGIN
 
 
 class ShellSession:
@@ -77,7 +83,7 @@ class ShellSession:
 
     async def _log_in(self, extra_env: Mapping[str, str]) -> list[str]:
         job = await self._client.run(
-            shlex.join(["sva_load_login_files", *extra_env]),
+            shlex.join([_LOGIN, *extra_env]),
             self._login_timeout,
             cwd=self._start_in,
             env=await self._client.environment() | dict(extra_env),

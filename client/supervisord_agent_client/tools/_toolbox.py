@@ -27,7 +27,7 @@ from ._results import (
     notification,
     with_notifications,
 )
-from ._session import ShellSession
+from ._session import ShellSession, is_login
 from ._shell import Defaults, ShellTool
 from ._typing import Typist
 from ._unread import Counters, Unread, ends_by_itself
@@ -281,6 +281,7 @@ class AgentTools:
         listed = _ids(unfinished + leaving)
         newest = await self._client.list(limit=len(listed) + _FINISHED_LISTED)
         finished = [job for job in newest if job.done and job.id not in listed]
+        finished = [job for job in finished if not (job.ok and is_login(job))]
         if not listed and not finished:
             return message("You have no jobs, running or finished.")
         parts = [] if listed else ["None of your jobs is running."]

@@ -8,5 +8,6 @@ from supervisord_agent_client import Invalid
 def require_sdk() -> None:
     if find_spec("mcp") is None:
         raise Invalid(
-            "The MCP SDK is missing. Install sva with its extra: 'supervisord-agent[mcp]'."
+            "The MCP server needs the extra supervisord-agent[mcp]. Install sva again from its "
+            "clone, as with `pipx install --force '.[all]'`."
         )

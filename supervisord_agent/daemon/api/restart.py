@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, dependencies, queries, validation
+from supervisord_agent.store.activity import label
 from supervisord_agent.store.validation import Submission
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, wire
@@ -48,7 +49,7 @@ class Restart:
             for later in await self._store.run(dependencies.waiting_for, old.id):
                 if old.id in later.after_any:
                     self.warnings.append(
-                        f"Job {_named(later)} waited for the old job to end, and does not wait "
+                        f"Job {label(later)} waited for the old job to end, and does not wait "
                         "for the new one."
                     )
             await supervisor.cancel(live, op.grace)
@@ -56,7 +57,7 @@ class Restart:
         for earlier in await self._store.run(dependencies.never_met, old):
             awaited = "is not ready" if earlier.is_service else "has not succeeded"
             self.warnings.append(
-                f"Job {new.id} runs although it was to come after job {_named(earlier)}, which "
+                f"Job {new.id} runs although it was to come after job {label(earlier)}, which "
                 f"{awaited if earlier.id in old.after else 'has not ended'} ({earlier.state})."
             )
         if op.with_skipped:
@@ -64,7 +65,7 @@ class Restart:
                 await self._queue_again(skipped, f"restart/{new.id}/{skipped.id}")
         elif not old.done:
             found = await self._store.run(dependencies.skipped_because_of, new)
-            if waited := [_named(job) for job in found if old.id in job.after]:
+            if waited := [label(job) for job in found if old.id in job.after]:
                 self.warnings.append(
                     f"The jobs that waited for the old one were skipped: {', '.join(waited[:10])}. "
                     "A restart with with_skipped (--with-skipped) queues them again."
@@ -77,10 +78,10 @@ class Restart:
             submission, _ = await self._prepare(skipped, key, {}, after, after_any)
             job = await self._accept(submission)
         except (Invalid, NotFound, DuplicateJob) as refusal:  # It must not stop the others.
-            self.warnings.append(f"Job {_named(skipped)} was not queued again. {refusal}")
+            self.warnings.append(f"Job {label(skipped)} was not queued again. {refusal}")
             return
         if job.state == "skipped":
-            self.warnings.append(f"Job {_named(job)} was skipped again. {job.reason}")
+            self.warnings.append(f"Job {label(job)} was skipped again. {job.reason}")
         else:
             self.requeued.append(job.id)
 
@@ -115,7 +116,3 @@ class Restart:
 
     async def _accept(self, submission: Submission) -> Job:
         return (await directories.submit(self._store, admission.accept, submission)).job
-
-
-def _named(job: Job) -> str:
-    return f"{job.id} {job.name!r}" if job.name else job.id

@@ -104,7 +104,7 @@ async def test_a_task_that_serves_or_watches_is_not_awaited_for_ever(hasty):
     await hasty("shell", command="echo Watching; flock . flock . :", name="quiet")
     for name, sign in [("server", "listens on a port"), ("watcher", "files"), ("quiet", "quiet")]:
         text = await eventually(hasty, name, "may never end")
-        assert re.search(f"{sign}.*may never end.*job_cancel", text)
+        assert re.search(f"{sign}.*may never end.*job_cancel.*Do not start it again", text)
         assert "not its result" not in text
 
 

@@ -251,3 +251,11 @@ async def test_without_a_session_a_call_that_only_changes_state_is_told_so(agent
 def test_a_schedule_cannot_have_a_session(sva):
     with pytest.raises(Invalid, match="Leave session out"):
         sva.add_schedule("yearly", "@yearly", "true", session=True)
+
+
+async def test_the_job_that_loaded_the_login_files_is_not_listed_for_the_model(new_agent):
+    agent = new_agent()
+    await agent("shell", command="echo mine")
+    listed = (await agent("job_list")).text
+    assert "echo mine" in listed
+    assert "sva_load_login_files" not in listed

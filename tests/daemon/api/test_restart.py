@@ -38,7 +38,7 @@ def test_a_restart_says_when_a_dependency_never_succeeded(box, sva):
     build = sva.run("[ -e fixed ]", name="build", wait=None)
     first, second = (sva.start("true", after="build") for _ in range(2))
     told = box.cli("restart", first.id)
-    assert f"after job {build.id} 'build', which has not succeeded (failed)" in told.stderr
+    assert f"after job {build.id} (build), which has not succeeded (failed)" in told.stderr
     assert sva.wait(told.stdout.strip()).ok
     Path("fixed").touch()
     assert sva.wait(sva.restart("build").id).ok
@@ -70,8 +70,8 @@ def test_skipped_jobs_are_queued_again_once_and_in_their_order(box, sva):
     assert again.requeued == [sva.get("test").id]
     assert sva.get("test").after == [again.id]
     skipped_again, refused = again.warnings
-    assert f"'deploy' was skipped again. It was to run after job {lint.id}" in skipped_again
-    assert "'docs' was not queued again. Cannot run in" in refused
+    assert f"(deploy) was skipped again. It was to run after job {lint.id}" in skipped_again
+    assert "(docs) was not queued again. Cannot run in" in refused
     count = len(sva.list())
     repeated = sva.restart(again.previous_id, with_skipped=True, key="k")
     assert (repeated.id, repeated.requeued, len(sva.list())) == (again.id, again.requeued, count)
