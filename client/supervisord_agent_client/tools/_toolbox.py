@@ -278,10 +278,10 @@ class AgentTools:
         unfinished, leaving = await self._unread.unfinished(), []
         with suppress(Invalid):  # An older daemon cannot tell.
             leaving = await self._client.list(limit=_UNFINISHED_LISTED, with_leftovers=True)
+        leaving = _asked_for(leaving)
         listed = _ids(unfinished + leaving)
         newest = await self._client.list(limit=len(listed) + _FINISHED_LISTED)
-        finished = [job for job in newest if job.done and job.id not in listed]
-        finished = [job for job in finished if not (job.ok and is_login(job))]
+        finished = [job for job in _asked_for(newest) if job.done and job.id not in listed]
         if not listed and not finished:
             return message("You have no jobs, running or finished.")
         parts = [] if listed else ["None of your jobs is running."]
@@ -295,6 +295,11 @@ class AgentTools:
         if finished:
             parts += ["Latest finished, newest first:", listing(finished[:_FINISHED_LISTED])]
         return message("\n".join(parts))
+
+
+def _asked_for(jobs: Sequence[Job]) -> list[Job]:
+    """A login that went well is not the model's business, even if it left an ssh-agent running."""
+    return [job for job in jobs if not (job.ok and is_login(job))]
 
 
 def _sandbox_options(

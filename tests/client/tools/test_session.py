@@ -253,7 +253,9 @@ def test_a_schedule_cannot_have_a_session(sva):
         sva.add_schedule("yearly", "@yearly", "true", session=True)
 
 
-async def test_the_job_that_loaded_the_login_files_is_not_listed_for_the_model(new_agent):
+@pytest.mark.parametrize("rc", ["", "sleep 600 > /dev/null 2>&1 &"])
+async def test_the_job_that_loaded_the_login_files_is_not_listed_for_the_model(user, new_agent, rc):
+    (user / ".bashrc").write_text(rc)
     agent = new_agent()
     await agent("shell", command="echo mine")
     listed = (await agent("job_list")).text
