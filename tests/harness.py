@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -43,6 +44,22 @@ def kill(pid, number=signal.SIGKILL):
 def pause(pid):
     os.kill(pid, signal.SIGSTOP)
     until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+
+
+@contextmanager
+def just_after(module, name, action):
+    """Run `action` when the next call of that function has returned, to put it inside a race."""
+    function, due = getattr(module, name), [action]
+
+    def call_and_act(*arguments):
+        result = function(*arguments)
+        if due:
+            due.pop()()
+        return result
+
+    with mock.patch.object(module, name, call_and_act):
+        yield
+    assert not due
 
 
 def our_processes():

@@ -4,7 +4,7 @@ import os
 
 from supervisord_agent.files.formats import Marker, parse_marker
 from supervisord_agent.files.observe import shell_of
-from supervisord_agent.system import process_table
+from supervisord_agent.system.trees import process_table
 
 
 def tasks_of(home: str) -> list[Marker]:

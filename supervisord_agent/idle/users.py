@@ -13,7 +13,8 @@ import psutil
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.activity import label
-from supervisord_agent.system import process_table, processes
+from supervisord_agent.system import processes
+from supervisord_agent.system.trees import process_table
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 

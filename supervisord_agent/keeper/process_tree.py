@@ -9,10 +9,11 @@ from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER
+from supervisord_agent.system.trees import census
+from supervisord_agent.system.trees.pause import Pause
 
 from . import spawn
 from .first_signal import FirstSignal
-from .pause import Pause
 from .sandbox.sandbox import Sandbox
 from .scope import Scope
 
@@ -191,28 +192,12 @@ class ProcessTree:
 
 
 def _descendants(folder: JobFolder, sandboxed: bool) -> list[processes.Process]:
-    """All below this process, parents first. Like `process_table.descendants`, without psutil."""
-    children: dict[int, list[processes.Process]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        if (process := processes.inspect(int(name))) is not None:
-            children.setdefault(process.parent, []).append(process)
+    """All below this process, parents first."""
+    everyone = list(census.every_process())
     if not processes.HAS_SUBREAPERS:
-        children.setdefault(os.getpid(), []).extend(
-            orphan
-            for orphan in children.pop(1, ())
-            if _has_variable(orphan.pid, f"SVA_ARTIFACTS={folder.artifacts}")
-        )
-    found, parents = [], [os.getpid()]
-    while parents:
-        for child in children.pop(parents.pop(), ()):
-            # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
-            if sandboxed or not _has_variable(child.pid, f"SVA_SERVING={folder.home}"):
-                found.append(child)
-                parents.append(child.pid)
-    return found
-
-
-def _has_variable(pid: int, assignment: str) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-        return os.fsencode(assignment) in environment.read().split(b"\0")
-    return False
+        own = f"SVA_ARTIFACTS={folder.artifacts}"
+        for process in everyone:
+            if process.parent == 1 and census.has_variable(process.pid, own):
+                process.parent = os.getpid()
+    # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
+    return census.descendants([os.getpid()], everyone, None if sandboxed else folder.home)

@@ -3,7 +3,7 @@ from unittest import mock
 
 import psutil
 
-from supervisord_agent.system import process_table
+from supervisord_agent.system.trees import process_table
 
 
 def test_a_tree_is_found_where_other_users_processes_are_hidden():

@@ -5,54 +5,68 @@ import signal
 import time
 from contextlib import suppress
 
-import psutil
-
 from supervisord_agent.files.formats import Marker
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
-from supervisord_agent.system import process_table, processes
+from supervisord_agent.system import processes
+from supervisord_agent.system.processes import Process
+from supervisord_agent.system.trees import census
+from supervisord_agent.system.trees.pause import Pause, may_signal
 
 _KILL_TIMEOUT = 5.0
 
 
 def kill_processes_of(folder: JobFolder, marker: Marker | None) -> list[int]:
     """Kill only what is verifiably the job's, and wait until it is gone. Returns the survivors."""
+    search = _Search(folder, marker)
+    found = search.find()
     deadline = time.monotonic() + _KILL_TIMEOUT
-    # In rounds, because a process can fork between being found and being killed.
-    while (found := _find(folder, marker)) and time.monotonic() < deadline:
-        # Stop them all first. A shell whose child died before it would run its next command.
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for process in found:
-                processes.send_signals(process, number)
+    while found and time.monotonic() < deadline:
+        # Stop them all first. A shell whose child died before it would run its next command, and
+        # a new child may have only its parent to show whose it is.
+        Pause().stop(lambda: list(filter(may_signal, search.find())))
+        for process in (found := search.find()):
+            processes.send_signals(process, signal.SIGKILL)
         for process in found:
             processes.await_exit(process, deadline - time.monotonic())
+        found = search.find()
     return [process.pid for process in found]
 
 
-def _find(folder: JobFolder, marker: Marker | None) -> list[processes.Process]:
-    # psutil gives neither the start ticks that a marker has, nor the session.
-    living = {
-        process: identity
-        for process in process_table.snapshot()
-        if (identity := processes.inspect(process.pid)) and not identity.zombie
-    }
-    shell = shell_of(marker)
-    proven = [
-        process
-        for process in living
-        if (shell and process.pid == shell.pid) or _carries_id(process, folder)
-    ]
-    # A session id can be reused, so trust it only while one of the job's processes is in it.
-    if marker and any(living[process].session == marker["pid"] for process in proven):
-        proven += [process for process in living if living[process].session == marker["pid"]]
-    roots = [process.pid for process in proven]
-    below = process_table.descendants(roots, folder.home, process_table.by_parent(living))
-    # A daemon that was started by hand from inside the job carries the job's id too.
-    return [living[process] for process in {*proven, *below} if process.pid != os.getpid()]
+class _Search:
+    """It remembers what it has proved, because the process that was the proof can exit."""
+
+    def __init__(self, folder: JobFolder, marker: Marker | None) -> None:
+        self._folder = folder
+        self._proven = {_identity(shell)} if (shell := shell_of(marker)) else set()
+        self._session = marker["pid"] if marker else None
+        self._owns_session = shell is not None
+        """An empty session's id can be reused, so it takes a proven member to show this."""
+
+    def find(self) -> list[Process]:
+        """The job's living processes. They are sorted by age, which puts parents first."""
+        living, found = [], []
+        for process in census.every_process():
+            if not process.zombie:
+                living.append(process)
+                if _identity(process) in self._proven or _carries_id(process, self._folder):
+                    found.append(process)
+        in_session = [process for process in living if process.session == self._session]
+        self._owns_session = any(self._owns_session or each in found for each in in_session)
+        if self._owns_session:
+            found += in_session
+        found += census.descendants([process.pid for process in found], living, self._folder.home)
+        self._proven.update(map(_identity, found))
+        # A daemon that was started by hand from inside the job carries the job's id too.
+        return sorted({process for process in found if process.pid != os.getpid()}, key=_identity)
 
 
-def _carries_id(process: psutil.Process, folder: JobFolder) -> bool:
-    variables = process_table.environment(process)
+def _identity(process: Process) -> tuple[int, int]:
+    return process.start_ticks, process.pid
+
+
+def _carries_id(process: Process, folder: JobFolder) -> bool:
+    variables = census.environment(process.pid)
     if variables.get("SVA_JOB_ID") != folder.job_id:
         return False
     started_in = variables.get("SVA_ARTIFACTS", "").rpartition("/jobs/")[0]

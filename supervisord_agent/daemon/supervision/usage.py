@@ -10,7 +10,8 @@ import psutil
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.validation import shown
-from supervisord_agent.system import linux, process_table, processes
+from supervisord_agent.system import linux, processes
+from supervisord_agent.system.trees import process_table
 from supervisord_agent_client import Job, Leftover, Usage
 
 from .live_job import LiveJob

@@ -9,8 +9,8 @@ import os
 import time
 from collections.abc import Callable
 
-from supervisord_agent.system import processes
-from supervisord_agent.system.processes import Process
+from .. import processes
+from ..processes import Process
 
 # A process that is busy in the kernel for longer still stops before it runs any code of its own.
 _STOP_TIMEOUT = 2.0
@@ -32,7 +32,7 @@ class Pause:
         while found := [each for each in members() if each.pid not in seen and not each.zombie]:
             is_last_round = time.monotonic() >= deadline
             for process in found:
-                if not _may_signal(process):
+                if not may_signal(process):
                     return process.pid
                 if process.parent in seen:
                     _await_rest(seen[process.parent], deadline)
@@ -51,7 +51,7 @@ class Pause:
             processes.send_signals(process, _signal.SIGCONT)
 
 
-def _may_signal(process: Process) -> bool:
+def may_signal(process: Process) -> bool:
     try:
         os.kill(process.pid, 0)
     except OSError as error:

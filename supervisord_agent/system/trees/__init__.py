@@ -1,0 +1,1 @@
+"""Whole trees of processes: finding them, and pausing them."""
