@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, get_args
 
-from supervisord_agent_client.errors import Invalid
 from supervisord_agent_client.home import xdg_folder
+from supervisord_agent_client.protocol.errors import Invalid
 from supervisord_agent_client.units import parse_duration, parse_size
 
 Parser = Callable[[object, str], float]

@@ -13,7 +13,7 @@ _LONGER_SUITES = [
     Path(__file__).parent / folder
     for folder in (
         *("agents", "client/adapter", "client/tools", "client/ssh", "fleet"),
-        *("compatibility", "daemon/identity", "faults", "service", "system"),
+        *("compatibility", "daemon/identity", "faults", "systemd", "system"),
     )
 ]
 

@@ -14,23 +14,26 @@ import supervisord_agent_client
 # A module may import only from its own layer and those above. Its layer is the longest name here
 # that is a prefix of its own.
 IMPORT_ORDER = """
-    supervisord_agent_client.errors
+    supervisord_agent_client.protocol.errors
     supervisord_agent_client.hosts
     supervisord_agent_client.masking
     supervisord_agent_client.platforms
-    supervisord_agent_client.records
     supervisord_agent_client.text
     supervisord_agent_client.units
-    supervisord_agent_client.wire
+    supervisord_agent_client.protocol
     supervisord_agent_client.whole_file
     supervisord_agent_client.home
     supervisord_agent_client.systemd
     supervisord_agent_client._linux
-    supervisord_agent_client._transport
+    supervisord_agent_client._client.bell
+    supervisord_agent_client._client.connection
+    supervisord_agent_client._client.origin
+    supervisord_agent_client._client.link
+    supervisord_agent_client._client.autostart
     supervisord_agent_client._ssh
     supervisord_agent_client._nats
     supervisord_agent_client.remote
-    supervisord_agent_client._api
+    supervisord_agent_client._client
     supervisord_agent_client
     supervisord_agent_client.fleet
     supervisord_agent_client.tools
@@ -56,8 +59,8 @@ IMPORT_ORDER = """
     supervisord_agent.daemon.serve
     supervisord_agent.daemon.main
     supervisord_agent.relay
-    supervisord_agent.service
-    supervisord_agent.agents
+    supervisord_agent.systemd
+    supervisord_agent.harnesses
     supervisord_agent.cli.display
     supervisord_agent.cli.tty
     supervisord_agent.cli.top

@@ -11,7 +11,7 @@ from supervisord_agent import prerequisites
 from supervisord_agent.store import errors
 from supervisord_agent.system import cgroups
 from supervisord_agent_client.home import Home
-from tests.service.conftest import tools  # noqa: F401
+from tests.systemd.conftest import tools  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("tools")
 

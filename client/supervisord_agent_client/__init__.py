@@ -8,9 +8,9 @@ with Client(owner="chat-42") as sva:
 
 from typing import TYPE_CHECKING
 
-from ._api.blocking import Client
-from ._api.options import Options, SandboxOptions
-from .errors import (
+from ._client.blocking import Client
+from ._client.options import Options, SandboxOptions
+from .protocol.errors import (
     CursorInvalid,
     DuplicateJob,
     Invalid,
@@ -23,7 +23,7 @@ from .errors import (
     SvaError,
     Unavailable,
 )
-from .records import (
+from .protocol.records import (
     Artifact,
     Chunk,
     Cleaned,
@@ -49,13 +49,13 @@ from .records import (
 )
 
 if TYPE_CHECKING:
-    from ._api.asynchronous import AsyncClient
+    from ._client.asynchronous import AsyncClient
 else:
 
     def __getattr__(name: str) -> object:
         # Importing asyncio takes longer than a whole job, and blocking callers never need it.
         if name == "AsyncClient":
-            from ._api.asynchronous import AsyncClient
+            from ._client.asynchronous import AsyncClient
 
             return AsyncClient
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,8 +8,8 @@ import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from .errors import Invalid, StorageError, Unavailable
-from .records import Endpoints
+from .protocol.errors import Invalid, StorageError, Unavailable
+from .protocol.records import Endpoints
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

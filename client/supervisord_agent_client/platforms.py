@@ -2,7 +2,7 @@
 
 import os
 
-from .errors import Invalid
+from .protocol.errors import Invalid
 
 _SYSTEM = os.uname().sysname
 IS_LINUX = _SYSTEM == "Linux"

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import Unavailable
 from .home import Home
+from .protocol.errors import Unavailable
 
 Answer = subprocess.CompletedProcess[str]
 

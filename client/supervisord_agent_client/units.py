@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from .errors import Invalid
+from .protocol.errors import Invalid
 
 Duration = float | str | timedelta
 

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from .wire import new_token
+from .protocol.wire import new_token
 
 
 class Draft:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from supervisord_agent_client import Client, SvaError
-from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .options import JobId
 

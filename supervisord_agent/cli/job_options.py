@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec import inspect
 
-from supervisord_agent_client import wire
+from supervisord_agent_client.protocol import wire
 
 from .completion import job_ids, paths, queue_names
 from .display.printing import tell

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from supervisord_agent_client import Client, Invalid, Job, State, SvaError, Unavailable
-from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .completion import job_ids, queue_names
 from .display.printing import hint, report, tell

@@ -21,7 +21,8 @@ from supervisord_agent.store.retention import BATCH, KEY_MEMORY, Kept, Totals
 from supervisord_agent.store.writer import NewEvent, Store, Transaction
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
-from supervisord_agent_client import Cleaned, Job, wire
+from supervisord_agent_client import Cleaned, Job
+from supervisord_agent_client.protocol import wire
 
 from . import troubles
 from .ended_attempts import Attempt, EndedAttempts

@@ -10,7 +10,7 @@ import signal
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent_client import Job, State
-from supervisord_agent_client.records import EventType
+from supervisord_agent_client.protocol.records import EventType
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},

@@ -13,7 +13,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from supervisord_agent_client.masking import secret_in
-from supervisord_agent_client.wire import OsText, new_token, to_bytes, to_os_text
+from supervisord_agent_client.protocol.wire import OsText, new_token, to_bytes, to_os_text
 
 _CHOOSES = re.compile(
     r"(?!SVA_|ITERM_)((\w+_)?(HOST|CONTEXT|PROFILE|PROJECT|REGION|NAMESPACE|WORKSPACE|ENV"

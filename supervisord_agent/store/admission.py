@@ -9,14 +9,8 @@ from msgspec.structs import replace
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import slots, states, targets
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import (
-    DuplicateJob,
-    Invalid,
-    Job,
-    KeyConflict,
-    KeySealed,
-    wire,
-)
+from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, KeySealed
+from supervisord_agent_client.protocol import wire
 
 from . import dependencies, lifecycle, queries, queues, sandboxes
 from .schema import IS_SERVICE, UNFINISHED

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from supervisord_agent.rules.slots import SERVICES
-from supervisord_agent_client import Invalid, Job, NotFound, wire
+from supervisord_agent_client import Invalid, Job, NotFound
+from supervisord_agent_client.protocol import wire
 
 from . import queries
 from .writer import Transaction

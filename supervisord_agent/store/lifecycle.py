@@ -12,7 +12,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Artifact, Invalid, Job, State
-from supervisord_agent_client.records import EventType
+from supervisord_agent_client.protocol.records import EventType
 
 from . import dependencies, queries
 from .schema import UNFINISHED

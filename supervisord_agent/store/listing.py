@@ -4,8 +4,9 @@ import json
 from collections.abc import Collection, Iterator
 
 from supervisord_agent.rules.slots import DEFAULT_QUEUE
-from supervisord_agent_client import Job, wire
-from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client import Job
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from . import queries
 from .schema import IS_SERVICE, UNFINISHED

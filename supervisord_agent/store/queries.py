@@ -10,7 +10,8 @@ import msgspec
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules.targets import Target
-from supervisord_agent_client import CursorInvalid, Event, InboxHead, Invalid, Job, NotFound, wire
+from supervisord_agent_client import CursorInvalid, Event, InboxHead, Invalid, Job, NotFound
+from supervisord_agent_client.protocol import wire
 
 from .schema import UNFINISHED
 from .writer import Transaction

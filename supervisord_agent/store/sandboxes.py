@@ -8,8 +8,9 @@ import supervisord_agent
 import supervisord_agent_client
 from supervisord_agent.files.formats import LaunchSpec, SandboxSpec
 from supervisord_agent.settings import settings_file
-from supervisord_agent_client import Invalid, Job, wire
+from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.home import xdg_folder
+from supervisord_agent_client.protocol import wire
 
 # An older keeper would ignore the sandbox. It cannot enter this directory, so it runs nothing.
 _STOPS_OLDER_KEEPERS = "/dev/null/this job has a sandbox, so it needs a newer sva"

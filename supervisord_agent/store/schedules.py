@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from supervisord_agent.rules import cron, time_zones
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import local_timezone, timestamp
-from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError, wire
+from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError
+from supervisord_agent_client.protocol import wire
 
 from . import admission, queues, validation
 from .schema import UNFINISHED

@@ -14,7 +14,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
 from supervisord_agent_client import Invalid, SvaError
-from supervisord_agent_client.wire import MAX_COMMAND, JobSpec, sandbox_of, to_bytes
+from supervisord_agent_client.protocol.wire import MAX_COMMAND, JobSpec, sandbox_of, to_bytes
 
 from . import sandboxes
 from .errors import out_of_descriptors

@@ -19,7 +19,7 @@ from msgspec import Struct, field
 from supervisord_agent.settings import Settings
 from supervisord_agent_client import Event, SvaError
 from supervisord_agent_client.home import Home
-from supervisord_agent_client.records import EventType
+from supervisord_agent_client.protocol.records import EventType
 
 from . import errors, schema
 

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from supervisord_agent.agents.owners import of_conversation
+from supervisord_agent.harnesses.owners import of_conversation
 from tests.agents.test_harnesses import StandIn
 from tests.harness import SVA, our_processes, until
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent.agents.setup.choices import Choices
-from supervisord_agent.agents.setup.plugins import PLUGINS
+from supervisord_agent.harnesses.setup.choices import Choices
+from supervisord_agent.harnesses.setup.plugins import PLUGINS
 from supervisord_agent_client import Invalid
 from tests.harness import SVA
 from tests.needs import require

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from supervisord_agent.agents.harness_process import find_harness
-from supervisord_agent.agents.state_folder import FILES_KEPT
+from supervisord_agent.harnesses.harness_process import find_harness
+from supervisord_agent.harnesses.state_folder import FILES_KEPT
 from tests.agents.test_harnesses import StandIn
 from tests.harness import until
 from tests.sandboxes import PID_NAMESPACE, usable
@@ -16,8 +16,8 @@ from tests.sandboxes import PID_NAMESPACE, usable
 # Stands in for a harness's server: it claims what a server and a hook do, and lives on.
 SERVER = """
 import sys
-from supervisord_agent.agents.conversation import Conversations
-from supervisord_agent.agents.profiles import BARE
+from supervisord_agent.harnesses.conversation import Conversations
+from supervisord_agent.harnesses.profiles import BARE
 
 conversation = Conversations(BARE, None, None, None).get()
 conversation.notes.try_lock_waiter()

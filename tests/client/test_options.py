@@ -5,8 +5,9 @@ from unittest import mock
 
 import pytest
 
-from supervisord_agent_client import Invalid, Options, _linux, wire
-from supervisord_agent_client._api.options import describe
+from supervisord_agent_client import Invalid, Options, _linux
+from supervisord_agent_client._client.options import describe
+from supervisord_agent_client.protocol import wire
 
 
 def test_the_typed_keywords_are_the_wire_types_fields():

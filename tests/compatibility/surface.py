@@ -21,7 +21,8 @@ from msgspec import inspect as types
 import supervisord_agent_client as package
 from supervisord_agent.cli.program import sva
 from supervisord_agent.settings import Settings
-from supervisord_agent_client import records, tools, wire
+from supervisord_agent_client import tools
+from supervisord_agent_client.protocol import records, wire
 
 PINNED = Path(__file__).with_name("surface.txt")
 

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from supervisord_agent_client import Client, adapter, text, tools, wire
+from supervisord_agent_client import Client, adapter, text, tools
+from supervisord_agent_client.protocol import wire
 from tests.compatibility import surface
 
 

@@ -9,8 +9,9 @@ from supervisord_agent.daemon.cleaner import Cleaner
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, lifecycle, queries, retention, validation
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import CursorInvalid, OutputExpired, wire
+from supervisord_agent_client import CursorInvalid, OutputExpired
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 from tests.harness import until
 
 MEGABYTE = "head -c 1000000 /dev/zero"

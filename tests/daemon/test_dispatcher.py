@@ -9,8 +9,8 @@ from supervisord_agent.daemon.supervision.supervisor import Supervisor
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, lifecycle, schedules, validation
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 
 
 async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog, monkeypatch):

@@ -15,7 +15,7 @@ from supervisord_agent.files.observe import Evidence
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.states import TRANSITIONS, event_for, outcome
 from supervisord_agent_client import Invalid, Job, State
-from supervisord_agent_client.errors import BY_CODE
+from supervisord_agent_client.protocol.errors import BY_CODE
 from supervisord_agent_client.text import clean, one_line
 from supervisord_agent_client.units import MAX_SECONDS, parse_duration, parse_size
 from tests.dealer import connect_dealer

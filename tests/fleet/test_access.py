@@ -14,7 +14,7 @@ from supervisord_agent_client.fleet import Fleet
 from supervisord_agent_client.fleet.plumbing import parse
 from supervisord_agent_client.hosts import shown
 from tests.harness import until
-from tests.service.conftest import tools  # noqa: F401
+from tests.systemd.conftest import tools  # noqa: F401
 
 from .credentials import make_operator
 

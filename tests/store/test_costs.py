@@ -8,8 +8,8 @@ import pytest
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, listing, queues, validation
 from supervisord_agent.store.writer import Transaction
-from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 from tests.benchmarks.copies import copy_jobs
 
 

@@ -7,8 +7,9 @@ import pytest
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, listing, validation
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 
 
 def a_job(key, **options):

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from ..errors import Invalid
+from ..protocol.errors import Invalid
 
 if find_spec("nats") is None:
     raise Invalid(

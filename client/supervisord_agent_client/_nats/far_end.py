@@ -7,11 +7,11 @@ from contextlib import suppress
 import msgspec
 from nats.aio.msg import Msg
 
-from .. import wire
-from .._transport import connection as local
-from .._transport.origin import Origin
-from ..errors import SvaError
+from .._client import connection as local
+from .._client.origin import Origin
 from ..home import Home
+from ..protocol import wire
+from ..protocol.errors import SvaError
 from .connection import FAILURES, Connection
 from .subjects import CONTROL, REPLIES
 from .tunnel import SESSION_TIMEOUT, Broken, Kind, Look, Tunnel, kind_of

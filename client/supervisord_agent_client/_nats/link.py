@@ -2,12 +2,12 @@
 
 import time
 
-from .. import wire
-from .._transport.connection import Channel
-from .._transport.link import Link, Pending, Steps
-from .._transport.origin import Origin
-from ..errors import Invalid, SvaError, Unavailable
+from .._client.connection import Channel
+from .._client.link import Link, Pending, Steps
+from .._client.origin import Origin
 from ..home import StrPath
+from ..protocol import wire
+from ..protocol.errors import Invalid, SvaError, Unavailable
 from .address import parse
 from .channel import Absent, Bounced, NatsChannel, Silent
 from .connection import Refused

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import Unavailable
+from ..protocol.errors import Unavailable
 from ..text import one_line
 
 SSH_FAILED = 255

@@ -12,12 +12,12 @@ from typing import assert_never
 
 import msgspec
 
-from .. import wire
-from .._transport.autostart import start_daemon
-from .._transport.origin import own_origin
-from ..errors import SvaError
+from .._client.autostart import start_daemon
+from .._client.origin import own_origin
 from ..home import SVA, Home
 from ..platforms import require_linux
+from ..protocol import wire
+from ..protocol.errors import SvaError
 from .login import REPLY_PREFIX, Probe, ProbeResult, Run, RunResult
 
 

@@ -9,12 +9,12 @@ from contextlib import closing
 
 import msgspec
 
-from .. import wire
-from .._transport.link import REMOTE_TIMEOUT, Link, Pending, Steps
-from .._transport.origin import Origin
-from ..errors import Unavailable
+from .._client.link import REMOTE_TIMEOUT, Link, Pending, Steps
+from .._client.origin import Origin
 from ..home import Home, StrPath
-from ..records import Endpoints
+from ..protocol import wire
+from ..protocol.errors import Unavailable
+from ..protocol.records import Endpoints
 from .failures import LinkDown
 from .login import Login, Probe, ProbeResult, Run, RunResult, check_host
 

@@ -16,11 +16,11 @@ from typing import TypeVar
 
 import msgspec
 
-from .. import wire
-from .._transport.origin import Origin
-from ..errors import Invalid, Unavailable
+from .._client.origin import Origin
 from ..hosts import shown
-from ..records import Endpoints
+from ..protocol import wire
+from ..protocol.errors import Invalid, Unavailable
+from ..protocol.records import Endpoints
 from .cleanup import Cleanup
 from .failures import SSH_FAILED, LinkDown, explain_exit, last_line
 from .input_pipe import InputPipe

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import AsyncClient
-from ..errors import Invalid
-from ..records import Job
+from ..protocol.errors import Invalid
+from ..protocol.records import Job
 from ..tools import TOOLS, AgentTools, ToolResult
 from ._formats import FORMATS, Answer, Api, Json, ToolCall
 from ._job_keys import Step

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from ..errors import Invalid
+from ..protocol.errors import Invalid
 from ..tools import Tool
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]

@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from .._api.asynchronous import AsyncClient
+from .._client.asynchronous import AsyncClient
+from .._client.link import REMOTE_TIMEOUT
 from .._nats import streams
 from .._nats.address import parse
 from .._nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, Refused, connect
 from .._nats.subjects import BUCKET, check_name
-from .._transport.link import REMOTE_TIMEOUT
-from ..errors import Invalid, Unavailable
+from ..protocol.errors import Invalid, Unavailable
 from ..units import Duration, parse_duration
 from ._consumer import Consumer, acknowledge_loss
 from ._records import BoxReport, FleetEvent

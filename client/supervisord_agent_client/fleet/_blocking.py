@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import CancelledError
 from typing import Any, Self, TypeVar
 
-from .._api.blocking import Client
-from .._transport.link import REMOTE_TIMEOUT
-from ..errors import Unavailable
+from .._client.blocking import Client
+from .._client.link import REMOTE_TIMEOUT
+from ..protocol.errors import Unavailable
 from ..units import Duration
 from ._asynchronous import CLOSED, AsyncFleet
 from ._records import BoxReport, FleetEvent

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ..records import Idle, Job, Status
+from ..protocol.records import Idle, Job, Status
 
 
 class FleetEvent(Struct, frozen=True, omit_defaults=True):

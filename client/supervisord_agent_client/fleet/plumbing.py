@@ -1,5 +1,6 @@
 """What `sva relay` needs of NATS, besides `Fleet`. It is not meant for other programs."""
 
+from .._client.origin import own_origin
 from .._nats import streams, subjects
 from .._nats.address import Address, parse
 from .._nats.connection import (
@@ -14,7 +15,6 @@ from .._nats.connection import (
 )
 from .._nats.far_end import serve_control
 from .._nats.twins import Twins
-from .._transport.origin import own_origin
 
 __all__ = [
     "FAILURES",

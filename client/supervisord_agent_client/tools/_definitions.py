@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from ..errors import Invalid
+from ..protocol.errors import Invalid
 
 INSTRUCTIONS = (
     "Run commands with `shell`. One that takes long goes on as a job, and its result reaches you "

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..records import Excerpt, Job, Line
+from ..protocol.records import Excerpt, Job, Line
 from ..text import repeated
 
 _LOSSES = {

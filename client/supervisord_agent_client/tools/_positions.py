@@ -1,6 +1,6 @@
 """How far the model has read each job's output."""
 
-from ..records import Job
+from ..protocol.records import Job
 from ._unread import Counters
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from .. import AsyncClient
-from ..errors import Invalid, SvaError
-from ..records import Chunk, Excerpt, Job
+from ..protocol.errors import Invalid, SvaError
+from ..protocol.records import Chunk, Excerpt, Job
 from ..text import EARLIER_CUT, clean, collapse, losses, shorten
 from . import _excerpts
 from ._definitions import JobOutput

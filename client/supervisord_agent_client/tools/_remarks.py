@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ..records import Job, Leftover
+from ..protocol.records import Job, Leftover
 from ..text import one_line
 
 _MOST_NAMED = 3

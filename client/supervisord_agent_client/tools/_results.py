@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from ..errors import Invalid
 from ..masking import Mask
-from ..records import Job
+from ..protocol.errors import Invalid
+from ..protocol.records import Job
 from ..text import EARLIER_CUT, collapse, one_line
 from . import _remarks
 

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Awaitable, Callable, Mapping
 
 from .. import AsyncClient, SandboxOptions
-from ..errors import Invalid
 from ..masking import Mask
-from ..records import Job, ShellState
+from ..protocol.errors import Invalid
+from ..protocol.records import Job, ShellState
 from ..text import one_line
 from ._remarks import state_is_not_kept
 from ._results import is_from_older_daemon

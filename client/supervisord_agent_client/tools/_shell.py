@@ -12,8 +12,8 @@ from typing import Any, cast
 import msgspec
 
 from .. import AsyncClient, Options, SandboxOptions
-from ..errors import DuplicateJob, Invalid
-from ..records import Job
+from ..protocol.errors import DuplicateJob, Invalid
+from ..protocol.records import Job
 from . import _remarks
 from ._definitions import SessionShell, Shell
 from ._environment import variables_for

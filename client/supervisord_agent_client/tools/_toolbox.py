@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never, get_args
 
-from .. import AsyncClient, Options, SandboxOptions, wire
-from .._api.options import listed_paths
-from ..errors import Invalid, SvaError, Unavailable
+from .. import AsyncClient, Options, SandboxOptions
+from .._client.options import listed_paths
 from ..home import StrPath
 from ..masking import Mask
-from ..records import Job, SandboxMode
+from ..protocol import wire
+from ..protocol.errors import Invalid, SvaError, Unavailable
+from ..protocol.records import Job, SandboxMode
 from ..units import Duration, parse_duration
 from . import _definitions as tools
 from . import _remarks

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Protocol, TypeVar
 
 from .. import AsyncClient
-from ..records import UNFINISHED_STATES, EventType, InboxHead, Job
+from ..protocol.records import UNFINISHED_STATES, EventType, InboxHead, Job
 
 T = TypeVar("T")
 

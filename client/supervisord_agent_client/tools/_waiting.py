@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .. import AsyncClient
-from ..records import Job, Matches
+from ..protocol.records import Job, Matches
 from ..text import plain, shorten
 from ._definitions import JobWait
 from ._reading import Reader, as_text

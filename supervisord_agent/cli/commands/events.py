@@ -14,7 +14,7 @@ import msgspec
 
 from supervisord_agent_client import Client, CursorInvalid, Event, State
 from supervisord_agent_client.home import Home
-from supervisord_agent_client.records import EventType
+from supervisord_agent_client.protocol.records import EventType
 from supervisord_agent_client.text import one_line
 
 from ..completion import ids_argument

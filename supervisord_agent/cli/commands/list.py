@@ -9,7 +9,7 @@ import msgspec
 from click.core import ParameterSource
 
 from supervisord_agent_client import Client, Invalid, Job, SvaError
-from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from ..completion import job_ids
 from ..display import phrases, render

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
+from supervisord_agent_client import Client, Invalid, Job, SvaError
+from supervisord_agent_client.protocol import wire
 
 from ..display import phrases
 from ..display.printing import hint, print_bytes, print_json, tell

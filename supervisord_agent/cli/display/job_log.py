@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from supervisord_agent_client import Chunk, Client, Job
-from supervisord_agent_client.records import Stream
+from supervisord_agent_client.protocol.records import Stream
 from supervisord_agent_client.text import plain
 
 from .streaming import Gaps

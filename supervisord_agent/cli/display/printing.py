@@ -7,8 +7,9 @@ import sys
 import click
 import msgspec
 
-from supervisord_agent_client import SvaError, wire
+from supervisord_agent_client import SvaError
 from supervisord_agent_client.hosts import shown
+from supervisord_agent_client.protocol import wire
 
 
 def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home", "owner")) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from supervisord_agent_client import Chunk, Client, Job, OutputExpired, SvaError
-from supervisord_agent_client.records import TAIL_BYTES, Stream
+from supervisord_agent_client.protocol.records import TAIL_BYTES, Stream
 
 from .printing import print_bytes, tell
 

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from supervisord_agent_client import AsyncClient, Job, NotFound
-from supervisord_agent_client.records import UNFINISHED_STATES
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from ..display import phrases
 

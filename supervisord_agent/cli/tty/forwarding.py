@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from supervisord_agent_client import Client, Invalid, Job, SvaError, wire
+from supervisord_agent_client import Client, Invalid, Job, SvaError
+from supervisord_agent_client.protocol import wire
 
 from ..display.printing import print_bytes, tell
 from ..display.streaming import Show

@@ -10,7 +10,8 @@ from functools import lru_cache
 from supervisord_agent.settings import settings_file
 from supervisord_agent.system import confinement, walls
 from supervisord_agent.system.confinement import Confinement
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.protocol import wire
 
 from ..identity.embargo import Embargo
 from .control_socket import Caller

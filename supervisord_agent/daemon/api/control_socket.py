@@ -10,7 +10,8 @@ import msgspec
 import zmq
 
 from supervisord_agent.system.walls import Peer
-from supervisord_agent_client import Invalid, SvaError, wire
+from supervisord_agent_client import Invalid, SvaError
+from supervisord_agent_client.protocol import wire
 
 from .peers import Peers
 from .sockets import BoundSocket

@@ -30,17 +30,9 @@ from supervisord_agent.store import (
 )
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
-from supervisord_agent_client import (
-    CursorInvalid,
-    Idle,
-    Invalid,
-    Job,
-    Restarted,
-    Schedule,
-    Status,
-    wire,
-)
+from supervisord_agent_client import CursorInvalid, Idle, Invalid, Job, Restarted, Schedule, Status
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 
 from .. import directories, troubles
 from ..cleaner import Cleaner

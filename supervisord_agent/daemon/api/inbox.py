@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
-from supervisord_agent_client import InboxHead, Job, wire
+from supervisord_agent_client import InboxHead, Job
+from supervisord_agent_client.protocol import wire
 
 from .control_socket import StillConnected
 

@@ -4,7 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from supervisord_agent_client import Invalid, Job, Screen, wire
+from supervisord_agent_client import Invalid, Job, Screen
+from supervisord_agent_client.protocol import wire
 
 from ..output.read import output_size
 from ..output.renderer import read_screen

@@ -6,7 +6,7 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from supervisord_agent.system.walls import Peer
-from supervisord_agent_client.wire import has_message
+from supervisord_agent_client.protocol.wire import has_message
 
 _ADDRESS = "inproc://accepted"
 

@@ -6,7 +6,8 @@ import msgspec
 import zmq
 
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Event, wire
+from supervisord_agent_client import Event
+from supervisord_agent_client.protocol import wire
 
 from .sockets import BoundSocket
 

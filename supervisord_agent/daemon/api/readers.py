@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from supervisord_agent_client import wire
+from supervisord_agent_client.protocol import wire
 
 from ..supervision.supervisor import Supervisor
 

@@ -14,7 +14,8 @@ from supervisord_agent.store import admission, dependencies, queries, validation
 from supervisord_agent.store.activity import label
 from supervisord_agent.store.validation import Submission
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, wire
+from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound
+from supervisord_agent_client.protocol import wire
 
 from .. import directories
 from ..supervision.live_job import LiveJob

@@ -14,7 +14,8 @@ from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
 from supervisord_agent.store import queries, sandboxes
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Job, ShellState, wire
+from supervisord_agent_client import Job, ShellState
+from supervisord_agent_client.protocol import wire
 
 T = TypeVar("T")
 

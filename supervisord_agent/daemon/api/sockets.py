@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import zmq
 
-from supervisord_agent_client.wire import has_message
+from supervisord_agent_client.protocol.wire import has_message
 
 from .listener import Listener
 

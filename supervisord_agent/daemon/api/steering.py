@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from supervisord_agent.store import queues
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Invalid, Job, wire
+from supervisord_agent_client import Invalid, Job
+from supervisord_agent_client.protocol import wire
 
 from ..supervision.live_job import LiveJob
 

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from supervisord_agent_client import Excerpt, Invalid, Matches, wire
+from supervisord_agent_client import Excerpt, Invalid, Matches
+from supervisord_agent_client.protocol import wire
 
 from ..output import excerpts, pages
 from ..output.read import Slice, read_slice

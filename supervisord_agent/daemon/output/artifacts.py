@@ -23,7 +23,8 @@ from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.keeper.sandbox.settings import is_in
 from supervisord_agent.store.lifecycle import ResultFiles
 from supervisord_agent.system import linux, mounts
-from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError, wire
+from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, SvaError
+from supervisord_agent_client.protocol import wire
 
 from .. import directories
 from ..steps import run_in_steps

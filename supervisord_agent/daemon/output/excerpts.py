@@ -6,7 +6,8 @@ import time
 from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import Excerpt, Job, Line, text, wire
+from supervisord_agent_client import Excerpt, Job, Line, text
+from supervisord_agent_client.protocol import wire
 
 from .lines import BLOCK, Block, Log, cost, first_shortened, shortened, within
 from .suspects import Suspects

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterable
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import Excerpt, Invalid, Job, Line, Matches, text, wire
+from supervisord_agent_client import Excerpt, Invalid, Job, Line, Matches, text
+from supervisord_agent_client.protocol import wire
 
 from .lines import BLOCK, MOST_COUNTED, Log, cost, first_shortened, within
 from .read import start_of_stretch

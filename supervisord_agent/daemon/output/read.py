@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent_client import text
-from supervisord_agent_client.records import TAIL_BYTES
+from supervisord_agent_client.protocol.records import TAIL_BYTES
 
 # Cleaning shrinks the text, so read more than a tail holds. If that is too little, read far more.
 _TAIL_WINDOWS = (40 << 10, 256 << 10)

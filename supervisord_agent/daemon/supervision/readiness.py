@@ -9,7 +9,8 @@ import ssl
 from contextlib import suppress
 from urllib.parse import SplitResult, quote, urlsplit
 
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.protocol import wire
 
 from ..output.search import Pattern
 from ..wait_deadline import Deadline

@@ -7,7 +7,8 @@ import msgspec
 
 from supervisord_agent.store import lifecycle
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Job, SvaError, wire
+from supervisord_agent_client import Job, SvaError
+from supervisord_agent_client.protocol import wire
 
 from .. import troubles
 from ..backoff import persist

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from supervisord_agent.agents.shared_state import SharedState
+from supervisord_agent.harnesses.shared_state import SharedState
 from tests.client.tools.conftest import Agent
 from tests.harness import printed
 

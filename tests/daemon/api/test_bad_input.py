@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from supervisord_agent_client import Invalid, NotFound, wire
+from supervisord_agent_client import Invalid, NotFound
+from supervisord_agent_client.protocol import wire
 from tests.dealer import connect_dealer
 
 BAD_STARTS = [

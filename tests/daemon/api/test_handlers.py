@@ -4,8 +4,8 @@ from supervisord_agent.daemon.api.callers import Callers
 from supervisord_agent.daemon.api.handlers import Handlers
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import wire
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 
 
 class Novel(wire.Op, tag="novel"):

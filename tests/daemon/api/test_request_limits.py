@@ -11,7 +11,8 @@ from msgspec import inspect as types
 from msgspec.json import encode
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.protocol import wire
 from tests.dealer import connect_dealer
 from tests.harness import until
 

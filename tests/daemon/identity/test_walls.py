@@ -16,7 +16,7 @@ from msgspec.structs import fields
 
 from supervisord_agent.system import linux
 from supervisord_agent.system.walls import Peer
-from supervisord_agent_client import wire
+from supervisord_agent_client.protocol import wire
 from tests.harness import SVA, pause, printed, until
 from tests.needs import require
 from tests.sandboxes import PID_NAMESPACE, bubblewrap, sva_in, usable

@@ -12,7 +12,8 @@ import pytest
 from supervisord_agent.daemon.output import artifacts
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import AsyncClient, Invalid, NotFound, OutputExpired, wire
+from supervisord_agent_client import AsyncClient, Invalid, NotFound, OutputExpired
+from supervisord_agent_client.protocol import wire
 from tests.harness import alive, printed, until
 
 

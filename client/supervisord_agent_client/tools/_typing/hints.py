@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 
 from ... import AsyncClient
-from ...errors import OutputExpired
-from ...records import Job
+from ...protocol.errors import OutputExpired
+from ...protocol.records import Job
 from ...text import MENU_QUESTION, hides_cursor
 
 _LAST_LINES = 3

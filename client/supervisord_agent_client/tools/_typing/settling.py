@@ -9,8 +9,8 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from ... import AsyncClient
-from ...errors import OutputExpired
-from ...records import Job
+from ...protocol.errors import OutputExpired
+from ...protocol.records import Job
 
 _QUIET = 0.6
 # For a key that changes nothing.

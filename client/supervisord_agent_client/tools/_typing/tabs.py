@@ -3,8 +3,8 @@
 import re
 
 from ... import AsyncClient
-from ...errors import Invalid
-from ...records import Job
+from ...protocol.errors import Invalid
+from ...protocol.records import Job
 from ...text import clean
 
 _WINDOW = 256 << 10

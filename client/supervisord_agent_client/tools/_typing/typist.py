@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from ... import AsyncClient
-from ...errors import Invalid
-from ...records import Job
+from ...protocol.errors import Invalid
+from ...protocol.records import Job
 from ...text import clean
 from .._definitions import JobOutput, JobSend
 from .._reading import Reader

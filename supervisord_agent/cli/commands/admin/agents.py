@@ -6,10 +6,10 @@ from typing import get_args
 import click
 import msgspec
 
-from supervisord_agent.agents.profiles import BARE, PROFILES
 from supervisord_agent.cli.options import Duration, combined, home_option, host_option
+from supervisord_agent.harnesses.profiles import BARE, PROFILES
 from supervisord_agent_client import Invalid
-from supervisord_agent_client.records import SandboxMode
+from supervisord_agent_client.protocol.records import SandboxMode
 
 _harness_option = click.option(
     "--harness",
@@ -64,9 +64,9 @@ def mcp(
     """Serve the agent tools over MCP, on stdio."""
     import uvloop
 
-    from supervisord_agent.agents.conversation import Conversations
-    from supervisord_agent.agents.mcp import require_sdk
-    from supervisord_agent.agents.mcp.main import main
+    from supervisord_agent.harnesses.conversation import Conversations
+    from supervisord_agent.harnesses.mcp import require_sdk
+    from supervisord_agent.harnesses.mcp.main import main
     from supervisord_agent.settings import load_settings
 
     require_sdk()
@@ -96,8 +96,8 @@ def hook(harness: str | None, owner: str | None, home: str | None, host: str | N
     It reads the hook's JSON on stdin. For SessionStart it lists the jobs. For any other event it
     waits until one ends or asks for input. By default, it prints that on stderr and exits 2.
     """
-    from supervisord_agent.agents.conversation import Conversations
-    from supervisord_agent.agents.waking.hook import Event, handle
+    from supervisord_agent.harnesses.conversation import Conversations
+    from supervisord_agent.harnesses.waking.hook import Event, handle
 
     profile = PROFILES[harness] if harness else BARE
     # sva's plugin keeps stdin open, to confirm that the model got the message.

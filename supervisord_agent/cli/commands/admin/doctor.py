@@ -18,8 +18,8 @@ def doctor(home: str | None, as_json: bool) -> int:
     Starts no daemon and repairs nothing. Exits 1 if a check fails, and 0 with only warnings.
     """
     require_linux()
-    from supervisord_agent.agents.setup.doctor import examine_plugins
-    from supervisord_agent.service.doctor import examine
+    from supervisord_agent.harnesses.setup.doctor import examine_plugins
+    from supervisord_agent.systemd.doctor import examine
 
     checks = [*examine(Home(home)), *examine_plugins()]
     healthy = all(check.status != "fail" for check in checks)

@@ -9,8 +9,9 @@ import click
 from supervisord_agent.cli.display.printing import print_result, tell
 from supervisord_agent.cli.options import Duration, home_option, json_option
 from supervisord_agent.cli.relay_options import relay_flags, relay_options
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
 from supervisord_agent_client.platforms import require_linux
+from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.text import one_line
 
 _DEFAULT_IDLE_FOR = 600.0
@@ -63,7 +64,7 @@ def install(
     It takes over from a running daemon, and jobs are not affected. Run it again after moving the
     installation or the home.
     """
-    from supervisord_agent.service.installation import Installation, Pause
+    from supervisord_agent.systemd.installation import Installation, Pause
 
     if when_idle is not None and not when_idle.strip():
         raise Invalid("--when-idle is empty. Give the command that pauses this box.")
@@ -104,7 +105,7 @@ def uninstall(user: str | None, as_json: bool) -> None:
 
     Jobs run on, and the daemon starts on demand again. Lingering stays as it is.
     """
-    from supervisord_agent.service.installation import Installation
+    from supervisord_agent.systemd.installation import Installation
 
     names = [unit.name for unit in Installation(user).uninstall()]
     text = f"Removed {', '.join(names)}. Jobs run on." if names else "No such service is installed."

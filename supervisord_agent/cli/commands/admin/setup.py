@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import click
 
-from supervisord_agent.agents.setup.choices import Choices
-from supervisord_agent.agents.setup.plugin import Plugin
-from supervisord_agent.agents.setup.plugins import PLUGINS
-from supervisord_agent.agents.setup.printed import STEPS
 from supervisord_agent.cli.display.printing import print_json, print_result
 from supervisord_agent.cli.options import json_option
+from supervisord_agent.harnesses.setup.choices import Choices
+from supervisord_agent.harnesses.setup.plugin import Plugin
+from supervisord_agent.harnesses.setup.plugins import PLUGINS
+from supervisord_agent.harnesses.setup.printed import STEPS
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats

@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from supervisord_agent.cli.display.printing import tell
-from supervisord_agent_client import Invalid, wire
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.protocol import wire
 
 from . import env_file
 

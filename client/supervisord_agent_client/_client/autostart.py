@@ -1,0 +1,71 @@
+"""Starting a daemon for a client that found none."""
+
+import fcntl
+import os
+from contextlib import suppress
+from functools import partial
+
+from .. import _linux
+from ..home import SVA, Home
+from ..protocol.errors import Unavailable
+
+_START_TIMEOUT = 30.0
+_UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
+
+
+def start_daemon(home: Home, *, for_login: bool = False) -> None:
+    """Start a daemon and wait until it listens. Return at once if another client is doing so.
+
+    A daemon knows a login's requests only as sshd's, so it cannot tell that they share its
+    confinement. One that is started `for_login` therefore serves every caller.
+    """
+    home.create()
+    with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        try:
+            if not home.daemon_listens():
+                _start(home, [] if for_login else ["--on-demand"])
+        finally:
+            # Closing may not unlock: another thread may have forked with the descriptor open.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _start(home: Home, flags: list[str]) -> None:
+    # Imported late, because these are slow to load and few calls get here.
+    import subprocess
+
+    from .. import systemd
+
+    # If the unit cannot start, start the daemon directly. `sva doctor` reports the unit.
+    with suppress(OSError, Unavailable):
+        if (unit := systemd.unit_serving(home)) is not None:
+            unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
+            if home.daemon_listens():
+                return
+    daemon = [*SVA, "daemon", *flags]
+    environment = home.serving_environment()
+    if _linux.is_in_a_limited_job():
+        # Use a new scope, or the calling job's limits would apply to the daemon and all its jobs.
+        daemon = ["systemd-run", "--user", "--scope", "--quiet", "--collect", *daemon]
+        environment = systemd.with_manager(environment)
+    try:
+        starter = subprocess.run(
+            [*daemon, "--detach", f"--home={home}"],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            start_new_session=True,
+            timeout=_START_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unavailable(
+            f"The daemon did not start within {_START_TIMEOUT:g} s. See {home.log}."
+        ) from None
+    if starter.returncode > 0:
+        cause = starter.stderr.strip().removeprefix("sva: ")
+        raise Unavailable(f"The daemon could not start. {cause}")

@@ -1,0 +1,517 @@
+"""The calls of both clients, each a generator that `Client` or `AsyncClient` runs."""
+
+import math
+import signal as signals
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import Any, TypeVar, Unpack, cast
+
+from ..protocol import wire
+from ..protocol.errors import Invalid, Unavailable
+from ..protocol.records import (
+    Chunk,
+    Cleaned,
+    Idle,
+    Job,
+    Matches,
+    Queue,
+    Restarted,
+    Schedule,
+    Screen,
+    State,
+    Status,
+    Stream,
+)
+from ..units import Duration, parse_duration, parse_size
+from .link import Steps
+from .options import Command, Options, describe
+from .pacer import Pacer
+from .session import Items, Session
+
+T = TypeVar("T")
+Text = TypeVar("Text", bound=str)
+
+JobId = str
+"""A job's id, or a name that the owner gave to one."""
+
+
+def start(
+    self: Session, command: Command, *, attend: bool = False, **options: Unpack[Options]
+) -> Steps[Job]:
+    """Accept a job durably and return it. A string is a bash script, a list an exact argv.
+
+    Pass `attend` if you will wait for the job and `ack` it. The result then stays out of the inbox,
+    unless this client disconnects or has not acknowledged it two seconds after the job ends.
+    """
+    job = (yield from _submit(self, command, options, 0, attend)).job
+    self._known_id = job.id
+    return job
+
+
+def run(
+    self: Session, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
+) -> Steps[Job]:
+    """`start`, then wait up to `wait` (`None`: to the end). An unfinished job keeps running."""
+    seconds = _seconds(wait)
+    started = yield from _submit(self, command, options, seconds, attend=seconds != 0)
+    if started.job.done and started.yours:
+        # Only the client knows that the result arrived, so it sends the ack. It need not wait.
+        receipt = wire.Ack([started.job.id], unhurried=True)
+        self._shared.link.send(self.owner, receipt, awaited=False)
+    return started.job
+
+
+def _submit(
+    self: Session, command: Command, options: Options, wait: float | None, attend: bool
+) -> Steps[wire.Started]:
+    try:
+        spec = yield from _describe(self, command, options)
+    except Unavailable as error:
+        key = options.get("key") or wire.new_token()
+        raise Unavailable(f"{error} The job was not sent.", key=key) from None
+    op = wire.Start(spec, wire.new_token(), attend)
+    try:
+        return (yield from _ask_with_job(self, op, wire.Started, wait))
+    except Unavailable as error:
+        raise Unavailable(
+            f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
+            key=spec.key,
+        ) from None
+
+
+def _ask_with_job(
+    self: Session, op: wire.Start | wire.AddSchedule, result_type: type[T], wait: float | None = 0
+) -> Steps[T]:
+    try:
+        return (yield from self._ask(op, result_type, wait))
+    except Invalid as error:
+        if "unknown field `extra_env`" not in str(error):
+            raise
+    # An older daemon takes only the whole environment.
+    op.job.env, op.job.extra_env = op.job.env | op.job.extra_env, {}
+    return (yield from self._ask(op, result_type, wait))
+
+
+def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
+    return describe(command, options, (yield from self._shared.link.origin()))
+
+
+def wait(
+    self: Session, id: JobId, wait: Duration | None = None, *, or_input: bool = False
+) -> Steps[Job]:
+    """Return the job when it finishes, `wait` runs out or, with `or_input`, it needs input."""
+    return wait_any(self, [id], wait, or_input=or_input)
+
+
+def wait_any(
+    self: Session, ids: Iterable[JobId], wait: Duration | None = None, *, or_input: bool = False
+) -> Steps[Job]:
+    """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
+    seconds = _seconds(wait)
+    resolved = _ids(ids) if seconds == 0 else (yield from _resolve_ids(self, ids))
+    return (yield from self._ask(wire.Wait(resolved, or_input), Job, seconds))
+
+
+def wait_ready(
+    self: Session,
+    id: JobId,
+    log: str | None = None,
+    port: int | None = None,
+    http: str | None = None,
+    fail: str | None = None,
+    wait: Duration | None = 60.0,
+    *,
+    status: int | None = None,
+) -> Steps[Job]:
+    """Return the job once every given condition holds: a line matches `log`, the job listens on
+    `port`, and the URL `http` answers with `status` (by default, any status below 400).
+
+    With no condition, it uses the service's own: `ready_log`, `ready_port` and `ready_http`.
+
+    If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a `reason`.
+    """
+    seconds = _seconds(wait)
+    (id,) = yield from _resolve_ids(self, id)
+    op = wire.WaitReady(log, port, http, status, fail, id=id)
+    return (yield from self._ask(op, Job, seconds))
+
+
+def check_ready(
+    self: Session,
+    log: str | None = None,
+    port: int | None = None,
+    http: str | None = None,
+    fail: str | None = None,
+    *,
+    status: int | None = None,
+) -> Steps[None]:
+    """Validate the arguments of `wait_ready` before you start a job. Raises the same errors."""
+    return self._ask(wire.CheckReady(log, port, http, status, fail), type(None))
+
+
+def get(self: Session, id: JobId) -> Steps[Job]:
+    """The job with this id, or this owner's newest job with this name."""
+    return wait_any(self, [id], 0)
+
+
+def find(self: Session, id: str) -> Steps[Job]:
+    """The job that a person means: as for `get`, or else by the start of its id or by another
+    owner's name, if only one job fits. It has only the stored fields, so no `tail` or `usage`.
+    """
+    try:
+        return (yield from self._ask(wire.Find(id), Job))
+    except Invalid as error:
+        if "Invalid value 'find'" not in str(error):
+            raise
+    return (yield from get(self, id))  # An older daemon knows only whole ids and our own names.
+
+
+def pick_up(
+    self: Session, key: str, wait: Duration | None = 0, seal: bool = False
+) -> Steps[Job | None]:
+    """The key's job, or `None`. Starts nothing. `seal` stops an unused key from starting a job."""
+    return self._ask(wire.PickUp(key, seal), cast(type[Job], Job | None), _seconds(wait))
+
+
+def list_jobs(
+    self: Session,
+    state: State | Iterable[State] | None = None,
+    labels: Mapping[str, str] | None = None,
+    all_owners: bool = False,
+    before: JobId | None = None,
+    limit: int = 100,
+    *,
+    with_leftovers: bool = False,
+    ids: Iterable[str] | None = None,
+    name: str | Iterable[str] | None = None,
+    queue: str | Iterable[str] | None = None,
+    unread: bool = False,
+    without_replaced: bool = False,
+    without_usage: bool = False,
+) -> Steps[list[Job]]:
+    """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
+
+    `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
+    unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
+    `without_usage` saves the time that it takes to measure running jobs.
+    """
+    states = _listed(state or ())
+    op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
+    op.ids = None if ids is None else _ids(ids)
+    op.names, op.queues = _listed(name or ()), _listed(queue or ())
+    op.unread, op.without_replaced, op.without_usage = unread, without_replaced, without_usage
+    return self._ask(op, list[Job])
+
+
+def read(
+    self: Session,
+    id: JobId,
+    offset: int = 0,
+    limit: int = 1 << 20,
+    stream: Stream = "output",
+    *,
+    attempt: int | None = None,
+) -> Steps[Chunk]:
+    """Up to `limit` raw bytes of output (4 MiB at most), from `offset` in the newest attempt."""
+    op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
+    return _to_chunk((yield from self._ask(op, wire.Piece)))
+
+
+def follow(
+    self: Session,
+    id: JobId,
+    offset: int = 0,
+    stream: Stream = "output",
+    wait: Duration | None = None,
+    *,
+    attempt: int | None = None,
+    pace: bool = False,
+) -> Items[Chunk]:
+    """Output as it comes, through any retries, until the job has ended or `wait` has run out.
+
+    With `pace`, the job waits for you instead of dropping output that you have not had. Start it
+    with `attend`, so that it drops none before this call.
+    """
+    left = _seconds(wait)
+    deadline = None if left is None else time.monotonic() + left
+    end = math.inf
+    (id,) = yield from _resolve_ids(self, id)
+    with closing(Pacer(self, id, stream)) as pacer:
+        while offset < end:
+            if pace:
+                pacer.move_to(attempt or 1, offset)
+            op = wire.Read(id, offset, stream=stream, attempt=attempt)
+            piece = yield from self._ask(op, wire.Piece, left)
+            offset, attempt = piece.next_offset, piece.attempt
+            if piece.data or piece.dropped:
+                yield _to_chunk(piece)
+            if piece.done or left == 0:
+                end = min(end, piece.size)  # Never grows, or we could chase a writer forever.
+            if piece.retried and offset >= end:
+                offset, end, attempt = 0, math.inf, attempt + 1
+            if deadline is not None:
+                left = max(0, deadline - time.monotonic())
+
+
+def _to_chunk(piece: wire.Piece) -> Chunk:
+    chunk = Chunk(piece.data)
+    chunk.next_offset, chunk.dropped, chunk.size = piece.next_offset, piece.dropped, piece.size
+    chunk.attempt = piece.attempt
+    chunk.eof = piece.done and piece.next_offset >= piece.size
+    return chunk
+
+
+def search(
+    self: Session,
+    id: JobId,
+    pattern: str,
+    offset: int = 0,
+    limit: int = 100,
+    wait: Duration | None = 0,
+) -> Steps[Matches]:
+    """The first `limit` matching lines from `offset`. `wait` waits for a match or the job's end."""
+    seconds = _seconds(wait)
+    (id,) = yield from _resolve_ids(self, id)
+    return (yield from self._ask(wire.Search(id, pattern, offset, limit), Matches, seconds))
+
+
+def send(
+    self: Session,
+    id: JobId,
+    data: str | bytes = "",
+    eof: bool = False,
+    *,
+    keys: str | Iterable[str] = (),
+    token: str | None = None,
+) -> Steps[Job]:
+    """Send a job input, once: `data` as it is, then `keys` such as `"enter"`, then `eof`.
+
+    The returned job's `output_bytes` is the offset at which its response begins. A call with the
+    `token` of an earlier one sends nothing, and returns the same offset.
+    """
+    try:
+        raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
+    (id,) = yield from _resolve_ids(self, id)
+    token = token or wire.new_token()
+    ops = [
+        wire.Send(id, raw[start : start + wire.MAX_SEND], token=f"{token}/{start}")
+        for start in range(0, len(raw) or 1, wire.MAX_SEND)
+    ]
+    ops[-1].keys, ops[-1].eof = _listed(keys), eof
+    job = yield from self._ask(ops[0], Job)
+    for op in ops[1:]:
+        yield from self._ask(op, Job)
+    return job
+
+
+def resize(self: Session, id: JobId, rows: int, columns: int) -> Steps[None]:
+    """Set the size of a job's terminal."""
+    return self._ask(wire.Resize(id, rows, columns), type(None))
+
+
+def screen(self: Session, id: JobId) -> Steps[Screen]:
+    """What a job's terminal shows."""
+    return self._ask(wire.GetScreen(id), Screen)
+
+
+def restart(
+    self: Session,
+    id: JobId,
+    grace: Duration = 5.0,
+    *,
+    key: str | None = None,
+    extra_env: Mapping[str, str] | None = None,
+    with_skipped: bool = False,
+) -> Steps[Restarted]:
+    """Cancel a job and start a new one like it, with its name and a `previous_id`.
+
+    A service keeps its environment. A task keeps its `extra_env` and the variables that choose a
+    target, such as `AWS_PROFILE`, on top of the caller's. The new job waits for no other, and its
+    `warnings` say if a dependency never succeeded. `with_skipped` also queues again the jobs that
+    were skipped because of the old one.
+    """
+    seconds = parse_duration(grace, "grace")
+    caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
+    added = describe("", {"env": extra_env or {}, "cwd": "/"})
+    (id,) = yield from _resolve_ids(self, id)
+    op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
+    return (yield from self._ask(op, Restarted))
+
+
+def cancel(
+    self: Session, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
+) -> Steps[Job]:
+    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
+
+    With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+    """
+    seconds = parse_duration(grace, "grace")
+    first = None if signal is None else _signal_number(signal)
+    (id,) = yield from _resolve_ids(self, id)
+    return (yield from self._ask(wire.Cancel(id, seconds, first), Job))
+
+
+def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
+    """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
+    number = _signal_number(sig)
+    (id,) = yield from _resolve_ids(self, id)
+    return (yield from self._ask(wire.Signal(id, number, wire.new_token()), Job))
+
+
+def _signal_number(sig: int | str) -> int:
+    if not isinstance(sig, str):
+        return sig
+    name = "SIG" + sig.upper().removeprefix("SIG")
+    if not sig.isdecimal() and name not in signals.Signals.__members__:
+        raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
+    return int(sig) if sig.isdecimal() else signals.Signals[name]
+
+
+def inbox(self: Session, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
+    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`.
+
+    A service that has gone into a crash loop is there too. With `or_input`, so are the owner's
+    running jobs that need input, which come first.
+    """
+    page = yield from self._ask(wire.Inbox(or_input=or_input), wire.InboxPage, _seconds(wait))
+    jobs = page.jobs
+    while page.next is not None:
+        page = yield from self._ask(wire.Inbox(page.next), wire.InboxPage)
+        jobs += page.jobs
+    return jobs
+
+
+def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
+    """Take results out of this owner's inbox. Call it after saving them."""
+    resolved = yield from _resolve_ids(self, ids)
+    yield from self._ask(wire.Ack(resolved), type(None))
+
+
+def queues(self: Session) -> Steps[list[Queue]]:
+    """The default queue, and those from the settings or `set_queue`."""
+    return self._ask(wire.GetQueues(), list[Queue])
+
+
+def pause_queue(self: Session, name: str = "default") -> Steps[Queue]:
+    """Start nothing more from a queue. Its running jobs continue."""
+    return self._ask(wire.SetQueue(name, paused=True), Queue)
+
+
+def resume_queue(self: Session, name: str = "default") -> Steps[Queue]:
+    """Undo `pause_queue`."""
+    return self._ask(wire.SetQueue(name, paused=False), Queue)
+
+
+def add_schedule(
+    self: Session,
+    /,
+    name: str,
+    cron: str,
+    command: Command,
+    timezone: str | None = None,
+    **options: Any,
+) -> Steps[Schedule]:
+    """Start `command` whenever the time matches `cron`, in `timezone` (default: the daemon's)."""
+    spec = yield from _describe(self, command, cast(Options, options))
+    return (yield from _ask_with_job(self, wire.AddSchedule(name, cron, spec, timezone), Schedule))
+
+
+def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:
+    """This owner's schedules, by name."""
+    return self._ask(wire.GetSchedules(all_owners), list[Schedule])
+
+
+def remove_schedule(self: Session, name: str) -> Steps[Schedule]:
+    """Stop a schedule. A job that it has already started keeps running."""
+    return self._ask(wire.RemoveSchedule(name), Schedule)
+
+
+def idle(
+    self: Session,
+    strict: bool = False,
+    hold: Duration | None = None,
+    *,
+    quiet: Duration = 0,
+    wait: Duration | None = 0,
+) -> Steps[Idle]:
+    """Whether the box is idle, and so can be paused. Waits up to `wait` for it to become idle.
+
+    `strict` counts services and leftovers as busy. `quiet` is the least time since the last task.
+    When the box is idle, `hold` keeps new jobs queued for that long, or until `release`.
+    """
+    seconds = None if hold is None else parse_duration(hold, "hold")
+    op = wire.GetIdle(strict, parse_duration(quiet, "quiet"), seconds)
+    return self._ask(op, Idle, _seconds(wait))
+
+
+def release(self: Session) -> Steps[None]:
+    """End the hold that `idle` placed, if there is one."""
+    return self._ask(wire.Release(), type(None))
+
+
+def activate(self: Session) -> Steps[bool]:
+    """Let the stored work of a copied home start. Returns whether it was held back."""
+    return self._ask(wire.Activate(), bool)
+
+
+def clean(
+    self: Session,
+    dry_run: bool = False,
+    retention: Duration | None = None,
+    max_disk: int | str | None = None,
+) -> Steps[Cleaned]:
+    """Remove the oldest finished jobs' files and events, by the settings or by these limits."""
+    seconds = None if retention is None else parse_duration(retention, "retention")
+    size = None if max_disk is None else parse_size(max_disk, "max_disk")
+    return self._ask(wire.Clean(dry_run, seconds, size), Cleaned)
+
+
+def daemon_listens(self: Session) -> Steps[bool]:
+    """Whether a daemon is running. Never starts one."""
+    return self._shared.link.daemon_listens()
+
+
+def status(self: Session) -> Steps[Status]:
+    """The daemon's process id, version, store and endpoints."""
+    return self._ask(wire.GetStatus(), Status)
+
+
+def shutdown(self: Session) -> Steps[Status | None]:
+    """Stop the daemon, but not its jobs. Returns its last status, or `None` if none was running."""
+    if not (yield from daemon_listens(self)):
+        return None
+    return (yield from self._ask(wire.Shutdown(), Status))
+
+
+def _resolve_ids(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
+    """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
+    listed = _ids(ids)
+    if listed == [self._known_id]:
+        return listed
+    resolved = yield from self._ask(wire.Resolve(listed), list[str])
+    if len(resolved) == 1:
+        self._known_id = resolved[0]
+    return resolved
+
+
+def _seconds(wait: Duration | None) -> float | None:
+    return None if wait is None or wait == math.inf else parse_duration(wait, "wait")
+
+
+def _ids(one_or_many: JobId | Iterable[JobId]) -> list[JobId]:
+    ids = _listed(one_or_many)
+    for each in ids:
+        if not isinstance(each, str):
+            raise Invalid(
+                f"An id must be text, not {type(each).__name__}. Give `job.id` or a name."
+            )
+    return ids
+
+
+def _listed(one_or_many: Text | Iterable[Text]) -> list[Text]:
+    if isinstance(one_or_many, str) or not isinstance(one_or_many, Iterable):
+        return [one_or_many]
+    return list(one_or_many)

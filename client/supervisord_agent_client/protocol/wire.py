@@ -1,0 +1,576 @@
+"""The messages between a client and the daemon, which docs/protocol.md describes."""
+
+import os
+from typing import Annotated, cast
+
+import zmq
+from msgspec import Meta, Raw, Struct
+
+from ..units import MAX_SECONDS
+from .records import Event, Job, RestartPolicy, SandboxMode, State, Stderr, Stream
+
+VERSION = 1
+
+MAX_FRAME = 16 << 20
+MAX_COMMAND = 1 << 20
+MAX_READ = 4 << 20
+MAX_SEND = 16 << 10
+MAX_TEXT = 100_000
+
+HEARTBEAT_INTERVAL = 1.0
+HEARTBEAT_TOPIC = b"heartbeat "
+
+_READABLE = int(zmq.POLLIN)
+
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Characters = Annotated[int, Meta(ge=0, le=MAX_TEXT)]
+Positive = Annotated[int, Meta(ge=1, le=2**62)]
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Key = Annotated[str, Meta(min_length=1, max_length=1024)]
+Ids = Annotated[list[Name], Meta(max_length=20_000)]
+Text = Annotated[str, Meta(min_length=1, max_length=4096)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
+SignalNumber = Annotated[int, Meta(ge=1, le=64)]
+Labels = Annotated[dict[Name, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
+
+
+class Binary(Struct, forbid_unknown_fields=True):
+    """A path, argument or variable that is not UTF-8, so that JSON cannot carry it as text."""
+
+    base64: bytes
+
+
+OsText = str | Binary
+Environment = Annotated[dict[str, OsText], Meta(max_length=1 << 18)]
+
+
+def to_os_text(value: str | bytes | os.PathLike[str]) -> OsText:
+    if isinstance(value, str) and value.isascii():
+        return value
+    raw = os.fsencode(value)
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return Binary(raw)
+
+
+def to_bytes(text: OsText) -> bytes:
+    return text.encode() if isinstance(text, str) else text.base64
+
+
+def _flag(description: str, unit: str | None = None) -> Meta:
+    return Meta(description=description, extra={"unit": unit})
+
+
+class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What to run. The command line offers each field that has a description as a flag."""
+
+    command: OsText | Annotated[list[OsText], Meta(max_length=MAX_COMMAND // 2)]
+    key: Annotated[Key, _flag("Start at most once: the same key again returns the same job.")]
+    name: Annotated[Name | None, _flag("A name to use in place of the id.")] = None
+    labels: Labels = {}
+    cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
+    env: Environment
+    extra_env: Environment = {}
+    """Added to `env`, and stored so that a restart has them too."""
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    timeout: Annotated[
+        Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
+    ] = None
+    unique: Annotated[
+        bool, _flag("Refuse if this command is already unfinished in this directory.")
+    ] = False
+    stderr: Annotated[
+        Stderr, _flag("Merge stderr into the output (the default), or keep it apart.")
+    ] = "merged"
+    service: Annotated[
+        bool, _flag("Start it unless its name is running. It does not keep the box awake.")
+    ] = False
+    restart: Annotated[
+        RestartPolicy | None,
+        _flag(
+            "With --service: run it again whenever it exits, or only when it fails. Both bring it "
+            "back after a reboot. It keeps its id, and `sva cancel` ends it for good."
+        ),
+    ] = None
+    ready_log: Annotated[
+        Text | None, _flag("The service is ready once a line of its output matches this.")
+    ] = None
+    ready_port: Annotated[
+        Port | None, _flag("The service is ready once it listens on this TCP port.")
+    ] = None
+    ready_http: Annotated[
+        Text | None, _flag("The service is ready once it answers this URL with a status below 400.")
+    ] = None
+    stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
+    pty: Annotated[bool, _flag("Give it a terminal.")] = False
+    queue: Annotated[Name | None, _flag("Take a slot in this queue: see `sva queue`.")] = None
+    priority: Annotated[Priority, _flag("Higher leaves the queue sooner.")] = 0
+    after: Annotated[
+        list[Name],
+        Meta(max_length=1000),
+        _flag(
+            "Run once this job has succeeded or, if it is a service, is ready (see --ready-port). "
+            "Be skipped if it ends otherwise."
+        ),
+    ] = []
+    after_any: Annotated[
+        list[Name], Meta(max_length=1000), _flag("Run once this job has ended, however it ended.")
+    ] = []
+    retries: Annotated[
+        int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
+    ] = 0
+    retry_delay: Annotated[
+        Seconds,
+        _flag("Pause before the first retry or restart (1s). It doubles each time.", "duration"),
+    ] = 1.0
+    delay: Annotated[Seconds, _flag("Start no sooner than this long from now.", "duration")] = 0.0
+    memory: Annotated[
+        Annotated[int, Meta(ge=1 << 20, le=2**62)] | None,
+        _flag("Kill the job if it needs more memory than this: 500M, 2G.", "size"),
+    ] = None
+    cpu: Annotated[
+        Annotated[float, Meta(ge=0.01, le=100_000)] | None, _flag("Use at most this many cores.")
+    ] = None
+    max_processes: Annotated[
+        Annotated[int, Meta(ge=1, le=1 << 22)] | None,
+        _flag("Allow at most this many processes and threads."),
+    ] = None
+    artifacts: Annotated[
+        list[Text], Meta(max_length=64), _flag("List files that match this glob in the result.")
+    ] = []
+    sandbox: Annotated[
+        SandboxMode | None,
+        _flag("Let it write only to its workspace. `offline` also cuts the network."),
+    ] = None
+    workspace: Annotated[
+        OsText | None, _flag("The sandbox's workspace, if not the job's directory.")
+    ] = None
+    writable: Annotated[
+        list[OsText], Meta(max_length=64), _flag("Let the sandbox write to this path too.")
+    ] = []
+    session: bool = False
+    """Start with the variables and functions of the owner's shell state, and record the job's."""
+    watch_pipelines: bool = False
+    """Report `failed_stages`."""
+
+
+class Sandbox(Struct, forbid_unknown_fields=True):
+    """A job's sandbox options, with the workspace filled in."""
+
+    mode: SandboxMode
+    workspace: OsText
+    writable: Annotated[list[OsText], Meta(max_length=64)] = []
+
+    def __post_init__(self) -> None:
+        self.writable = sorted(self.writable, key=to_bytes)  # So that their order does not matter.
+
+
+def sandbox_of(spec: JobSpec) -> Sandbox | None:
+    return spec.sandbox and Sandbox(spec.sandbox, spec.workspace or spec.cwd, spec.writable)
+
+
+def shown_sandbox(sandbox: Sandbox | None) -> tuple[SandboxMode | None, str | None, list[str]]:
+    """As a job's fields `sandbox`, `workspace` and `writable`."""
+    if sandbox is None:
+        return None, None, []
+    paths = map(to_bytes, [sandbox.workspace, *sandbox.writable])
+    workspace, *writable = (path.decode(errors="backslashreplace") for path in paths)
+    return sandbox.mode, workspace, writable
+
+
+# Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
+
+
+class Op(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Start(Op, tag="start"):
+    job: JobSpec
+    token: Name | None = None
+    attend: bool = False
+
+
+class Resolve(Op, tag="resolve"):
+    ids: Ids
+
+
+class Find(Op, tag="find"):
+    id: Name
+
+
+class Wait(Op, tag="wait"):
+    ids: Ids
+    or_input: bool = False
+
+
+class CheckReady(Op, tag="check_ready"):
+    log: Text | None = None
+    port: Port | None = None
+    http: Text | None = None
+    status: Annotated[int, Meta(ge=100, le=599)] | None = None
+    fail: Text | None = None
+
+
+class WaitReady(CheckReady, tag="wait_ready", kw_only=True):
+    id: Name
+
+
+class PickUp(Op, tag="pick_up"):
+    key: Key
+    seal: bool = False
+
+
+class List(Op, tag="list"):
+    states: Annotated[list[State], Meta(max_length=64)] = []
+    labels: Labels = {}
+    all_owners: bool = False
+    before: Name | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    with_leftovers: bool = False
+    ids: Annotated[list[Name], Meta(max_length=100_000)] | None = None
+    names: Ids = []
+    queues: Ids = []
+    unread: bool = False
+    without_replaced: bool = False
+    without_usage: bool = False
+
+
+class Read(Op, tag="read"):
+    id: Name
+    offset: Count = 0
+    limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
+    stream: Stream = "output"
+    attempt: Positive | None = None
+
+
+class Pace(Op, tag="pace"):
+    """While this is in flight, the job waits for the reader instead of dropping what follows."""
+
+    id: Name
+    token: Name
+    offset: Count = 0
+    stream: Stream = "output"
+    attempt: Positive = 1
+    linger: Annotated[float, Meta(ge=0, le=3600)] = 0.0
+
+
+class Search(Op, tag="search"):
+    id: Name
+    pattern: Text
+    offset: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+
+
+class GetExcerpt(Op, tag="excerpt"):
+    id: Name
+    offset: Count = 0
+    limit: Characters = 20_000
+    start: Characters = 800
+    errors: Characters = 4000
+    end: Characters = 2000
+
+
+class GetLines(Op, tag="lines"):
+    id: Name
+    line: Positive | None = None
+    tail: Positive | None = None
+    offset: Count = 0
+    pattern: Text | None = None
+    context: Count = 0
+    limit: Characters = 20_000
+
+
+class Download(Op, tag="download"):
+    id: Name
+    path: Text
+    offset: Count = 0
+
+
+class Send(Op, tag="send"):
+    id: Name
+    data: Annotated[bytes, Meta(max_length=MAX_SEND)] = b""
+    keys: Annotated[list[Name], Meta(max_length=1000)] = []
+    eof: bool = False
+    token: Name | None = None
+
+
+class Resize(Op, tag="resize"):
+    id: Name
+    rows: Annotated[int, Meta(ge=1, le=1000)]
+    columns: Annotated[int, Meta(ge=1, le=1000)]
+
+
+class GetScreen(Op, tag="screen"):
+    id: Name
+
+
+class Restart(Op, tag="restart"):
+    id: Name
+    key: Key
+    env: Environment
+    extra_env: Environment = {}
+    grace: Seconds = 5.0
+    with_skipped: bool = False
+
+
+class Cancel(Op, tag="cancel"):
+    id: Name
+    grace: Seconds = 5.0
+    signal: SignalNumber | None = None
+
+
+class Pause(Op, tag="pause"):
+    id: Name
+
+
+class Resume(Op, tag="resume"):
+    id: Name
+
+
+class SetPriority(Op, tag="set_priority"):
+    id: Name
+    priority: Priority
+
+
+class Signal(Op, tag="signal"):
+    id: Name
+    signal: SignalNumber
+    token: Name | None = None
+
+
+class Replay(Op, tag="replay"):
+    since: Count | None = None
+    store_id: Name | None = None
+
+
+class Inbox(Op, tag="inbox"):
+    after: Count = 0
+    or_input: bool = False
+
+
+class PeekInbox(Op, tag="peek_inbox"):
+    limit: Count
+    but: Ids = []
+    first: Name | None = None
+
+
+class Ack(Op, tag="ack"):
+    ids: Ids
+    unhurried: bool = False
+
+
+class GetShellState(Op, tag="shell_state"):
+    sandbox: Sandbox | None = None
+
+
+class KeepShellState(Op, tag="keep_shell_state"):
+    id: Name
+
+
+class ResetShellState(Op, tag="reset_shell_state"):
+    only_cwd: bool = False
+    sandbox: Sandbox | None = None
+
+
+class GetQueues(Op, tag="queues"):
+    pass
+
+
+class SetQueue(Op, tag="set_queue"):
+    name: Name
+    paused: bool
+
+
+class SetSlots(Op, tag="set_slots"):
+    name: Name
+    slots: Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class ResetSlots(Op, tag="reset_slots"):
+    name: Name
+
+
+class AddSchedule(Op, tag="add_schedule"):
+    name: Name
+    cron: Name
+    job: JobSpec
+    timezone: Name | None = None
+
+
+class GetSchedules(Op, tag="schedules"):
+    all_owners: bool = False
+
+
+class RemoveSchedule(Op, tag="remove_schedule"):
+    name: Name
+
+
+class GetIdle(Op, tag="idle"):
+    strict: bool = False
+    quiet: Seconds = 0.0
+    hold: Seconds | None = None
+
+
+class Release(Op, tag="release"):
+    pass
+
+
+class Activate(Op, tag="activate"):
+    pass
+
+
+class Clean(Op, tag="clean"):
+    dry_run: bool = False
+    retention: Seconds | None = None
+    max_disk: Count | None = None
+
+
+class GetStatus(Op, tag="status"):
+    pass
+
+
+class Shutdown(Op, tag="shutdown"):
+    pass
+
+
+class Abandon(Op, tag="abandon"):
+    request_id: Count
+
+
+AnyOp = (
+    Start
+    | Resolve
+    | Find
+    | Wait
+    | CheckReady
+    | WaitReady
+    | PickUp
+    | List
+    | Read
+    | Pace
+    | Search
+    | GetExcerpt
+    | GetLines
+    | Download
+    | Send
+    | Resize
+    | GetScreen
+    | Restart
+    | Cancel
+    | Pause
+    | Resume
+    | SetPriority
+    | Signal
+    | Replay
+    | Inbox
+    | PeekInbox
+    | Ack
+    | GetShellState
+    | KeepShellState
+    | ResetShellState
+    | GetQueues
+    | SetQueue
+    | SetSlots
+    | ResetSlots
+    | AddSchedule
+    | GetSchedules
+    | RemoveSchedule
+    | GetIdle
+    | Release
+    | Activate
+    | Clean
+    | GetStatus
+    | Shutdown
+    | Abandon
+)
+
+
+class Request(Struct, forbid_unknown_fields=True):
+    """`wait` is how long the daemon may hold the request; `None` sets no limit."""
+
+    v: int
+    id: Count
+    request: AnyOp
+    owner: Name = "default"
+    wait: Seconds | None = 0
+
+
+# Replies
+
+
+class Failure(Struct, omit_defaults=True):
+    code: str
+    message: str
+    job_id: str | None = None
+    key: str | None = None
+
+
+class Reply(Struct):
+    """A reply with neither an id nor an error is a heartbeat: the daemon is alive."""
+
+    v: int
+    id: int | None = None
+    result: Raw = Raw(b"null")
+    error: Failure | None = None
+    replace: bool = False
+    """A daemon that this client started would be less confined, and could do more for it."""
+
+
+class Started(Struct):
+    """`yours` is false when an earlier submission of the key made the job."""
+
+    job: Job
+    yours: bool
+    nothing_unread: bool = False
+    """True would mean that the owner's inbox is empty. Only daemons of version 0.2.0 set it."""
+
+
+class Piece(Struct):
+    """`done`: the attempt had ended before this read. `retried`: another attempt follows."""
+
+    data: bytes
+    next_offset: int
+    dropped: int
+    size: int
+    done: bool
+    attempt: int = 1
+    retried: bool = False
+
+
+class EventPage(Struct):
+    store_id: str
+    newest: int
+    events: list[Event]
+
+
+class InboxPage(Struct):
+    """`next` is the `after` of the following page, if there is one."""
+
+    jobs: list[Job]
+    next: int | None
+
+
+class Heartbeat(Struct):
+    store_id: str
+    seq: int
+    type: str
+
+
+def topic(event: Event) -> bytes:
+    """`TYPE OWNER `. Spaces are escaped, so that no owner's topic is a prefix of another's."""
+    owner = event.job.owner.replace("%", "%25").replace(" ", "%20")
+    return f"{event.type} {owner} ".encode()
+
+
+def new_token() -> str:
+    """A random string for a `token`, or for a key when the caller gives none."""
+    return os.urandom(12).hex()
+
+
+def has_message(socket: zmq.Socket[bytes]) -> bool:
+    """Call this after each send too: it rearms the socket's edge-triggered descriptor."""
+    return bool(cast(int, socket.get(zmq.EVENTS)) & _READABLE)

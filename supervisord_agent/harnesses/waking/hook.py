@@ -1,0 +1,147 @@
+"""`sva hook`, which a harness runs when a conversation begins and when a turn ends."""
+
+import asyncio
+import json
+import os
+import threading
+from contextlib import suppress
+
+import msgspec
+
+from supervisord_agent_client import Unavailable
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
+
+from ..conversation import Conversation, Conversations
+from ..harness_process import Harness
+from ..profiles import Profile
+from . import delivery
+
+_ENDS_OF_TURN = ("Stop", "AfterAgent")
+# A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
+_HEAD_START = 0.5
+_RETRY_PAUSE = 5.0
+
+
+class Event(msgspec.Struct):
+    hook_event_name: str = "Stop"
+    session_id: str | None = None
+    stop_hook_active: bool = False
+    """Gemini CLI sets this if a hook began the turn and the model has called no tool since."""
+    headless: bool = False
+    """Only sva's own plugin sends this."""
+
+
+def handle(event: Event, conversations: Conversations) -> int:
+    """Returns the hook's exit code."""
+    profile, harness = conversations.profile, conversations.harness
+    if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
+        conversations.begin(event.session_id)
+    # Choose the conversation as the MCP server does. Gemini CLI can change its id in mid-turn,
+    # with no SessionStart.
+    conversation_id = event.session_id if profile.calls_name_conversation else None
+    conversation = conversations.get(conversation_id)
+    if event.hook_event_name == "SessionStart":
+        return asyncio.run(_list_jobs(conversation, profile))
+    if event.hook_event_name == "Pending":
+        return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
+
+    blocks_harness = event.headless or _blocks(profile, harness)
+    if event.hook_event_name in _ENDS_OF_TURN:
+        conversation.note_end_of_turn()
+    elif blocks_harness:
+        return 0  # Waiting after a tool call would keep a slow job in the foreground.
+    limits_wakes = bool(
+        profile.name or (event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ)
+    )
+    chosen = delivery.choose(profile, conversation_id, blocks_harness, limits_wakes)
+
+    async def deliver(to: Conversation) -> int | None:
+        """Deliver nothing after `/clear`, or the harness would show it to the new conversation."""
+        return await chosen(to) if conversations.get(conversation_id) is to else 0
+
+    if profile.waking == "queue" and not blocks_harness:
+        _go_to_the_background()
+    if profile.waking == "ask":
+        # Take no lock: this hook marks nothing as read, and an interrupted one may still be alive.
+        should_wait = not event.stop_hook_active
+    else:
+        should_wait = conversation.notes.try_lock_waiter()
+    if not should_wait or not harness.is_alive():
+        return 0
+    return asyncio.run(_wake(conversation, harness, deliver, blocks_harness))
+
+
+def _blocks(profile: Profile, harness: Harness) -> bool:
+    """Whether the harness waits for the hook. A headless one must, or it would exit first."""
+    match profile.waking:
+        case "rewake":
+            is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+            return is_sdk or bool({"-p", "--print"} & set(harness.arguments()))
+        case "queue":
+            arguments = harness.arguments()
+            return "exec" in arguments or arguments[:1] in (["e"], ["review"])
+        case waking:
+            return waking == "ask"
+
+
+def _go_to_the_background() -> None:
+    """The harness waits until the hook has exited and its pipes are closed."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+
+
+async def _list_jobs(conversation: Conversation, profile: Profile) -> int:
+    """Tell a new, resumed or compacted context of its jobs, if any are unfinished or unread."""
+    client = conversation.client
+    if await client.list(UNFINISHED_STATES, limit=1) or (await client.peek_inbox(0)).total:
+        jobs = await conversation.tools.call("job_list")
+        text = f"Your jobs in the sva tools:\n{jobs.structured['message']}"
+        if jobs.endings:
+            text += "\nSome results are unread. Call job_wait for them."
+        context = {"hookEventName": "SessionStart", "additionalContext": text}
+        print(json.dumps({"hookSpecificOutput": context}) if profile.name else text)
+    return 0
+
+
+async def _has_pending_jobs(conversation: Conversation) -> bool:
+    jobs = await conversation.client.list(UNFINISHED_STATES, limit=100_000)
+    has_task = any(not job.is_service and not job.needs_input for job in jobs)
+    return has_task or await conversation.tools.wait_for_news(or_idle=True, tasks_only=True)
+
+
+async def _wake(
+    conversation: Conversation, harness: Harness, deliver: delivery.Deliver, blocks_harness: bool
+) -> int:
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(_wait_and_deliver(conversation, deliver, blocks_harness))
+
+    def stop_with_the_harness() -> None:
+        """This leaves the results unread for the next harness."""
+        harness.wait_for_exit()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(task.cancel)
+
+    threading.Thread(target=stop_with_the_harness, daemon=True).start()
+    await asyncio.wait([task])
+    return 0 if task.cancelled() else task.result()
+
+
+async def _wait_and_deliver(
+    conversation: Conversation, deliver: delivery.Deliver, blocks_harness: bool
+) -> int:
+    tools = conversation.tools
+    while True:
+        try:
+            if not await tools.wait_for_news(or_idle=True, tasks_only=blocks_harness):
+                return 0
+            await asyncio.sleep(_HEAD_START)
+            if (exit_code := await deliver(conversation)) is not None:
+                return exit_code
+        except Unavailable:
+            if blocks_harness:
+                raise
+            tools.tell_again()
+            await asyncio.sleep(_RETRY_PAUSE)  # Jobs survive a lost connection, so keep waiting.
