@@ -14,6 +14,7 @@ import supervisord_agent_client
 # A module may import only from its own layer and those above. Its layer is the longest name here
 # that is a prefix of its own.
 IMPORT_ORDER = """
+    supervisord_agent_client._version
     supervisord_agent_client.protocol.errors
     supervisord_agent_client.hosts
     supervisord_agent_client.masking
@@ -31,6 +32,7 @@ IMPORT_ORDER = """
     supervisord_agent_client._client.link
     supervisord_agent_client._client.autostart
     supervisord_agent_client._ssh
+    supervisord_agent_client._remote
     supervisord_agent_client._nats
     supervisord_agent_client.remote
     supervisord_agent_client._client
@@ -58,7 +60,7 @@ IMPORT_ORDER = """
     supervisord_agent.daemon.api
     supervisord_agent.daemon.serve
     supervisord_agent.daemon.main
-    supervisord_agent.relay
+    supervisord_agent.remote
     supervisord_agent.systemd
     supervisord_agent.harnesses
     supervisord_agent.cli.display
@@ -127,7 +129,9 @@ def test_there_is_no_import_cycle():
 
 
 def test_no_package_imports_a_private_module_of_another():
+    """The daemon's package may use the client's own, since the two are released together."""
     owners = [(a, b, b.rpartition("._")[0]) for a, b in IMPORTS if "._" in b]
+    owners = [(a, b, owner) for a, b, owner in owners if owner != "supervisord_agent_client"]
     assert owners
     assert [(a, b) for a, b, owner in owners if not is_within(a, owner)] == []
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ._client.blocking import Client
 from ._client.options import Options, SandboxOptions
+from ._version import __version__
 from .protocol.errors import (
     CursorInvalid,
     DuplicateJob,
@@ -99,4 +100,5 @@ __all__ = [
     "Trouble",
     "Unavailable",
     "Usage",
+    "__version__",
 ]

@@ -7,7 +7,7 @@ import click
 from .options import Duration, combined
 
 if TYPE_CHECKING:
-    from supervisord_agent.relay.main import RelayConfig
+    from supervisord_agent.remote.relay import RelayConfig
 
 _DEFAULT_KEEP_AWAKE = 600.0
 
@@ -46,10 +46,11 @@ def relay_config(
 ) -> "RelayConfig":
     if url is None or box is None:
         raise click.UsageError("A relay needs --nats URL and --box NAME.")
-    from supervisord_agent_client.fleet.plumbing import parse, subjects
+    from supervisord_agent_client._remote.nats import subjects
+    from supervisord_agent_client._remote.nats.address import parse
 
     # This comes second, because the import above explains a missing `nats` package.
-    from supervisord_agent.relay.main import RelayConfig  # isort: skip
+    from supervisord_agent.remote.relay import RelayConfig  # isort: skip
 
     seconds = _DEFAULT_KEEP_AWAKE if keep_awake is None else keep_awake
     address = parse(url, with_box=False)

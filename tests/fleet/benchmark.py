@@ -16,11 +16,12 @@ import psutil
 import uvloop
 from msgspec.structs import replace
 
-from supervisord_agent.relay.events import Publisher
+from supervisord_agent.remote.events import Publisher
 from supervisord_agent.system.linux import become_subreaper
 from supervisord_agent_client import AsyncClient, Event
+from supervisord_agent_client._remote.nats.address import parse
+from supervisord_agent_client._remote.nats.connection import connected, race
 from supervisord_agent_client.fleet import AsyncFleet, BoxReport, FleetEvent
-from supervisord_agent_client.fleet.plumbing import connected, parse, race
 from tests.benchmarks.meters import cpu_milliseconds, p99, pss, rss
 from tests.benchmarks.rows.waking import LastAct
 from tests.harness import SVA

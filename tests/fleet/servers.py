@@ -12,9 +12,9 @@ from functools import cache
 from nats.aio.client import ServerVersion
 from nats.js.errors import NotFoundError
 
-from supervisord_agent.relay import server_config
-from supervisord_agent_client._nats.connection import check_version
-from supervisord_agent_client.fleet.plumbing import Outdated, connected, parse
+from supervisord_agent.remote import server_config
+from supervisord_agent_client._remote.nats.address import parse
+from supervisord_agent_client._remote.nats.connection import Outdated, check_version, connected
 from tests.harness import until
 
 NEEDED = "nats-server 2.10.27, 2.11.1 or later on PATH. `.ci/nats-server FOLDER` fetches one"

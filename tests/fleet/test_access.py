@@ -10,8 +10,8 @@ import pytest
 from nats.js.errors import APIError
 
 from supervisord_agent_client import Client, Invalid, Unavailable
+from supervisord_agent_client._remote.nats.address import parse
 from supervisord_agent_client.fleet import Fleet
-from supervisord_agent_client.fleet.plumbing import parse
 from supervisord_agent_client.hosts import shown
 from tests.harness import until
 from tests.systemd.conftest import tools  # noqa: F401

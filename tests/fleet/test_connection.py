@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from supervisord_agent_client import Unavailable
-from supervisord_agent_client.fleet.plumbing import FAILURES
+from supervisord_agent_client._remote.nats.connection import FAILURES
 from tests.harness import pause
 
 

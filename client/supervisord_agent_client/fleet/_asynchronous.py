@@ -12,10 +12,10 @@ import msgspec
 
 from .._client.asynchronous import AsyncClient
 from .._client.link import REMOTE_TIMEOUT
-from .._nats import streams
-from .._nats.address import parse
-from .._nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, Refused, connect
-from .._nats.subjects import BUCKET, check_name
+from .._remote.nats import streams
+from .._remote.nats.address import parse
+from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, Refused, connect
+from .._remote.nats.subjects import BUCKET, check_name
 from ..protocol.errors import Invalid, Unavailable
 from ..units import Duration, parse_duration
 from ._consumer import Consumer, acknowledge_loss

@@ -12,8 +12,8 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, ConsumerInfo, StreamInfo
 
-from .._nats.connection import FAILURES, REQUEST_TIMEOUT, Connection
-from .._nats.subjects import EVENTS, STREAM
+from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection
+from .._remote.nats.subjects import EVENTS, STREAM
 
 log = logging.getLogger(__name__)
 

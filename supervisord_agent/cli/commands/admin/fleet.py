@@ -28,9 +28,9 @@ def relay(home: str | None, **options: Any) -> None:
     """
     require_linux()
     configured = relay_config(**options)
-    from supervisord_agent.relay import main
+    from supervisord_agent.remote.relay import run
 
-    main.run(Home(home), configured)
+    run(Home(home), configured)
 
 
 @click.group(cls=ListByDefault)
@@ -83,7 +83,7 @@ def config(folder: Path, boxes: tuple[str, ...], as_json: bool) -> None:
     Each box gets a password and an account, in which it can speak only for itself. To remove a
     box, delete its file in FOLDER/passwords and run this again.
     """
-    from supervisord_agent.relay import server_config
+    from supervisord_agent.remote import server_config
 
     names = server_config.write(folder, boxes)
     text = (

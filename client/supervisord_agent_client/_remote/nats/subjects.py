@@ -2,8 +2,8 @@
 
 import re
 
-from ..hosts import shown
-from ..protocol.errors import Invalid
+from ...hosts import shown
+from ...protocol.errors import Invalid
 
 STREAM = "SVA"
 BUCKET = "SVA_BOXES"

@@ -18,8 +18,9 @@ from nats.js.errors import Error as JetStreamError
 from supervisord_agent.files.relay_cursor import Position
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import AsyncClient, CursorInvalid, Event, NotFound, Status
+from supervisord_agent_client._remote.nats import subjects
+from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client.fleet import FleetEvent
-from supervisord_agent_client.fleet.plumbing import Connection, subjects
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from nats.js.api import DiscardPolicy, StreamConfig, StreamInfo
 from nats.js.errors import APIError, NotFoundError
 
-from ..protocol.errors import Invalid
+from ...protocol.errors import Invalid
 from .connection import FAILURES, Connection
 from .subjects import BUCKET, EVENTS, REPORTS, STREAM
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from supervisord_agent_client import Invalid
-from supervisord_agent_client.fleet.plumbing import subjects
+from supervisord_agent_client._remote.nats import subjects
 
 HARNESS = "harness"
 

@@ -11,8 +11,8 @@ from enum import StrEnum
 from msgspec import Struct
 from nats.aio.msg import Msg
 
-from .._client.origin import Origin
-from ..protocol.errors import Unavailable
+from ..._client.origin import Origin
+from ...protocol.errors import Unavailable
 from .connection import Connection
 
 SESSION_TIMEOUT = 60.0

@@ -8,13 +8,13 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent import __version__
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import AsyncClient, StorageError
+from supervisord_agent_client import AsyncClient, StorageError, __version__
+from supervisord_agent_client._remote.nats import subjects
+from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client.fleet import BoxReport
-from supervisord_agent_client.fleet.plumbing import Connection, subjects
 
 from .events import Publisher
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ..hosts import is_nats, shown
-from ..protocol.errors import Invalid
+from ...hosts import is_nats, shown
+from ...protocol.errors import Invalid
 from .subjects import check_name
 
 _OPTIONS = ("password_file", "token_file", "creds", "ca", "cert", "key")

@@ -11,8 +11,8 @@ from typing import NoReturn
 from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
 
-from .connection import Connection, race
-from .subjects import TWINS
+from supervisord_agent_client._remote.nats.connection import Connection, race
+from supervisord_agent_client._remote.nats.subjects import TWINS
 
 log = logging.getLogger(__name__)
 

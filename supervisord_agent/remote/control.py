@@ -7,14 +7,22 @@ from contextlib import suppress
 import msgspec
 from nats.aio.msg import Msg
 
-from .._client import connection as local
-from .._client.origin import Origin
-from ..home import Home
-from ..protocol import wire
-from ..protocol.errors import SvaError
-from .connection import FAILURES, Connection
-from .subjects import CONTROL, REPLIES
-from .tunnel import SESSION_TIMEOUT, Broken, Kind, Look, Tunnel, kind_of
+from supervisord_agent_client._client import connection as local
+from supervisord_agent_client._client.origin import Origin
+from supervisord_agent_client._remote.nats.connection import FAILURES, Connection
+from supervisord_agent_client._remote.nats.subjects import CONTROL, REPLIES
+from supervisord_agent_client._remote.nats.tunnel import (
+    SESSION_TIMEOUT,
+    Broken,
+    Kind,
+    Look,
+    Tunnel,
+    kind_of,
+)
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.errors import SvaError
+
 from .twins import Twins
 
 _NO_DAEMON = "Its relay is up, but its daemon is not. See the relay's log."

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import nats.errors
 from nats.aio.client import Client, ServerVersion
 
-from ..protocol.errors import Invalid, Unavailable
+from ...protocol.errors import Invalid, Unavailable
 from .address import Address
 
 FAILURES = (nats.errors.Error, OSError, RuntimeError)

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 
-from ..protocol import wire
-from ..protocol.errors import SvaError, Unavailable
+from ...protocol import wire
+from ...protocol.errors import SvaError, Unavailable
 from .address import Address
 from .connection import Refused, connected, race
 from .subjects import CONTROL, REPLIES

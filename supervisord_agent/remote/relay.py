@@ -16,10 +16,23 @@ import uvloop
 
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
+from supervisord_agent.remote.control import serve_control
+from supervisord_agent.remote.twins import Twins
 from supervisord_agent.system import sd_notify
 from supervisord_agent_client import AsyncClient, Invalid, StorageError, SvaError
-from supervisord_agent_client.fleet import plumbing
-from supervisord_agent_client.fleet.plumbing import FAILURES, Address, Connection, race
+from supervisord_agent_client._client.origin import own_origin
+from supervisord_agent_client._remote.nats import streams
+from supervisord_agent_client._remote.nats.address import Address
+from supervisord_agent_client._remote.nats.connection import (
+    FAILURES,
+    Connection,
+    OpenToAll,
+    Outdated,
+    Refused,
+    connected,
+    race,
+    require_credentials,
+)
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
@@ -83,7 +96,7 @@ async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    origin = plumbing.own_origin()
+    origin = own_origin()
     daemon = AsyncClient(home=home.path, host=False)
     publisher = Publisher(daemon, config.box, cursor.sent, config.tails)
     reporter = Reporter(daemon, str(home), cursor, config.control)
@@ -92,15 +105,15 @@ async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
 
     async def serve_one_connection() -> None:
         nonlocal has_connected
-        async with plumbing.connected(config.address) as connection:
+        async with connected(config.address) as connection:
             has_connected = True
             if config.control:
-                await plumbing.require_credentials(config.address, connection.server)
-            twins = plumbing.Twins(connection, config.box)
+                await require_credentials(config.address, connection.server)
+            twins = Twins(connection, config.box)
             await twins.announce()
             log.info("Connected to %s as the box %s.", connection.server, config.box)
             await race(
-                plumbing.serve_control(connection, config.box, home, origin, twins)
+                serve_control(connection, config.box, home, origin, twins)
                 if config.control
                 else connection.lost(),
                 twins.keep_calling(),
@@ -110,8 +123,8 @@ async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
 
     def is_fatal(error: SvaError) -> bool:
         # A server that is rolled back for an hour must not stop a whole fleet's relays for good.
-        is_wrong_server = isinstance(error, plumbing.Outdated) and not has_connected
-        return is_wrong_server or isinstance(error, plumbing.OpenToAll)
+        is_wrong_server = isinstance(error, Outdated) and not has_connected
+        return is_wrong_server or isinstance(error, OpenToAll)
 
     async with daemon:
         await race(_keep_trying("connect", serve_one_connection, is_fatal), stopping.wait())
@@ -126,8 +139,8 @@ async def _use_jetstream(
         with suppress(*FAILURES):  # Perhaps the stream is missing, or has moved on.
             await work()
         # A box's own user is usually not allowed to create it.
-        with suppress(*FAILURES, plumbing.Refused):
-            await race(plumbing.streams.prepare(connection), connection.denied())
+        with suppress(*FAILURES, Refused):
+            await race(streams.prepare(connection), connection.denied())
         try:
             await work()
         except FAILURES as error:

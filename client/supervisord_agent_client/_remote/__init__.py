@@ -1,0 +1,1 @@
+"""Reaching the daemon of another machine: one tunnel, and what carries it."""

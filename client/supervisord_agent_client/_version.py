@@ -1,0 +1,3 @@
+"""The version of the client and of the daemon, which are released together."""
+
+__version__ = "0.3.0"
