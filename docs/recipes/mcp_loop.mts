@@ -1,4 +1,4 @@
-// An agent loop in TypeScript, with sva as its shell. See ../recipes.md.
+// An agent loop in TypeScript, with sva as its shell. See ../adapter.md.
 //   npm install @modelcontextprotocol/client @anthropic-ai/sdk tsx
 //   node --import tsx mcp_loop.mts MODEL CHAT [PROMPT]
 import { spawnSync } from "node:child_process";

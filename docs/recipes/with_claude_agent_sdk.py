@@ -1,4 +1,4 @@
-"""The Claude Agent SDK, with sva as its shell. See ../recipes.md.
+"""The Claude Agent SDK, with sva as its shell. See ../adapter.md.
 
 pip install claude-agent-sdk 'mcp>=2'
 python with_claude_agent_sdk.py MODEL CHAT [PROMPT]

@@ -1,4 +1,4 @@
-"""openai-agents, with sva as its shell. See ../recipes.md.
+"""openai-agents, with sva as its shell. See ../adapter.md.
 
 pip install openai-agents
 python with_openai_agents.py MODEL CHAT [PROMPT]

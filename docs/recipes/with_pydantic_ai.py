@@ -1,4 +1,4 @@
-"""pydantic-ai, with sva as its shell. See ../recipes.md.
+"""pydantic-ai, with sva as its shell. See ../adapter.md.
 
 pip install 'pydantic-ai-slim[mcp,anthropic]'
 python with_pydantic_ai.py anthropic:MODEL CHAT [PROMPT]

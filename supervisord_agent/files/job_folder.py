@@ -10,7 +10,7 @@ A job moves through three files, and never back:
    keeper takes the keeper's part, to write an `exit` that says so.
 3. The keeper locks the start file before the rename, and holds the lock until `exit` is in place.
 
-So an observer that checks the files in the same order cannot miss a step. docs/job-folder.md
+So an observer that checks the files in the same order cannot miss a step. docs/protocol.md
 gives the formats.
 """
 

@@ -113,7 +113,7 @@ def test_each_directory_goes_on_from_a_cursor_of_version_0_3(box, sva):
 
 def run_recipe(box, heading, **variables):
     """Run the first block under that heading of the docs, on the stored events."""
-    text = (DOCS / "notifications.md").read_text()
+    text = (DOCS / "cli.md").read_text()
     script = re.search(rf"### {heading}\n.*?```sh\n(.*?)```", text, re.DOTALL)[1]
     define = f'sva() {{ {shlex.join(SVA)} "$@" --no-follow; }}\n'
     env = os.environ | {"HOME": str(box.root), "no_proxy": "*"} | variables

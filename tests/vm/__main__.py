@@ -1,4 +1,4 @@
-"""`python -m tests.vm`: the service under real systemd. docs/systemd.md says what it needs."""
+"""`python -m tests.vm`: the service under real systemd. docs/reliability.md has its set-up."""
 
 import shlex
 import subprocess

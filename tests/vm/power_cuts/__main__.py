@@ -1,4 +1,4 @@
-"""Power cuts under load: `python -m tests.vm.power_cuts`. docs/systemd.md says what it needs."""
+"""Power cuts under load: `python -m tests.vm.power_cuts`. docs/reliability.md has its set-up."""
 
 import random
 import shutil
