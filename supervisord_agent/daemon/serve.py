@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import zmq
@@ -23,10 +24,11 @@ from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
+from .api import job_input, jobs, machine, owners, restart, starting, steering, streams
 from .api.callers import Callers
 from .api.control_socket import ControlServer
-from .api.handlers import Handlers
 from .api.publisher import Publisher
+from .api.table import Daemon, request_type
 from .backoff import persist
 from .cleaner import Cleaner
 from .dispatcher import Dispatcher
@@ -37,6 +39,9 @@ from .supervision.crash_cleanup import Sweep
 from .supervision.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
+
+# Importing these fills the table of handlers.
+_HANDLING = (job_input, jobs, machine, owners, restart, starting, steering, streams)
 
 _OWN_DESCRIPTORS = 40
 _THREADS = 8
@@ -79,16 +84,17 @@ async def serve(
             cleaner.may_run.set()
         elif found is None:
             parts.callback(asyncio.create_task(_at_first_job(store, activate)).cancel)
-        handlers = Handlers(
+        daemon = Daemon(
             home, settings, store, supervisor, dispatcher, cleaner, callers, stop.ask, activate
         )
         store.listeners.append(lambda event: notifier.status_changed())
         stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
+        control = home.endpoint("control")
         try:
             with (
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
-                closing(ControlServer(context, home.endpoint("control"), handlers.handle)),
+                closing(ControlServer(context, control, request_type(), daemon.answer)),
                 closing(HomeWatch(home, stop.note_loss)),
             ):
                 gc.freeze()  # Spare later collections the objects that are loaded by now.
@@ -96,7 +102,7 @@ async def serve(
                 if on_demand:  # Whoever started it is about to run something.
                     supervisor.warm_up()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
-                async with notifier.serving(handlers.status):
+                async with notifier.serving(partial(machine.status, daemon)):
                     await stop.asked.wait()
         except zmq.ZMQError as error:
             raise StorageError(

@@ -26,8 +26,8 @@ pytestmark = pytest.mark.slow
 
 CAPTURE = "supervisord_agent/keeper/capture.py"
 CLEANER = "supervisord_agent/daemon/cleaner.py"
-DOWNLOAD = "client/supervisord_agent_client/_client/download.py"
-EVENTS = "client/supervisord_agent_client/_client/events.py"
+DOWNLOAD = "client/supervisord_agent_client/_client/downloads.py"
+EVENTS = "client/supervisord_agent_client/_client/broadcasts.py"
 EXIT_CODES = "supervisord_agent/cli/exit_codes.py"
 FOLDER = "supervisord_agent/files/job_folder.py"
 HOLD = "supervisord_agent/files/hold.py"

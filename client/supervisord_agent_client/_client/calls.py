@@ -1,33 +1,41 @@
 """The calls of both clients, each a generator that `Client` or `AsyncClient` runs."""
 
 import math
+import os
 import signal as signals
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from typing import Any, TypeVar, Unpack, cast
+
+from msgspec.structs import replace
 
 from ..protocol import wire
 from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import (
     Chunk,
     Cleaned,
+    Excerpt,
     Idle,
+    InboxHead,
     Job,
     Matches,
     Queue,
     Restarted,
     Schedule,
     Screen,
+    ShellState,
     State,
     Status,
     Stream,
 )
 from ..units import Duration, parse_duration, parse_size
+from . import broadcasts, downloads
 from .link import Steps
-from .options import Command, Options, describe
+from .methods import Items, call, stream
+from .options import Command, Options, SandboxOptions, describe
 from .pacer import Pacer
-from .session import Items, Session
+from .session import Session
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -36,222 +44,560 @@ JobId = str
 """A job's id, or a name that the owner gave to one."""
 
 
-def start(
-    self: Session, command: Command, *, attend: bool = False, **options: Unpack[Options]
-) -> Steps[Job]:
-    """Accept a job durably and return it. A string is a bash script, a list an exact argv.
+class Calls(Session):
+    @call
+    def start(
+        self, command: Command, *, attend: bool = False, **options: Unpack[Options]
+    ) -> Steps[Job]:
+        """Accept a job durably and return it. A string is a bash script, a list an exact argv.
 
-    Pass `attend` if you will wait for the job and `ack` it. The result then stays out of the inbox,
-    unless this client disconnects or has not acknowledged it two seconds after the job ends.
-    """
-    job = (yield from _submit(self, command, options, 0, attend)).job
-    self._known_id = job.id
-    return job
+        Pass `attend` if you will wait for the job and `ack` it. The result then stays out of the
+        inbox, unless this client disconnects or has not acknowledged it two seconds after the job
+        ends.
+        """
+        job = (yield from self._submit(command, options, 0, attend)).job
+        self._known_id = job.id
+        return job
 
+    @call
+    def run(
+        self, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
+    ) -> Steps[Job]:
+        """`start`, then wait up to `wait` (`None`: to the end). An unfinished job keeps running."""
+        seconds = _seconds(wait)
+        started = yield from self._submit(command, options, seconds, attend=seconds != 0)
+        if started.job.done and started.yours:
+            # Only the client knows that the result arrived, so it sends the ack. It need not wait.
+            receipt = wire.Ack([started.job.id], unhurried=True)
+            self._shared.link.send(self.owner, receipt, awaited=False)
+        return started.job
 
-def run(
-    self: Session, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
-) -> Steps[Job]:
-    """`start`, then wait up to `wait` (`None`: to the end). An unfinished job keeps running."""
-    seconds = _seconds(wait)
-    started = yield from _submit(self, command, options, seconds, attend=seconds != 0)
-    if started.job.done and started.yours:
-        # Only the client knows that the result arrived, so it sends the ack. It need not wait.
-        receipt = wire.Ack([started.job.id], unhurried=True)
-        self._shared.link.send(self.owner, receipt, awaited=False)
-    return started.job
+    @call
+    def wait(
+        self, id: JobId, wait: Duration | None = None, *, or_input: bool = False
+    ) -> Steps[Job]:
+        """The job, once it finishes, `wait` runs out or, with `or_input`, it needs input."""
+        return Calls.wait_any.steps(self, [id], wait, or_input=or_input)
 
+    @call
+    def wait_any(
+        self, ids: Iterable[JobId], wait: Duration | None = None, *, or_input: bool = False
+    ) -> Steps[Job]:
+        """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
+        seconds = _seconds(wait)
+        resolved = _ids(ids) if seconds == 0 else (yield from self._resolve_ids(ids))
+        return (yield from self._ask(wire.Wait(resolved, or_input), seconds))
 
-def _submit(
-    self: Session, command: Command, options: Options, wait: float | None, attend: bool
-) -> Steps[wire.Started]:
-    try:
-        spec = yield from _describe(self, command, options)
-    except Unavailable as error:
-        key = options.get("key") or wire.new_token()
-        raise Unavailable(f"{error} The job was not sent.", key=key) from None
-    op = wire.Start(spec, wire.new_token(), attend)
-    try:
-        return (yield from _ask_with_job(self, op, wire.Started, wait))
-    except Unavailable as error:
-        raise Unavailable(
-            f"{error} To learn whether the job started, pick up its key {spec.key!r} with a seal.",
-            key=spec.key,
-        ) from None
+    @call
+    def wait_ready(
+        self,
+        id: JobId,
+        log: str | None = None,
+        port: int | None = None,
+        http: str | None = None,
+        fail: str | None = None,
+        wait: Duration | None = 60.0,
+        *,
+        status: int | None = None,
+    ) -> Steps[Job]:
+        """Return the job once every given condition holds: a line matches `log`, the job listens on
+        `port`, and the URL `http` answers with `status` (by default, any status below 400).
 
+        With no condition, it uses the service's own: `ready_log`, `ready_port` and `ready_http`.
 
-def _ask_with_job(
-    self: Session, op: wire.Start | wire.AddSchedule, result_type: type[T], wait: float | None = 0
-) -> Steps[T]:
-    try:
-        return (yield from self._ask(op, result_type, wait))
-    except Invalid as error:
-        if "unknown field `extra_env`" not in str(error):
-            raise
-    # An older daemon takes only the whole environment.
-    op.job.env, op.job.extra_env = op.job.env | op.job.extra_env, {}
-    return (yield from self._ask(op, result_type, wait))
+        If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a
+        `reason`.
+        """
+        seconds = _seconds(wait)
+        op = wire.WaitReady(log, port, http, status, fail, id=id)
+        return self._ask_by_id(op, seconds)
 
+    @call
+    def check_ready(
+        self,
+        log: str | None = None,
+        port: int | None = None,
+        http: str | None = None,
+        fail: str | None = None,
+        *,
+        status: int | None = None,
+    ) -> Steps[None]:
+        """Validate the arguments of `wait_ready` before you start a job. Raises the same errors."""
+        return self._ask(wire.CheckReady(log, port, http, status, fail))
 
-def _describe(self: Session, command: Command, options: Options) -> Steps[wire.JobSpec]:
-    return describe(command, options, (yield from self._shared.link.origin()))
+    @call
+    def get(self, id: JobId) -> Steps[Job]:
+        """The job with this id, or this owner's newest job with this name."""
+        return Calls.wait_any.steps(self, [id], 0)
 
+    @call
+    def find(self, id: str) -> Steps[Job]:
+        """The job that a person means: as for `get`, or else by the start of its id or by another
+        owner's name, if only one job fits. It has only the stored fields, so no `tail` or `usage`.
+        """
+        return self._ask(wire.Find(id))
 
-def wait(
-    self: Session, id: JobId, wait: Duration | None = None, *, or_input: bool = False
-) -> Steps[Job]:
-    """Return the job when it finishes, `wait` runs out or, with `or_input`, it needs input."""
-    return wait_any(self, [id], wait, or_input=or_input)
+    @call
+    def pick_up(self, key: str, wait: Duration | None = 0, seal: bool = False) -> Steps[Job | None]:
+        """The key's job, or `None`. `seal` stops an unused key from starting a job."""
+        return self._ask(wire.PickUp(key, seal), _seconds(wait))
 
+    @call
+    def read(
+        self,
+        id: JobId,
+        offset: int = 0,
+        limit: int = 1 << 20,
+        stream: Stream = "output",
+        *,
+        attempt: int | None = None,
+    ) -> Steps[Chunk]:
+        """Up to `limit` raw bytes (4 MiB at most), from `offset` in the newest attempt."""
+        op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
+        return _to_chunk((yield from self._ask(op)))
 
-def wait_any(
-    self: Session, ids: Iterable[JobId], wait: Duration | None = None, *, or_input: bool = False
-) -> Steps[Job]:
-    """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
-    seconds = _seconds(wait)
-    resolved = _ids(ids) if seconds == 0 else (yield from _resolve_ids(self, ids))
-    return (yield from self._ask(wire.Wait(resolved, or_input), Job, seconds))
+    @stream
+    def follow(
+        self,
+        id: JobId,
+        offset: int = 0,
+        stream: Stream = "output",
+        wait: Duration | None = None,
+        *,
+        attempt: int | None = None,
+        pace: bool = False,
+    ) -> Items[Chunk]:
+        """Output as it comes, through any retries, until the job has ended or `wait` has run out.
 
+        With `pace`, the job waits for you instead of dropping output that you have not had. Start
+        it with `attend`, so that it drops none before this call.
+        """
+        left = _seconds(wait)
+        deadline = None if left is None else time.monotonic() + left
+        end = math.inf
+        (id,) = yield from self._resolve_ids(id)
+        with closing(Pacer(self, id, stream)) as pacer:
+            while offset < end:
+                if pace:
+                    pacer.move_to(attempt or 1, offset)
+                op = wire.Read(id, offset, stream=stream, attempt=attempt)
+                piece = yield from self._ask(op, left)
+                offset, attempt = piece.next_offset, piece.attempt
+                if piece.data or piece.dropped:
+                    yield _to_chunk(piece)
+                if piece.done or left == 0:
+                    end = min(end, piece.size)  # Never grows, or we could chase a writer forever.
+                if piece.retried and offset >= end:
+                    offset, end, attempt = 0, math.inf, attempt + 1
+                if deadline is not None:
+                    left = max(0, deadline - time.monotonic())
 
-def wait_ready(
-    self: Session,
-    id: JobId,
-    log: str | None = None,
-    port: int | None = None,
-    http: str | None = None,
-    fail: str | None = None,
-    wait: Duration | None = 60.0,
-    *,
-    status: int | None = None,
-) -> Steps[Job]:
-    """Return the job once every given condition holds: a line matches `log`, the job listens on
-    `port`, and the URL `http` answers with `status` (by default, any status below 400).
+    @call
+    def search(
+        self,
+        id: JobId,
+        pattern: str,
+        offset: int = 0,
+        limit: int = 100,
+        wait: Duration | None = 0,
+    ) -> Steps[Matches]:
+        """The first `limit` matching lines from `offset`.
 
-    With no condition, it uses the service's own: `ready_log`, `ready_port` and `ready_http`.
+        `wait` waits for a match or the job's end.
+        """
+        seconds = _seconds(wait)
+        return self._ask_by_id(wire.Search(id, pattern, offset, limit), seconds)
 
-    If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a `reason`.
-    """
-    seconds = _seconds(wait)
-    (id,) = yield from _resolve_ids(self, id)
-    op = wire.WaitReady(log, port, http, status, fail, id=id)
-    return (yield from self._ask(op, Job, seconds))
+    @call
+    def excerpt(
+        self,
+        id: str,
+        offset: int = 0,
+        limit: int = 20_000,
+        *,
+        start: int = 800,
+        errors: int = 4000,
+        end: int = 2000,
+    ) -> Steps[Excerpt]:
+        """The output from `offset`, whole if it fits in `limit` characters.
 
+        Otherwise its `start`, the first passages that look like `errors` and its `end`, each within
+        that many characters.
+        """
+        return self._ask(wire.GetExcerpt(id, offset, limit, start, errors, end))
 
-def check_ready(
-    self: Session,
-    log: str | None = None,
-    port: int | None = None,
-    http: str | None = None,
-    fail: str | None = None,
-    *,
-    status: int | None = None,
-) -> Steps[None]:
-    """Validate the arguments of `wait_ready` before you start a job. Raises the same errors."""
-    return self._ask(wire.CheckReady(log, port, http, status, fail), type(None))
+    @call
+    def lines(
+        self,
+        id: str,
+        *,
+        line: int | None = None,
+        tail: int | None = None,
+        offset: int = 0,
+        pattern: str | None = None,
+        context: int = 0,
+        limit: int = 20_000,
+    ) -> Steps[Excerpt]:
+        """Numbered lines within `limit` characters: from `line` or `offset`, or the last `tail`.
 
+        With `pattern`, only those of them that match, and `context` lines on each side.
+        """
+        return self._ask(wire.GetLines(id, line, tail, offset, pattern, context, limit))
 
-def get(self: Session, id: JobId) -> Steps[Job]:
-    """The job with this id, or this owner's newest job with this name."""
-    return wait_any(self, [id], 0)
+    download_all = call(downloads.download_all)
 
+    download = call(downloads.download)
 
-def find(self: Session, id: str) -> Steps[Job]:
-    """The job that a person means: as for `get`, or else by the start of its id or by another
-    owner's name, if only one job fits. It has only the stored fields, so no `tail` or `usage`.
-    """
-    try:
-        return (yield from self._ask(wire.Find(id), Job))
-    except Invalid as error:
-        if "Invalid value 'find'" not in str(error):
-            raise
-    return (yield from get(self, id))  # An older daemon knows only whole ids and our own names.
+    @call
+    def send(
+        self,
+        id: JobId,
+        data: str | bytes = "",
+        eof: bool = False,
+        *,
+        keys: str | Iterable[str] = (),
+        token: str | None = None,
+    ) -> Steps[Job]:
+        """Send a job input, once: `data` as it is, then `keys` such as `"enter"`, then `eof`.
 
+        The returned job's `output_bytes` is the offset at which its response begins. A call with
+        the `token` of an earlier one sends nothing, and returns the same offset.
+        """
+        try:
+            raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
+        except (TypeError, ValueError) as error:
+            raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
+        (id,) = yield from self._resolve_ids(id)
+        token = token or wire.new_token()
+        ops = [
+            wire.Send(id, raw[start : start + wire.MAX_SEND], token=f"{token}/{start}")
+            for start in range(0, len(raw) or 1, wire.MAX_SEND)
+        ]
+        ops[-1].keys, ops[-1].eof = _listed(keys), eof
+        job = yield from self._ask(ops[0])
+        for op in ops[1:]:
+            yield from self._ask(op)
+        return job
 
-def pick_up(
-    self: Session, key: str, wait: Duration | None = 0, seal: bool = False
-) -> Steps[Job | None]:
-    """The key's job, or `None`. Starts nothing. `seal` stops an unused key from starting a job."""
-    return self._ask(wire.PickUp(key, seal), cast(type[Job], Job | None), _seconds(wait))
+    @call
+    def resize(self, id: JobId, rows: int, columns: int) -> Steps[None]:
+        """Set the size of a job's terminal."""
+        return self._ask(wire.Resize(id, rows, columns))
 
+    @call
+    def screen(self, id: JobId) -> Steps[Screen]:
+        """What a job's terminal shows."""
+        return self._ask(wire.GetScreen(id))
 
-def list_jobs(
-    self: Session,
-    state: State | Iterable[State] | None = None,
-    labels: Mapping[str, str] | None = None,
-    all_owners: bool = False,
-    before: JobId | None = None,
-    limit: int = 100,
-    *,
-    with_leftovers: bool = False,
-    ids: Iterable[str] | None = None,
-    name: str | Iterable[str] | None = None,
-    queue: str | Iterable[str] | None = None,
-    unread: bool = False,
-    without_replaced: bool = False,
-    without_usage: bool = False,
-) -> Steps[list[Job]]:
-    """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
+    @call
+    def restart(
+        self,
+        id: JobId,
+        grace: Duration = 5.0,
+        *,
+        key: str | None = None,
+        extra_env: Mapping[str, str] | None = None,
+        with_skipped: bool = False,
+    ) -> Steps[Restarted]:
+        """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
-    `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
-    unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
-    `without_usage` saves the time that it takes to measure running jobs.
-    """
-    states = _listed(state or ())
-    op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
-    op.ids = None if ids is None else _ids(ids)
-    op.names, op.queues = _listed(name or ()), _listed(queue or ())
-    op.unread, op.without_replaced, op.without_usage = unread, without_replaced, without_usage
-    return self._ask(op, list[Job])
+        A service keeps its environment. A task keeps its `extra_env` and the variables that choose
+        a target, such as `AWS_PROFILE`, on top of the caller's. The new job waits for no other, and
+        its `warnings` say if a dependency never succeeded. `with_skipped` also queues again the
+        jobs that were skipped because of the old one.
+        """
+        seconds = parse_duration(grace, "grace")
+        caller = yield from self._describe("", {"key": key, "cwd": "/"})
+        added = describe("", {"env": extra_env or {}, "cwd": "/"})
+        (id,) = yield from self._resolve_ids(id)
+        op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
+        return (yield from self._ask(op))
 
+    @call
+    def cancel(
+        self, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
+    ) -> Steps[Job]:
+        """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
 
-def read(
-    self: Session,
-    id: JobId,
-    offset: int = 0,
-    limit: int = 1 << 20,
-    stream: Stream = "output",
-    *,
-    attempt: int | None = None,
-) -> Steps[Chunk]:
-    """Up to `limit` raw bytes of output (4 MiB at most), from `offset` in the newest attempt."""
-    op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
-    return _to_chunk((yield from self._ask(op, wire.Piece)))
+        With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+        """
+        seconds = parse_duration(grace, "grace")
+        first = None if signal is None else _signal_number(signal)
+        return self._ask_by_id(wire.Cancel(id, seconds, first))
 
+    @call
+    def signal(self, id: JobId, sig: int | str) -> Steps[Job]:
+        """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
+        number = _signal_number(sig)
+        return self._ask_by_id(wire.Signal(id, number, wire.new_token()))
 
-def follow(
-    self: Session,
-    id: JobId,
-    offset: int = 0,
-    stream: Stream = "output",
-    wait: Duration | None = None,
-    *,
-    attempt: int | None = None,
-    pace: bool = False,
-) -> Items[Chunk]:
-    """Output as it comes, through any retries, until the job has ended or `wait` has run out.
+    @call
+    def pause(self, id: JobId) -> Steps[Job]:
+        """Stop all of a running job's processes, and its time limit, until `resume`.
 
-    With `pace`, the job waits for you instead of dropping output that you have not had. Start it
-    with `attend`, so that it drops none before this call.
-    """
-    left = _seconds(wait)
-    deadline = None if left is None else time.monotonic() + left
-    end = math.inf
-    (id,) = yield from _resolve_ids(self, id)
-    with closing(Pacer(self, id, stream)) as pacer:
-        while offset < end:
-            if pace:
-                pacer.move_to(attempt or 1, offset)
-            op = wire.Read(id, offset, stream=stream, attempt=attempt)
-            piece = yield from self._ask(op, wire.Piece, left)
-            offset, attempt = piece.next_offset, piece.attempt
-            if piece.data or piece.dropped:
-                yield _to_chunk(piece)
-            if piece.done or left == 0:
-                end = min(end, piece.size)  # Never grows, or we could chase a writer forever.
-            if piece.retried and offset >= end:
-                offset, end, attempt = 0, math.inf, attempt + 1
-            if deadline is not None:
-                left = max(0, deadline - time.monotonic())
+        Its `state` stays `running`, and `paused` is true. A finished job is returned as it is.
+        """
+        return self._ask_by_id(wire.Pause(id))
+
+    @call
+    def resume(self, id: JobId) -> Steps[Job]:
+        """Undo `pause`. A job that is not paused is returned as it is."""
+        return self._ask_by_id(wire.Resume(id))
+
+    @call
+    def set_priority(self, id: JobId, priority: int) -> Steps[Job]:
+        """Change a queued job's priority. Higher leaves the queue sooner."""
+        return self._ask_by_id(wire.SetPriority(id, priority))
+
+    events = stream(broadcasts.events, starts_at_once=True)
+
+    @call
+    def inbox(self, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
+        """This owner's unacknowledged results in finishing order. If none, wait up to `wait`.
+
+        A service that has gone into a crash loop is there too. With `or_input`, so are the owner's
+        running jobs that need input, which come first.
+        """
+        page = yield from self._ask(wire.Inbox(or_input=or_input), _seconds(wait))
+        jobs = page.jobs
+        while page.next is not None:
+            page = yield from self._ask(wire.Inbox(page.next))
+            jobs += page.jobs
+        return jobs
+
+    @call
+    def peek_inbox(
+        self, limit: int = 1, *, but: Collection[str] = (), first: str | None = None
+    ) -> Steps[InboxHead]:
+        """The first `limit` results of `inbox`, and how many it has, without the job ids in `but`.
+
+        The job whose id is `first` comes before the others, if it is unread.
+        """
+        return self._ask(wire.PeekInbox(limit, list(but), first))
+
+    @call
+    def ack(self, ids: JobId | Iterable[JobId]) -> Steps[None]:
+        """Take results out of this owner's inbox. Call it after saving them."""
+        resolved = yield from self._resolve_ids(ids)
+        yield from self._ask(wire.Ack(resolved))
+
+    @call
+    def environment(self) -> Steps[dict[str, str]]:
+        """The variables that a job inherits: this process's, or those of a login on the host."""
+        if (origin := (yield from self._shared.link.origin())) is None:
+            return os.environ.copy()
+        return {name: os.fsdecode(wire.to_bytes(value)) for name, value in origin.env.items()}
+
+    @call
+    def resolve_sandbox(self, **options: Unpack[SandboxOptions]) -> Steps[wire.Sandbox | None]:
+        """The sandbox that a job with these options gets, with its paths made absolute."""
+        if options.get("sandbox") is None:
+            return None
+        origin = yield from self._shared.link.origin()
+        of_a_job = cast(Options, {**options, "cwd": options.get("workspace"), "env": {}})
+        return wire.sandbox_of(describe("", of_a_job, origin))
+
+    @call
+    def shell_state(self, **sandbox: Unpack[SandboxOptions]) -> Steps[ShellState]:
+        """This owner's shell state. Pass its `cwd` to the next job with `session`.
+
+        Each sandbox has a state of its own. To get that, give the sandbox's options.
+        """
+        op = wire.GetShellState((yield from Calls.resolve_sandbox.steps(self, **sandbox)))
+        return (yield from self._ask(op))
+
+    @call
+    def keep_shell_state(self, id: str) -> Steps[ShellState | None]:
+        """Add what a job with `session` changed to the shell state, and return the new state.
+
+        Returns `None` if the job's shell recorded nothing. If it is unfinished, it now never will.
+        """
+        return self._ask(wire.KeepShellState(id))
+
+    @call
+    def reset_shell_state(
+        self, *, only_cwd: bool = False, **sandbox: Unpack[SandboxOptions]
+    ) -> Steps[ShellState]:
+        """Delete this owner's shell state, or only forget its directory."""
+        op = wire.ResetShellState(
+            only_cwd, (yield from Calls.resolve_sandbox.steps(self, **sandbox))
+        )
+        return (yield from self._ask(op))
+
+    @call
+    def queues(self) -> Steps[list[Queue]]:
+        """The default queue, and those from the settings or `set_queue`."""
+        return self._ask(wire.GetQueues())
+
+    @call
+    def set_queue(self, name: str, slots: int) -> Steps[Queue]:
+        """Make a queue, or change its slots. This overrides the settings until `reset_queue`."""
+        return self._ask(wire.SetSlots(name, slots))
+
+    @call
+    def reset_queue(self, name: str) -> Steps[Queue | None]:
+        """Undo `set_queue`. Returns `None` if the queue is gone, because the settings lack it."""
+        return self._ask(wire.ResetSlots(name))
+
+    @call
+    def pause_queue(self, name: str = "default") -> Steps[Queue]:
+        """Start nothing more from a queue. Its running jobs continue."""
+        return self._ask(wire.SetQueue(name, paused=True))
+
+    @call
+    def resume_queue(self, name: str = "default") -> Steps[Queue]:
+        """Undo `pause_queue`."""
+        return self._ask(wire.SetQueue(name, paused=False))
+
+    @call
+    def add_schedule(
+        self,
+        /,
+        name: str,
+        cron: str,
+        command: Command,
+        timezone: str | None = None,
+        **options: Any,
+    ) -> Steps[Schedule]:
+        """Start `command` whenever the time matches `cron`, in `timezone` or the daemon's."""
+        spec = yield from self._describe(command, cast(Options, options))
+        return (yield from self._ask(wire.AddSchedule(name, cron, spec, timezone)))
+
+    @call
+    def schedules(self, all_owners: bool = False) -> Steps[list[Schedule]]:
+        """This owner's schedules, by name."""
+        return self._ask(wire.GetSchedules(all_owners))
+
+    @call
+    def remove_schedule(self, name: str) -> Steps[Schedule]:
+        """Stop a schedule. A job that it has already started keeps running."""
+        return self._ask(wire.RemoveSchedule(name))
+
+    @call
+    def idle(
+        self,
+        strict: bool = False,
+        hold: Duration | None = None,
+        *,
+        quiet: Duration = 0,
+        wait: Duration | None = 0,
+    ) -> Steps[Idle]:
+        """Whether the box is idle, and so can be paused. Waits up to `wait` for it to become idle.
+
+        `strict` counts services and leftovers as busy. `quiet` is the least time since the last
+        task. When the box is idle, `hold` keeps new jobs queued for that long, or until `release`.
+        """
+        seconds = None if hold is None else parse_duration(hold, "hold")
+        op = wire.GetIdle(strict, parse_duration(quiet, "quiet"), seconds)
+        return self._ask(op, _seconds(wait))
+
+    @call
+    def release(self) -> Steps[None]:
+        """End the hold that `idle` placed, if there is one."""
+        return self._ask(wire.Release())
+
+    @call
+    def activate(self) -> Steps[bool]:
+        """Let the stored work of a copied home start. Returns whether it was held back."""
+        return self._ask(wire.Activate())
+
+    @call
+    def clean(
+        self,
+        dry_run: bool = False,
+        retention: Duration | None = None,
+        max_disk: int | str | None = None,
+    ) -> Steps[Cleaned]:
+        """Remove the oldest finished jobs' files and events, by the settings or by these limits."""
+        seconds = None if retention is None else parse_duration(retention, "retention")
+        size = None if max_disk is None else parse_size(max_disk, "max_disk")
+        return self._ask(wire.Clean(dry_run, seconds, size))
+
+    @call
+    def daemon_listens(self) -> Steps[bool]:
+        """Whether a daemon is running. Never starts one."""
+        return self._shared.link.daemon_listens()
+
+    @call
+    def status(self) -> Steps[Status]:
+        """The daemon's process id, version, store and endpoints."""
+        return self._ask(wire.GetStatus())
+
+    @call
+    def shutdown(self) -> Steps[Status | None]:
+        """Stop the daemon, but not its jobs.
+
+        Returns its last status, or `None` if none was running.
+        """
+        if not (yield from Calls.daemon_listens.steps(self)):
+            return None
+        return (yield from self._ask(wire.Shutdown()))
+
+    def _submit(
+        self, command: Command, options: Options, wait: float | None, attend: bool
+    ) -> Steps[wire.Started]:
+        try:
+            spec = yield from self._describe(command, options)
+        except Unavailable as error:
+            key = options.get("key") or wire.new_token()
+            raise Unavailable(f"{error} The job was not sent.", key=key) from None
+        try:
+            return (yield from self._ask(wire.Start(spec, wire.new_token(), attend), wait))
+        except Unavailable as error:
+            raise Unavailable(
+                f"{error} To learn whether the job started, "
+                f"pick up its key {spec.key!r} with a seal.",
+                key=spec.key,
+            ) from None
+
+    def _describe(self, command: Command, options: Options) -> Steps[wire.JobSpec]:
+        return describe(command, options, (yield from self._shared.link.origin()))
+
+    def _ask_by_id(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
+        """For a request whose `id` may be a name."""
+        (id,) = yield from self._resolve_ids(cast(Any, op).id)
+        return (yield from self._ask(replace(op, id=id), wait))
+
+    def _resolve_ids(self, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
+        """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
+        listed = _ids(ids)
+        if listed == [self._known_id]:
+            return listed
+        resolved = yield from self._ask(wire.Resolve(listed))
+        if len(resolved) == 1:
+            self._known_id = resolved[0]
+        return resolved
+
+    # Last, because it hides the built-in `list` from what follows.
+    @call
+    def list(
+        self,
+        state: State | Iterable[State] | None = None,
+        labels: Mapping[str, str] | None = None,
+        all_owners: bool = False,
+        before: JobId | None = None,
+        limit: int = 100,
+        *,
+        with_leftovers: bool = False,
+        ids: Iterable[str] | None = None,
+        name: str | Iterable[str] | None = None,
+        queue: str | Iterable[str] | None = None,
+        unread: bool = False,
+        without_replaced: bool = False,
+        without_usage: bool = False,
+    ) -> Steps[list[Job]]:
+        """Jobs, newest first, without `tail`. For the next page, pass the last id as `before`.
+
+        `with_leftovers` lists only the finished jobs that still have processes, and `unread` only
+        unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
+        `without_usage` saves the time that it takes to measure running jobs.
+        """
+        states = _listed(state or ())
+        op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
+        op.ids = None if ids is None else _ids(ids)
+        op.names, op.queues = _listed(name or ()), _listed(queue or ())
+        op.unread, op.without_replaced, op.without_usage = unread, without_replaced, without_usage
+        return self._ask(op)
 
 
 def _to_chunk(piece: wire.Piece) -> Chunk:
@@ -262,105 +608,6 @@ def _to_chunk(piece: wire.Piece) -> Chunk:
     return chunk
 
 
-def search(
-    self: Session,
-    id: JobId,
-    pattern: str,
-    offset: int = 0,
-    limit: int = 100,
-    wait: Duration | None = 0,
-) -> Steps[Matches]:
-    """The first `limit` matching lines from `offset`. `wait` waits for a match or the job's end."""
-    seconds = _seconds(wait)
-    (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Search(id, pattern, offset, limit), Matches, seconds))
-
-
-def send(
-    self: Session,
-    id: JobId,
-    data: str | bytes = "",
-    eof: bool = False,
-    *,
-    keys: str | Iterable[str] = (),
-    token: str | None = None,
-) -> Steps[Job]:
-    """Send a job input, once: `data` as it is, then `keys` such as `"enter"`, then `eof`.
-
-    The returned job's `output_bytes` is the offset at which its response begins. A call with the
-    `token` of an earlier one sends nothing, and returns the same offset.
-    """
-    try:
-        raw = data.encode(errors="surrogateescape") if isinstance(data, str) else b"" + data
-    except (TypeError, ValueError) as error:
-        raise Invalid(f"The input cannot be sent: {error}. Give text or bytes.") from None
-    (id,) = yield from _resolve_ids(self, id)
-    token = token or wire.new_token()
-    ops = [
-        wire.Send(id, raw[start : start + wire.MAX_SEND], token=f"{token}/{start}")
-        for start in range(0, len(raw) or 1, wire.MAX_SEND)
-    ]
-    ops[-1].keys, ops[-1].eof = _listed(keys), eof
-    job = yield from self._ask(ops[0], Job)
-    for op in ops[1:]:
-        yield from self._ask(op, Job)
-    return job
-
-
-def resize(self: Session, id: JobId, rows: int, columns: int) -> Steps[None]:
-    """Set the size of a job's terminal."""
-    return self._ask(wire.Resize(id, rows, columns), type(None))
-
-
-def screen(self: Session, id: JobId) -> Steps[Screen]:
-    """What a job's terminal shows."""
-    return self._ask(wire.GetScreen(id), Screen)
-
-
-def restart(
-    self: Session,
-    id: JobId,
-    grace: Duration = 5.0,
-    *,
-    key: str | None = None,
-    extra_env: Mapping[str, str] | None = None,
-    with_skipped: bool = False,
-) -> Steps[Restarted]:
-    """Cancel a job and start a new one like it, with its name and a `previous_id`.
-
-    A service keeps its environment. A task keeps its `extra_env` and the variables that choose a
-    target, such as `AWS_PROFILE`, on top of the caller's. The new job waits for no other, and its
-    `warnings` say if a dependency never succeeded. `with_skipped` also queues again the jobs that
-    were skipped because of the old one.
-    """
-    seconds = parse_duration(grace, "grace")
-    caller = yield from _describe(self, "", {"key": key, "cwd": "/"})
-    added = describe("", {"env": extra_env or {}, "cwd": "/"})
-    (id,) = yield from _resolve_ids(self, id)
-    op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
-    return (yield from self._ask(op, Restarted))
-
-
-def cancel(
-    self: Session, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
-) -> Steps[Job]:
-    """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
-
-    With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
-    """
-    seconds = parse_duration(grace, "grace")
-    first = None if signal is None else _signal_number(signal)
-    (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Cancel(id, seconds, first), Job))
-
-
-def signal(self: Session, id: JobId, sig: int | str) -> Steps[Job]:
-    """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
-    number = _signal_number(sig)
-    (id,) = yield from _resolve_ids(self, id)
-    return (yield from self._ask(wire.Signal(id, number, wire.new_token()), Job))
-
-
 def _signal_number(sig: int | str) -> int:
     if not isinstance(sig, str):
         return sig
@@ -368,133 +615,6 @@ def _signal_number(sig: int | str) -> int:
     if not sig.isdecimal() and name not in signals.Signals.__members__:
         raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
     return int(sig) if sig.isdecimal() else signals.Signals[name]
-
-
-def inbox(self: Session, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
-    """This owner's unacknowledged results in finishing order. If none, wait up to `wait`.
-
-    A service that has gone into a crash loop is there too. With `or_input`, so are the owner's
-    running jobs that need input, which come first.
-    """
-    page = yield from self._ask(wire.Inbox(or_input=or_input), wire.InboxPage, _seconds(wait))
-    jobs = page.jobs
-    while page.next is not None:
-        page = yield from self._ask(wire.Inbox(page.next), wire.InboxPage)
-        jobs += page.jobs
-    return jobs
-
-
-def ack(self: Session, ids: JobId | Iterable[JobId]) -> Steps[None]:
-    """Take results out of this owner's inbox. Call it after saving them."""
-    resolved = yield from _resolve_ids(self, ids)
-    yield from self._ask(wire.Ack(resolved), type(None))
-
-
-def queues(self: Session) -> Steps[list[Queue]]:
-    """The default queue, and those from the settings or `set_queue`."""
-    return self._ask(wire.GetQueues(), list[Queue])
-
-
-def pause_queue(self: Session, name: str = "default") -> Steps[Queue]:
-    """Start nothing more from a queue. Its running jobs continue."""
-    return self._ask(wire.SetQueue(name, paused=True), Queue)
-
-
-def resume_queue(self: Session, name: str = "default") -> Steps[Queue]:
-    """Undo `pause_queue`."""
-    return self._ask(wire.SetQueue(name, paused=False), Queue)
-
-
-def add_schedule(
-    self: Session,
-    /,
-    name: str,
-    cron: str,
-    command: Command,
-    timezone: str | None = None,
-    **options: Any,
-) -> Steps[Schedule]:
-    """Start `command` whenever the time matches `cron`, in `timezone` (default: the daemon's)."""
-    spec = yield from _describe(self, command, cast(Options, options))
-    return (yield from _ask_with_job(self, wire.AddSchedule(name, cron, spec, timezone), Schedule))
-
-
-def schedules(self: Session, all_owners: bool = False) -> Steps[list[Schedule]]:
-    """This owner's schedules, by name."""
-    return self._ask(wire.GetSchedules(all_owners), list[Schedule])
-
-
-def remove_schedule(self: Session, name: str) -> Steps[Schedule]:
-    """Stop a schedule. A job that it has already started keeps running."""
-    return self._ask(wire.RemoveSchedule(name), Schedule)
-
-
-def idle(
-    self: Session,
-    strict: bool = False,
-    hold: Duration | None = None,
-    *,
-    quiet: Duration = 0,
-    wait: Duration | None = 0,
-) -> Steps[Idle]:
-    """Whether the box is idle, and so can be paused. Waits up to `wait` for it to become idle.
-
-    `strict` counts services and leftovers as busy. `quiet` is the least time since the last task.
-    When the box is idle, `hold` keeps new jobs queued for that long, or until `release`.
-    """
-    seconds = None if hold is None else parse_duration(hold, "hold")
-    op = wire.GetIdle(strict, parse_duration(quiet, "quiet"), seconds)
-    return self._ask(op, Idle, _seconds(wait))
-
-
-def release(self: Session) -> Steps[None]:
-    """End the hold that `idle` placed, if there is one."""
-    return self._ask(wire.Release(), type(None))
-
-
-def activate(self: Session) -> Steps[bool]:
-    """Let the stored work of a copied home start. Returns whether it was held back."""
-    return self._ask(wire.Activate(), bool)
-
-
-def clean(
-    self: Session,
-    dry_run: bool = False,
-    retention: Duration | None = None,
-    max_disk: int | str | None = None,
-) -> Steps[Cleaned]:
-    """Remove the oldest finished jobs' files and events, by the settings or by these limits."""
-    seconds = None if retention is None else parse_duration(retention, "retention")
-    size = None if max_disk is None else parse_size(max_disk, "max_disk")
-    return self._ask(wire.Clean(dry_run, seconds, size), Cleaned)
-
-
-def daemon_listens(self: Session) -> Steps[bool]:
-    """Whether a daemon is running. Never starts one."""
-    return self._shared.link.daemon_listens()
-
-
-def status(self: Session) -> Steps[Status]:
-    """The daemon's process id, version, store and endpoints."""
-    return self._ask(wire.GetStatus(), Status)
-
-
-def shutdown(self: Session) -> Steps[Status | None]:
-    """Stop the daemon, but not its jobs. Returns its last status, or `None` if none was running."""
-    if not (yield from daemon_listens(self)):
-        return None
-    return (yield from self._ask(wire.Shutdown(), Status))
-
-
-def _resolve_ids(self: Session, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
-    """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
-    listed = _ids(ids)
-    if listed == [self._known_id]:
-        return listed
-    resolved = yield from self._ask(wire.Resolve(listed), list[str])
-    if len(resolved) == 1:
-        self._known_id = resolved[0]
-    return resolved
 
 
 def _seconds(wait: Duration | None) -> float | None:

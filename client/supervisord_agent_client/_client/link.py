@@ -17,7 +17,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -52,7 +52,7 @@ class Pending:
         self._link = link
         self.number = number
         self.since = since
-        self.request: wire.Request | None = None
+        self.request: wire.Request[wire.Op[Any]] | None = None
         self.deadline: float | None = None
         self.awaited = True
         self.outcome: msgspec.Raw | SvaError | None = None
@@ -132,7 +132,7 @@ class Link(ABC):
         return self._pid != os.getpid()
 
     def send(
-        self, owner: str, op: wire.AnyOp, wait: float | None = 0, *, awaited: bool = True
+        self, owner: str, op: wire.Op[Any], wait: float | None = 0, *, awaited: bool = True
     ) -> Pending:
         """Send a request. The link does not reconnect for a request that is not `awaited`."""
         request = wire.Request(wire.VERSION, next(self._numbers), op, owner, wait)
@@ -426,7 +426,7 @@ def _poller(*descriptors: int) -> "select.poll":
     return poller
 
 
-def _encode(request: wire.Request) -> bytes:
+def _encode(request: wire.Request[wire.Op[Any]]) -> bytes:
     try:
         frame = msgspec.json.encode(request)
     except (TypeError, ValueError, OverflowError) as error:

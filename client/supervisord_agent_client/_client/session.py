@@ -9,7 +9,7 @@ import copy
 import os
 import re
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, Self, TypeVar
 
@@ -18,7 +18,7 @@ from ..hosts import is_nats, shown
 from ..protocol import wire
 from ..protocol.errors import Invalid
 from ..units import Duration, parse_duration
-from .link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Pending, Steps
+from .link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Steps
 from .local import LocalLink
 
 T = TypeVar("T")
@@ -28,9 +28,6 @@ _UNKNOWN_TO_THE_DAEMON = re.compile(
 )
 _UPGRADE = "Upgrade sva where it runs, and run `sva shutdown` there, which leaves jobs running."
 _NO_SANDBOXES = f"The daemon is too old to enforce a sandbox, so nothing was run. {_UPGRADE}"
-
-Items = Generator[Pending | T, None, None]
-"""A streaming call: like `Steps`, but it also yields the items of the stream."""
 
 
 class _SharedLink:
@@ -121,10 +118,11 @@ class Session:
         if not self._borrowed:
             self._shared.close()
 
-    def _ask(self, op: wire.AnyOp, result_type: type[T], wait: float | None = 0) -> Steps[T]:
+    def _ask(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
         link = self._shared.link
         try:
-            return (yield from link.outcome(link.send(self.owner, op, wait), result_type))
+            answer: type[T] = wire.answer_type(type(op))
+            return (yield from link.outcome(link.send(self.owner, op, wait), answer))
         except Invalid as error:
             if (unknown := _UNKNOWN_TO_THE_DAEMON.match(str(error))) is None:
                 raise

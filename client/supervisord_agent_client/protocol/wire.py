@@ -1,13 +1,33 @@
 """The messages between a client and the daemon, which docs/protocol.md describes."""
 
 import os
-from typing import Annotated, cast
+from functools import cache
+from typing import Annotated, Any, Generic, TypeVar, cast, get_args
 
 import zmq
 from msgspec import Meta, Raw, Struct
 
 from ..units import MAX_SECONDS
-from .records import Event, Job, RestartPolicy, SandboxMode, State, Stderr, Stream
+from .records import (
+    Cleaned,
+    Event,
+    Excerpt,
+    Idle,
+    InboxHead,
+    Job,
+    Matches,
+    Queue,
+    Restarted,
+    RestartPolicy,
+    SandboxMode,
+    Schedule,
+    Screen,
+    ShellState,
+    State,
+    Status,
+    Stderr,
+    Stream,
+)
 
 VERSION = 1
 
@@ -181,33 +201,89 @@ def shown_sandbox(sandbox: Sandbox | None) -> tuple[SandboxMode | None, str | No
     return sandbox.mode, workspace, writable
 
 
-# Requests. An unknown field is refused: skipping an option would run a job that nobody asked for.
+# Answers that only the wire has. The others are records.
 
 
-class Op(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
-    pass
+class Started(Struct):
+    """`yours` is false when an earlier submission of the key made the job."""
+
+    job: Job
+    yours: bool
 
 
-class Start(Op, tag="start"):
+class Piece(Struct):
+    """`done`: the attempt had ended before this read. `retried`: another attempt follows."""
+
+    data: bytes
+    next_offset: int
+    dropped: int
+    size: int
+    done: bool
+    attempt: int = 1
+    retried: bool = False
+
+
+class EventPage(Struct):
+    store_id: str
+    newest: int
+    events: list[Event]
+
+
+class InboxPage(Struct):
+    """`next` is the `after` of the following page, if there is one."""
+
+    jobs: list[Job]
+    next: int | None
+
+
+# Requests. Each names its answer, and has a handler in the daemon.
+
+Answer = TypeVar("Answer")
+
+
+class Op(Struct, Generic[Answer], tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
+    """An unknown field is refused: skipping an option would run a job that nobody asked for."""
+
+    def only_looks(self) -> bool:
+        """Whether a caller in a sandbox may make this request."""
+        return False
+
+
+class Query(Op[Answer]):
+    """It changes nothing, and shows only jobs' records and output.
+
+    Result files and shell states do not count, as they can hold what a sandbox hides.
+    """
+
+    def only_looks(self) -> bool:
+        return True
+
+
+@cache
+def answer_type(op: type[Op[Any]]) -> Any:
+    return get_args(vars(op)["__orig_bases__"][0])[0]
+
+
+class Start(Op[Started], tag="start"):
     job: JobSpec
     token: Name | None = None
     attend: bool = False
 
 
-class Resolve(Op, tag="resolve"):
+class Resolve(Query[list[str]], tag="resolve"):
     ids: Ids
 
 
-class Find(Op, tag="find"):
+class Find(Query[Job], tag="find"):
     id: Name
 
 
-class Wait(Op, tag="wait"):
+class Wait(Query[Job], tag="wait"):
     ids: Ids
     or_input: bool = False
 
 
-class CheckReady(Op, tag="check_ready"):
+class Conditions(Op[Answer]):
     log: Text | None = None
     port: Port | None = None
     http: Text | None = None
@@ -215,16 +291,23 @@ class CheckReady(Op, tag="check_ready"):
     fail: Text | None = None
 
 
-class WaitReady(CheckReady, tag="wait_ready", kw_only=True):
+class CheckReady(Conditions[None], tag="check_ready"):
+    pass
+
+
+class WaitReady(Conditions[Job], tag="wait_ready", kw_only=True):
     id: Name
 
 
-class PickUp(Op, tag="pick_up"):
+class PickUp(Op[Job | None], tag="pick_up"):
     key: Key
     seal: bool = False
 
+    def only_looks(self) -> bool:
+        return not self.seal
 
-class List(Op, tag="list"):
+
+class List(Query[list[Job]], tag="list"):
     states: Annotated[list[State], Meta(max_length=64)] = []
     labels: Labels = {}
     all_owners: bool = False
@@ -239,7 +322,7 @@ class List(Op, tag="list"):
     without_usage: bool = False
 
 
-class Read(Op, tag="read"):
+class Read(Query[Piece], tag="read"):
     id: Name
     offset: Count = 0
     limit: Annotated[int, Meta(ge=0, le=MAX_READ)] = 1 << 20
@@ -247,7 +330,7 @@ class Read(Op, tag="read"):
     attempt: Positive | None = None
 
 
-class Pace(Op, tag="pace"):
+class Pace(Op[None], tag="pace"):
     """While this is in flight, the job waits for the reader instead of dropping what follows."""
 
     id: Name
@@ -258,14 +341,14 @@ class Pace(Op, tag="pace"):
     linger: Annotated[float, Meta(ge=0, le=3600)] = 0.0
 
 
-class Search(Op, tag="search"):
+class Search(Query[Matches], tag="search"):
     id: Name
     pattern: Text
     offset: Count = 0
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
 
 
-class GetExcerpt(Op, tag="excerpt"):
+class GetExcerpt(Query[Excerpt], tag="excerpt"):
     id: Name
     offset: Count = 0
     limit: Characters = 20_000
@@ -274,7 +357,7 @@ class GetExcerpt(Op, tag="excerpt"):
     end: Characters = 2000
 
 
-class GetLines(Op, tag="lines"):
+class GetLines(Query[Excerpt], tag="lines"):
     id: Name
     line: Positive | None = None
     tail: Positive | None = None
@@ -284,13 +367,13 @@ class GetLines(Op, tag="lines"):
     limit: Characters = 20_000
 
 
-class Download(Op, tag="download"):
+class Download(Op[bytes], tag="download"):
     id: Name
     path: Text
     offset: Count = 0
 
 
-class Send(Op, tag="send"):
+class Send(Op[Job], tag="send"):
     id: Name
     data: Annotated[bytes, Meta(max_length=MAX_SEND)] = b""
     keys: Annotated[list[Name], Meta(max_length=1000)] = []
@@ -298,17 +381,17 @@ class Send(Op, tag="send"):
     token: Name | None = None
 
 
-class Resize(Op, tag="resize"):
+class Resize(Op[None], tag="resize"):
     id: Name
     rows: Annotated[int, Meta(ge=1, le=1000)]
     columns: Annotated[int, Meta(ge=1, le=1000)]
 
 
-class GetScreen(Op, tag="screen"):
+class GetScreen(Query[Screen], tag="screen"):
     id: Name
 
 
-class Restart(Op, tag="restart"):
+class Restart(Op[Restarted], tag="restart"):
     id: Name
     key: Key
     env: Environment
@@ -317,179 +400,137 @@ class Restart(Op, tag="restart"):
     with_skipped: bool = False
 
 
-class Cancel(Op, tag="cancel"):
+class Cancel(Op[Job], tag="cancel"):
     id: Name
     grace: Seconds = 5.0
     signal: SignalNumber | None = None
 
 
-class Pause(Op, tag="pause"):
+class Pause(Op[Job], tag="pause"):
     id: Name
 
 
-class Resume(Op, tag="resume"):
+class Resume(Op[Job], tag="resume"):
     id: Name
 
 
-class SetPriority(Op, tag="set_priority"):
+class SetPriority(Op[Job], tag="set_priority"):
     id: Name
     priority: Priority
 
 
-class Signal(Op, tag="signal"):
+class Signal(Op[Job], tag="signal"):
     id: Name
     signal: SignalNumber
     token: Name | None = None
 
 
-class Replay(Op, tag="replay"):
+class Replay(Query[EventPage], tag="replay"):
     since: Count | None = None
     store_id: Name | None = None
 
 
-class Inbox(Op, tag="inbox"):
+class Inbox(Query[InboxPage], tag="inbox"):
     after: Count = 0
     or_input: bool = False
 
 
-class PeekInbox(Op, tag="peek_inbox"):
+class PeekInbox(Query[InboxHead], tag="peek_inbox"):
     limit: Count
     but: Ids = []
     first: Name | None = None
 
 
-class Ack(Op, tag="ack"):
+class Ack(Op[None], tag="ack"):
     ids: Ids
     unhurried: bool = False
 
 
-class GetShellState(Op, tag="shell_state"):
+class GetShellState(Op[ShellState], tag="shell_state"):
     sandbox: Sandbox | None = None
 
 
-class KeepShellState(Op, tag="keep_shell_state"):
+class KeepShellState(Op[ShellState | None], tag="keep_shell_state"):
     id: Name
 
 
-class ResetShellState(Op, tag="reset_shell_state"):
+class ResetShellState(Op[ShellState], tag="reset_shell_state"):
     only_cwd: bool = False
     sandbox: Sandbox | None = None
 
 
-class GetQueues(Op, tag="queues"):
+class GetQueues(Query[list[Queue]], tag="queues"):
     pass
 
 
-class SetQueue(Op, tag="set_queue"):
+class SetQueue(Op[Queue], tag="set_queue"):
     name: Name
     paused: bool
 
 
-class SetSlots(Op, tag="set_slots"):
+class SetSlots(Op[Queue], tag="set_slots"):
     name: Name
     slots: Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
-class ResetSlots(Op, tag="reset_slots"):
+class ResetSlots(Op[Queue | None], tag="reset_slots"):
     name: Name
 
 
-class AddSchedule(Op, tag="add_schedule"):
+class AddSchedule(Op[Schedule], tag="add_schedule"):
     name: Name
     cron: Name
     job: JobSpec
     timezone: Name | None = None
 
 
-class GetSchedules(Op, tag="schedules"):
+class GetSchedules(Query[list[Schedule]], tag="schedules"):
     all_owners: bool = False
 
 
-class RemoveSchedule(Op, tag="remove_schedule"):
+class RemoveSchedule(Op[Schedule], tag="remove_schedule"):
     name: Name
 
 
-class GetIdle(Op, tag="idle"):
+class GetIdle(Op[Idle], tag="idle"):
     strict: bool = False
     quiet: Seconds = 0.0
     hold: Seconds | None = None
 
+    def only_looks(self) -> bool:
+        return not self.hold
 
-class Release(Op, tag="release"):
+
+class Release(Op[None], tag="release"):
     pass
 
 
-class Activate(Op, tag="activate"):
+class Activate(Op[bool], tag="activate"):
     pass
 
 
-class Clean(Op, tag="clean"):
+class Clean(Op[Cleaned], tag="clean"):
     dry_run: bool = False
     retention: Seconds | None = None
     max_disk: Count | None = None
 
 
-class GetStatus(Op, tag="status"):
+class GetStatus(Query[Status], tag="status"):
     pass
 
 
-class Shutdown(Op, tag="shutdown"):
+class Shutdown(Op[Status], tag="shutdown"):
     pass
 
 
-class Abandon(Op, tag="abandon"):
+class Abandon(Query[None], tag="abandon"):
     request_id: Count
 
 
-AnyOp = (
-    Start
-    | Resolve
-    | Find
-    | Wait
-    | CheckReady
-    | WaitReady
-    | PickUp
-    | List
-    | Read
-    | Pace
-    | Search
-    | GetExcerpt
-    | GetLines
-    | Download
-    | Send
-    | Resize
-    | GetScreen
-    | Restart
-    | Cancel
-    | Pause
-    | Resume
-    | SetPriority
-    | Signal
-    | Replay
-    | Inbox
-    | PeekInbox
-    | Ack
-    | GetShellState
-    | KeepShellState
-    | ResetShellState
-    | GetQueues
-    | SetQueue
-    | SetSlots
-    | ResetSlots
-    | AddSchedule
-    | GetSchedules
-    | RemoveSchedule
-    | GetIdle
-    | Release
-    | Activate
-    | Clean
-    | GetStatus
-    | Shutdown
-    | Abandon
-)
+AnyOp = TypeVar("AnyOp", covariant=True)
 
 
-class Request(Struct, forbid_unknown_fields=True):
+class Request(Struct, Generic[AnyOp], forbid_unknown_fields=True):
     """`wait` is how long the daemon may hold the request; `None` sets no limit."""
 
     v: int
@@ -518,40 +559,6 @@ class Reply(Struct):
     error: Failure | None = None
     replace: bool = False
     """A daemon that this client started would be less confined, and could do more for it."""
-
-
-class Started(Struct):
-    """`yours` is false when an earlier submission of the key made the job."""
-
-    job: Job
-    yours: bool
-    nothing_unread: bool = False
-    """True would mean that the owner's inbox is empty. Only daemons of version 0.2.0 set it."""
-
-
-class Piece(Struct):
-    """`done`: the attempt had ended before this read. `retried`: another attempt follows."""
-
-    data: bytes
-    next_offset: int
-    dropped: int
-    size: int
-    done: bool
-    attempt: int = 1
-    retried: bool = False
-
-
-class EventPage(Struct):
-    store_id: str
-    newest: int
-    events: list[Event]
-
-
-class InboxPage(Struct):
-    """`next` is the `after` of the following page, if there is one."""
-
-    jobs: list[Job]
-    next: int | None
 
 
 class Heartbeat(Struct):

@@ -6,6 +6,7 @@ caller replace it. A client that may start daemons does so, and sends its reques
 """
 
 from functools import lru_cache
+from typing import Any
 
 from supervisord_agent.settings import settings_file
 from supervisord_agent.system import confinement, walls
@@ -15,14 +16,6 @@ from supervisord_agent_client.protocol import wire
 
 from ..identity.embargo import Embargo
 from .control_socket import Caller
-
-# These change nothing, and show only jobs' records and output. A request that is not listed is
-# refused. Result files and shell states are left out, as they can hold what a wall hides.
-_LOOKING = {
-    *(wire.Resolve, wire.Find, wire.List, wire.Wait, wire.Replay, wire.Inbox, wire.PeekInbox),
-    *(wire.Read, wire.Search, wire.GetExcerpt, wire.GetLines, wire.GetScreen),
-    *(wire.GetQueues, wire.GetSchedules, wire.GetStatus, wire.Abandon),
-}
 
 
 class Callers:
@@ -34,7 +27,7 @@ class Callers:
         self._accepted_in = embargo and embargo.accepted_in
         self._allow_sandboxed = allow_sandboxed
 
-    def admit(self, caller: Caller, op: wire.AnyOp) -> None:
+    def admit(self, caller: Caller, op: wire.Op[Any]) -> None:
         """Call this before each request. It raises if the caller may not make it."""
         if self._accepted_in is not None and self._may_replace(caller):
             # A daemon of this caller's might end the embargo. One that cannot be seen is outside
@@ -42,7 +35,7 @@ class Callers:
             theirs = _confinement_of(caller.peer)
             if theirs is None or not confinement.beyond(theirs, self._accepted_in):
                 caller.suggest_replacing()
-        if _only_looks(op) or (refusal := self._refusal(caller)) is None:
+        if op.only_looks() or (refusal := self._refusal(caller)) is None:
             return
         if self._may_replace(caller):
             if isinstance(op, wire.Shutdown):
@@ -86,15 +79,6 @@ class Callers:
             f"sandboxed program run commands as you, set allow_sandboxed_callers = true in "
             f"{settings_file()}, and restart the daemon from outside (`sva shutdown`)."
         )
-
-
-def _only_looks(op: wire.AnyOp) -> bool:
-    match op:
-        case wire.PickUp():
-            return not op.seal
-        case wire.GetIdle():
-            return not op.hold
-    return type(op) in _LOOKING
 
 
 def _walls_of(caller: Caller) -> list[str] | None:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import msgspec
 import zmq
@@ -24,7 +25,7 @@ _REPLY_FLUSH_MS = 500
 _HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
 _REPLACE_ME = msgspec.json.encode({"v": wire.VERSION, "replace": True})
 
-_decode_request = msgspec.json.Decoder(wire.Request).decode
+Request = wire.Request[wire.Op[Any]]
 
 
 class _Envelope(msgspec.Struct):
@@ -47,13 +48,15 @@ class Caller:
         self._socket.send(self.connection, _REPLACE_ME)
 
 
-Handler = Callable[[wire.Request, Caller], Awaitable[object]]
-
-
 class ControlServer:
     def __init__(
-        self, context: zmq.Context[zmq.Socket[bytes]], endpoint: str, handler: Handler
+        self,
+        context: zmq.Context[zmq.Socket[bytes]],
+        endpoint: str,
+        request_type: type[Request],
+        handler: Callable[[Request, Caller], Awaitable[object]],
     ) -> None:
+        self._decoder = msgspec.json.Decoder(request_type)
         self._handler = handler
         self._in_flight: dict[bytes, dict[asyncio.Task[None], int]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -85,7 +88,7 @@ class ControlServer:
         caller = Caller(self._socket, frames[0], self._peers.sender_of(message[-1]))
         peer = caller.connection
         try:
-            request = _parse(frames[1:])
+            request = _parse(frames[1:], self._decoder)
         except Invalid as error:
             self._refuse(peer, _envelope(frames[-1]).id, error)
             return
@@ -98,7 +101,7 @@ class ControlServer:
         task.add_done_callback(partial(self._forget, peer))
         self._schedule_beat()
 
-    async def _serve(self, caller: Caller, request: wire.Request) -> None:
+    async def _serve(self, caller: Caller, request: Request) -> None:
         peer = caller.connection
         try:
             result = await self._handler(request, caller)
@@ -145,7 +148,7 @@ def _envelope(frame: bytes) -> _Envelope:
     return _Envelope()
 
 
-def _parse(frames: list[bytes]) -> wire.Request:
+def _parse(frames: list[bytes], decoder: msgspec.json.Decoder[Request]) -> Request:
     if len(frames) != 1:
         raise Invalid(f"A request is one frame, not {len(frames)}. Send it from a DEALER socket.")
     if len(frames[0]) > wire.MAX_FRAME:
@@ -154,7 +157,7 @@ def _parse(frames: list[bytes]) -> wire.Request:
             f"{wire.MAX_FRAME >> 20} MiB. Put large data in a file."
         )
     try:
-        request = _decode_request(frames[0])
+        request = decoder.decode(frames[0])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         _check_version(_envelope(frames[0]).v)
         cause = str(error).replace("$.request.job.", "").replace("$.request.", "")[:500]

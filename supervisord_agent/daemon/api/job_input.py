@@ -11,9 +11,12 @@ from ..output.read import output_size
 from ..output.renderer import read_screen
 from ..output.screen import encode_keys
 from ..supervision.live_job import LiveJob
+from .table import Call, handles
 
 
-async def send(live: LiveJob, op: wire.Send) -> Job:
+@handles
+async def send(call: Call, op: wire.Send) -> Job:
+    live = await call.track(op.id)
     job = live.job
     if not job.stdin:
         raise Invalid(f"Job {job.id} takes no input. Start it with stdin or pty.", job.id)
@@ -57,12 +60,16 @@ async def _offset_without_sending(live: LiveJob, token: str | None) -> int:
     return await asyncio.to_thread(output_size, live.folder())
 
 
-async def resize(live: LiveJob, op: wire.Resize) -> None:
+@handles
+async def resize(call: Call, op: wire.Resize) -> None:
+    live = await call.track(op.id)
     _require_terminal(live.job)
     await live.order("resize", wire.new_token(), size=[op.rows, op.columns])
 
 
-async def screen(live: LiveJob) -> Screen:
+@handles
+async def screen(call: Call, op: wire.GetScreen) -> Screen:
+    live = await call.track(op.id)
     _require_terminal(live.job)
     return await read_screen(live.folder())
 

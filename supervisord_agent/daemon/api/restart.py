@@ -4,45 +4,38 @@ Each new job has a key that follows from the request's. So a client that sends t
 after a crash completes the work, and repeats none of it.
 """
 
-from collections.abc import Awaitable, Callable
-
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from supervisord_agent.rules import targets
-from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, dependencies, queries, validation
 from supervisord_agent.store.activity import label
 from supervisord_agent.store.validation import Submission
-from supervisord_agent.store.writer import Store
-from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound
+from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, Restarted
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
 from ..supervision.live_job import LiveJob
-from ..supervision.supervisor import Supervisor
-from .shell_states import ShellStates
-
-CheckCaller = Callable[[wire.JobSpec, Submission], Awaitable[None]]
+from .starting import check_confinement, once_spawned
+from .table import Call, handles, shielded
 
 
-class Restart:
-    def __init__(
-        self,
-        op: wire.Restart,
-        settings: Settings,
-        store: Store,
-        shells: ShellStates,
-        check_caller: CheckCaller,
-    ) -> None:
+@handles
+@shielded
+async def restart(call: Call, op: wire.Restart) -> Restarted:
+    work = _Restart(call, op)
+    job = await once_spawned(call, await work.carry_out(await call.track(op.id)))
+    return Restarted(**asdict(job), requeued=work.requeued, warnings=work.warnings)
+
+
+class _Restart:
+    def __init__(self, call: Call, op: wire.Restart) -> None:
         self.requeued: list[str] = []
         self.warnings: list[str] = []
+        self._call = call
         self._op = op
-        self._settings = settings
-        self._store = store
-        self._shells = shells
-        self._check_caller = check_caller
+        self._store = call.daemon.store
 
-    async def carry_out(self, supervisor: Supervisor, live: LiveJob) -> Job:
+    async def carry_out(self, live: LiveJob) -> Job:
         """Returns the new job."""
         old, op = live.job, self._op
         # Check first, so that a refusal leaves the old job running.
@@ -54,7 +47,7 @@ class Restart:
                         f"Job {label(later)} waited for the old job to end, and does not wait "
                         "for the new one."
                     )
-            await supervisor.cancel(live, op.grace)
+            await self._call.daemon.supervisor.cancel(live, op.grace)
         new = await self._accept(submission)
         for earlier in await self._store.run(dependencies.never_met, old):
             awaited = "is not ready" if earlier.is_service else "has not succeeded"
@@ -95,7 +88,7 @@ class Restart:
         variables = {**await self._store.run(queries.extra_env_of, old.id), **given}
         has_own_env = bool(spec.service and spec.env)
         env = spec.env if has_own_env else self._op.env
-        shell = await self._shells.begin(old.owner, spec, records=False)
+        shell = await self._call.daemon.shells.begin(old.owner, spec, records=False)
         if (target := await self._store.run(queries.target_of, old.id)) is not None:
             if shell is not None:  # The session may have chosen another target since.
                 env = dict(targets.in_session(env, shell.state.exported(targets.is_kept)))
@@ -111,9 +104,9 @@ class Restart:
             delay=0.0,
         )
         new = validation.prepare(
-            old.owner, spec, None, self._settings, previous_id=old.id, session=shell
+            old.owner, spec, None, self._call.daemon.settings, previous_id=old.id, session=shell
         )
-        await self._check_caller(spec, new)
+        await check_confinement(self._call, spec, new)
         is_new = await directories.submit(self._store, admission.precheck, new) is None
         if is_new and (erased := sorted(variables.keys() - spec.extra_env.keys())):
             raise Invalid(

@@ -9,21 +9,23 @@ from ..output import excerpts, pages
 from ..output.read import Slice, read_slice
 from ..output.renderer import scan
 from ..output.search import Pattern
-from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
+from .table import Call, handles
 
 _MOST_MATCHES = 100
 _NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
 
 
-async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
+@handles
+async def read(call: Call, op: wire.Read) -> wire.Piece:
+    live = await call.track(op.id)
     job = live.job
     if op.stream == "stderr" and job.stderr == "merged":
         raise Invalid(
             f"Job {job.id} has its stderr merged into its output. Read the output, or start "
             "jobs with stderr set to separate."
         )
-    attempt, deadline = op.attempt or job.attempt, Deadline(wait)
+    attempt, deadline = op.attempt or job.attempt, Deadline(call.wait)
     if attempt > job.attempt:
         raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
     while True:
@@ -50,15 +52,23 @@ async def read(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
         await deadline.wait(changed)
 
 
+@handles
+async def pace(call: Call, op: wire.Pace) -> None:
+    with call.daemon.cleaner.sparing(op.id):
+        await call.daemon.readers.pace(op)
+
+
 def _of_all_printed(found: Slice, printed: int) -> Slice:
     """The file can be short with no record of a hole, as after a power cut."""
     offset = max(found.offset, printed) if found.offset >= found.size else found.offset
     return Slice(offset, found.data, max(found.size, printed))
 
 
-async def search(live: LiveJob, op: wire.Search, wait: float | None) -> Matches:
+@handles
+async def search(call: Call, op: wire.Search) -> Matches:
+    live = await call.track(op.id)
     pattern = await Pattern.compile("pattern", op.pattern)
-    deadline, offset, attempt = Deadline(wait), op.offset, live.job.attempt
+    deadline, offset, attempt = Deadline(call.wait), op.offset, live.job.attempt
     while True:
         changed, job = live.changed, live.job
         if job.attempt != attempt:
@@ -71,13 +81,17 @@ async def search(live: LiveJob, op: wire.Search, wait: float | None) -> Matches:
         await deadline.wait(changed)
 
 
-async def excerpt(live: LiveJob, op: wire.GetExcerpt) -> Excerpt:
+@handles
+async def excerpt(call: Call, op: wire.GetExcerpt) -> Excerpt:
+    live = await call.track(op.id)
     with live.reading_output():
         return await scan(excerpts.make, live.folder(), live.job, op)
     return _NO_OUTPUT
 
 
-async def lines(live: LiveJob, op: wire.GetLines) -> Excerpt:
+@handles
+async def lines(call: Call, op: wire.GetLines) -> Excerpt:
+    live = await call.track(op.id)
     pattern = None if op.pattern is None else await Pattern.compile("pattern", op.pattern)
     with live.reading_output():
         folder = live.folder()

@@ -40,7 +40,7 @@ class _FirstMatch:
 
 
 async def parse(
-    op: wire.CheckReady,
+    op: wire.CheckReady | wire.WaitReady,
 ) -> tuple[SplitResult | None, _FirstMatch | None, _FirstMatch | None]:
     if not (op.log or op.port or op.http):
         raise Invalid("Say what ready means: give log, port or http (as flags, --log and so on).")

@@ -1,21 +1,16 @@
-import pytest
-
-from supervisord_agent.daemon.api.callers import Callers
-from supervisord_agent.daemon.api.handlers import Handlers
-from supervisord_agent.settings import Settings
-from supervisord_agent.store.writer import Store
-from supervisord_agent_client.home import Home
+from supervisord_agent.daemon import serve  # noqa: F401 (it fills the table)
+from supervisord_agent.daemon.api.table import HANDLERS
 from supervisord_agent_client.protocol import wire
 
 
-class Novel(wire.Op, tag="novel"):
-    pass
+def requests(base=wire.Op):
+    for each in base.__subclasses__():
+        yield from requests(each) if each.__subclasses__() else [each]
 
 
-async def test_a_request_with_no_handler_is_no_success(tmp_path):
-    home, settings = Home(tmp_path), Settings()
-    async with Store(home, settings) as store:
-        callers = Callers({}, None, allow_sandboxed=True)
-        handlers = Handlers(home, settings, store, None, None, None, callers, None, None)
-        with pytest.raises(AssertionError, match="Novel"):
-            await handlers.handle(wire.Request(wire.VERSION, 1, Novel()), None)
+def test_each_request_has_a_handler_that_returns_its_answer():
+    returned = {op: handler.__annotations__["return"] for op, handler in HANDLERS.items()}
+    assert returned[wire.Start] is wire.Started
+    assert {op: kind or type(None) for op, kind in returned.items()} == {
+        op: wire.answer_type(op) for op in requests()
+    }

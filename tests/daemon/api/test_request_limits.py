@@ -10,6 +10,7 @@ import pytest
 from msgspec import inspect as types
 from msgspec.json import encode
 
+from supervisord_agent.daemon.serve import request_type
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol import wire
@@ -94,7 +95,7 @@ def excesses(kind, path=(), stated=None):
 
 
 def every_excess():
-    return excesses(types.type_info(wire.Request))
+    return excesses(types.type_info(request_type()))
 
 
 def test_every_request_field_has_a_limit():

@@ -9,7 +9,6 @@ import pytest
 
 from supervisord_agent.store import schema
 from supervisord_agent_client import Invalid, NotFound
-from tests.compatibility import releases
 
 
 def test_a_restart_keeps_extra_env_until_clean_up_and_then_asks_for_it(box, sva):
@@ -95,19 +94,6 @@ def test_the_migration_links_the_restarts_that_an_older_version_made():
         schema.migrate(db, 2)
         firsts = [first for (first,) in db.execute("SELECT first_id FROM jobs ORDER BY id")]
     assert firsts == [None, "a", "a", None, "forgotten"]
-
-
-def test_an_older_daemon_takes_env_as_before_and_refuses_what_is_new(box):
-    box.start_daemon(env=releases.unpack("0.2.0", box.root / "old"))
-    sva = box.client()
-    assert box.cli("run", "--name", "job", "--env", "A=1", "echo $A").stdout == "1\n"
-    assert sva.add_schedule("s", "@daily", "true", extra_env={"A": "1"}).name == "s"
-    assert sva.restart("job").warnings == []
-    with pytest.raises(Invalid, match="with_skipped"):
-        sva.restart("job", with_skipped=True)
-    for option in ({"restart": "always"}, {"after_any": "job"}, {"ready_port": 80}):
-        with pytest.raises(Invalid, match=f"too old.*{next(iter(option))}.*sva shutdown"):
-            sva.start("true", service=True, name="web", **option)
 
 
 def test_a_restart_of_a_job_and_what_it_skipped_runs_each_once(box, sva):

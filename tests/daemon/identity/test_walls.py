@@ -14,9 +14,9 @@ from typing import get_args
 import pytest
 from msgspec.structs import fields
 
+from supervisord_agent.daemon.serve import request_type
 from supervisord_agent.system import linux
 from supervisord_agent.system.walls import Peer
-from supervisord_agent_client.protocol import wire
 from tests.harness import SVA, pause, printed, until
 from tests.needs import require
 from tests.sandboxes import PID_NAMESPACE, bubblewrap, sva_in, usable
@@ -158,7 +158,7 @@ def test_a_sandboxed_caller_may_only_look(box, sva):
     values |= {"pattern": "up", "path": "x", "cron": "@daily", "paused": False, "limit": 1}
     values |= dict.fromkeys(["rows", "columns", "priority", "signal", "slots", "request_id"], 9)
     requests = {}
-    for op in get_args(wire.AnyOp):
+    for op in get_args(*get_args(request_type())):
         required = [each.name for each in fields(op) if each.required]
         tag = op.__struct_config__.tag
         requests[tag] = {"op": tag} | {name: values[name] for name in required}

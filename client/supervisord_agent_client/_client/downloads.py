@@ -26,7 +26,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
 
     The file appears only once it is complete and matches any SHA-256 that the job lists.
     """
-    job = yield from self._ask(wire.Wait([id]), Job)
+    job = yield from self._ask(wire.Wait([id]))
     listed = {artifact["path"]: artifact for artifact in job.artifacts}
     if (artifact := listed.get(path)) is None:
         have = f"Choose from {', '.join(list(listed)[:20])}." if listed else "It lists none."
@@ -40,7 +40,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
 
 def download_all(self: Session, id: str, to: StrPath) -> Steps[list["Path"]]:
     """Copy all of a job's `artifacts` into the folder `to`, each in its own folders."""
-    job = yield from self._ask(wire.Wait([id]), Job)
+    job = yield from self._ask(wire.Wait([id]))
     if not job.artifacts:
         advice = "Name them with --artifacts." if job.done else "Wait for it to end."
         raise NotFound(f"Job {job.id} lists no result files. {advice}", job.id)
@@ -83,7 +83,7 @@ def _copy(self: Session, job: Job, artifact: Artifact, target: "Path") -> Steps[
     try:
         with closing((yield from _in_thread(Draft, target))) as draft:
             while offset < artifact["size"]:
-                data = yield from self._ask(wire.Download(job.id, artifact["path"], offset), bytes)
+                data = yield from self._ask(wire.Download(job.id, artifact["path"], offset))
                 if not data:
                     break
                 yield from _in_thread(draft.write, data)

@@ -8,7 +8,8 @@ import msgspec
 
 from ..protocol import wire
 from ..protocol.records import Event, Job
-from .session import Items, Session
+from .methods import Items
+from .session import Session
 
 
 class _Broadcast(wire.Heartbeat):
@@ -37,7 +38,7 @@ def events(
     link = self._shared.link
     feed = link.subscribe()
     try:
-        page = yield from self._ask(wire.Replay(since, store_id), wire.EventPage)
+        page = yield from self._ask(wire.Replay(since, store_id))
         cursor = page.newest if since is None else since
         batch, newest = page.events, page.newest
         while True:
@@ -47,7 +48,7 @@ def events(
                     yield event
             batch = []
             if cursor < newest:
-                page = yield from self._ask(wire.Replay(cursor, page.store_id), wire.EventPage)
+                page = yield from self._ask(wire.Replay(cursor, page.store_id))
                 batch = page.events
             elif not follow:
                 return
