@@ -89,7 +89,7 @@ class Conversations:
             self._folder,
             extra_env=job_env,
             mask_secrets=load_settings().mask_secrets,
-            is_woken=bool(self.profile.waking) if self.profile.name else None,
+            is_woken=self.profile.is_woken,
             **self.tool_options,
         )
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.harnesses.setup.choices import Choices
-from supervisord_agent.harnesses.setup.plugins import PLUGINS
+from supervisord_agent.harnesses.setup.plugin import plugins
 from supervisord_agent_client import Invalid
 from tests.harness import SVA
 from tests.needs import require
@@ -148,8 +148,8 @@ def saved(user, name, text):
 
 
 def install(user, harness):
-    add_program(user, PLUGINS[harness].program, 'echo "$@" >> ~/asked')
-    return list(PLUGINS[harness].install(Choices([], [], trust=False)))
+    add_program(user, plugins()[harness].program, 'echo "$@" >> ~/asked')
+    return list(plugins()[harness].install(Choices([], [], trust=False)))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_broken_settings_are_named_before_anything_changes(user, harness, name):
     saved(user, name, '{"sva": 1,\n oops}')
     with pytest.raises(Invalid, match=f"{name}: .* line 2"):
         install(user, harness)
-    assert not PLUGINS[harness].folder.exists()
+    assert not plugins()[harness].folder.exists()
 
 
 def test_an_earlier_backup_is_not_overwritten(user):
@@ -210,13 +210,13 @@ def test_what_is_the_users_own_survives_although_it_is_named_sva(user):
         saved(user, name, text)
     for harness in ("claude-code", "gemini", "opencode") * 2:
         install(user, harness)
-    assert PLUGINS["codex"].server_name() == "sva-jobs"
-    manifest = json.loads((PLUGINS["gemini"].folder / "gemini-extension.json").read_text())
+    assert plugins()["codex"].server_name() == "sva-jobs"
+    manifest = json.loads((plugins()["gemini"].folder / "gemini-extension.json").read_text())
     assert (manifest["name"], *manifest["mcpServers"]) == ("sva-jobs", "sva-jobs")
     assert 'mcpName = "sva-jobs"' in next(user.glob(".gemini/policies/*")).read_text()
     assert '"sva-jobs_shell": "ask"' in (user / ".config/opencode/plugins/sva-jobs.js").read_text()
     add_program(user, "codex", 'echo "$@" >> ~/asked')
-    for plugin in PLUGINS.values():
+    for plugin in plugins().values():
         list(plugin.uninstall())
     assert {name: (user / name).read_text() for name in theirs} == theirs
     assert os.listdir(user / ".config/opencode/plugins") == ["sva.js"]

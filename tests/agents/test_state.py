@@ -17,9 +17,9 @@ from tests.sandboxes import PID_NAMESPACE, usable
 SERVER = """
 import sys
 from supervisord_agent.harnesses.conversation import Conversations
-from supervisord_agent.harnesses.profiles import BARE
+from supervisord_agent.harnesses import profiles
 
-conversation = Conversations(BARE, None, None, None).get()
+conversation = Conversations(profiles.load(None), None, None, None).get()
 conversation.notes.try_lock_waiter()
 print(conversation.client.owner, flush=True)
 sys.stdin.read()

@@ -84,8 +84,8 @@ class Calls:
 
     def _conversation_of(self, call: types.CallToolRequestParams) -> Conversation:
         named = dict(call.meta or {}).get("threadId")  # Codex sends this.
-        if self._conversations.profile.waking == "plugin" and call.arguments:
-            named = call.arguments.pop("sva_conversation", None)  # A plugin cannot set `_meta`.
+        if (argument := self._conversations.profile.conversation_argument) and call.arguments:
+            named = call.arguments.pop(argument, None)
         conversation = self._conversations.get(named if isinstance(named, str) else None)
         conversation.note_tool_call()
         return conversation

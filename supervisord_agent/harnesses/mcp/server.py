@@ -19,8 +19,11 @@ from .pipes import standard_streams
 from .resources import Resources
 from .updates import Updates
 
-_IF_WOKEN = " If you have ended your turn, the notification starts a new one."
-_IF_NOT_WOKEN = " A notification comes only with a tool result, so wait before you end your turn."
+_IF_WOKEN = {
+    None: "",
+    True: " If you have ended your turn, the notification starts a new one.",
+    False: " A notification comes only with a tool result, so wait before you end your turn.",
+}
 _IN_A_SANDBOX = {
     None: "",
     "workspace": " Commands run in a sandbox, which keeps only what they write in the workspace.",
@@ -60,8 +63,7 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> No
 
 
 def _instructions(profile: Profile, sandbox: str | None) -> str:
-    waking = _IF_WOKEN if profile.waking else _IF_NOT_WOKEN
-    return INSTRUCTIONS + (waking if profile.name else "") + _IN_A_SANDBOX[sandbox]
+    return INSTRUCTIONS + _IF_WOKEN[profile.is_woken] + _IN_A_SANDBOX[sandbox]
 
 
 def _resource_handlers(resources: Resources, updates: Updates) -> dict[str, Any]:

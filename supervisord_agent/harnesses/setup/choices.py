@@ -1,5 +1,6 @@
 """What the user asked `sva setup` for, as the commands that a harness will run."""
 
+import json
 import os
 import shlex
 from typing import NamedTuple
@@ -11,6 +12,8 @@ GUARDED_TOOLS = ("shell", "job_send")
 """These run whatever the model writes, so the harness asks first, unless the user trusts them."""
 _HARMLESS_TOOLS = ("job_wait", "job_output", "job_cancel", "job_list")
 HOOK_TIMEOUT = 7 * 86400
+CALL_TIMEOUT = 660
+"""The harness's own limit on a call, which must be longer than the server's longest wait."""
 
 
 class Choices(NamedTuple):
@@ -27,11 +30,26 @@ class Choices(NamedTuple):
     def server(self, profile: str) -> list[str]:
         return [*SVA, "mcp", f"--harness={profile}", *self.connection, *self.sandbox]
 
+    def server_without_hook(self) -> list[str]:
+        """Nothing will wake the model, so its calls may wait long."""
+        return [*self.server("other"), "--max-wait", "10m"]
+
     def hook_argv(self, profile: str) -> list[str]:
         return [*SVA, "hook", f"--harness={profile}", *self.connection]
 
     def hook(self, profile: str) -> dict[str, object]:
         return {"type": "command", "command": shlex.join(self.hook_argv(profile))}
+
+
+class SetupStep(NamedTuple):
+    instruction: str
+    text: str
+
+
+def merge_into(path: str, settings: object, *, tested: bool = True) -> SetupStep:
+    warning = "" if tested else "This set-up is untested. "
+    text = json.dumps(settings, indent=2, ensure_ascii=False)
+    return SetupStep(f"{warning}Merge this into {path}", text)
 
 
 def runs_sva(argv: object, command: str) -> bool:

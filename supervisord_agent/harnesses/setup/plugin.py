@@ -15,7 +15,9 @@ from supervisord_agent import __version__
 from supervisord_agent_client import Invalid, Unavailable, whole_file
 from supervisord_agent_client.home import SVA
 
+from .. import profiles
 from ..mcp import require_sdk
+from ..profiles import Profile
 from .choices import NAME, Choices, runs_sva
 from .settings_file import Settings
 
@@ -32,8 +34,11 @@ NAMES = (NAME, f"{NAME}-jobs")
 """The second is for where something of the user's own has the first."""
 
 
-class Plugin(ABC):
-    harness: ClassVar[str]
+class Plugin(Profile, ABC):
+    """A harness that `sva setup --install` can put sva into, with a hook that wakes its model."""
+
+    max_wait = 600
+    is_woken = True
     program: ClassVar[str]
     unregisters_to_update: ClassVar[bool] = True
     """Most harnesses ignore a plugin's new files until it has been removed."""
@@ -42,7 +47,7 @@ class Plugin(ABC):
     def folder(self) -> Path:
         """Where sva keeps the plugin's files. It exists while the plugin is installed."""
         data = folder_named_by("XDG_DATA_HOME", "~/.local/share")
-        return data / "supervisord-agent/plugins" / self.harness
+        return data / "supervisord-agent/plugins" / self.name
 
     def install(self, choices: Choices) -> Iterator[str]:
         self._require_program()
@@ -51,7 +56,7 @@ class Plugin(ABC):
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         # On a full disk this fails while the earlier plugin is still there.
         with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
-            draft = Path(scratch, self.harness)
+            draft = Path(scratch, self.name)
             for name, content in {**self.files(choices), RECEIPT: SVA}.items():
                 write(draft / name, content)
             if self.folder.exists():
@@ -131,6 +136,11 @@ class Plugin(ABC):
     def _require_program(self) -> None:
         if not shutil.which(self.program):
             raise Unavailable(f"`{self.program}` is not on PATH. Install it, and try again.")
+
+
+def plugins() -> dict[str, Plugin]:
+    found = map(profiles.load, profiles.NAMES)
+    return {each.name: each for each in found if isinstance(each, Plugin)}
 
 
 def folder_named_by(variable: str, default: str) -> Path:

@@ -4,16 +4,15 @@ import asyncio
 import json
 import os
 import threading
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-
-import msgspec
 
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from ..conversation import Conversation, Conversations
 from ..harness_process import Harness
-from ..profiles import Profile
+from ..profiles import HookEvent, Profile
 from . import delivery
 
 _ENDS_OF_TURN = ("Stop", "AfterAgent")
@@ -21,17 +20,10 @@ _ENDS_OF_TURN = ("Stop", "AfterAgent")
 _HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 
-
-class Event(msgspec.Struct):
-    hook_event_name: str = "Stop"
-    session_id: str | None = None
-    stop_hook_active: bool = False
-    """Gemini CLI sets this if a hook began the turn and the model has called no tool since."""
-    headless: bool = False
-    """Only sva's own plugin sends this."""
+_Deliver = Callable[[Conversation], Awaitable[int | None]]
 
 
-def handle(event: Event, conversations: Conversations) -> int:
+def handle(event: HookEvent, conversations: Conversations) -> int:
     """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
     if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
@@ -45,43 +37,24 @@ def handle(event: Event, conversations: Conversations) -> int:
     if event.hook_event_name == "Pending":
         return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
 
-    blocks_harness = event.headless or _blocks(profile, harness)
-    if event.hook_event_name in _ENDS_OF_TURN:
+    if ends_turn := event.hook_event_name in _ENDS_OF_TURN:
         conversation.note_end_of_turn()
-    elif blocks_harness:
-        return 0  # Waiting after a tool call would keep a slow job in the foreground.
-    limits_wakes = bool(
-        profile.name or (event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ)
-    )
-    chosen = delivery.choose(profile, conversation_id, blocks_harness, limits_wakes)
+    waking = profile.waking(event, harness.arguments())
+    # Blocking the harness after a tool call would keep a slow job in the foreground.
+    if waking is None or (waking.blocks_harness and not ends_turn):
+        return 0
 
     async def deliver(to: Conversation) -> int | None:
         """Deliver nothing after `/clear`, or the harness would show it to the new conversation."""
-        return await chosen(to) if conversations.get(conversation_id) is to else 0
+        return await delivery.deliver(to, waking) if conversations.get(conversation_id) is to else 0
 
-    if profile.waking == "queue" and not blocks_harness:
+    if waking.detaches:
         _go_to_the_background()
-    if profile.waking == "ask":
-        # Take no lock: this hook marks nothing as read, and an interrupted one may still be alive.
-        should_wait = not event.stop_hook_active
-    else:
-        should_wait = conversation.notes.try_lock_waiter()
+    # A hook that marks nothing as read takes no lock, as an interrupted one may still be alive.
+    should_wait = waking.may_be_dropped or conversation.notes.try_lock_waiter()
     if not should_wait or not harness.is_alive():
         return 0
-    return asyncio.run(_wake(conversation, harness, deliver, blocks_harness))
-
-
-def _blocks(profile: Profile, harness: Harness) -> bool:
-    """Whether the harness waits for the hook. A headless one must, or it would exit first."""
-    match profile.waking:
-        case "rewake":
-            is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
-            return is_sdk or bool({"-p", "--print"} & set(harness.arguments()))
-        case "queue":
-            arguments = harness.arguments()
-            return "exec" in arguments or arguments[:1] in (["e"], ["review"])
-        case waking:
-            return waking == "ask"
+    return asyncio.run(_wake(conversation, harness, deliver, waking.blocks_harness))
 
 
 def _go_to_the_background() -> None:
@@ -113,7 +86,7 @@ async def _has_pending_jobs(conversation: Conversation) -> bool:
 
 
 async def _wake(
-    conversation: Conversation, harness: Harness, deliver: delivery.Deliver, blocks_harness: bool
+    conversation: Conversation, harness: Harness, deliver: _Deliver, blocks_harness: bool
 ) -> int:
     loop = asyncio.get_running_loop()
     task = loop.create_task(_wait_and_deliver(conversation, deliver, blocks_harness))
@@ -130,7 +103,7 @@ async def _wake(
 
 
 async def _wait_and_deliver(
-    conversation: Conversation, deliver: delivery.Deliver, blocks_harness: bool
+    conversation: Conversation, deliver: _Deliver, blocks_harness: bool
 ) -> int:
     tools = conversation.tools
     while True:

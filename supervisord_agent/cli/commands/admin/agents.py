@@ -7,13 +7,13 @@ import click
 import msgspec
 
 from supervisord_agent.cli.options import Duration, combined, home_option, host_option
-from supervisord_agent.harnesses.profiles import BARE, PROFILES
+from supervisord_agent.harnesses import profiles
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol.records import SandboxMode
 
 _harness_option = click.option(
     "--harness",
-    type=click.Choice(list(PROFILES), case_sensitive=False),
+    type=click.Choice(profiles.NAMES, case_sensitive=False),
     help="Suit this harness: a session, plain text, its wait and its way of waking the model.",
 )
 connection_options = combined(
@@ -70,7 +70,7 @@ def mcp(
     from supervisord_agent.settings import load_settings
 
     require_sdk()
-    profile = PROFILES[harness] if harness else BARE
+    profile = profiles.load(harness)
     conversations = Conversations(profile, owner, home, host)
     settings = load_settings()
     source = click.get_current_context().get_parameter_source("max_wait")
@@ -97,14 +97,12 @@ def hook(harness: str | None, owner: str | None, home: str | None, host: str | N
     waits until one ends or asks for input. By default, it prints that on stderr and exits 2.
     """
     from supervisord_agent.harnesses.conversation import Conversations
-    from supervisord_agent.harnesses.waking.hook import Event, handle
+    from supervisord_agent.harnesses.waking.hook import handle
 
-    profile = PROFILES[harness] if harness else BARE
-    # sva's plugin keeps stdin open, to confirm that the model got the message.
-    read = sys.stdin.buffer.readline if profile.waking == "plugin" else sys.stdin.buffer.read
-    given = b"" if sys.stdin.isatty() else read().strip()
+    profile = profiles.load(harness)
+    given = b"" if sys.stdin.isatty() else profile.read_hook_input().strip()
     try:
-        event = msgspec.json.decode(given or b"{}", type=Event)
+        event = msgspec.json.decode(given or b"{}", type=profiles.HookEvent)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."

@@ -6,16 +6,19 @@ import click
 
 from supervisord_agent.cli.display.printing import print_json, print_result
 from supervisord_agent.cli.options import json_option
+from supervisord_agent.harnesses import profiles
 from supervisord_agent.harnesses.setup.choices import Choices
-from supervisord_agent.harnesses.setup.plugin import Plugin
-from supervisord_agent.harnesses.setup.plugins import PLUGINS
-from supervisord_agent.harnesses.setup.printed import STEPS
+from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.text import one_line
 
 from .agents import connection_options, sandbox_options
+
+_PLUGINS = plugins()
+_NAMES = [*_PLUGINS]
+_NAMES += [name for name in profiles.NAMES if name not in _NAMES and profiles.load(name).has_setup]
 
 _ASKS = (
     "The harness asks before `shell` and `job_send`. "
@@ -25,7 +28,7 @@ _TRUSTS = "The model may now run any command without asking"
 
 
 @click.command()
-@click.argument("harness", type=click.Choice(list(STEPS), case_sensitive=False), required=False)
+@click.argument("harness", type=click.Choice(_NAMES, case_sensitive=False), required=False)
 @click.option("--install", is_flag=True, help="Install sva's plugin. It is safe to repeat.")
 @click.option("--uninstall", is_flag=True, help="Remove sva from the harness.")
 @click.option("--trust", is_flag=True, help="Let the model run any command without asking you.")
@@ -55,9 +58,9 @@ def setup(
     if not (install or uninstall):
         if harness is None:
             raise Invalid(
-                f"Add --install, or name a harness to print its set-up: {', '.join(STEPS)}."
+                f"Add --install, or name a harness to print its set-up: {', '.join(_NAMES)}."
             )
-        steps = STEPS[harness](choices)
+        steps = profiles.load(harness).printed_setup(choices)
         text = "\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps)
         print_result({"steps": [step._asdict() for step in steps]}, as_json, text)
         return 0
@@ -102,17 +105,17 @@ def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> l
 
 
 def _plugins(harness: str | None, install: bool) -> list[Plugin]:
-    if harness in PLUGINS:
-        return [PLUGINS[harness]]
+    if harness in _PLUGINS:
+        return [_PLUGINS[harness]]
     if harness:
         raise Invalid(f"sva has no plugin for {harness}. `sva setup {harness}` prints a set-up.")
     found = [
         plugin
-        for plugin in PLUGINS.values()
+        for plugin in _PLUGINS.values()
         if shutil.which(plugin.program) or (not install and plugin.folder.exists())
     ]
     if not found:
-        programs = ", ".join(plugin.program for plugin in PLUGINS.values())
+        programs = ", ".join(plugin.program for plugin in _PLUGINS.values())
         raise Invalid(f"None of {programs} is on PATH. Install one, and try again.")
     return found
 
@@ -129,12 +132,12 @@ def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str,
         failure = f"{error}. No file is left half written. Mend that, and try again."
     if not as_json:
         for change in changes:
-            click.echo(f"{plugin.harness}: {one_line(change)}")
+            click.echo(f"{plugin.name}: {one_line(change)}")
         if failure:
-            click.echo(f"{plugin.harness}: {one_line(failure)}", err=True)
+            click.echo(f"{plugin.name}: {one_line(failure)}", err=True)
         elif not changes:
-            click.echo(f"{plugin.harness}: Nothing was changed.")
-    return {"harness": plugin.harness, "changes": changes, "error": failure}
+            click.echo(f"{plugin.name}: Nothing was changed.")
+    return {"harness": plugin.name, "changes": changes, "error": failure}
 
 
 def _what_is_granted(choices: Choices) -> str:

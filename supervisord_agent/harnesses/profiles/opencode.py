@@ -1,13 +1,13 @@
-"""sva as an OpenCode plugin: one file, which also adds the server and its permission rules."""
+"""OpenCode. sva is a plugin: one file, which also adds the server and its permission rules."""
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..profiles import CALL_TIMEOUT
-from .choices import GUARDED_TOOLS, NAME, Choices
-from .plugin import (
+from ..setup.choices import CALL_TIMEOUT, GUARDED_TOOLS, NAME, Choices, SetupStep, merge_into
+from ..setup.plugin import (
     NAMES,
     Plugin,
     folder_named_by,
@@ -17,24 +17,44 @@ from .plugin import (
     remove_with_backup,
     write,
 )
-from .settings_file import Settings
+from ..setup.settings_file import Settings
+from . import HookEvent, Waking
 
 _SCRIPT = f"{NAME}.js"
 _HEADING = b"\n// sva's plugin for OpenCode. `sva setup opencode --install` writes this file"
 
 
-def server(argv: list[str]) -> dict[str, object]:
+def _server(argv: list[str]) -> dict[str, object]:
     return {"type": "local", "command": argv, "timeout": CALL_TIMEOUT * 1000}
 
 
-def permissions(choices: Choices) -> dict[str, str]:
+def _permissions(choices: Choices) -> dict[str, str]:
     action = "allow" if choices.trust else "ask"
     return {f"{choices.server_name}_{tool}": action for tool in GUARDED_TOOLS}
 
 
+def _tell_plugin(text: str) -> bool:
+    """The plugin answers with a line once the model has the message."""
+    print(json.dumps(text), flush=True)
+    return bool(sys.stdin.buffer.readline())
+
+
 class OpenCode(Plugin):
-    harness = program = "opencode"
+    name = program = "opencode"
     unregisters_to_update = False
+    calls_name_conversation = True
+    conversation_argument = "sva_conversation"
+
+    def read_hook_input(self) -> bytes:
+        return sys.stdin.buffer.readline()  # The plugin keeps stdin open for its answer.
+
+    def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
+        return Waking(_tell_plugin, exit_code=0, blocks_harness=event.headless)
+
+    def printed_setup(self, choices: Choices) -> list[SetupStep]:
+        server = _server(choices.server_without_hook())
+        settings = {"mcp": {NAME: server}, "permission": _permissions(choices)}
+        return [merge_into("~/.config/opencode/opencode.json", settings)]
 
     @property
     def _settings_folder(self) -> Path:
@@ -60,9 +80,9 @@ class OpenCode(Plugin):
     def files(self, choices: Choices) -> Mapping[str, object]:
         settings = {
             "name": choices.server_name,
-            "server": server(choices.server(self.harness)),
-            "hook": choices.hook_argv(self.harness),
-            "permissions": permissions(choices),
+            "server": _server(choices.server(self.name)),
+            "hook": choices.hook_argv(self.name),
+            "permissions": _permissions(choices),
         }
         script = Path(__file__).with_name("opencode.js").read_text()
         return {_SCRIPT: f"const SETTINGS = {json.dumps(settings)};\n\n{script}"}
@@ -89,3 +109,6 @@ class OpenCode(Plugin):
                     if settings.get("permission", f"{NAME}_{tool}") in ("ask", "allow"):
                         settings.remove("permission", f"{NAME}_{tool}")
                 yield remove_with_backup(settings, settings.save)
+
+
+PROFILE = OpenCode()

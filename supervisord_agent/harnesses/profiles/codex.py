@@ -1,18 +1,23 @@
-"""sva as a Codex plugin, in a local marketplace of its own."""
+"""Codex. sva is a plugin, in a local marketplace of its own."""
 
 import json
 import subprocess
 import threading
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from supervisord_agent_client import Unavailable
 
-from ..profiles import CALL_TIMEOUT
-from .choices import GUARDED_TOOLS, HOOK_TIMEOUT, NAME, Choices
-from .plugin import (
+from ..setup.choices import (
+    CALL_TIMEOUT,
+    GUARDED_TOOLS,
+    HOOK_TIMEOUT,
+    NAME,
+    Choices,
+    SetupStep,
+)
+from ..setup.plugin import (
     COMMAND_TIMEOUT,
     MANIFEST,
     MARKETPLACE,
@@ -24,12 +29,13 @@ from .plugin import (
     is_users_server,
     remove_with_backup,
 )
-from .settings_file import Settings
+from ..setup.settings_file import Settings
+from . import HookEvent, Waking
 
 _Request = Callable[[str, object], Any]
 
 
-def server(argv: list[str], trust: bool) -> dict[str, Any]:
+def _server(argv: list[str], trust: bool) -> dict[str, Any]:
     asking = {tool: {"approval_mode": "prompt"} for tool in GUARDED_TOOLS if not trust}
     return {
         "command": argv[0],
@@ -42,21 +48,42 @@ def server(argv: list[str], trust: bool) -> dict[str, Any]:
 
 
 class Codex(Plugin):
-    harness = program = "codex"
+    name = program = "codex"
     unregisters_to_update = False  # That would also delete the user's rules for the plugin.
+    calls_name_conversation = True
+
+    def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
+        is_headless = event.headless or "exec" in arguments or arguments[:1] in (["e"], ["review"])
+        if is_headless or not event.session_id:
+            return Waking(blocks_harness=True)
+
+        def queue(text: str) -> bool:
+            argv = ["codex", "queue", f"--thread={event.session_id}", f"--message={text}"]
+            return subprocess.call(argv, stdin=subprocess.DEVNULL) == 0
+
+        return Waking(queue, detaches=True)
+
+    def printed_setup(self, choices: Choices) -> list[SetupStep]:
+        table = _server(choices.server_without_hook(), choices.trust)
+        for tool, settings in table.pop("tools").items():
+            table[f"tools.{tool}.approval_mode"] = settings["approval_mode"]
+        # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
+        text = "\n".join([f"[mcp_servers.{NAME}]", *lines])
+        return [SetupStep("Add this to ~/.codex/config.toml", text)]
 
     def server_name(self) -> str:
         settings = _settings()
         return free_name("servers", lambda name: is_users_server(settings.get("mcp_servers", name)))
 
     def files(self, choices: Choices) -> Mapping[str, object]:
-        hook = choices.hook(self.harness)
+        hook = choices.hook(self.name)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
             "Stop": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT}]}],
         }
         entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
-        servers = {choices.server_name: server(choices.server(self.harness), choices.trust)}
+        servers = {choices.server_name: _server(choices.server(self.name), choices.trust)}
         return {
             ".agents/plugins/marketplace.json": {"name": MARKETPLACE, "plugins": [entry]},
             f"{NAME}/.codex-plugin/plugin.json": MANIFEST | {"mcpServers": "./.mcp.json"},
@@ -100,6 +127,8 @@ class Codex(Plugin):
 
 def _settings() -> Settings:
     """Only for reading. Codex makes the changes, and replaces the file whole."""
+    import tomllib  # Imported late, so that the hook does not wait for it.
+
     path = folder_named_by("CODEX_HOME", "~/.codex") / "config.toml"
     return Settings(path, lambda text: tomllib.loads(text.removeprefix("\ufeff")))
 
@@ -143,3 +172,6 @@ def _app_server() -> Iterator[_Request]:
             raise
         finally:
             limit.cancel()
+
+
+PROFILE = Codex()

@@ -1,12 +1,11 @@
-"""sva as a Gemini CLI extension. An extension may not approve tools, so a policy file does."""
+"""Gemini CLI. sva is an extension. That may not approve tools, so a policy file does."""
 
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..profiles import CALL_TIMEOUT
-from .choices import HOOK_TIMEOUT, NAME, Choices
-from .plugin import (
+from ..setup.choices import CALL_TIMEOUT, HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into
+from ..setup.plugin import (
     MANIFEST,
     NAMES,
     RECEIPT,
@@ -18,15 +17,30 @@ from .plugin import (
     remove_with_backup,
     write,
 )
-from .settings_file import Settings
+from ..setup.settings_file import Settings
+from . import HookEvent, Waking
 
 
-def server(argv: list[str]) -> dict[str, object]:
+def _server(argv: list[str]) -> dict[str, object]:
     return {"command": argv[0], "args": argv[1:], "timeout": CALL_TIMEOUT * 1000}
 
 
+def _refuse_to_stop(reason: str) -> bool:
+    print(json.dumps({"decision": "deny", "reason": reason}), flush=True)
+    return True
+
+
 class Gemini(Plugin):
-    harness = program = "gemini"
+    name = program = "gemini"
+
+    def waking(self, event: HookEvent, arguments: list[str]) -> Waking | None:
+        if event.stop_hook_active:  # The model was asked already, and did not make the call.
+            return None
+        return Waking(_refuse_to_stop, exit_code=0, blocks_harness=True, may_be_dropped=True)
+
+    def printed_setup(self, choices: Choices) -> list[SetupStep]:
+        server = _server(choices.server_without_hook()) | {"trust": choices.trust}
+        return [merge_into("~/.gemini/settings.json", {"mcpServers": {NAME: server}})]
 
     @property
     def _settings_folder(self) -> Path:
@@ -60,12 +74,12 @@ class Gemini(Plugin):
         )
 
     def files(self, choices: Choices) -> Mapping[str, object]:
-        hook = choices.hook(self.harness)
+        hook = choices.hook(self.name)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
             "AfterAgent": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT * 1000}]}],
         }
-        servers = {choices.server_name: server(choices.server(self.harness))}
+        servers = {choices.server_name: _server(choices.server(self.name))}
         manifest = MANIFEST | {"name": self._extension_name(), "mcpServers": servers}
         return {"gemini-extension.json": manifest, "hooks/hooks.json": {"hooks": hooks}}
 
@@ -105,3 +119,6 @@ class Gemini(Plugin):
         if is_our_server((settings := self._settings()).get("mcpServers", NAME)):
             settings.remove("mcpServers", NAME)
             yield remove_with_backup(settings, settings.save)
+
+
+PROFILE = Gemini()

@@ -1,4 +1,4 @@
-"""sva as a Claude Code plugin, in a local marketplace of its own."""
+"""Claude Code. sva is a plugin, in a local marketplace of its own."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .choices import HOOK_TIMEOUT, NAME, Choices, runs_sva
-from .plugin import (
+from ..setup.choices import HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into, runs_sva
+from ..setup.plugin import (
     MANIFEST,
     MARKETPLACE,
     PLUGIN_ID,
@@ -19,7 +19,8 @@ from .plugin import (
     is_users_server,
     remove_with_backup,
 )
-from .settings_file import Key, Settings
+from ..setup.settings_file import Key, Settings
+from . import HookEvent, Waking
 
 # A plugin cannot add permission rules. The user's own rules still beat this approval.
 _DECISION = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
@@ -28,14 +29,14 @@ _PLUGINS_SERVER = f"mcp__plugin_{NAME}_{NAME}"
 _MERGED_SERVER = re.compile(f"^mcp__{NAME}(?=__|$)")
 
 
-def server(choices: Choices) -> dict[str, object]:
-    command, *arguments = choices.server(ClaudeCode.harness)
+def _server(choices: Choices) -> dict[str, object]:
+    command, *arguments = choices.server(ClaudeCode.name)
     # Without alwaysLoad, the model must search for the tools before it sees them.
     return {"type": "stdio", "command": command, "args": arguments, "alwaysLoad": True}
 
 
-def hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
-    hook = choices.hook(ClaudeCode.harness)
+def _hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
+    hook = choices.hook(ClaudeCode.name)
     waking = hook | {"asyncRewake": True, "timeout": HOOK_TIMEOUT}
     return {
         "SessionStart": [{"hooks": [hook]}],
@@ -51,8 +52,21 @@ def hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
 
 
 class ClaudeCode(Plugin):
-    harness = "claude-code"
+    name = "claude-code"
     program = "claude"
+
+    def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
+        is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        is_headless = event.headless or is_sdk or "-p" in arguments or "--print" in arguments
+        # It drops a hook's message after about 8 wakes with no tool call between them.
+        return Waking(blocks_harness=is_headless, max_wakes=5)
+
+    def printed_setup(self, choices: Choices) -> list[SetupStep]:
+        add = ["claude", "mcp", "add-json", "--scope", "user", NAME, json.dumps(_server(choices))]
+        return [
+            SetupStep("Run this", shlex.join(add)),
+            merge_into("~/.claude/settings.json", {"hooks": _hooks(choices, f"mcp__{NAME}__")}),
+        ]
 
     def server_name(self) -> str:
         _servers(), _settings()
@@ -66,8 +80,8 @@ class ClaudeCode(Plugin):
                 "plugins": [{"name": NAME, "source": f"./{NAME}"}],
             },
             f"{NAME}/.claude-plugin/plugin.json": MANIFEST,
-            f"{NAME}/.mcp.json": {"mcpServers": {NAME: server(choices)}},
-            f"{NAME}/hooks/hooks.json": {"hooks": hooks(choices, f"{_PLUGINS_SERVER}__")},
+            f"{NAME}/.mcp.json": {"mcpServers": {NAME: _server(choices)}},
+            f"{NAME}/hooks/hooks.json": {"hooks": _hooks(choices, f"{_PLUGINS_SERVER}__")},
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
@@ -147,3 +161,6 @@ def _is_our_hook(command: object, matcher: object) -> bool:
             does_more = shlex.join(argv) != command and re.search(r"[;&|<>`(\n]", command)
             return runs_sva(argv, "hook") and not does_more
     return False
+
+
+PROFILE = ClaudeCode()

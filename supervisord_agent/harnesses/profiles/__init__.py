@@ -1,0 +1,92 @@
+"""One file for each harness: how sva is set up in it, serves it and wakes its model.
+
+To add a harness, add a file here that defines `PROFILE`. The file's name is the harness's, with
+`_` for `-`. Only the file in use is imported, because a hook runs after every turn.
+"""
+
+import math
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from ..setup.choices import Choices, SetupStep
+
+
+class HookEvent(Struct):
+    hook_event_name: str = "Stop"
+    session_id: str | None = None
+    stop_hook_active: bool = False
+    """Gemini CLI sets this if a hook began the turn and the model has called no tool since."""
+    headless: bool = False
+    """Only sva's own plugin sends this."""
+
+
+def _tell_on_stderr(text: str) -> bool:
+    # Harnesses introduce whatever a hook says on stderr as an error.
+    print(f"The hook worked. {text}", file=sys.stderr, flush=True)
+    return True
+
+
+class Waking(NamedTuple):
+    """How a hook tells the model, after its turn, that a job has ended or needs input."""
+
+    tell: Callable[[str], bool] = _tell_on_stderr
+    """Hands a message to the harness, and returns whether it took it. It may block."""
+    exit_code: int = 2
+    """The hook's, once it has told."""
+    blocks_harness: bool = False
+    """The harness waits for the hook. A headless one must, or it would exit first."""
+    detaches: bool = False
+    """The hook goes to the background, tells only between turns, and then goes on waiting."""
+    may_be_dropped: bool = False
+    """The harness may drop a message, so the hook only asks the model to call `job_wait`."""
+    max_wakes: float = math.inf
+    """It also only asks after this many wakes with no tool call between them."""
+
+
+class Profile:
+    """The defaults suit any MCP client that has no hook."""
+
+    name: ClassVar[str]
+    max_wait: ClassVar[float] = 50
+    session: ClassVar[bool] = True
+    text_only: ClassVar[bool] = True
+    """Send no resources, and no structured content: some harnesses show that and hide the text."""
+    is_woken: ClassVar[bool | None] = False
+    """Whether a hook starts a new turn when there is news. None if that is not known."""
+    calls_name_conversation: ClassVar[bool] = False
+    """Otherwise, a call belongs to the conversation of the last `SessionStart`."""
+    conversation_argument: ClassVar[str | None] = None
+    """The tool argument that names the conversation, where `_meta` cannot."""
+
+    def read_hook_input(self) -> bytes:
+        return sys.stdin.buffer.read()
+
+    def waking(self, event: HookEvent, arguments: list[str]) -> Waking | None:
+        """`arguments` are the harness's own. None lets the turn end at once."""
+        return Waking(blocks_harness=event.headless)
+
+    def printed_setup(self, choices: Choices) -> list[SetupStep]:
+        """What to merge into the harness's settings by hand."""
+        raise NotImplementedError
+
+    @property
+    def has_setup(self) -> bool:
+        return type(self).printed_setup is not Profile.printed_setup
+
+
+NAMES = sorted(
+    file.removesuffix(".py").replace("_", "-")
+    for file in os.listdir(__path__[0])
+    if file.endswith(".py") and not file.startswith("_")
+)
+
+
+def load(name: str | None) -> Profile:
+    """With no name, the profile for a command that was given no `--harness`."""
+    profile: Profile = import_module(f"{__name__}.{(name or '_bare').replace('-', '_')}").PROFILE
+    return profile
