@@ -1,10 +1,13 @@
 """Reading a started job's state from its folder, for the daemon and for `sva idle`."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from supervisord_agent.system import processes
+from supervisord_agent.system import process_trees, processes
 
-from .formats import ExitRecord, Marker
+from .formats import ExitRecord, Marker, parse_marker
 from .job_folder import JobFolder
 
 
@@ -34,3 +37,23 @@ def shell_of(marker: Marker | None) -> processes.Process | None:
     shell = processes.inspect(marker["pid"])
     is_alive = shell and shell.start_ticks == marker["start_ticks"] and not shell.zombie
     return shell if is_alive else None
+
+
+def held_markers() -> Iterator[Marker]:
+    """Those that the machine's keepers have open, even if their folders were deleted or moved."""
+    keepers = (each for each in process_trees.every_process() if each.name() == "sva-keeper")
+    for link, path in (file for keeper in keepers for file in keeper.open_files().items()):
+        if path.endswith("/.running"):
+            with suppress(OSError), open(link, "rb") as file:
+                if marker := parse_marker(file.read(8192)):
+                    yield marker
+
+
+def homeless_tasks(home: str) -> list[Marker]:
+    """Tasks that still run, although the home that they started in was deleted or moved away."""
+    return [
+        marker
+        for marker in held_markers()
+        if marker["home"] == home and marker["kind"] == "task"
+        if not os.path.exists(marker["socket"]) and shell_of(marker)
+    ]

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
-from supervisord_agent.files.observe import observe, shell_of
+from supervisord_agent.files.observe import homeless_tasks, observe, shell_of
 from supervisord_agent.keeper import protocol
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.rules.recovery import Verdict, judge
@@ -19,7 +19,7 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
 
-from . import homeless, leftovers, unrelayed
+from . import leftovers, unrelayed
 from .survey import Survey, survey
 
 _KEEPER_TIMEOUT = 1.0
@@ -78,7 +78,7 @@ def _from_files(home: Home) -> Survey:
             if exit_record and not job.is_service:
                 jobs.unrelayed += unrelayed.would_count(str(home), exit_record["finished_at"])
     jobs.running.count += sum(
-        os.path.basename(task["socket"]) not in alive for task in homeless.tasks_of(str(home))
+        os.path.basename(task["socket"]) not in alive for task in homeless_tasks(str(home))
     )
     # Look for live jobs that the database lacks. Each has a socket, even if its keeper died.
     for folder in folders_with_sockets(str(home)):

@@ -13,8 +13,7 @@ import psutil
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.activity import label
-from supervisord_agent.system import processes
-from supervisord_agent.system.trees import process_table
+from supervisord_agent.system import process_trees, processes
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
@@ -65,11 +64,11 @@ def _typing(home: Home, services: list[_Service], quiet: float) -> Iterator[str]
 def _connections(home: Home, services: list[_Service]) -> Iterator[str]:
     if not services:
         return
-    children = process_table.by_parent(process_table.snapshot())
+    children = process_trees.living_children()
     name_of = {
         process.pid: label(job)
         for job, shell in services
-        for process in process_table.descendants([shell.parent], str(home), children)
+        for process in process_trees.descendants([shell.parent], children, str(home))
     }
     sockets = [
         (name_of[each.pid], each.status, _address(each.laddr), _address(each.raddr))

@@ -7,13 +7,12 @@ from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import processes
+from supervisord_agent.system import process_trees, processes
 from supervisord_agent.system.clock import NEVER
-from supervisord_agent.system.trees import census
-from supervisord_agent.system.trees.pause import Pause
+from supervisord_agent.system.process_trees import Pause
+from supervisord_agent.system.processes import Process
 
 from . import spawn
-from .first_signal import FirstSignal
 from .sandbox.sandbox import Sandbox
 from .scope import Scope
 
@@ -51,7 +50,7 @@ class ProcessTree:
         self._check_pause = _FIRST_CHECK
         self._give_up_at = NEVER
         self._pause: Pause | None = None
-        self._first_signal: FirstSignal | None = None
+        self._first_signal: _FirstSignal | None = None
         self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
         confined = launch_spec.get("sandbox")
         self.sandbox = Sandbox(folder, confined) if confined else None
@@ -112,11 +111,11 @@ class ProcessTree:
             self.next_check = time.monotonic() + self._check_pause if self.has_children else NEVER
             self._check_pause = min(2 * self._check_pause, _LONGEST_CHECK)
 
-    def members(self) -> list[processes.Process]:
+    def members(self) -> list[Process]:
         """Zombies are included, so the list is never empty while a child is still to be reaped."""
         return _descendants(self._folder, self.sandbox is not None) if self.has_children else []
 
-    def without_helpers(self, members: list[processes.Process]) -> list[processes.Process]:
+    def without_helpers(self, members: list[Process]) -> list[Process]:
         if self.sandbox is None:
             return members
         return [process for process in members if process.pid not in self.sandbox.helpers]
@@ -145,7 +144,7 @@ class ProcessTree:
         """Signal the main process, and `stop` once that has exited or `grace` has passed."""
         if self.status is None and not self.is_stopping():
             script = self._folder.file("command")
-            self._first_signal = FirstSignal(number, self.pid, script, self.members())
+            self._first_signal = _FirstSignal(number, self.pid, script, self.members())
             self.resume()
         if self._first_signal is None:
             self.stop(grace)
@@ -195,18 +194,45 @@ class ProcessTree:
                 processes.send_signals(process, *numbers)
 
 
+class _FirstSignal:
+    """The signal that a cancel can give the main process, before all the processes get TERM."""
+
+    def __init__(self, number: int, shell: int, script: str, members: list[Process]) -> None:
+        self.grace = float("inf")
+        self._sent_at = time.monotonic()
+        self._receivers = [each for each in members if each.pid == shell]
+        # bash passes no signal on, so the program that it is waiting for is a main process too.
+        if any(script in each.arguments() for each in self._receivers):
+            children = (each for each in members if each.parent == shell)
+            self._receivers += filter(_is_in_the_foreground, children)
+        for process in self._receivers:
+            processes.send_signals(process, number)
+
+    def is_over(self) -> bool:
+        """Whether the main process has exited, or has had its time."""
+        return time.monotonic() >= self._sent_at + self.grace or not any(
+            processes.is_alive(each.pid, each.start_ticks) for each in self._receivers
+        )
+
+
+def _is_in_the_foreground(child: Process) -> bool:
+    """A script starts `command &` with INT and QUIT ignored."""
+    return not (child.ignores(_signal.SIGINT) and child.ignores(_signal.SIGQUIT))
+
+
 def _without(names: list[str], environment: str) -> str:
     entries = environment.split("\0")
     return "\0".join(each for each in entries if each.partition("=")[0] not in names)
 
 
-def _descendants(folder: JobFolder, sandboxed: bool) -> list[processes.Process]:
+def _descendants(folder: JobFolder, sandboxed: bool) -> list[Process]:
     """All below this process, parents first."""
-    everyone = list(census.every_process())
+    everyone = list(process_trees.every_process())
     if not processes.HAS_SUBREAPERS:
         own = f"SVA_ARTIFACTS={folder.artifacts}"
         for process in everyone:
-            if process.parent == 1 and census.has_variable(process.pid, own):
+            if process.parent == 1 and process.has_variable(own):
                 process.parent = os.getpid()
     # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
-    return census.descendants([os.getpid()], everyone, None if sandboxed else folder.home)
+    home = None if sandboxed else folder.home
+    return process_trees.descendants([os.getpid()], process_trees.by_parent(everyone), home)

@@ -17,7 +17,7 @@ from supervisord_agent import __version__, prerequisites
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
-from supervisord_agent.system import accept_gate, cgroups, kernel
+from supervisord_agent.system import cgroups, kernel
 from supervisord_agent_client import (
     Client,
     Invalid,
@@ -36,7 +36,7 @@ Level = Literal["ok", "warn", "fail"]
 
 _TIMEOUT = 5.0
 _TROUBLES_SHOWN = 5
-_CROWDED = 0.6  # A little under the share of descriptors at which new clients must wait.
+
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
 
@@ -151,23 +151,8 @@ def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
     holder = _lock_holder(home)
     if holder is None and not listens:
         return Finding("ok", "No daemon is running. The next command starts one."), None
-    if holder is not None and (crowded := _crowded(holder)):
-        return crowded, None
     advice = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
     return Finding("fail", trouble, f"{advice}. Jobs run on, and the next one adopts them."), None
-
-
-def _crowded(pid: int) -> Finding | None:
-    with suppress(psutil.Error):
-        daemon = psutil.Process(pid)
-        used, (limit, _) = daemon.num_fds(), daemon.rlimit(psutil.RLIMIT_NOFILE)
-        if used > limit * _CROWDED:
-            return Finding(
-                "fail",
-                f"The daemon takes no new clients, as it has {used} of {limit} descriptors open.",
-                "Close some clients. Or raise `ulimit -Hn`, and restart the daemon.",
-            )
-    return None
 
 
 def _lock_holder(home: Home) -> int | None:
@@ -357,11 +342,6 @@ def _new_enough(found: prerequisites.Found, otherwise: Level) -> Finding:
 def _kernel() -> Finding:
     if (obstacle := kernel.obstacle()) is not None:
         return Finding("warn", obstacle, "A daemon that was started outside still serves you.")
-    weaknesses = kernel.weaknesses()
-    if not accept_gate.is_possible():
-        weaknesses.append(
-            "It gives no way to limit clients, so more of them than `ulimit -Hn` abort the daemon."
-        )
-    if weaknesses:
+    if weaknesses := kernel.weaknesses():
         return Finding("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
     return Finding("ok", "It has all that sva uses.")

@@ -2,11 +2,11 @@
 
 import os
 import resource
+import signal
 import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -71,37 +71,23 @@ def test_output_that_cannot_be_opened_for_now_is_not_reported_as_gone(box, sva):
 
 
 @pytest.mark.parametrize("name", ["control.sock", "events.sock"])
-def test_clients_that_the_daemon_has_no_descriptors_for_wait_and_cost_no_other(box, gate, name):
+def test_more_clients_than_the_daemon_has_descriptors_for_cost_no_job(box, gate, name):
+    """ZeroMQ aborts the process when it cannot accept a connection."""
     start_daemon_under(box, "prlimit", "--nofile=64", "--core=0")
-    sva = box.client(patience=60)
-    job = sva.start(witnessed("once", f"{gate}; echo whole; exit 7"))
-    with ThreadPoolExecutor() as pool, ExitStack() as crowd:
-        for _ in range(300):
-            crowd.enter_context(socket.socket(socket.AF_UNIX)).connect(str(box.home / name))
-        (trouble,) = until(lambda: sva.status().troubles)
-        assert (name in trouble.what, "64 descriptors" in trouble.cause) == (True, True)
-        latecomer = pool.submit(box.client(patience=60).status)
-        gate.open()
-        job = sva.wait(job.id)
-        assert (job.exit_code, job.tail, witnesses()) == (7, "whole\n", ["once"])
-        assert sva.run("echo served", wait=None).tail == "served\n"
-        if name == "control.sock":
-            assert "of 64 descriptors open" in box.cli("doctor").stdout
-        assert not latecomer.done()
-    assert latecomer.result().pid == box.daemon.pid
-    until(lambda: not sva.status().troubles)
-
-
-def test_a_client_that_comes_when_no_descriptor_is_left_waits(box, sva):
-    daemon = psutil.Process(sva.status().pid)
-    usual = daemon.rlimit(resource.RLIMIT_NOFILE)
-    time.sleep(0.3)  # The last client's admission lapses, which nothing shows.
-    daemon.rlimit(resource.RLIMIT_NOFILE, (limit_leaving(0, daemon), usual[1]))
+    sva = box.client(autostart=True, patience=60)
+    job = spawned(sva, sva.start(witnessed("once", f"{gate}; echo whole; exit 7")))
     with ThreadPoolExecutor() as pool:
-        latecomer = pool.submit(box.client(patience=60).status)
-        until(lambda: sva.status().troubles)
-        daemon.rlimit(resource.RLIMIT_NOFILE, usual)
-    assert latecomer.result().pid == daemon.pid
+        waiting = pool.submit(sva.wait, job.id)
+        with ExitStack() as crowd, suppress(ConnectionError):
+            for _ in range(300):
+                crowd.enter_context(socket.socket(socket.AF_UNIX)).connect(str(box.home / name))
+            box.daemon.wait(30)
+        assert box.daemon.wait(30) == -signal.SIGABRT
+        assert "Too many open files" in box.logs()
+        gate.open()
+    job = waiting.result()
+    assert (job.exit_code, job.tail, witnesses()) == (7, "whole\n", ["once"])
+    assert sva.run("echo served", wait=None).tail == "served\n"
 
 
 @pytest.mark.parametrize("launcher", ["not yet started", "running"])

@@ -7,8 +7,7 @@ import zmq
 
 from supervisord_agent_client.protocol.wire import has_message
 
-from .listener import Listener
-
+_BACKLOG = 1024
 _MESSAGES_PER_TURN = 64
 
 
@@ -25,7 +24,8 @@ class BoundSocket:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._look_is_due = False
-        self._listener = Listener(socket, endpoint)
+        socket.set(zmq.BACKLOG, _BACKLOG)
+        socket.bind(endpoint)
         self._loop.add_reader(socket.fileno(), self._look)
         self._look_soon()
 
@@ -42,7 +42,6 @@ class BoundSocket:
         return True
 
     def close(self) -> None:
-        self._listener.close()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 

@@ -1,19 +1,40 @@
-"""Killing the processes of a lost job. It blocks, so the daemon runs it on a thread."""
+"""Ending the processes of an attempt that is over: a lost job's, or a job's leftovers."""
 
+import asyncio
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from supervisord_agent.files.formats import Marker, parse_marker
+from supervisord_agent.files.formats import Marker
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.files.observe import shell_of
-from supervisord_agent.system import processes
+from supervisord_agent.files.observe import held_markers, shell_of
+from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system.process_trees import Pause, may_signal
 from supervisord_agent.system.processes import Process
-from supervisord_agent.system.trees import census, process_table
-from supervisord_agent.system.trees.pause import Pause, may_signal
+
+from .keeper_pool import KeeperLink
 
 _KILL_TIMEOUT = 5.0
+
+
+async def stop_leftovers(folders: list[JobFolder], grace: float) -> list[int]:
+    """Returns the processes that survived."""
+    answers = await asyncio.gather(*(_ask_to_stop(folder, grace) for folder in folders))
+    if None in answers:  # The leftovers had exited already, or their keeper was killed.
+        answers.append(await asyncio.to_thread(kill_processes_of, folders[-1], None))
+    return list({pid: None for answer in answers for pid in answer or ()})
+
+
+async def _ask_to_stop(folder: JobFolder, grace: float) -> list[int] | None:
+    """The processes that survived, if their keeper answers."""
+    survivors = None
+    if (connection := await asyncio.to_thread(folder.connect)) is not None:
+        with closing(KeeperLink(connection)) as link:
+            link.send("stop", grace=grace)
+            while survivors is None and (message := await link.receive()):
+                survivors = message.get("survivors")
+    return survivors
 
 
 def kill_processes_of(folder: JobFolder, marker: Marker | None) -> list[int]:
@@ -46,7 +67,7 @@ class _Search:
     def find(self) -> list[Process]:
         """The job's living processes. They are sorted by age, which puts parents first."""
         living, found = [], []
-        for process in census.every_process():
+        for process in process_trees.every_process():
             if not process.zombie:
                 living.append(process)
                 if _identity(process) in self._proven or _carries_id(process, self._folder):
@@ -55,7 +76,8 @@ class _Search:
         self._owns_session = any(self._owns_session or each in found for each in in_session)
         if self._owns_session:
             found += in_session
-        found += census.descendants([process.pid for process in found], living, self._folder.home)
+        roots, children = [process.pid for process in found], process_trees.by_parent(living)
+        found += process_trees.descendants(roots, children, self._folder.home)
         self._proven.update(map(_identity, found))
         # A daemon that was started by hand from inside the job carries the job's id too.
         return sorted({process for process in found if process.pid != os.getpid()}, key=_identity)
@@ -66,7 +88,7 @@ def _identity(process: Process) -> tuple[int, int]:
 
 
 def _carries_id(process: Process, folder: JobFolder) -> bool:
-    variables = census.environment(process.pid)
+    variables = process.environment()
     if variables.get("SVA_JOB_ID") != folder.job_id:
         return False
     started_in = variables.get("SVA_ARTIFACTS", "").rpartition("/jobs/")[0]
@@ -80,6 +102,5 @@ def is_another_home(started_in: str, folder: JobFolder) -> bool:
     with suppress(OSError):  # A new home at our old path does not have this job.
         return not os.path.samefile(JobFolder(started_in, folder.name).path, folder.path)
     # The original may have moved too. Then its keeper is alive, and does not listen here.
-    markers = map(parse_marker, process_table.read_open_files("sva-keeper", ".running"))
-    kept = (JobFolder(folder.home, os.path.basename(each["socket"])) for each in markers if each)
+    kept = (JobFolder(folder.home, os.path.basename(each["socket"])) for each in held_markers())
     return any(each.job_id == folder.job_id and not each.keeper_listens() for each in kept)

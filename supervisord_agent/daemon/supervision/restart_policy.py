@@ -17,7 +17,7 @@ from supervisord_agent.store.writer import Store
 
 from ..backoff import persist
 from ..steps import run_in_steps
-from .leftovers import stop_leftovers
+from .kill_lost import stop_leftovers
 from .live_job import LiveJob
 
 _GRACE = 5.0

@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
-from supervisord_agent.files.observe import Evidence, observe, shell_of
-from supervisord_agent.idle import homeless
+from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.restarts import is_restarted
 from supervisord_agent.rules.states import is_retried, outcome
@@ -35,8 +34,7 @@ from ..output.read import output_size
 from ..output.renderer import read_prompt
 from . import crash_cleanup, ready_watch, restart_policy
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
-from .kill_lost import is_another_home, kill_processes_of
-from .leftovers import stop_leftovers
+from .kill_lost import is_another_home, kill_processes_of, stop_leftovers
 from .live_job import REACH_KEEPER, LiveJob
 
 _RECOVERY_TIMEOUT = 1.0
@@ -77,7 +75,7 @@ class Supervisor:
                 self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
         self._homeless = [
             task
-            for task in await asyncio.to_thread(homeless.tasks_of, self._home)
+            for task in await asyncio.to_thread(homeless_tasks, self._home)
             if JobFolder(self._home, os.path.basename(task["socket"])).job_id not in self.live
         ]
         known += [self._spawn(self._dismiss_keeper(folder)) for folder in unclaimed.values()]

@@ -10,8 +10,8 @@ import psutil
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.validation import shown
-from supervisord_agent.system import linux, processes
-from supervisord_agent.system.trees import process_table
+from supervisord_agent.system import linux, process_trees, processes
+from supervisord_agent.system.processes import Process
 from supervisord_agent_client import Job, Leftover, Usage
 
 from .live_job import LiveJob
@@ -30,32 +30,25 @@ _UNBUFFERED = {"--line-buffered", "--unbuffered"}
 Address = tuple[str, int]
 
 
-def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[psutil.Process]]:
+def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[Process]]:
     """Each job's processes: all those below its keeper, or below its sandbox's PID 1."""
     parents = {live: parent for live in jobs if (parent := _parent_of(live))}
-    if not parents:
-        return {}
-    first, *others = parents.values()
-    children = process_table.by_parent(process_table.snapshot(None if others else first))
+    children = process_trees.living_children() if parents else {}
     return {
-        live: process_table.descendants([parent.pid], live.folder().home, children)
+        live: process_trees.descendants([parent], children, live.folder().home)
         for live, parent in parents.items()
     }
 
 
-def _parent_of(live: LiveJob) -> psutil.Process | None:
+def _parent_of(live: LiveJob) -> int | None:
     """A job whose keeper was killed has another parent, whose other children are not the job's."""
     with suppress(OSError):
         if (marker := live.folder().read_marker()) and not shell_of(marker):
             return None  # Its PID is of another namespace.
-    with suppress(psutil.Error):
-        if live.pid:
-            parent = keeper = psutil.Process(psutil.Process(live.pid).ppid())
-            for _ in range(_helpers(live.job)):
-                keeper = psutil.Process(keeper.ppid())
-            if keeper.name() == "sva-keeper":
-                return parent
-    return None
+    shell = keeper = processes.inspect(live.pid) if live.pid else None
+    for _ in range(1 + _helpers(live.job)):
+        keeper = keeper and processes.inspect(keeper.parent)
+    return shell.parent if shell and keeper and keeper.name() == "sva-keeper" else None
 
 
 def _helpers(job: Job) -> int:
@@ -63,11 +56,11 @@ def _helpers(job: Job) -> int:
     return 2 if job.sandbox else 0
 
 
-def listening(tree: list[psutil.Process]) -> set[Address]:
+def listening(tree: list[Process]) -> set[Address]:
     addresses: set[Address] = set()
     for process in tree:
         with suppress(psutil.Error):
-            sockets = process.net_connections("tcp")
+            sockets = psutil.Process(process.pid).net_connections("tcp")
             addresses |= {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
     return addresses
 
@@ -76,12 +69,8 @@ def measure(jobs: list[LiveJob]) -> dict[str, Usage]:
     return {live.job.id: _measure(live, tree) for live, tree in trees(jobs).items()}
 
 
-def _measure(live: LiveJob, tree: list[psutil.Process]) -> Usage:
-    cpu_seconds, memory, now = 0.0, 0, time.time()
-    for process in tree:
-        with suppress(psutil.Error):
-            cpu_seconds += sum(process.cpu_times()[:4])  # Its own, and its dead children's.
-            memory += process.memory_info().rss
+def _measure(live: LiveJob, tree: list[Process]) -> Usage:
+    cpu_seconds, now = sum(process.cpu_seconds() for process in tree), time.time()
     started = datetime.fromisoformat(live.job.started_at or live.job.created_at).timestamp()
     then, cpu_then, percent = live.cpu_sample or (started, 0.0, 0.0)
     if now - then >= _SHORTEST_SPAN:
@@ -94,20 +83,19 @@ def _measure(live: LiveJob, tree: list[psutil.Process]) -> Usage:
     return Usage(
         cpu_seconds=round(cpu_seconds, 2),
         cpu_percent=percent,
-        memory=memory,
+        memory=sum(process.memory() for process in tree),
         processes=len(tree),
         ports=sorted({port for _, port in listening(tree)}),
         quiet_seconds=round(max(0, now - last_output), 3),
-        watches_files=any(processes.watches_files(process.pid) for process in tree),
+        watches_files=any(process.watches_files() for process in tree),
         held_by=next(filter(None, map(_holds_output, reversed(tree))), None),
     )
 
 
-def _holds_output(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error):
-        name = process.name()
-        if name in _HOLDS_OUTPUT and (processes.stdin_of(process.pid) or "").startswith("pipe:"):
-            return None if _UNBUFFERED.intersection(process.cmdline()) else name
+def _holds_output(process: Process) -> str | None:
+    name = process.name()
+    if name in _HOLDS_OUTPUT and (processes.stdin_of(process.pid) or "").startswith("pipe:"):
+        return None if _UNBUFFERED.intersection(process.arguments()) else name
     return None
 
 
@@ -120,15 +108,12 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
             pid = linux.peer_pid(connection.fileno())
             if not pid or pid == os.getpid():  # The latter: gVisor.
                 return None
-        children = process_table.by_parent(process_table.snapshot(psutil.Process(pid)))
-    except (OSError, psutil.Error):
+        below = process_trees.descendants([pid], process_trees.living_children(), folder.home)
+    except OSError:
         return None
     found = []
-    below = process_table.descendants([pid], folder.home, children)[_helpers(job) :]
-    for process in below[:_MOST_LEFTOVERS]:
-        with suppress(OSError, psutil.Error):
-            program, *arguments = process.cmdline() or [process.name()]
-            command = " ".join([os.path.basename(program), *arguments])[:_LONGEST_COMMAND]
-            detached = os.getsid(process.pid) != job.pid
-            found.append(Leftover(process.pid, shown(os.fsencode(command)), detached))
+    for process in below[_helpers(job) :][:_MOST_LEFTOVERS]:
+        program, *arguments = process.arguments() or [process.name()]
+        command = " ".join([os.path.basename(program), *arguments])[:_LONGEST_COMMAND]
+        found.append(Leftover(process.pid, shown(os.fsencode(command)), process.session != job.pid))
     return found

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from supervisord_agent.system.trees import census
+from supervisord_agent.system import process_trees, processes
 from tests.harness import just_after, kill
 
 
@@ -15,7 +15,7 @@ def test_a_child_is_found_although_its_parent_exits_during_the_search(box):
         ["bash", "-c", "read; sleep 600 & echo $! > pid"], stdin=subprocess.PIPE
     )
     with just_after(os, "listdir", shell.communicate):
-        found = census.descendants([os.getpid()], census.every_process(), None)
+        found = process_trees.descendants([os.getpid()], process_trees.living_children(), None)
     kill(child := int(Path("pid").read_text()))
     assert child in [process.pid for process in found]
 
@@ -27,7 +27,7 @@ def test_a_long_environment_is_read_whole_while_its_process_execs_again_and_agai
     box.cleanup.enter_context(shell)
     box.cleanup.callback(shell.kill)
     for _ in range(500):
-        assert variables.keys() <= census.environment(shell.pid).keys()
+        assert variables.keys() <= processes.inspect(shell.pid).environment().keys()
 
 
 @pytest.mark.parametrize("has_exited", [False, True])
@@ -38,4 +38,21 @@ def test_a_process_with_no_environment_is_not_waited_for(has_exited):
         if has_exited:
             kill(shell.pid)
         with mock.patch("time.sleep", side_effect=AssertionError):
-            assert census.environment(shell.pid) == {}
+            assert processes.inspect(shell.pid).environment() == {}
+
+
+def test_a_tree_is_found_where_other_users_processes_are_hidden():
+    """With `hidepid=1`, they are listed but may not be read."""
+    real_open = os.open
+
+    def open_unless_hidden(path, *arguments):
+        if path == "/proc/1/stat":
+            raise PermissionError
+        return real_open(path, *arguments)
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        with mock.patch("os.open", open_unless_hidden):
+            children = process_trees.living_children()
+        assert 1 not in [each.pid for each in children.get(0, [])]
+        found = process_trees.descendants([os.getpid()], children, None)
+        assert child.pid in [each.pid for each in found]

@@ -1,1 +1,0 @@
-"""Whole trees of processes: finding them, and pausing them."""
