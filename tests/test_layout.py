@@ -24,6 +24,7 @@ IMPORT_ORDER = """
     supervisord_agent_client.protocol
     supervisord_agent_client.whole_file
     supervisord_agent_client.home
+    supervisord_agent_client.builds
     supervisord_agent_client.systemd
     supervisord_agent_client._linux
     supervisord_agent_client._client.bell

@@ -9,8 +9,7 @@ from typing import NoReturn
 
 import click
 
-from supervisord_agent import __version__
-from supervisord_agent_client import Invalid, SvaError, Unavailable
+from supervisord_agent_client import Invalid, SvaError, Unavailable, __version__
 
 from .command_table import Commands
 from .display.printing import report, tell

@@ -16,12 +16,11 @@ from pathlib import Path
 
 import zmq
 
-from supervisord_agent import __version__
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
 from supervisord_agent.system import confinement, mounts
 from supervisord_agent.system.sd_notify import Notifier
-from supervisord_agent_client import StorageError
+from supervisord_agent_client import StorageError, __version__
 from supervisord_agent_client.home import Home
 
 from .api import job_input, jobs, machine, owners, restart, starting, steering, streams
@@ -89,6 +88,7 @@ async def serve(
         )
         store.listeners.append(lambda event: notifier.status_changed())
         stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
+        lock.record_build()
         control = home.endpoint("control")
         try:
             with (

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent_client import Invalid, NotFound
-from tests.compatibility import releases
 from tests.harness import SVA, alive
 
 
@@ -103,11 +102,3 @@ def test_a_service_is_replaced_by_a_newer_one_of_its_name_and_a_task_is_not(sva)
     assert [job.id for job in current] == [services[1].id, tasks[1].id, tasks[0].id]
     assert [job.id for job in sva.list(queue="default")] == [tasks[1].id, tasks[0].id]
     assert sva.list(ids=[]) == []
-
-
-def test_an_old_daemon_takes_whole_ids_and_refuses_the_new_filters(box):
-    box.start_daemon(env=releases.unpack("0.2.0", box.root / "old"))
-    sva = box.client()
-    job = sva.start("exec sleep 99", name="nap")
-    assert "too old" in box.json("cancel", "--name", "other")["error"]["message"]
-    assert ids_in(box.cli("cancel", "--json", "nap")) == [job.id]

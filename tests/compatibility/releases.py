@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.needs import require
 
 PROJECT = Path(__file__).parents[2]
-COMMITS = {"0.1.0": "22dd056", "0.2.0": "7771e75"}
+COMMITS = {"0.1.0": "22dd056", "0.2.0": "7771e75", "0.3.0": "9354cb6"}
 PACKAGES = ("supervisord_agent", "client")
 
 

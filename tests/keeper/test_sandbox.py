@@ -338,17 +338,3 @@ def test_an_old_or_restricted_bubblewrap_gets_its_own_advice(
     monkeypatch.setattr(probe, "_APPARMOR_SWITCH", switch)
     assert advice in probe.obstacle(offline=False)
     assert "apparmor_restrict" not in probe.obstacle(offline=False)
-
-
-def test_an_older_daemon_refuses_new_jobs_and_runs_no_stored_one(box, sva):
-    sva.pause_queue()
-    queued = sva.start("touch ran", sandbox="workspace")
-    box.stop_daemon()
-    with box.database() as db:  # Or it would refuse the whole home, and no keeper would be tried.
-        db.execute("PRAGMA user_version = 2")
-    box.start_daemon(env=releases.unpack("0.2.0", box.root / "old"))
-    with pytest.raises(Invalid, match="too old to enforce a sandbox"):
-        run(sva, "touch ran")
-    sva.resume_queue()
-    assert "needs a newer sva" in sva.wait(queued.id).reason
-    assert not (box.work / "ran").exists()

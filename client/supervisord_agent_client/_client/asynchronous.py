@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from .base import BaseClient
 from .calls import Calls
 from .link import Pending, Steps
 from .methods import Awaiting, Items, with_methods
-from .session import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,10 +28,10 @@ async def _settled(pending: Pending) -> None:
 
 
 def _call(
-    steps_of: Callable[Concatenate[Session, P], Steps[T]],
-) -> Callable[Concatenate[Session, P], Coroutine[Any, Any, T]]:
+    steps_of: Callable[Concatenate[BaseClient, P], Steps[T]],
+) -> Callable[Concatenate[BaseClient, P], Coroutine[Any, Any, T]]:
     @functools.wraps(steps_of)
-    async def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         with closing(steps_of(self, *args, **kwargs)) as steps:
             try:
                 while True:
@@ -68,10 +68,10 @@ class AsyncStream(AsyncIterator[T]):
 
 
 def _stream(
-    items_of: Callable[Concatenate[Session, P], Items[T]], starts_at_once: bool
-) -> Callable[Concatenate[Session, P], AsyncStream[T]]:
+    items_of: Callable[Concatenate[BaseClient, P], Items[T]], starts_at_once: bool
+) -> Callable[Concatenate[BaseClient, P], AsyncStream[T]]:
     @functools.wraps(items_of)
-    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
+    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
         items = items_of(self, *args, **kwargs)
         return AsyncStream(items, cast(Pending, next(items)) if starts_at_once else None)
 

@@ -1,4 +1,4 @@
-"""Starting a daemon for a client that found none."""
+"""Starting a daemon for a client that found none, or an older one."""
 
 import fcntl
 import os
@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from .. import _linux
+from ..builds import is_outdated
 from ..home import SVA, Home
 from ..protocol.errors import Unavailable
 
@@ -13,8 +14,10 @@ _START_TIMEOUT = 30.0
 _UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
-def start_daemon(home: Home, *, for_login: bool = False) -> None:
-    """Start a daemon and wait until it listens. Return at once if another client is doing so.
+def start_daemon(home: Home, *, for_login: bool = False) -> bool:
+    """Start a daemon and wait until it listens, or have a newer one take over.
+
+    Returns false at once if another client is doing so.
 
     A daemon knows a login's requests only as sshd's, so it cannot tell that they share its
     confinement. One that is started `for_login` therefore serves every caller.
@@ -24,13 +27,17 @@ def start_daemon(home: Home, *, for_login: bool = False) -> None:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            return
+            return False
         try:
             if not home.daemon_listens():
                 _start(home, [] if for_login else ["--on-demand"])
+            elif not for_login and is_outdated(home):
+                with suppress(Unavailable):  # The old daemon goes on serving.
+                    _start(home, ["--on-demand", "--upgrade"])
         finally:
             # Closing may not unlock: another thread may have forked with the descriptor open.
             fcntl.flock(lock, fcntl.LOCK_UN)
+    return True
 
 
 def _start(home: Home, flags: list[str]) -> None:
@@ -42,7 +49,8 @@ def _start(home: Home, flags: list[str]) -> None:
     # If the unit cannot start, start the daemon directly. `sva doctor` reports the unit.
     with suppress(OSError, Unavailable):
         if (unit := systemd.unit_serving(home)) is not None:
-            unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
+            if not home.daemon_listens():
+                unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
             if home.daemon_listens():
                 return
     daemon = [*SVA, "daemon", *flags]

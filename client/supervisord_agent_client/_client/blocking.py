@@ -5,20 +5,20 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
+from .base import BaseClient
 from .calls import Calls
 from .link import Pending, Steps
 from .methods import Blocking, Items, with_methods
-from .session import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def _call(
-    steps_of: Callable[Concatenate[Session, P], Steps[T]],
-) -> Callable[Concatenate[Session, P], T]:
+    steps_of: Callable[Concatenate[BaseClient, P], Steps[T]],
+) -> Callable[Concatenate[BaseClient, P], T]:
     @functools.wraps(steps_of)
-    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         with closing(steps_of(self, *args, **kwargs)) as steps:
             try:
                 while True:
@@ -30,8 +30,8 @@ def _call(
 
 
 def _stream(
-    items_of: Callable[Concatenate[Session, P], Items[T]], starts_at_once: bool
-) -> Callable[Concatenate[Session, P], Generator[T, None, None]]:
+    items_of: Callable[Concatenate[BaseClient, P], Items[T]], starts_at_once: bool
+) -> Callable[Concatenate[BaseClient, P], Generator[T, None, None]]:
     def iterate(items: Items[T]) -> Generator[T, None, None]:
         with closing(items):
             for item in items:
@@ -41,7 +41,7 @@ def _stream(
                     yield item
 
     @functools.wraps(items_of)
-    def method(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
         items = items_of(self, *args, **kwargs)
         if starts_at_once:
             cast(Pending, next(items)).wait()

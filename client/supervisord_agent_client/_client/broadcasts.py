@@ -8,8 +8,8 @@ import msgspec
 
 from ..protocol import wire
 from ..protocol.records import Event, Job
+from .base import BaseClient
 from .methods import Items
-from .session import Session
 
 
 class _Broadcast(wire.Heartbeat):
@@ -23,7 +23,7 @@ _decode_broadcast = msgspec.json.Decoder(_Broadcast).decode
 
 
 def events(
-    self: Session,
+    self: BaseClient,
     since: int | None = None,
     owner: str | None = None,
     *,

@@ -31,11 +31,11 @@ from ..protocol.records import (
 )
 from ..units import Duration, parse_duration, parse_size
 from . import broadcasts, downloads
+from .base import BaseClient
 from .link import Steps
 from .methods import Items, call, stream
 from .options import Command, Options, SandboxOptions, describe
 from .pacer import Pacer
-from .session import Session
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -44,7 +44,7 @@ JobId = str
 """A job's id, or a name that the owner gave to one."""
 
 
-class Calls(Session):
+class Calls(BaseClient):
     @call
     def start(
         self, command: Command, *, attend: bool = False, **options: Unpack[Options]

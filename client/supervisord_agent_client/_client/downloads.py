@@ -12,8 +12,8 @@ from ..home import StrPath, to_path
 from ..protocol import wire
 from ..protocol.errors import Invalid, NotFound, OutputExpired, StorageError
 from ..protocol.records import Artifact, Job
+from .base import BaseClient
 from .link import Pending, Steps
-from .session import Session
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
+def download(self: BaseClient, id: str, path: str, to: StrPath) -> Steps["Path"]:
     """Copy one of a job's `artifacts` to the file `to`, or into that folder.
 
     The file appears only once it is complete and matches any SHA-256 that the job lists.
@@ -38,7 +38,7 @@ def download(self: Session, id: str, path: str, to: StrPath) -> Steps["Path"]:
     return (yield from _copy(self, job, artifact, target))
 
 
-def download_all(self: Session, id: str, to: StrPath) -> Steps[list["Path"]]:
+def download_all(self: BaseClient, id: str, to: StrPath) -> Steps[list["Path"]]:
     """Copy all of a job's `artifacts` into the folder `to`, each in its own folders."""
     job = yield from self._ask(wire.Wait([id]))
     if not job.artifacts:
@@ -73,7 +73,7 @@ def _path_inside(folder: "Path", listed: str) -> "Path":
     return path
 
 
-def _copy(self: Session, job: Job, artifact: Artifact, target: "Path") -> Steps["Path"]:
+def _copy(self: BaseClient, job: Job, artifact: Artifact, target: "Path") -> Steps["Path"]:
     # Imported late: these cost every other caller milliseconds.
     import hashlib
 

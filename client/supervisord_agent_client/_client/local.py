@@ -2,6 +2,7 @@
 
 import time
 
+from ..builds import is_outdated
 from ..home import Home
 from ..platforms import require_linux
 from .autostart import start_daemon
@@ -21,14 +22,14 @@ class LocalLink(Link):
     def _maintain_connection(self) -> None:
         if self._connection is not None or not self._awaited():
             return
-        if not self._home.daemon_listens():
-            if self._may_start():
-                began = time.monotonic()
-                start_daemon(self._home)
-                self._clock += min(time.monotonic() - began, TICK)
-            if not self._home.daemon_listens():
-                return
-        self._connect(self._home.endpoints())
+        home = self._home
+        listens = home.daemon_listens()
+        if (self._autostart and is_outdated(home)) if listens else self._may_start():
+            began = time.monotonic()
+            listens = start_daemon(home) and home.daemon_listens()
+            self._clock += min(time.monotonic() - began, TICK)
+        if listens:
+            self._connect(home.endpoints())
 
     def _explain_silence(self) -> str:
         silence = f"No daemon answered in {self._home} for {self._timeout:g} s."

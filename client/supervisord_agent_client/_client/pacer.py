@@ -2,8 +2,8 @@
 
 from ..protocol import wire
 from ..protocol.records import Stream
+from .base import BaseClient
 from .link import REMOTE_TIMEOUT, Pending
-from .session import Session
 
 # Less than any job may run ahead, so that a reader who has caught up never holds it up.
 _STEP = 16 << 10
@@ -12,14 +12,14 @@ _STEP = 16 << 10
 class Pacer:
     """It keeps one request in flight. The link sends that again to each new daemon."""
 
-    def __init__(self, session: Session, job_id: str, stream: Stream) -> None:
-        self._link = session._shared.link
-        self._owner = session.owner
+    def __init__(self, client: BaseClient, job_id: str, stream: Stream) -> None:
+        self._link = client._shared.link
+        self._owner = client.owner
         self._job_id = job_id
         self._stream: Stream = stream
         self._token = wire.new_token()
         # A host cannot tell a reader that has died from one that is about to log in again.
-        self._linger = REMOTE_TIMEOUT if session.host else 0.0
+        self._linger = REMOTE_TIMEOUT if client.host else 0.0
         self._next_report = (0, 0)
         self._request: Pending | None = None
 

@@ -7,14 +7,21 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from supervisord_agent import __version__
 from supervisord_agent.files import hold
 from supervisord_agent.idle import leftovers, unrelayed
 from supervisord_agent.idle.survey import decide, survey
 from supervisord_agent.store import activity, queries, queues, schedules
 from supervisord_agent.store.writer import Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
-from supervisord_agent_client import Cleaned, CursorInvalid, Idle, Queue, Schedule, Status
+from supervisord_agent_client import (
+    Cleaned,
+    CursorInvalid,
+    Idle,
+    Queue,
+    Schedule,
+    Status,
+    __version__,
+)
 from supervisord_agent_client.protocol import wire
 
 from .. import troubles

@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import suppress
 
-from supervisord_agent_client import Client, Unavailable
+from supervisord_agent_client import Client, Unavailable, builds
 from supervisord_agent_client.home import Home
 
 _TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
@@ -19,7 +19,15 @@ class HomeLock:
         self._path = str(home.daemon_lock)
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         _acquire(descriptor, home, take_over)
+        self._descriptor = descriptor
         self._locked = os.fstat(descriptor)
+        self._build = builds.own_record()
+
+    def record_build(self) -> None:
+        """Call this once the database is ours, and before clients can connect."""
+        with suppress(OSError):  # A full disk must not keep the daemon from starting.
+            os.ftruncate(self._descriptor, 0)
+            os.pwrite(self._descriptor, self._build, 0)
 
     def is_ours(self) -> bool:
         """A lock on a file that was deleted or moved away keeps no other daemon out."""

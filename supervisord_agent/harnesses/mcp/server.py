@@ -9,7 +9,7 @@ from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
-from supervisord_agent import __version__
+from supervisord_agent_client import __version__
 from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from supervisord_agent import __version__
-from supervisord_agent_client import Invalid, Unavailable, whole_file
+from supervisord_agent_client import Invalid, Unavailable, __version__, whole_file
 from supervisord_agent_client.home import SVA
 
 from .. import profiles

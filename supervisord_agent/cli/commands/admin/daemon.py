@@ -44,14 +44,18 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
 @click.option("--detach", is_flag=True, help="Serve in the background, unless a daemon does.")
 @click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
 @click.option("--on-demand", is_flag=True, hidden=True, help="A client is starting it.")
-def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool) -> None:
+@click.option("--upgrade", is_flag=True, hidden=True, help="Take over from an older daemon.")
+def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool, upgrade: bool) -> None:
     """Serve in the foreground, until TERM or Ctrl-C.
 
     As a container's first process, it also reaps orphans, and stops every job before it exits.
     """
     require_linux()
     from supervisord_agent.daemon import main
+    from supervisord_agent.daemon.identity.upgrade import is_due
 
+    if upgrade and not (take_over := is_due(Home(home))):
+        return
     main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)
 
 

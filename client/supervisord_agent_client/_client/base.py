@@ -7,33 +7,31 @@ by blocking and `AsyncClient` by awaiting, so the two cannot drift apart.
 import atexit
 import copy
 import os
-import re
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Literal, Self, TypeVar
 
+from .._version import __version__
+from ..builds import is_older
 from ..home import Home, StrPath
 from ..hosts import is_nats, shown
 from ..protocol import wire
-from ..protocol.errors import Invalid
+from ..protocol.errors import Invalid, SvaError
+from ..protocol.records import Status
 from ..units import Duration, parse_duration
 from .link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Steps
 from .local import LocalLink
 
 T = TypeVar("T")
 
-_UNKNOWN_TO_THE_DAEMON = re.compile(
-    "Bad request: .*?(unknown field `.*?`|Invalid value .* at `op`)"
-)
-_UPGRADE = "Upgrade sva where it runs, and run `sva shutdown` there, which leaves jobs running."
-_NO_SANDBOXES = f"The daemon is too old to enforce a sandbox, so nothing was run. {_UPGRADE}"
-
 
 class _SharedLink:
     """Owns a link for the clients that share it, and closes it when the last of them is gone."""
 
     def __init__(self, make_link: Callable[[], Link]) -> None:
+        self.daemon_is_current = False
         self._make_link = make_link
         self._open()
 
@@ -61,7 +59,7 @@ def _close_all() -> None:
         shared.close()
 
 
-class Session:
+class BaseClient:
     def __init__(
         self,
         owner: str | None = None,
@@ -120,12 +118,27 @@ class Session:
 
     def _ask(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
         link = self._shared.link
+        answer: type[T] = wire.answer_type(type(op))
         try:
-            answer: type[T] = wire.answer_type(type(op))
             return (yield from link.outcome(link.send(self.owner, op, wait), answer))
-        except Invalid as error:
-            if (unknown := _UNKNOWN_TO_THE_DAEMON.match(str(error))) is None:
+        except Invalid as refusal:
+            if (version := (yield from self._older_version())) is None:
                 raise
-        if "`sandbox`" in unknown[1]:
-            raise Invalid(_NO_SANDBOXES)
-        raise Invalid(f"The daemon is too old for this ({unknown[1]}). {_UPGRADE}")
+            raise Invalid(
+                f"{refusal} The daemon is version {version} and this client is {__version__}, so "
+                "the daemon may be too old for this. Upgrade sva where it runs, and restart it "
+                "there (`sva shutdown`), which leaves jobs running.",
+                refusal.job_id,
+                refusal.key,
+            ) from None
+
+    def _older_version(self) -> Steps[str | None]:
+        """The daemon's version, if it is older than ours. A daemon that is not stays so."""
+        link = self._shared.link
+        if not self._shared.daemon_is_current:
+            with suppress(SvaError):
+                status = yield from link.outcome(link.send(self.owner, wire.GetStatus()), Status)
+                if is_older(status.version):
+                    return status.version
+                self._shared.daemon_is_current = True
+        return None
