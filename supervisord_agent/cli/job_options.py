@@ -2,74 +2,63 @@
 
 import re
 import sys
-from collections.abc import Container
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
-from msgspec import inspect
 
 from supervisord_agent_client.protocol import wire
 
 from .completion import job_ids, paths, queue_names
 from .display.printing import tell
-from .options import Decorator, Duration, JobId, Size, combined, env_option, pairs_option
+from .options import Decorator, Duration, JobId, Size, combined, parse_pairs
 
 # As with `env` and `timeout`, flags after the command's first word belong to the command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
-_UNITS = {"duration": Duration(), "size": Size()}
-_FLAG_OVERRIDES: dict[str, dict[str, Any]] = {
-    "after": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
-    "after_any": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
-    "artifacts": {"metavar": "GLOB"},
-    "cpu": {"metavar": "CORES"},
-    "cwd": {"metavar": "DIR", "shell_complete": paths},
+_PAIRS = {"metavar": "NAME=VALUE", "multiple": True, "callback": parse_pairs}
+# Arguments of `click.option`, by the option's kind or else its type.
+_SETTINGS: dict[object, dict[str, Any]] = {
+    "duration": {"type": Duration()},
+    "size": {"type": Size()},
+    "path": {"metavar": "PATH", "shell_complete": paths},
+    "job": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
     "queue": {"metavar": "NAME", "shell_complete": queue_names},
-    "ready_http": {"metavar": "URL"},
-    "ready_log": {"metavar": "RE"},
-    "workspace": {"metavar": "DIR", "shell_complete": paths},
-    "writable": {"metavar": "PATH", "shell_complete": paths},
+    "variables": _PAIRS,
+    "labels": _PAIRS,
+    bool: {"is_flag": True},
+    int: {"metavar": "N", "type": int},
+    float: {"type": float},
 }
 
 
-def job_arguments(without: Container[str] = (), hidden: Container[str] = ()) -> Decorator:
-    spec = inspect.type_info(wire.JobSpec)
-    assert isinstance(spec, inspect.StructType)
-    return combined(
-        click.argument(
-            "command", nargs=-1, required=True, callback=_script_or_argv, shell_complete=paths
-        ),
-        *(
-            click.option(
-                f"--{field.name.replace('_', '-')}",
-                hidden=field.name in hidden,
-                **_flag_settings(field.type) | _FLAG_OVERRIDES.get(field.name, {}),
-            )
-            for field in spec.fields
-            if isinstance(field.type, inspect.Metadata) and field.name not in without
-        ),
-        env_option,
-        pairs_option("--label", "labels", "Attach a label. Can be repeated."),
+def job_flags(*, for_schedule: bool = False) -> dict[str, Decorator]:
+    flags: dict[str, Decorator] = {}
+    for name, plain_type, option in wire.job_options():
+        # A schedule gives its jobs their keys and names.
+        if option.help is None or (for_schedule and name in ("key", "name")):
+            continue
+        settings = _SETTINGS.get(option.kind or plain_type, {}).copy()
+        if option.metavar:
+            settings["metavar"] = option.metavar
+        if get_origin(plain_type) is Literal:
+            settings["type"] = click.Choice(sorted(get_args(plain_type)))
+        elif get_origin(plain_type) is list:
+            settings["multiple"] = True
+        flags[name] = click.option(
+            option.flag or f"--{name.replace('_', '-')}",
+            name,
+            help=f"{option.help} Can be repeated." if "multiple" in settings else option.help,
+            hidden=for_schedule and not option.in_schedules,  # The daemon says why it refuses.
+            **settings,
+        )
+    return flags
+
+
+def job_arguments(*, for_schedule: bool = False) -> Decorator:
+    command = click.argument(
+        "command", nargs=-1, required=True, callback=_script_or_argv, shell_complete=paths
     )
-
-
-def _flag_settings(described: inspect.Metadata) -> dict[str, Any]:
-    help = (described.extra_json_schema or {})["description"]
-    if unit := (described.extra or {}).get("unit"):
-        return {"help": help, "type": _UNITS[unit]}
-    kind = described.type
-    match kind.types[0] if isinstance(kind, inspect.UnionType) else kind:
-        case inspect.BoolType():
-            return {"help": help, "is_flag": True}
-        case inspect.IntType():
-            return {"help": help, "type": int, "metavar": "N"}
-        case inspect.FloatType():
-            return {"help": help, "type": float}
-        case inspect.LiteralType(values=values):
-            return {"help": help, "type": click.Choice(values)}
-        case inspect.ListType():
-            return {"help": f"{help} Can be repeated.", "multiple": True}
-    return {"help": help}
+    return combined(command, *job_flags(for_schedule=for_schedule).values())
 
 
 def _script_or_argv(

@@ -54,7 +54,9 @@ def _expanded(client: Client, typed: str) -> str:
     return typed if (client.owner, typed) == (job.owner, job.name) else job.id
 
 
-def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
     for value in values:
         if "=" not in value:
             raise click.BadParameter(f"{value!r} has no '='. Write NAME=VALUE.")
@@ -86,7 +88,9 @@ def choices_option(flag: str, name: str, literal: object, help: str) -> Decorato
 
 
 def pairs_option(flag: str, name: str, help: str) -> Decorator:
-    return click.option(flag, name, metavar="NAME=VALUE", multiple=True, callback=_pairs, help=help)
+    return click.option(
+        flag, name, metavar="NAME=VALUE", multiple=True, callback=parse_pairs, help=help
+    )
 
 
 def wait_option(default: str, help: str) -> Decorator:
@@ -125,11 +129,6 @@ host_option = _single_option(
 )
 owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
-)
-env_option = pairs_option(
-    "--env",
-    "extra_env",
-    "Add to the job's environment. It is stored for restarts until clean-up. Can be repeated.",
 )
 grace_option = click.option(
     "--grace",

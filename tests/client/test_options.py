@@ -1,6 +1,9 @@
 import io
 import os
 import tempfile
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import get_args, get_origin
 from unittest import mock
 
 import pytest
@@ -13,6 +16,28 @@ from supervisord_agent_client.protocol import wire
 def test_the_typed_keywords_are_the_wire_types_fields():
     on_the_wire = set(wire.JobSpec.__struct_fields__) - {"command"}
     assert set(Options.__annotations__) == on_the_wire
+
+
+@pytest.mark.parametrize("declared", list(wire.job_options()), ids=lambda each: each[0])
+def test_a_typed_keyword_takes_what_its_declaration_parses(declared):
+    name, plain_type, option = declared
+    accepted = get_args(Options.__annotations__[name])
+    assert (timedelta in accepted) == (option.kind == "duration")
+    assert (Sequence in map(get_origin, accepted)) == (get_origin(plain_type) is list)
+    if get_origin(plain_type) not in (list, dict):
+        assert plain_type in accepted
+
+
+def test_options_are_parsed_by_their_kind_and_one_value_stands_for_a_list():
+    given = {"delay": "2m", "memory": "2M", "after": "a", "after_any": ("b", "c"), "writable": "w"}
+    spec = describe("true", given)
+    assert (spec.delay, spec.memory, spec.after, spec.after_any) == (
+        120,
+        2 << 20,
+        ["a"],
+        ["b", "c"],
+    )
+    assert spec.writable == [f"{os.getcwd()}/w"]
 
 
 def test_a_variable_that_is_unset_while_the_environment_is_read_is_left_out(monkeypatch):

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, get_origin
 
 from ..home import StrPath, to_path
 from ..protocol import wire
@@ -22,7 +22,10 @@ class SandboxOptions(TypedDict, total=False):
 
 
 class Options(SandboxOptions, total=False):
-    """The keywords of `start` and `run`, for type checkers. `None` is the same as absent."""
+    """The keywords of `start` and `run`, for type checkers. `None` is the same as absent.
+
+    No code reads this. `wire.JobSpec` declares the options, and a test holds the two together.
+    """
 
     key: str | None
     name: str | None
@@ -56,67 +59,34 @@ class Options(SandboxOptions, total=False):
     watch_pipelines: bool | None
 
 
-def _finite(value: object, name: str) -> object:
-    if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null.
-        raise Invalid(f"{name} must be a finite number, not {value}. Leave it out for no limit.")
-    return value
+_OPTIONS = {
+    name: (option.kind, get_origin(plain_type) is list)
+    for name, plain_type, option in wire.job_options()
+}
 
 
 def listed_paths(given: StrPath | Sequence[StrPath]) -> list[StrPath]:
     return [given] if isinstance(given, str | bytes | os.PathLike) else list(given)
 
 
-def _memory(value: object, name: str) -> int:
-    if (size := parse_size(value, name)) < 1 << 20:
-        raise Invalid(f"{name} must be 1M or more, not {size} bytes. Give a unit, as in 512M.")
-    return size
-
-
-def _one_or_many(given: object, name: str) -> object:
-    if isinstance(given, tuple):  # An empty list is not sent, so older daemons accept the job.
-        return list(given)
-    return [given] if isinstance(given, str) else given
-
-
-_PARSERS: dict[str, Callable[[object, str], object]] = {
-    "timeout": parse_duration,
-    "retry_delay": parse_duration,
-    "delay": parse_duration,
-    "memory": _memory,
-    "cpu": _finite,
-    "after": _one_or_many,
-    "after_any": _one_or_many,
-    "artifacts": _one_or_many,
-}
-
-
 def describe(command: Command, options: Options, origin: Origin | None = None) -> wire.JobSpec:
     """Fill in what the job inherits from `origin` or this process. The daemon judges the values."""
-    if unknown := options.keys() - Options.__optional_keys__:
-        known = ", ".join(Options.__annotations__)
-        raise Invalid(f"Unknown option {min(unknown)!r}. The options are {known}.")
-    fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    fields.setdefault("key", wire.new_token())
-    if "umask" not in fields:
-        fields["umask"] = origin.umask if origin else own_umask()
-    for name in fields.keys() & _PARSERS.keys():
-        fields[name] = _PARSERS[name](fields[name], name)
+    if unknown := options.keys() - _OPTIONS.keys():
+        raise Invalid(f"Unknown option {min(unknown)!r}. The options are {', '.join(_OPTIONS)}.")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     try:
-        if "labels" in fields:
-            fields["labels"] = dict(fields["labels"])
-        absolute = origin.absolute if origin else _absolute
-        fields["cwd"] = wire.to_os_text(absolute(fields.get("cwd")))
-        if "workspace" in fields:
-            fields["workspace"] = wire.to_os_text(absolute(_not_empty(fields["workspace"])))
-        if "writable" in fields:
-            paths = map(_not_empty, listed_paths(fields["writable"]))
-            fields["writable"] = [wire.to_os_text(absolute(path)) for path in paths]
-        if "env" in fields:
-            fields["env"] = encode_environment(fields["env"])
-        else:
+        fields: dict[str, Any] = {"cwd": _absolute(given.pop("cwd", None), origin)}
+        for name, value in given.items():
+            kind, takes_many = _OPTIONS[name]
+            if takes_many:
+                fields[name] = [_parse(each, name, kind, origin) for each in listed_paths(value)]
+            else:
+                fields[name] = _parse(value, name, kind, origin)
+        fields.setdefault("key", wire.new_token())
+        if "umask" not in fields:
+            fields["umask"] = origin.umask if origin else own_umask()
+        if "env" not in fields:
             fields["env"] = origin.env if origin else own_environment()
-        if "extra_env" in fields:
-            fields["extra_env"] = encode_environment(fields["extra_env"])
         if isinstance(command, str | bytes):
             return wire.JobSpec(command=wire.to_os_text(command), **fields)
         return wire.JobSpec(command=[wire.to_os_text(word) for word in command], **fields)
@@ -127,14 +97,33 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         ) from None
 
 
-def _not_empty(path: StrPath) -> StrPath:
-    if not path:  # Probably an unset shell variable, and it would mean the current directory.
-        raise Invalid("A sandbox cannot write to an empty path. Give a path, or leave it out.")
-    return path
+def _parse(value: Any, name: str, kind: str | None, origin: Origin | None) -> object:
+    match kind:
+        case "duration":
+            return parse_duration(value, name)
+        case "size":
+            if (size := parse_size(value, name)) < 1 << 20:
+                raise Invalid(
+                    f"{name} must be 1M or more, not {size} bytes. Give a unit, as in 512M."
+                )
+            return size
+        case "path":
+            if not value:  # Probably an unset shell variable. It would mean the current directory.
+                raise Invalid(f"{name} cannot be an empty path. Give a path, or leave it out.")
+            return _absolute(value, origin)
+        case "variables":
+            return encode_environment(value)
+        case "labels":
+            return dict(value)
+    if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null.
+        raise Invalid(f"{name} must be a finite number, not {value}. Leave it out for no limit.")
+    return value
 
 
-def _absolute(directory: StrPath | bytes | None) -> StrPath:
-    if directory is None:
-        return current_directory()
-    path = to_path(os.path.expanduser(os.fsdecode(directory)))
-    return path if path.is_absolute() else current_directory() / path
+def _absolute(given: StrPath | bytes | None, origin: Origin | None) -> wire.OsText:
+    if origin:
+        return wire.to_os_text(origin.absolute(given))
+    if given is None:
+        return wire.to_os_text(current_directory())
+    path = to_path(os.path.expanduser(os.fsdecode(given)))
+    return wire.to_os_text(path if path.is_absolute() else current_directory() / path)

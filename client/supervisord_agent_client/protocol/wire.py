@@ -1,8 +1,21 @@
 """The messages between a client and the daemon, which docs/protocol.md describes."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, Generic, TypeVar, cast, get_args
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+)
 
 import zmq
 from msgspec import Meta, Raw, Struct
@@ -80,101 +93,156 @@ def to_bytes(text: OsText) -> bytes:
     return text.encode() if isinstance(text, str) else text.base64
 
 
-def _flag(description: str, unit: str | None = None) -> Meta:
-    return Meta(description=description, extra={"unit": unit})
+class Option(NamedTuple):
+    """What the client, the command line and schedules know of a field, besides its type."""
+
+    help: str | None = None
+    """With this, the command line offers it as a flag."""
+    kind: Literal["duration", "size", "path", "job", "queue", "variables", "labels"] | None = None
+    """How it is parsed and completed, where its type does not say."""
+    metavar: str | None = None
+    flag: str | None = None
+    """If it is not the field's name."""
+    in_schedules: bool = True
 
 
 class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What to run. The command line offers each field that has a description as a flag."""
+    """What to run. Each field is the one declaration of its option: see `Option`."""
 
     command: OsText | Annotated[list[OsText], Meta(max_length=MAX_COMMAND // 2)]
-    key: Annotated[Key, _flag("Start at most once: the same key again returns the same job.")]
-    name: Annotated[Name | None, _flag("A name to use in place of the id.")] = None
-    labels: Labels = {}
-    cwd: Annotated[OsText, _flag("Run in this directory, not the current one.")]
-    env: Environment
-    extra_env: Environment = {}
-    """Added to `env`, and stored so that a restart has them too."""
+    key: Annotated[Key, Option("Start at most once: the same key again returns the same job.")]
+    name: Annotated[Name | None, Option("A name to use in place of the id.")] = None
+    labels: Annotated[Labels, Option("Attach a label.", "labels", flag="--label")] = {}
+    cwd: Annotated[OsText, Option("Run in this directory, not the current one.", "path", "DIR")]
+    env: Annotated[Environment, Option(kind="variables")]
+    extra_env: Annotated[
+        Environment,
+        Option(
+            "Add to the job's environment. It is stored for restarts until clean-up.",
+            "variables",
+            flag="--env",
+        ),
+    ] = {}
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     timeout: Annotated[
-        Seconds | None, _flag("Stop the job after this long: 90, 10m, 1h30m.", "duration")
+        Seconds | None, Option("Stop the job after this long: 90, 10m, 1h30m.", "duration")
     ] = None
     unique: Annotated[
-        bool, _flag("Refuse if this command is already unfinished in this directory.")
+        bool,
+        Option(
+            "Refuse if this command is already unfinished in this directory.", in_schedules=False
+        ),
     ] = False
     stderr: Annotated[
-        Stderr, _flag("Merge stderr into the output (the default), or keep it apart.")
+        Stderr, Option("Merge stderr into the output (the default), or keep it apart.")
     ] = "merged"
     service: Annotated[
-        bool, _flag("Start it unless its name is running. It does not keep the box awake.")
+        bool,
+        Option(
+            "Start it unless its name is running. It does not keep the box awake.",
+            in_schedules=False,
+        ),
     ] = False
     restart: Annotated[
         RestartPolicy | None,
-        _flag(
+        Option(
             "With --service: run it again whenever it exits, or only when it fails. Both bring it "
-            "back after a reboot. It keeps its id, and `sva cancel` ends it for good."
+            "back after a reboot. It keeps its id, and `sva cancel` ends it for good.",
+            in_schedules=False,
         ),
     ] = None
     ready_log: Annotated[
-        Text | None, _flag("The service is ready once a line of its output matches this.")
+        Text | None,
+        Option(
+            "The service is ready once a line of its output matches this.",
+            metavar="RE",
+            in_schedules=False,
+        ),
     ] = None
     ready_port: Annotated[
-        Port | None, _flag("The service is ready once it listens on this TCP port.")
+        Port | None,
+        Option("The service is ready once it listens on this TCP port.", in_schedules=False),
     ] = None
     ready_http: Annotated[
-        Text | None, _flag("The service is ready once it answers this URL with a status below 400.")
+        Text | None,
+        Option(
+            "The service is ready once it answers this URL with a status below 400.",
+            metavar="URL",
+            in_schedules=False,
+        ),
     ] = None
-    stdin: Annotated[bool, _flag("Keep its stdin open, to send it input.")] = False
-    pty: Annotated[bool, _flag("Give it a terminal.")] = False
-    queue: Annotated[Name | None, _flag("Take a slot in this queue: see `sva queue`.")] = None
-    priority: Annotated[Priority, _flag("Higher leaves the queue sooner.")] = 0
+    stdin: Annotated[bool, Option("Keep its stdin open, to send it input.")] = False
+    pty: Annotated[bool, Option("Give it a terminal.")] = False
+    queue: Annotated[
+        Name | None, Option("Take a slot in this queue: see `sva queue`.", "queue")
+    ] = None
+    priority: Annotated[Priority, Option("Higher leaves the queue sooner.")] = 0
     after: Annotated[
         list[Name],
         Meta(max_length=1000),
-        _flag(
+        Option(
             "Run once this job has succeeded or, if it is a service, is ready (see --ready-port). "
-            "Be skipped if it ends otherwise."
+            "Be skipped if it ends otherwise.",
+            "job",
+            in_schedules=False,
         ),
     ] = []
     after_any: Annotated[
-        list[Name], Meta(max_length=1000), _flag("Run once this job has ended, however it ended.")
+        list[Name],
+        Meta(max_length=1000),
+        Option("Run once this job has ended, however it ended.", "job", in_schedules=False),
     ] = []
     retries: Annotated[
-        int, Meta(ge=0, le=1000), _flag("Run again up to this often if it fails or times out.")
+        int, Meta(ge=0, le=1000), Option("Run again up to this often if it fails or times out.")
     ] = 0
     retry_delay: Annotated[
         Seconds,
-        _flag("Pause before the first retry or restart (1s). It doubles each time.", "duration"),
+        Option("Pause before the first retry or restart (1s). It doubles each time.", "duration"),
     ] = 1.0
-    delay: Annotated[Seconds, _flag("Start no sooner than this long from now.", "duration")] = 0.0
+    delay: Annotated[
+        Seconds, Option("Start no sooner than this long from now.", "duration", in_schedules=False)
+    ] = 0.0
     memory: Annotated[
         Annotated[int, Meta(ge=1 << 20, le=2**62)] | None,
-        _flag("Kill the job if it needs more memory than this: 500M, 2G.", "size"),
+        Option("Kill the job if it needs more memory than this: 500M, 2G.", "size"),
     ] = None
     cpu: Annotated[
-        Annotated[float, Meta(ge=0.01, le=100_000)] | None, _flag("Use at most this many cores.")
+        Annotated[float, Meta(ge=0.01, le=100_000)] | None,
+        Option("Use at most this many cores.", metavar="CORES"),
     ] = None
     max_processes: Annotated[
         Annotated[int, Meta(ge=1, le=1 << 22)] | None,
-        _flag("Allow at most this many processes and threads."),
+        Option("Allow at most this many processes and threads."),
     ] = None
     artifacts: Annotated[
-        list[Text], Meta(max_length=64), _flag("List files that match this glob in the result.")
+        list[Text],
+        Meta(max_length=64),
+        Option("List files that match this glob in the result.", metavar="GLOB"),
     ] = []
     sandbox: Annotated[
         SandboxMode | None,
-        _flag("Let it write only to its workspace. `offline` also cuts the network."),
+        Option("Let it write only to its workspace. `offline` also cuts the network."),
     ] = None
     workspace: Annotated[
-        OsText | None, _flag("The sandbox's workspace, if not the job's directory.")
+        OsText | None, Option("The sandbox's workspace, if not the job's directory.", "path", "DIR")
     ] = None
     writable: Annotated[
-        list[OsText], Meta(max_length=64), _flag("Let the sandbox write to this path too.")
+        list[OsText], Meta(max_length=64), Option("Let the sandbox write to this path too.", "path")
     ] = []
     session: bool = False
     """Start with the variables and functions of the owner's shell state, and record the job's."""
     watch_pipelines: bool = False
     """Report `failed_stages`."""
+
+
+def job_options() -> Iterator[tuple[str, Any, Option]]:
+    """Each option's name, its type without bounds or `None`, and the rest of its declaration."""
+    for name, annotation in JobSpec.__annotations__.items():
+        notes = getattr(annotation, "__metadata__", ())
+        while get_origin(annotation) in (Annotated, Union, UnionType):
+            annotation = get_args(annotation)[0]
+        if name != "command":
+            yield name, annotation, next((n for n in notes if isinstance(n, Option)), Option())
 
 
 class Sandbox(Struct, forbid_unknown_fields=True):

@@ -28,10 +28,7 @@ def schedule() -> None:
 @click.argument("name")
 @click.argument("cron")
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Oslo. [default: the daemon's]")
-@job_arguments(
-    without=("key", "name", "after_any", "restart", "ready_log", "ready_port", "ready_http"),
-    hidden=("service", "unique", "delay", "after"),  # The daemon refuses these, and says why.
-)
+@job_arguments(for_schedule=True)
 @with_client_and_json
 def add(client: Client, as_json: bool, **arguments: Any) -> None:
     """Start COMMAND as a job at each instant of CRON.

@@ -8,8 +8,8 @@ from supervisord_agent_client import Client, Job
 
 from ..display import phrases
 from ..display.printing import print_result, tell
-from ..job_options import TAKES_A_COMMAND, job_arguments
-from ..options import env_option, grace_option, with_client_and_json
+from ..job_options import TAKES_A_COMMAND, job_arguments, job_flags
+from ..options import grace_option, with_client_and_json
 from ..selection import UNFINISHED, Selection, for_each, selects_jobs, tell_none
 
 
@@ -30,7 +30,7 @@ def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
 @selects_jobs(changes=True)
 @grace_option
 @click.option("--key", help="Restart at most once: the same key again returns the same new job.")
-@env_option
+@job_flags()["extra_env"]
 @click.option(
     "--with-skipped",
     is_flag=True,
