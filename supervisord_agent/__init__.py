@@ -1,4 +1,3 @@
 """The daemon, the keeper and the command line. Programs use `supervisord_agent_client`."""
 
 # Every keeper imports this file, so it imports nothing.
-__version__ = "0.4.0.dev0"

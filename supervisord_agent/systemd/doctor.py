@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import psutil
 from msgspec import Struct
 
-from supervisord_agent import __version__, prerequisites
+from supervisord_agent import prerequisites
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
@@ -25,6 +25,7 @@ from supervisord_agent_client import (
     StorageError,
     SvaError,
     Unavailable,
+    __version__,
     systemd,
 )
 from supervisord_agent_client.home import Home
@@ -173,7 +174,7 @@ def _version(daemon: Status | None) -> Finding:
     return Finding(
         "warn",
         f"This is version {__version__}, but the daemon is {daemon.version}.",
-        "With the newer sva, run `sva shutdown`, or `sva service install` if you use the service. "
+        "With the newer sva, run `sva list`, or `sva service install` if you use the service. "
         "Jobs run on.",
     )
 
