@@ -4,28 +4,30 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
-
 from supervisord_agent.rules.states import LONGEST_RETRY_PAUSE
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job
 
+from .records import ASKED, RECORD, decode
 from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
 
 _LONGEST_START_UP = 600.0
 # For a row of `waiting`: the job has run before.
-_IS_BETWEEN_ATTEMPTS = "(SELECT json_extract(record, '$.attempt') FROM jobs WHERE id = job_id) > 1"
+_IS_BETWEEN_ATTEMPTS = (
+    "EXISTS (SELECT 1 FROM jobs WHERE id = job_id AND json_extract(progress, '$.attempt') > 1)"
+)
 _IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
 # Tasks that wait for a starting service. Only recent ones, since it may never be ready.
 _AWAITING_READINESS = (
     "FROM jobs AS service INDEXED BY jobs_unfinished "
     "CROSS JOIN dependencies ON after_id = service.id CROSS JOIN waiting USING (job_id) "
-    "CROSS JOIN jobs AS task ON task.id = job_id "
+    "CROSS JOIN jobs AS task ON task.id = waiting.job_id "
+    "CROSS JOIN submissions ON submissions.number = task.number "
     # Given `=` in a join, SQLite 3.26 rewrites UNFINISHED, which then does not match the index.
     f"WHERE service.{UNFINISHED} AND service.state IS 'running' AND service.{IS_SERVICE} "
     f"AND NOT task.{IS_SERVICE} AND task.queue NOT IN paused AND due_at <= ? "
-    "AND after_id IN (SELECT value FROM json_each(task.record, '$.after')) "
-    "AND json_extract(task.record, '$.created_at') > ?"
+    "AND after_id IN (SELECT value FROM json_each(asked, '$.after')) "
+    "AND json_extract(asked, '$.created_at') > ?"
 )
 
 MOST_NAMED = 3
@@ -78,10 +80,11 @@ def measure(db: sqlite3.Connection) -> Activity:
 
     def tally(column: str, rows: str, *parameters: object, most: int = MOST_NAMED) -> Tally:
         records = db.execute(
-            f"SELECT record FROM jobs WHERE id IN (SELECT {column} {rows} LIMIT ?) ORDER BY number",
+            f"SELECT {RECORD} FROM jobs WHERE id IN (SELECT {column} {rows} LIMIT ?) "
+            "ORDER BY number",
             (*parameters, most),
         )
-        labels = [label(msgspec.json.decode(record, type=Job)) for (record,) in records]
+        labels = [label(decode(record)) for (record,) in records]
         return Tally(value(f"SELECT count({column}) {rows}", *parameters), labels)
 
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
@@ -89,8 +92,8 @@ def measure(db: sqlite3.Connection) -> Activity:
     tasks = f"FROM waiting WHERE NOT {IS_SERVICE}"
     restarting = f"FROM waiting WHERE {UNBLOCKED} AND {_IS_RESTARTING}"
     services = f"FROM (SELECT id {running} AND {IS_SERVICE} UNION ALL SELECT job_id {restarting})"
-    finished = f"FROM endings CROSS JOIN jobs ON id = job_id WHERE NOT {IS_SERVICE}"
-    unread = f"{finished} AND finished_at > ? AND unread_seq IS NOT NULL"
+    finished = f"FROM jobs INDEXED BY jobs_finished WHERE finished_at > ? AND NOT {IS_SERVICE}"
+    unread = f"{finished} AND unread_seq IS NOT NULL"
     return Activity(
         # Name all that run: without a daemon, the first few may turn out to have ended.
         running=tally("id", f"{running} AND NOT {IS_SERVICE}", most=-1),
@@ -101,11 +104,11 @@ def measure(db: sqlite3.Connection) -> Activity:
             timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
             now,
         )
-        + tally("DISTINCT job_id", _AWAITING_READINESS, now, timestamp(-_LONGEST_START_UP)),
+        + tally("DISTINCT task.id", _AWAITING_READINESS, now, timestamp(-_LONGEST_START_UP)),
         unread=tally("id", unread, timestamp(-grace)) if grace else Tally(0, []),
         services=tally("id", services, most=-1),
         grace=grace,
-        last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)") or "",
+        last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)", "") or "",
         next_due=next_due(db, now, restarts=False),  # A crash loop must not keep waking the box.
     )
 
@@ -113,16 +116,18 @@ def measure(db: sqlite3.Connection) -> Activity:
 def results_after(db: sqlite3.Connection, store_id: str, seq: int, since: str) -> int:
     """How many tasks ended after both that event and that time. Another store's `seq` is 0."""
     count: int = db.execute(
-        "SELECT count(*) FROM endings CROSS JOIN jobs ON id = job_id WHERE finished_at > ? "
-        f"AND endings.seq > (SELECT (store.id = ?) * ? FROM store) AND NOT {IS_SERVICE}",
+        "SELECT count(*) FROM jobs WHERE finished_at > ? "
+        f"AND finished_seq > (SELECT (store.id = ?) * ? FROM store) AND NOT {IS_SERVICE}",
         (since, store_id, seq),
     ).fetchone()[0]
     return count
 
 
 def task_ended_after(db: sqlite3.Connection, seq: int) -> bool:
-    later = "SELECT 1 FROM events WHERE seq > ? AND json_extract(record, '$.kind') = 'task'"
-    return db.execute(f"{later} AND type = 'job.finished'", (seq,)).fetchone() is not None
+    later = (
+        "SELECT 1 FROM events CROSS JOIN jobs ON id = job_id WHERE seq > ? AND finished_seq = seq"
+    )
+    return db.execute(f"{later} AND NOT {IS_SERVICE}", (seq,)).fetchone() is not None
 
 
 class RunningJob(NamedTuple):
@@ -139,11 +144,11 @@ def running_jobs(db: sqlite3.Connection) -> list[RunningJob]:
         "WITH RECURSIVE later(root, id) AS (SELECT after_id, job_id FROM dependencies "
         f"WHERE after_id IN (SELECT id FROM jobs WHERE {UNFINISHED} AND state = 'running') "
         "UNION SELECT root, job_id FROM later JOIN dependencies ON after_id = id) "
-        "SELECT record, boot_id, id IN (SELECT root FROM later), id IN (SELECT root FROM later "
-        "JOIN jobs USING (id) WHERE json_array_length(record, '$.after_any')) "
+        f"SELECT {RECORD}, boot_id, id IN (SELECT root FROM later), id IN (SELECT root FROM later "
+        f"JOIN jobs USING (id) WHERE json_array_length({ASKED}, '$.after_any')) "
         f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
     )
-    return [RunningJob(msgspec.json.decode(job, type=Job), *rest) for job, *rest in rows]
+    return [RunningJob(decode(job), *rest) for job, *rest in rows]
 
 
 def next_due(db: sqlite3.Connection, after: str, restarts: bool = True) -> str | None:

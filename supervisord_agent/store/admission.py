@@ -12,7 +12,7 @@ from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, KeySealed
 from supervisord_agent_client.protocol import wire
 
-from . import dependencies, lifecycle, queries, queues, sandboxes
+from . import dependencies, lifecycle, queries, queues, records, sandboxes
 from .schema import IS_SERVICE, UNFINISHED
 from .validation import Submission, check_limits, ready_when, shown
 from .writer import Transaction
@@ -33,7 +33,7 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if spec.restart:  # Before the name: `sva up` must hear of it while the old service runs.
         queues.refuse_under_embargo(tx)
     if spec.service and (serving := _serving(tx, submission, digest)) is not None:
-        _bind_key(tx, submission, serving.id, token=None)
+        _bind_key(tx, submission, serving.id)
         return wire.Started(serving, yours=False)
     check_limits(spec)
     if spec.unique:
@@ -55,7 +55,7 @@ def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
 def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
     earlier = dependencies.look_up(tx, submission.owner, spec)
-    job_id, now = _new_id(tx), timestamp()
+    job_id, now = "j" + os.urandom(9).translate(_ID_LETTERS).decode(), timestamp()
     sandbox, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     job = Job(
         id=job_id,
@@ -93,13 +93,17 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
+    # No limit for the others: a schedule cannot try again, and a restart has ended the old job.
+    elif submission.schedule is None and submission.previous_id is None:
+        slots.check_room(tx.memory.queued, tx.settings)
+    if not _insert(tx, job, submission, digest):
+        return create(tx, submission, digest)
+    if at_once:
         queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:
-        # No limit for these: a schedule cannot try again, and a restart has ended the old job.
-        if submission.schedule is None and submission.previous_id is None:
-            slots.check_room(tx.value("SELECT count(*) FROM waiting"), tx.settings)
         lifecycle.enqueue(tx, job, len(blockers))
-    _insert(tx, job, submission, digest)
+    _keep_launch_spec(tx, job, submission)
+    lifecycle.announce(tx, states.event_for(None, job.state), job)
     if failed := [each for each in blockers if each.done]:
         return lifecycle.skip(tx, job, failed[0])
     if blockers:
@@ -107,50 +111,61 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     return job
 
 
-def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> None:
+def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> bool:
+    """Returns false, and changes nothing, if another job has this id."""
+    first_id = job.previous_id and queries.first_run(tx, job.previous_id)
+    found_by = (job.id, job.owner, job.name, slots.queue_of(job), digest, first_id)
+    added = tx.db.execute(
+        "INSERT INTO jobs (id, owner, name, queue, work, first_id, state, progress, boot_id, "
+        "number) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "(SELECT coalesce(max(number), 0) + 1 FROM submissions)) ON CONFLICT (id) DO NOTHING",
+        (*found_by, job.state, records.progress(job), lifecycle.boot_of(job)),
+    )
+    if not added.rowcount:
+        return False
+    tx.remember(job)
+    spec = submission.spec
+    _bind_key(
+        tx,
+        submission,
+        job.id,
+        number=added.lastrowid,
+        token=submission.token,
+        asked=records.asked(job),
+        options=records.options(spec, job),
+        target=msgspec.json.encode(submission.target).decode(),
+        extra_env=msgspec.json.encode(spec.extra_env).decode() if spec.extra_env else None,
+    )
+    for key, value in job.labels.items():
+        tx.db.execute("INSERT INTO labels VALUES (?, ?, ?)", (key, value, added.lastrowid))
+    return True
+
+
+def _keep_launch_spec(tx: Transaction, job: Job, submission: Submission) -> None:
     if job.is_service:
         for (superseded,) in tx.db.execute(
-            "SELECT id FROM jobs JOIN tickets ON id = job_id "
+            "SELECT id FROM jobs JOIN launch_specs ON id = job_id "
             f"WHERE owner = ? AND name = ? AND {IS_SERVICE}",
             (job.owner, job.name),
         ).fetchall():
             lifecycle.drop_launch_spec(tx, superseded)
     if job.state == "queued" or states.keeps_launch_spec(job):
         row = (job.id, submission.script, submission.launch_spec)
-        tx.db.execute("INSERT INTO tickets VALUES (?, ?, ?)", row)
-    _bind_key(tx, submission, job.id, submission.token)
-    record = lifecycle.to_record(job)
-    spec = msgspec.json.encode(replace(submission.spec, env={}, extra_env={})).decode()
-    target = msgspec.json.encode(submission.target).decode()
-    found_by = (job.id, job.owner, job.name, job.state, slots.queue_of(job), digest)
-    number = tx.db.execute(
-        "INSERT INTO jobs (id, owner, name, state, queue, work, boot_id, record, spec, target) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*found_by, lifecycle.boot_of(job), record, spec, target),
-    ).lastrowid
-    for key, value in job.labels.items():
-        tx.db.execute("INSERT INTO labels VALUES (?, ?, ?)", (key, value, number))
-    if variables := submission.spec.extra_env:
-        encoded = msgspec.json.encode(variables).decode()
-        tx.db.execute("UPDATE jobs SET extra_env = ? WHERE id = ?", (encoded, job.id))
-    if job.previous_id is not None:
-        first_id = queries.first_run(tx, job.previous_id)
-        tx.db.execute("UPDATE jobs SET first_id = ? WHERE id = ?", (first_id, job.id))
-    lifecycle.announce(tx, states.event_for(None, job.state), job, record)
+        tx.db.execute("INSERT INTO launch_specs VALUES (?, ?, ?)", row)
 
 
-def _bind_key(tx: Transaction, submission: Submission, job_id: str, token: str | None) -> None:
-    owner, key = submission.owner, submission.spec.key
-    tx.db.execute(
-        "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)",
-        (owner, key, job_id, submission.fingerprint(), token, timestamp()),
-    )
+def _bind_key(tx: Transaction, submission: Submission, job_id: str, **columns: object) -> None:
+    columns.update(owner=submission.owner, key=submission.spec.key, job_id=job_id)
+    columns.update(fingerprint=submission.fingerprint(), created_at=timestamp())
+    marks = ", ".join("?" * len(columns))
+    insert = f"INSERT INTO submissions ({', '.join(columns)}) VALUES ({marks})"
+    tx.db.execute(insert, [*columns.values()])
 
 
 def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
     key = submission.spec.key
     row = tx.db.execute(
-        "SELECT job_id, fingerprint, token FROM keys WHERE owner = ? AND key = ?",
+        "SELECT job_id, fingerprint, token FROM submissions WHERE owner = ? AND key = ?",
         (submission.owner, key),
     ).fetchone()
     if row is None:
@@ -260,18 +275,11 @@ def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) ->
         )
 
 
-def _new_id(tx: Transaction) -> str:
-    while True:
-        job_id = "j" + os.urandom(9).translate(_ID_LETTERS).decode()
-        if not tx.value("SELECT 1 FROM jobs WHERE id = ?", job_id):
-            return job_id
-
-
 def pick_up(tx: Transaction, owner: str, key: str, seal: bool) -> Job | None:
     if seal:
         tx.db.execute(
-            "INSERT OR IGNORE INTO keys (owner, key, created_at) VALUES (?, ?, ?)",
+            "INSERT OR IGNORE INTO submissions (owner, key, created_at) VALUES (?, ?, ?)",
             (owner, key, timestamp()),
         )
-    job_id = tx.value("SELECT job_id FROM keys WHERE owner = ? AND key = ?", owner, key)
+    job_id = tx.value("SELECT job_id FROM submissions WHERE owner = ? AND key = ?", owner, key)
     return None if job_id is None else queries.by_id(tx, job_id)

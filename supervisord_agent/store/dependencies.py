@@ -6,7 +6,6 @@ A job in `after` must succeed or, if it is a service, become ready. One in `afte
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from supervisord_agent.rules.slots import SERVICES
 from supervisord_agent_client import Invalid, Job, NotFound
 from supervisord_agent_client.protocol import wire
 
@@ -65,11 +64,13 @@ def add(tx: Transaction, job: Job, blockers: list[Job]) -> None:
 
 
 def waiting_for(tx: Transaction, job_id: str) -> list[Job]:
+    if not tx.memory.queued:
+        return []
     rows = tx.db.execute(
         "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
         "ORDER BY position",
         (job_id,),
-    ).fetchall()
+    )
     return [queries.by_id(tx, dependant) for (dependant,) in rows]
 
 
@@ -88,16 +89,15 @@ def forget(tx: Transaction, later: Job, earlier_ids: Iterable[str]) -> None:
 def explain(tx: Transaction, job: Job) -> str:
     """What the job awaits of other jobs, as in "the success of jq4n8w2c0e". May be empty."""
     awaited: dict[str, list[str]] = {"success": [], "readiness": [], "end": []}
-    for ids, what in ((job.after, "success"), (job.after_any, "end")):
-        for earlier in ids:
-            row = tx.db.execute(
-                "SELECT queue FROM dependencies JOIN jobs ON id = after_id "
-                "WHERE after_id = ? AND job_id = ?",
-                (earlier, job.id),
-            ).fetchone()
-            if row is not None:
-                is_service = row[0] == SERVICES
-                awaited["readiness" if is_service and what == "success" else what].append(earlier)
+    for earlier_id in job.after + job.after_any:
+        wait = "SELECT 1 FROM dependencies WHERE after_id = ? AND job_id = ?"
+        if not tx.value(wait, earlier_id, job.id):
+            continue
+        if earlier_id in job.after_any:
+            awaited["end"].append(earlier_id)
+        else:
+            is_service = queries.by_id(tx, earlier_id).is_service
+            awaited["readiness" if is_service else "success"].append(earlier_id)
     return " and ".join(f"the {what} of {_some(tx, ids)}" for what, ids in awaited.items() if ids)
 
 
@@ -128,13 +128,12 @@ def skipped_because_of(tx: Transaction, new: Job) -> list[Job]:
     """
     runs = queries.runs_of(tx, new.id)
     causes, found = {run.id for run in runs}, []
-    for (record,) in tx.db.execute(
-        "SELECT record FROM jobs WHERE owner = ? AND state = 'skipped' AND number BETWEEN "
+    for job in tx.jobs(
+        "WHERE owner = ? AND state = 'skipped' AND number BETWEEN "
         "(SELECT number FROM jobs WHERE id = ?) AND (SELECT number - 1 FROM jobs WHERE id = ?) "
         "ORDER BY number",
-        (new.owner, runs[0].id, new.id),
-    ).fetchall():
-        job = queries.load(tx, record)
+        *(new.owner, runs[0].id, new.id),
+    ):
         if causes.intersection(job.after):
             causes.add(job.id)
             if queries.runs_of(tx, job.id, before=new.id)[-1].id == job.id:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from supervisord_agent.files.formats import ExitRecord
@@ -11,10 +10,10 @@ from supervisord_agent.rules import restarts, slots, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
-from supervisord_agent_client import Artifact, Invalid, Job, State
+from supervisord_agent_client import Artifact, Invalid, Job
 from supervisord_agent_client.protocol.records import EventType
 
-from . import dependencies, queries
+from . import dependencies, queries, records
 from .schema import UNFINISHED
 from .writer import NewEvent, Transaction
 
@@ -30,15 +29,13 @@ class ResultFiles(NamedTuple):
     is_partial: bool
 
 
-def to_record(job: Job) -> str:
-    return msgspec.json.encode(replace(job, dir="")).decode()
-
-
-def announce(tx: Transaction, kind: EventType, job: Job, record: str) -> int:
-    """Add an event for the job, whose stored form is `record`, and return its `seq`."""
+def announce(tx: Transaction, kind: EventType, job: Job) -> int:
+    """Add an event for the job, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
-        "INSERT INTO events (type, at, record) VALUES (?, ?, ?)", (kind, at, record)
+        "INSERT INTO events VALUES ("
+        "coalesce((SELECT max(seq) FROM events), (SELECT cleaned_seq FROM store)) + 1, ?, ?, ?, ?)",
+        (kind, at, job.id, records.progress(job)),
     ).lastrowid
     assert seq is not None
     tx.events.append(NewEvent(tx.store_id, seq, kind, at, job))
@@ -49,15 +46,20 @@ def boot_of(job: Job) -> str | None:
     return BOOT_ID if job.state == "running" else None
 
 
-def move(tx: Transaction, old: State, job: Job) -> int:
-    record = to_record(job)
-    seq = announce(tx, states.event_for(old, job.state), job, record)
-    tx.db.execute(
-        "UPDATE jobs SET state = ?, boot_id = ?, unread_seq = coalesce(?, unread_seq), record = ? "
-        "WHERE id = ?",
-        (job.state, boot_of(job), seq if job.done else None, record, job.id),
-    )
-    return seq
+def amend(tx: Transaction, job: Job, **columns: object) -> Job:
+    """Store the job's progress, and any other columns of its row."""
+    columns["progress"] = records.progress(job)
+    changes = " = ?, ".join(columns)
+    tx.db.execute(f"UPDATE jobs SET {changes} = ? WHERE id = ?", (*columns.values(), job.id))
+    tx.remember(job)
+    return job
+
+
+def move(tx: Transaction, job: Job, **columns: object) -> None:
+    seq = announce(tx, states.event_for(tx.memory.unfinished[job.id].state, job.state), job)
+    if job.done:
+        columns.update(finished_at=job.finished_at, finished_seq=seq, unread_seq=seq)
+    amend(tx, job, state=job.state, boot_id=boot_of(job), **columns)
 
 
 def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
@@ -68,7 +70,7 @@ def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
 
 
 def drop_launch_spec(tx: Transaction, job_id: str) -> None:
-    if tx.db.execute("DELETE FROM tickets WHERE job_id = ?", (job_id,)).rowcount:
+    if tx.db.execute("DELETE FROM launch_specs WHERE job_id = ?", (job_id,)).rowcount:
         tx.deleted_secrets = True
 
 
@@ -114,12 +116,9 @@ def finish(
         artifacts=files,
         artifacts_partial=is_partial,
     )
-    finished = _finish_with_dependants(tx, job.state, finished)
+    finished = _finish_with_dependants(tx, finished)
     if artifacts is not None:  # What it left can take space, even if no file is listed.
-        tx.db.execute(
-            "UPDATE endings SET measured = 0 WHERE finished_at = ? AND job_id = ?",
-            (finished.finished_at, job.id),
-        )
+        amend(tx, finished, measured=False)
     return finished
 
 
@@ -139,8 +138,8 @@ def restart_by_policy(tx: Transaction, job_id: str, cause: str, lasted: float, o
     counted = replace(job, quick_exits=quick_exits, crashes=crashes, crashing_since=since)
     again = _queue_next_attempt(tx, counted, f"Attempt {job.attempt} ended. {cause}", pause)
     if again.is_crash_looping != job.is_crash_looping:  # The inbox has each loop once.
-        seq = announce(tx, "job.crash_loop", again, to_record(again)) if crashes else None
-        tx.db.execute("UPDATE jobs SET unread_seq = ? WHERE id = ?", (seq, job.id))
+        seq = announce(tx, "job.crash_loop", again) if crashes else None
+        amend(tx, again, unread_seq=seq)
 
 
 def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) -> Job:
@@ -154,7 +153,7 @@ def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) ->
         due_at=timestamp(pause),
     )
     enqueue(tx, again)
-    move(tx, job.state, again)
+    move(tx, again)
     return again
 
 
@@ -163,11 +162,11 @@ def lose(
 ) -> Job:
     job, now = queries.by_id(tx, job_id), timestamp()
     lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
-    return _finish_with_dependants(tx, job.state, replace(lost, dropped_bytes=dropped))
+    return _finish_with_dependants(tx, replace(lost, dropped_bytes=dropped))
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:
-    return _finish_with_dependants(tx, job.state, _skipped(job, failed))
+    return _finish_with_dependants(tx, _skipped(job, failed))
 
 
 def _skipped(job: Job, failed: Job) -> Job:
@@ -177,10 +176,10 @@ def _skipped(job: Job, failed: Job) -> Job:
     return replace(job, state="skipped", reason=reason, finished_at=timestamp())
 
 
-def _finish_with_dependants(tx: Transaction, old: State, job: Job) -> Job:
+def _finish_with_dependants(tx: Transaction, job: Job) -> Job:
     """Finish the job, and unblock or skip its dependants. Long chains rule out recursion."""
     job = _no_longer_running(job)
-    _make_final(tx, old, job)
+    _make_final(tx, job)
     ended = [job]
     for earlier in ended:
         for later in dependencies.waiting_for(tx, earlier.id):
@@ -188,21 +187,18 @@ def _finish_with_dependants(tx: Transaction, old: State, job: Job) -> Job:
                 dependencies.unblock(tx, later, earlier.id)
             else:
                 ended.append(_skipped(later, earlier))
-                _make_final(tx, later.state, ended[-1])
+                _make_final(tx, ended[-1])
     return job
 
 
-def _make_final(tx: Transaction, old: State, job: Job) -> None:
-    if old == "queued":
+def _make_final(tx: Transaction, job: Job) -> None:
+    if was_queued := tx.memory.unfinished[job.id].state == "queued":
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
         dependencies.forget(tx, job, job.after + job.after_any)
-    if not job.is_service and (old == "queued" or job.retries):
+    if not job.is_service and (was_queued or job.retries):
         drop_launch_spec(tx, job.id)
-    seq, estimate = move(tx, old, job), disk_estimate(job, tx.settings)
-    tx.db.execute(
-        "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?)",
-        (job.finished_at, job.id, job.kind, seq, estimate or 0, estimate is not None),
-    )
+    estimate = disk_estimate(job, tx.settings)
+    move(tx, job, disk=estimate or 0, measured=estimate is not None)
 
 
 def disk_estimate(job: Job, settings: Settings) -> int | None:
@@ -222,8 +218,8 @@ def _no_longer_running(job: Job) -> Job:
 def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     job = queries.by_id(tx, job_id)
     if job.state == "running" and job.attempt == attempt and not job.ready:
-        job = _amend(tx, replace(job, ready=True))
-        announce(tx, "job.ready", job, to_record(job))
+        job = amend(tx, replace(job, ready=True))
+        announce(tx, "job.ready", job)
         for later in dependencies.waiting_for(tx, job.id) if job.is_service else ():
             if job.id in later.after:
                 dependencies.unblock(tx, later, job.id)
@@ -235,26 +231,21 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
         count = job.prompts + (prompt is not None and is_new)
-        job = _amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
+        job = amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_new:
-            announce(tx, "job.needs_input", job, to_record(job))
+            announce(tx, "job.needs_input", job)
     return job
 
 
 def note_pause(tx: Transaction, job_id: str, paused: bool) -> None:
-    job = _amend(tx, replace(queries.by_id(tx, job_id), paused=paused))
-    announce(tx, "job.paused" if paused else "job.resumed", job, to_record(job))
+    job = amend(tx, replace(queries.by_id(tx, job_id), paused=paused))
+    announce(tx, "job.paused" if paused else "job.resumed", job)
 
 
 def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: int) -> Job:
     job = queries.by_id(tx, job_id)
     output_bytes = max(output_bytes, job.output_bytes)
-    return _amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
-
-
-def _amend(tx: Transaction, job: Job) -> Job:
-    tx.db.execute("UPDATE jobs SET record = ? WHERE id = ?", (to_record(job), job.id))
-    return job
+    return amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
 
 
 def note_shown(tx: Transaction, services: list[Job]) -> None:

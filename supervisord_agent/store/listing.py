@@ -9,16 +9,17 @@ from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from . import queries
-from .schema import IS_SERVICE, UNFINISHED
+from .records import ASKED
+from .schema import IS_SERVICE, ONE_OF, UNFINISHED
 from .writer import Transaction
 
 # Nothing has restarted the job, and it is not a service whose name a newer service has taken.
 _NOT_REPLACED = (
-    "id NOT IN (SELECT json_extract(record, '$.previous_id') FROM jobs WHERE first_id IS NOT NULL) "
+    f"id NOT IN (SELECT json_extract({ASKED}, '$.previous_id') FROM jobs "
+    "WHERE first_id IS NOT NULL) "
     f"AND NOT ({IS_SERVICE} AND EXISTS (SELECT 1 FROM jobs AS newer "
     f"WHERE owner = jobs.owner AND name = jobs.name AND number > jobs.number AND {IS_SERVICE}))"
 )
-_ONE_OF = "IN (SELECT value FROM json_each(?))"
 # Each is spelled as in its partial index, or SQLite would not use that.
 _UNSUCCESSFUL = "state NOT IN ('queued', 'running', 'succeeded')"
 _IN_A_QUEUE = f"queue != '{DEFAULT_QUEUE}'"
@@ -35,12 +36,11 @@ def may_read_the_history(op: wire.List) -> bool:
 
 def jobs(tx: Transaction, owner: str, op: wire.List, among: Collection[str] | None) -> list[Job]:
     conditions = [("1",), *_conditions(tx, owner, op, among)]
-    rows = tx.db.execute(
-        f"SELECT record FROM jobs WHERE {' AND '.join(text for text, *_ in conditions)} "
-        "ORDER BY number DESC LIMIT ?",
-        (*(value for _, *values in conditions for value in values), op.limit),
+    return tx.jobs(
+        f"WHERE {' AND '.join(text for text, *_ in conditions)} ORDER BY number DESC LIMIT ?",
+        *(value for _, *values in conditions for value in values),
+        op.limit,
     )
-    return [queries.load(tx, record) for (record,) in rows]
 
 
 def _conditions(
@@ -50,19 +50,20 @@ def _conditions(
         yield "owner = ?", owner
     for ids in among, op.ids:
         if ids is not None:
-            yield _found_by(f"id {_ONE_OF}"), json.dumps(list(ids))
+            yield _found_by(f"id {ONE_OF}"), json.dumps(list(ids))
     if op.states:
         yield _by_state(op.states)
     if op.names:
-        yield _found_by(f"name {_ONE_OF}"), json.dumps(op.names)
+        yield _found_by(f"name {ONE_OF}"), json.dumps(op.names)
     if DEFAULT_QUEUE in op.queues:
-        yield f"queue {_ONE_OF}", json.dumps(op.queues)
+        yield f"queue {ONE_OF}", json.dumps(op.queues)
     elif op.queues:
-        yield _found_by(f"{_IN_A_QUEUE} AND queue {_ONE_OF}"), json.dumps(op.queues)
+        yield _found_by(f"{_IN_A_QUEUE} AND queue {ONE_OF}"), json.dumps(op.queues)
     for label in op.labels.items():
         yield "number IN (SELECT number FROM labels WHERE key = ? AND value = ?)", *label
     if op.unread:
         yield (_found_by("unread_seq IS NOT NULL", "INDEXED BY jobs_unread"),)
+        yield f"id NOT {ONE_OF}", json.dumps([*tx.acknowledged])
     if op.without_replaced:
         yield (f"({UNFINISHED} OR {_NOT_REPLACED})",)
     if op.before is not None:
@@ -73,9 +74,9 @@ def _conditions(
 def _by_state(states: Collection[str]) -> Condition:
     wanted = json.dumps(list(states))
     if "succeeded" in states:
-        return f"state {_ONE_OF}", wanted
+        return f"state {ONE_OF}", wanted
     found = (
-        f"SELECT number FROM jobs WHERE {part} AND state {_ONE_OF}"
+        f"SELECT number FROM jobs WHERE {part} AND state {ONE_OF}"
         for part in (UNFINISHED, _UNSUCCESSFUL)
     )
     return f"number IN ({' UNION ALL '.join(found)})", wanted, wanted

@@ -16,23 +16,16 @@ from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
 from . import dependencies, lifecycle, queries
-from .schema import DUE, UNFINISHED
+from .schema import DUE
 from .writer import Transaction
 
-_ANYTHING_IN_THE_WAY = (
-    f"SELECT 1 FROM jobs WHERE {UNFINISHED} UNION ALL SELECT 1 FROM paused LIMIT 1"
-)
 _NEXT_IN_LINE = f"FROM waiting WHERE blockers = 0 AND {DUE}"
 _MAX_SET_QUEUES = 1000
 
 
-def _set_slots(tx: Transaction) -> dict[str, int]:
-    return dict(tx.db.execute("SELECT queue, slots FROM queue_slots ORDER BY rowid"))
-
-
 def _in_force(tx: Transaction) -> Settings:
     """The settings, with the slots that were set live in place of the file's."""
-    if changed := _set_slots(tx):
+    if changed := tx.memory.slots:
         return dataclasses.replace(tx.settings, queues=tx.settings.queues | changed)
     return tx.settings
 
@@ -44,13 +37,11 @@ def check_known(tx: Transaction, name: str | None) -> None:
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
     """A new job never overtakes a queued job that could take the slot."""
-    queue = slots.queue_of(job)
-    if tx.value(_ANYTHING_IN_THE_WAY):
-        running = queries.running(tx)
-        if not slots.free(queue, running, _in_force(tx)) or queue in _paused(tx):
-            return False
-        if not (job.is_service or tx.embargo) and next(_startable(tx, running), None) is not None:
-            return False
+    queue, memory = slots.queue_of(job), tx.memory
+    if not slots.free(queue, memory.running, _in_force(tx)) or queue in memory.paused:
+        return False
+    if memory.queued and not (job.is_service or tx.embargo) and any(_startable(tx)):
+        return False
     return not is_held(tx)
 
 
@@ -65,17 +56,14 @@ def is_held(tx: Transaction) -> bool:
     return not tx.until_the_end.enter_context(hold.permit(tx.home))
 
 
-def _paused(tx: Transaction) -> set[str]:
-    return {queue for (queue,) in tx.db.execute("SELECT queue FROM paused")}
-
-
-def _startable(tx: Transaction, running: Counter[str]) -> Iterator[str]:
-    """The jobs to start, by priority and then by age. Each is added to `running`."""
+def _startable(tx: Transaction) -> Iterator[str]:
+    """The jobs to start, by priority and then by age."""
+    running = tx.memory.running.copy()
     tx.db.execute(f"UPDATE waiting SET {DUE} WHERE due_at > '' AND due_at <= ?", (timestamp(),))
     if not (with_jobs := list(_queues_with_due_jobs(tx))):
         return
     candidates, settings = [], _in_force(tx)
-    for queue in set(with_jobs) - _paused(tx):
+    for queue in set(with_jobs) - tx.memory.paused:
         candidates += tx.db.execute(
             f"SELECT -priority, position, job_id, queue {_NEXT_IN_LINE} "
             "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
@@ -97,18 +85,20 @@ def _queues_with_due_jobs(tx: Transaction) -> Iterator[str]:
 
 def fill_slots(tx: Transaction) -> bool:
     """Start queued jobs in the free slots. Returns false if a hold prevents that."""
-    due = list(_startable(tx, queries.running(tx)))
+    due = list(_startable(tx))
     if due and is_held(tx):
         return False
     for job_id in due:
         queued = queries.by_id(tx, job_id)
         job = replace(queued, state="running", reason=None, due_at=None, started_at=timestamp())
-        stored = tx.db.execute("SELECT script, ticket FROM tickets WHERE job_id = ?", (job_id,))
+        stored = tx.db.execute(
+            "SELECT script, launch_spec FROM launch_specs WHERE job_id = ?", (job_id,)
+        )
         write_start_file(tx, job, *stored.fetchone())
         tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job_id,))
         if not states.keeps_launch_spec(job):
             lifecycle.drop_launch_spec(tx, job_id)
-        lifecycle.move(tx, queued.state, job)
+        lifecycle.move(tx, job)
     return True
 
 
@@ -121,7 +111,7 @@ def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: byte
 
 def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     """What each of these queued jobs waits for."""
-    running, paused, held = queries.running(tx), _paused(tx), is_held(tx)
+    running, paused, held = tx.memory.running, tx.memory.paused, is_held(tx)
     limits = _in_force(tx).queues
 
     def wait_of(job: Job) -> str:
@@ -145,8 +135,8 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
 
 def list_queues(tx: Transaction) -> list[Queue]:
     """A queue that was removed is listed for as long as it has jobs."""
-    settings, changed = _in_force(tx), _set_slots(tx)
-    running, paused = queries.running(tx), _paused(tx)
+    settings, changed = _in_force(tx), tx.memory.slots
+    running, paused = +tx.memory.running, tx.memory.paused
     queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
     names = dict.fromkeys([slots.DEFAULT_QUEUE, *settings.queues, *running, *queued])
     return [
@@ -179,27 +169,31 @@ def set_paused(tx: Transaction, name: str, paused: bool) -> Queue:
         tx.db.execute("INSERT OR IGNORE INTO paused VALUES (?)", (name,))
     else:
         tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
+    tx.remember_queues()
     return replace(queue, paused=paused)
 
 
 def set_slots(tx: Transaction, name: str, count: int) -> Queue:
     if not name.isprintable():
         raise Invalid(f"A queue's name must be printable, and {name!r} is not. Choose another.")
-    if len(_set_slots(tx).keys() | {name}) > _MAX_SET_QUEUES:
+    if len(tx.memory.slots.keys() | {name}) > _MAX_SET_QUEUES:
         raise Invalid(f"{_MAX_SET_QUEUES:,} queues have been set, the limit. Reset one.")
     tx.db.execute(
         "INSERT INTO queue_slots VALUES (?, ?) "
         "ON CONFLICT (queue) DO UPDATE SET slots = excluded.slots",
         (name, count),
     )
+    tx.remember_queues()
     return _get(tx, name)
 
 
 def reset_slots(tx: Transaction, name: str) -> Queue | None:
     """`None` if there is no such queue afterwards. That is no error, so a client can ask again."""
     tx.db.execute("DELETE FROM queue_slots WHERE queue = ?", (name,))
+    tx.remember_queues()
     if (queue := _find(tx, name)) is None:  # A new queue of this name must not begin paused.
         tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
+        tx.remember_queues()
     return queue
 
 
@@ -214,7 +208,4 @@ def set_priority(tx: Transaction, job_id: str, priority: int) -> None:
             job.id,
         )
     tx.db.execute("UPDATE waiting SET priority = ? WHERE job_id = ?", (priority, job.id))
-    tx.db.execute(
-        "UPDATE jobs SET record = ?, spec = json_set(spec, '$.priority', ?) WHERE id = ?",
-        (lifecycle.to_record(replace(job, priority=priority)), priority, job.id),
-    )
+    lifecycle.amend(tx, replace(job, priority=priority))

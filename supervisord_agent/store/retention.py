@@ -1,5 +1,6 @@
-"""Finished jobs (the table `endings`): which still have files, and deleting the old ones."""
+"""Finished jobs: which still have files, and deleting the old ones."""
 
+import json
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 from supervisord_agent.system.clock import timestamp
 
 from . import lifecycle
+from .records import ASKED, RECORD_AT_EVENT
+from .schema import ONE_OF
 from .writer import Transaction
 
 # Work is done in small batches, so that requests can use the database in between.
@@ -34,36 +37,36 @@ class Totals:
 
 def totals(tx: Transaction) -> Totals:
     used, oldest = tx.db.execute(
-        "SELECT total(disk), min(finished_at) FROM endings WHERE disk IS NOT NULL"
+        "SELECT total(disk), min(finished_at) FROM jobs "
+        "WHERE finished_at IS NOT NULL AND disk IS NOT NULL"
     ).fetchone()
     first_event = tx.value("SELECT at FROM events ORDER BY seq LIMIT 1")
     return Totals(int(used), min(filter(None, (oldest, first_event)), default=None))
 
 
 def kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
-    return _page(tx, "disk IS NOT NULL", finished_at, job_id)
+    return _page(tx, "jobs_finished WHERE finished_at IS NOT NULL", finished_at, job_id)
 
 
 def unmeasured_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
-    return _page(tx, "NOT measured", finished_at, job_id, "INDEXED BY endings_unmeasured")
+    return _page(tx, "jobs_unmeasured WHERE NOT measured", finished_at, job_id)
 
 
-def _page(tx: Transaction, which: str, finished_at: str, job_id: str, hint: str = "") -> list[Kept]:
+def _page(tx: Transaction, index: str, finished_at: str, job_id: str) -> list[Kept]:
     rows = tx.db.execute(
-        "SELECT finished_at, job_id, disk, unread_seq IS NOT NULL, "
-        "json_extract(record, '$.attempt'), owner, json_extract(record, '$.restart') "
-        f"FROM endings {hint} JOIN jobs ON id = job_id "
-        f"WHERE (finished_at, job_id) > (?, ?) AND {which} ORDER BY finished_at, job_id LIMIT ?",
+        "SELECT finished_at, id, disk, unread_seq IS NOT NULL, "
+        "coalesce(json_extract(progress, '$.attempt'), 1), owner, "
+        f"json_extract({ASKED}, '$.restart') "
+        f"FROM jobs INDEXED BY {index} AND disk IS NOT NULL AND (finished_at, id) > (?, ?) "
+        "ORDER BY finished_at, id LIMIT ?",
         (finished_at, job_id, BATCH),
     )
     return [Kept(*row) for row in rows]
 
 
 def set_disk(tx: Transaction, job: Kept, disk: int | None, measured: bool = True) -> None:
-    tx.db.execute(
-        "UPDATE endings SET disk = ?, measured = ? WHERE finished_at = ? AND job_id = ?",
-        (disk, measured, job.finished_at, job.job_id),
-    )
+    change = "UPDATE jobs SET disk = ?, measured = ? WHERE id = ?"
+    tx.db.execute(change, (disk, measured, job.job_id))
 
 
 def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) -> None:
@@ -79,8 +82,9 @@ def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) 
 
 def _erase_extra_env(tx: Transaction, job_id: str) -> None:
     if tx.db.execute(
-        "UPDATE jobs SET extra_env = (SELECT json_group_object(key, NULL) FROM "
-        "json_each(extra_env)) WHERE id = ? AND extra_env IS NOT NULL",
+        "UPDATE submissions SET extra_env = (SELECT json_group_object(key, NULL) FROM "
+        "json_each(extra_env)) WHERE number = (SELECT number FROM jobs WHERE id = ?) "
+        "AND extra_env IS NOT NULL",
         (job_id,),
     ).rowcount:
         tx.deleted_secrets = True
@@ -108,18 +112,21 @@ def drop_events(tx: Transaction, last: int) -> int:
 
 def forget_jobs(tx: Transaction) -> bool:
     rows = tx.db.execute(
-        "SELECT finished_at, job_id FROM endings WHERE finished_at < ? AND disk IS NULL LIMIT ?",
+        "SELECT id, finished_seq FROM jobs WHERE finished_at < ? AND disk IS NULL LIMIT ?",
         (timestamp(-KEY_MEMORY), BATCH),
     ).fetchall()
     if rows:
-        ids = [job_id for _, job_id in rows]
-        marks = ", ".join("?" * len(ids))
-        tx.db.executemany("DELETE FROM endings WHERE finished_at = ? AND job_id = ?", rows)
-        tx.db.execute(f"DELETE FROM keys WHERE job_id IN ({marks})", ids)
-        tx.db.execute(f"DELETE FROM jobs WHERE id IN ({marks})", ids)
+        ids, last = json.dumps([job_id for job_id, _ in rows]), max(seq for _, seq in rows)
+        # With a long `retention`, events outlive their job.
+        tx.db.execute(
+            f"UPDATE events SET progress = {RECORD_AT_EVENT} WHERE seq <= ? AND job_id {ONE_OF}",
+            (last, ids),
+        )
+        tx.db.execute(f"DELETE FROM submissions WHERE job_id {ONE_OF}", (ids,))
+        tx.db.execute(f"DELETE FROM jobs WHERE id {ONE_OF}", (ids,))
     return bool(rows)
 
 
 def forget_seals(tx: Transaction) -> None:
     cutoff = timestamp(-KEY_MEMORY)
-    tx.db.execute("DELETE FROM keys WHERE job_id IS NULL AND created_at < ?", (cutoff,))
+    tx.db.execute("DELETE FROM submissions WHERE job_id IS NULL AND created_at < ?", (cutoff,))

@@ -20,8 +20,7 @@ from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError
 from supervisord_agent_client.protocol import wire
 
-from . import admission, queues, validation
-from .schema import UNFINISHED
+from . import admission, queries, queues, validation
 from .writer import Transaction
 
 log = logging.getLogger(__name__)
@@ -180,7 +179,7 @@ def _advance(tx: Transaction, row: _Row, now: str) -> bool:
     try:
         spec = _spec_of(row)
         due = row.next_due if _is_timestamp(row.next_due) else _first_missed(tx, row, now)
-        if due <= now and not tx.value(f"SELECT 1 FROM jobs WHERE id = ? AND {UNFINISHED}", job_id):
+        if due <= now and job_id not in tx.memory.unfinished:
             job_id = _fire(tx, row, spec, due)
         following = _next_after(row.cron, row.timezone, now)
     except SvaError as error:  # It must not stop the others.
@@ -196,8 +195,8 @@ def _advance(tx: Transaction, row: _Row, now: str) -> bool:
 
 def _first_missed(tx: Transaction, row: _Row, now: str) -> str:
     """Where a suspended schedule resumes: at the first instant after its last job."""
-    created = "SELECT json_extract(record, '$.created_at') FROM jobs WHERE id = ?"
-    return _next_after(row.cron, row.timezone, tx.value(created, row.last_job_id) or now)
+    last = queries.by_id_if_known(tx, row.last_job_id)
+    return _next_after(row.cron, row.timezone, last.created_at if last else now)
 
 
 def _fire(tx: Transaction, row: _Row, spec: wire.JobSpec, due: str) -> str:

@@ -1,4 +1,5 @@
-"""The database's format: numbered scripts, with `user_version` counting those applied."""
+"""The database's format. `schema.sql` makes a new database, and `migrations/` brings an old one
+up to date. `user_version` is the number of the last migration that it needs."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
 DUE = "due_at = ''"
 # For a row of `waiting`, given a time: by then, it needs only a slot.
 STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
+# Given a JSON array.
+ONE_OF = "IN (SELECT value FROM json_each(?))"
 
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
@@ -74,5 +77,7 @@ def prepare(db: sqlite3.Connection, home: Home) -> None:
 
 
 def migrate(db: sqlite3.Connection, version: int) -> None:
-    for number, script in enumerate(_MIGRATIONS[version:], start=version + 1):
-        db.executescript(f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT")
+    """All in one commit, so that a failure leaves a database that its own release can open."""
+    if scripts := _MIGRATIONS[version:] if version else [Path(__file__).with_name("schema.sql")]:
+        steps = ";".join(script.read_text() for script in scripts)
+        db.executescript(f"BEGIN; {steps}; PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT")

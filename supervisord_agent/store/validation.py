@@ -70,12 +70,18 @@ class NeedsLookup(SvaError):
         """The work digest, unless the path has links within that mount."""
 
 
-def unusable_directory(cwd: bytes, error: OSError) -> Invalid:
+class UnusableDirectory(Invalid):
+    cause: OSError
+
+
+def unusable_directory(cwd: bytes, error: OSError) -> UnusableDirectory:
     if out_of_descriptors(error):
         raise error
-    return Invalid(
+    refusal = UnusableDirectory(
         f"Cannot run in {shown(cwd)!r}: {error.strerror or error}. Create it, or give another cwd."
     )
+    refusal.cause = error
+    return refusal
 
 
 def shown(raw: bytes) -> str:

@@ -3,11 +3,15 @@
 A piece of work is a plain function of a `Transaction`. All waiting work goes to the database's
 thread together, and shares one synced commit. Reads are queued in the same way, so they see the
 effect of every earlier request, and nothing that is not yet on disk.
+
+Only an acknowledgement may take effect before it is on disk, since losing one costs no more than a
+repeated notification.
 """
 
 import asyncio
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -16,12 +20,13 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import aiosqlite
 from msgspec import Struct, field
 
+from supervisord_agent.rules.slots import queue_of
 from supervisord_agent.settings import Settings
-from supervisord_agent_client import Event, SvaError
+from supervisord_agent_client import Event, Job, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import EventType
 
-from . import errors, schema
+from . import errors, records, schema
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +34,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _MAX_GROUP = 64
-_SHARING_DELAY = 0.01
+_LONGEST_UNSAVED_ACK = 0.1
 # About 20 jobs. SQLite overwrites a short log in place, which syncs faster than appending.
 _CHANGES_PER_CHECKPOINT = 160
 
@@ -40,6 +45,29 @@ class NewEvent(Event, frozen=True):
     type: EventType
 
 
+class Memory(Struct):
+    """The little of the database that every start and end would otherwise have to read."""
+
+    unfinished: dict[str, Job] = {}
+    running: Counter[str] = field(default_factory=Counter)
+    """How many jobs run in each queue."""
+    paused: frozenset[str] = frozenset()
+    slots: dict[str, int] = {}
+    """Those that were set while a daemon ran."""
+
+    @property
+    def queued(self) -> int:
+        return len(self.unfinished) - self.running.total()
+
+    def put(self, job_id: str, job: Job | None) -> None:
+        if (old := self.unfinished.pop(job_id, None)) is not None and old.state == "running":
+            self.running[queue_of(old)] -= 1
+        if job is not None and not job.done:
+            self.unfinished[job_id] = job
+            if job.state == "running":
+                self.running[queue_of(job)] += 1
+
+
 class Transaction(Struct):
     """Work that raises changes nothing. After a rollback, the rest of its group is run again."""
 
@@ -48,10 +76,31 @@ class Transaction(Struct):
     store_id: str
     settings: Settings
     embargo: str | None
+    memory: Memory
+    acknowledged: set[str]
+    """Jobs that are read, though the database may still have them as unread."""
     events: list[NewEvent] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
     until_the_end: ExitStack = field(default_factory=ExitStack)
     deleted_secrets: bool = False
+
+    def jobs(self, clauses: str, *parameters: object) -> list[Job]:
+        """`clauses` is all that follows `FROM jobs`."""
+        rows = self.db.execute(f"SELECT {records.RECORD} FROM jobs {clauses}", parameters)
+        return [records.load(self.home, record) for (record,) in rows]
+
+    def remember(self, job: Job) -> None:
+        """Call this with each change to a job's row."""
+        self.undo.append(partial(self.memory.put, job.id, self.memory.unfinished.get(job.id)))
+        self.memory.put(job.id, job)
+
+    def remember_queues(self) -> None:
+        """Call this after each change to `paused` or `queue_slots`."""
+        memory, read = self.memory, self.db.execute
+        self.undo.append(partial(setattr, memory, "paused", memory.paused))
+        self.undo.append(partial(setattr, memory, "slots", memory.slots))
+        memory.paused = frozenset(queue for (queue,) in read("SELECT queue FROM paused"))
+        memory.slots = dict(read("SELECT queue, slots FROM queue_slots ORDER BY rowid"))
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or `None`."""
@@ -62,23 +111,16 @@ class Transaction(Struct):
 Work = Callable[[Transaction], object]
 
 
-class _Queued(Struct):
-    work: Work
-    result: asyncio.Future[Any]
-    urgent: bool
-    only_reads: bool
+_Queued = tuple[Work, asyncio.Future[Any]]
 
 
-class _Database(aiosqlite.Connection):
-    def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
-        """Run a whole function on the thread. `execute` switches threads for every statement."""
-        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._tx.put_nowait((result, partial(function, self._conn, *args)))
-        return result
+class _Thread(aiosqlite.Connection):
+    def post(self, task: Callable[[], None]) -> None:
+        """Run a whole function on the thread, and ignore its result or failure.
 
-    def post(self, task: Callable[[sqlite3.Connection], None]) -> None:
-        """Run a function on the thread, and ignore its result or failure."""
-        self._tx.put_nowait((None, partial(task, self._conn)))
+        aiosqlite has no public way to do that, and `execute` switches threads for every statement.
+        """
+        self._tx.put_nowait((None, task))
 
 
 class Store:
@@ -98,9 +140,12 @@ class Store:
         self._home = home
         self._settings = settings
         self._check_lock = check_lock
-        self._db = _Database(partial(sqlite3.connect, home.database, isolation_level=None), 64)
+        self._thread = _Thread(self._open, 64)
+        self._memory = Memory()
+        self._acknowledged: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Queued] = []
+        self._unsaved_acks: list[_Queued] = []
         self._committing = self._closed = False
         self._secrets_in_log = True  # An earlier daemon may have died before it emptied the log.
         self._checkpointed_at = 0
@@ -110,102 +155,116 @@ class Store:
         if self._home.database.exists() and schema.was_emptied(self._home):
             raise errors.damaged(self._home, "it is empty, though jobs have run here")
         try:
-            await self._db
-            await self._db.call(self._open)
-        except BaseException as error:
-            await self._db.close()
-            if isinstance(error, sqlite3.Error):
-                raise errors.explain(self._home, error) from error
-            raise
+            await self._thread
+        except sqlite3.Error as error:
+            raise errors.explain(self._home, error) from error
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        if self._acknowledged:
+            with suppress(SvaError):
+                await self.run(_nothing)
         self._closed = True
-        await self._db.close()
+        await self._thread.close()
 
-    def _open(self, db: sqlite3.Connection) -> None:
-        schema.prepare(db, self._home)
-        # A daemon whose lock was deleted may be in its last commit. Wait for that to end.
-        db.executescript("BEGIN IMMEDIATE; COMMIT")
-        self.id, self.cleaned_seq, grace = db.execute(
-            "SELECT id, cleaned_seq, idle_grace FROM store"
-        ).fetchone()
-        if grace != self._settings.idle_grace:
-            db.execute("UPDATE store SET idle_grace = ?", (self._settings.idle_grace,))
-        self.seq = db.execute("SELECT max(seq) FROM events").fetchone()[0] or self.cleaned_seq
+    def _open(self) -> sqlite3.Connection:
+        with ExitStack() as on_failure:
+            db = self._db = sqlite3.connect(self._home.database, isolation_level=None)
+            on_failure.callback(db.close)
+            schema.prepare(db, self._home)
+            # A daemon whose lock was deleted may be in its last commit. Wait for that to end.
+            db.executescript("BEGIN IMMEDIATE; COMMIT")
+            self.id, self.cleaned_seq, grace = db.execute(
+                "SELECT id, cleaned_seq, idle_grace FROM store"
+            ).fetchone()
+            if grace != self._settings.idle_grace:
+                db.execute("UPDATE store SET idle_grace = ?", (self._settings.idle_grace,))
+            tx = self._transaction(db, self._memory)
+            self.seq = tx.value("SELECT max(seq) FROM events") or self.cleaned_seq
+            tx.remember_queues()
+            for job in tx.jobs(f"WHERE {schema.UNFINISHED}"):
+                tx.remember(job)
+            on_failure.pop_all()
+        return db
+
+    def _transaction(self, db: sqlite3.Connection, memory: Memory) -> Transaction:
+        home, acknowledged = str(self._home), self._acknowledged
+        return Transaction(db, home, self.id, self._settings, self.embargo, memory, acknowledged)
 
     def run(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Queue the work. It is done even if the caller stops waiting."""
-        result = self._queue(lambda tx: work(tx, *args, **kwargs), urgent=True)
-        self._commit_next()
-        return result
+        """Queue the work, after any acknowledgements. It is done even if nobody waits for it."""
+        if self._timer is not None:
+            self._timer.cancel()
+            self._waiting += self._unsaved_acks
+            self._timer, self._unsaved_acks = None, []
+        return self.read(work, *args, **kwargs)
 
     def read(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """For work that changes nothing. It overtakes unhurried work, and so waits for no sync."""
-        result = self._queue(lambda tx: work(tx, *args, **kwargs), urgent=True, only_reads=True)
+        """For work that changes nothing. It saves no acknowledgement, and so causes no sync."""
+        result: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append((lambda tx: work(tx, *args, **kwargs), result))
         self._commit_next()
         return result
 
     async def read_aside(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For a read that may be long. It has a connection of its own, so no commit waits."""
+        """For a read that may be long. It has its own connection, and an empty `Memory`."""
 
         def read() -> T:
             with closing(schema.open_read_only(self._home)) as db:
-                tx = Transaction(db, str(self._home), self.id, self._settings, self.embargo)
-                return work(tx, *args, **kwargs)
+                return work(self._transaction(db, Memory()), *args, **kwargs)
 
         try:
             return await asyncio.to_thread(read)
         except sqlite3.Error as error:
             raise errors.explain(self._home, error) from error
 
-    def run_unhurried(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        """Queue work that nobody is waiting for, to share the next commit if one comes soon."""
+    def acknowledge_later(self, *job_ids: str) -> asyncio.Future[None]:
+        """These finished jobs count as read at once. The next `run` saves that, and one comes soon.
+
+        If that fails, they are unread again. To wait for it, shield the future.
+        """
+
+        def save(tx: Transaction) -> None:
+            mark = "UPDATE jobs SET warning_shown = 0, unread_seq = NULL WHERE id = ?"
+            tx.db.executemany(mark, zip(job_ids))
+
+        def forget(saved: asyncio.Future[None]) -> None:
+            self._acknowledged.difference_update(job_ids)
+            saved.exception()  # Nobody need be waiting.
+
+        self._acknowledged.update(job_ids)
+        saved = self._loop.create_future()
+        saved.add_done_callback(forget)
+        self._unsaved_acks.append((save, saved))
         if self._timer is None:
-            self._timer = self._loop.call_later(_SHARING_DELAY, self._commit_late_work)
-        return self._queue(work, urgent=False)
+            self._timer = self._loop.call_later(_LONGEST_UNSAVED_ACK, self.run, _nothing)
+        return saved
 
     def use_idle_time(self, task: Callable[[], None]) -> None:
         """If the store's thread is idle, have it do `task` and any checkpoint that is due."""
         if not self._committing:
-            self._db.post(lambda db: task())
-            self._db.post(self._checkpoint_if_due)
+            self._thread.post(task)
+            self._thread.post(self._checkpoint_if_due)
 
-    def _checkpoint_if_due(self, db: sqlite3.Connection) -> None:
-        if db.total_changes >= self._checkpointed_at + _CHANGES_PER_CHECKPOINT:
-            self._checkpointed_at = db.total_changes
-            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-
-    def _queue(
-        self, work: Callable[[Transaction], T], urgent: bool, only_reads: bool = False
-    ) -> asyncio.Future[T]:
-        result: asyncio.Future[T] = self._loop.create_future()
-        self._waiting.append(_Queued(work, result, urgent, only_reads))
-        return result
-
-    def _commit_late_work(self) -> None:
-        self._timer = None
-        if self._waiting:
-            self.run(lambda tx: None)
+    def _checkpoint_if_due(self) -> None:
+        if self._db.total_changes >= self._checkpointed_at + _CHANGES_PER_CHECKPOINT:
+            self._checkpointed_at = self._db.total_changes
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
 
     def _commit_next(self) -> None:
-        if not (self._committing or self._closed):
+        if self._waiting and not (self._committing or self._closed):
             self._committing = True
-            due, later = self._waiting, []
-            if all(each.only_reads for each in due if each.urgent):
-                later = [each for each in due if not each.urgent]
-                due = [each for each in due if each.urgent]
-            group, self._waiting = due[:_MAX_GROUP], due[_MAX_GROUP:] + later
-            self._db.post(partial(self._commit_and_deliver, group))
+            group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
+            self._thread.post(partial(self._commit_and_deliver, group))
 
-    def _commit_and_deliver(self, group: list[_Queued], db: sqlite3.Connection) -> None:
-        committed = self._commit(db, [queued.work for queued in group])
+    def _commit_and_deliver(self, group: list[_Queued]) -> None:
+        committed = self._commit([work for work, _ in group])
         self._loop.call_soon_threadsafe(self._deliver, group, *committed)
 
     def _deliver(
@@ -218,21 +277,18 @@ class Store:
                     listener(event)
                 except Exception:  # A bug in one part must not stop every later commit.
                     log.exception("Event %d was not handled in full.", event.seq)
-        for queued, outcome in zip(group, outcomes, strict=True):
-            if queued.result.cancelled():
+        for (_, result), outcome in zip(group, outcomes, strict=True):
+            if result.cancelled():
                 continue
             if isinstance(outcome, Exception):
-                queued.result.set_exception(outcome)
+                result.set_exception(outcome)
             else:
-                queued.result.set_result(outcome)
+                result.set_result(outcome)
         self._committing = False
-        if any(queued.urgent for queued in self._waiting):
-            self._commit_next()
+        self._commit_next()
 
-    def _commit(
-        self, db: sqlite3.Connection, works: list[Work]
-    ) -> tuple[list[object], list[NewEvent]]:
-        tx = Transaction(db, str(self._home), self.id, self._settings, self.embargo)
+    def _commit(self, works: list[Work]) -> tuple[list[object], list[NewEvent]]:
+        db, tx = self._db, self._transaction(self._db, self._memory)
         try:
             with tx.until_the_end:
                 self._check_lock()
@@ -245,12 +301,12 @@ class Store:
         except Exception as error:
             with suppress(sqlite3.Error):
                 db.rollback()
-            for undo in tx.undo:
+            for undo in reversed(tx.undo):
                 undo()
             if len(works) == 1:
                 return [self._explain(error)], []
             # Run each piece of work again by itself, so that only the one at fault fails.
-            singles = [self._commit(db, [work]) for work in works]
+            singles = [self._commit([work]) for work in works]
             return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
         self._secrets_in_log |= tx.deleted_secrets
         if self._secrets_in_log:
@@ -261,6 +317,10 @@ class Store:
         if not isinstance(error, sqlite3.Error | OSError):
             return error
         return errors.explain(self._home, error)
+
+
+def _nothing(tx: Transaction) -> None:
+    pass
 
 
 def _empty_log(db: sqlite3.Connection) -> bool:

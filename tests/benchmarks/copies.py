@@ -7,13 +7,9 @@ import string
 from contextlib import closing
 from datetime import date, timedelta
 
-# For each table, the rows of one job, and the column that SQLite numbers.
-_ROWS = {
-    "jobs": ("id = ?", "number"),
-    "keys": ("job_id = ?", None),
-    "events": ("json_extract(record, '$.id') = ?", "seq"),
-    "endings": ("job_id = ?", None),
-}
+# For each table, the column that names the job, and the one that SQLite numbers. A job and its
+# submission get the same number, since these homes have no seals.
+_ROWS = {"submissions": ("job_id", "number"), "jobs": ("id", "number"), "events": ("job_id", "seq")}
 
 
 def copy_jobs(home, jobs, times):
@@ -35,8 +31,8 @@ class _Original:
         self._day_before = str(date.fromisoformat(self._day) - timedelta(days=1))
         self._rows = [
             (table, {name: row[name] for name in row.keys() if name != numbered})  # noqa: SIM118
-            for table, (condition, numbered) in _ROWS.items()
-            for row in db.execute(f"SELECT * FROM {table} WHERE {condition}", (job.id,))
+            for table, (column, numbered) in _ROWS.items()
+            for row in db.execute(f"SELECT * FROM {table} WHERE {column} = ?", (job.id,))
         ]
 
     def copy(self, db):
@@ -54,13 +50,15 @@ class _Original:
 
         last_event = None
         for table, row in self._rows:
-            values = [last_event if name == "seq" else renamed(row[name]) for name in row]
+            values = list(map(renamed, row.values()))
             marks = ", ".join("?" * len(row))
             added = db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", values)
             if table == "events":
                 last_event = added.lastrowid
         db.execute(
-            "UPDATE jobs SET unread_seq = ? WHERE id = ? AND unread_seq", (last_event, job_id)
+            "UPDATE jobs SET finished_seq = ?1, unread_seq = CASE WHEN unread_seq THEN ?1 END "
+            "WHERE id = ?2",
+            (last_event, job_id),
         )
 
     def _copy_folder(self, folder):

@@ -74,7 +74,7 @@ def test_a_key_is_forgotten_only_after_30_days(box, sva):
     def after_days(days):
         with box.database() as db:
             then = f"strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '-{days} days')"
-            db.execute(f"UPDATE endings SET finished_at = {then}")
+            db.execute(f"UPDATE jobs SET finished_at = {then}")
         sva.clean()
         return sva.pick_up("k")
 
@@ -88,7 +88,7 @@ def test_an_unread_result_lasts_as_long_as_its_key(box, sva):
     def after_days(days):
         with box.database() as db:
             then = f"strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '-{days} days')"
-            db.execute(f"UPDATE endings SET finished_at = {then}")
+            db.execute(f"UPDATE jobs SET finished_at = {then}")
         sva.clean()
         return kept(*jobs)
 

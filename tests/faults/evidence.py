@@ -133,7 +133,7 @@ def gather(rig, jobs):
     last_deleted = max(rows, default=0)
     with closing(sqlite3.connect(rig.home.database)) as db:
         rows |= {row[0]: row for row in db.execute(f"{SELECT_EVENTS} FROM events")}
-        keys = set(db.execute("SELECT owner, key FROM keys"))
+        keys = set(db.execute("SELECT owner, key FROM submissions"))
     events = [Event(*row, seconds(at)) for _, (*row, at) in sorted(rows.items())]
     evidence = Evidence(rig, jobs, events, last_deleted, keys, Sweeps(rig.root), [], {}, [])
     histories = grouped(events, lambda event: event.job_id)

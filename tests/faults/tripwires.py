@@ -18,8 +18,8 @@ from contextlib import contextmanager, suppress
 from .journal import note
 
 ROOT_VARIABLE = "FAULTS_ROOT"
-SELECT_EVENTS = """SELECT seq, type, json_extract(record, '$.id'), json_extract(record, '$.state'),
-                          json_extract(record, '$.exit_code'), at"""
+SELECT_EVENTS = """SELECT seq, type, job_id, json_extract(progress, '$.state'),
+                          json_extract(progress, '$.exit_code'), at"""
 
 _LAUNCHER = f"""
 import sys

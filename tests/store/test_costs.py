@@ -1,31 +1,35 @@
-"""Costs that must not grow with the history or the backlog, counted in SQLite's own steps."""
-
-import sqlite3
-from contextlib import closing
+"""What a job costs in SQL, and costs that must not grow with the history or the backlog."""
 
 import pytest
 
-from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, listing, queues, validation
-from supervisord_agent.store.writer import Transaction
-from supervisord_agent_client.home import Home
+from supervisord_agent.store import admission, lifecycle, listing, queues
 from supervisord_agent_client.protocol import wire
-from tests.benchmarks.copies import copy_jobs
+
+SUCCESS = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z", "exit_code": 0}
 
 
-def steps(box, work):
-    taken = []
-    with closing(sqlite3.connect(box.home / "sva.db")) as db:
-        db.execute("SELECT 1 FROM jobs")  # Loading the schema takes steps too.
-        db.set_progress_handler(lambda: taken.append(1), 1)
-        work(Transaction(db, str(box.home), "", Settings(), None))
-    return len(taken)
+def steps(store, work, *arguments):
+    """Counted in SQLite's own steps."""
+
+    def count(tx):
+        taken = []
+        tx.db.set_progress_handler(lambda: taken.append(1), 1)
+        work(tx, *arguments)
+        tx.db.set_progress_handler(None, 1)
+        return len(taken)
+
+    return store.run(count)
 
 
-def test_filters_that_match_nothing_do_not_read_the_history(box, sva):
-    job = sva.run("true", wait=None, labels={"team": "a"})
-    box.stop_daemon()
-    copy_jobs(Home(box.home), [job], 500)
+def test_filters_that_match_nothing_do_not_read_the_history(store):
+    job = store.submission(labels={"team": "a"})
+
+    def make_history(tx):
+        for number in range(500):
+            job.spec.key = str(number)
+            lifecycle.finish(tx, admission.accept(tx, job).job.id, SUCCESS)
+
+    store.run(make_history)
     for all_owners in (False, True):
         for only in (
             {"states": ["failed", "running"]},
@@ -35,27 +39,40 @@ def test_filters_that_match_nothing_do_not_read_the_history(box, sva):
             {"ids": ["j000000000"]},
         ):
             op = wire.List(all_owners=all_owners, **only)
-            assert steps(box, lambda tx, op=op: listing.jobs(tx, "default", op, None)) < 250, op
+            assert steps(store, listing.jobs, "default", op, None) < 250, op
 
 
-@pytest.mark.parametrize("options", [{"delay": "1d"}, {"queue": "held"}], ids=["delayed", "paused"])
-def test_jobs_that_cannot_start_cost_the_dispatcher_nothing(box, sva, options):
-    sva.set_queue("held", slots=1)
-    sva.pause_queue("held")
+@pytest.mark.parametrize(
+    "options", [{"delay": 86400}, {"queue": "held"}], ids=["delayed", "paused"]
+)
+def test_jobs_that_cannot_start_cost_the_dispatcher_nothing(store, options):
+    store.run(queues.set_slots, "held", 1)
+    store.run(queues.set_paused, "held", True)
     costs = []
-    for _ in range(2):
+    for _ in range(3):
         for _ in range(10):
-            sva.start("true", **options)
-        costs.append(steps(box, queues.fill_slots))
-    assert costs[0] == costs[1]
+            store.start(**options)
+        costs.append(steps(store, queues.fill_slots))
+    assert costs[1] == costs[2]
 
 
-def test_looking_for_a_duplicate_does_not_read_the_backlog(box, sva):
-    spec = wire.JobSpec(command="echo new", key="k", cwd="/", env={}, unique=True)
-    submission = validation.prepare("default", spec, None, Settings())
+def test_looking_for_a_duplicate_does_not_read_the_backlog(store):
+    submission = store.submission("echo new", unique=True)
     costs = []
-    for _ in range(2):
+    for _ in range(3):
         for _ in range(10):
-            sva.start("true", delay="1d")
-        costs.append(steps(box, lambda tx: admission.precheck(tx, submission)))
-    assert costs[0] == costs[1]
+            store.start(delay=86400)
+        costs.append(steps(store, admission.precheck, submission))
+    assert costs[1] == costs[2]
+
+
+def test_the_end_of_a_job_writes_no_more_if_its_command_is_long(store):
+    written = []
+    for command in ("true", "true " * 100_000):
+        job = store.start(command)
+        store.open()
+        store.dispatch()  # The first commit empties the log.
+        store.end(job)
+        store.run(lifecycle.acknowledge, "default", [job.id])
+        written.append((store.home.path / "sva.db-wal").stat().st_size)
+    assert 0 < written[1] <= 1.5 * written[0]

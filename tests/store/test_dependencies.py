@@ -55,7 +55,7 @@ def test_a_job_starts_once_its_service_is_ready_with_no_client_asking(box, sva, 
 
     box.stop_daemon()
     with box.database() as stored:
-        stored.execute("UPDATE jobs SET record = json_set(record, '$.created_at', '2020-01-01')")
+        stored.execute("UPDATE submissions SET asked = json_set(asked, '$.created_at', '2020')")
     assert box.json("idle")["idle"]  # A service that never gets ready must not keep the box awake.
     box.start_daemon()
     assert sva.get(tests.id).state == "queued"

@@ -135,7 +135,7 @@ def test_lost_and_cancelled_jobs_are_not_retried(box, sva):
     assert sva.cancel(resting.id).state == "cancelled"
     assert not alive(int(lines("pid")[0]))
     with box.database() as db:
-        assert db.execute("SELECT count(*) FROM tickets").fetchone() == (0,)
+        assert db.execute("SELECT count(*) FROM launch_specs").fetchone() == (0,)
 
 
 def test_a_delay_holds_through_a_restart_and_is_the_next_due_time(box, sva):

@@ -159,8 +159,8 @@ def test_a_schedule_that_was_suspended_makes_up_for_its_missed_instants_once(box
     box.stop_daemon()
     with box.database() as db:
         db.execute("UPDATE schedules SET timezone = 'UTC', cron = '@yearly'")
-        earlier = "json_set(record, '$.created_at', '2020-06-01T00:00:00.000000Z')"
-        db.execute(f"UPDATE jobs SET record = {earlier} WHERE id = ?", (last.id,))
+        earlier = "json_set(asked, '$.created_at', '2020-06-01T00:00:00.000000Z')"
+        db.execute(f"UPDATE submissions SET asked = {earlier} WHERE job_id = ?", (last.id,))
     box.start_daemon()
     assert [job.key for job in sva.list()[:2]] == ["schedule/tick/2021-01-01T00:00:00Z", last.key]
 

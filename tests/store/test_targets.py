@@ -93,7 +93,7 @@ def test_a_secret_target_is_not_stored_and_a_restart_with_another_is_refused(box
 def test_a_job_whose_target_was_never_recorded_takes_none_in_silence(box, sva, monkeypatch):
     job = sva.run(SHOW, key="k", extra_env={"FRESH": "given"}, wait=None)
     with box.database() as db:
-        db.execute("UPDATE jobs SET target = NULL")
+        db.execute("UPDATE submissions SET target = NULL")
     monkeypatch.setenv("AWS_PROFILE", "prod")
     assert sva.start(SHOW, key="k", extra_env={"FRESH": "given"}).id == job.id
     with pytest.raises(KeyConflict, match="another FRESH"):

@@ -48,10 +48,10 @@ class Inboxes:
             while True:
                 changed.clear()
                 self._reveal_if_caller_left(owner)
-                page = await self._store.run(queries.unread, owner, op.after, self._attended)
+                page = await self._store.read(queries.unread, owner, op.after, self._attended)
                 await self._note_shown(page.jobs)
                 if op.or_input:
-                    asking = await self._store.run(queries.needing_input, owner)
+                    asking = await self._store.read(queries.needing_input, owner)
                     unread = {job.id for job in page.jobs}
                     page.jobs[:0] = [job for job in asking if job.id not in unread]
                 if page.jobs or wait == 0:
@@ -76,9 +76,16 @@ class Inboxes:
             await self._store.run(lifecycle.note_shown, services)
 
     async def acknowledge(self, owner: str, op: wire.Ack) -> None:
-        run = self._store.run_unhurried if op.unhurried else self._store.run
-        for job_id in await run(lambda tx: lifecycle.acknowledge(tx, owner, op.ids)):
+        job_ids = op.ids
+        if op.unhurried and all(self._has_ended_for(owner, each) for each in job_ids):
+            await asyncio.shield(self._store.acknowledge_later(*job_ids))
+        else:
+            job_ids = await self._store.run(lifecycle.acknowledge, owner, job_ids)
+        for job_id in job_ids:
             self._forget(job_id)
+
+    def _has_ended_for(self, owner: str, job_id: str) -> bool:
+        return job_id in self._timers and self._attended[job_id].owner == owner
 
     def _on_event(self, event: NewEvent) -> None:
         if event.type == "job.finished":

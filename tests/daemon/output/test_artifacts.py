@@ -117,8 +117,8 @@ def test_an_unhashed_file_can_be_downloaded_until_it_changes(box, sva):
     job = sva.run("echo one > out", artifacts="out", wait=None)
     unhashed = job.artifacts[0] | {"sha256": "", "mtime": os.stat("out").st_mtime}
     with box.database() as db:  # A file of over 1 GiB would make the test slow.
-        record = "json_set(record, '$.artifacts[0]', json(?))"
-        db.execute(f"UPDATE jobs SET record = {record}", [json.dumps(unhashed)])
+        record = "json_set(progress, '$.artifacts[0]', json(?))"
+        db.execute(f"UPDATE jobs SET progress = {record}", [json.dumps(unhashed)])
     assert sva.download(job.id, "out", "copy").read_text() == "one\n"
     os.utime("out", (0, 0))
     with pytest.raises(OutputExpired, match="has changed"):

@@ -82,7 +82,7 @@ def test_output_can_be_followed_past_the_most_attempts_that_retries_allow(box, s
     reaches(sva, "web", 2, "queued")
     box.stop_daemon()
     with box.database() as db:
-        db.execute("UPDATE jobs SET record = json_set(record, '$.attempt', 5000)")
+        db.execute("UPDATE jobs SET progress = json_set(progress, '$.attempt', 5000)")
         db.execute("UPDATE waiting SET due_at = ''")
     box.start_daemon()
     reaches(sva, "web", 5001, "queued")

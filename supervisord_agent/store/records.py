@@ -1,0 +1,75 @@
+"""A job's stored form, in two parts: what was asked, written once, and its progress."""
+
+from collections.abc import Callable, Container
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent_client import Job
+from supervisord_agent_client.protocol import wire
+
+# For a row of `jobs`, and for a row of `events`: the whole job, in JSON.
+ASKED = "(SELECT asked FROM submissions WHERE number = jobs.number)"
+RECORD = f"json_patch({ASKED}, jobs.progress)"
+RECORD_AT_EVENT = (
+    f"json_patch(coalesce((SELECT {ASKED} FROM jobs WHERE id = events.job_id), '{{}}'), progress)"
+)
+
+_NEVER_CHANGE = {
+    *("id", "key", "owner", "name", "labels", "command", "cwd", "kind", "timeout", "stderr"),
+    *("stdin", "pty", "sandbox", "workspace", "writable", "queue", "after", "after_any"),
+    *("retries", "restart", "ready_when", "schedule", "previous_id", "created_at", "dir"),
+}
+# These options are not stored a second time, unless the job shows them in another form.
+_SHOWN_OPTIONS = ("command", "key", "name", "labels", "cwd", "timeout", "stderr", "priority")
+
+decode = msgspec.json.Decoder(Job).decode
+
+
+def _encoder(names: Container[str]) -> Callable[[Job], str]:
+    """Makes JSON of these fields of a job, less those that have their default."""
+    blank = Job(id="", key="", owner="", command="", cwd="", state="queued", created_at="", dir="")
+    members = [
+        (each.name, Any, None if each.required else getattr(blank, each.name))
+        for each in msgspec.structs.fields(Job)
+        if each.name in names
+    ]
+    part = msgspec.defstruct("Part", members, omit_defaults=True)
+    values = attrgetter(*part.__struct_fields__)
+    return lambda job: msgspec.json.encode(part(*values(job))).decode()
+
+
+_asked = _encoder(_NEVER_CHANGE)
+progress = _encoder({*Job.__struct_fields__} - _NEVER_CHANGE)
+
+
+def asked(job: Job) -> str:
+    return _asked(replace(job, dir=""))
+
+
+def load(home: str, record: str) -> Job:
+    """Paths are filled in here, because homes can move."""
+    job = decode(record)
+    folder = JobFolder(home, job.id, job.attempt)
+    for artifact in job.artifacts:
+        if name := artifact["location"].partition(f"/jobs/{folder.name}/artifacts/")[2]:
+            artifact["location"] = f"{folder.artifacts}/{name}"
+    return replace(job, dir=folder.path)
+
+
+def options(spec: wire.JobSpec, job: Job) -> str:
+    """What `spec_of` needs besides the job. The environment is left out."""
+    given = msgspec.to_builtins(replace(spec, env={}, extra_env={}))
+    shown = _shown_options(job).items()
+    return msgspec.json.encode(dict(item for item in given.items() if item not in shown)).decode()
+
+
+def spec_of(job: Job, options: str) -> wire.JobSpec:
+    return msgspec.convert(_shown_options(job) | msgspec.json.decode(options), wire.JobSpec)
+
+
+def _shown_options(job: Job) -> dict[str, object]:
+    return {"env": {}, **{name: getattr(job, name) for name in _SHOWN_OPTIONS}}
