@@ -198,8 +198,10 @@ class Link(ABC):
             return
         with self._lock:
             if self._close_deadline is None:
-                self._close_deadline = time.monotonic() + _FLUSH_TIMEOUT
                 self._fail_awaited(_CLOSED)
+                if self._pending:  # Unhurried acks. Any commit saves them, so ask for one.
+                    self.send("default", wire.Ack([]), awaited=False)
+                self._close_deadline = time.monotonic() + _FLUSH_TIMEOUT
                 self._thread_reads = True
                 self._wake_thread()
         if threading.current_thread() is not self._thread:
