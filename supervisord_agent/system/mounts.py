@@ -78,6 +78,18 @@ def bound_onto_themselves(pid: int) -> dict[bytes, bool]:
     return found
 
 
+def is_read_only_view(path: str | os.PathLike[str]) -> bool:
+    """Whether a writable file system is mounted read-only there, as a sandbox or a bind does."""
+    inside = os.fsencode(os.path.realpath(path)) + b"/"
+    with open("/proc/self/mountinfo", "rb") as file:
+        above = [
+            row for row in _parse(file.read()) if inside.startswith(row[4].rstrip(b"/") + b"/")
+        ]
+    # Of several mounts at one point, the last is on top. Its last field is the file system's own.
+    mount = max(reversed(above), key=lambda row: len(row[4]), default=None)
+    return mount is not None and mount[5].startswith(b"ro") and mount[-1].startswith(b"rw")
+
+
 def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
     """The absolute path with its links resolved. Raises `OSError` unless it is a directory.
 

@@ -17,7 +17,7 @@ from supervisord_agent import prerequisites
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
-from supervisord_agent.system import cgroups, kernel
+from supervisord_agent.system import cgroups, kernel, mounts
 from supervisord_agent_client import (
     Client,
     Invalid,
@@ -40,6 +40,7 @@ _TROUBLES_SHOWN = 5
 
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
+_LEAVE_THE_VIEW = "Run sva outside this sandbox, or give the sandbox write access to the home."
 
 
 class Check(Struct, frozen=True):
@@ -65,7 +66,7 @@ def examine(home: Home) -> list[Check]:
         "settings": _settings,
         "database": partial(_database, home),
         "schedules": partial(_schedules, home, daemon),
-        "disk": partial(_disk, home),
+        "disk": partial(_disk, home, daemon),
         "service": partial(_service, home, daemon),
         "lingering": partial(_lingering, home),
         "limits": _limits,
@@ -213,6 +214,8 @@ def _database(home: Home) -> Finding:
     except StorageError as error:
         return Finding("fail", str(error), "Install the version that last ran here, or a newer.")
     except sqlite3.OperationalError as error:
+        if mounts.is_read_only_view(home.path):  # SQLite makes files beside it, even to read.
+            return Finding("warn", "It cannot be checked on a read-only mount.", _LEAVE_THE_VIEW)
         return Finding(
             "fail", f"Cannot read {home.database}: {error}.", "Mend the permissions and the disk."
         )
@@ -249,8 +252,15 @@ def _schedules(home: Home, daemon: Status | None) -> Finding:
     )
 
 
-def _disk(home: Home) -> Finding:
-    disk = os.statvfs(_nearest_existing(home))
+def _disk(home: Home, daemon: Status | None) -> Finding:
+    if mounts.is_read_only_view(existing := _nearest_existing(home)):
+        return Finding(
+            "warn" if daemon else "fail",
+            "The disk is writable, but this process has a read-only mount of it, as in a sandbox. "
+            "No daemon can start from here.",
+            _LEAVE_THE_VIEW,
+        )
+    disk = os.statvfs(existing)
     if disk.f_flag & os.ST_RDONLY:
         return Finding("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
     free = disk.f_bavail * disk.f_frsize

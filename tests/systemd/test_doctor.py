@@ -1,5 +1,6 @@
 """`sva doctor` finds each fault, and its fix mends it."""
 
+import json
 import os
 import re
 import signal
@@ -13,7 +14,8 @@ import pytest
 from supervisord_agent.systemd import doctor
 from supervisord_agent.systemd.installation import Installation
 from supervisord_agent_client.home import Home
-from tests.harness import pause
+from tests.harness import SVA, pause
+from tests.sandboxes import usable
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -124,6 +126,30 @@ def test_the_disk(monkeypatch, free, inodes, flags, status):
     )
     monkeypatch.setattr(os, "statvfs", lambda path: disk)
     assert check("disk").status == status
+
+
+def faults_inside(*wrapper):
+    examined = subprocess.run(
+        [*usable(list(wrapper)), *SVA, "doctor", "--json"], capture_output=True
+    )
+    checks = json.loads(examined.stdout)["checks"]
+    return {each["name"]: each for each in checks if each["name"] in ("disk", "database")}
+
+
+def test_a_read_only_bind_is_not_blamed_on_the_disk(box, sva):
+    bind = ("bwrap", "--ro-bind", "/", "/", "--dev", "/dev")
+    assert faults_inside(*bind)["disk"]["status"] == "warn"
+    box.cli("shutdown")
+    found = faults_inside(*bind)
+    assert (found["disk"]["status"], found["database"]["status"]) == ("fail", "warn")
+    assert all("outside this sandbox" in each["fix"] for each in found.values())
+
+
+def test_a_disk_that_is_itself_read_only_is_to_be_remounted(box):
+    box.home.mkdir(0o700)
+    mount = 'mount -t tmpfs -o ro tmpfs "$SVA_HOME" && exec "$@"'
+    disk = faults_inside("unshare", "-rm", "sh", "-c", mount, "-")["disk"]
+    assert (disk["status"], disk["fix"].split()[0]) == ("fail", "Remount")
 
 
 def test_the_service_and_lingering(box, sva, tools):
