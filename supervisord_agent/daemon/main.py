@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from supervisord_agent import prerequisites
@@ -17,10 +18,12 @@ from supervisord_agent.system import kernel, sd_notify
 from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
 from supervisord_agent_client.home import SVA, Home
 
-from . import log_file, pid_one
+from . import pid_one
 from .identity.home_lock import HomeLock
 
 _READY = b"\0"
+_LARGEST_LOG = 2 << 20
+_KEPT_LOG = 256 << 10
 
 Serve = Callable[[Callable[[], None]], None]
 """Serves until the daemon stops, and calls its argument once clients can connect."""
@@ -90,7 +93,7 @@ def _serve(
 
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
-    logging.basicConfig(level=logging.INFO, handlers=[log_file.Trimmer(home.log), handler])
+    logging.basicConfig(level=logging.INFO, handlers=[LogTrimmer(home.log), handler])
     faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
     uvloop.run(serve(home, settings, lock, on_demand, on_ready))
 
@@ -123,3 +126,20 @@ def _be_background_daemon(serve: Serve, log: int, report: int) -> NoReturn:
         tell_starter(str(error).encode())
         raise
     sys.exit(0)
+
+
+class LogTrimmer(logging.Handler):
+    """Cuts the file in place, because keepers that outlive the daemon have it open to append."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            if self._path.stat().st_size > _LARGEST_LOG:
+                with self._path.open("a+b") as log:
+                    log.seek(-_KEPT_LOG, os.SEEK_END)
+                    newest = log.read().partition(b"\n")[2]
+                    log.truncate(0)
+                    log.write(b"[earlier lines were dropped]\n" + newest)

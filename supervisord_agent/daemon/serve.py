@@ -31,9 +31,8 @@ from .api.table import Daemon, request_type
 from .backoff import persist
 from .cleaner import Cleaner
 from .dispatcher import Dispatcher
-from .identity import embargo, served
-from .identity.home_lock import HomeLock
-from .identity.home_watch import HomeWatch
+from .identity import embargo
+from .identity.home_lock import HomeLock, HomeWatch
 from .supervision.crash_cleanup import Sweep
 from .supervision.supervisor import Supervisor
 
@@ -60,7 +59,7 @@ async def serve(
         embargo.refuse_shared_database(home)
         sweep = parts.enter_context(Sweep(str(home)))
         store = await parts.enter_async_context(Store(home, settings, stop.check_lock))
-        found = await store.run(embargo.decide, own_confinement, on_demand)
+        found, is_copy = await store.run(embargo.decide, own_confinement, on_demand)
         store.embargo = found.cause if found else None
         parts.callback(asyncio.create_task(sweep.run(store)).cancel)
         supervisor = await parts.enter_async_context(Supervisor(home, store))
@@ -71,7 +70,7 @@ async def serve(
         callers = Callers(inherited, found, settings.allow_sandboxed_callers)
 
         async def activate() -> bool:
-            await store.run(lambda tx: served.write(tx.home, tx.store_id, own_confinement))
+            await store.run(lambda tx: embargo.record(tx.home, tx.store_id, own_confinement))
             lifted, store.embargo = store.embargo, None
             callers.note_activation()
             dispatcher.wake()
@@ -79,12 +78,20 @@ async def serve(
             return lifted is not None
 
         # Looking at a backup must not clean it up. With no work to repeat, using it activates it.
-        if not await store.run(lambda tx: served.is_copy(tx.home, served.read(tx.home))):
+        if not is_copy:
             cleaner.may_run.set()
         elif found is None:
             parts.callback(asyncio.create_task(_at_first_job(store, activate)).cancel)
         daemon = Daemon(
-            home, settings, store, supervisor, dispatcher, cleaner, callers, stop.ask, activate
+            home,
+            settings,
+            store,
+            supervisor,
+            dispatcher,
+            cleaner,
+            callers,
+            stop.asked.set,
+            activate,
         )
         store.listeners.append(lambda event: notifier.status_changed())
         stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
@@ -131,10 +138,7 @@ class _Stop:
         self._lock = lock
         self._loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._loop.add_signal_handler(number, self.ask)
-
-    def ask(self) -> None:
-        self.asked.set()
+            self._loop.add_signal_handler(number, self.asked.set)
 
     def note_loss(self, path: Path) -> None:
         self.lost = self.lost or path

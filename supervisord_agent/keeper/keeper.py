@@ -21,8 +21,7 @@ from . import protocol
 from .capture import ROOM_CHECK_INTERVAL, Capture
 from .input.pipe import Pipe
 from .input.prompts import PromptDetector
-from .input.receipts import Receipts
-from .input.relay import InputRelay
+from .input.relay import InputRelay, Receipts
 from .input.terminal import Terminal
 from .leftover_work import LeftoverWork
 from .process_tree import ProcessTree

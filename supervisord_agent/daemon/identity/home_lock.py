@@ -1,14 +1,22 @@
-"""The lock that makes one daemon the only one of its home."""
+"""Being the only daemon of a home: its lock, and noticing when the home stops being ours."""
 
+import asyncio
 import fcntl
+import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
+from supervisord_agent.system import linux
 from supervisord_agent_client import Client, Unavailable, builds
 from supervisord_agent_client.home import Home
 
 _TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
+_CHECK_INTERVAL = 5.0  # Only for when the user has used up the kernel's file watches.
+
+log = logging.getLogger(__name__)
 
 
 class HomeLock:
@@ -16,11 +24,10 @@ class HomeLock:
 
     def __init__(self, home: Home, take_over: bool) -> None:
         """Raises `BlockingIOError` if another daemon has it, unless told to stop that daemon."""
-        self._path = str(home.daemon_lock)
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        _acquire(descriptor, home, take_over)
-        self._descriptor = descriptor
-        self._locked = os.fstat(descriptor)
+        self._path = home.daemon_lock
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        _acquire(self._descriptor, home, take_over)
+        self._locked = _inode(self._descriptor)
         self._build = builds.own_record()
 
     def record_build(self) -> None:
@@ -31,9 +38,7 @@ class HomeLock:
 
     def is_ours(self) -> bool:
         """A lock on a file that was deleted or moved away keeps no other daemon out."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return os.path.samestat(self._locked, os.stat(self._path))
-        return False
+        return _inode(self._path) == self._locked
 
 
 def _acquire(lock: int, home: Home, take_over: bool) -> None:
@@ -53,3 +58,46 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
         else:
             # A blocking lock gets ahead of the clients that will now try to start a daemon.
             return fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+class HomeWatch:
+    """Reports when the lock, the database or a socket is deleted, moved or replaced."""
+
+    def __init__(self, home: Home, on_loss: Callable[[Path], None]) -> None:
+        self._on_loss = on_loss
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._changes: int | None = None
+        paths = (home.daemon_lock, home.database, *map(home.socket, ("control", "events")))
+        self._files = {path: _inode(path) for path in paths}
+        try:
+            self._changes = linux.watch_for_removal(paths, (home.path, *home.path.parents))
+            self._loop.add_reader(self._changes, self._check)
+        except OSError as error:
+            log.info("The home cannot be watched, so it is checked on a timer: %s", error)
+        self._check()
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._changes is not None:
+            self._loop.remove_reader(self._changes)
+            os.close(self._changes)
+
+    def _check(self) -> None:
+        if self._changes is None:
+            self._timer = self._loop.call_later(_CHECK_INTERVAL, self._check)
+        else:
+            with suppress(BlockingIOError):
+                os.read(self._changes, 4096)
+        for path, ours in self._files.items():
+            with suppress(OSError):  # A file that cannot be looked at may still be ours.
+                if ours is None or _inode(path) != ours:
+                    self._on_loss(path)
+
+
+def _inode(file: Path | int) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = os.stat(file)
+        return found.st_dev, found.st_ino
+    return None

@@ -7,8 +7,32 @@ from collections.abc import Callable
 from ..capture import Capture
 from .pipe import Pipe
 from .prompts import PromptDetector
-from .receipts import Receipts
 from .terminal import Terminal
+
+_REMEMBERED = 1024
+# About 60 tokens, which usually fit in the exit record's reserved space.
+_RECORDED_CHARACTERS = 2000
+
+
+class Receipts(dict[str, int]):
+    """The token of each input and signal that was obeyed, with the size of the output then.
+
+    A client sends a request again if the daemon dies, and the job may have ended by then. So the
+    newest go in the exit record, where the next daemon looks before it orders anything of a retry.
+    """
+
+    def add(self, token: str, offset: int) -> None:
+        self[token] = offset
+        if len(self) > _REMEMBERED:
+            del self[next(iter(self))]
+
+    def newest(self) -> dict[str, int]:
+        newest, room = {}, _RECORDED_CHARACTERS
+        for token, offset in reversed(self.items()):
+            if (room := room - len(f'"{token}": {offset}, ')) < 0:
+                break
+            newest[token] = offset
+        return newest
 
 
 class InputRelay:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent.daemon.identity import served
+from supervisord_agent.daemon.identity import embargo
 from supervisord_agent.files.job_folder import JobFolder, encode_launch_spec
 from supervisord_agent_client import Invalid
 from tests.harness import alive, keeper_of, kill, printed, until
@@ -162,7 +162,7 @@ COPIES = [
 def is_copy_after(folder, record, script, result):
     (home := folder / "a").mkdir()
     (home / "daemon.lock").touch()
-    served.write(str(home), "store", {})
+    embargo.record(str(home), "store", {})
     RECORDS[record](home)
 
     def clock_has_ticked():
@@ -171,7 +171,7 @@ def is_copy_after(folder, record, script, result):
 
     until(clock_has_ticked)
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
-    return served.is_copy(str(folder / result), served.read(str(folder / result)))
+    return embargo.is_copy(str(folder / result))
 
 
 @pytest.mark.parametrize("record", RECORDS)
