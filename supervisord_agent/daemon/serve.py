@@ -20,7 +20,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
 from supervisord_agent.system import confinement, mounts
 from supervisord_agent.system.sd_notify import Notifier
-from supervisord_agent_client import StorageError, __version__
+from supervisord_agent_client import StorageError, SvaError, __version__
 from supervisord_agent_client.home import Home
 
 from .api import job_input, jobs, machine, owners, restart, starting, steering, streams
@@ -83,15 +83,7 @@ async def serve(
         elif found is None:
             parts.callback(asyncio.create_task(_at_first_job(store, activate)).cancel)
         daemon = Daemon(
-            home,
-            settings,
-            store,
-            supervisor,
-            dispatcher,
-            cleaner,
-            callers,
-            stop.asked.set,
-            activate,
+            home, settings, store, supervisor, dispatcher, cleaner, callers, stop.set, activate
         )
         store.listeners.append(lambda event: notifier.status_changed())
         stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
@@ -102,7 +94,7 @@ async def serve(
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
                 closing(ControlServer(context, control, request_type(), daemon.answer)),
-                closing(HomeWatch(home, stop.note_loss)),
+                closing(HomeWatch(home, lambda path: stop.fail(_loss(path)))),
             ):
                 gc.freeze()  # Spare later collections the objects that are loaded by now.
                 on_ready()
@@ -110,14 +102,14 @@ async def serve(
                     supervisor.warm_up()
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(partial(machine.status, daemon)):
-                    await stop.asked.wait()
+                    await stop.wait()
         except zmq.ZMQError as error:
             raise StorageError(
                 f"Cannot make the sockets in {home}: {error}. "
                 "Check its free space, or set SVA_HOME to a folder on a local disk."
             ) from error
-        if stop.lost is not None:
-            raise _loss(stop.lost)
+        if stop.failure is not None:
+            raise stop.failure
         log.info("Stopping. The next daemon takes over %d unfinished jobs.", len(supervisor.live))
 
 
@@ -128,26 +120,26 @@ async def _at_first_job(store: Store, act: Callable[[], Awaitable[object]]) -> N
     await persist(act, "record that this copy is in use")
 
 
-class _Stop:
+class _Stop(asyncio.Event):
     """What ends the daemon: a signal, a request, or the loss of one of its files."""
 
     def __init__(self, home: Home, lock: HomeLock) -> None:
-        self.asked = asyncio.Event()
-        self.lost: Path | None = None
+        super().__init__()
+        self.failure: SvaError | None = None
         self._home = home
         self._lock = lock
-        self._loop = asyncio.get_running_loop()
+        self._own_loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._loop.add_signal_handler(number, self.asked.set)
+            self._own_loop.add_signal_handler(number, self.set)
 
-    def note_loss(self, path: Path) -> None:
-        self.lost = self.lost or path
-        self.asked.set()
+    def fail(self, error: SvaError) -> None:
+        self.failure = self.failure or error
+        self.set()
 
     def check_lock(self) -> None:
         """Any thread may call this."""
         if not self._lock.is_ours():
-            self._loop.call_soon_threadsafe(self.note_loss, self._home.daemon_lock)
+            self._own_loop.call_soon_threadsafe(self.fail, _loss(self._home.daemon_lock))
             raise _loss(self._home.daemon_lock)
 
 
