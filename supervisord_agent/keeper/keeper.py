@@ -63,7 +63,7 @@ class Keeper:
         self._child_ended = child_ended
         self._peers = {daemon.fileno(): daemon}
         self._visitors: dict[_socket.socket, walls.Peer] = {}
-        """Who has connected, if the job takes input."""
+        """Who has connected to the socket."""
         self._listener: _socket.socket | None = None
         self._home: int | None = None
         self._exit_file: int | None = None
@@ -386,8 +386,7 @@ class Keeper:
         with suppress(OSError):
             peer = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
             self._peers[peer.fileno()] = peer
-            if self._relay is not None:
-                self._visitors[peer] = walls.Peer(peer.fileno())
+            self._visitors[peer] = walls.Peer(peer.fileno())
             self._send_state(peer)
 
     def _obey(self, peer: _socket.socket) -> None:
@@ -399,6 +398,9 @@ class Keeper:
                 self.reusable &= peer is not self._daemon
                 for capture in self._captures.values() if peer is self._pacer else ():
                     capture.await_next_daemon()
+            case {"type": kind} if kind not in ("watch", "recall") and self._is_walled(peer):
+                members = self._tree.without_helpers(self._tree.members()) if self._tree else []
+                protocol.send(peer, "walled", walled=True, survivors=_living(members))
             case {"type": "recorded"}:
                 self._recorded = self._exit_record is not None
             case {"type": "stop", "grace": grace} as order if self._tree is not None:
@@ -414,10 +416,7 @@ class Keeper:
                     self._tree.signal_group(number)
                 protocol.send(peer, "signalled", token=token)
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._relay:
-                if peer in self._visitors and self._visitors[peer].walls() != []:
-                    protocol.send(peer, "sent", token=token, offset=None, walled=True)
-                else:
-                    self._relay.take(token, bytes.fromhex(data), eof)
+                self._relay.take(token, bytes.fromhex(data), eof)
             case {"type": "recall", "token": token}:
                 protocol.send(peer, "recalled", token=token, offset=self._receipts.get(token))
             case {"type": "resize", "token": token, "size": [rows, columns]} if self._relay:
@@ -435,6 +434,10 @@ class Keeper:
                 if self._tree.status is None:  # Otherwise the daemon will hear of the job's end.
                     refusal = self._set_paused(self._tree, paused)
                     protocol.send(peer, "steered", token=token, refusal=refusal)
+
+    def _is_walled(self, peer: _socket.socket) -> bool:
+        """A read-only mount does not keep a sandboxed process from connecting to a socket."""
+        return peer in self._visitors and self._visitors[peer].walls() != []
 
     def _send_state(self, peer: _socket.socket) -> None:
         if self._exit_record is not None:

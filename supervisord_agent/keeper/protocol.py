@@ -16,11 +16,13 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
     pace      stream, offset                             the slowest reader's, or null
     recorded                        ended      ending, reusable, hex, quiet   also a greeting
                                     stopped    survivors leftovers were stopped
+                                    walled     walled, survivors   the order was refused
 
 Only a keeper that says `recalls` answers `recall`. Only one that says whether it is `paused` knows
 `pause`, and the `signal` of `stop`. The `hex` of `ended` is the whole output, if that is small.
 `quiet` is the seconds since the job's leftovers last worked, or null if they never have.
-A `sent` with `walled` refuses input from a process that is walled in more tightly than the keeper.
+A process that is walled in more tightly than the keeper may only `watch` and `recall`. A keeper of
+0.3.0 refuses only its input, in a `sent` that has `walled`.
 
 A message that is too long for a packet goes in an anonymous file, which the packet carries.
 """

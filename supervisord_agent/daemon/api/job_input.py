@@ -31,12 +31,6 @@ async def send(call: Call, op: wire.Send) -> Job:
         answer = await live.order_once("send", token, hex=data.hex(), eof=op.eof)
     if answer is not None and answer["offset"] is not None:
         return replace(live.job, pid=live.pid, output_bytes=answer["offset"])
-    if answer is not None and answer.get("walled"):
-        raise Invalid(
-            f"Job {job.id} runs outside this daemon's sandbox, so it takes no input from there. "
-            "Run `sva shutdown`, and send it from outside.",
-            job.id,
-        )
     if not data:
         return live.job
     if answer is not None:

@@ -8,7 +8,7 @@ from typing import Any
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import restarts
-from supervisord_agent_client import Job, Matches, OutputExpired
+from supervisord_agent_client import Invalid, Job, Matches, OutputExpired
 
 from .. import troubles
 from ..output.search import Pattern
@@ -42,6 +42,7 @@ class LiveJob:
         """Whether its keeper is new enough to pause it, and to give it a first signal."""
         self._link: KeeperLink | None = None
         self._keeper_recalls = False
+        self._is_walled_out = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
         self._first_signal: int | None = None
@@ -67,11 +68,10 @@ class LiveJob:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
             self.last_prompt, self.mid_line = None, False
-            self._keeper_recalls = self.keeper_steers = False
+            self._keeper_recalls = self.keeper_steers = self._is_walled_out = False
             self._watches.clear()
             self._written.clear()
-            while self._orders:
-                self._orders.popitem()[1][2].set_result(None)
+            self._drop_orders()
         if job.attempt != self.job.attempt:
             self.small_output = b""
         self.job = job
@@ -114,7 +114,20 @@ class LiveJob:
         if self.job.state == "running" and self.pid is None:
             await asyncio.wait([self.changed], timeout=seconds)
 
+    def require_access(self) -> None:
+        if self._is_walled_out:
+            raise Invalid(
+                f"Job {self.job.id} runs outside this daemon's sandbox, so it takes no input and "
+                "no orders from there. Run `sva shutdown`, and try again from outside.",
+                self.job.id,
+            )
+
+    def _drop_orders(self) -> None:
+        while self._orders:
+            self._orders.popitem()[1][2].set_result(None)
+
     def stop(self, grace: float, first_signal: int | None = None) -> None:
+        self.require_access()
         self._grace = grace if self._grace is None else min(grace, self._grace)
         self._first_signal = first_signal
         self._send("stop", grace=self._grace, signal=first_signal)
@@ -126,7 +139,9 @@ class LiveJob:
         if token not in self._orders:
             self._orders[token] = (kind, fields, self._loop.create_future())
             self._send(kind, token=token, **fields)
-        return await asyncio.shield(self._orders[token][2])
+        answer = await asyncio.shield(self._orders[token][2])
+        self.require_access()
+        return answer
 
     async def order_once(self, kind: str, token: str, **fields: object) -> Message | None:
         """Like `order`, for a client that may send it again after the attempt has obeyed it.
@@ -204,6 +219,10 @@ class LiveJob:
                         self.keeper_steers = "paused" in greeting
                         troubles.clear(REACH_KEEPER, self.job.id)
                         await on_pause(greeting.get("paused", False))
+                        self._notify()
+                    case {"walled": True}:
+                        self._is_walled_out, self._grace = True, None
+                        self._drop_orders()
                         self._notify()
                     case {"type": "paused", "paused": paused}:
                         await on_pause(paused)

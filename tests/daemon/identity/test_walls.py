@@ -197,14 +197,45 @@ def test_a_sandbox_cannot_replace_an_ordinary_daemon(box):
     assert box.client().status().pid == daemon
 
 
-def test_a_sandboxes_own_daemon_cannot_type_into_a_job_outside(box, sva):
+def test_a_sandboxes_own_daemon_cannot_steer_a_job_outside(box, sva):
     job = sva.start("echo up; read line; echo got $line", stdin=True)
     printed(job, "up")
     box.stop_daemon(signal.SIGTERM)
-    assert "outside this daemon's sandbox" in sva_in(bubblewrap(box), "send", job.id, "in").stderr
+    orders = 'for each in "send $0 in" "signal $0 KILL" "pause $0"; do "$@" $each; done'
+    refusals = sva_in([*bubblewrap(box), "sh", "-c", orders, job.id]).stderr
+    assert refusals.count("outside this daemon's sandbox") == 3, refusals
     box.cli("shutdown")
     box.cli("send", job.id, "out")
     assert sva.wait(job.id).tail == "up\ngot out\n"
+
+
+ORDERS_TO_A_KEEPER = """
+import sys
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.keeper import protocol
+
+keeper = JobFolder(*sys.argv[1:]).connect()
+keeper.settimeout(30)
+protocol.receive(keeper)
+orders = {
+    "pace": {"stream": "output", "offset": 0},
+    "pause": {"token": "a", "paused": True},
+    "signal": {"token": "b", "signal": 9},
+    "stop": {"grace": 0},
+}
+for kind, fields in orders.items():
+    protocol.send(keeper, kind, **fields)
+    print(protocol.receive(keeper)["type"])
+"""
+
+
+def test_a_keeper_takes_no_orders_from_a_sandbox(box, sva, gate):
+    job = sva.start(f"echo up; {gate}")
+    printed(job, "up")
+    command = [*usable(READ_ONLY), sys.executable, "-c", ORDERS_TO_A_KEEPER, box.home, job.id]
+    assert subprocess.check_output(command, text=True).split() == ["walled"] * 4
+    gate.open()
+    assert sva.wait(job.id).ok
 
 
 def test_work_that_a_sandbox_stored_does_not_run_outside_unasked(box):
