@@ -1,11 +1,24 @@
 """A row is a function of a `Bench` that yields figures. Its docstring is printed as its method."""
 
-from . import backlog, calls, fetching, footprint, history, listing, output, profile, tools, waking
+from . import (
+    backlog,
+    calls,
+    fetching,
+    footprint,
+    history,
+    listing,
+    output,
+    profile,
+    release,
+    tools,
+    waking,
+)
 
 # Those that leave the disk or the kernel busy come last.
 ROWS = {
     "latency": calls.latency,
     "throughput": calls.throughput,
+    "release": release.release,
     "profile": profile.parts,
     "wake-up": waking.waiter,
     "subscribers": waking.subscribers,

@@ -54,7 +54,7 @@ class Server:
         return next(reply["result"] for reply in replies if reply.get("id") == number)
 
 
-def _serve(bench, sva, *options):
+def serve_mcp(bench, sva, *options):
     environment = sva.environment | {"HOME": str(bench.folder)}  # No login files of the user's.
     return bench.enter_context(closing(Server([*SVA, "mcp", *options], environment)))
 
@@ -62,7 +62,7 @@ def _serve(bench, sva, *options):
 def peer(bench):
     """`echo hello` through each server in turn. mcp-shell-server stores nothing, and runs `echo`
     without a shell. It needs an older SDK, so install it apart, as `pipx` does. Medians."""
-    calls = {"sva": partial(_serve(bench, bench.sva()).run, "echo hello")}
+    calls = {"sva": partial(serve_mcp(bench, bench.sva()).run, "echo hello")}
     if shutil.which(PEER):
         server = Server([PEER], os.environ | {"ALLOW_COMMANDS": "echo"})
         bench.callback(server.close)
@@ -77,10 +77,10 @@ def session(bench):
     sva, venv = bench.sva(), bench.folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     nvm = Path(os.environ.get("NVM_DIR", Path.home() / ".nvm"), "nvm.sh")
-    calls = {"none": partial(_serve(bench, sva).run, "echo hello")}
+    calls = {"none": partial(serve_mcp(bench, sva).run, "echo hello")}
     for name, script in {"venv": venv / "bin/activate", "nvm": nvm}.items():
         if script.exists():
-            server = _serve(bench, sva, "--session", f"--owner={name}")
+            server = serve_mcp(bench, sva, "--session", f"--owner={name}")
             server.run(f"source {shlex.quote(str(script))} && echo hello")
             calls[name] = partial(server.run, "echo hello")
     times = each(median, time_in_turns(calls, bench.scale(20, quick=1)))
