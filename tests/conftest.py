@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.system.linux import become_subreaper
+from tests import fork_server
 from tests.harness import Box
 from tests.sandboxes import usable
 
@@ -17,6 +18,16 @@ _LONGER_SUITES = [
     )
 ]
 
+# These are about how a process starts, or what it inherits, so no fork server stands in.
+_REALLY_EXECUTED = [
+    Path(__file__).parent / path
+    for path in (
+        *("cli/test_startup.py", "daemon/test_main.py", "daemon/test_pid_one.py"),
+        *("daemon/identity/test_confinement.py", "daemon/identity/test_walls.py"),
+        *("compatibility", "system", "test_prerequisites.py"),
+    )
+]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -25,11 +36,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
 
 
+def pytest_sessionfinish():
+    fork_server.stop_servers()
+
+
 @pytest.fixture
-def box(tmp_path, monkeypatch):
+def box(request, tmp_path, monkeypatch):
     """Fails its test if a process is left behind, or if the daemon or a keeper logged a crash."""
     become_subreaper()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # `pytest &` passes it on as ignored.
+    if not any(map(request.path.is_relative_to, _REALLY_EXECUTED)):
+        fork_server.use(monkeypatch)
     box = Box(tmp_path)
     for name in [name for name in os.environ if name.startswith("SVA_")]:
         monkeypatch.delenv(name)

@@ -16,6 +16,7 @@ import psutil
 
 from supervisord_agent_client import Client
 from supervisord_agent_client.home import Home
+from tests import fork_server
 
 SVA = [sys.executable, "-m", "supervisord_agent"]
 
@@ -64,7 +65,8 @@ def just_after(module, name, action):
 
 def our_processes():
     """All that this test run started and that still lives: conftest makes it their subreaper."""
-    return [child for child in psutil.Process().children(recursive=True) if alive(child.pid)]
+    children, servers = psutil.Process().children(recursive=True), fork_server.server_pids()
+    return [child for child in children if child.pid not in servers and alive(child.pid)]
 
 
 def named(name):
