@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 from supervisord_agent.files import sessions
-from supervisord_agent.files.job_folder import JobFolder, jobs_with_leftovers
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.tree import Walk
+from supervisord_agent.idle import leftovers
 from supervisord_agent.rules import eviction, restarts
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
@@ -25,7 +26,6 @@ from supervisord_agent_client import Cleaned, Job
 from supervisord_agent_client.protocol import wire
 
 from . import troubles
-from .ended_attempts import Attempt, EndedAttempts
 from .steps import run_in_steps
 
 _CLEAN_UP = "clean up"
@@ -37,6 +37,16 @@ _LONGEST_LAG = 3600.0
 _FIRST_RECHECK = 1.0
 # However short `retention` is, a pause in a conversation must not cost it its shell state.
 _LEAST_SESSION = 86400.0
+
+
+class _Attempt(NamedTuple):
+    """An unfinished job's earlier attempt. Its folder counts towards `max_disk` too."""
+
+    job_id: str
+    number: int
+    owner: str
+    disk: int
+    unread: bool = False
 
 
 class Cleaner:
@@ -54,9 +64,10 @@ class Cleaner:
         self._irremovable = 0
         self._undeletable: set[str] = set()
         self._being_read: Counter[str] = Counter()
-        self._attempts = EndedAttempts(home)
-        for job in unfinished:
-            self._attempts.follow(job)
+        self._run_again = {job.id: job for job in unfinished if job.attempt > 1}
+        self._attempts: dict[str, dict[int, int]] = {}
+        """The bytes of those jobs' earlier attempts, by job and number."""
+        self._attempts_disk = 0
         self._expired_up_to = ""
         """The cutoff of the last clean-up that came by itself."""
         self._awaits_leftovers = False
@@ -86,7 +97,11 @@ class Cleaner:
 
     def _on_event(self, event: NewEvent) -> None:
         job, totals = event.job, self._totals
-        self._attempts.follow(job)
+        if job.done:
+            self._run_again.pop(job.id, None)
+            self._attempts_disk -= sum(self._attempts.pop(job.id, {}).values())
+        elif job.attempt > 1:
+            self._run_again[job.id] = job
         if totals is None or totals.oldest is None or (job.state == "queued" and job.attempt > 1):
             self._due.set()
         if event.type != "job.finished":
@@ -101,7 +116,7 @@ class Cleaner:
                 self._due.set()
 
     def _is_too_large(self, totals: Totals) -> bool:
-        return totals.disk + self._attempts.disk() > self._settings.max_disk
+        return totals.disk + self._attempts_disk > self._settings.max_disk
 
     async def _run(self) -> None:
         keep_for = self._settings.retention
@@ -149,22 +164,34 @@ class Cleaner:
 
     async def _measure(self) -> None:
         """A job with leftover processes stays unmeasured until they can write no more."""
-        await self._attempts.measure()
+        for rerun in list(self._run_again.values()):
+            known, sizes = dict(self._attempts.get(rerun.id, {})), {}
+            for number in restarts.kept_attempts(rerun.attempt, rerun.restart is not None)[:-1]:
+                if number not in known:
+                    known[number], _ = await self._walk(rerun.id, [number])
+                sizes[number] = known[number]
+            self._note_attempts(rerun.id, sizes)
         unmeasured = await self._all(retention.unmeasured_after)
-        in_use = await asyncio.to_thread(jobs_with_leftovers, self._home) if unmeasured else set()
+        in_use = await asyncio.to_thread(leftovers.find, self._home) if unmeasured else {}
         self._awaits_leftovers = any(job.job_id in in_use for job in unmeasured)
         for job in unmeasured:
             if job.job_id not in in_use:
-                walks = self._walks(job, delete=False)
-                await run_in_steps(chain(*walks))
-                await self._store.run(retention.set_disk, job, disk := _bytes_of(walks))
+                disk, _ = await self._walk(job.job_id, _attempts_of(job))
+                await self._store.run(retention.set_disk, job, disk)
                 if self._totals is not None:
                     self._totals.disk += disk - job.disk
 
-    def _walks(self, job: Kept, *, delete: bool) -> list[Walk]:
-        attempts = restarts.kept_attempts(job.attempts, job.restart is not None)
-        folders = (JobFolder(self._home, job.job_id, each) for each in attempts)
-        return [Walk(folder.path, delete=delete) for folder in folders]
+    def _note_attempts(self, job_id: str, sizes: dict[int, int]) -> None:
+        if job_id in self._run_again:  # It may have ended meanwhile.
+            before, self._attempts[job_id] = self._attempts.get(job_id, {}), sizes
+            self._attempts_disk += sum(sizes.values()) - sum(before.values())
+
+    def _removable_attempts(self) -> Iterator[_Attempt]:
+        """A job's last ended attempt stays, because it says why the job is being run again."""
+        for job in self._run_again.values():
+            for number, disk in self._attempts.get(job.id, {}).items():
+                if disk and number < job.attempt - 1:
+                    yield _Attempt(job.id, number, job.owner, disk)
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
         """`spare_newest` keeps the newest result, so that even a huge one can be fetched."""
@@ -174,14 +201,14 @@ class Cleaner:
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
-            in_use = await asyncio.to_thread(jobs_with_leftovers, self._home) | {*self._being_read}
+            in_use = {*await asyncio.to_thread(leftovers.find, self._home), *self._being_read}
             kept = await self._all(retention.kept_after)
             cutoff, cutoff_if_unread = timestamp(-keep_for), timestamp(-keep_unread)
             # What cannot go must not cost other jobs their files.
             stuck = in_use | self._undeletable
             self._irremovable = sum(each.disk for each in kept if each.job_id in stuck)
-            removable = self._attempts.removable(but=stuck)
-            self._irremovable += self._attempts.disk() - sum(each.disk for each in removable)
+            removable = [each for each in self._removable_attempts() if each.job_id not in stuck]
+            self._irremovable += self._attempts_disk - sum(each.disk for each in removable)
             chosen: list[Kept] = []
             fresh: list[Kept] = []
             for each in kept:
@@ -189,13 +216,11 @@ class Cleaner:
                     has_expired = each.finished_at <= (cutoff_if_unread if each.unread else cutoff)
                     (chosen if has_expired or each.job_id in stuck else fresh).append(each)
             spared = fresh[-1] if spare_newest and fresh else None
-            candidates: list[Attempt | Kept] = [*removable, *fresh]
+            candidates: list[_Attempt | Kept] = [*removable, *fresh]
             evicted = eviction.choose(candidates, max_disk)
             chosen += [each for each in evicted if isinstance(each, Kept) and each is not spared]
-            old_attempts = [each for each in evicted if isinstance(each, Attempt)]
-            freed = await self._attempts.delete(old_attempts, op.dry_run)
-            for start in range(0, len(chosen), BATCH):
-                freed += await self._delete(chosen[start : start + BATCH], op.dry_run)
+            old_attempts = [each for each in evicted if isinstance(each, _Attempt)]
+            freed = await self._delete(old_attempts, chosen, op.dry_run)
             last_event = await self._last_event_before(cutoff)
             events = last_event - self._store.cleaned_seq
             if not op.dry_run:
@@ -205,21 +230,40 @@ class Cleaner:
             gone = [each.job_id for each in chosen if each.job_id not in self._undeletable]
             return Cleaned(gone, freed, events)
 
-    async def _delete(self, jobs: list[Kept], dry_run: bool) -> int:
-        """Returns the bytes freed. A job whose files will not go is tried again each clean-up."""
-        walks = {job.job_id: self._walks(job, delete=not dry_run) for job in jobs}
-        await run_in_steps(chain(*chain(*walks.values())))
-        if not dry_run:
-            for job_id, attempts in walks.items():
-                if failed := next((walk for walk in attempts if walk.error), None):
-                    self._undeletable.add(job_id)
-                    cause = f"{failed.error}, in {failed.path}. Delete that, and run `sva clean`"
-                    troubles.report(_DELETE_FILES, cause, job_id)
-                else:
-                    self._undeletable.discard(job_id)
-                    troubles.clear(_DELETE_FILES, job_id)
-            await self._store.run(retention.mark_cleaned, jobs, self._undeletable)
-        return _bytes_of(chain(*walks.values()))
+    async def _delete(self, attempts: list[_Attempt], jobs: list[Kept], dry_run: bool) -> int:
+        """Returns the bytes freed."""
+        freed = 0
+        for job_id, number, *_ in attempts:
+            freed += (await self._walk(job_id, [number], delete=not dry_run))[0]
+            if not dry_run:
+                self._note_attempts(job_id, self._attempts.get(job_id, {}) | {number: 0})
+        for batch in (jobs[start : start + BATCH] for start in range(0, len(jobs), BATCH)):
+            for job in batch:
+                size, failed = await self._walk(job.job_id, _attempts_of(job), delete=not dry_run)
+                freed += size
+                if not dry_run:
+                    self._note_deletion(job.job_id, failed)
+            if not dry_run:
+                await self._store.run(retention.mark_cleaned, batch, self._undeletable)
+        return freed
+
+    def _note_deletion(self, job_id: str, failed: Walk | None) -> None:
+        """A job whose files will not go is tried again at each clean-up."""
+        if failed is None:
+            self._undeletable.discard(job_id)
+            troubles.clear(_DELETE_FILES, job_id)
+        else:
+            self._undeletable.add(job_id)
+            cause = f"{failed.error}, in {failed.path}. Delete that, and run `sva clean`"
+            troubles.report(_DELETE_FILES, cause, job_id)
+
+    async def _walk(
+        self, job_id: str, attempts: Iterable[int], *, delete: bool = False
+    ) -> tuple[int, Walk | None]:
+        """The bytes that it found or freed, and the first walk that met an error."""
+        walks = [Walk(JobFolder(self._home, job_id, each).path, delete=delete) for each in attempts]
+        await run_in_steps(chain(*walks))
+        return sum(walk.bytes for walk in walks), next((walk for walk in walks if walk.error), None)
 
     async def _all(self, page_after: Callable[[Transaction, str, str], list[Kept]]) -> list[Kept]:
         jobs: list[Kept] = []
@@ -244,5 +288,5 @@ class Cleaner:
         await store.run(retention.forget_seals)
 
 
-def _bytes_of(walks: Iterable[Walk]) -> int:
-    return sum(walk.bytes for walk in walks)
+def _attempts_of(job: Kept) -> range:
+    return restarts.kept_attempts(job.attempts, job.restart is not None)

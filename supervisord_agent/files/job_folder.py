@@ -54,16 +54,6 @@ def folders_with_sockets(home: str) -> list["JobFolder"]:
     return [JobFolder(home, name) for name in _names_in(f"{home}/keepers")]
 
 
-def jobs_with_leftovers(home: str) -> set[str]:
-    in_use = set()
-    for folder in folders_with_sockets(home):
-        with suppress(OSError):  # If the folder cannot be read, leave it while it has a keeper.
-            if not folder.has_leftovers():
-                continue
-        in_use.add(folder.job_id)
-    return in_use
-
-
 def output_on_disk(home: str, but: int) -> Iterator[int]:
     """The space that each stream of the running jobs takes, except for the open file `but`."""
     for folder in folders_with_sockets(home):
@@ -321,11 +311,6 @@ class JobFolder:
         if connection is not None:
             connection.close()
         return connection is not None
-
-    def has_leftovers(self) -> bool:
-        """Whether the shell has ended, and its keeper is still there for other processes."""
-        exit_record = self.read_exit()
-        return bool(exit_record and exit_record.get("leftover_pids")) and self.keeper_listens()
 
     def read_marker(self) -> Marker | None:
         return parse_marker(self.read_start(".running"))

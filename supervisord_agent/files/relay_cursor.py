@@ -1,8 +1,10 @@
 """`relay.json`: how far a relay has sent this home's events. `sva idle` reads it."""
 
-import os
+from pathlib import Path
 
 import msgspec
+
+from supervisord_agent_client import whole_file
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -28,8 +30,4 @@ def read(home: str) -> RelayCursor | None:
 
 
 def write(home: str, cursor: RelayCursor) -> None:
-    with open(f"{home}/relay.json.new", "wb") as file:
-        file.write(msgspec.json.encode(cursor))
-        file.flush()
-        os.fsync(file.fileno())
-    os.rename(file.name, f"{home}/relay.json")
+    whole_file.write(Path(home, "relay.json"), msgspec.json.encode(cursor))

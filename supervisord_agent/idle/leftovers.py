@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import Any
 
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
 from supervisord_agent.keeper import protocol
@@ -25,20 +26,25 @@ def find(home: str) -> Leftovers:
 
 def _quiet_for(folder: JobFolder, deadline: float) -> float | None:
     """`None` if it has no leftovers. If its keeper does not answer, they count as working."""
-    if folder.marker_is_locked():
-        return None
-    if (exit_record := folder.read_exit()) and not exit_record.get("leftover_pids"):
-        return None
-    try:
-        if (connection := folder.connect()) is None:
+    with suppress(OSError):  # A job can spoil or delete its folder, and then its keeper knows.
+        if folder.marker_is_locked():
             return None
-        with closing(connection):
-            connection.settimeout(max(_LEAST_TIMEOUT, deadline - time.monotonic()))
-            greeting = protocol.receive(connection) or {}
-    except (TimeoutError, BlockingIOError):
+        if (exit_record := folder.read_exit()) and not exit_record.get("leftover_pids"):
+            return None
+    if (greeting := greeting_of(folder, max(_LEAST_TIMEOUT, deadline - time.monotonic()))) is None:
         return 0.0
-    # Ask the keeper again, because the job's folder may have been deleted.
     if not greeting.get("ending", {}).get("leftover_pids"):
         return None
     quiet: float | None = greeting.get("quiet")
     return math.inf if quiet is None else quiet
+
+
+def greeting_of(folder: JobFolder, timeout: float) -> dict[str, Any] | None:
+    """What its keeper says first. Empty if it has no keeper, and `None` if that does not answer."""
+    with suppress(TimeoutError, BlockingIOError):
+        if (connection := folder.connect()) is None:
+            return {}
+        with closing(connection):
+            connection.settimeout(timeout)
+            return protocol.receive(connection) or {}
+    return None

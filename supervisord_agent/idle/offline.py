@@ -3,13 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import assert_never
 
+from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
 from supervisord_agent.files.observe import homeless_tasks, observe, shell_of
-from supervisord_agent.keeper import protocol
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, schema
@@ -19,8 +19,8 @@ from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job, StorageError
 from supervisord_agent_client.home import Home
 
-from . import leftovers, unrelayed
-from .survey import Survey, survey
+from . import leftovers
+from .survey import Survey, count_unrelayed, survey
 
 _KEEPER_TIMEOUT = 1.0
 
@@ -63,7 +63,7 @@ def _database(home: Home) -> Iterator[sqlite3.Connection]:
 def _from_files(home: Home) -> Survey:
     with _database(home) as db:
         jobs = activity.measure(db)
-        jobs.unrelayed = unrelayed.count(db, str(home))
+        jobs.unrelayed = count_unrelayed(db, str(home))
         running = activity.running_jobs(db)
     alive = set()
     for job, boot_id, awaited, awaited_anyhow in running:
@@ -75,8 +75,8 @@ def _from_files(home: Home) -> Survey:
             _count_as_ended(jobs, job, exit_record, awaited)
             if awaited_anyhow and not job.restart:
                 jobs.startable.count += 1
-            if exit_record and not job.is_service:
-                jobs.unrelayed += unrelayed.would_count(str(home), exit_record["finished_at"])
+            if exit_record and not job.is_service and (relay := relay_cursor.read(str(home))):
+                jobs.unrelayed += exit_record["finished_at"] > timestamp(-relay.keep_awake)
     jobs.running.count += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless_tasks(str(home))
     )
@@ -119,12 +119,7 @@ def _marker_is_live(folder: JobFolder) -> bool:
 
 def _keeper_says_ended(folder: JobFolder) -> bool:
     """If the job's folder was deleted, only its keeper knows whether it has ended."""
-    if (connection := folder.connect()) is None:
-        return False
-    with closing(connection), suppress(TimeoutError):
-        connection.settimeout(_KEEPER_TIMEOUT)
-        return (protocol.receive(connection) or {}).get("type") == "ended"
-    return False
+    return (leftovers.greeting_of(folder, _KEEPER_TIMEOUT) or {}).get("type") == "ended"
 
 
 def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:

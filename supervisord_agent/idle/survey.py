@@ -1,9 +1,11 @@
 """What keeps a box busy, and the verdict on it. The daemon and the offline check both use this."""
 
+import sqlite3
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from supervisord_agent.files import hold
+from supervisord_agent.files import hold, relay_cursor
+from supervisord_agent.store import activity
 from supervisord_agent.store.activity import MOST_NAMED, Activity, Tally
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Idle
@@ -24,6 +26,17 @@ class Survey(NamedTuple):
 
 def survey(jobs: Activity, leftovers: Leftovers, home: str) -> Survey:
     return Survey(jobs, leftovers, timestamp(-hold.awake_for(home)), hold.until(home))
+
+
+def count_unrelayed(db: sqlite3.Connection, home: str) -> int:
+    """Results that a relay has yet to send, which a pause would delay.
+
+    Only recent ones count, so that an outage of the fleet cannot keep every box awake.
+    """
+    if (cursor := relay_cursor.read(home)) is None:
+        return 0
+    store_id, seq = (cursor.sent.store_id, cursor.sent.seq) if cursor.sent else ("", 0)
+    return activity.results_after(db, store_id, seq, timestamp(-cursor.keep_awake))
 
 
 def decide(survey: Survey, strict: bool, quiet: float) -> Idle:

@@ -46,7 +46,6 @@ SCHEDULES = "supervisord_agent/store/schedules.py"
 
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
 COPY_BACK = 'os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'
-HAS_LEFTOVERS = "def has_leftovers(self) -> bool:"
 
 
 def two_keepers_get_one_start_file(rig):
@@ -164,7 +163,7 @@ EDITS = {
     "wrong download": (DOWNLOAD, "draft.write, data", "draft.write, data[:-1]"),
     "broken hold": (HOLD, "yield until(home) is None", "yield True"),
     "stuck hold": (HOLD, "> timestamp():", '> "":'),
-    "early clean-up": (FOLDER, HAS_LEFTOVERS, f"{HAS_LEFTOVERS}\n        return False"),
+    "early clean-up": (CLEANER, "if each.job_id not in in_use:", "if True:"),
     "missed clean-up": (CLEANER, "op.retention is None", "True"),
     "forgotten key": (RETENTION, "KEY_MEMORY = ", "KEY_MEMORY = 0 * "),
     "short run": (CAPTURE, "return self._paced_until > time.monotonic()", "return False"),

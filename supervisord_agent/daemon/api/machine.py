@@ -8,8 +8,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from supervisord_agent.files import hold
-from supervisord_agent.idle import leftovers, unrelayed
-from supervisord_agent.idle.survey import decide, survey
+from supervisord_agent.idle import leftovers
+from supervisord_agent.idle.survey import count_unrelayed, decide, survey
 from supervisord_agent.store import activity, queries, queues, schedules
 from supervisord_agent.store.writer import Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
@@ -96,7 +96,7 @@ async def idle(call: Call, op: wire.GetIdle) -> Idle:
         """One piece of work, so that no job starts between the check and the hold."""
         jobs = activity.measure(tx.db)
         jobs.running.count += supervisor.count_unknown_jobs()
-        jobs.unrelayed = unrelayed.count(tx.db, tx.home)
+        jobs.unrelayed = count_unrelayed(tx.db, tx.home)
         answer = decide(survey(jobs, left, tx.home), op.strict, op.quiet)
         if answer.idle and activity.task_ended_after(tx.db, seq):
             return None  # It may have left processes that we have not asked about.
