@@ -38,7 +38,7 @@ class SshBox:
         self._command = ["idle", "--json", *(f"--home={home}" for home in homes)]
 
     def _run(self, *flags: str) -> bytes:
-        from supervisord_agent_client.remote import run_sva
+        from supervisord_agent.remote.login import run_sva
 
         ran = run_sva(self._host, [*self._command, *flags])
         if ran.returncode not in (0, BUSY):

@@ -16,8 +16,6 @@ import uvloop
 
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
-from supervisord_agent.remote.control import serve_control
-from supervisord_agent.remote.twins import Twins
 from supervisord_agent.system import sd_notify
 from supervisord_agent_client import AsyncClient, Invalid, StorageError, SvaError
 from supervisord_agent_client._client.origin import own_origin
@@ -28,16 +26,17 @@ from supervisord_agent_client._remote.nats.connection import (
     Connection,
     OpenToAll,
     Outdated,
-    Refused,
     connected,
-    race,
     require_credentials,
 )
+from supervisord_agent_client._remote.tunnel import Refused, race
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
+from .control import serve_control
 from .events import Publisher
 from .reports import Reporter, save
+from .twins import Twins
 
 log = logging.getLogger(__name__)
 

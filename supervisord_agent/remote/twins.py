@@ -11,8 +11,9 @@ from typing import NoReturn
 from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
 
-from supervisord_agent_client._remote.nats.connection import Connection, race
+from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client._remote.nats.subjects import TWINS
+from supervisord_agent_client._remote.tunnel import race
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,8 @@ from supervisord_agent.remote.events import Publisher
 from supervisord_agent.system.linux import become_subreaper
 from supervisord_agent_client import AsyncClient, Event
 from supervisord_agent_client._remote.nats.address import parse
-from supervisord_agent_client._remote.nats.connection import connected, race
+from supervisord_agent_client._remote.nats.connection import connected
+from supervisord_agent_client._remote.tunnel import race
 from supervisord_agent_client.fleet import AsyncFleet, BoxReport, FleetEvent
 from tests.benchmarks.meters import cpu_milliseconds, p99, pss, rss
 from tests.benchmarks.rows.waking import LastAct

@@ -14,13 +14,10 @@ _START_TIMEOUT = 30.0
 _UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
-def start_daemon(home: Home, *, for_login: bool = False) -> bool:
+def start_daemon(home: Home) -> bool:
     """Start a daemon and wait until it listens, or have a newer one take over.
 
     Returns false at once if another client is doing so.
-
-    A daemon knows a login's requests only as sshd's, so it cannot tell that they share its
-    confinement. One that is started `for_login` therefore serves every caller.
     """
     home.create()
     with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
@@ -30,10 +27,10 @@ def start_daemon(home: Home, *, for_login: bool = False) -> bool:
             return False
         try:
             if not home.daemon_listens():
-                _start(home, [] if for_login else ["--on-demand"])
-            elif not for_login and is_outdated(home):
+                _start(home, [])
+            elif is_outdated(home):
                 with suppress(Unavailable):  # The old daemon goes on serving.
-                    _start(home, ["--on-demand", "--upgrade"])
+                    _start(home, ["--upgrade"])
         finally:
             # Closing may not unlock: another thread may have forked with the descriptor open.
             fcntl.flock(lock, fcntl.LOCK_UN)
@@ -53,7 +50,7 @@ def _start(home: Home, flags: list[str]) -> None:
                 unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
             if home.daemon_listens():
                 return
-    daemon = [*SVA, "daemon", *flags]
+    daemon = [*SVA, "daemon", "--on-demand", *flags]
     environment = home.serving_environment()
     if _linux.is_in_a_limited_job():
         # Use a new scope, or the calling job's limits would apply to the daemon and all its jobs.

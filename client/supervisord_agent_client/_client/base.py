@@ -16,7 +16,7 @@ from typing import Literal, Self, TypeVar
 from .._version import __version__
 from ..builds import is_older
 from ..home import Home, StrPath
-from ..hosts import is_nats, shown
+from ..hosts import shown
 from ..protocol import wire
 from ..protocol.errors import Invalid, SvaError
 from ..protocol.records import Status
@@ -93,12 +93,8 @@ class BaseClient:
         )
         if host is False:
             self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
-        elif is_nats(host):
-            from .._nats.link import NatsLink  # Imported late: it needs an extra.
-
-            self._shared = _SharedLink(partial(NatsLink, host, home, autostart, seconds))
         else:
-            from .._ssh.link import RemoteLink  # Imported late: it loads `subprocess`.
+            from .._remote.link import RemoteLink  # Imported late: it loads `asyncio`.
 
             self._shared = _SharedLink(partial(RemoteLink, host, home, autostart, seconds))
         self._borrowed = False

@@ -299,8 +299,8 @@ class Link(ABC):
         with self._lock:
             return [pending for pending in list(self._pending.values()) if pending.awaited]
 
-    def _sleep(self, also: int | None = None) -> bool:
-        """Sleep until there may be work. Return whether the descriptor `also` is readable."""
+    def _sleep(self) -> None:
+        """Sleep until there may be work."""
         watched = [self._threads_bell.descriptor]
         limit: float | None = TICK
         with self._lock:
@@ -314,9 +314,6 @@ class Link(ABC):
                     limit = None
                 if self._thread_reads or limit is None:
                     watched += self._connection.descriptors
-            if also is not None:
-                watched.append(also)
-                limit = TICK
             self._dormant = limit is None
         fell_asleep = time.monotonic()
         ready = _poller(*watched).poll(None if limit is None else limit * 1000)
@@ -324,7 +321,6 @@ class Link(ABC):
             self._clock += min(time.monotonic() - fell_asleep, limit)
         if (self._threads_bell.descriptor, select.POLLIN) in ready:
             self._threads_bell.silence()  # No lock is needed, since this thread closes it.
-        return also in dict(ready)
 
     def _may_start(self) -> bool:
         return self._autostart and time.monotonic() >= self._autostart_from

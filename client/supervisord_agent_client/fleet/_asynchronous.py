@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
@@ -14,8 +14,9 @@ from .._client.asynchronous import AsyncClient
 from .._client.link import REMOTE_TIMEOUT
 from .._remote.nats import streams
 from .._remote.nats.address import parse
-from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, Refused, connect
+from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, connect
 from .._remote.nats.subjects import BUCKET, check_name
+from .._remote.tunnel import Refused, race
 from ..protocol.errors import Invalid, Unavailable
 from ..units import Duration, parse_duration
 from ._consumer import Consumer, acknowledge_loss
@@ -24,6 +25,7 @@ from ._records import BoxReport, FleetEvent
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Act = Callable[[Connection], Coroutine[Any, Any, T]]
 Record = TypeVar("Record", BoxReport, FleetEvent)
 
 CLOSED = "This fleet is closed. Make a new one."
@@ -109,33 +111,25 @@ class AsyncFleet:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _persist(
-        self, act: Callable[[Connection], Awaitable[T]], *, may_be_mistyped: bool = False
-    ) -> T:
+    async def _persist(self, act: Act[T], *, may_be_mistyped: bool = False) -> T:
         """Try again through an outage.
 
         With `may_be_mistyped`, give up at once if no server has ever answered.
         """
         deadline = time.monotonic() + self._patience
-        task = asyncio.current_task()
-        assert task is not None
-        cancellations = task.cancelling()
         while not self._is_closed:
             try:
-                return await self._attempt(act)
+                return await race(self._attempt(act))  # It makes sure of a cancellation.
             except Unavailable as error:
                 is_hopeless = isinstance(error, Refused) or (
                     may_be_mistyped and not self._ever_connected
                 )
                 if is_hopeless or time.monotonic() > deadline:
                     raise Unavailable(str(error)) from None
-            finally:
-                if task.cancelling() > cancellations:  # nats-py can swallow a cancellation.
-                    raise asyncio.CancelledError
             await asyncio.sleep(_RETRY_PAUSE)
         raise Unavailable(CLOSED)
 
-    async def _attempt(self, act: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _attempt(self, act: Act[T]) -> T:
         async with self._connecting:
             if self._connection is None or self._connection.nats.is_closed:
                 self._connection = await connect(self._address)
@@ -145,7 +139,8 @@ class AsyncFleet:
             if not self._has_streams:
                 await streams.prepare(connection)
                 self._has_streams = True
-            return await act(connection)
+            # nats-py leaves a request on a lost connection to time out.
+            return await race(act(connection), connection.lost())
         except FAILURES as error:
             self._has_streams = False
             raise connection.explain(error) from None

@@ -6,14 +6,14 @@ import subprocess
 import psutil
 import pytest
 
-from supervisord_agent_client import Client, Invalid, Unavailable
+from supervisord_agent_client import Client, Invalid, Unavailable, __version__
 from tests.client.ssh.sshd import LOOPBACK, write_script
 from tests.harness import named, until
 
 
 def listeners(pid):
     sockets = psutil.Process(pid).net_connections("unix")
-    return {connection.laddr for connection in sockets if "sva-ssh-" in connection.laddr}
+    return {connection.laddr for connection in sockets}
 
 
 def test_settings_meant_for_people_and_a_chatty_login_do_no_harm(far):
@@ -55,11 +55,12 @@ def test_an_open_master_is_used_left_as_found_and_passed_over_when_silent(box, f
     master = box.cleanup.enter_context(subprocess.Popen(["ssh", "-N", host]))
     box.cleanup.callback(master.kill)
     until(control.exists)
+    found = listeners(master.pid)
 
     with far.client(host=host) as sva:
         job = sva.run("echo $WHERE", wait=None)
-        assert (job.tail, far.wire.logins, len(listeners(master.pid))) == ("far\n", 1, 2)
-    assert not listeners(master.pid)
+        assert (job.tail, far.wire.logins) == ("far\n", 1)
+    assert listeners(master.pid) == found
     with socket.socket(socket.AF_UNIX) as probe:
         probe.connect(str(theirs))
         assert probe.recv(1)
@@ -103,13 +104,20 @@ def test_each_way_that_ssh_fails_is_named(far, monkeypatch):
     assert "Install OpenSSH's client" in failure(far)
 
 
-def test_each_way_that_the_other_side_fails_is_named(far):
-    for setting in "AllowStreamLocalForwarding", "AllowTcpForwarding":
-        far.alias("strict", Port=far.start_sshd(**{setting: "no"}))
-        assert "strict refuses to forward" in failure(far, "strict")
+def test_a_host_that_forbids_forwarding_works(far):
+    host = far.alias("strict", Port=far.start_sshd(DisableForwarding="yes"))
+    assert far.client(host=host).run("echo $WHERE", wait=None).tail == "far\n"
 
-    write_script(far.sva, "echo \"sva: No such command '$1'.\" >&2; exit 125")
-    assert "The sva on far is too old" in failure(far)
+
+def test_an_older_client_is_told_to_upgrade(box):
+    refused = box.cli("remote", input="")  # As 0.3.0 runs it. It shows the last line of stderr.
+    assert refused.returncode == 125
+    assert f"has sva {__version__}. Upgrade the client" in refused.stderr.splitlines()[-1]
+
+
+def test_each_way_that_the_other_side_fails_is_named(far):
+    write_script(far.sva, 'echo "sva: Got unexpected extra argument ($2)" >&2; exit 125')
+    assert f"on far is too old for this client, which is version {__version__}" in failure(far)
     far.sva.unlink()
     assert "sva is not installed on far" in failure(far)
     far.add_to_profile(r"printf 'go \033[31maway\n' >&2; exit 9")

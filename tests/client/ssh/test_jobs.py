@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from supervisord_agent.remote.login import run_sva
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
-from supervisord_agent_client.remote import run_sva
 from supervisord_agent_client.tools import AgentTools
 from tests.client.ssh.sshd import log_in, write_script
 from tests.harness import until

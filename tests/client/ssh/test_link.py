@@ -11,17 +11,17 @@ from pathlib import Path
 import psutil
 import pytest
 
+from supervisord_agent.remote.login import run_sva
 from supervisord_agent_client import Unavailable
-from supervisord_agent_client.remote import run_sva
 from tests.client.ssh.sshd import LOOPBACK, log_in, write_script
 from tests.harness import alive, kill, named, printed, until
 
 
-def folder_of_the_login():
-    (control,) = [
-        word for ssh in named("ssh") for word in ssh.cmdline() if word.startswith("-S/tmp/sva-ssh-")
-    ]
-    return Path(control.removeprefix("-S")).parent
+def processes_of_the_login():
+    """ssh, and the shell that watches it."""
+    (ssh,) = [each for each in named("ssh") if "-oBatchMode=yes" in each.cmdline()]
+    (watcher,) = [each for each in named("sh") if str(ssh.pid) in each.cmdline()]
+    return [ssh.pid, watcher.pid]
 
 
 @pytest.mark.parametrize("mishap", ["cut", "silence"])
@@ -33,14 +33,14 @@ def test_a_link_lost_mid_job_loses_no_result_event_or_output(far, gate, mishap):
         job = next(events).job
         output = sva.follow(job.id)
         assert next(output) == b"one\n"
-        folder = folder_of_the_login()
+        login = processes_of_the_login()
 
         far.wire.up = False
         getattr(far.wire, mishap)()
         late = pool.submit(sva.run, "echo late >> ran", None)
         gate.open()
         until(Path(job.dir, "exit").exists)
-        until(lambda: not folder.exists())
+        until(lambda: not any(map(alive, login)))
         far.wire.up = True
 
         assert (running.result().exit_code, running.result().tail) == (7, "one\ntwo\n")
@@ -79,23 +79,22 @@ def test_a_wait_rides_through_the_death_of_the_remote_daemon_on_the_same_login(f
     assert far.wire.logins == 1
 
 
-def test_closing_removes_ssh_and_its_sockets_at_once_even_in_mid_login(far):
+def test_closing_ends_ssh_and_its_watcher_at_once_even_in_mid_login(far):
     sva = far.client()
     sva.daemon_listens()
-    folder = folder_of_the_login()
-    assert folder.stat().st_mode & 0o777 == 0o700
+    login = processes_of_the_login()
     far.wire.silence()
     sva.close()
-    assert (named("ssh"), folder.exists()) == ([], False)
+    assert (named("ssh"), any(map(alive, login))) == ([], False)
 
     stuck = far.client(host=far.alias("stuck", ProxyCommand="sleep 300"))
     with ThreadPoolExecutor() as pool:
         call = pool.submit(stuck.list)
-        until(lambda: named("sleep"))
-        folder = folder_of_the_login()
+        until(lambda: named("sleep") and named("sh"))
+        login = processes_of_the_login()
         stuck.close()
         assert "closed" in str(call.exception())
-    assert (named("ssh"), folder.exists()) == ([], False)
+    assert (named("ssh"), any(map(alive, login))) == ([], False)
     until(lambda: not named("sleep"))
 
 
@@ -120,13 +119,13 @@ def test_nothing_outlives_a_killed_client_though_its_fork_lives_and_the_link_is_
     ) as client:
         try:
             fork = int(client.stdout.readline())
-            folder = folder_of_the_login()
+            login = processes_of_the_login()
             helpers = {child.pid for child in psutil.Process(client.pid).children(True)} - {fork}
             assert len(named("ssh")) == 2
             far.wire.silence()
         finally:
             os.killpg(client.pid, signal.SIGKILL)
-    until(lambda: not folder.exists() and not any(map(alive, helpers)))
+    until(lambda: not any(map(alive, {*login, *helpers})))
     kill(fork)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.agents.test_harnesses import StandIn
 from tests.cli.conftest import Terminal
+from tests.client.ssh.sshd import write_script
 from tests.harness import alive, named, until
 
 MAC = str(Path(__file__).with_name("mac"))
@@ -109,14 +110,17 @@ def test_a_mac_as_the_host_is_refused_too(box, far):
     assert not far.home.exists()
 
 
-def test_writing_to_a_child_that_has_exited_raises_no_sigpipe():
+def test_writing_to_an_ssh_that_has_stopped_reading_raises_no_sigpipe(far):
+    # It closes its input, says that the tunnel is open, and stays until the client has pinged it.
+    write_script(far.bin / "ssh", '[ $1 = -G ] && exit; exec <&-; echo "sva:open /"; sleep 60')
     program = """
-import signal, subprocess
-from supervisord_agent_client._ssh.input_pipe import InputPipe
+import signal
+from supervisord_agent_client import Client, Unavailable
 
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-pipe = InputPipe()
-subprocess.run("true", stdin=pipe.reader)
-pipe.write(b"too late")
+try:
+    Client(host="far", autostart=False, patience=2).list()
+except Unavailable:
+    print("alive")
 """
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"alive\n"

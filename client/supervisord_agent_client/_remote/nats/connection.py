@@ -7,15 +7,17 @@ the next, from what is on disk.
 import asyncio
 import logging
 import random
+import re
 import ssl
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, NoReturn
 
 import nats.errors
 from nats.aio.client import Client, ServerVersion
 
 from ...protocol.errors import Invalid, Unavailable
+from ..tunnel import Refused
 from .address import Address
 
 FAILURES = (nats.errors.Error, OSError, RuntimeError)
@@ -39,10 +41,6 @@ logging.getLogger("asyncio").addFilter(
 )
 
 
-class Refused(Unavailable):
-    """The server, its certificate or a relay said no, so trying again is unlikely to help."""
-
-
 class Outdated(Refused):
     """The server is too old to keep boxes apart."""
 
@@ -52,10 +50,9 @@ class OpenToAll(Invalid):
 
 
 class _Client(Client):
-    """Mends how nats-py closes.
+    """If nats-py cannot send what is buffered, it stops closing halfway and tells nobody.
 
-    It leaves requests to time out. And if it cannot send what is buffered, it stops halfway and
-    tells nobody.
+    No option or callback changes that, so this mends the private method.
     """
 
     def __init__(self) -> None:
@@ -64,19 +61,11 @@ class _Client(Client):
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         self.closing.set()
-        for answer in self._resp_map.values():
-            if not answer.done():
-                answer.set_exception(nats.errors.ConnectionClosedError())
-                answer.exception()  # Keep asyncio from logging it, if nobody awaits it any more.
         try:
             await super()._close(status, do_cbs)
         except (OSError, RuntimeError):
             self._status, self._pending_data_size = Client.DISCONNECTED, 0
             await super()._close(status, do_cbs)
-
-    def was_asked_for_credentials(self) -> bool:
-        """By the server's greeting, which comes before any login."""
-        return any(map(self._server_info.get, ("auth_required", "tls_verify")))
 
 
 class Connection:
@@ -227,7 +216,7 @@ async def require_credentials(address: Address, server: str) -> None:
     except Unavailable as error:
         # A server may just hang up on a client without a certificate, but so may a full one.
         is_turned_away = isinstance(error, Refused) or "cert" in address.files
-        if is_turned_away and stranger.nats.was_asked_for_credentials():
+        if is_turned_away and await _asks_for_credentials(server):
             return
         raise
     await stranger.close()
@@ -237,16 +226,11 @@ async def require_credentials(address: Address, server: str) -> None:
     )
 
 
-async def race(*work: Coroutine[Any, Any, object]) -> None:
-    """Run until the first of them returns or raises, and do the same."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        # Cancel again and again, because nats-py can swallow a cancellation.
-        while running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=0.1)
-        for task in tasks:
-            if not task.cancelled():
-                task.exception()  # Keep asyncio from logging it.
-    next(task for task in tasks if task in done).result()
+async def _asks_for_credentials(server: str) -> bool:
+    """By the server's greeting, which comes before any login or TLS. nats-py does not show it."""
+    host, _, port = server.rpartition(":")
+    async with asyncio.timeout(_CONNECT_TIMEOUT):
+        reader, writer = await asyncio.open_connection(host.strip("[]"), port)
+        with closing(writer):
+            greeting = await reader.readline()
+    return re.search(rb'"(auth_required|tls_verify)": *true', greeting) is not None

@@ -103,7 +103,7 @@ def _no_daemon_message(client: Client, home: str | None) -> str:
 
 def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
     """Run `sva shutdown` on the host, because only a process there can see the daemon exit."""
-    from supervisord_agent_client.remote import run_sva
+    from supervisord_agent.remote.login import run_sva
 
     flags = ["--json"] if as_json else []
     if home is not None:

@@ -2,10 +2,15 @@
 
 import click
 
+from supervisord_agent_client import Invalid, __version__
+
 
 @click.command(hidden=True)
-def remote() -> None:
-    """Answer a client that has come in through ssh, until stdin ends."""
-    from supervisord_agent_client.remote import serve_login
+@click.argument("client_version", required=False)
+def remote(client_version: str | None) -> None:
+    """Be the far end of a client's tunnel, until stdin ends."""
+    if client_version is None:
+        raise Invalid(f"This host has sva {__version__}. Upgrade the client, which is older.")
+    from supervisord_agent.remote.login import serve
 
-    serve_login()
+    serve()

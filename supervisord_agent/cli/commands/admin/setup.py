@@ -80,7 +80,7 @@ def _connection(owner: str | None, home: str | None, host: str | None) -> list[s
     if not host and (home is not None or os.environ.get("SVA_HOME")):
         home = str(Home(home))
     if host and is_nats(host):
-        from supervisord_agent_client.fleet.plumbing import parse
+        from supervisord_agent_client._remote.nats.address import parse
 
         host = parse(host, with_box=True).url_without_secret()
     given = {"owner": owner, "home": home, "host": host}

@@ -1,5 +1,0 @@
-"""For `Session`."""
-
-from .._remote.nats.link import NatsLink
-
-__all__ = ["NatsLink"]

@@ -1,1 +1,0 @@
-"""Reaching the daemon of another machine through ssh."""

@@ -1,5 +1,0 @@
-"""For `sva setup`."""
-
-from .._remote.nats.address import parse
-
-__all__ = ["parse"]
