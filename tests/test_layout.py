@@ -44,6 +44,7 @@ IMPORT_ORDER = """
 
     supervisord_agent
     supervisord_agent.prerequisites
+    supervisord_agent.secret_values
     supervisord_agent.settings
     supervisord_agent.system
     supervisord_agent.files

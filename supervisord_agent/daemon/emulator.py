@@ -7,7 +7,7 @@ upgrade imports it by this name when it first draws a screen.
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 
 import pyte
@@ -82,12 +82,12 @@ class _Terminal:
         return "\n".join(line.rstrip() for line in lines).rstrip("\n") + "\n"
 
 
-_kept: dict[str, _Terminal] = {}
+_kept: dict[Hashable, _Terminal] = {}
 _turn = threading.Lock()
 
 
-def emulate(written: bytes, rows: int, columns: int, source: tuple[str, int] | None) -> str:
-    """Render `written`. `source` is its file and end offset, so that only new bytes are fed."""
+def emulate(written: bytes, rows: int, columns: int, source: tuple[Hashable, int] | None) -> str:
+    """Render `written`. `source` is its origin and end offset, so that only new bytes are fed."""
     if source is None:
         terminal = _Terminal(rows, columns)
         terminal.feed(written)

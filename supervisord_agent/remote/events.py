@@ -112,6 +112,7 @@ class Publisher:
         if self._tails and event.type == "job.finished":
             with suppress(NotFound):
                 job = replace(job, tail=(await self._daemon.get(job.id)).tail)
+        job = await self._daemon._mask_job(job)  # Before `encode` can cut it.
         return FleetEvent(self._box, event.store_id, event.seq, event.type, event.at, job)
 
     async def _publish(self, connection: Connection, event: FleetEvent) -> Position:

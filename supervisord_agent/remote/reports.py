@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -61,6 +62,11 @@ class Reporter:
                 "sent. Run `sva shutdown`, which leaves jobs running.",
                 status.version,
             )
+        # These sentences have jobs' names and paths, though never their commands.
+        mask = partial(self._daemon._mask_text, all_owners=True)
+        idle = replace(idle, reasons=[await mask(reason) for reason in idle.reasons])
+        troubles = [replace(each, cause=await mask(each.cause)) for each in status.troubles]
+        status = replace(status, troubles=troubles)
         report = BoxReport(box, "", status, idle, self._control)
         if report != self._last or time.time() > self._repeat_at:
             data = msgspec.json.encode(replace(report, at=timestamp()))

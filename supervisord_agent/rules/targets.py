@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from supervisord_agent_client.masking import secret_in
+from supervisord_agent import secret_values
 from supervisord_agent_client.protocol.wire import OsText, new_token, to_bytes, to_os_text
 
 _CHOOSES = re.compile(
@@ -34,6 +34,8 @@ class Target(Struct, frozen=True, omit_defaults=True):
     """For those that were given by name, and in place of a value that may hold a secret."""
     given: list[str] = []
     salt: str = ""
+    secrets: list[str] = []
+    """The digests by which the job's secrets are masked."""
 
     def has(self, name: str, value: OsText | None) -> bool:
         if name in self.digests and value is not None:
@@ -59,8 +61,8 @@ def in_session(environment: Variables, changes: Mapping[str, str | None]) -> Var
     return kept | {name: to_os_text(value) for name, value in changes.items() if value is not None}
 
 
-def of(environment: Variables, given: Variables) -> Target:
-    """`given` is the part of `environment` that the caller gave by name."""
+def of(environment: Variables, given: Variables, in_shell: Variables | None = None) -> Target:
+    """`given` is the part of `environment` that was given by name. `in_shell` is a session's."""
     salt = new_token()
     values, digests = {}, {name: _digest(salt, value) for name, value in given.items()}
     for name in filter(is_kept, environment.keys() - given.keys()):
@@ -68,7 +70,15 @@ def of(environment: Variables, given: Variables) -> Target:
             digests[name] = _digest(salt, value)
         else:
             values[name] = value
-    return Target(values, digests, sorted(given), salt if digests else "")
+    secrets = secrets_of(environment) + secrets_of(in_shell or {})
+    return Target(values, digests, sorted(given), salt if digests else "", secrets)
+
+
+def secrets_of(variables: Variables) -> list[str]:
+    return secret_values.digests_of(
+        (name, value if isinstance(value, str) else value.base64.decode(errors="surrogateescape"))
+        for name, value in variables.items()
+    )
 
 
 def differences(old: Target, environment: Variables, names: set[str]) -> list[str]:
@@ -92,7 +102,7 @@ def _may_be_secret(name: str, value: OsText) -> bool:
     """A URL can hold a login, and a variable such as `DOCKER_AUTH_CONFIG` a whole file."""
     text = to_bytes(value).decode(errors="replace")
     signs = r"[@?;{\n]" if "://" in text or name.endswith("_URL") else r"[{\n]"
-    return bool(re.search(signs, text) or secret_in(name, text))
+    return bool(re.search(signs, text) or secret_values.secrets_in(name, text))
 
 
 def _digest(salt: str, value: OsText) -> str:

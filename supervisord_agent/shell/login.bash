@@ -31,6 +31,7 @@ __sva_finish() {
     unset GIT_SEQUENCE_EDITOR
     builtin eval "${__sva_kept//declare -/declare -g}"
     __sva_dump "$__sva_home"
+    (__sva_digest_new) >/dev/null
 }
 
 trap __sva_finish EXIT

@@ -1,10 +1,10 @@
 # Before each command, see how the last one ended. A pipeline with a failed stage gets a line in the
 # job's folder: its exit codes, a tab, and the first words of the last few commands. The line starts
 # with `=` if the codes have not changed, as happens while the next pipeline starts its stages.
+# This builds on secrets.bash.
 
 __sva_failures=${SVA_ARTIFACTS%/*}/pipelines
-# Those that change are arrays, which `set -a` cannot put in a program's environment.
-__sva_codes=('') __sva_words=('') __sva_budget=(1000)
+__sva_codes=('') __sva_words=('')
 
 __sva_watch() {
     local IFS=' ' __sva_mark=
@@ -15,8 +15,7 @@ __sva_watch() {
     __sva_codes=$1
     ((${#__sva_words[@]} < 16)) || __sva_words=("${__sva_words[@]:1}")
     __sva_words+=("${BASH_COMMAND%%[[:space:]]*}")
-    # This would slow a long loop several times over, so it stops. The last pipeline is still seen.
-    ((--__sva_budget > 0))
+    __sva_note # Once that has stopped, the last pipeline is still seen.
 }
 
 __sva_end() {
@@ -25,7 +24,6 @@ __sva_end() {
     return "$__sva_status"
 }
 
-# Each trap passes `$_` on, so that it keeps its value, and drops stderr to hide from `set -x`.
 __sva_on_exit='{ __sva_end "${PIPESTATUS[*]}" "$_" && :; } 2>/dev/null'
 trap -- "$__sva_on_exit" EXIT
 trap '{ __sva_watch "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG

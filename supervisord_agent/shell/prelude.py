@@ -1,9 +1,14 @@
 """Putting a job's prelude together."""
 
+import os
+import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from shlex import join, quote
 from typing import NamedTuple
+
+from supervisord_agent import secret_values
 
 from .state import State
 
@@ -16,10 +21,22 @@ So bash starts without them, and the prelude sets them and does what bash would 
 """
 
 # Read now, because an upgrade can replace the files under a running daemon.
-_PIPELINES, _SESSION, _LOGIN = (
+_WATCH_SECRETS, _PIPELINES, _SESSION, _LOGIN = (
     Path(__file__).with_name(f"{name}.bash").read_text()
-    for name in ("pipelines", "session", "login")
+    for name in ("secrets", "pipelines", "session", "login")
 )
+_PYTHON = os.path.realpath(sys.executable)
+_DIGESTER = Path(secret_values.__file__).read_text()
+_HINTS = "|".join(f"*{hint}*" for hint in secret_values.HINTS)
+_SECRETS = f"""
+__sva_digest=({join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])})
+__sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
+{_WATCH_SECRETS}"""
+_ONLY_SECRETS = """trap '{ __sva_note "$_" || trap - DEBUG; } 2>/dev/null' DEBUG"""
+_LOADS_VARIABLES = re.compile(
+    rb"""(?m)(?:^|[;&|{]|\b(?:if|then|else|do) )[ \t]*+(?:(?:source|\.|eval) |export +["`$])"""
+)
+_ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=)")
 # An interactive bash with no terminal complains as it starts. It would also cut the history file.
 # The script stays out of the function, where state.py would take one of its `}` for the end.
 _LOGIN_COMMAND = f"""
@@ -28,7 +45,8 @@ sva_load_login_files() {{
     unset {" ".join(_POSIX_VARIABLES)}
     export -n {" ".join(_OPTION_LISTS)}
     HISTFILE=/dev/null exec "$BASH" --noprofile --norc +o history -i \\
-        -c "$(declare -f __sva_dump; declare -p __sva_record)"$'\\n'"$__sva_login" \\
+        -c "$(declare -f __sva_{{dump,digest_new,has_hint}}
+            declare -p __sva_{{record,secrets,known,digest}})"$'\\n'"$__sva_login" \\
         bash "$@" 2>/dev/null
 }}
 """
@@ -40,8 +58,15 @@ class Session(NamedTuple):
     """The file that the job's shell writes its state to, if that file exists."""
 
 
-def for_pipelines(withheld: Mapping[str, str]) -> str:
-    return "\n".join([_callers_own(withheld), _PIPELINES, *_modes(withheld)])
+def may_gain_secrets(script: bytes) -> bool:
+    """Only such a script gets a prelude that it has not asked for."""
+    assigned = b" ".join(_ASSIGNED.findall(script)).decode()
+    return secret_values.has_hint(assigned) or bool(_LOADS_VARIABLES.search(script))
+
+
+def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
+    watch = _PIPELINES if watch_pipelines else _ONLY_SECRETS
+    return "\n".join([_callers_own(withheld), _SECRETS, watch, *_modes(withheld)])
 
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
@@ -57,6 +82,7 @@ def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
             "builtin shopt -u extglob",
             f"__sva_record={quote(record)}",
             _LOGIN_COMMAND if state.is_new else "",
+            _SECRETS,
             _PIPELINES,
             _SESSION,
             *_modes(withheld),
@@ -71,7 +97,9 @@ def _callers_own(withheld: Mapping[str, str]) -> str:
     assignment = f"BASH_ENV={quote(withheld['BASH_ENV'])}"
     if _set_options(withheld) & {"posix", "privileged"}:  # In these modes, bash ignores it.
         return assignment
-    return f'{assignment}; [[ ! -e $BASH_ENV ]] || . "$BASH_ENV"'
+    home, path = re.split("(?<=^~/)|^(?!~/)", withheld["BASH_ENV"].replace('"', r"\""), maxsplit=1)
+    expand = quote(f'__sva_file={home}"{path}"')  # As bash expands it.
+    return f'{assignment}; eval {expand}; [[ ! -e $__sva_file ]] || . "$__sva_file"'
 
 
 def _modes(withheld: Mapping[str, str]) -> list[str]:

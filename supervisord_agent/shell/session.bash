@@ -45,6 +45,6 @@ __sva_step() {
 trap - DEBUG
 __sva_words=('')
 __sva_dump "$PWD"
-trap '{ __sva_keep_trap "$_"; } 2>/dev/null' RETURN # This runs after each `source`.
+trap '{ __sva_keep_trap "$_"; __sva_look "$_"; } 2>/dev/null' RETURN
 trap '{ __sva_step "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
 builtin : # When the shell ends, BASH_COMMAND is this file's last command again.

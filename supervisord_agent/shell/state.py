@@ -12,7 +12,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisord_agent_client import ShellState, masking
+from supervisord_agent import secret_values
+from supervisord_agent_client import ShellState
 
 _DECLARATION = re.compile(
     r"""^declare -\S+ (\w+)((?:[^\n"'$]++|"(?:[^"\\]++|\\.)*+"|\$'(?:[^'\\]++|\\.)*+'|\$)*+)\n""",
@@ -75,10 +76,13 @@ class State(Struct, frozen=True):
         kept = {name: text for name, text in self.variables.items() if not unwanted(name)}
         return replace(self, variables=kept)
 
+    def secrets(self) -> dict[str, str]:
+        hinted = (each for each in self.variables.items() if secret_values.has_hint(each[1]))
+        values = ((name, _printable(_value(text))) for name, text in hinted)
+        return {name: value for name, value in values if secret_values.secrets_in(name, value)}
+
     def describe(self) -> ShellState:
-        values = {name: _printable(_value(text)) for name, text in self.variables.items()}
-        secrets = {name: value for name, value in values.items() if masking.secret_in(name, value)}
-        return ShellState(self.cwd and _printable(self.cwd), self.is_new, secrets)
+        return ShellState(self.cwd and _printable(self.cwd), self.is_new, self.secrets())
 
 
 def _parse(cwd: str, variables: str, functions: str) -> _Dump:

@@ -189,7 +189,7 @@ def prepare(
     )
     if paced:
         launch_spec["paced"] = True
-    if spec.session or spec.watch_pipelines:
+    if spec.session or spec.watch_pipelines or prelude.may_gain_secrets(script):
         launch_spec["withheld"] = [name for name in prelude.WITHHELD if name in spec.env]
         launch_spec["prelude"] = _prelude(spec, session, launch_spec)
     if (sandbox := sandbox_of(spec)) is not None:
@@ -201,7 +201,7 @@ def prepare(
             **targets.in_session(seen, session.state.exported(targets.is_kept)),
             **spec.extra_env,
         }
-    target = targets.of(seen, spec.extra_env)
+    target = targets.of(seen, spec.extra_env, session and session.state.secrets())
     return Submission(
         owner, spec, token, command, script, cwd, encoded, schedule, previous_id, seen, target
     )
@@ -210,7 +210,7 @@ def prepare(
 def _prelude(spec: JobSpec, session: prelude.Session | None, launch_spec: LaunchSpec) -> str:
     withheld = {name: _escaped(to_bytes(spec.env[name])) for name in launch_spec["withheld"]}
     if not spec.session:
-        return prelude.for_pipelines(withheld)
+        return prelude.without_session(withheld, spec.watch_pipelines)
     if session is None:
         raise Invalid("A schedule has no shell state. Leave session out.")
     return prelude.for_session(withheld, session, launch_spec["cwd"])

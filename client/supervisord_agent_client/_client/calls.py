@@ -553,6 +553,17 @@ class Calls(BaseClient):
     def _describe(self, command: Command, options: Options) -> Steps[wire.JobSpec]:
         return describe(command, options, (yield from self._shared.link.origin()))
 
+    @call
+    def _mask_text(self, text: str, *, all_owners: bool = False) -> Steps[str]:
+        return (yield from self._ask(wire.Mask(text, (yield from self._variables()), all_owners)))
+
+    @call
+    def _mask_job(self, job: Job) -> Steps[Job]:
+        return (yield from self._ask(wire.MaskJob(job, (yield from self._variables()))))
+
+    def _variables(self) -> Steps[wire.Environment]:
+        return describe("", {"cwd": "/"}, (yield from self._shared.link.origin())).env
+
     def _ask_by_id(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
         """For a request whose `id` may be a name."""
         (id,) = yield from self._resolve_ids(cast(Any, op).id)

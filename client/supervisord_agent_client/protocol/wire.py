@@ -459,6 +459,21 @@ class GetScreen(Query[Screen], tag="screen"):
     id: Name
 
 
+class Mask(Query[str], tag="mask"):
+    """Hide the secrets of `env`, and of the latest jobs of the owner or of all owners."""
+
+    text: str
+    env: Environment = {}
+    all_owners: bool = False
+
+
+class MaskJob(Query[Job], tag="mask_job"):
+    """The same for each field of a job, with that job's secrets too."""
+
+    job: Job
+    env: Environment = {}
+
+
 class Restart(Op[Restarted], tag="restart"):
     id: Name
     key: Key

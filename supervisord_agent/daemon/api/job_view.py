@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.shell import failed_stages
-from supervisord_agent.store import errors, queues
+from supervisord_agent.store import queues
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import FailedStage, Job, text
 
@@ -64,7 +64,8 @@ class JobViews:
                 if job.leftover_pids:
                     job = replace(job, leftovers=usage.leftovers(job, folder))
                 if tails:
-                    job = replace(job, tail=_tail(job, folder), failed_stages=_stages(job, folder))
+                    tail = renderer.cheap_tail(job, folder)
+                    job = replace(job, tail=tail, failed_stages=_stages(job, folder))
                 described.append(job)
             return described
 
@@ -73,18 +74,7 @@ class JobViews:
 
     async def _rendered(self, job: Job) -> Job:
         folder = JobFolder(self._home, job.id, job.attempt)
-        try:
-            folder = await asyncio.to_thread(_last_begun, job, folder)
-            return replace(job, tail=await renderer.costly_tail(job, folder))
-        except OSError as error:
-            return replace(job, tail=_unreadable(job, error))
-
-
-def _tail(job: Job, folder: JobFolder) -> str | None:
-    try:
-        return renderer.cheap_tail(job, _last_begun(job, folder))
-    except OSError as error:
-        return _unreadable(job, error)
+        return replace(job, tail=await renderer.costly_tail(job, folder))
 
 
 def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
@@ -92,15 +82,3 @@ def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
         if "|" in job.command:
             return failed_stages.parse(folder.read_pipelines(), job.command)
     return []
-
-
-def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
-    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
-        return JobFolder(folder.home, job.id, job.attempt - 1)
-    return folder
-
-
-def _unreadable(job: Job, error: OSError) -> str:
-    if errors.out_of_descriptors(error):
-        return f"[the output cannot be read just now: {error}]\n"
-    return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""

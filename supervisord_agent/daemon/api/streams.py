@@ -1,14 +1,20 @@
 """The requests that read or search a job's output."""
 
 import asyncio
+from functools import partial
 
-from supervisord_agent_client import Excerpt, Invalid, Matches
+from msgspec.structs import replace
+
+from supervisord_agent_client import Excerpt, Invalid, Job, Matches, Screen
 from supervisord_agent_client.protocol import wire
 
-from ..output import excerpts, pages
+from ..output import excerpts, pages, renderer
+from ..output.masking import NO_MASK, Mask
 from ..output.read import Slice, read_slice
 from ..output.renderer import scan
 from ..output.search import Pattern
+from ..output.secrets import read_masked
+from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
 from .table import Call, handles
 
@@ -83,21 +89,64 @@ async def search(call: Call, op: wire.Search) -> Matches:
 
 @handles
 async def excerpt(call: Call, op: wire.GetExcerpt) -> Excerpt:
-    live = await call.track(op.id)
-    with live.reading_output():
-        return await scan(excerpts.make, live.folder(), live.job, op)
-    return _NO_OUTPUT
+    return await excerpt_of(await call.track(op.id), op)
 
 
 @handles
 async def lines(call: Call, op: wire.GetLines) -> Excerpt:
-    live = await call.track(op.id)
+    return await lines_of(await call.track(op.id), op)
+
+
+@handles
+async def mask_text(call: Call, op: wire.Mask) -> str:
+    owner = None if op.all_owners else call.owner
+    mask = await call.daemon.supervisor.secrets.of(owner, environment=op.env)
+    return await asyncio.to_thread(mask.text, op.text)
+
+
+@handles
+async def mask_job(call: Call, op: wire.MaskJob) -> Job:
+    job, secrets = op.job, call.daemon.supervisor.secrets
+    if job.tail or not job.done:  # Its folder will be read, so the id must be a real one.
+        job = replace(job, id=(await call.track(job.id)).job.id)
+    return await secrets.masked(job, await secrets.of(call.owner, job, environment=op.env))
+
+
+async def excerpt_of(live: LiveJob, op: wire.GetExcerpt, mask: Mask = NO_MASK) -> Excerpt:
+    with live.reading_output():
+        folder, job = live.folder(), live.job
+        return await read_masked(
+            folder, mask, lambda mask: scan(excerpts.make, folder, job, op, mask)
+        )
+    return _NO_OUTPUT
+
+
+async def lines_of(live: LiveJob, op: wire.GetLines, mask: Mask = NO_MASK) -> Excerpt:
     pattern = None if op.pattern is None else await Pattern.compile("pattern", op.pattern)
     with live.reading_output():
-        folder = live.folder()
+        folder, job = live.folder(), live.job
         if pattern is None:
-            return await scan(pages.read, folder, live.job, op)
+            return await read_masked(
+                folder, mask, lambda mask: scan(pages.read, folder, job, op, mask)
+            )
         start = await scan(pages.locate, folder, op)
-        found, _ = await pattern.find(folder, start, _MOST_MATCHES)
-        return await scan(pages.around, folder, start, found, op)
+        found, _ = await pattern.find(folder, start, _MOST_MATCHES, mask)
+        return await read_masked(
+            folder, mask, lambda mask: scan(pages.around, folder, start, found, op, mask)
+        )
     return _NO_OUTPUT
+
+
+async def screen_of(live: LiveJob, mask: Mask) -> Screen:
+    return await read_masked(live.folder(), mask, partial(renderer.read_screen, live.folder()))
+
+
+async def text(live: LiveJob, start: int, stop: int, mask: Mask) -> str:
+    """A part of the output as clean text."""
+
+    def cleaned(mask: Mask) -> str:
+        return mask.clean(read_slice(live.folder(), "output", start, stop - start, mask).data)
+
+    with live.reading_output():
+        return await read_masked(live.folder(), mask, lambda mask: asyncio.to_thread(cleaned, mask))
+    return ""

@@ -10,6 +10,7 @@ from supervisord_agent_client import Excerpt, Job, Line, text
 from supervisord_agent_client.protocol import wire
 
 from .lines import BLOCK, Block, Log, cost, first_shortened, shortened, within
+from .masking import NO_MASK, Mask
 from .suspects import Suspects
 
 # Longer output is never shown whole, however much cleaning would shrink it.
@@ -25,18 +26,18 @@ _LINES_AFTER = 8
 _GAP_COST = 60
 
 
-def make(folder: JobFolder, job: Job, op: wire.GetExcerpt) -> Excerpt:
-    log = Log(folder)
+def make(folder: JobFolder, job: Job, op: wire.GetExcerpt, mask: Mask) -> Excerpt:
+    log = Log(folder, mask)
     dropped = log.dropped(op.offset, log.size)
     excerpt = Excerpt(offset=op.offset, next_offset=log.size, size=log.size, dropped=dropped)
     raw = log.read(op.offset, op.offset + _MOST_CLEANED)
     is_all = op.offset + len(raw) >= log.size
     losses = text.losses(raw, terminal=job.pty, ended=job.done and is_all)
     excerpt = replace(excerpt, losses=losses)
-    if is_all and op.limit and (whole := _whole(excerpt, raw, job, op)):
+    if is_all and op.limit and (whole := _whole(excerpt, log, job, op)):
         return whole
 
-    first = next(log.blocks(op.offset), Block(op.offset, None, b""))
+    first = next(log.blocks(op.offset, mask), Block(op.offset, None, b""))
     start = within(first.lines(), op.start, _width(op.start))
     last = log.last_block(start[-1].next_offset if start else op.offset)
     end = within(last.lines_backward(), op.end, _width(op.end))[::-1]
@@ -47,9 +48,10 @@ def make(folder: JobFolder, job: Job, op: wire.GetExcerpt) -> Excerpt:
     )
 
 
-def _whole(excerpt: Excerpt, raw: bytes, job: Job, op: wire.GetExcerpt) -> Excerpt | None:
+def _whole(excerpt: Excerpt, log: Log, job: Job, op: wire.GetExcerpt) -> Excerpt | None:
     """All the lines, with the long ones shortened if that is what it takes."""
-    cleaned = text.collapse(text.clean(raw))
+    raw = log.read(op.offset, log.size, log.mask)
+    cleaned = text.collapse(log.mask.clean(raw))
     if len(cleaned) <= op.limit:
         return replace(excerpt, text=cleaned)
     budget = op.start + op.errors + op.end
@@ -69,7 +71,7 @@ def _search(log: Log, offset: int, last: Block) -> tuple[list[int], int | None]:
     suspects, searched = Suspects(), 0
     # CPU time, so that a busy machine gives the same answer as an idle one.
     deadline = time.thread_time() + _SEARCH_CPU_SECONDS
-    for block in log.blocks(offset):
+    for block in log.blocks(offset, NO_MASK):
         is_spent = searched >= _MOST_SEARCHED or time.thread_time() > deadline
         if is_spent and block.offset < last.offset - BLOCK:
             suspects.search(last)

@@ -8,6 +8,7 @@ from supervisord_agent_client import Excerpt, Invalid, Job, Line, Matches, text
 from supervisord_agent_client.protocol import wire
 
 from .lines import BLOCK, MOST_COUNTED, Log, cost, first_shortened, within
+from .masking import Mask
 from .read import start_of_stretch
 
 _WIDTH = 2000
@@ -19,14 +20,14 @@ def locate(folder: JobFolder, op: wire.GetLines) -> int:
     return _locate(Log(folder), op)
 
 
-def read(folder: JobFolder, job: Job, op: wire.GetLines) -> Excerpt:
-    log = Log(folder)
+def read(folder: JobFolder, job: Job, op: wire.GetLines, mask: Mask) -> Excerpt:
+    log = Log(folder, mask)
     start, width = _locate(log, op), _width(op.limit)
     if op.tail and not op.line:  # If they do not all fit, the last ones matter most.
         block = log.last_block(start)
         lines = within(block.lines_backward(), op.limit, width)[::-1]
     else:
-        blocks = itertools.islice(log.blocks(start), 1)
+        blocks = itertools.islice(log.blocks(start, mask), 1)
         lines = within((line for block in blocks for line in block.lines()), op.limit, width)
     start, end = (lines[0].offset, lines[-1].next_offset) if lines else (start, start)
     ended = job.done and end >= log.size
@@ -41,9 +42,9 @@ def read(folder: JobFolder, job: Job, op: wire.GetLines) -> Excerpt:
     )
 
 
-def around(folder: JobFolder, start: int, found: Matches, op: wire.GetLines) -> Excerpt:
+def around(folder: JobFolder, start: int, found: Matches, op: wire.GetLines, mask: Mask) -> Excerpt:
     """As many of the matches as fit, each with its context."""
-    log = Log(folder)
+    log = Log(folder, mask)
     shown: dict[int, Line] = {}
     next_offset = found.next_offset if found.more else log.size
     left = op.limit

@@ -8,6 +8,8 @@ from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent_client import text
 from supervisord_agent_client.protocol.records import TAIL_BYTES
 
+from .masking import NO_MASK, Mask
+
 # Cleaning shrinks the text, so read more than a tail holds. If that is too little, read far more.
 _TAIL_WINDOWS = (40 << 10, 256 << 10)
 
@@ -26,18 +28,24 @@ def output_size(folder: JobFolder) -> int:
         return 0
 
 
-def read_slice(folder: JobFolder, stream: str, offset: int, limit: int) -> Slice:
+def read_slice(
+    folder: JobFolder, stream: str, offset: int, limit: int, mask: Mask = NO_MASK
+) -> Slice:
     """Never returns a hole's zeros: a slice stops before a hole, and the next starts after it."""
     with open(folder.file(stream), "rb", buffering=0, opener=open_at_once) as file:
         while True:
             size = os.fstat(file.fileno()).st_size
-            data = os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
+            # A secret can lie across either end.
+            first, last = max(0, offset - mask.longest), min(size, offset + limit + mask.longest)
+            data = os.pread(file.fileno(), max(0, last - first), first)
             # Check after reading, because the keeper records a hole before it makes it.
             holes = folder.read_holes(stream)
             ahead = [hole for hole in holes if hole.stop > offset]
             if not ahead or offset < ahead[0].start:
                 break
             offset = ahead[0].stop
+    if mask:
+        data = mask.blank(data, offset - first, offset - first + limit, is_end=last == size)
     if ahead:
         data = data[: ahead[0].start - offset]
     return Slice(offset, data, max(size, holes[-1].stop if holes else 0))
@@ -54,14 +62,14 @@ def last_kept(size: int, holes: list[range]) -> tuple[int, int]:
     return start_of_stretch(stop, holes), stop
 
 
-def read_tail(folder: JobFolder, clean: Callable[[bytes], str] = text.clean) -> str:
+def read_tail(folder: JobFolder, mask: Mask, clean: Callable[[bytes], str] = text.clean) -> str:
     """The end of the output as clean text, with a first line that states any cut."""
     size, holes = output_size(folder), folder.read_holes("output")
     first, stop = last_kept(size, holes)
     for window in _TAIL_WINDOWS:
         start = max(first, stop - window)
-        end = read_slice(folder, "output", start, stop - start)
-        cleaned = clean(end.data).encode()
+        end = read_slice(folder, "output", start, stop - start, mask)
+        cleaned = mask.text(clean(end.data)).encode()
         if start == first or len(cleaned) > TAIL_BYTES:
             break
     if end.offset == 0 and not holes and len(cleaned) <= TAIL_BYTES:

@@ -11,10 +11,12 @@ from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.store import errors
 from supervisord_agent_client import Job, Screen, SvaError, text
 
 from ..worker import Worker
 from . import screen
+from .masking import NO_MASK, Mask
 from .read import read_tail
 
 T = TypeVar("T")
@@ -27,16 +29,24 @@ _worker = Worker("sva-render")
 # Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.
 _scanner = Worker("sva-scan")
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-_not_begun: dict[tuple[object, str], asyncio.Task[Any]] = {}
+_not_begun: dict[tuple[object, str, Mask], asyncio.Task[Any]] = {}
 
 
-def cheap_tail(job: Job, folder: JobFolder) -> str | None:
+async def tail(job: Job, folder: JobFolder, mask: Mask) -> str:
+    cheap = await asyncio.to_thread(cheap_tail, job, folder, mask)
+    return await costly_tail(job, folder, mask) if cheap is None else cheap
+
+
+def cheap_tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str | None:
     """The tail, or `None` if it is a case for `costly_tail`. It blocks."""
-    if job.pty and screen.has_drawn(folder):
+    try:
+        folder = _last_begun(job, folder)
+        is_drawn = job.pty and screen.has_drawn(folder)
+        return None if is_drawn else read_tail(folder, mask, _clean_if_cheap)
+    except _Costly:
         return None
-    with suppress(_Costly):
-        return read_tail(folder, _clean_if_cheap)
-    return None
+    except OSError as error:
+        return _unreadable(job, error)
 
 
 class _Costly(Exception):
@@ -50,22 +60,45 @@ def _clean_if_cheap(raw: bytes) -> str:
     return text.clean(raw)
 
 
-async def costly_tail(job: Job, folder: JobFolder) -> str:
-    with suppress(SvaError):
-        return await _shared(screen.terminal_tail if job.pty else read_tail, folder)
-    return await asyncio.to_thread(read_tail, folder)  # There is no worker just now.
+async def costly_tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
+    try:
+        folder = await asyncio.to_thread(_last_begun, job, folder)
+        with suppress(SvaError):
+            return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
+        return await asyncio.to_thread(read_tail, folder, mask)  # There is no worker just now.
+    except OSError as error:
+        return _unreadable(job, error)
 
 
-async def read_screen(folder: JobFolder) -> Screen:
-    return await _shared(screen.read_screen, folder)
+def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
+    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
+        return JobFolder(folder.home, job.id, job.attempt - 1)
+    return folder
 
 
-async def read_prompt(job: Job, folder: JobFolder) -> str:
+def _unreadable(job: Job, error: OSError) -> str:
+    if errors.out_of_descriptors(error):
+        return f"[the output cannot be read just now: {error}]\n"
+    return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""
+
+
+async def read_screen(folder: JobFolder, mask: Mask = NO_MASK) -> Screen:
+    return await _shared(screen.read_screen, folder, mask)
+
+
+async def read_prompt(job: Job, folder: JobFolder, mask: Mask) -> str:
+    """As it was printed, unless it begins inside a secret, which nobody could then mask."""
+    prompt = await _read_prompt(job, folder, NO_MASK)
+    masked = await _read_prompt(job, folder, mask) if mask else prompt
+    return prompt if mask.text(prompt) == masked else masked
+
+
+async def _read_prompt(job: Job, folder: JobFolder, mask: Mask) -> str:
     shown = None
     with suppress(OSError, SvaError):
         if job.pty and job.stderr == "merged" and await asyncio.to_thread(screen.has_drawn, folder):
-            shown = await _shared(screen.visible_tail, folder)
-    return await asyncio.to_thread(screen.read_prompt, job, folder, shown)
+            shown = await _shared(screen.visible_tail, folder, mask)
+    return await asyncio.to_thread(screen.read_prompt, job, folder, shown, mask)
 
 
 async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
@@ -75,14 +108,14 @@ async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
     return await asyncio.to_thread(function, *args)  # There is no worker just now.
 
 
-async def _shared(render: Callable[[JobFolder], T], folder: JobFolder) -> T:
+async def _shared(render: Callable[[JobFolder, Mask], T], folder: JobFolder, mask: Mask) -> T:
     """A rendering that has begun is not shared, because it may lack the newest output."""
-    key = render, folder.path
+    key = render, folder.path, mask
 
     async def take_turn() -> T:
         async with _turns.setdefault(folder.path, asyncio.Lock()):
             del _not_begun[key]
-            return await _worker.call(render, folder)
+            return await _worker.call(render, folder, mask)
 
     if (task := _not_begun.get(key)) is None:
         task = _not_begun[key] = asyncio.create_task(take_turn())

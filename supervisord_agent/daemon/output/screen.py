@@ -11,6 +11,7 @@ from contextlib import suppress
 from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent_client import Invalid, Job, Screen, text
 
+from .masking import NO_MASK, Mask
 from .read import read_slice, read_tail, within_tail
 
 _WINDOW = 512 << 10
@@ -68,48 +69,50 @@ def has_drawn(folder: JobFolder) -> bool:
     return _is_drawn(_end(folder)[0])
 
 
-def terminal_tail(folder: JobFolder) -> str:
-    shown = visible_tail(folder)
-    return read_tail(folder) if shown is None else within_tail(folder, shown)
+def terminal_tail(folder: JobFolder, mask: Mask) -> str:
+    shown = visible_tail(folder, mask)
+    return read_tail(folder, mask) if shown is None else within_tail(folder, shown)
 
 
-def visible_tail(folder: JobFolder) -> str | None:
+def visible_tail(folder: JobFolder, mask: Mask) -> str | None:
     """The tail of a job that has drawn on its terminal, or `None` if the plain tail is right."""
-    written, end = _end(folder)
+    written, end = _end(folder, mask)
     visible = _still_visible(written)
     if _is_drawn(visible):
-        return _render(folder, visible, end).text
-    return text.clean(visible) if visible != written else None
+        return _render(folder, visible, end, mask).text
+    return mask.clean(visible) if visible != written else None
 
 
-def read_screen(folder: JobFolder) -> Screen:
-    written, end = _end(folder)
-    return _render(folder, _still_visible(written), end)
+def read_screen(folder: JobFolder, mask: Mask) -> Screen:
+    written, end = _end(folder, mask)
+    return _render(folder, _still_visible(written), end, mask)
 
 
-def read_prompt(job: Job, folder: JobFolder, shown: str | None) -> str:
+def read_prompt(job: Job, folder: JobFolder, shown: str | None, mask: Mask) -> str:
     """A menu's question, or else the last line that has any text, of `shown` or of the output."""
     with suppress(OSError):
         is_menu = False
         if shown is None:
             streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
             # A prompt leaves its line open.
-            ends = [text.clean(_end(folder, stream, _RECENT)[0]) for stream in streams]
+            ends = [mask.clean(_end(folder, mask, stream, _RECENT)[0]) for stream in streams]
             shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
-            written, _ = _end(folder, most=_MENU_WINDOW)
+            written, _ = _end(folder, mask, most=_MENU_WINDOW)
             if is_menu := text.hides_cursor(written):
-                shown = text.clean(written)
+                shown = mask.clean(written)
         lines = [line[-500:] for line in reversed(shown.split("\n")) if line.strip()]
         questions = filter(text.MENU_QUESTION.search, lines[:_MENU_LINES] if is_menu else ())
         return next(questions, lines[0] if lines else "")
     return ""
 
 
-def _end(folder: JobFolder, stream: str = "output", most: int = _WINDOW) -> tuple[bytes, int]:
+def _end(
+    folder: JobFolder, mask: Mask = NO_MASK, stream: str = "output", most: int = _WINDOW
+) -> tuple[bytes, int]:
     """A stream's last bytes, and the offset after them."""
     with suppress(FileNotFoundError):
         start = max(0, os.stat(folder.file(stream)).st_size - most)
-        found = read_slice(folder, stream, start, most)
+        found = read_slice(folder, stream, start, most, mask)
         return found.data, found.offset + len(found.data)
     return b"", 0
 
@@ -130,7 +133,7 @@ def _is_drawn(written: bytes) -> bool:
     return bool(_ALTERNATE.search(written) or _PLACES_CURSOR.search(written[-_RECENT:]))
 
 
-def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
+def _render(folder: JobFolder, written: bytes, end: int, mask: Mask) -> Screen:
     from ..emulator import emulate  # Only the worker needs pyte's memory.
 
     rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
@@ -138,5 +141,11 @@ def _render(folder: JobFolder, written: bytes, end: int) -> Screen:
     start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
     if not drawn:  # Only as much as can still be in sight.
         start = max(start, len(written) - 8 * rows * columns)
-    shown = emulate(written[start:], rows, columns, (folder.path, end) if drawn else None)
-    return Screen(shown, drawn, rows, columns)
+    shown = emulate(written[start:], rows, columns, ((folder.path, mask), end) if drawn else None)
+
+    def masked(wrapped: re.Match[str]) -> str:
+        """A program that wraps a line by itself breaks a secret up with cursor moves."""
+        line = wrapped[0].replace("\n", "")
+        return wrapped[0] if (hidden := mask.text(line)) == line else hidden
+
+    return Screen(re.sub(rf"(.{{{columns}}}\n)*.+", masked, shown), drawn, rows, columns)

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder
@@ -15,7 +16,9 @@ from supervisord_agent_client import Invalid, Matches, text
 
 from ..steps import run_in_steps
 from .linear_regexp import compile_linear
+from .masking import Mask
 from .read import Slice, read_slice
+from .secrets import read_masked
 
 _CHUNK = 64 << 10
 _READ = 1 << 20
@@ -46,7 +49,9 @@ class Pattern:
     async def compile(cls, what: str, source: str) -> "Pattern":
         return await asyncio.get_running_loop().run_in_executor(_threads, cls, what, source)
 
-    async def find(self, folder: JobFolder, offset: int, limit: int) -> tuple[Matches, int]:
+    async def find(
+        self, folder: JobFolder, offset: int, limit: int, mask: Mask
+    ) -> tuple[Matches, int]:
         lines: list[str] = []
         spans: list[tuple[int, int]] = []
         seen = end = 0
@@ -70,7 +75,24 @@ class Pattern:
                     offset = read.offset
 
         await run_in_steps(steps(), _threads)
+        if spans:
+            masked = partial(self._masked, folder, lines, spans)
+            in_turn = partial(asyncio.get_running_loop().run_in_executor, _threads, masked)
+            lines = await read_masked(folder, mask, in_turn)
         return Matches(lines, offset, seen < end, spans), seen
+
+    def _masked(
+        self, folder: JobFolder, lines: list[str], spans: list[tuple[int, int]], mask: Mask
+    ) -> list[str]:
+        """Masking is slow, so the search goes through the raw output. Its lines are read again."""
+
+        def line(start: int, stop: int) -> str:
+            raw = read_slice(folder, "output", start, stop - start, mask).data
+            shown = mask.text(text.plain(raw)).encode().removesuffix(b"\n")
+            match = self._regexp.search(shown)  # There is none if it was in a secret.
+            return _part_around(shown, match.start() if match else 0)
+
+        return list(itertools.starmap(line, spans)) if mask else lines
 
     def _scan(self, chunk: Slice, limit: int) -> _Scan:
         start, data, size = chunk
@@ -88,15 +110,18 @@ class Pattern:
                 break
             begins = plain.rfind(b"\n", 0, match.start()) + 1
             position = plain.find(b"\n", match.start()) + 1 or len(plain) + 1
-            if position - begins > _MAX_LINE:
-                begins = max(begins, match.start() - _MAX_LINE // 2)
-            lines.append(plain[begins : position - 1][:_MAX_LINE].decode(errors="ignore"))
+            lines.append(_part_around(plain[begins : position - 1], match.start() - begins))
             row_starts = row_starts or _row_starts(start, data)
             row = plain.count(b"\n", 0, begins)
             spans.append((row_starts[row], row_starts[row + 1]))
             if len(lines) == limit or position > len(plain):
                 return _Scan(lines, spans, spans[-1][1], spans[-1][1])
         return _Scan(lines, spans, start + finished, start + len(data))
+
+
+def _part_around(line: bytes, position: int) -> str:
+    start = max(0, position - _MAX_LINE // 2) if len(line) >= _MAX_LINE else 0
+    return line[start : start + _MAX_LINE].decode(errors="ignore")
 
 
 def _row_starts(start: int, data: bytes) -> list[int]:

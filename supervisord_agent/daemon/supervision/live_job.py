@@ -11,6 +11,7 @@ from supervisord_agent.rules import restarts
 from supervisord_agent_client import Invalid, Job, Matches, OutputExpired
 
 from .. import troubles
+from ..output.masking import NO_MASK, Mask
 from ..output.search import Pattern
 from .keeper_pool import KeeperLink, NoKeeper
 
@@ -94,10 +95,12 @@ class LiveJob:
                     job.id,
                 ) from None
 
-    async def search(self, pattern: Pattern, offset: int, limit: int) -> tuple[Matches, int]:
+    async def search(
+        self, pattern: Pattern, offset: int, limit: int, mask: Mask = NO_MASK
+    ) -> tuple[Matches, int]:
         """Search the output so far. Also returns the offset up to which it was searched."""
         with self.reading_output():
-            return await pattern.find(self.folder(), offset, limit)
+            return await pattern.find(self.folder(), offset, limit, mask)
         return Matches([], offset, more=False), offset
 
     def echoes_typing(self, prompt: str) -> bool:

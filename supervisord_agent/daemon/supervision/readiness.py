@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol import wire
 
+from ..output.masking import NO_MASK, Mask
 from ..output.search import Pattern
 from ..wait_deadline import Deadline
 from . import usage
@@ -31,9 +32,9 @@ class _FirstMatch:
         self._offset = 0
         self.line: str | None = None
 
-    async def look(self, live: LiveJob) -> str | None:
+    async def look(self, live: LiveJob, mask: Mask = NO_MASK) -> str | None:
         if self.line is None:
-            matches, seen = await live.search(self._pattern, self._offset, 1)
+            matches, seen = await live.search(self._pattern, self._offset, 1, mask)
             self._offset, self.line = matches.next_offset, next(iter(matches.lines), None)
             live.watch("output", seen)
         return self.line
@@ -53,7 +54,11 @@ async def parse(
 
 
 async def wait_ready(
-    live: LiveJob, op: wire.WaitReady, wait: float | None, longest_pause: float = _LONGEST_PAUSE
+    live: LiveJob,
+    op: wire.WaitReady,
+    wait: float | None,
+    longest_pause: float = _LONGEST_PAUSE,
+    mask: Mask = NO_MASK,
 ) -> str | None:
     """`None` once it is ready, and otherwise why it is not."""
     url, log, fail = await parse(op)
@@ -82,7 +87,7 @@ async def wait_ready(
         else:
             lacking = await _probe(live, op, url, deadline)
         # Check this last, so that a failure printed together with the ready line is not missed.
-        if fail and (line := await fail.look(live)) is not None:
+        if fail and (line := await fail.look(live, mask)) is not None:
             return f"A line of its output matches the fail pattern: {line}"
         if live.job.attempt == job.attempt and not live.job.done:
             if not lacking:

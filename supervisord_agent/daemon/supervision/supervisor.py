@@ -32,6 +32,7 @@ from ..backoff import back_off, is_shortage, persist
 from ..output import artifacts
 from ..output.read import output_size
 from ..output.renderer import read_prompt
+from ..output.secrets import Secrets
 from . import crash_cleanup, ready_watch, restart_policy
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import is_another_home, kill_processes_of, stop_leftovers
@@ -51,6 +52,7 @@ class Supervisor:
     def __init__(self, home: Home, store: Store) -> None:
         self.live: dict[str, LiveJob] = {}
         """Every unfinished job, in step with the database."""
+        self.secrets = Secrets(str(home), store)
         self._unknown_jobs: set[str] = set()
         self._homeless: list[Marker] = []
         self._inherited: set[str] = set()
@@ -253,7 +255,9 @@ class Supervisor:
             return
         prompt = None
         if waiting:
-            prompt = await read_prompt(live.job, live.folder())
+            find = partial(self.secrets.of, live.job.owner, live.job)
+            mask = await persist(find, "record its prompt", live.job.id)
+            prompt = await read_prompt(live.job, live.folder(), mask)
         # Echoed typing is not a new prompt: one event per key would reveal a password's length.
         is_new = prompt is not None and not live.echoes_typing(prompt)
         note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)

@@ -114,6 +114,8 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
     found = []
     for process in below[_helpers(job) :][:_MOST_LEFTOVERS]:
         program, *arguments = process.arguments() or [process.name()]
-        command = " ".join([os.path.basename(program), *arguments])[:_LONGEST_COMMAND]
+        command = " ".join([os.path.basename(program), *arguments])
+        if len(command) > _LONGEST_COMMAND:  # Between words: half a secret cannot be masked.
+            command = command[:_LONGEST_COMMAND].rpartition(" ")[0]
         found.append(Leftover(process.pid, shown(os.fsencode(command)), process.session != job.pid))
     return found

@@ -104,8 +104,9 @@ class Sandbox:
             mounts.reveal(path)
         mounts.add(folder.file("command"), writable=False)
         mounts.add(folder.artifacts, writable=True)
-        os.close(folder.open("pipelines"))
-        mounts.add(folder.file("pipelines"), writable=True)
+        for report in ("pipelines", "secrets"):
+            os.close(folder.open(report))
+            mounts.add(folder.file(report), writable=True)
         if record := self._spec["record"]:
             # By a second name, because the daemon may delete the record while bwrap starts.
             with suppress(FileNotFoundError):

@@ -1,0 +1,139 @@
+"""Hiding secrets in text, by their digests. Mask first and cut second: half a secret has no digest.
+
+Output is masked twice. As it is read, each secret becomes one private character and padding, so
+offsets stay valid and no cut can split it. Once it is clean text, that character becomes
+`[masked $NAME]`, and so does any secret that an escape sequence had broken up.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from supervisord_agent.secret_values import OUTLINE, SHORTEST, hash_of
+from supervisord_agent_client import Invalid, text
+
+T = TypeVar("T")
+
+_DIGEST = re.compile(r"(\w{1,100}) ([89]|[1-9]\d{1,5}) ([0-3]{8}) ([0-9a-f]{1,32}) (\w{8})")
+_FIRST_STAND_IN = 0x108000
+_STAND_IN = re.compile("[\U00108000-\U0010fff0]")
+_MASK = re.compile(r"\[masked \\?\$\w+\]")
+_MOST_NAMES = 30_000
+# A reader finds the job by these, and we chose them.
+_NEVER_MASKED = ("id", "owner", "state", "dir")
+
+
+@dataclass(frozen=True)
+class Mask:
+    digests: tuple[str, ...] = ()
+    expects_more: bool = False
+    """The output may end with a secret that is only half printed."""
+
+    def __bool__(self) -> bool:
+        return bool(self.digests)
+
+    @cached_property
+    def _parsed(self) -> list[tuple[str, ...]]:
+        """A job can write anything to its file of digests."""
+        return [found.groups() for found in map(_DIGEST.fullmatch, self.digests) if found]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted({name for name, *_ in self._parsed})[:_MOST_NAMES]
+
+    @cached_property
+    def _index(self) -> dict[bytes, dict[tuple[int, str], dict[str, str]]]:
+        """Each secret's stand-in: by outline, then by length and salt, and then by hash."""
+        stand_ins = {name: chr(_FIRST_STAND_IN + at) for at, name in enumerate(self._names)}
+        index: dict[bytes, dict[tuple[int, str], dict[str, str]]] = {}
+        for name, length, outline, salt, hashed in self._parsed:
+            hashes = index.setdefault(outline.encode(), {}).setdefault((int(length), salt), {})
+            hashes.setdefault(hashed, stand_ins.get(name, chr(_FIRST_STAND_IN)))
+        return index
+
+    @cached_property
+    def longest(self) -> int:
+        return max((int(length) for _, length, *_ in self._parsed), default=0)
+
+    def blank(self, data: bytes, start: int, stop: int, *, is_end: bool) -> bytes:
+        """`data[start:stop]` with stand-ins. `data` goes `longest` bytes further on each side."""
+        blanked = bytearray(data)
+        for begin, end, stand_in in self._find(data, is_end and self.expects_more):
+            if (room := min(end, stop) - (begin := max(begin, start))) > 0:
+                shown = stand_in.encode()
+                blanked[begin : begin + room] = (shown if room >= 4 else b"").ljust(room, b"\0")
+        return bytes(blanked[start:stop])
+
+    def clean(self, raw: bytes) -> str:
+        return self.text(text.clean(raw))
+
+    def text(self, plain: str) -> str:
+        if not self:
+            return plain
+        data, pieces, position = plain.encode(errors="surrogateescape"), [], 0
+        for begin, end, stand_in in self._find(data):
+            pieces += [data[position:begin], stand_in.encode()]
+            position = end
+        joined = b"".join([*pieces, data[position:]]).decode(errors="surrogateescape")
+        return _STAND_IN.sub(self._spell_out, joined)
+
+    def apply(self, value: T) -> T:
+        """Mask every string in a record, a list or a dict."""
+        masked: Any = value
+        if not self:
+            return value
+        if isinstance(value, str):
+            masked = self.text(value)
+        elif isinstance(value, list):
+            masked = list(map(self.apply, value))
+        elif isinstance(value, dict):
+            masked = {self.apply(key): self.apply(each) for key, each in value.items()}
+        elif isinstance(value, Struct):
+            fields = asdict(value).items()
+            changes = {n: self.apply(each) for n, each in fields if each and n not in _NEVER_MASKED}
+            masked = replace(value, **changes)
+        result: T = masked
+        return result
+
+    def _spell_out(self, stand_in: re.Match[str]) -> str:
+        at = ord(stand_in[0]) - _FIRST_STAND_IN
+        return f"[masked ${self._names[at]}]" if at < len(self._names) else stand_in[0]
+
+    def _find(self, data: bytes, is_unfinished: bool = False) -> Iterator[tuple[int, int, str]]:
+        """The start, end and stand-in of each secret, in order and with no overlap."""
+        position = 0
+        found = self._matches(data, is_unfinished) if len(data) >= SHORTEST else ()
+        for begin, end, stand_in in sorted(found, key=lambda each: (each[0], -each[1])):
+            if end > position:
+                yield max(begin, position), end, stand_in
+                position = end
+
+    def _matches(self, data: bytes, is_unfinished: bool) -> Iterator[tuple[int, int, str]]:
+        outlines = data.translate(OUTLINE)
+        last_word = max(map(data.rfind, b" \t\r\n")) + 1 if is_unfinished else len(data)
+        for outline, candidates in self._index.items():
+            at = -1
+            while (at := outlines.find(outline, at + 1)) >= 0:
+                for (length, salt), hashes in candidates.items():
+                    if stand_in := hashes.get(hash_of(data[at : at + length], salt)):
+                        yield at, at + length, stand_in
+                    # Only the outline can tell, so take it only at the start of a word.
+                    elif last_word <= at > len(data) - length and not data[at - 1 : at].isalnum():
+                        yield at, len(data), next(iter(hashes.values()))
+
+
+NO_MASK = Mask()
+
+
+def refuse_masks(command_or_input: str) -> None:
+    if found := _MASK.search(command_or_input):
+        raise Invalid(
+            f"Nothing was done, because this holds {found[0]}, which stands for a secret only in "
+            "what you are shown. It would take the place of the real value. Use the variable, or "
+            "change only the lines that hold no secret."
+        )

@@ -1,0 +1,51 @@
+# A script can gain secrets as it runs, as with `source .env`. Before it can print them, their digests
+# go to a file in the job's folder. Looking takes a few forks, so it is done only after a command
+# that is likely to have set one. prelude.py defines __sva_digest and __sva_has_hint.
+
+__sva_secrets=${SVA_ARTIFACTS%/*}/secrets
+# Those that change are arrays, which `set -a` cannot put in a program's environment.
+__sva_budget=(1000) __sva_known=('') __sva_called=('') __sva_is_due=('')
+
+# Print the variables that may hold a secret, and digest those that are new. Run it in a subshell.
+__sva_digest_new() {
+    builtin set +aeuC -f
+    local IFS=$'\n' __sva_each __sva_new=()
+    for __sva_each in $(builtin declare -p); do
+        [[ $__sva_each == 'declare -'* ]] && __sva_has_hint "${__sva_each::4096}" || continue
+        __sva_each=${__sva_each%%=*} __sva_each=${__sva_each##* }
+        case $__sva_each in '' | _ | __sva_* | BASH_* | PWD | OLDPWD | *[![:alnum:]_]*) continue ;; esac
+        __sva_each=$__sva_each=${!__sva_each}
+        builtin printf '%s;' "$__sva_each"
+        [[ $__sva_known == *"$__sva_each;"* ]] || __sva_new+=("$__sva_each")
+    done
+    builtin printf ';'
+    # The first call only notes what the job began with, which the daemon knows.
+    [[ $__sva_known && ${#__sva_new[@]} != 0 ]] || return 0
+    builtin printf '%s\0' "${__sva_new[@]}" | "${__sva_digest[@]}" >>"$__sva_secrets"
+}
+
+__sva_look() {
+    [[ ! $__sva_is_due ]] || __sva_known=("$(__sva_digest_new)") || :
+}
+
+# This runs before each command. It would slow a long loop several times over, so then it fails.
+__sva_note() {
+    __sva_look
+    __sva_is_due=('')
+    local __sva_start=${BASH_COMMAND::200}
+    local __sva_first=${__sva_start%%[[:space:]]*}
+    case $__sva_start in
+    'source '* | '. '* | 'eval '* | 'export '[\"\`\$]*) __sva_is_due=(1) ;;
+    *=* | 'read '*) ! __sva_has_hint "${__sva_start%=*}=" || __sva_is_due=(1) ;;
+    esac
+    if builtin declare -F -- "$__sva_first" >/dev/null && [[ $__sva_called != *" $__sva_first "* ]]; then
+        __sva_called+=" $__sva_first " __sva_is_due=(1)
+    fi
+    ((--__sva_budget > 0)) || __sva_is_due=(1) # From then on, it looks after each `source`.
+    [[ $__sva_known ]] || __sva_look
+    ((__sva_budget > 0))
+}
+
+# Each trap passes `$_` on, so that it keeps its value, and drops stderr to hide from `set -x`.
+# RETURN runs after each `source`. DEBUG would be too late for a subshell that comes next.
+trap '{ __sva_look "$_"; } 2>/dev/null' RETURN
