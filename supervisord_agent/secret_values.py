@@ -18,7 +18,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 SHORTEST = 8
-MOST_DIGESTS = 2000
+MOST_DIGESTS = 1000
 OUTLINE = b"0123" * 64
 """A table for `bytes.translate`."""
 HINTS = ("KEY", "TOKEN", "SECRET", "PASS", "PW", "CRED", "AUTH", "_PAT=", "_PAT_", "URL", "://")
@@ -26,6 +26,7 @@ HINTS = ("KEY", "TOKEN", "SECRET", "PASS", "PW", "CRED", "AUTH", "_PAT=", "_PAT_
 SALT = os.urandom(6).hex()
 """One for each daemon, so that the jobs which share a secret share its digest."""
 
+_MOST_OF_A_COMMAND = 64 << 10
 _WORD = r"(TOKENS?|SECRETS?|PASSW(OR)?DS?|PASSPHRASE|CREDENTIALS?|APIKEY|\wPWD|_(PW|PASS|PAT))"
 _SURE_NAME = re.compile(
     rf"({_WORD}|(API|ACCESS|PRIVATE|SIGNING|ENCRYPTION)_?KEY)(_(KEY|BASE|\d+))*$"
@@ -90,7 +91,8 @@ def digests_of(variables: Iterable[tuple[str, str]], salt: str = SALT) -> list[s
 
 def digests_in_command(command: str) -> list[str]:
     """For a secret that the caller's shell has put there. Much else in a script only looks so."""
-    found = _embedded(command) if has_hint(command) else ()
+    start = command[:_MOST_OF_A_COMMAND]
+    found = _embedded(start) if has_hint(start) else ()
     return [_digest(name, value, SALT) for name, value in found if _RANDOM.fullmatch(value)]
 
 

@@ -36,6 +36,7 @@ _ONLY_SECRETS = """trap '{ __sva_note "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
 _LOADS_VARIABLES = re.compile(
     rb"""(?m)(?:^|[;&|{]|\b(?:if|then|else|do) )[ \t]*+(?:(?:source|\.|eval) |export +["`$])"""
 )
+_LONGEST_SEARCHED = 64 << 10
 _ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=)")
 # An interactive bash with no terminal complains as it starts. It would also cut the history file.
 # The script stays out of the function, where state.py would take one of its `}` for the end.
@@ -60,6 +61,8 @@ class Session(NamedTuple):
 
 def may_gain_secrets(script: bytes) -> bool:
     """Only such a script gets a prelude that it has not asked for."""
+    if len(script) > _LONGEST_SEARCHED:
+        return True
     assigned = b" ".join(_ASSIGNED.findall(script)).decode()
     return secret_values.has_hint(assigned) or bool(_LOADS_VARIABLES.search(script))
 

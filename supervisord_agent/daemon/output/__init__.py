@@ -1,1 +1,1 @@
-"""Reading what jobs wrote. Reads block, so they run on threads."""
+"""Reading what jobs wrote, and masking their secrets. Reads block, so they run on threads."""

@@ -6,16 +6,16 @@ own threads and take turns on them, so a slow one delays only other searches.
 
 import asyncio
 import itertools
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Matches, text
 
 from ..steps import run_in_steps
-from .linear_regexp import compile_linear
 from .masking import Mask
 from .read import Slice, read_slice
 from .secrets import read_masked
@@ -25,6 +25,12 @@ _READ = 1 << 20
 # A line longer than a chunk is searched in parts that overlap by this much.
 _OVERLAP = 4 << 10
 _MAX_LINE = 2000
+_MAX_INSTRUCTIONS = 5000
+# Texts separated by `|`, each with optional anchors. Python's `re` reads these as RE2 does, and has
+# nothing to backtrack over. Their length is limited because `re` holds the GIL while it searches.
+_TEXT = r"\^?(?:[^\\.*+?()\[\]{}|^$\n]|\\[ -/:-@\[-`{-~])*\$?"
+_PLAIN = re.compile(rf"{_TEXT}(?:\|{_TEXT})*")
+_MAX_PLAIN_BYTES = 200
 
 _threads = ThreadPoolExecutor(2, "sva-search")
 
@@ -117,6 +123,34 @@ class Pattern:
             if len(lines) == limit or position > len(plain):
                 return _Scan(lines, spans, spans[-1][1], spans[-1][1])
         return _Scan(lines, spans, start + finished, start + len(data))
+
+
+def compile_linear(source: str) -> Any:
+    """The result matches bytes within a line. A `ValueError` gives the cause and the next step."""
+    pattern = b"(?m)" + source.encode()
+    try:
+        import re2  # Most daemons never need its memory.
+    except ModuleNotFoundError:  # It has no wheel for musl, so it is not installed there.
+        if len(source.encode()) <= _MAX_PLAIN_BYTES and _PLAIN.fullmatch(source):
+            return re.compile(pattern)
+        raise ValueError(
+            "it needs RE2, which the daemon's Python lacks. Run `pip install google-re2` there "
+            f"(on Alpine that compiles it), or give up to {_MAX_PLAIN_BYTES} bytes of plain texts "
+            "separated by |, as in error|FAILED, and escape . ( [ * + ? with \\."
+        ) from None
+    options = re2.Options()
+    options.log_errors, options.never_nl, options.never_capture = False, True, True
+    try:
+        regexp = re2.compile(pattern, options)
+        if regexp.programsize <= _MAX_INSTRUCTIONS:
+            return regexp
+        cause = "it is too large"
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace").replace("(?m)", "")
+    raise ValueError(
+        f"{cause[:300]}. Write a regular expression without look-around or back-references, "
+        "and escape ( [ * + with \\."
+    )
 
 
 def _part_around(line: bytes, position: int) -> str:

@@ -65,7 +65,8 @@ class Secrets:
 
         async def view(mask: Mask) -> Job:
             if mask and job.tail and (job.pty or not is_whole):
-                return mask.apply(replace(job, tail=await renderer.tail(job, folder, mask)))
+                tail = await renderer.tail(job, folder, mask)
+                return replace(mask.apply(replace(job, tail=None)), tail=tail)
             return mask.apply(job)
 
         return await read_masked(folder, mask, view)

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from supervisord_agent.daemon.output.linear_regexp import compile_linear
+from supervisord_agent.daemon.output.search import compile_linear
 from supervisord_agent_client import Invalid
 
 
