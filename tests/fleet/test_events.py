@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -191,3 +192,17 @@ def test_a_box_stays_awake_for_its_news_and_leaves_word_of_when_to_wake_it(box, 
     site.start_relay("--keep-awake=1s")
     assert sva.idle(wait=30).idle
     assert saved_seq(box) == 3
+
+
+def test_no_secret_of_a_job_reaches_the_servers(box, sva, site, gate):
+    token = "ghp_4f9A7c1d2e3b"
+    options = {"env": os.environ | {"GITHUB_TOKEN": token}, "labels": {"by": token}}
+    sva.run(["echo", f"Bearer {token}"], wait=None, **options)
+    sva.start(str(gate), name=f"as {token}", **options)
+    box.restart_daemon()
+    site.start_relay("--tails")
+    stream = arrived(site, sva)
+    assert stream[1]["job"]["tail"] == "Bearer [masked $GITHUB_TOKEN]\n"
+    (report,) = until(site.fleet.boxes)
+    assert "(as [masked $GITHUB_TOKEN])" in report.idle.reasons[0]
+    assert token not in repr(stream)
