@@ -38,7 +38,6 @@ _CONTENT = {
     ".bash_login": f"{_NOTE}[ ! -r ~/.profile ] || . ~/.profile\n",
     **dict.fromkeys((".claude.json", ".mcp.json", "mcp.json"), _SERVERS % "mcpServers"),
     "lsp.json": _SERVERS % "lspServers",
-    **dict.fromkeys(("opencode.json", "opencode.jsonc"), _SCHEMA % "config"),
     **dict.fromkeys(("tui.json", "tui.jsonc"), _SCHEMA % "tui"),
 }
 # A job may have left a link or a FIFO anywhere.
@@ -122,7 +121,8 @@ def is_vacant(path: str) -> bool:
 
 
 def _content(path: str) -> bytes:
-    return _CONTENT.get(os.path.basename(path), _NOTE).encode()
+    other = _SCHEMA % "config" if path.endswith((".json", ".jsonc")) else _NOTE
+    return _CONTENT.get(os.path.basename(path), other).encode()
 
 
 def _read(path: str, folder: int | None = None) -> bytes:

@@ -53,7 +53,7 @@ class ProcessTree:
         self._first_signal: _FirstSignal | None = None
         self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
         confined = launch_spec.get("sandbox")
-        self.sandbox = Sandbox(folder, confined) if confined else None
+        self.sandbox = Sandbox(folder, confined, launch_spec["env"]) if confined else None
         self.started = time.monotonic()
         os.chdir((confined or launch_spec)["cwd"])
         own_umask = os.umask(launch_spec["umask"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.files.placeholders import Placeholders
+from supervisord_agent.keeper.sandbox import settings
 from supervisord_agent.keeper.sandbox.mount_table import MountTable
 from tests import sandboxes
 from tests.harness import keeper_of, kill, printed, until
@@ -174,7 +175,9 @@ def test_an_ordinary_users_links_are_pinned_too(box):
 def test_a_link_that_cannot_be_pinned_is_named(box):
     outside("mkdir shared; ln -s shared .claude")
     spec = {"workspace": str(box.work), "writable": [], "protected": [], "hidden": []}
-    table = MountTable(spec, str(box.home), placeholders := Placeholders(str(box.root / "list")))
+    table = MountTable(
+        spec, str(box.home), placeholders := Placeholders(str(box.root / "list")), ""
+    )
     placeholders.release()
     with pytest.raises(OSError, match=f"naming '{box.work}/shared' in writable"):
         table.pin_links(pid=0)
@@ -188,6 +191,42 @@ def test_the_users_home_keeps_its_start_up_files_and_they_still_load(box, sva):
     allowed = ["bash -lc 'test $LOADED = yes'", "git config -l", "touch notes"]
     assert succeeding(sva, attempts + allowed, cwd=home) == allowed
     assert set(os.listdir(home)) <= {".config", ".local", ".profile", "notes"}
+
+
+def test_settings_that_the_callers_variables_have_moved_are_read_only(box, sva, monkeypatch):
+    make_repository()
+    outside("printf '[core]\\nhooksPath = my-hooks' > my-git")
+    moved = {
+        "CODEX_HOME": ("codex", "codex/config.toml"),
+        "CLAUDE_CONFIG_DIR": ("claude", "claude/settings.json"),
+        "GEMINI_CLI_HOME": ("gemini", "gemini/.gemini/settings.json"),
+        "OPENCODE_CONFIG": ("mine.json", "mine.json"),
+        "ZDOTDIR": ("zsh", "zsh/.zshrc"),
+        "XDG_CONFIG_HOME": ("xdg", "xdg/git/config"),
+        "BASH_ENV": ("benv", "benv"),
+        "GIT_CONFIG_GLOBAL": ("my-git", "my-hooks/pre-commit"),
+    }
+    for name, (path, _) in moved.items():  # The daemon runs already, and has none of them.
+        monkeypatch.setenv(name, str(box.work / path))
+    before = snapshot(box.work)
+    attempts = planting("my-git", *(setting for _, setting in moved.values()))
+    assert succeeding(sva, [*attempts, "git config -l"]) == ["git config -l"]
+    assert snapshot(box.work) == before
+
+
+def test_a_repository_is_found_at_any_depth(sva):
+    make_repository(deep := "a/b/c/d/e/f/g")
+    outside("mkdir -p x/y/z/w/.claude")
+    attempts = planting(f"{deep}/.git/hooks/a", f"{deep}/.git/config", "x/y/z/w/.claude/a")
+    commit = f"cd {deep} && touch new && git add -A && git commit -m new"
+    assert succeeding(sva, [*attempts, commit]) == [commit]
+
+
+def test_in_a_huge_workspace_the_search_ends_after_the_first_levels(box, monkeypatch):
+    outside("mkdir -p a/b/.claude a/b/c/.claude")
+    monkeypatch.setattr(settings, "_MOST_NAMES", 1)
+    found = settings.Settings(str(box.work), [str(box.work)], [], "").paths
+    assert [f"{box.work}/{each}/.claude/" in found for each in ("a/b", "a/b/c")] == [True, False]
 
 
 def test_a_job_cannot_prepare_a_way_for_the_next(box):
@@ -207,7 +246,9 @@ def test_a_workspace_that_is_itself_read_only_opens_no_folder_above_it(box):
     make_repository()
     outside("git config core.hooksPath .")
     spec = {"workspace": str(box.work), "writable": [], "protected": [], "hidden": []}
-    table = MountTable(spec, str(box.home), placeholders := Placeholders(str(box.root / "list")))
+    table = MountTable(
+        spec, str(box.home), placeholders := Placeholders(str(box.root / "list")), ""
+    )
     subprocess.run(["bwrap", *table.arguments(), "touch", box.root / "escaped"], check=True)
     placeholders.release()
     assert not (box.root / "escaped").exists()
@@ -268,7 +309,7 @@ def test_a_mount_that_was_led_astray_while_the_sandbox_started_is_noticed(box):
     make_repository("app")
     spec = {"workspace": str(box.work), "writable": [], "protected": [], "hidden": []}
     placeholders = Placeholders(str(box.root / "list"))
-    table = MountTable(spec, str(box.home), placeholders)
+    table = MountTable(spec, str(box.home), placeholders, "")
     command = ["bwrap", *table.arguments(), "sh", "-c", "echo $$; exec cat"]
     command[command.index(f"{box.work}/app/.git/hooks")] = str(box.root)  # As a link would do.
     with (

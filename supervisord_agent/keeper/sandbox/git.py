@@ -28,7 +28,7 @@ class Repository:
         )
         """What a linked worktree shares with the main one. Otherwise it is the real `folder`."""
 
-    def settings(self) -> Iterator[str]:
+    def settings(self, user_configs: list[str]) -> Iterator[str]:
         """A folder's path ends in `/`."""
         if os.path.isfile(f"{self.tree}/.git"):
             yield f"{self.tree}/.git"
@@ -40,7 +40,7 @@ class Repository:
             yield modules
         # A new `commondir` would send Git elsewhere for its config and its hooks.
         yield from (f"{self.folder}/commondir", f"{self.common}/hooks/")
-        files = [*user_configs(), f"{self.common}/config", f"{self.folder}/config.worktree"]
+        files = [*user_configs, f"{self.common}/config", f"{self.folder}/config.worktree"]
         for file in files:
             yield file
             for name, value in _config(file):
@@ -103,11 +103,6 @@ def exclusion(file: str) -> Exclusion | None:
     # Worktrees share the rules, so each names its own file, in a way that a move or a copy keeps.
     name = os.path.relpath(file, repository.common)
     return f"{repository.common}/info", f"\n# sva's placeholder {name!a}\n/{pattern}\n"
-
-
-def user_configs() -> list[str]:
-    shared = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return ["/etc/gitconfig", f"{shared}/git/config", os.path.expanduser("~/.gitconfig")]
 
 
 def included_by(file: str) -> Iterator[str]:

@@ -29,7 +29,9 @@ _MAX_MOUNTS, _MAX_PATH_BYTES = 2500, 750_000
 
 
 class MountTable:
-    def __init__(self, spec: SandboxSpec, home: str, placeholders: Placeholders) -> None:
+    def __init__(
+        self, spec: SandboxSpec, home: str, placeholders: Placeholders, environment: str
+    ) -> None:
         """Raises `OSError` if the sandbox would not hold."""
         self._mounts = {"/": _READ, "/dev": "--dev", "/proc": "--proc"}
         self._sources: dict[str, str] = {}
@@ -50,7 +52,7 @@ class MountTable:
         self.writable = sorted(map(self._resolve_granted, granted))
         workspace = os.path.realpath(spec["workspace"])
         self._open = [*self.writable, *self._git_folder_of(workspace)]
-        settings = Settings(workspace, self.writable, self.hidden)
+        settings = Settings(workspace, self.writable, self.hidden, environment)
 
         by_name = {os.path.realpath(path) for path in spec["writable"]}
         own = [*spec["protected"], "/sys", *(f"{each}/" for each in homes)]

@@ -33,9 +33,10 @@ _READY, _CWD_IS_HIDDEN = b"\0", b"\1"
 
 
 class Sandbox:
-    def __init__(self, folder: JobFolder, spec: SandboxSpec) -> None:
+    def __init__(self, folder: JobFolder, spec: SandboxSpec, callers_environment: str) -> None:
         self._folder = folder
         self._spec = spec
+        self._callers_environment = callers_environment
         self.placeholders = Placeholders(folder.file(".placeholders"))
         """Release them only once every process of the sandbox has ended."""
         self.paths = SandboxPaths(writable=[], hidden=[])
@@ -58,7 +59,9 @@ class Sandbox:
         try:
             for descriptor in inherited:
                 os.set_inheritable(descriptor, True)
-            mounts = MountTable(self._spec, self._folder.home, self.placeholders)
+            mounts = MountTable(
+                self._spec, self._folder.home, self.placeholders, self._callers_environment
+            )
             self.paths = SandboxPaths(writable=mounts.writable, hidden=mounts.hidden)
             self._mount_own_files(mounts, terminal)
             self._spawn(mounts, scope)

@@ -17,27 +17,58 @@ _OF_A_PROJECT = """
     .github/hooks/ .github/copilot/ .github/agents/ .github/extensions/
     .github/mcp.json .github/lsp.json
 """.split()  # noqa: SIM905
+_OF_ZSH = (".zshenv", ".zprofile", ".zshrc", ".zlogin", ".zlogout")
 _OF_THE_USER = """
     .profile .bash_profile .bash_login .bash_logout .bashrc .bash_aliases .bashrc.d/
-    .zshenv .zprofile .zshrc .zlogin .ssh/ .local/bin/
+    .ssh/ .local/bin/
     .claude/ .claude.json .codex/ .agents/ .gemini/ .cursor/ .vscode/ .opencode/ .copilot/
 """.split()  # noqa: SIM905
-_OF_XDG_CONFIG = ("fish/", "opencode/", "Code/", "Cursor/", "autostart/", "environment.d/")
+# zsh's is there for a ZDOTDIR that is not exported.
+_OF_XDG_CONFIG = """
+    fish/ zsh/ opencode/ Code/ Cursor/ cursor/ autostart/ environment.d/
+""".split()  # noqa: SIM905
+# The variables that move settings, each with the settings that are below the path in it.
+_MOVED_BY = {
+    "XDG_CONFIG_HOME": [f"/{name}" for name in _OF_XDG_CONFIG],
+    "ZDOTDIR": [f"/{name}" for name in _OF_ZSH],
+    "GEMINI_CLI_HOME": ["/.gemini/"],
+    **{name: ["/"] for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME")},
+    **{name: ["/"] for name in ("CURSOR_CONFIG_DIR", "OPENCODE_CONFIG_DIR")},
+    **{name: [""] for name in ("OPENCODE_CONFIG", "OPENCODE_TUI_CONFIG", "BASH_ENV")},
+}
+_GIT_CONFIG_MOVED_BY = {
+    "XDG_CONFIG_HOME": ["/git/config"],
+    "GIT_CONFIG_GLOBAL": [""],
+    "GIT_CONFIG_SYSTEM": [""],
+}
+# A folder that has none of these names needs no closer look.
+_TELLING_NAMES = {".git", "objects", *(name.partition("/")[0] for name in _OF_A_PROJECT)}
 _CLAUDES_WORKTREES = ".claude/worktrees"
-_DEPTH = 2
+# Nothing but a search finds a repository, and each start searches anew. So below the first
+# levels it goes on only for as many names as take about a fifth of a second.
+_LEAST_DEPTH, _MOST_NAMES = 2, 100_000
 _MAX_PROJECTS = 8  # Each takes about 20 placeholders, and each of those slows the start.
 
 
 class Settings:
-    def __init__(self, workspace: str, granted: list[str], hidden: list[str]) -> None:
-        """The arguments are real paths."""
-        self.paths = set(_of_the_user())
+    def __init__(
+        self, workspace: str, granted: list[str], hidden: list[str], environment: str
+    ) -> None:
+        """The paths are real ones. `environment` is the job's, as in a launch spec."""
+        home = os.path.expanduser("~")
+        variables = [("XDG_CONFIG_HOME", f"{home}/.config"), ("ZDOTDIR", home), *os.environ.items()]
+        variables += [entry.partition("=")[::2] for entry in environment.split("\0")]
+        self._git_configs = ["/etc/gitconfig", f"{home}/.gitconfig"]
+        self._git_configs += _moved(_GIT_CONFIG_MOVED_BY, variables)
+        self.paths = {*(f"{home}/{name}" for name in _OF_THE_USER), *_moved(_MOVED_BY, variables)}
         """They need not exist, and can lead through links."""
         self.exceptions: set[str] = set()
         """Real folders inside those, in which ordinary work is done."""
         self._trees: dict[str, None] = {}
         self._seen: set[tuple[str, str]] = set()
 
+        for file in self._git_configs:
+            self.paths.update((file, *git.included_by(file)))
         for top in sorted(filter(os.path.isdir, granted), key=lambda each: each != workspace):
             self._add_repository(git.around(top))
             for folder in self._search(top, hidden):
@@ -53,21 +84,28 @@ class Settings:
                 self.paths.add(f"{workspace}/.git/")
 
     def _search(self, top: str, hidden: list[str]) -> Iterator[str]:
+        """The folders that may have settings or be a repository, level by level."""
         avoid = {*hidden, *map(os.fsdecode, mounts.remote())}  # A remote mount may hang.
-        folders = [(top, 0)]
+        folders, names_seen = [(top, 0)], 0
         for folder, depth in folders:
-            if not os.access(folder, os.R_OK | os.X_OK):  # A job may have hidden a repository so.
-                self.paths.add(f"{folder}/")
+            if depth > _LEAST_DEPTH and names_seen > _MOST_NAMES:
+                return
+            if not os.access(folder, os.R_OK | os.X_OK):
+                if os.path.isdir(folder):  # A job may have hidden a repository so.
+                    self.paths.add(f"{folder}/")
                 continue
-            yield folder
-            if depth < _DEPTH:
-                with suppress(OSError), os.scandir(folder) as entries:
-                    folders += [
-                        (each.path, depth + 1)
-                        for each in entries
-                        if not each.name.startswith(".") and each.name != "node_modules"
-                        if each.path not in avoid and each.is_dir(follow_symlinks=False)
-                    ]
+            entries = []
+            with suppress(OSError), os.scandir(folder) as listing:
+                entries = list(listing)
+                folders += [
+                    (each.path, depth + 1)
+                    for each in entries
+                    if each.is_dir(follow_symlinks=False) and each.path not in avoid
+                    if not each.name.startswith(".") and each.name != "node_modules"
+                ]
+            names_seen += len(entries)
+            if any(each.name.lower() in _TELLING_NAMES for each in entries):
+                yield folder
 
     def _add_project(self, folder: str, missing_too: bool) -> None:
         for name in _OF_A_PROJECT:
@@ -85,7 +123,7 @@ class Settings:
             self._seen.add(key)
             if os.path.lexists(f"{repository.tree}/.git"):
                 self._trees[repository.tree] = None
-            for path in repository.settings():
+            for path in repository.settings(self._git_configs):
                 self._add(path)
             for submodule in repository.submodules():
                 self._except(submodule.folder)
@@ -104,13 +142,14 @@ class Settings:
             self.exceptions.add(folder)
 
 
-def _of_the_user() -> Iterator[str]:
-    home = os.path.expanduser("~")
-    shared = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    yield from (f"{home}/{name}" for name in _OF_THE_USER)
-    yield from (f"{shared}/{name}" for name in _OF_XDG_CONFIG)
-    for file in git.user_configs():
-        yield from (file, *git.included_by(file))
+def _moved(settings: dict[str, list[str]], variables: list[tuple[str, str]]) -> set[str]:
+    """A relative path counts from the job's directory, which is the keeper's just now."""
+    return {
+        os.path.join(os.getcwd(), os.path.expanduser(value)) + below
+        for name, value in variables
+        for below in settings.get(name, ())
+        if value
+    }
 
 
 def is_in(path: str, *folders: str) -> bool:
