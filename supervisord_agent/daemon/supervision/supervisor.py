@@ -125,6 +125,7 @@ class Supervisor:
             elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
                 live.hang_up()  # No keeper can start it now, so stop waiting for one.
             await asyncio.shield(changed)
+            live.require_access()
         job = live.job
         if not job.leftover_pids and job.attempt == 1:
             return job

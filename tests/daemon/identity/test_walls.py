@@ -201,9 +201,9 @@ def test_a_sandboxes_own_daemon_cannot_steer_a_job_outside(box, sva):
     job = sva.start("echo up; read line; echo got $line", stdin=True)
     printed(job, "up")
     box.stop_daemon(signal.SIGTERM)
-    orders = 'for each in "send $0 in" "signal $0 KILL" "pause $0"; do "$@" $each; done'
+    orders = 'for each in "cancel $0" "send $0 in" "signal $0 KILL" "pause $0"; do "$@" $each; done'
     refusals = sva_in([*bubblewrap(box), "sh", "-c", orders, job.id]).stderr
-    assert refusals.count("outside this daemon's sandbox") == 3, refusals
+    assert refusals.count("outside this daemon's sandbox") == 4, refusals
     box.cli("shutdown")
     box.cli("send", job.id, "out")
     assert sva.wait(job.id).tail == "up\ngot out\n"
