@@ -41,3 +41,9 @@ def count_crashes(before: int, lasted: float, ended_well: bool) -> int:
 def kept_attempts(newest: int, has_policy: bool) -> range:
     """The attempts that still have a folder. A crash loop must not fill the disk."""
     return range(max(1, newest - _KEPT_ATTEMPTS + 1) if has_policy else 1, newest + 1)
+
+
+def displaced_attempt(job: Job) -> int | None:
+    """The attempt that loses its folder when the current one has ended and the next is queued."""
+    oldest = kept_attempts(job.attempt + 1, job.restart is not None).start
+    return oldest - 1 or None

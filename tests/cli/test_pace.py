@@ -46,6 +46,25 @@ def test_a_dump_larger_than_max_output_arrives_whole_with_default_settings(box):
     assert sva.list()[0].dropped_bytes > 0
 
 
+@pytest.mark.parametrize("ending", ["read on", "new daemon", "cancel"])
+def test_a_restart_policy_deletes_no_attempt_under_a_slow_reader(box, ending):
+    sva = box.serve()
+    # Each run lasts long enough to count as healthy, so the pauses stay short.
+    script = "echo >> runs; head -c 200000 /dev/zero; sleep 0.1; test $(wc -l < runs) = 12"
+    job = sva.start(script, name="a", service=True, restart="on-failure", retry_delay=0.01)
+    chunks = sva.follow(job.id, attempt=1, pace=True)
+    received = len(next(chunks))
+    until(lambda: (now := sva.get(job.id)).attempt == 10 and now.state == "running")
+    if ending == "new daemon":
+        box.restart_daemon()
+    assert sva.wait(job.id, wait=0.5).pid is None
+    if ending == "cancel":
+        assert sva.cancel(job.id).state == "cancelled"
+    received += sum(map(len, chunks))
+    assert sva.wait(job.id).ok == (ending != "cancel")
+    assert received == 200_000 * len(Path("runs").read_text())
+
+
 def test_the_job_waits_through_a_kill_of_the_daemon(box, sva):
     running = box.popen("run", FLOOD)
     held_up(sva)

@@ -19,6 +19,9 @@ Message = dict[str, Any]
 
 REACH_KEEPER = "start or reach its keeper"
 
+# How long a new daemon gives the readers of an old job to connect again.
+_READERS_RETURN = 3.0
+
 
 class LiveJob:
     def __init__(self, home: str, job: Job) -> None:
@@ -51,6 +54,8 @@ class LiveJob:
         self._watches: dict[str, int] = {}
         self._written: dict[str, int] = {}
         self._slowest_readers: dict[str, tuple[int, int] | None] = {}
+        self._readers_known_at = self._loop.time() + (_READERS_RETURN if job.attempt > 1 else 0)
+        self._may_go_on = asyncio.Event()
         if job.done:
             self.ended.set_result(job)
 
@@ -188,12 +193,25 @@ class LiveJob:
         if slowest is not None:
             offset = slowest[1] if slowest[0] == self.job.attempt else 0
         self._send("pace", stream=stream, offset=offset)
+        self._may_go_on.set()
+
+    async def await_readers(self, attempt: int) -> None:
+        """Until no reader that sets the pace needs this attempt, or the job is cancelled."""
+        while self._grace is None:
+            self._may_go_on.clear()
+            is_needed = any(at and at[0] <= attempt for at in self._slowest_readers.values())
+            if not is_needed and self._loop.time() >= self._readers_known_at:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(None if is_needed else self._readers_known_at):
+                    await self._may_go_on.wait()
 
     def expect_no_reader(self) -> None:
         for stream in {"output", "stderr"} - self._slowest_readers.keys():
             self.pace(stream, None)
 
     def hang_up(self) -> None:
+        self._may_go_on.set()
         if self._link is not None:
             self._link.close()
 

@@ -45,8 +45,7 @@ async def after_loss(store: Store, live: LiveJob, cause: str) -> None:
 
 
 async def _queue_again(store: Store, live: LiveJob, cause: str, lasted: float, ok: bool) -> None:
-    oldest = live.kept_attempts().start
-    if oldest not in restarts.kept_attempts(live.job.attempt + 1, has_policy=True):
+    if oldest := restarts.displaced_attempt(live.job):
         await run_in_steps(iter(Walk(live.folder(oldest).path, delete=True)))
     restart = partial(store.run, lifecycle.restart_by_policy, live.job.id, cause, lasted, ok)
     await persist(restart, "record its result", live.job.id)

@@ -18,7 +18,7 @@ from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
 from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
 from supervisord_agent.rules.recovery import Verdict, judge
-from supervisord_agent.rules.restarts import is_restarted
+from supervisord_agent.rules.restarts import displaced_attempt, is_restarted
 from supervisord_agent.rules.states import is_retried, outcome
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
@@ -216,6 +216,8 @@ class Supervisor:
             ):  # A keeper would hang in `chdir`, out of reach of a cancel or a time limit.
                 await self._fail_unstarted(folder, live, cause)
             case Verdict.START:
+                if displaced := displaced_attempt(live.job):
+                    await live.await_readers(displaced)
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
                 self._store.use_idle_time(partial(make_spare, self._home))
