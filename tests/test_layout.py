@@ -65,6 +65,7 @@ IMPORT_ORDER = """
     supervisord_agent.remote
     supervisord_agent.systemd
     supervisord_agent.harnesses
+    supervisord_agent.doctor
     supervisord_agent.cli.display
     supervisord_agent.cli.tty
     supervisord_agent.cli.top

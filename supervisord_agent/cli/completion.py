@@ -10,6 +10,7 @@ import click
 from supervisord_agent_client import Client, SvaError
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
+from .display.printing import escaped
 from .options import JobId
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
     ) -> list["CompletionItem[str]"]:
         from click.shell_completion import CompletionItem
 
-        from supervisord_agent_client.text import one_line
-
         words = {}
         flags = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
         with suppress(SvaError), Client(**flags, autostart=False, patience=_CALL_TIMEOUT) as client:
@@ -39,7 +38,7 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Completer:
             if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
                 words = words_of(client)
         return [
-            CompletionItem(word, help=one_line(description[:60]))
+            CompletionItem(word, help=escaped(description[:60]))
             for word, description in words.items()
             if word.startswith(typed) and re.fullmatch(_PLAIN_WORD, word)
         ]
@@ -71,6 +70,19 @@ def schedule_names(client: Client) -> dict[str, str]:
 
 paths = click.Path().shell_complete  # The shell itself completes file names.
 id_argument = click.argument("id", type=JobId(), shell_complete=job_ids)
-ids_argument = click.argument(
-    "ids", type=JobId(), nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
-)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> int:
+    """Print the script that completes commands and job ids.
+
+    \b
+      eval "$(sva completion bash)"     in ~/.bashrc
+      eval "$(sva completion zsh)"      in ~/.zshrc, after compinit
+      sva completion fish | source      in ~/.config/fish/config.fish
+    """
+    from click.shell_completion import shell_complete
+
+    return shell_complete(ctx.find_root().command, {}, "sva", "_SVA_COMPLETE", f"{shell}_source")

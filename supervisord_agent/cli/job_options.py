@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args, get_origin
 import click
 
 from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.units import parse_size
 
 from .completion import job_ids, paths, queue_names
 from .display.printing import tell
-from .options import Decorator, Duration, JobId, Size, combined, parse_pairs
+from .options import DURATION, Decorator, JobId, Parsed, combined, parse_pairs
 
 # As with `env` and `timeout`, flags after the command's first word belong to the command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -18,8 +19,8 @@ TAKES_A_COMMAND = {"allow_interspersed_args": False}
 _PAIRS = {"metavar": "NAME=VALUE", "multiple": True, "callback": parse_pairs}
 # Arguments of `click.option`, by the option's kind or else its type.
 _SETTINGS: dict[object, dict[str, Any]] = {
-    "duration": {"type": Duration()},
-    "size": {"type": Size()},
+    "duration": {"type": DURATION},
+    "size": {"type": Parsed("size", parse_size)},
     "path": {"metavar": "PATH", "shell_complete": paths},
     "job": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
     "queue": {"metavar": "NAME", "shell_complete": queue_names},

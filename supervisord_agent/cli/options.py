@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from supervisord_agent_client import Client, Invalid, Job, NotFound
-from supervisord_agent_client.units import parse_duration, parse_size
+from supervisord_agent_client.units import parse_duration
 
 from .display.printing import tell
 
@@ -16,22 +16,23 @@ Command = Callable[..., int | None]
 Decorator = Callable[[Command], Command]
 
 
-class Duration(click.ParamType[float]):
-    name = "duration"
+class Parsed(click.ParamType[float]):
+    """A value that `parse` reads. That also gets the flag, for its errors."""
+
+    def __init__(self, name: str, parse: Callable[[str, str], float]) -> None:
+        self.name, self._parse = name, parse
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        if value == "forever" and param is not None and param.name == "wait":
-            return math.inf
-        return parse_duration(value, param.opts[0] if param else "The time")
+        return self._parse(value, param.opts[0] if param else self.name)
 
 
-class Size(click.ParamType[int]):
-    name = "size"
+def _parse_duration(given: str, flag: str) -> float:
+    return math.inf if (flag, given) == ("--wait", "forever") else parse_duration(given, flag)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        return parse_size(value, param.opts[0] if param else "The size")
+
+DURATION = Parsed("duration", _parse_duration)
 
 
 class JobId(click.types.StringParamType):
@@ -94,7 +95,7 @@ def pairs_option(flag: str, name: str, help: str) -> Decorator:
 
 
 def wait_option(default: str, help: str) -> Decorator:
-    return click.option("--wait", type=Duration(), default=default, show_default=True, help=help)
+    return click.option("--wait", type=DURATION, default=default, show_default=True, help=help)
 
 
 def _note_json(ctx: click.Context, param: click.Parameter, wanted: bool) -> bool:
@@ -132,7 +133,7 @@ owner_option = _single_option(
 )
 grace_option = click.option(
     "--grace",
-    type=Duration(),
+    type=DURATION,
     default="5s",
     show_default=True,
     help="The time between TERM and KILL.",

@@ -1,9 +1,13 @@
-"""What happens around every command: parsing, reporting errors and exiting."""
+"""What happens around every command: finding it, parsing, reporting errors and exiting.
+
+A command is imported only when it is used, to keep start-up fast.
+"""
 
 import gc
 import os
 import signal
 import sys
+from importlib import import_module
 from itertools import takewhile
 from typing import NoReturn
 
@@ -11,9 +15,95 @@ import click
 
 from supervisord_agent_client import Invalid, SvaError, Unavailable, __version__
 
-from .command_table import Commands
 from .display.printing import report, tell
 from .exit_codes import INTERRUPTED, SVA_FAILED
+
+# The commands under each heading of `sva --help`.
+_SECTIONS = {
+    "Run jobs": "run start wait pickup ready schedule",
+    "Run a project's Procfile": "up down",
+    "Look at jobs": "list top show logs download events inbox ack",
+    "Steer jobs": "cancel restart pause resume signal send attach queue",
+    "Serve agents": "mcp hook setup",
+    "Look after the box": (
+        "idle clean status daemon shutdown activate service doctor completion remote"
+    ),
+    "Join many boxes": "relay fleet",
+}
+_NAMES = " ".join(_SECTIONS.values()).split()
+
+# A command is in `commands/`, in the module of the same name, unless it is listed here.
+_MODULES = {
+    "commands.run": "start",
+    "commands.wait": "pickup ready",
+    "commands.project": "up down",
+    "commands.list": "top",
+    "commands.show": "download",
+    "commands.events": "inbox ack",
+    "commands.steer": "cancel restart pause resume signal",
+    "commands.send": "attach",
+    "commands.agents": "mcp hook",
+    "commands.daemon": "status shutdown activate",
+    "commands.upkeep": "clean doctor",
+    "commands.fleet": "relay",
+    "completion": "completion",
+}
+
+# What people type who know docker, systemd or pueue.
+_ALIASES = {"ls": "list", "ps": "list", "add": "start", "kill": "cancel", "stop": "cancel"}
+
+
+@click.command("help")
+@click.argument("words", nargs=-1, metavar="[COMMAND]...")
+@click.pass_context
+def _help(ctx: click.Context, words: list[str]) -> None:
+    """Show a command's help."""
+    ctx = ctx.find_root()
+    while words and isinstance(ctx.command, click.Group):
+        name, command, words = ctx.command.resolve_command(ctx, list(words))
+        assert command is not None
+        ctx = click.Context(command, ctx, name)
+    click.echo(ctx.get_help())
+
+
+def _load(name: str) -> click.Command:
+    module = next((each for each in _MODULES if name in _MODULES[each].split()), f"commands.{name}")
+    members = vars(import_module(f".{module}", __package__)).values()
+    return next(each for each in members if isinstance(each, click.Command) and each.name == name)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _NAMES
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "help":
+            return _help
+        name = _ALIASES.get(cmd_name, cmd_name)
+        return _load(name) if name in _NAMES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as typo:
+            raise click.NoSuchCommand(typo.command_name, possibilities=_NAMES, ctx=ctx) from None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (f"{name:10}", command.get_short_help_str(formatter.width - 14))
+                        for name in names.split()
+                        if not (command := _load(name)).hidden
+                    ]
+                )
+        formatter.write_paragraph()
+        aliases = ", ".join(f"{alias} = {name}" for alias, name in _ALIASES.items())
+        formatter.write_text(f"Other names: {aliases}.")
+        formatter.write_text("`sva help COMMAND` gives a command's flags.")
 
 
 @click.group(

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from supervisord_agent.cli.display.job_log import Part, read_log
+from supervisord_agent.cli.display.logs import Part, read_log
 from supervisord_agent.cli.display.streaming import Gaps
 from tests.harness import printed
 

@@ -14,7 +14,7 @@ def test_run_loads_nothing_that_it_does_not_use(sva):
     assert "supervisord_agent.cli.display.streaming" in loaded
     unused = {"asyncio", "rich", "textual", "mcp", "sqlite3", "subprocess", "psutil"}
     unused |= {"pathlib", "socket"}
-    unused |= {"supervisord_agent.cli.display.render", "supervisord_agent.cli.tty.handover"}
+    unused |= {"supervisord_agent.cli.display.render", "supervisord_agent.cli.tty"}
     assert all(map(find_spec, unused))  # A misspelt or renamed module is never loaded either.
     assert not loaded & unused
 

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from supervisord_agent.cli.display.table import print_table
+from supervisord_agent.cli.display.render import print_table
 
 ROWS = [
     {"ID": "j1", "STATE": "failed", "NAME": "日本語", "COMMAND": "echo 日本語日本語日本語"},

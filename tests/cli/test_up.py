@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent.cli.commands.project.definition import read_env_files, read_procfile
+from supervisord_agent.cli.procfile import read_env_files, read_procfile
 from supervisord_agent_client import Invalid
 from tests.harness import alive, printed, until
 

@@ -23,8 +23,8 @@ from supervisord_agent.system import linux
 _PRELOADED = (
     "uvloop",
     "supervisord_agent.cli.program",
-    "supervisord_agent.cli.commands.admin.daemon",
-    "supervisord_agent.cli.commands.admin.idle",
+    "supervisord_agent.cli.commands.daemon",
+    "supervisord_agent.cli.commands.idle",
     "supervisord_agent.daemon.main",
     "supervisord_agent.daemon.serve",
     "tests.faults.features",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent.cli.commands.admin.idle import idle
+from supervisord_agent.cli.commands.idle import idle
 from supervisord_agent.files import hold
 from tests.harness import alive, keeper_of, kill, our_processes, printed, until
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from supervisord_agent import doctor
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent.systemd import doctor
 from supervisord_agent_client import DuplicateJob, Invalid, NotFound
 from supervisord_agent_client.home import Home
 from tests.harness import until

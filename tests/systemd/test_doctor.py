@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from supervisord_agent.systemd import doctor
+from supervisord_agent import doctor
 from supervisord_agent.systemd.installation import Installation
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, pause

@@ -15,15 +15,15 @@ import msgspec
 from supervisord_agent_client import Client, CursorInvalid, Event, State
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import EventType
-from supervisord_agent_client.text import one_line
 
-from ..completion import ids_argument
+from ..completion import job_ids
 from ..display import phrases, render
 from ..display.printing import print_json, print_result, report, tell
 from ..event_cursor import Cursor, open_cursor, open_default
 from ..exit_codes import SVA_FAILED
 from ..options import (
-    Duration,
+    DURATION,
+    JobId,
     check_exec,
     choices_option,
     named_owner,
@@ -164,13 +164,13 @@ def _line(event: Event) -> str:
     job = event.job
     state = job.state if job.exit_code is None else f"{job.state} {job.exit_code}"
     line = f"{event.seq:>6}  {phrases.utc(event.at)}  {event.type:15}  {job.id}  {state:13}"
-    return one_line(f"{line}  {job.owner}  {job.command[:200]}")
+    return f"{line}  {job.owner}  {job.command[:200]}"
 
 
 @click.command()
 @click.option(
     "--wait",
-    type=Duration(),
+    type=DURATION,
     default="0",
     is_flag=False,
     flag_value="forever",
@@ -189,7 +189,9 @@ def inbox(client: Client, wait: float, or_input: bool, as_json: bool) -> None:
 
 
 @click.command()
-@ids_argument
+@click.argument(
+    "ids", type=JobId(), nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
+)
 @with_client_and_json
 def ack(client: Client, ids: tuple[str, ...], as_json: bool) -> None:
     """Take results out of your inbox."""

@@ -1,8 +1,10 @@
-"""`sva list`: the jobs of one machine, or of several."""
+"""`sva list`, for one machine or several, and its live form `sva top`."""
 
+import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
+from importlib.util import find_spec
 
 import click
 import msgspec
@@ -15,7 +17,7 @@ from ..completion import job_ids
 from ..display import phrases, render
 from ..display.printing import tell
 from ..exit_codes import SVA_FAILED
-from ..options import find_job, home_option, json_option, owner_option
+from ..options import find_job, home_option, host_option, json_option, owner_option
 from ..selection import MOST_LISTED, WITH_LEFTOVERS, Filters, Selection, list_all, selects_jobs
 
 Found = list[tuple[str | None, Job]]
@@ -114,9 +116,7 @@ def _live(client: Client, filters: Filters) -> list[Job]:
     wanted = filters["state"] or UNFINISHED_STATES
     states = [each for each in UNFINISHED_STATES if each in wanted]
     jobs = list_all(client, filters | {"state": states}) if states else []
-    with suppress(Invalid):  # A daemon of version 0.2.0 cannot list these.
-        jobs += list_all(client, filters | WITH_LEFTOVERS)
-    return jobs
+    return jobs + list_all(client, filters | WITH_LEFTOVERS)
 
 
 def _is_live(job: Job) -> bool:
@@ -154,3 +154,30 @@ def _print(found: Found, as_json: bool, with_hosts: bool) -> None:
     rows = ({"HOST": host} | render.job_row(job) for host, job in found)
     notes = (phrases.note(job) for _, job in found)
     render.print_listing(records, as_json, rows, "no jobs found.", notes)
+
+
+@click.command()
+@owner_option
+@home_option
+@host_option
+def top(owner: str | None, home: str | None, host: str | None) -> int:
+    """Watch jobs and their output, live.
+
+    It shows every owner's, unless --owner names one. Arrows select a job, `c` cancels it, `r`
+    restarts it, `p` pauses or resumes it, `/` filters, and `q` quits.
+    """
+    if find_spec("textual") is None:
+        raise Invalid(
+            "`sva top` needs the extra supervisord-agent[top]. Install sva again from its clone, "
+            "as with `uv tool install --force '.[all]'`."
+        )
+    if not (os.isatty(0) and os.isatty(1)):
+        raise Invalid("`sva top` needs a terminal. Use `sva list` or `sva events` in a script.")
+    from supervisord_agent_client import AsyncClient
+
+    from ..top.app import Top
+
+    app = Top(AsyncClient(owner, home=home, host=host), only_owner=owner or None)
+    if (failure := app.run()) is not None:
+        raise failure
+    return SVA_FAILED if app.return_code else 0

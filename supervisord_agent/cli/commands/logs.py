@@ -1,13 +1,13 @@
 """`sva logs`: the raw output of jobs."""
 
 import re
+from collections import Counter
 
 import click
 
-from supervisord_agent_client import Client, Invalid
+from supervisord_agent_client import Client, Invalid, Job
 
-from ..display.job_log import Part
-from ..display.merged_logs import print_logs
+from ..display.logs import Part, print_logs
 from ..display.printing import print_bytes
 from ..exit_codes import SVA_FAILED
 from ..options import with_client
@@ -59,5 +59,10 @@ def logs(
     default = UNFINISHED if follow and not selection.is_batch else {}
     if not (jobs := selection.jobs(client, default, without_replaced=follow)):
         tell_none(selection, "unfinished" if default else "")
-    complete = print_logs(client, jobs, follow=follow, part=part, prefix=not selection.is_one_job)
+    uses = Counter(job.name for job in jobs)
+
+    def name_of(job: Job) -> str:
+        return job.name if job.name and uses[job.name] == 1 else job.id
+
+    complete = print_logs(client, jobs, part, follow, None if selection.is_one_job else name_of)
     return 0 if complete else SVA_FAILED

@@ -3,7 +3,6 @@
 import click
 
 from supervisord_agent_client import Client, Queue
-from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument, queue_names
 from ..display import render
@@ -76,7 +75,7 @@ def priority(client: Client, id: str, priority: int, as_json: bool) -> None:
     they were given another. Among equals, the job that has waited longest starts first.
     """
     job = client.set_priority(id, priority)
-    print_result(job, as_json, one_line(f"job {job.id} has priority {job.priority}."))
+    print_result(job, as_json, f"job {job.id} has priority {job.priority}.")
 
 
 @queue.command()

@@ -1,4 +1,4 @@
-"""`sva run`: start a job, show its output and wait for its result."""
+"""`sva start` and `sva run`."""
 
 import fcntl
 import os
@@ -13,11 +13,24 @@ from supervisord_agent_client import Client, Invalid, Job, SvaError
 from supervisord_agent_client.protocol import wire
 
 from ..display import phrases
-from ..display.printing import hint, print_bytes, print_json, tell
+from ..display.printing import hint, print_bytes, print_json, print_result, tell
 from ..display.streaming import Gaps, Show, stream, tail_has_a_gap
 from ..exit_codes import EXIT_CODES, collect, interrupted
 from ..job_options import TAKES_A_COMMAND, job_arguments
 from ..options import wait_option, with_client_and_json
+
+
+@click.command(context_settings=TAKES_A_COMMAND)
+@job_arguments()
+@with_client_and_json
+def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
+    """Start a job in the background, and print its id.
+
+    One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
+    are an exact argv.
+    """
+    job = client.start(command, **options)
+    print_result(job, as_json, job.id)
 
 
 @click.command(context_settings=TAKES_A_COMMAND, epilog=EXIT_CODES)
@@ -96,11 +109,11 @@ def _connect_input(
 ) -> AbstractContextManager[Show]:
     """Handle the job's input during the wait. The context yields a function that shows output."""
     if interactive and not job.done:
-        from ..tty import forwarding, handover
+        from .. import tty
 
         if job.pty and os.isatty(0) and not as_json:
-            return handover.handed_over(client, job)
-        return forwarding.stdin_forwarded(client, job)
+            return tty.handed_over(client, job)
+        return tty.stdin_forwarded(client, job)
     if job.stdin:
         arguments = (click.get_current_context(), client, job)  # Click's context is per thread.
         threading.Thread(target=_report_prompt, args=arguments, daemon=True).start()

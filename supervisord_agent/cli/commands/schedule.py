@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from supervisord_agent_client import Client, Schedule
-from supervisord_agent_client.text import one_line
 
 from ..completion import schedule_names
 from ..display import phrases, render
@@ -42,7 +41,7 @@ def add(client: Client, as_json: bool, **arguments: Any) -> None:
     else:
         when = f"{datetime.fromisoformat(added.next_due):%a %Y-%m-%d %H:%M:%S} UTC"
         outlook = f"runs next in {phrases.until(added.next_due)}, on {when}"
-    print_result(added, as_json, one_line(f"Schedule {added.name} {outlook}."))
+    print_result(added, as_json, f"Schedule {added.name} {outlook}.")
 
 
 @schedule.command("list")
@@ -63,7 +62,7 @@ def list_schedules(client: Client, as_json: bool) -> None:
 def remove(client: Client, name: str, as_json: bool) -> None:
     """Remove one of your schedules. A job that it started goes on."""
     removed = client.remove_schedule(name)
-    print_result(removed, as_json, one_line(f"Removed schedule {removed.name}."))
+    print_result(removed, as_json, f"Removed schedule {removed.name}.")
 
 
 def _row(each: Schedule) -> dict[str, object]:

@@ -10,14 +10,13 @@ import click
 from supervisord_agent_client import Client, Invalid, Job
 from supervisord_agent_client.text import clean
 
+from .. import tty
 from ..completion import id_argument
 from ..display import phrases
 from ..display.printing import hint, print_bytes, print_json, tell
 from ..display.streaming import Gaps, Show, stream
 from ..exit_codes import EXIT_CODES, SVA_FAILED, exit_code
 from ..options import wait_option, with_client, with_client_and_json
-from ..tty import handover
-from ..tty.forwarding import read_stdin, stdin_forwarded
 
 _MODES_WINDOW = 1 << 20
 _RECENT_WINDOW = 16 << 10
@@ -56,7 +55,7 @@ def send(
         raise click.UsageError("There is nothing to send. Give TEXT, `-`, --keys or --eof.")
     if text == "-":
         job = client.send(id)
-        for data in read_stdin():
+        for data in tty.read_stdin():
             client.send(job.id, data)
         if eof or keys:
             client.send(job.id, eof=eof, keys=keys)
@@ -85,7 +84,7 @@ def _control_key(ctx: click.Context, param: click.Parameter, name: str) -> str:
 @click.option(
     "--detach-key",
     metavar="KEY",
-    default=f"ctrl-{handover.DETACH_KEY}",
+    default=f"ctrl-{tty.DETACH_KEY}",
     show_default=True,
     callback=_control_key,
     help="The key that leaves the job running.",
@@ -111,10 +110,10 @@ def attach(client: Client, id: str, detach_key: str) -> int:
         )
     attached: AbstractContextManager[Show]
     if job.pty:
-        attached = handover.handed_over(client, job, detach_key)
+        attached = tty.handed_over(client, job, detach_key)
     else:
         tell(f"attached to job {job.id}. Ctrl-C detaches, and Ctrl-D ends its input.")
-        attached = stdin_forwarded(client, job)
+        attached = tty.stdin_forwarded(client, job)
     gaps = Gaps()
     try:
         with attached as show:
@@ -132,13 +131,13 @@ def _catch_up(client: Client, job: Job, show: Show) -> int:
     start = max(0, job.output_bytes - _MODES_WINDOW)
     earlier = client.read(job.id, start, 2 * _MODES_WINDOW, attempt=job.attempt)
     lines = clean(earlier[-_RECENT_WINDOW:]).split("\n")[-_RECENT_LINES:]
-    if isinstance(show, handover.Display) and job.state == "running":
+    if isinstance(show, tty.Display) and job.state == "running":
         show.catch_up(earlier)
         if (screen := client.screen(job.id)).full_screen:
             lines = screen.text.rstrip().split("\n")
             show(b"\x1b[H\x1b[2J")
             # The text has no colours or cursor, so resize twice to make the program redraw.
             client.resize(job.id, screen.rows, max(1, screen.columns - 1))
-            handover.resize(client, job)
+            tty.resize(client, job)
     show(("\r\n" if job.pty else "\n").join(lines).encode())
     return earlier.next_offset

@@ -1,5 +1,6 @@
 """`sva wait`, `sva pickup` and `sva ready`."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,8 +13,8 @@ from supervisord_agent_client import Client, Job, NotFound
 from supervisord_agent_client.text import one_line
 
 from ..completion import id_argument
-from ..display import phrases, render, status_line
-from ..display.printing import hint, print_json, print_result, report, tell
+from ..display import phrases, render
+from ..display.printing import hint, print_bytes, print_json, print_result, report, tell
 from ..display.streaming import tail_has_a_gap
 from ..exit_codes import EXIT_CODES, NEVER_STARTED, STILL_GOING, acknowledge, collect, interrupted
 from ..options import find_job, wait_option, with_client_and_json
@@ -25,6 +26,10 @@ _MOST_WATCHED = 32
 _MOST_WATCHED_FOR_INPUT = 20_000
 _EXIT_CODES_OF_SEVERAL = "For several: 0 if all succeeded, 75 if one is still going, otherwise 1."
 
+_REDRAW_EVERY = 1.0
+# With wrapping off, the terminal cuts a long line itself, whatever its characters' widths.
+_REDRAW = "\r\x1b[K\x1b[?7l{}\x1b[?7h\r"
+
 
 def _wait_and_print(
     client: Client, find: Callable[[], Job], wait: float, as_json: bool, or_input: bool = False
@@ -33,8 +38,8 @@ def _wait_and_print(
     try:
         job = find()
         if not job.done and wait:
-            if status_line.is_visible() and not as_json:
-                job = status_line.wait(client, job, wait, or_input)
+            if _has_status_line() and not as_json:
+                job = _wait_with_status_line(client, job, wait, or_input)
             else:
                 job = client.wait(job.id, wait, or_input=or_input)
     except KeyboardInterrupt:
@@ -101,7 +106,7 @@ def _wait_for_all(
     printed = []
 
     def print_job(job: Job) -> None:
-        print_result(job, as_json, one_line(phrases.named_summary(job)))
+        print_result(job, as_json, phrases.named_summary(job))
         printed.append(job)
 
     while pending:
@@ -162,3 +167,36 @@ def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
         render.print_tail(job)
         tell(f"job {job.id} ({job.state}): {job.reason}")
     return 0 if job.ready else 1
+
+
+def _has_status_line() -> bool:
+    """Whether stderr is a terminal that is not dumb, and this process is in its foreground."""
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb"
+    except OSError:
+        return False
+
+
+def _wait_with_status_line(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
+    """One line on the terminal says how the job is doing."""
+    deadline = time.monotonic() + seconds
+    try:
+        while not (job.done or (or_input and job.needs_input)):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            _draw(_describe(job))
+            job = client.wait(job.id, min(left, _REDRAW_EVERY), or_input=or_input)
+    finally:
+        _draw("")
+    return job
+
+
+def _describe(job: Job) -> str:
+    status = f"{job.name or job.id} {phrases.state(job)} {phrases.took(job)}".rstrip()
+    printed = "" if job.needs_input else phrases.last_line(job.tail or "")
+    return one_line(" · ".join(filter(None, (status, phrases.note(job), printed)))[:500])
+
+
+def _draw(line: str) -> None:
+    if _has_status_line():
+        print_bytes(_REDRAW.format(line).encode(), to_stderr=True)

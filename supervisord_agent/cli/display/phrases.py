@@ -110,23 +110,27 @@ def label(job: Job) -> str:
 
 def named_summary(job: Job) -> str:
     """`summary` with the job's name, for a report on several jobs."""
-    return summary(job).replace(job.id, label(job), 1)
+    return f"job {label(job)} {outcome(job)}"
 
 
 def summary(job: Job) -> str:
     """One line that gives the job's state, and what the user can do next."""
+    return f"job {job.id} {outcome(job)}"
+
+
+def outcome(job: Job) -> str:
     if job.paused:
         resume, cancel = hint("resume", job.id), hint("cancel", job.id)
-        return f"job {job.id} is paused. Let it go on with {resume}, or stop it with {cancel}."
+        return f"is paused. Let it go on with {resume}, or stop it with {cancel}."
     if job.needs_input:
         attach, send = hint("attach", job.id), hint("send")
-        return f"job {job.id} {obstacle(job)}. Answer with {attach}, or {send}."
+        return f"{obstacle(job)}. Answer with {attach}, or {send}."
     if not job.done:
         return (
-            f"job {job.id} is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
+            f"is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
             f"Wait with {hint('wait', job.id)}, or stop it with {hint('cancel', job.id)}."
         )
-    line = f"job {job.id} {job.state.replace('_', ' ')}"
+    line = job.state.replace("_", " ")
     if job.exit_code is not None:
         line += f", exit code {job.exit_code}, after {took(job)}"
     if job.attempt > 1:

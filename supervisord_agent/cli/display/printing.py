@@ -36,16 +36,17 @@ def print_json(value: object) -> None:
     print_bytes(msgspec.json.encode(value) + b"\n")
 
 
-def print_result(value: object, as_json: bool, text: str) -> None:
-    """Print `value` for `--json`, and otherwise `text`."""
+def print_result(value: object, as_json: bool, *lines: str) -> None:
+    """Print `value` for `--json`, and otherwise the lines, made safe for a terminal."""
     if as_json:
         print_json(value)
     else:
-        click.echo(text)
+        click.echo("\n".join(map(escaped, lines)))
 
 
-def _one_line(text: str) -> str:
-    # Imported late: a quiet `sva run` need not compile that module's regexes.
+def escaped(text: str) -> str:
+    if text.isprintable():  # Nearly always, so `sva run` need not compile that module's regexes.
+        return text
     from supervisord_agent_client.text import one_line
 
     return one_line(text)
@@ -54,11 +55,11 @@ def _one_line(text: str) -> str:
 def report(error: SvaError, as_json: bool) -> None:
     message = " ".join(map(shown, str(error).split(" ")))  # It may quote a URL with a secret.
     if as_json:
-        print_json({"error": wire.Failure(error.code, _one_line(message), error.job_id, error.key)})
+        print_json({"error": wire.Failure(error.code, escaped(message), error.job_id, error.key)})
     else:
         tell(message)
 
 
 def tell(message: str) -> None:
     """Print a message from sva itself. It goes to stderr, since stdout is for the job's output."""
-    click.echo(f"sva: {_one_line(message)}", err=True)
+    click.echo(f"sva: {escaped(message)}", err=True)

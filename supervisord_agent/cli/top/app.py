@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.screen import ModalScreen
 from textual.theme import Theme
 from textual.widgets import Footer, Input, Static
 
@@ -18,24 +20,45 @@ from supervisord_agent_client import AsyncClient, Job, SvaError
 from supervisord_agent_client.text import one_line
 
 from ..display import phrases
-from . import rows
+from . import table
 from .board import Board
-from .confirm import Confirm
 from .output import Output
-from .table import JobTable
 
 _FRAME = 0.2
 _CLOCK_TICK = 1.0
 _THEME = Theme(
     "sva",
-    primary=rows.BLUE,
-    accent=rows.AMBER,
-    error=rows.RED,
+    primary=table.BLUE,
+    accent=table.AMBER,
+    error=table.RED,
     foreground="#d5dbe5",
     background="#14181f",
     surface="#1b212b",
     panel="#232b38",
 )
+
+
+class Confirm(ModalScreen[bool]):
+    """Asks before a job is cancelled or restarted."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("y", "dismiss(True)"),
+        ("n,q,escape", "dismiss(False)"),
+    ]
+
+    def __init__(self, verb: str, job: Job) -> None:
+        super().__init__()
+        self._question = Content.assemble(
+            (one_line(f"{verb} job {job.id} of {job.owner}?"), "bold"),
+            f"\n\n{one_line(job.command[:300])}\n\n",
+            ("y", "bold $accent"),
+            " yes   ",
+            ("n", "bold $accent"),
+            " no",
+        )
+
+    def compose(self) -> ComposeResult:
+        yield Static(self._question)
 
 
 class Top(App[SvaError]):
@@ -66,7 +89,7 @@ class Top(App[SvaError]):
         self._followed: str | None = None
         self._restarted: str | None = None
         self._counts = Static(id="counts")
-        self._table = JobTable()
+        self._table = table.JobTable()
         self._output = Output(client)
         self._filter = Input(
             placeholder="Filter by id, state, owner, name or command", compact=True
@@ -184,7 +207,7 @@ class Top(App[SvaError]):
 
 
 def _matches(job: Job, words: list[str]) -> bool:
-    about = (job.id, job.state, rows.substate(job), job.owner, job.name, job.queue, job.command)
+    about = (job.id, job.state, table.substate(job), job.owner, job.name, job.queue, job.command)
     text = " ".join(filter(None, about)).lower()
     return all(word in text for word in words)
 
@@ -192,12 +215,12 @@ def _matches(job: Job, words: list[str]) -> bool:
 def _counts(jobs: list[Job]) -> Text:
     states = Counter(map(phrases.state, jobs))
     counts = (
-        (states["running"], "running", rows.BLUE),
-        (sum(job.needs_input for job in jobs), "asking for input", rows.VIOLET),
-        (states["paused"], "paused", rows.AMBER),
-        (states["queued"], "queued", rows.AMBER),
-        (states["succeeded"], "succeeded", rows.GREEN),
-        (states["failed"] + states["timed_out"] + states["lost"], "failed", rows.RED),
+        (states["running"], "running", table.BLUE),
+        (sum(job.needs_input for job in jobs), "asking for input", table.VIOLET),
+        (states["paused"], "paused", table.AMBER),
+        (states["queued"], "queued", table.AMBER),
+        (states["succeeded"], "succeeded", table.GREEN),
+        (states["failed"] + states["timed_out"] + states["lost"], "failed", table.RED),
     )
     return Text.assemble(
         ("sva top", "bold"),

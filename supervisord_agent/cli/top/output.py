@@ -28,8 +28,8 @@ class Output(VerticalScroll):
             self._text.update("No jobs to show. `sva start -- COMMAND` starts one.")
             return
         self.border_title = Content(one_line(f"{job.id}  {job.command[:300]}"))
-        result = phrases.summary(job).removeprefix(f"job {job.id} ")
-        self.border_subtitle = Content(one_line(result if job.done else phrases.note(job)))
+        status = phrases.outcome(job) if job.done else phrases.note(job)
+        self.border_subtitle = Content(one_line(status))
 
     async def follow(self, job_id: str) -> None:
         """Fetch the tail whenever the job writes, but only once a frame, however much it writes."""

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import click
 
-from supervisord_agent.cli.display.printing import print_json, print_result
-from supervisord_agent.cli.options import json_option
 from supervisord_agent.harnesses import profiles
 from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
@@ -14,6 +12,8 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.text import one_line
 
+from ..display.printing import print_json
+from ..options import json_option
 from .agents import connection_options, sandbox_options
 
 _PLUGINS = plugins()
@@ -61,8 +61,10 @@ def setup(
                 f"Add --install, or name a harness to print its set-up: {', '.join(_NAMES)}."
             )
         steps = profiles.load(harness).printed_setup(choices)
-        text = "\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps)
-        print_result({"steps": [step._asdict() for step in steps]}, as_json, text)
+        if as_json:
+            print_json({"steps": [step._asdict() for step in steps]})
+        else:
+            click.echo("\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps))
         return 0
     reports = [
         _carry_out(plugin, plugin.install(choices) if install else plugin.uninstall(), as_json)

@@ -6,10 +6,11 @@ from typing import get_args
 import click
 import msgspec
 
-from supervisord_agent.cli.options import Duration, combined, home_option, host_option
 from supervisord_agent.harnesses import profiles
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol.records import SandboxMode
+
+from ..options import DURATION, combined, home_option, host_option
 
 _harness_option = click.option(
     "--harness",
@@ -39,8 +40,7 @@ sandbox_options = combined(
 @_harness_option
 @click.option(
     "--max-wait",
-    type=Duration(),
-    default="50s",
+    type=DURATION,
     help="The longest that a call waits. Keep it under the harness's own limit. "
     "[default: 50s, or as --harness says]",
 )
@@ -53,7 +53,7 @@ sandbox_options = combined(
 @connection_options
 def mcp(
     harness: str | None,
-    max_wait: float,
+    max_wait: float | None,
     session: bool | None,
     sandbox: SandboxMode | None,
     writable: tuple[str, ...],
@@ -73,12 +73,10 @@ def mcp(
     profile = profiles.load(harness)
     conversations = Conversations(profile, owner, home, host)
     settings = load_settings()
-    source = click.get_current_context().get_parameter_source("max_wait")
-    is_wait_given = source != click.core.ParameterSource.DEFAULT
     conversations.tool_options = {
         "shell_wait": settings.shell_wait,
         "shell_timeout": settings.shell_timeout,
-        "max_wait": max_wait if is_wait_given else profile.max_wait,
+        "max_wait": profile.max_wait if max_wait is None else max_wait,
         "guard": settings.guard,
         "session": profile.session if session is None else session,
         "sandbox": sandbox,

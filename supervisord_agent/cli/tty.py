@@ -1,4 +1,4 @@
-"""Connecting the user's terminal to a job's pty, and always restoring the terminal afterwards."""
+"""Connecting the caller's stdin or terminal to a job, and always restoring the terminal."""
 
 import os
 import re
@@ -12,10 +12,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from queue import SimpleQueue
 
-from supervisord_agent_client import Client, Invalid, Job
+from supervisord_agent_client import Client, Invalid, Job, SvaError
+from supervisord_agent_client.protocol import wire
 
-from ..display.printing import print_bytes, tell
-from .forwarding import feeding, read_stdin
+from .display.printing import print_bytes, tell
+from .display.streaming import Show
 
 DETACH_KEY = "]"
 
@@ -28,6 +29,46 @@ _SET_MODES = re.compile(rb"\x1b\[\?([\d;]{1,40})([hl])")
 _OFF_BY_DEFAULT = b"1 47 1047 1049 1000 1002 1003 1004 1006 2004".split()
 # Colours, the cursor, wrapping, the keypad, both keyboard protocols, and the scrolling region.
 _RESET = b"\x1b[m\x1b[?25h\x1b[?7h\x1b>\x1b[>4m\x1b[<u\x1b7\x1b[r\x1b8"
+
+
+def read_stdin() -> Iterator[bytes]:
+    """Read without `sys.stdin`, because Python cannot exit while a thread holds its lock."""
+    return iter(lambda: os.read(0, wire.MAX_SEND), b"")
+
+
+@contextmanager
+def _feeding(job: Job, feed: Callable[[], None]) -> Iterator[threading.Thread]:
+    """Run `feed` on a thread. Warn the user if it fails before the `with` block ends."""
+    leaving = threading.Event()
+
+    def run() -> None:
+        try:
+            feed()
+        except Invalid:
+            pass  # The job has ended or closed its input, as `head` does.
+        except (SvaError, OSError) as error:
+            if not leaving.is_set():
+                tell(f"input no longer reaches job {job.id}: {error}")
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        leaving.set()
+
+
+@contextmanager
+def stdin_forwarded(client: Client, job: Job) -> Iterator[Show]:
+    """Send all of stdin to the job, and then close the job's input."""
+
+    def feed() -> None:
+        for data in read_stdin():
+            client.send(job.id, data)
+        client.send(job.id, eof=True)
+
+    with _feeding(job, feed):
+        yield print_bytes
 
 
 class Display:
@@ -89,7 +130,7 @@ def handed_over(client: Client, job: Job, detach_key: str = DETACH_KEY) -> Itera
     calls.put(fit)
     signal.signal(signal.SIGWINCH, lambda *_: calls.put(fit))
     tell(f"attached to job {job.id}. Ctrl-{detach_key.upper()} detaches.")
-    with feeding(job, make_calls) as caller:
+    with _feeding(job, make_calls) as caller:
         try:
             with _raw_mode() as display:
                 threading.Thread(target=read_keys, daemon=True).start()

@@ -14,10 +14,12 @@ import psutil
 from msgspec import Struct
 
 from supervisord_agent import prerequisites
+from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import schedules, schema
 from supervisord_agent.system import cgroups, kernel, mounts
+from supervisord_agent.systemd.installation import lingers
 from supervisord_agent_client import (
     Client,
     Invalid,
@@ -31,13 +33,10 @@ from supervisord_agent_client import (
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import shown
 
-from .installation import lingers
-
 Level = Literal["ok", "warn", "fail"]
 
 _TIMEOUT = 5.0
 _TROUBLES_SHOWN = 5
-
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
 _LOW_FILES, _FULL_FILES = 1000, 10
 _LEAVE_THE_VIEW = "Run sva outside this sandbox, or give the sandbox write access to the home."
@@ -78,6 +77,9 @@ def examine(home: Home) -> list[Check]:
     }
     if host := os.environ.get("SVA_HOST"):
         probes["host"] = partial(_host, host)
+    for name, plugin in plugins().items():
+        if plugin.folder.exists():
+            probes[name] = partial(_plugin, plugin)
     return [Check(name, *_run_probe(probe)) for name, probe in probes.items()]
 
 
@@ -356,3 +358,14 @@ def _kernel() -> Finding:
     if weaknesses := kernel.weaknesses():
         return Finding("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
     return Finding("ok", "It has all that sva uses.")
+
+
+def _plugin(plugin: Plugin) -> Finding:
+    try:
+        fault = plugin.fault()
+    except (SvaError, OSError, ValueError, KeyError) as error:
+        fault = f"Cannot check: {error}"
+    if fault is None:
+        return Finding("ok", "Its plugin is installed and enabled.")
+    fix = f"Run `sva setup {plugin.name} --install` with your options, or `--uninstall`."
+    return Finding("fail", fault, fix)

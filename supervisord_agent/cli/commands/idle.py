@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import click
 
-from supervisord_agent.cli.display import phrases
-from supervisord_agent.cli.display.printing import print_json, print_result, tell
-from supervisord_agent.cli.options import Duration, check_exec, json_option
 from supervisord_agent.idle.boxes import BUSY, Box, Question, SshBox, confirm, no_starts, total
 from supervisord_agent.idle.fleet_box import FleetBox
 from supervisord_agent_client import Idle, Invalid
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
-from supervisord_agent_client.text import one_line
+
+from ..display import phrases
+from ..display.printing import print_json, print_result, tell
+from ..options import DURATION, check_exec, json_option
 
 PAUSE_FAILED = 3
 
@@ -41,10 +41,10 @@ PAUSE_FAILED = 3
     help="Count people too: input on your other terminals in the last minute (or --for, if "
     "longer), and open connections to a service's ports.",
 )
-@click.option("--for", "quiet", type=Duration(), default="0", help="Require this much quiet.")
+@click.option("--for", "quiet", type=DURATION, default="0", help="Require this much quiet.")
 @click.option("--until-idle", is_flag=True, help="Wait until it is idle.")
 @click.option("--exec", "pause", metavar="CMD", help="If idle, run this while no job can start.")
-@click.option("--hold", "held", type=Duration(), help="If idle, keep new jobs queued this long.")
+@click.option("--hold", "held", type=DURATION, help="If idle, keep new jobs queued this long.")
 @click.option("--release", is_flag=True, help="End a --hold, and do nothing else.")
 @json_option
 def idle(
@@ -135,4 +135,4 @@ def _report(answer: Idle, as_json: bool) -> None:
         line += f"; next due {phrases.utc(answer.next_due)}"
     if answer.held_until:
         line += f"; new jobs wait until {phrases.utc(answer.held_until)}"
-    print_result(answer, as_json, "\n  ".join(map(one_line, [line, *answer.reasons])))
+    print_result(answer, as_json, line, *(f"  {reason}" for reason in answer.reasons))

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from supervisord_agent.cli.display.printing import print_result, tell
-from supervisord_agent.cli.options import Duration, home_option, json_option
-from supervisord_agent.cli.relay_options import relay_flags, relay_options
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.text import one_line
+
+from ..display.printing import print_result, tell
+from ..options import DURATION, home_option, json_option
+from .fleet import relay_flags, relay_options
 
 _DEFAULT_IDLE_FOR = 600.0
 
@@ -40,7 +40,7 @@ def service() -> None:
     metavar="CMD",
     help="Add a timer that pauses the box with this, when `sva idle --users` finds it idle.",
 )
-@click.option("--idle-for", type=Duration(), help="The quiet time before that. [default: 10m]")
+@click.option("--idle-for", type=DURATION, help="The quiet time before that. [default: 10m]")
 @click.option("--relay", is_flag=True, help="Add a unit for `sva relay`, with the next options.")
 @relay_options
 @click.option(
@@ -88,7 +88,7 @@ def install(
     if lingering:
         outcome += " Lingering is on."
     result = {"units": names, "home": str(served), "lingering": lingering}
-    print_result(result, as_json, one_line(outcome))
+    print_result(result, as_json, outcome)
     if lingering is False:
         affected = "the service and its jobs" if user is None else "jobs with limits"
         tell(

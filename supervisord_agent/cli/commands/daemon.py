@@ -5,14 +5,14 @@ import time
 import click
 import msgspec
 
-from supervisord_agent.cli.display import render
-from supervisord_agent.cli.display.printing import hint, print_bytes, print_json, print_result
-from supervisord_agent.cli.options import home_option, host_option, json_option
 from supervisord_agent_client import Client, Status, Unavailable
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
-from supervisord_agent_client.text import one_line
+
+from ..display import render
+from ..display.printing import hint, print_bytes, print_result
+from ..options import home_option, host_option, json_option
 
 _EXIT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 3.0
@@ -29,14 +29,11 @@ def status(home: str | None, host: str | None, as_json: bool) -> None:
             start = hint("daemon", "--detach", given=("home",))
             raise Unavailable(f"{_no_daemon_message(client, home)} {start} starts one there.")
         found = client.status()
-    if as_json:
-        print_json(found)
-    else:
-        fields = msgspec.to_builtins(found)
-        endpoints = fields.pop("endpoints")
-        if fields.pop("troubles"):
-            fields["troubles"] = [f"cannot {each.what}: {each.cause}" for each in found.troubles]
-        render.print_fields(fields | {f"endpoints.{name}": at for name, at in endpoints.items()})
+    fields = msgspec.to_builtins(found)
+    fields |= {f"endpoints.{name}": at for name, at in fields.pop("endpoints").items()}
+    if fields.pop("troubles"):
+        fields["troubles"] = [f"cannot {each.what}: {each.cause}" for each in found.troubles]
+    print_result(found, as_json, *render.field_lines(fields))
 
 
 @click.command()
@@ -87,7 +84,7 @@ def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
         last = client.shutdown()
     pid = None if last is None else last.pid
     if last is None:
-        text = one_line(_no_daemon_message(client, home))
+        text = _no_daemon_message(client, home)
     elif client.host is not None:
         text = f"Stopped the daemon (process {pid}). Jobs run on, and the relay starts another."
     else:

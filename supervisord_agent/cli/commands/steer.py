@@ -1,0 +1,171 @@
+"""`sva cancel`, `signal`, `pause`, `resume` and `restart`."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import click
+
+from supervisord_agent_client import Client, Job, Unavailable
+
+from ..completion import id_argument
+from ..display import phrases
+from ..display.printing import print_json, print_result, tell
+from ..job_options import job_flags
+from ..options import grace_option, with_client_and_json
+from ..selection import (
+    RUNNING,
+    UNFINISHED,
+    WITH_LEFTOVERS,
+    Selection,
+    for_each,
+    selects_jobs,
+    tell_none,
+)
+
+
+@click.command()
+@selects_jobs(changes=True)
+@grace_option
+@click.option(
+    "--signal",
+    "sig",
+    metavar="SIGNAL",
+    help="Send this, such as INT, to the main process first. The rest get TERM once it has "
+    "exited, or after --grace.",
+)
+@with_client_and_json
+def cancel(
+    client: Client, selection: Selection, grace: float, sig: str | None, as_json: bool
+) -> int:
+    """Stop jobs, with every process that they started.
+
+    --all and the filters select queued and running jobs, services too, and finished jobs that have
+    left processes running.
+    """
+    if not (jobs := selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)):
+        tell_none(selection, "unfinished")
+    answers = cancel_in_parallel(client, jobs, grace, sig)
+
+    def print_outcome(job: Job) -> None:
+        ended = answers[job.id].result()
+        summary = phrases.summary if selection.is_one_job else phrases.named_summary
+        print_result(ended, as_json, summary(ended))
+
+    return for_each(jobs, print_outcome, as_json)
+
+
+def cancel_in_parallel(
+    client: Client, jobs: list[Job], grace: float, sig: str | None = None
+) -> dict[str, Future[Job]]:
+    """Return each job's pending result, by its id."""
+    # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
+    pool = ThreadPoolExecutor(max_workers=64)
+    answers = {}
+    # Queued jobs go first, from the newest, so that the end of one job does not start another.
+    for job in sorted(jobs, key=lambda job: (job.state == "queued", job.created_at), reverse=True):
+        answers[job.id] = pool.submit(client.cancel, job.id, grace, signal=sig)
+        if job.state == "queued" and isinstance(error := answers[job.id].exception(), Unavailable):
+            raise error
+    return answers
+
+
+@click.command()
+@id_argument
+@click.argument("sig", metavar="SIGNAL")
+@with_client_and_json
+def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
+    """Send a signal, such as INT or 10, to a job's process group."""
+    job = client.signal(id, sig)
+    if as_json:
+        print_json(job)
+    elif job.done:
+        tell(phrases.summary(job))
+
+
+@click.command()
+@selects_jobs(changes=True)
+@with_client_and_json
+def pause(client: Client, selection: Selection, as_json: bool) -> int:
+    """Freeze running jobs, and their time limits, until `sva resume`.
+
+    Every process of the job is stopped. The job keeps its memory and its slot, and still counts as
+    busy for `sva idle`. In --json, its state stays `running` and `paused` is true. You can cancel
+    a paused job.
+
+    To keep queued jobs from starting, use `sva queue pause`.
+    """
+    if not (jobs := selection.jobs(client, RUNNING)):
+        tell_none(selection, "running")
+    return _change(jobs, client.pause, as_json)
+
+
+@click.command()
+@selects_jobs(changes=True)
+@with_client_and_json
+def resume(client: Client, selection: Selection, as_json: bool) -> int:
+    """Let paused jobs go on from where they stopped.
+
+    For a paused queue, use `sva queue resume`.
+    """
+    jobs = [job for job in selection.jobs(client, RUNNING) if job.paused or selection.ids]
+    if not jobs:
+        tell_none(selection, "paused")
+    return _change(jobs, client.resume, as_json)
+
+
+def _change(jobs: list[Job], change: Callable[[str], Job], as_json: bool) -> int:
+    def change_one(old: Job) -> None:
+        job = change(old.id)
+        has_resumed = old.paused and not (job.paused or job.done)
+        line = f"job {phrases.label(job)} goes on." if has_resumed else phrases.named_summary(job)
+        print_result(job, as_json, line)
+
+    return for_each(jobs, change_one, as_json)
+
+
+@click.command()
+@selects_jobs(changes=True)
+@grace_option
+@click.option("--key", help="Restart at most once: the same key again returns the same new job.")
+@job_flags()["extra_env"]
+@click.option(
+    "--with-skipped",
+    is_flag=True,
+    help="Also queue again the jobs that were skipped because of it.",
+)
+@with_client_and_json
+def restart(client: Client, selection: Selection, as_json: bool, **options: Any) -> int:
+    """Stop jobs and start them anew, and print the new ids.
+
+    The new job has the old one's name. A service keeps its environment. A task gets yours, but
+    keeps its --env and the variables that choose a target, such as AWS_PROFILE. It does not wait
+    for the old job's --after.
+
+    --all and the filters select running jobs, unless you give --state. `--state failed` runs your
+    failed jobs again, but not those that have been restarted before.
+    """
+    if options["key"] is not None and not selection.is_one_job:
+        raise click.UsageError("--key stands for one new job. Give it with one ID and no filter.")
+    jobs = selection.jobs(client, UNFINISHED, without_replaced=True)
+    if not (selection.ids or selection.states):  # A service in its back-off is queued.
+        jobs = [job for job in jobs if job.state == "running" or (job.restart and job.attempt > 1)]
+    if not jobs:
+        tell_none(selection, "running")
+    if options["with_skipped"]:  # Earlier jobs first, since their restarts may queue later ones.
+        jobs.sort(key=lambda job: job.created_at)
+    replaced: set[str | None] = set()
+
+    def restart_one(old: Job) -> None:
+        if old.id in replaced:
+            return
+        job = client.restart(old.id, **options)
+        for warning in job.warnings:
+            tell(warning)
+        if requeued := list(map(client.get, job.requeued)):
+            replaced.update(each.previous_id for each in requeued)
+            labels = ", ".join(map(phrases.label, requeued))
+            tell(f"queued again, to run after the new job: {labels}.")
+        print_result(job, as_json, job.id)
+
+    return for_each(jobs, restart_one, as_json)

@@ -1,1 +1,0 @@
-"""Connecting the caller's keyboard and terminal to a job."""
