@@ -32,10 +32,7 @@ IMPORT_ORDER = """
     supervisord_agent_client._client.origin
     supervisord_agent_client._client.link
     supervisord_agent_client._client.autostart
-    supervisord_agent_client._ssh
     supervisord_agent_client._remote
-    supervisord_agent_client._nats
-    supervisord_agent_client.remote
     supervisord_agent_client._client
     supervisord_agent_client
     supervisord_agent_client.fleet
