@@ -115,6 +115,48 @@ def test_a_loss_while_no_worker_runs_is_announced_until_it_is_acknowledged(site,
     assert take(site.fleet, site.fleet.events("workers"), 1) == ["a6"]
 
 
+def remove(site, limit):
+    """The box a's only event."""
+    if limit == "age":
+        age_out(site)
+    elif limit == "purge":
+        site.servers.use(lambda c: c.jetstream.purge_stream("SVA", subject="sva.events.a"))
+    else:
+        site.servers.use(lambda connection: connection.jetstream.delete_msg("SVA", 1))
+
+
+@pytest.mark.parametrize("limit", ["age", "purge", "delete"])
+def test_an_event_that_a_dead_worker_held_is_announced_as_lost(site, limit):
+    publish(site, "a", [1])
+    publish(site, "b", [1])
+    with Fleet(site.servers.url()) as doomed:
+        events = doomed.events("workers", redeliver_after="1h")
+        assert next(events).box == "a"
+        assert take(doomed, events, 1) == ["b1"]
+    remove(site, limit)
+    publish(site, "b", [2])
+    assert take(site.fleet, site.fleet.events("workers"), 2) == [("fleet.events_lost", 1), "b2"]
+
+
+def test_redeliveries_hide_no_loss(site):
+    publish(site, "b", [1])
+    with Fleet(site.servers.url()) as first:
+        events = first.events("workers", redeliver_after=0.2)
+        assert [next(events).seq for _ in range(3)] == [1, 1, 1]
+        assert take(first, events, 1) == ["b1"]
+    publish(site, "a", [1])
+    remove(site, "purge")
+    publish(site, "b", [2])
+
+    async def take_next(connection):  # As a worker in another language would.
+        pulls = await connection.jetstream.pull_subscribe_bind("workers", "SVA")
+        await (await pulls.fetch(1))[0].ack_sync()
+
+    site.servers.use(take_next)
+    publish(site, "b", [3])
+    assert take(site.fleet, site.fleet.events("workers"), 2) == [("fleet.events_lost", 1), "b3"]
+
+
 def test_events_that_were_handled_or_went_to_another_worker_are_not_called_lost(site):
     change(site, max_msgs_per_subject=2)
     workers = [site.fleet.events("workers") for _ in range(3)]

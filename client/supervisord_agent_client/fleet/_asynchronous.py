@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -19,7 +20,7 @@ from .._remote.nats.subjects import BUCKET, check_name
 from .._remote.tunnel import Refused, race
 from ..protocol.errors import Invalid, Unavailable
 from ..units import Duration, parse_duration
-from ._consumer import Consumer, acknowledge_loss
+from ._consumer import Consumer, acknowledge, acknowledge_loss
 from ._records import BoxReport, FleetEvent
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ class AsyncFleet:
 
         A new name starts at the oldest event. An event that gets no `ack` within `redeliver_after`
         is delivered again, to any of the workers. The notice `fleet.events_lost` stands for events
-        that the stream removed before any of them got them.
+        that the stream removed before any of them acknowledged them.
         """
         check_name(durable, "consumer")
         if not (ack_wait := parse_duration(redeliver_after, "redeliver_after")):
@@ -76,15 +77,15 @@ class AsyncFleet:
         consumer = Consumer(durable, ack_wait)
         try:
             while True:
-                message = await self._persist(consumer.fetch)
-                if isinstance(message, int):
-                    if message:
-                        yield _notice_of_loss(message, durable)
+                if (delivery := await self._persist(consumer.fetch)) is None:
+                    continue
+                message, receipt, lost = delivery
+                if message is None:
+                    yield _notice_of_loss(lost, receipt)
                 elif event := _decode(FleetEvent, message.subject, message.data):
-                    yield msgspec.structs.replace(event, receipt=message.reply)
+                    yield msgspec.structs.replace(event, receipt=receipt)
                 else:
-                    with suppress(*FAILURES):
-                        await message.term()
+                    await self._persist(partial(acknowledge, receipt=receipt))
         finally:
             await consumer.close()
 
@@ -92,12 +93,8 @@ class AsyncFleet:
         """Say that the event is handled. Call it after saving what you need."""
         if not event.receipt:
             raise Invalid("This event has no receipt. Give one that events() returned.")
-        if event.box:
-            await self._persist(
-                lambda connection: connection.nats.request(event.receipt, timeout=REQUEST_TIMEOUT)
-            )
-        else:
-            await self._persist(lambda connection: acknowledge_loss(connection, event.receipt))
+        act = acknowledge if event.box else acknowledge_loss
+        await self._persist(partial(act, receipt=event.receipt))
 
     async def close(self) -> None:
         """Close the connection. Clients from `client` stay open."""
@@ -146,9 +143,9 @@ class AsyncFleet:
             raise connection.explain(error) from None
 
 
-def _notice_of_loss(lost: int, durable: str) -> FleetEvent:
+def _notice_of_loss(lost: int, receipt: str) -> FleetEvent:
     at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return FleetEvent("", "", 0, "fleet.events_lost", at, lost=lost, receipt=durable)
+    return FleetEvent("", "", 0, "fleet.events_lost", at, lost=lost, receipt=receipt)
 
 
 async def _read_reports(connection: Connection) -> list[BoxReport]:

@@ -1,30 +1,53 @@
 """One worker's end of a durable consumer, and its watch for events that the stream has removed.
 
-A server passes over a removed event in silence. But it numbers its deliveries, so a consumer whose
-place in the stream has moved further than that number has skipped something.
+A server passes over a removed event in silence, and does not say later which events were
+acknowledged. So each acknowledgement is also noted in a ledger. An event is lost if it is in
+neither the stream nor the ledger.
 """
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, ConsumerInfo, StreamInfo
+from nats.js.errors import NotFoundError
 
 from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection
-from .._remote.nats.subjects import EVENTS, STREAM
+from .._remote.nats.subjects import ACKS, EVENTS, LEDGER, STREAM
 
 log = logging.getLogger(__name__)
 
-# A consumer counts a new event a moment after the stream does, and it looks lost until then.
+_COUNT_INTERVAL = 5.0
+# A new event reaches the consumer's count, and an acknowledgement the ledger, a moment late.
 _COUNTING_LAG = 0.25
+# The ledger is read a page at a time, by a subject's wildcard.
+_PAGE = 10_000
 
 # These are in the consumer's metadata, so that they outlive a worker.
-_LOST = "sva.events_lost"
-"""The last notice's count, until it is acknowledged."""
-_DRIFT = "sva.drift"
-"""Events lost less events delivered again, when a worker last counted."""
+_SETTLED = "sva.settled"
+"""`SEQ LOST`: every event up to SEQ was acknowledged or lost, and this many were lost."""
+_ANNOUNCED = "sva.announced"
+"""How many lost events the acknowledged notices stand for."""
+
+
+class Delivery(NamedTuple):
+    message: Msg | None
+    """An event, or `None` for the notice of a loss."""
+    receipt: str
+    lost: int = 0
+
+
+class _Count(NamedTuple):
+    consumer: ConsumerInfo
+    settled: str
+    lost: int
+    """In all, since the consumer was made."""
+    ahead: int
+    """Those that the consumer has yet to pass."""
 
 
 class Consumer:
@@ -39,34 +62,34 @@ class Consumer:
         self._connection: Connection | None = None
         self._held: Msg | None = None
         """An event that waits behind the notice of those that were lost before it."""
-        self._place: tuple[int, int] | None = None
-        """The number of the last delivery that we know of, and its event's place in the stream."""
-        self._lost_ahead = 0
-        """Removed events that we have reported, and that the consumer has yet to pass."""
+        self._reported = 0
+        self._count_at = 0.0
+        self._drift = 0
+        """How far the losses that we know of put an event's number past its delivery's."""
 
-    async def fetch(self, connection: Connection) -> Msg | int:
-        """An event, or else how many were lost. 0 means that there has been none for a while."""
+    async def fetch(self, connection: Connection) -> Delivery | None:
+        """`None` means that there is nothing to deliver yet."""
         try:
             if self._pulls is None or connection is not self._connection:
                 await self.close()
-                self._connection = connection
+                self._connection, self._count_at = connection, 0
                 self._pulls = await connection.jetstream.pull_subscribe(
                     f"{EVENTS}.*", self._durable, STREAM, self._config
                 )
-                return await self._count_lost(connection)
+            if time.monotonic() >= self._count_at:
+                # This fails in a cluster that has no leader, where a fetch is only silent.
+                return await self._notice(connection)
             if self._held is None:
-                try:
+                with suppress(TimeoutError):
                     (self._held,) = await self._pulls.fetch(1, REQUEST_TIMEOUT)
-                except TimeoutError:
-                    # This fails in a cluster that has no leader, which is silent too.
-                    return await self._count_lost(connection)
-                if not self._move_to(self._held):
-                    return await self._count_lost(connection)
+                if self._held is None or _drift_of(self._held) > self._drift:
+                    return await self._notice(connection)
         except FAILURES:
             await self.close()
             raise
         message, self._held = self._held, None
-        return message
+        seq = message.metadata.sequence.stream
+        return Delivery(message, f"{message.reply} {ACKS}.{self._durable}.{seq // _PAGE}.{seq}")
 
     async def close(self) -> None:
         pulls, self._pulls = self._pulls, None
@@ -74,74 +97,100 @@ class Consumer:
             with suppress(*FAILURES):
                 await pulls.unsubscribe()
 
-    def _move_to(self, message: Msg) -> bool:
-        """Fails if more events were skipped on the way than we have reported."""
-        assert self._place is not None
-        if message.metadata.num_delivered > 1:
-            self._place = (self._place[0] + 1, self._place[1])
-            return True
-        place = (message.metadata.sequence.consumer, message.metadata.sequence.stream)
-        if (skipped := _skipped(self._place, place)) > self._lost_ahead:
-            return False
-        self._place, self._lost_ahead = place, self._lost_ahead - skipped
-        return True
-
-    async def _count_lost(self, connection: Connection) -> int:
+    async def _notice(self, connection: Connection) -> Delivery | None:
+        """Of the losses that neither we nor an acknowledged notice have reported."""
+        jetstream = connection.jetstream
         # In this order, an event that arrives in between cannot look like a lost one.
-        stream = await connection.jetstream.stream_info(STREAM)
-        info = await connection.jetstream.consumer_info(STREAM, self._durable)
-        if _has_removed_events(stream, info) and _missing_ahead(stream, info) > self._lost_ahead:
+        stream = await jetstream.stream_info(STREAM)
+        count = await _count_lost(jetstream, stream, self._durable)
+        if count.lost > self._reported:
             await asyncio.sleep(_COUNTING_LAG)
-            info = await connection.jetstream.consumer_info(STREAM, self._durable)
-        place = _place_of(info)
-        ahead = lost = 0
-        if may_have_lost := _has_removed_events(stream, info):
-            ahead = _missing_ahead(stream, info)
-            lost = max(0, _skipped(self._place or place, place) + ahead - self._lost_ahead)
-        drift = place[1] - place[0] + ahead
-        kept = info.config.metadata or {}
-        if self._place is None and may_have_lost:
-            # A server can move a consumer on while it has no worker, as at a purge.
-            lost = max(lost, drift - int(kept.get(_DRIFT, drift)))
-        if lost or kept.get(_DRIFT) != str(drift):
-            await _record(connection, info, {_DRIFT: drift} | ({_LOST: lost} if lost else {}))
-        if self._place is None:
-            lost = max(lost, int(kept.get(_LOST, 0)))
-        if lost:
-            log.warning("The stream removed %d events before %s got them.", lost, self._durable)
-        self._place, self._lost_ahead = place, ahead
-        return lost
+            count = await _count_lost(jetstream, stream, self._durable)
+        kept = count.consumer.config.metadata or {}
+        announced = int(kept.get(_ANNOUNCED, 0))
+        changes = {_SETTLED: count.settled}
+        if not count.consumer.num_pending:
+            # The count is exact, and falls when a worker acknowledges an event after its removal.
+            self._reported = min(self._reported, count.lost)
+            if announced > count.lost:
+                changes[_ANNOUNCED] = str(count.lost)
+        if not changes.items() <= kept.items():
+            await _record(jetstream, self._durable, changes)
+        place = count.consumer.delivered
+        assert place is not None
+        self._drift = place.stream_seq - place.consumer_seq + count.ahead
+        self._count_at = time.monotonic() + _COUNT_INTERVAL
+        lost = count.lost - max(self._reported, announced)
+        self._reported = max(self._reported, count.lost)
+        if lost <= 0:
+            return None
+        log.warning("The stream removed %d events before %s handled them.", lost, self._durable)
+        return Delivery(None, f"{self._durable} {count.lost}", lost)
 
 
-def _has_removed_events(stream: StreamInfo, consumer: ConsumerInfo) -> bool:
-    """False too if the consumer passes over other subjects, since the count then means nothing."""
-    subjects = {consumer.config.filter_subject, *(stream.config.subjects or ())}
-    takes_all = subjects <= {f"{EVENTS}.*", f"{EVENTS}.>"}
-    return takes_all and bool(stream.state.first_seq > 1 or stream.state.num_deleted)
+async def acknowledge(connection: Connection, receipt: str) -> None:
+    reply, _, entry = receipt.partition(" ")
+    await connection.nats.publish(entry)
+    await connection.nats.request(reply, timeout=REQUEST_TIMEOUT)
 
 
-def _place_of(consumer: ConsumerInfo) -> tuple[int, int]:
+async def acknowledge_loss(connection: Connection, receipt: str) -> None:
+    durable, _, total = receipt.partition(" ")
+    await _record(connection.jetstream, durable, {_ANNOUNCED: total})
+
+
+def _drift_of(message: Msg) -> int:
+    """It rises when the server passes over an event, so we need not wait for the next count."""
+    return message.metadata.sequence.stream - message.metadata.sequence.consumer
+
+
+async def _count_lost(jetstream: JetStreamContext, stream: StreamInfo, durable: str) -> _Count:
+    consumer = await jetstream.consumer_info(STREAM, durable)
+    assert consumer.ack_floor is not None
     assert consumer.delivered is not None
-    return consumer.delivered.consumer_seq, consumer.delivered.stream_seq
+    floor, delivered = consumer.ack_floor.stream_seq, consumer.delivered.stream_seq
+    if (kept := (consumer.config.metadata or {}).get(_SETTLED)) is None:
+        # A consumer of this name may have been deleted, with the stream or alone.
+        await jetstream.purge_stream(LEDGER, subject=f"{ACKS}.{durable}.>")
+    settled, lost = map(int, kept.split()) if kept else (floor, 0)
+    floor = max(floor, settled)
+    state = stream.state
+    removed = (state.num_deleted or 0) + max(0, state.first_seq - 1 - settled)
+    if not (removed and _takes_all(consumer, stream)):
+        return _Count(consumer, f"{min(floor, state.last_seq)} {lost}", lost, 0)
+    passed = await _lost_between(jetstream, durable, settled, floor)
+    held = await _lost_between(jetstream, durable, floor, delivered)
+    ahead = max(0, min(removed, state.last_seq - delivered - (consumer.num_pending or 0)))
+    return _Count(consumer, f"{floor} {lost + passed}", lost + passed + held + ahead, ahead)
 
 
-def _missing_ahead(stream: StreamInfo, consumer: ConsumerInfo) -> int:
-    state, seq = stream.state, _place_of(consumer)[1]
-    removed = (state.num_deleted or 0) + max(0, state.first_seq - 1 - seq)
-    return max(0, min(removed, state.last_seq - seq - (consumer.num_pending or 0)))
+async def _lost_between(jetstream: JetStreamContext, durable: str, after: int, last: int) -> int:
+    lost = next_stored = 0
+    for page in range((after + 1) // _PAGE, last // _PAGE + 1):
+        ledger = await jetstream.stream_info(LEDGER, subjects_filter=f"{ACKS}.{durable}.{page}.*")
+        noted = {int(subject.rpartition(".")[2]) for subject in ledger.state.subjects or ()}
+        for seq in range(max(after + 1, page * _PAGE), min(last + 1, (page + 1) * _PAGE)):
+            if seq in noted:
+                continue
+            if next_stored < seq:
+                next_stored = await _next_stored(jetstream, seq) or last + 1
+            lost += next_stored != seq
+    return lost
 
 
-def _skipped(before: tuple[int, int], after: tuple[int, int]) -> int:
-    """At least this many. An event that another worker got again hides one."""
-    deliveries = after[0] - before[0]  # Below 0 if the consumer was made anew or fell back.
-    return max(0, after[1] - before[1] - deliveries) if deliveries >= 0 else 0
+async def _next_stored(jetstream: JetStreamContext, seq: int) -> int | None:
+    try:
+        return (await jetstream.get_msg(STREAM, seq, f"{EVENTS}.*", next=True)).seq
+    except NotFoundError:
+        return None
 
 
-async def acknowledge_loss(connection: Connection, durable: str) -> None:
-    info = await connection.jetstream.consumer_info(STREAM, durable)
-    await _record(connection, info, {_LOST: 0})
+def _takes_all(consumer: ConsumerInfo, stream: StreamInfo) -> bool:
+    """If the consumer passes over other subjects, the count means nothing."""
+    subjects = {consumer.config.filter_subject, *(stream.config.subjects or ())}
+    return subjects <= {f"{EVENTS}.*", f"{EVENTS}.>"}
 
 
-async def _record(connection: Connection, info: ConsumerInfo, counts: dict[str, int]) -> None:
-    metadata = (info.config.metadata or {}) | {key: str(count) for key, count in counts.items()}
-    await connection.jetstream.add_consumer(STREAM, info.config, metadata=metadata)
+async def _record(jetstream: JetStreamContext, durable: str, changes: dict[str, str]) -> None:
+    config = (await jetstream.consumer_info(STREAM, durable)).config
+    await jetstream.add_consumer(STREAM, config, metadata=(config.metadata or {}) | changes)

@@ -1,4 +1,4 @@
-"""What a fleet keeps in JetStream: the stream of events, and the bucket of reports."""
+"""What a fleet keeps in JetStream: the events, the reports and the ledger of acknowledgements."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from ...protocol.errors import Invalid
 from .connection import FAILURES, Connection
-from .subjects import BUCKET, EVENTS, REPORTS, STREAM
+from .subjects import ACKS, BUCKET, EVENTS, LEDGER, REPORTS, STREAM
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,12 @@ _REPORTS = StreamConfig(
     deny_delete=True,
     allow_direct=True,
 )
+_LEDGER = StreamConfig(name=LEDGER, subjects=[f"{ACKS}.>"])
 
 
 async def prepare(connection: Connection) -> None:
     """Make those that are missing, and bound those that have no bound at all."""
-    for config, size in ((_REPORTS, 256 << 20), (_EVENTS, 8 << 30)):
+    for config, size in ((_LEDGER, 8 << 20), (_REPORTS, 256 << 20), (_EVENTS, 8 << 30)):
         try:
             found = await connection.jetstream.stream_info(str(config.name))
         except NotFoundError:
@@ -92,7 +93,8 @@ def _bounded(
     config: StreamConfig, size: int, held_bytes: int = 0, held_by_one: int = 0, age: float = 0
 ) -> StreamConfig:
     if config.name != STREAM:
-        # A report never expires, since it says when to wake a box that is paused.
+        # A report never expires, since it says when to wake a paused box. Nor does the ledger,
+        # which must outlast the events that it vouches for.
         return config.evolve(max_bytes=held_bytes + size, max_msg_size=_MAX_REPORT)
     return config.evolve(
         max_bytes=held_bytes + size,

@@ -7,9 +7,11 @@ from ...protocol.errors import Invalid
 
 STREAM = "SVA"
 BUCKET = "SVA_BOXES"
+LEDGER = "SVA_ACKS"
 
 EVENTS = "sva.events"
 REPORTS = f"$KV.{BUCKET}"
+ACKS = "sva.acks"
 CONTROL = "sva.control"
 REPLIES = "sva.replies"
 TWINS = "sva.twins"
