@@ -1,7 +1,8 @@
 """Runs smoke tests on the oldest version of all that sva depends on: `python -m tests.floors`.
 
 The floors of Python and of its packages come from pyproject.toml, and those of bash and SQLite from
-`prerequisites.py`. micromamba fetches the programs from conda-forge.
+`prerequisites.py`. The client's own package has the same floors. micromamba fetches the programs
+from conda-forge.
 """
 
 import os
@@ -32,6 +33,7 @@ PACKAGE_TESTS = [
     "cli/test_top.py",  # textual
     "cli/test_up.py::test_the_files_are_read_as_editors_save_them",
     "client/adapter/test_example.py",  # anthropic, openai
+    "client/test_alone.py::test_it_starts_the_sva_on_the_path_and_needs_none_once_a_daemon_runs",
     "client/tools/test_guard.py",  # tree-sitter, hypothesis
     "client/tools/test_terminals.py::test_a_menu_is_a_prompt_and_is_shown_as_it_stands",  # pyte
     "daemon/output/test_search.py",  # google-re2
@@ -39,11 +41,11 @@ PACKAGE_TESTS = [
     "fleet/test_control.py::test_jobs_work_as_they_do_locally_whatever_their_size",
     "rules/test_cron.py",
     "rules/test_time_zones.py",  # tzdata
-    "service/test_doctor.py::test_a_daemon_that_is_older_frozen_or_cut_off",  # psutil
+    "systemd/test_doctor.py::test_a_daemon_that_is_older_frozen_or_cut_off",  # psutil
     "test_packaging.py",  # hatchling
     # conda's Python, like uv's, is built for old systems, and lacks some of Linux's calls.
     "keeper/test_sandbox.py::test_it_has_no_capability_no_stray_descriptor_and_ordinary_signals",
-    "service/test_systemd.py::test_a_job_never_runs_without_its_limits",
+    "systemd/test_systemd.py::test_a_job_never_runs_without_its_limits",
 ]
 SQLITE_TESTS = [
     "compatibility/test_stored_homes.py::test_a_stored_home_opens_whole",

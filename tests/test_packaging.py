@@ -1,5 +1,6 @@
-"""What `pip install` asks for, on glibc and on musl."""
+"""What `pip install` asks for, on glibc, on musl and for the client alone."""
 
+import tomllib
 from importlib.metadata import distributions
 from pathlib import Path
 from unittest import mock
@@ -24,3 +25,16 @@ def test_re2_is_a_dependency_except_in_a_wheel_for_musl(platform, wants_re2, tag
     assert wheel.endswith(f"-{tag}.whl")
     assert any(each.startswith("pyzmq") for each in built.requires)
     assert any(each.startswith("google-re2") for each in built.requires) == wants_re2
+
+
+def test_the_whole_package_asks_for_all_that_the_client_does():
+    """So `python -m tests.floors` tests the client's floors too."""
+    whole = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    client = tomllib.loads((ROOT / "client/pyproject.toml").read_text())
+    always = whole["tool"]["hatch"]["metadata"]["hooks"]["custom"]["always"]
+    extras = client["project"]["optional-dependencies"]
+    assert len(client["project"]["dependencies"]) <= 3
+    assert {*client["project"]["dependencies"], *extras.pop("tools")} <= {*always}
+    assert extras.items() <= whole["project"]["optional-dependencies"].items()
+    assert client["project"]["requires-python"] == whole["project"]["requires-python"]
+    assert client["build-system"] == whole["build-system"]

@@ -1,4 +1,4 @@
-"""Where sva runs. The daemon needs Linux, and a client of another host needs only POSIX."""
+"""What sva needs. The daemon needs Linux, and a client of another host needs only POSIX."""
 
 import os
 
@@ -15,3 +15,10 @@ def require_linux() -> None:
             f"The daemon runs only on Linux and this is {_SYSTEM}, so install sva on a Linux "
             "machine and name it with --host, host= or SVA_HOST."
         )
+
+
+def missing_extra(extra: str) -> Invalid:
+    return Invalid(
+        f"This needs the extra `{extra}`. In sva's clone, run `pip install './client[{extra}]'`, "
+        "or for the `sva` command, `uv tool install --force '.[all]'`."
+    )

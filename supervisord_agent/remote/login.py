@@ -72,7 +72,7 @@ async def _answer(inbox: asyncio.Queue[tuple[str, bytes]], outbox: Outbox) -> No
                 home = Home(opening.home)
                 outbox.put_nowait((Kind.OPEN, str(home).encode()))
                 if opening.start and (not home.daemon_listens() or is_outdated(home)):
-                    await asyncio.to_thread(start_daemon, home)
+                    await asyncio.to_thread(start_daemon, home, for_login=True)
                 session = Session(outbox, home, own_origin(), if_no_daemon=Kind.NO_DAEMON)
                 wants_upgrade = opening.autostart and not opening.start and is_outdated(home)
             elif kind == Kind.RUN:

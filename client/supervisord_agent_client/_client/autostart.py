@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -14,10 +15,11 @@ _START_TIMEOUT = 30.0
 _UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
-def start_daemon(home: Home) -> bool:
+def start_daemon(home: Home, *, for_login: bool = False) -> bool:
     """Start a daemon and wait until it listens, or have a newer one take over.
 
-    Returns false at once if another client is doing so.
+    Returns false at once if another client is doing so. A daemon that is started `for_login` counts
+    as started on purpose, so it serves every caller.
     """
     home.create()
     with open(home.start_lock, "a", opener=partial(os.open, mode=0o600)) as lock:
@@ -27,10 +29,10 @@ def start_daemon(home: Home) -> bool:
             return False
         try:
             if not home.daemon_listens():
-                _start(home, [])
+                _start(home, [] if for_login else ["--on-demand"])
             elif is_outdated(home):
                 with suppress(Unavailable):  # The old daemon goes on serving.
-                    _start(home, ["--upgrade"])
+                    _start(home, ["--on-demand", "--upgrade"])
         finally:
             # Closing may not unlock: another thread may have forked with the descriptor open.
             fcntl.flock(lock, fcntl.LOCK_UN)
@@ -50,7 +52,7 @@ def _start(home: Home, flags: list[str]) -> None:
                 unit.systemctl("start", unit.name, patience=_UNIT_TIMEOUT)
             if home.daemon_listens():
                 return
-    daemon = [*SVA, "daemon", "--on-demand", *flags]
+    daemon = [*_find_sva(), "daemon", *flags]
     environment = home.serving_environment()
     if _linux.is_in_a_limited_job():
         # Use a new scope, or the calling job's limits would apply to the daemon and all its jobs.
@@ -74,3 +76,19 @@ def _start(home: Home, flags: list[str]) -> None:
     if starter.returncode > 0:
         cause = starter.stderr.strip().removeprefix("sva: ")
         raise Unavailable(f"The daemon could not start. {cause}")
+
+
+def _find_sva() -> tuple[str, ...]:
+    """The one that was installed with this client, or else the one on the PATH."""
+    import shutil
+    from importlib.machinery import PathFinder
+
+    # `SVA` does not search the program's own folder, which may well be sva's clone.
+    if PathFinder.find_spec("supervisord_agent", sys.path[0 if sys.flags.safe_path else 1 :]):
+        return SVA
+    if (found := shutil.which("sva")) is None:
+        raise Unavailable(
+            "No daemon is running, and no `sva` is on the PATH to start one. Install "
+            "supervisord-agent (`uv tool install .` in its clone), or name a host that has it."
+        )
+    return (found,)

@@ -23,7 +23,7 @@ class FleetEvent(Struct, frozen=True, omit_defaults=True):
     lost: int = 0
     """Of `box.events_lost`: how many, up to and including `seq`.
 
-    Of `fleet.events_lost`: at least how many.
+    Of `fleet.events_lost`: how many.
     """
     shortened: list[str] = []
     """The job's fields that were cut to fit the event into one message."""

@@ -2,10 +2,7 @@
 
 from importlib.util import find_spec
 
-from ...protocol.errors import Invalid
+from ...platforms import missing_extra
 
 if find_spec("nats") is None:
-    raise Invalid(
-        "A fleet needs the extra supervisord-agent[nats]. Install sva again from its clone, "
-        "as with `uv tool install --force '.[all]'` or `pip install '.[nats]'`."
-    )
+    raise missing_extra("nats")

@@ -6,8 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from ...platforms import missing_extra
+
+try:
+    import tree_sitter_bash
+    from tree_sitter import Language, Node, Parser
+except ModuleNotFoundError:
+    raise missing_extra("tools") from None
 
 UNKNOWN = "${_}"
 """Stands for a value that is known only at run time. It stays unknown when parsed again."""

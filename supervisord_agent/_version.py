@@ -1,0 +1,1 @@
+../client/supervisord_agent_client/_version.py
