@@ -18,6 +18,18 @@ from .validation import Submission, check_limits, ready_when, shown
 from .writer import Transaction
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+# An option that is a field of `Job` too is copied there, unless `create` works that field out.
+_SHOWN_AS_GIVEN = {*wire.JobSpec.__struct_fields__} & {*Job.__struct_fields__}
+_SHOWN_AS_GIVEN -= {
+    "command",
+    "cwd",
+    "stdin",
+    "sandbox",
+    "workspace",
+    "writable",
+    "after",
+    "after_any",
+}
 # Whoever asks for one of these relies on it, so a running service without it will not do.
 _SERVICE_OPTIONS = (
     *("restart", "ready_log", "ready_port", "ready_http"),
@@ -58,28 +70,19 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     job_id, now = "j" + os.urandom(9).translate(_ID_LETTERS).decode(), timestamp()
     sandbox, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     job = Job(
+        **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
         id=job_id,
-        key=spec.key,
         owner=submission.owner,
-        name=spec.name,
-        labels=spec.labels,
         command=shown(submission.command),
         cwd=shown(submission.cwd),
         kind="service" if spec.service else "task",
         state="queued",
-        timeout=spec.timeout,
-        stderr=spec.stderr,
         stdin=spec.stdin or spec.pty,
-        pty=spec.pty,
         sandbox=sandbox,
         workspace=workspace,
         writable=writable,
-        queue=spec.queue,
-        priority=spec.priority,
         after=[each.id for each in earlier.after],
         after_any=[each.id for each in earlier.after_any],
-        retries=spec.retries,
-        restart=spec.restart,
         ready_when=ready_when(spec),
         schedule=submission.schedule,
         previous_id=submission.previous_id,
@@ -93,8 +96,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
-    # No limit for the others: a schedule cannot try again, and a restart has ended the old job.
-    elif submission.schedule is None and submission.previous_id is None:
+    elif _needs_room(submission, blockers):
         slots.check_room(tx.memory.queued, tx.settings)
     if not _insert(tx, job, submission, digest):
         return create(tx, submission, digest)
@@ -109,6 +111,14 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     if blockers:
         dependencies.add(tx, job, blockers)
     return job
+
+
+def _needs_room(submission: Submission, blockers: list[Job]) -> bool:
+    """Whether `max_queued` can refuse a job that has to wait."""
+    if submission.schedule is not None or submission.previous_id is not None:
+        return False  # A schedule cannot try again, and a restart has ended the old job.
+    # A service takes no slot, so only a hold keeps this one waiting. `sva up` has ended the last.
+    return bool(not submission.spec.service or submission.spec.delay or blockers)
 
 
 def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> bool:

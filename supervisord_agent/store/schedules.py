@@ -26,6 +26,7 @@ from .writer import Transaction
 log = logging.getLogger(__name__)
 
 _MAX_SCHEDULES = 1000
+_REFUSED_OPTIONS = [name for name, _, option in wire.job_options() if not option.in_schedules]
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z")
 
 _decode_spec = msgspec.json.Decoder(wire.JobSpec).decode
@@ -100,7 +101,7 @@ def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule
 
 
 def _check_options(spec: wire.JobSpec) -> None:
-    for option in ("service", "after", "after_any", "delay", "unique"):
+    for option in _REFUSED_OPTIONS:
         if getattr(spec, option):
             raise Invalid(f"A schedule cannot have the option {option}. Leave it out.")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.cli.procfile import read_env_files, read_procfile
-from supervisord_agent_client import Invalid
+from supervisord_agent_client import Invalid, QueueFull
 from tests.harness import alive, printed, until
 
 
@@ -53,6 +53,23 @@ def test_a_project_comes_up_survives_a_failure_follows_its_files_and_goes_down(b
     assert (sva.list(["queued", "running"]), sva.inbox()) == ([], [])
     until(lambda: not alive(int(Path("leftover").read_text())))
     assert follower.wait(30) == 0
+
+
+def test_a_changed_service_comes_back_after_a_hold_although_the_queue_is_full(box):
+    sva = box.serve(max_queued=0)
+    Path("Procfile").write_text("web: cat\n")
+    box.json("up")
+    assert box.json("idle", "--hold", "1h")["held_until"]
+    with pytest.raises(QueueFull):
+        sva.start("true")
+    with pytest.raises(QueueFull):
+        sva.start("cat", service=True, name="later", delay="1h")
+
+    Path("Procfile").write_text("web: echo changed; cat\n")
+    (new,) = box.json("up")
+    assert new["state"] == "queued"
+    box.json("idle", "--release")
+    printed(sva.get(new["id"]), "changed")
 
 
 def test_a_service_that_crashes_in_silence_is_told_of(box, sva, gate):
