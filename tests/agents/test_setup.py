@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisord_agent.harnesses import profiles
 from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent.harnesses.setup.plugin import plugins
 from supervisord_agent_client import Invalid
@@ -293,3 +294,8 @@ def test_a_mistake_changes_nothing_and_names_the_next_step(box, user, arguments,
     assert done.returncode != 0
     assert advice in done.stderr
     assert os.listdir(user) == ["bin"]
+
+
+def test_each_harness_is_found_by_the_name_of_its_file():
+    assert {"claude-code", "cursor", "other"} < set(profiles.NAMES)
+    assert [profiles.load(name).name for name in profiles.NAMES] == profiles.NAMES
