@@ -8,6 +8,9 @@ then work as for any child.
 A fork cannot take on everything, so these calls are really executed: one behind a wrapper, one
 with a `preexec_fn` or other limits, and one with a variable that Python reads as it starts.
 Whatever the product starts, such as a daemon on demand, is always executed.
+
+The stand-in for a harness must be the ancestor of its MCP servers and hooks. So it is forked too,
+and then forks them itself.
 """
 
 import ctypes
@@ -28,6 +31,7 @@ from importlib import import_module
 from pathlib import Path
 
 _PROGRAM = [sys.executable, "-m", "supervisord_agent"]
+_STAND_IN = [sys.executable, "-I", "-S", str(Path(__file__).parent / "agents/stand_in.py")]
 _LONGEST_REQUEST = 100_000
 _READ_AT_START = re.compile("PYTHON|LD_|LANG|LC_")
 _INHERITED_STATUS = re.compile(r"^(?:[UG]id|SigBlk|SigIgn|NoNewPrivs|Seccomp):.*", re.MULTILINE)
@@ -83,13 +87,17 @@ def stop_servers():
 
 def _fork(call, usual):
     """The new process's id, or `None` if the call must be executed."""
-    if not isinstance(call["args"], list | tuple) or list(call["args"][:3]) != _PROGRAM:
+    argv = list(map(os.fsdecode, call["args"])) if isinstance(call["args"], list | tuple) else []
+    if argv[:3] == _PROGRAM:
+        command = argv[3] if argv[3:] and argv[3] in _PACKAGES else "cli"
+    elif argv[:4] == _STAND_IN:
+        command = "mcp"
+    else:
         return None
     if any(call[name] for name in ("executable", "preexec_fn", "pass_fds", "shell")):
         return None
     if any(call[name] not in (None, -1) for name in ("uid", "gid", "gids", "process_group")):
         return None
-    argv = [os.fsdecode(word) for word in call["args"]]
     given = os.environ if call["env"] is None else call["env"]
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     umask = call["umask"] if call["umask"] >= 0 else _own_umask()
@@ -97,7 +105,6 @@ def _fork(call, usual):
     if len(request) > _LONGEST_REQUEST or _surroundings(environment) != usual:
         return None
 
-    command = argv[3] if argv[3:] and argv[3] in _PACKAGES else "cli"
     ends = (call["p2cread"], call["c2pwrite"], call["errwrite"])
     streams = [number if end == -1 else end for number, end in enumerate(ends)]
     directory = os.open(call["cwd"] or ".", os.O_PATH)
@@ -185,10 +192,15 @@ def _take_on(argv, environment, umask, has_own_session, streams, directory):
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
-    _show_in_proc(argv, environment)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    _start_afresh(argv)
+
+
+def _start_afresh(argv):
+    _show_in_proc(argv, os.environ)
     sys.orig_argv, sys.argv = argv, argv[2:]
     for number, name in enumerate(("stdin", "stdout", "stderr")):
-        os.dup2(streams[number], number)
         old = getattr(sys, name)
         new = os.fdopen(
             number, old.mode, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False
@@ -216,6 +228,25 @@ def _show_in_proc(argv, environment):
     return libc.prctl(_PR_SET_MM, _PR_SET_MM_MAP, layout, len(layout), 0) == 0
 
 
+def _run_the_program():
+    runpy.run_module("supervisord_agent", run_name="__main__", alter_sys=True)
+
+
+def _run_behind_a_wrapper(argv):
+    """As a `preexec_fn`, it does what `sh -c '"$@"; exit'` would, and never returns."""
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    if child := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        os._exit(code if code >= 0 else 128 - code)
+    _start_afresh(argv)
+    # These two end the interpreter as it ends after a program, with its threads and exit code.
+    failed = ctypes.pythonapi.PyRun_SimpleString(b"_run_the_program()")
+    ctypes.pythonapi.Py_Exit(1 if failed else 0)
+
+
 if __name__ == "__main__":
     _serve(sys.argv[1])
-    runpy.run_module("supervisord_agent", run_name="__main__", alter_sys=True)
+    if sys.orig_argv[:3] == _PROGRAM:
+        _run_the_program()
+    else:
+        runpy.run_path(_STAND_IN[-1], {"run_behind_a_wrapper": _run_behind_a_wrapper})

@@ -6,9 +6,14 @@ It starts children through `sh`, and with a bare environment if told to, as real
 import json
 import subprocess
 import sys
+from functools import partial
+
+# tests/fork_server.py gives this, if it forked us with the program's modules loaded.
+run_behind_a_wrapper = globals().get("run_behind_a_wrapper")
 
 for line in sys.stdin:
     order = json.loads(line)
+    can_fork = run_behind_a_wrapper and order["env"] is None
     child = subprocess.Popen(
         ["/bin/sh", "-c", '"$@"; exit', "sh", *order["argv"]],
         env=order["env"],
@@ -16,6 +21,8 @@ for line in sys.stdin:
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=partial(run_behind_a_wrapper, order["argv"]) if can_fork else None,
+        restore_signals=not can_fork,
     )
     child.stdin.write(order["input"])
     child.stdin.flush()
