@@ -7,7 +7,15 @@ from contextlib import AsyncExitStack
 import pytest
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, lifecycle, listing, queries, queues, validation
+from supervisord_agent.store import (
+    activity,
+    admission,
+    lifecycle,
+    listing,
+    queries,
+    queues,
+    validation,
+)
 from supervisord_agent.store.writer import Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client.home import Home
@@ -72,6 +80,16 @@ class PlainStore:
 
     def pick_up(self, key, seal=False):
         return self.run(admission.pick_up, "default", key, seal)
+
+    def inbox(self):
+        return self.run(queries.unread, "default", 0, ()).jobs
+
+    def activity(self):
+        return self.run(lambda tx: activity.measure(tx.db))
+
+    def started(self):
+        """The jobs' names, in the order in which they were started."""
+        return [event.job.name for event in self.events if event.type == "job.started"]
 
     def waiting_for(self, job):
         return self.run(queues.explain, [job])[job.id]

@@ -21,29 +21,27 @@ def test_the_queue_is_first_in_first_out_through_a_restart(box, gate):
     assert Path("order").read_text().split() == [*map(str, range(20)), "last"]
 
 
-def test_no_more_than_max_running_run_at_once(box, gate):
-    sva = box.serve(max_running=3)
-    jobs = [sva.start(f"{gate}") for _ in range(30)]
-    assert (sva.idle().running, sva.idle().queued) == (3, 27)
-    gate.open()
-    assert all(sva.wait(job.id).ok for job in jobs)
+def test_no_more_than_max_running_run_at_once(store):
+    store.open(max_running=3)
+    jobs = [store.start() for _ in range(30)]
+    assert (store.activity().running.count, store.activity().queued) == (3, 27)
+    assert all(store.end(job).ok for job in jobs)
     running = peak = 0
-    for event in sva.events(0, follow=False):
+    for event in store.events:
         running += {"job.started": 1, "job.finished": -1}.get(event.type, 0)
         peak = max(peak, running)
     assert peak == 3
 
 
-def test_a_full_queue_refuses_and_keeps_the_key_free(box, gate):
-    sva = box.serve(max_running=1, max_queued=1)
-    sva.start(f"{gate}")
-    waiting = sva.start("true", key="waiting")
+def test_a_full_queue_refuses_and_keeps_the_key_free(store):
+    store.open(max_running=1, max_queued=1)
+    ahead, waiting = store.start(), store.start(key="waiting")
     with pytest.raises(QueueFull, match="max_queued"):
-        sva.start("true", key="refused")
-    assert sva.start("true", key="waiting").id == waiting.id
-    gate.open()
-    sva.wait(waiting.id)
-    assert sva.run("true", key="refused").ok
+        store.start(key="refused")
+    assert store.start(key="waiting").id == waiting.id
+    store.end(ahead)
+    store.end(waiting)
+    assert store.start(key="refused").state == "running"
 
 
 def test_a_cancelled_queued_job_never_runs(box, gate):

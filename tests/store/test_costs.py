@@ -1,5 +1,8 @@
 """What a job costs in SQL, and costs that must not grow with the history or the backlog."""
 
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
 import pytest
 
 from supervisord_agent.store import admission, lifecycle, listing, queues
@@ -19,6 +22,51 @@ def steps(store, work, *arguments):
         return len(taken)
 
     return store.run(count)
+
+
+# Python runs this as the daemon starts. It logs each statement, and marks the commits that write.
+TRACER = """
+import functools, sqlite3
+
+class Traced(sqlite3.Connection):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.log, self.changes = open(LOG, "a", buffering=1), 0
+        self.set_trace_callback(self.note)
+
+    def note(self, statement):
+        if statement == "COMMIT" and self.changes != self.total_changes:
+            statement, self.changes = "SYNCED COMMIT", self.total_changes
+        print(" ".join(statement.split()), file=self.log)
+
+sqlite3.connect = functools.partial(sqlite3.connect, factory=Traced)
+"""
+
+
+def test_a_run_takes_two_commits_and_eleven_statements_with_its_acknowledgement(box):
+    log = box.root / "statements"
+    (box.root / "sitecustomize.py").write_text(f"LOG = {str(log)!r}{TRACER}")
+    box.start_daemon(env={"PYTHONPATH": str(box.root)})
+    sva = box.client()
+    for _ in range(20):
+        assert sva.run("true", wait=None).ok
+    assert sva.inbox() == []
+    # From one job's insertion to the next. The median, as a stall can leave an ack to its timer.
+    runs = [text.splitlines() for text in log.read_text().split("INSERT INTO jobs")[1:-1]]
+    assert median(run.count("SYNCED COMMIT") for run in runs) == 2
+    assert median(map(len, runs)) <= 11
+    assert all(any("unread_seq = NULL" in line for line in run) for run in runs)
+
+
+def test_getting_a_running_job_does_not_wait_for_a_commit(box, sva):
+    job = sva.start("sleep 99")
+    with ThreadPoolExecutor() as pool, box.database() as db:
+        db.execute("BEGIN IMMEDIATE")
+        held_up = pool.submit(box.client().pick_up, "k", seal=True)
+        for _ in range(50):
+            assert sva.get(job.id).state == "running"
+        assert not held_up.done()
+    assert held_up.result() is None
 
 
 def test_filters_that_match_nothing_do_not_read_the_history(store):

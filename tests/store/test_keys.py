@@ -28,18 +28,18 @@ def test_one_key_from_twenty_clients_is_one_process(box, sva):
     assert Path("witness").read_text() == "ran\n"
 
 
-def test_a_key_stands_for_one_command_in_one_directory(sva):
-    job = sva.run("true", key="k")
+def test_a_key_stands_for_one_command_in_one_directory(store):
+    job = store.end(store.start("true", key="k"))
     for other in ({"command": "false"}, {"command": "true", "cwd": "/"}):
         with pytest.raises(KeyConflict, match=job.id) as refusal:
-            sva.start(key="k", **other)
+            store.start(key="k", **other)
         assert (refusal.value.code, refusal.value.job_id) == ("key_conflict", job.id)
-    assert sva.for_owner("someone else").run("false", key="k").id != job.id
+    assert store.start("false", key="k", owner="someone else").id != job.id
 
 
-def test_a_key_accepts_another_spelling_of_its_directory(box, sva):
-    os.symlink(box.work, "alias")
-    assert sva.run("true", key="k").id == sva.run("true", key="k", cwd="alias").id
+def test_a_key_accepts_another_spelling_of_its_directory(store):
+    os.symlink(".", "alias")
+    assert store.start(key="k").id == store.start(key="k", cwd="alias").id
 
 
 def test_a_call_by_name_stays_with_its_job_through_a_restart(box, sva):
@@ -55,10 +55,11 @@ def test_a_call_by_name_stays_with_its_job_through_a_restart(box, sva):
     assert sva.get(new.id).state == "running"
 
 
-def test_a_key_finds_its_job_after_the_job_removed_its_own_directory(sva):
+def test_a_key_finds_its_job_after_the_job_removed_its_own_directory(store):
     os.mkdir("gone")
-    job = sva.run('rmdir "$PWD"', cwd="gone", key="k")
-    assert sva.run('rmdir "$PWD"', cwd="gone", key="k").id == job.id
+    job = store.end(store.start(cwd="gone", key="k"))
+    os.rmdir("gone")
+    assert store.start(cwd="gone", key="k").id == job.id
 
 
 def test_pick_up_finds_and_waits_but_never_starts(sva, gate):
@@ -70,39 +71,37 @@ def test_pick_up_finds_and_waits_but_never_starts(sva, gate):
     assert sva.pick_up("k", wait=None).tail == "late\n"
 
 
-def test_a_seal_makes_never_started_final(box, sva):
-    assert sva.pick_up("k", seal=True) is None
-    box.restart_daemon()
+def test_a_seal_makes_never_started_final(store):
+    assert store.pick_up("k", seal=True) is None
+    store.open()
     with pytest.raises(KeySealed):
-        sva.start(WITNESS, key="k")
-    assert (sva.pick_up("k"), sva.list()) == (None, [])
+        store.start(key="k")
+    assert (store.pick_up("k"), store.list()) == (None, [])
 
 
-def test_unique_refuses_the_same_work_while_it_is_unfinished(box, sva, gate):
-    first = sva.start(f"{gate}")
-    os.symlink(box.work, "alias")
-    for client, cwd in ((sva, "."), (sva.for_owner("another"), "alias")):
+def test_unique_refuses_the_same_work_while_it_is_unfinished(store):
+    first = store.start("make")
+    os.symlink(".", "alias")
+    for owner, cwd in (("default", "."), ("another", "alias")):
         with pytest.raises(DuplicateJob, match=first.id) as refusal:
-            client.start(f"{gate}", unique=True, cwd=cwd)
+            store.start("make", unique=True, cwd=cwd, owner=owner)
         assert refusal.value.job_id == first.id
-    assert sva.run("echo other", unique=True).ok
-    assert sva.start(f"{gate}", unique=True, cwd="/").state == "running"
-    gate.open()
-    sva.wait(first.id)
-    assert sva.run(f"{gate}", unique=True).ok
+    assert store.start("echo other", unique=True).state == "running"
+    assert store.start("make", unique=True, cwd="/").state == "running"
+    store.end(first)
+    assert store.start("make", unique=True).state == "running"
 
 
-def test_a_unique_job_is_no_duplicate_of_itself(sva, gate):
-    first = sva.start(f"{gate}", key="k", unique=True)
-    assert sva.start(f"{gate}", key="k", unique=True).id == first.id
+def test_a_unique_job_is_no_duplicate_of_itself(store):
+    assert store.start(key="k", unique=True).id == store.start(key="k", unique=True).id
 
 
-def test_a_name_means_its_owners_newest_job(sva):
-    sva.run("echo old", name="build")
-    sva.run("echo new", name="build")
-    assert sva.get("build").tail == "new\n"
+def test_a_name_means_its_owners_newest_job(store):
+    store.start("echo old", name="build")
+    store.end(store.start("echo new", name="build"))
+    assert store.get("build").command == "echo new"
     with pytest.raises(NotFound):
-        sva.for_owner("another").get("build")
+        store.get("build", owner="another")
 
 
 def test_a_new_client_finds_and_cancels_its_owners_jobs(box, sva):

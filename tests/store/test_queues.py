@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisord_agent.store import admission, lifecycle, queues
 from supervisord_agent_client import Invalid, NotFound
 from tests.harness import alive, keeper_of, kill, until
 
@@ -13,30 +14,35 @@ def lines(name):
     return Path(name).read_text().split() if Path(name).exists() else []
 
 
-def test_a_failed_test_skips_the_deploy(box, sva, gate):
-    sva.start(f"{gate}; echo build >> done", name="build")
-    sva.start("echo test >> done; exit 1", name="test", after="build")
-    deploy = sva.start("echo deploy >> done", name="deploy", after=["build", "test"])
-    announce = sva.start("echo announce >> done", after=deploy.id)
-    assert sva.get("test").id in deploy.waiting_for
-    box.restart_daemon()
-    gate.open()
-    assert sva.wait(announce.id).state == "skipped"
-    deploy = sva.get("deploy")
+def test_a_failed_test_skips_the_deploy(store):
+    build, test = store.start(name="build"), store.start(name="test", after=["build"])
+    deploy = store.start(name="deploy", after=["build", "test"])
+    announce = store.start(after=[deploy.id])
+    assert test.id in store.waiting_for(deploy)
+    store.open()
+    store.end(build)
+    store.end(test, 1)
+    assert store.get(announce.id).state == "skipped"
+    deploy = store.get("deploy")
     assert (deploy.state, deploy.exit_code) == ("skipped", None)
-    assert f"{sva.get('test').id}, which ended as failed" in deploy.reason
-    assert lines("done") == ["build", "test"]
-    assert [job.state for job in sva.inbox()] == ["succeeded", "failed", "skipped", "skipped"]
-    assert sva.run("true", after="test").state == "skipped"
-    assert sva.run("true", after=["build", "build"], wait=None).ok
+    assert f"{test.id}, which ended as failed" in deploy.reason
+    assert store.started() == ["build", "test"]
+    assert [job.state for job in store.inbox()] == ["succeeded", "failed", "skipped", "skipped"]
+    assert store.start(after=["test"]).state == "skipped"
+    assert store.start(after=["build", "build"]).state == "running"
 
 
-def test_cancelling_the_head_of_a_long_chain_skips_it_all(sva):
-    head = last = sva.start("true", delay="1h")
-    for _ in range(1100):
-        last = sva.start("true", after=last.id)
-    sva.cancel(head.id)
-    assert (sva.get(last.id).state, sva.status().queued) == ("skipped", 0)
+def test_cancelling_the_head_of_a_long_chain_skips_it_all(store):
+    def make_chain(tx):
+        last = head
+        for _ in range(1100):
+            last = admission.accept(tx, store.submission(after=[last.id])).job
+        return last
+
+    head = store.start(delay=3600)
+    last = store.run(make_chain)
+    store.run(lifecycle.cancel_queued, head.id)
+    assert (store.get(last.id).state, store.activity().queued) == ("skipped", 0)
 
 
 def test_a_thousand_queued_jobs_run_once_within_their_slots_through_a_kill(box):
@@ -60,34 +66,35 @@ def test_a_thousand_queued_jobs_run_once_within_their_slots_through_a_kill(box):
     assert len(sva.list(state="succeeded", limit=2000)) == 1000
 
 
-def test_a_queue_goes_by_priority_says_what_it_waits_for_and_can_be_paused(box, gate):
-    sva = box.serve(queues={"heavy": {"slots": 1}})
-    holder = sva.start(f"{gate}", queue="heavy")
-    jobs = [
-        sva.start(f"echo {name} >> order", queue="heavy", priority=priority)
+def test_a_queue_goes_by_priority_says_what_it_waits_for_and_can_be_paused(store):
+    store.open(queues={"heavy": 1})
+    holder = store.start(name="holder", queue="heavy")
+    low, first, urgent, second = (
+        store.start(name=name, queue="heavy", priority=priority)
         for name, priority in (("low", -1), ("first", 0), ("urgent", 5), ("second", 0))
-    ]
-    assert jobs[0].waiting_for == "a slot in the queue 'heavy', which has 1"
-    assert sva.run("true", wait=None).ok
-    assert sva.pause_queue("heavy").paused
-    box.restart_daemon()
-    gate.open()
-    sva.ack(sva.wait(holder.id).id)
-    assert "resumed" in sva.get(jobs[2].id).waiting_for
-    assert (sva.idle().idle, sva.idle().queued) == (True, 4)
-    sva.resume_queue("heavy")
-    assert sva.wait(jobs[0].id).ok
-    assert lines("order") == ["urgent", "first", "second", "low"]
+    )
+    assert store.waiting_for(low) == "a slot in the queue 'heavy', which has 1"
+    assert store.end(store.start(name="elsewhere")).ok
+    assert store.run(queues.set_paused, "heavy", True).paused
+    store.open(queues={"heavy": 1})
+    store.end(holder)
+    assert "resumed" in store.waiting_for(urgent)
+    busy = store.activity()
+    assert (busy.running.count, busy.startable.count, busy.queued) == (0, 0, 4)
+    store.run(queues.set_paused, "heavy", False)
+    store.dispatch()
+    assert all(store.end(job).ok for job in (urgent, first, second, low))
+    assert store.started()[2:] == ["urgent", "first", "second", "low"]
 
 
-def test_what_is_unknown_is_refused_by_name_and_nothing_is_made(sva):
+def test_what_is_unknown_is_refused_by_name_and_nothing_is_made(store):
     with pytest.raises(Invalid, match="no queue 'gpu'"):
-        sva.start("true", queue="gpu")
+        store.start(queue="gpu")
     with pytest.raises(Invalid, match="no queue 'gpu'"):
-        sva.pause_queue("gpu")
+        store.run(queues.set_paused, "gpu", True)
     with pytest.raises(NotFound, match=r"`after`.*'biuld'"):
-        sva.start("true", after="biuld", key="k")
-    assert (sva.status().seq, sva.pick_up("k")) == (0, None)
+        store.start(after=["biuld"], key="k")
+    assert (store.events, store.pick_up("k")) == ([], None)
 
 
 FLAKY = 'echo x >> tries; n=$(wc -l < tries); echo "try $n"; [ $n = 3 ]'

@@ -20,23 +20,23 @@ def test_a_key_stands_for_the_variables_that_were_given(box, sva, monkeypatch):
     assert sva.start("true", key="k").id == first["id"]
 
 
-def test_a_key_stands_for_an_inherited_target_but_not_for_the_rest_of_a_shell(sva):
+def test_a_key_stands_for_an_inherited_target_but_not_for_the_rest_of_a_shell(store):
     shell = {"AWS_PROFILE": "staging", "PATH": "/bin", "GITHUB_ENV": "/step/1", "SHLVL": "1"}
-    job = sva.run("true", key="k", env=shell)
+    job = store.start("true", key="k", env=shell)
     later = shell | {"PATH": "/usr/bin", "GITHUB_ENV": "/step/2", "SHLVL": "2", "TERM_VERSION": "9"}
-    assert sva.start("true", key="k", env=later).id == job.id
+    assert store.start("true", key="k", env=later).id == job.id
     later |= {"ITERM_PROFILE": "Dark", "WORKSPACE": "/agent/2"}
-    assert sva.start("true", key="k", env=later).id == job.id
+    assert store.start("true", key="k", env=later).id == job.id
     with pytest.raises(KeyConflict, match="another ENV, REGION"):
-        sva.start("true", key="k", env=shell | {"ENV": "prod", "REGION": "eu"})
+        store.start("true", key="k", env=shell | {"ENV": "prod", "REGION": "eu"})
     for other in ({}, shell | {"AWS_PROFILE": "prod"}, shell | {"DATABASE_URL": "postgres://prod"}):
         with pytest.raises(KeyConflict, match=r"AWS_PROFILE|DATABASE_URL"):
-            sva.start("true", key="k", env=other)
+            store.start("true", key="k", env=other)
 
 
-def test_a_services_name_stands_for_its_variables_and_the_options_asked_for(sva, monkeypatch):
+def test_a_services_name_stands_for_its_variables_and_the_options_asked_for(store):
     def start(**options):
-        return sva.start("sleep 99", service=True, name="web", **options)
+        return store.start("sleep 99", service=True, name="web", **options)
 
     given = {"extra_env": {"PORT": "1"}}
     job = start(ready_port=1, **given)
@@ -45,9 +45,8 @@ def test_a_services_name_stands_for_its_variables_and_the_options_asked_for(sva,
         start(extra_env={"PORT": "2"})
     with pytest.raises(DuplicateJob, match="ready_port 1, not 2"):
         start(ready_port=2, **given)
-    monkeypatch.setenv("NODE_ENV", "production")
     with pytest.raises(DuplicateJob, match="another NODE_ENV"):
-        start(**given)
+        start(env={"NODE_ENV": "production"}, **given)
 
 
 def test_a_restart_keeps_the_old_jobs_target_whoever_asks(box, sva, monkeypatch):

@@ -1,11 +1,22 @@
 """Grouped commits: a failure in one piece of work, or in a listener, harms no other."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import admission, listing, validation
+from supervisord_agent.store import (
+    activity,
+    admission,
+    lifecycle,
+    listing,
+    queries,
+    queues,
+    validation,
+    writer,
+)
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import Home
@@ -49,3 +60,45 @@ async def test_work_that_raises_after_a_write_leaves_nothing(tmp_path, error):
     assert stored == [after.job, before.job]
     assert [(event.seq, event.job.key) for event in heard] == [(1, "before"), (2, "after")]
     assert {path.name for path in tmp_path.glob("jobs/*")} == {before.job.id, after.job.id}
+
+
+async def test_a_rollback_frees_the_slot_and_restores_the_queues(tmp_path):
+    def change_and_raise(tx):
+        admission.accept(tx, a_job("half"))
+        queues.set_paused(tx, "default", True)
+        raise Invalid("Too late.")
+
+    async with Store(Home(tmp_path), Settings(max_running=1)) as store:
+        with pytest.raises(Invalid):
+            await store.run(change_and_raise)
+        assert (await store.run(admission.accept, a_job("next"))).job.state == "running"
+
+
+async def an_unread_job(store):
+    job = (await store.run(admission.accept, a_job("unread", delay=60))).job
+    return await store.run(lifecycle.cancel_queued, job.id)
+
+
+def unread_on_disk(home):
+    with closing(sqlite3.connect(home / "sva.db")) as db:
+        return db.execute("SELECT count(unread_seq) FROM jobs").fetchone()[0]
+
+
+@pytest.mark.parametrize("saved_by", ["the next commit", "the timer", "the shutdown"])
+async def test_an_ack_counts_at_once_and_is_saved_later(tmp_path, monkeypatch, saved_by):
+    monkeypatch.setattr(writer, "_LONGEST_UNSAVED_ACK", 3600)
+    async with Store(Home(tmp_path), Settings()) as store, asyncio.timeout(30):
+        job = await an_unread_job(store)
+        if saved_by == "the timer":
+            monkeypatch.undo()
+            await store.acknowledge_later(job.id)
+        else:
+            store.acknowledge_later(job.id)
+            assert (await store.read(queries.unread, "me", 0, ())).jobs == []
+            assert (await store.read(queries.peek_unread, "me", wire.PeekInbox(1), ())).total == 0
+            assert await store.read_aside(listing.jobs, "me", wire.List(unread=True), None) == []
+            assert unread_on_disk(tmp_path) == 1
+        if saved_by == "the next commit":  # As when `idle` is asked.
+            assert (await store.run(lambda tx: activity.measure(tx.db))).unread.count == 0
+        assert unread_on_disk(tmp_path) == (saved_by == "the shutdown")
+    assert unread_on_disk(tmp_path) == 0
