@@ -68,7 +68,7 @@ def _without(escape: re.Pattern[str], text: str) -> str:
 
 
 def _printable(utf8: bytes, controls: bytes = _UNPRINTABLE_ASCII) -> bytes:
-    if any(control in utf8 for control in controls):
+    if any(map(utf8.__contains__, controls)):
         utf8 = utf8.translate(None, controls)
     for first_byte, pattern in _UNPRINTABLE_BY_FIRST_BYTE.items():
         if first_byte in utf8:

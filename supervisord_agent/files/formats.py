@@ -21,7 +21,7 @@ def from_json(data: bytes) -> Any:
 
 class SandboxSpec(TypedDict):
     cwd: str
-    """The job's directory. The launch spec's own `cwd` is then one that cannot be entered."""
+    """The job's directory. A launch spec that version 0.3.0 stored has it only here."""
     offline: bool
     workspace: str
     writable: list[str]

@@ -10,7 +10,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER, timestamp
@@ -30,13 +30,15 @@ def locked(home: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 @contextmanager
 def permit(home: str) -> Iterator[bool]:
     """Whether jobs may start. If they may, no hold can be taken until the block ends."""
-    with ExitStack() as until_the_end:
-        try:
-            until_the_end.enter_context(locked(home, fcntl.LOCK_SH | fcntl.LOCK_NB))
-        except BlockingIOError:
-            yield False
-        else:
-            yield until(home) is None
+    descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        yield False
+    else:
+        yield until(home) is None
+    finally:
+        os.close(descriptor)
 
 
 def wait_for_unlock(home: str) -> None:

@@ -79,10 +79,18 @@ def make_spare(home: str) -> None:
     spare = spare_of(home)
     if not os.access(spare, os.F_OK):
         with suppress(OSError):
-            os.makedirs(f"{spare}.new/artifacts", exist_ok=True)
+            _make_folders(f"{spare}.new")
             for name in ("command", ".start", ".exit", "output"):
                 os.close(_open_for_writing(f"{spare}.new/{name}"))
             os.rename(f"{spare}.new", spare)
+
+
+def _make_folders(path: str) -> None:
+    try:
+        os.mkdir(path)
+        os.mkdir(f"{path}/artifacts")
+    except (FileExistsError, FileNotFoundError):  # This is slower.
+        os.makedirs(f"{path}/artifacts", exist_ok=True)
 
 
 def _open_for_writing(path: str) -> int:
@@ -148,7 +156,7 @@ class JobFolder:
         try:
             os.rename(spare_of(self.home), self.path)
         except OSError:
-            os.makedirs(self.artifacts, exist_ok=True)
+            _make_folders(self.path)
         os.close(self._write("command", script))
         os.close(self._write(".start", launch_spec))
 
@@ -236,7 +244,8 @@ class JobFolder:
     def record_hole(self, stream: str, hole: range) -> None:
         """The range goes in the name of an empty file, which fits even on a full disk."""
         name = f"{stream}.dropped.{hole.start}-{hole.stop}"
-        if within := [old for old, each in self._hole_records(stream) if each.start in hole]:
+        recorded = _hole_records(_names_in(self.path), stream)
+        if within := [old for old, each in recorded if each.start in hole]:
             os.rename(self.file(within[0]), self.file(name))
             self.remove(*(old for old in within if old != name))
         else:
@@ -336,20 +345,26 @@ class JobFolder:
 
     def read_holes(self, stream: str) -> list[range]:
         """The offsets of a stream whose bytes are not on disk, in order."""
-        recorded = (hole for _, hole in self._hole_records(stream))
-        holes: list[range] = []
-        for hole in sorted(recorded, key=lambda hole: (hole.start, -hole.stop)):
-            if not holes or hole.stop > holes[-1].stop:  # For a moment, one can hold another.
-                holes.append(hole)
-        return holes
+        return _holes(_names_in(self.path), stream)
 
     def count_dropped(self) -> int:
         with suppress(OSError):
-            return sum(map(len, self.read_holes("output") + self.read_holes("stderr")))
+            names = _names_in(self.path)
+            return sum(map(len, _holes(names, "output") + _holes(names, "stderr")))
         return 0
 
-    def _hole_records(self, stream: str) -> Iterator[tuple[str, range]]:
-        for name in _names_in(self.path):
-            start, _, stop = name.removeprefix(f"{stream}.dropped.").partition("-")
-            if name.startswith(stream) and start.isdecimal() and stop.isdecimal():
-                yield name, range(int(start), int(stop))
+
+def _holes(names: list[str], stream: str) -> list[range]:
+    recorded = (hole for _, hole in _hole_records(names, stream))
+    holes: list[range] = []
+    for hole in sorted(recorded, key=lambda hole: (hole.start, -hole.stop)):
+        if not holes or hole.stop > holes[-1].stop:  # For a moment, one can hold another.
+            holes.append(hole)
+    return holes
+
+
+def _hole_records(names: list[str], stream: str) -> Iterator[tuple[str, range]]:
+    for name in names:
+        start, _, stop = name.removeprefix(f"{stream}.dropped.").partition("-")
+        if name.startswith(stream) and start.isdecimal() and stop.isdecimal():
+            yield name, range(int(start), int(stop))

@@ -447,7 +447,7 @@ class Keeper:
             protocol.send(peer, "ended", ending=ending, reusable=reusable, hex=output, quiet=quiet)
         elif self._tree is not None:
             paused = self._time_left is not None
-            protocol.send(peer, "running", pid=self._tree.pid, recalls=True, paused=paused)
+            protocol.send(peer, "running", pid=self._tree.pid, level=protocol.LEVEL, paused=paused)
             if self._relay is not None:
                 self._relay.report()
 

@@ -4,7 +4,7 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
 
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
-    stop      grace, reason, signal running    pid, recalls, paused   also greets a new connection
+    stop      grace, reason, signal running    pid, level, paused   also greets a new connection
     pause     token, paused         steered    token, refusal
                                     paused     paused    it has changed, for whatever cause
     signal    signal, token         signalled  token
@@ -18,8 +18,7 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     stopped    survivors leftovers were stopped
                                     walled     walled, survivors   the order was refused
 
-Only a keeper that says `recalls` answers `recall`. Only one that says whether it is `paused` knows
-`pause`, and the `signal` of `stop`. The `hex` of `ended` is the whole output, if that is small.
+The `hex` of `ended` is the whole output, if that is small.
 `quiet` is the seconds since the job's leftovers last worked, or null if they never have.
 A process that is walled in more tightly than the keeper may only `watch` and `recall`. A keeper of
 0.3.0 refuses only its input, in a `sent` that has `walled`.
@@ -38,9 +37,18 @@ from supervisord_agent.system import linux
 
 VERSION = 1
 
+STEERING = 1
+"""The level from which a keeper knows `recall`, `pause` and the `signal` of `stop`."""
+LEVEL = STEERING
+
 _MAX_PACKET = 1 << 16
 _AT_ONCE = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 _ROOM_FOR_A_FILE = _socket.CMSG_LEN(4)
+
+
+def level_of(greeting: dict[str, Any]) -> int:
+    """Keepers up to 0.3.0 do not say. Of those, only the last says whether it is paused."""
+    return int(greeting.get("level", STEERING if "paused" in greeting else 0))
 
 
 def send(peer: _socket.socket, kind: str, **fields: object) -> None:

@@ -35,6 +35,8 @@ def is_met(earlier: Job) -> bool:
 
 
 def look_up(tx: Transaction, owner: str, spec: wire.JobSpec) -> Earlier:
+    if not (spec.after or spec.after_any):
+        return Earlier([], [])
     found = Earlier(_find(tx, owner, spec, "after"), _find(tx, owner, spec, "after_any"))
     however_they_end = {job.id for job in found.after_any}
     for job in found.after:

@@ -20,6 +20,10 @@ from .writer import NewEvent, Transaction
 # What a job's folder takes before it has any output.
 _FOLDER_BYTES = 16 << 10
 _ALWAYS_MEASURED = 1 << 20
+_FROM_THE_EXIT_RECORD = {
+    *("exit_code", "signal", "pid", "leftover_pids", "finished_at", "duration", "cpu_seconds"),
+    *("max_rss", "output_bytes", "dropped_bytes"),
+}
 
 
 class ResultFiles(NamedTuple):
@@ -102,17 +106,8 @@ def finish(
         job,
         state=state,
         reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
-        exit_code=exit_record.get("exit_code"),
-        signal=exit_record.get("signal"),
-        pid=exit_record.get("pid"),
-        leftover_pids=exit_record.get("leftover_pids", []),
         started_at=job.started_at if "pid" in exit_record else None,
-        finished_at=exit_record["finished_at"],
-        duration=exit_record.get("duration"),
-        cpu_seconds=exit_record.get("cpu_seconds"),
-        max_rss=exit_record.get("max_rss"),
-        output_bytes=exit_record.get("output_bytes", 0),
-        dropped_bytes=exit_record.get("dropped_bytes", 0),
+        **{name: value for name, value in exit_record.items() if name in _FROM_THE_EXIT_RECORD},
         artifacts=files,
         artifacts_partial=is_partial,
     )

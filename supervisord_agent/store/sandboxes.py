@@ -12,8 +12,6 @@ from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.home import xdg_folder
 from supervisord_agent_client.protocol import wire
 
-# An older keeper would ignore the sandbox. It cannot enter this directory, so it runs nothing.
-_STOPS_OLDER_KEEPERS = "/dev/null/this job has a sandbox, so it needs a newer sva"
 # The kernel takes 4,095 bytes. bubblewrap adds a prefix, and we add the names of settings.
 _MAX_PATH = 4000
 
@@ -38,13 +36,12 @@ def add_to(launch_spec: LaunchSpec, sandbox: wire.Sandbox, record: str) -> None:
     launch_spec["sandbox"] = SandboxSpec(
         cwd=launch_spec["cwd"],
         offline=sandbox.mode == "offline",
-        workspace=_escaped(sandbox.workspace),
-        writable=list(map(_escaped, sandbox.writable)),
+        workspace=escaped(sandbox.workspace),
+        writable=list(map(escaped, sandbox.writable)),
         protected=_own_files(),
         hidden=_default_home(),
         record=record,
     )
-    launch_spec["cwd"] = _STOPS_OLDER_KEEPERS
 
 
 def _own_files() -> list[str]:
@@ -64,8 +61,9 @@ def _default_home() -> list[str]:
         return []
 
 
-def _escaped(path: wire.OsText) -> str:
-    return wire.to_bytes(path).decode(errors="surrogateescape")
+def escaped(text: wire.OsText) -> str:
+    """As a launch spec has it."""
+    return wire.to_bytes(text).decode(errors="surrogateescape")
 
 
 def is_same(job: Job, spec: wire.JobSpec) -> bool:

@@ -3,6 +3,8 @@
 import hashlib
 import re
 import shlex
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -18,6 +20,10 @@ from supervisord_agent_client.protocol.wire import MAX_COMMAND, JobSpec, sandbox
 
 from . import sandboxes
 from .errors import out_of_descriptors
+from .sandboxes import escaped
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 # The kernel's limit for one variable, and half of its usual limit for all of them.
 _MAX_VARIABLE = 128 << 10
@@ -176,8 +182,8 @@ def prepare(
             "Give an absolute path of up to 4,096 bytes, without NUL."
         )
     launch_spec = LaunchSpec(
-        cwd=_escaped(cwd),
-        env=_environment(spec),
+        cwd=escaped(spec.cwd),
+        env=_environment(spec.env, spec.pty),
         umask=spec.umask,
         timeout=spec.timeout,
         separate_stderr=spec.stderr == "separate",
@@ -201,14 +207,14 @@ def prepare(
             **targets.in_session(seen, session.state.exported(targets.is_kept)),
             **spec.extra_env,
         }
-    target = targets.of(seen, spec.extra_env, session and session.state.secrets())
+    target = _target(seen, spec.extra_env, session and session.state.secrets())
     return Submission(
         owner, spec, token, command, script, cwd, encoded, schedule, previous_id, seen, target
     )
 
 
 def _prelude(spec: JobSpec, session: prelude.Session | None, launch_spec: LaunchSpec) -> str:
-    withheld = {name: _escaped(to_bytes(spec.env[name])) for name in launch_spec["withheld"]}
+    withheld = {name: escaped(spec.env[name]) for name in launch_spec["withheld"]}
     if not spec.session:
         return prelude.without_session(withheld, spec.watch_pipelines)
     if session is None:
@@ -218,7 +224,7 @@ def _prelude(spec: JobSpec, session: prelude.Session | None, launch_spec: Launch
 
 def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
     if isinstance(spec.command, list):
-        words = [_escaped(to_bytes(word)) for word in spec.command]
+        words = [escaped(word) for word in spec.command]
         empty = not words or not words[0]
         command = shlex.join(words).encode(errors="surrogateescape")
         script = b"exec -- " + command + b"\n"
@@ -237,46 +243,47 @@ def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
     return command, script
 
 
-def _environment(spec: JobSpec) -> str:
-    environment = {"TERM": "xterm-256color", **spec.env} if spec.pty else spec.env.copy()
+def _reusing_last(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    """Most jobs have the environment of the one before, and `lru_cache` cannot take a dict."""
+    last: tuple[tuple[*Arguments], T] | None = None
+
+    def call(*arguments: *Arguments) -> T:
+        nonlocal last
+        if (known := last) is None or known[0] != arguments:
+            known = last = arguments, function(*arguments)
+        return known[1]
+
+    return call
+
+
+_target = _reusing_last(targets.of)
+
+
+@_reusing_last
+def _environment(given: targets.Variables, pty: bool) -> str:
+    environment = {"TERM": "xterm-256color", **given} if pty else dict(given)
     for name in ("SVA_JOB_ID", "SVA_ARTIFACTS"):  # The keeper sets them.
         environment.pop(name, None)
-    entries = [
-        f"{name}={value if type(value) is str else _escaped(to_bytes(value))}\0"
-        for name, value in environment.items()
-    ]
-    if len(entries) > _MAX_VARIABLES:
+    if len(environment) > _MAX_VARIABLES:
         raise Invalid(
-            f"The environment has {len(entries):,} variables, over the limit of "
+            f"The environment has {len(environment):,} variables, over the limit of "
             f"{_MAX_VARIABLES:,}. Put them in a file."
         )
-    joined = "".join(entries)
-    # If the whole environment passes the check for one variable, so does each variable.
-    if "" in environment or not _fits("".join(environment), joined, len(entries)):
-        for name, entry in zip(environment, entries, strict=True):
-            if not name or not _fits(name, entry, 1):
-                raise Invalid(
-                    f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
-                    f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
-                )
-        if (total := _size(joined)) > _MAX_ENVIRONMENT:
+    entries = bytearray()
+    for name, value in environment.items():
+        entry = name.encode() + b"=" + to_bytes(value)
+        if not name or "=" in name or b"\0" in entry or len(entry) >= _MAX_VARIABLE:
             raise Invalid(
-                f"The environment is {total:,} bytes, over the limit of "
-                f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
+                f"The environment variable {name[:200]!r} cannot be passed on. Give it a name "
+                f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
             )
-    return joined
-
-
-def _fits(names: str, entries: str, count: int) -> bool:
-    return "=" not in names and entries.count("\0") == count and _size(entries) <= _MAX_VARIABLE
-
-
-def _size(text: str) -> int:
-    return len(text.encode(errors="surrogateescape"))
-
-
-def _escaped(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
+        entries += entry + b"\0"
+    if len(entries) > _MAX_ENVIRONMENT:
+        raise Invalid(
+            f"The environment is {len(entries):,} bytes, over the limit of "
+            f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
+        )
+    return entries.decode(errors="surrogateescape")
 
 
 def _digest(command: bytes, directory: bytes) -> bytes:

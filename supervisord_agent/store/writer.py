@@ -249,10 +249,10 @@ class Store:
     def use_idle_time(self, task: Callable[[], None]) -> None:
         """If the store's thread is idle, have it do `task` and any checkpoint that is due."""
         if not self._committing:
-            self._thread.post(task)
-            self._thread.post(self._checkpoint_if_due)
+            self._thread.post(partial(self._do_chores, task))
 
-    def _checkpoint_if_due(self) -> None:
+    def _do_chores(self, task: Callable[[], None]) -> None:
+        task()
         if self._db.total_changes >= self._checkpointed_at + _CHANGES_PER_CHECKPOINT:
             self._checkpointed_at = self._db.total_changes
             self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()

@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from supervisord_agent.keeper.protocol import STEERING
 from supervisord_agent.store import queues
 from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.protocol import wire
@@ -49,7 +50,7 @@ async def _set_paused(live: LiveJob, paused: bool) -> Job:
     while not (job := live.job).done:
         if job.state == "running" and live.pid is None:
             await asyncio.shield(live.changed)
-        elif job.state == "running" and live.keeper_steers:
+        elif job.state == "running" and live.keeper_level >= STEERING:
             if (answer := await live.order("pause", wire.new_token(), paused=paused)) is None:
                 continue
             if answer["refusal"]:
@@ -69,7 +70,7 @@ async def _set_paused(live: LiveJob, paused: bool) -> Job:
 
 
 def _check_first_signal(live: LiveJob) -> None:
-    if live.job.state == "running" and live.pid is not None and not live.keeper_steers:
+    if live.job.state == "running" and live.pid is not None and live.keeper_level < STEERING:
         raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
 
 

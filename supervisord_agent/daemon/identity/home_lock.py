@@ -24,7 +24,7 @@ class HomeLock:
 
     def __init__(self, home: Home, take_over: bool) -> None:
         """Raises `BlockingIOError` if another daemon has it, unless told to stop that daemon."""
-        self._path = home.daemon_lock
+        self._path = str(home.daemon_lock)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         _acquire(self._descriptor, home, take_over)
         self._locked = _inode(self._descriptor)
@@ -96,8 +96,9 @@ class HomeWatch:
                     self._on_loss(path)
 
 
-def _inode(file: Path | int) -> tuple[int, int] | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
+def _inode(file: Path | str | int) -> tuple[int, int] | None:
+    try:
         found = os.stat(file)
-        return found.st_dev, found.st_ino
-    return None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_dev, found.st_ino

@@ -7,6 +7,7 @@ from typing import Any
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.keeper.protocol import STEERING, level_of
 from supervisord_agent.rules import restarts
 from supervisord_agent_client import Invalid, Job, Matches, OutputExpired
 
@@ -42,10 +43,8 @@ class LiveJob:
         self.cpu_sample: tuple[float, float, float] | None = None
         self.attendant: bytes | None = None
         """The connection that started the job, and may go on to set its pace."""
-        self.keeper_steers = False
-        """Whether its keeper is new enough to pause it, and to give it a first signal."""
+        self.keeper_level = 0
         self._link: KeeperLink | None = None
-        self._keeper_recalls = False
         self._is_walled_out = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
@@ -74,7 +73,7 @@ class LiveJob:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
             self.last_prompt, self.mid_line = None, False
-            self._keeper_recalls = self.keeper_steers = self._is_walled_out = False
+            self.keeper_level, self._is_walled_out = 0, False
             self._watches.clear()
             self._written.clear()
             self._drop_orders()
@@ -174,7 +173,7 @@ class LiveJob:
     async def recall(self, token: str) -> int | None:
         """The offset at which the job took the input with this token, if it is known to have."""
         # An order with this token that is on its way would take the answer for its own.
-        if token in self._orders or not (self._keeper_recalls or self.job.done):
+        if token in self._orders or not (self.keeper_level >= STEERING or self.job.done):
             return None
         answer = await self.order_once("recall", token)
         return None if answer is None else answer["offset"]
@@ -235,9 +234,7 @@ class LiveJob:
                         self.small_output = bytes.fromhex(report.get("hex") or "")
                         return exit_record, reusable
                     case {"type": "running", "pid": pid} as greeting:
-                        self.pid = pid
-                        self._keeper_recalls = greeting.get("recalls", False)
-                        self.keeper_steers = "paused" in greeting
+                        self.pid, self.keeper_level = pid, level_of(greeting)
                         troubles.clear(REACH_KEEPER, self.job.id)
                         await on_pause(greeting.get("paused", False))
                         self._notify()

@@ -108,12 +108,16 @@ class Supervisor:
 
     async def track(self, owner: str, ids_or_names: list[str]) -> list[LiveJob]:
         """The jobs as they are now, finished or not."""
-        jobs = await self._store.run(queries.find_all, owner, ids_or_names)
+        # A queued job takes its turn in the store, because its start may be on its way to the disk.
+        known = [self.live[each] for each in ids_or_names if each in self.live]
+        if len(known) == len(ids_or_names) and all(live.job.state == "running" for live in known):
+            return known
+        jobs = await self._store.read(queries.find_all, owner, ids_or_names)
         return [await self.current(job) for job in jobs]
 
     async def current(self, job: Job) -> LiveJob:
         if job.id not in self.live and not job.done:  # It has ended since that record was read.
-            job = await self._store.run(queries.by_id, job.id)
+            job = await self._store.read(queries.by_id, job.id)
         return self.live.get(job.id) or LiveJob(self._home, job)
 
     async def cancel(self, live: LiveJob, grace: float, first_signal: int | None = None) -> Job:
