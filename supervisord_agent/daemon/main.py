@@ -90,11 +90,13 @@ def _serve(
     import uvloop
 
     from .serve import serve
+    from .worker import start_fork_server
 
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
     logging.basicConfig(level=logging.INFO, handlers=[LogTrimmer(home.log), handler])
     faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
+    start_fork_server()
     uvloop.run(serve(home, settings, lock, on_demand, on_ready))
 
 

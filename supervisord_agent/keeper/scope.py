@@ -16,9 +16,7 @@ from supervisord_agent.system import linux
 
 from . import spawn
 
-# Read it now, so that after an upgrade these keepers do not run the next version's script.
-with open(f"{os.path.dirname(__file__)}/enter_scope.py") as _file:
-    _ENTER = _file.read()
+_ENTER = spawn.script("enter_scope.py")
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
 
 

@@ -27,6 +27,11 @@ if libc.posix_spawnattr_setflags(
     raise ImportError("supervisord-agent needs glibc 2.26 or newer")
 
 
+def script(name: str) -> str:
+    """The text of one of this package's scripts. Read it on import, while the archive is open."""
+    return __loader__.get_data(f"{os.path.dirname(__file__)}/{name}").decode()  # type: ignore[name-defined, no-any-return]
+
+
 def in_new_session(argv: str, environment: str, stdin: int | None, stdout: int, stderr: int) -> int:
     """Start a program in a session of its own, with default signal handling.
 

@@ -14,7 +14,7 @@ import pytest
 
 from supervisord_agent_client import Invalid, __version__, builds
 from tests.compatibility import releases
-from tests.harness import SVA, alive, keeper_of, named, printed, until
+from tests.harness import SVA, alive, keeper_of, printed, until
 from tests.sandboxes import usable
 
 
@@ -23,12 +23,6 @@ def take_over(box):
     assert box.daemon.wait(60) == 0
     until(box.listening)
     assert box.client().status().pid == new.pid
-
-
-def upgrade_in_place(folder):
-    for package in releases.PACKAGES:
-        shutil.rmtree(folder / package)
-        shutil.copytree(releases.PROJECT / package, folder / package)
 
 
 @pytest.mark.parametrize("version", releases.COMMITS)
@@ -68,29 +62,6 @@ def test_a_new_daemon_adopts_the_keepers_of_an_older_version(box, gate, version)
     sva.cancel(leaving.id)
     assert not alive(leaving.leftover_pids[0])
     assert sva.run("echo new", wait=None).tail == "new\n"
-
-
-@pytest.mark.parametrize("version", releases.COMMITS)
-def test_an_old_daemon_starts_jobs_after_its_package_is_upgraded(box, gate, version):
-    """As under a unit. It has no launcher yet, so its keepers run today's code."""
-    installed = box.root / "installed"
-    box.start_daemon(env=releases.unpack(version, installed))
-    sva = box.client()
-    sva.status()
-    assert not named("sva-launcher")
-    upgrade_in_place(installed)
-
-    short = sva.run("echo short; exit 3", wait=None)
-    assert (short.exit_code, short.tail) == (3, "short\n")
-    long = sva.start(f"echo before; {gate}; echo after; exit 7")
-    printed(long, "before")
-    assert named("sva-launcher")
-    assert any(str(installed) in word for word in psutil.Process(keeper_of(long)).cmdline())
-
-    take_over(box)
-    gate.open()
-    long = sva.wait(long.id)
-    assert (long.exit_code, long.tail) == (7, "before\nafter\n")
 
 
 def run_from(variables, *arguments, wall=()):

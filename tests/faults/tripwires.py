@@ -24,8 +24,8 @@ SELECT_EVENTS = """SELECT seq, type, job_id, json_extract(progress, '$.state'),
 _LAUNCHER = f"""
 import sys
 sys.path.append({os.path.abspath(f"{__file__}/../../..")!r})
-from tests.faults.tripwires import run_launcher
-run_launcher()
+from tests.faults.tripwires import wire_launcher
+wire_launcher()
 """
 
 _role = _root = None
@@ -205,9 +205,9 @@ def _wire_launch():
 
     def spawning(program, argv, *args, **kwargs):
         for at, word in enumerate(argv):
-            if word.endswith("keeper/__main__.py"):
+            if "keeper.launcher" in word:
                 with step("spawn launcher"):
-                    wired = [*argv[:at], "-c", _LAUNCHER, *argv[at:]]
+                    wired = [*argv[:at], _LAUNCHER + word, *argv[at + 1 :]]
                     return spawn(program, wired, *args, **kwargs)
         return spawn(program, argv, *args, **kwargs)
 
@@ -233,11 +233,9 @@ def wire_daemon():
     _wire_launch()
 
 
-def run_launcher():
-    """Run the launcher's own program, which is the first argument, with the wires in place."""
-    del sys.argv[0]
-    program = sys.argv[0]
-    sys.path.insert(0, os.path.abspath(f"{program}/../../.."))
+def wire_launcher():
+    """Runs before the launcher's own program, whose first argument is the archive of its code."""
+    sys.path.insert(0, sys.argv[1])
     from supervisord_agent.files import job_folder
     from supervisord_agent.keeper import spawn
 
@@ -250,6 +248,3 @@ def run_launcher():
     _wrap(os, "killpg", "signal job")
     _wrap(spawn, "in_new_session", "spawn")
     _wrap(job_folder.JobFolder, "listen", "listen")
-    with open(program) as source:
-        code = compile(source.read(), program, "exec")
-    exec(code, {"__name__": "__main__", "__file__": program})

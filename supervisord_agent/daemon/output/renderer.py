@@ -63,11 +63,11 @@ def _clean_if_cheap(raw: bytes) -> str:
 async def costly_tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
     try:
         folder = await asyncio.to_thread(_last_begun, job, folder)
-        with suppress(SvaError):
-            return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
-        return await asyncio.to_thread(read_tail, folder, mask)  # There is no worker just now.
+        return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
     except OSError as error:
         return _unreadable(job, error)
+    except SvaError as error:  # There is no worker, and the job's result must still get through.
+        return f"[the output cannot be read just now: {error}]\n"
 
 
 def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
@@ -103,9 +103,7 @@ async def _read_prompt(job: Job, folder: JobFolder, mask: Mask) -> str:
 
 async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
     """Call a function that goes through much of a job's output."""
-    with suppress(SvaError):
-        return await _scanner.call(function, *args)
-    return await asyncio.to_thread(function, *args)  # There is no worker just now.
+    return await _scanner.call(function, *args)
 
 
 async def _shared(render: Callable[[JobFolder, Mask], T], folder: JobFolder, mask: Mask) -> T:

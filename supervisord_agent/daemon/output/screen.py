@@ -11,6 +11,7 @@ from contextlib import suppress
 from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent_client import Invalid, Job, Screen, text
 
+from .emulator import emulate
 from .masking import NO_MASK, Mask
 from .read import read_slice, read_tail, within_tail
 
@@ -134,8 +135,6 @@ def _is_drawn(written: bytes) -> bool:
 
 
 def _render(folder: JobFolder, written: bytes, end: int, mask: Mask) -> Screen:
-    from ..emulator import emulate  # Only the worker needs pyte's memory.
-
     rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
     drawn = _is_drawn(written)
     start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)

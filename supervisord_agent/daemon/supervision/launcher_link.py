@@ -5,14 +5,12 @@ import logging
 import os
 import resource
 import socket
-import sys
-from pathlib import Path
 
-from supervisord_agent import keeper, prerequisites
-from supervisord_agent.system import packet_sockets, reaper
+from supervisord_agent import prerequisites
+from supervisord_agent.keeper.archive import Archive
+from supervisord_agent.system import packet_sockets
 from supervisord_agent_client.home import Home
 
-_PROGRAM = Path(keeper.__file__).with_name("__main__.py")
 _LONGEST_LINE = 4096
 
 log = logging.getLogger(__name__)
@@ -22,6 +20,8 @@ class LauncherLink:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._socket: socket.socket | None = None
+        self._pid: int | None = None
+        self._archive = Archive()
         self._turn = asyncio.Lock()
         self._last_line = self._partial_line = b""
         self._shell = prerequisites.bash().path
@@ -63,12 +63,20 @@ class LauncherLink:
             except ConnectionResetError:  # It died with requests unread. Its last words follow.
                 continue
             if not text:
-                asyncio.get_running_loop().remove_reader(launcher.fileno())
+                self._reap(launcher)
                 return
             *lines, self._partial_line = (self._partial_line + text).split(b"\n")
             for line in filter(None, lines):
                 self._last_line = line
                 log.warning("The launcher says: %s", line.decode(errors="replace"))
+
+    def _reap(self, launcher: socket.socket) -> None:
+        """It holds its end of the socket until it exits."""
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(launcher.fileno())
+        if self._pid is not None:
+            loop.run_in_executor(None, os.waitpid, self._pid, 0)
+            self._pid = None
 
     def close(self) -> None:
         if self._socket is not None:
@@ -81,7 +89,7 @@ class LauncherLink:
         ours, theirs = socket.socketpair(type=packet_sockets.KIND)
         with theirs:
             try:
-                reaper.reap_later(await asyncio.to_thread(self._spawn, theirs))
+                self._pid = await asyncio.to_thread(self._spawn, theirs)
             except BaseException:
                 ours.close()
                 raise
@@ -90,21 +98,21 @@ class LauncherLink:
         return ours
 
     def _spawn(self, stdin: socket.socket) -> int:
-        python = [sys.executable, "-I", "-S", "-X", "utf8"]
         append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        return os.posix_spawn(
-            sys.executable,
-            [*python, str(_PROGRAM), str(self._home), self._shell, str(self._usual_limit)],
-            self._home.serving_environment(os.environ),
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
-                # Not the daemon's own stdout, which keepers would hold open after it exits.
-                (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
-                (os.POSIX_SPAWN_DUP2, 0, 2),  # So that we learn why it fails, if it does.
-            ],
-            setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
-            setsigmask=(),
-        )
+        with self._archive.command() as command:
+            return os.posix_spawn(
+                command[0],
+                [*command, str(self._home), self._shell, str(self._usual_limit)],
+                self._home.serving_environment(os.environ),
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
+                    # Not the daemon's own stdout, which keepers would hold open after it exits.
+                    (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
+                    (os.POSIX_SPAWN_DUP2, 0, 2),  # So that we learn why it fails, if it does.
+                ],
+                setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
+                setsigmask=(),
+            )
 
 
 async def _writable(connection: socket.socket) -> None:

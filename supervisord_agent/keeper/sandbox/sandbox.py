@@ -21,10 +21,7 @@ from .mount_table import MountTable
 TERMINAL = "/dev/console"
 """The job's terminal in the sandbox, whose /dev/pts has none of the machine's terminals."""
 
-# Read it now, so that after an upgrade these keepers do not run the next version's script.
-with open(f"{os.path.dirname(__file__)}/init.py") as _file:
-    _INIT = _file.read()
-_PYTHON = os.path.realpath(sys.executable)
+_INIT = spawn.script("sandbox/init.py")
 _VENV_SETTINGS = f"{os.path.dirname(os.path.dirname(sys.executable))}/pyvenv.cfg"
 _START_TIMEOUT = 30.0
 _KILL_TIMEOUT = 5.0
@@ -93,7 +90,7 @@ class Sandbox:
         argv = [*bubblewrap.command(self._spec["offline"]), *mounts.arguments()]
         if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Python may need them.
             argv += ["--setenv", "LD_LIBRARY_PATH", libraries]
-        argv += ["--chdir", "/", _PYTHON, "-I", "-S", "-X", "utf8", "-c", _INIT, os.getcwd()]
+        argv += ["--chdir", "/", sys.executable, "-I", "-S", "-X", "utf8", "-c", _INIT, os.getcwd()]
         # Not the job's variables: LD_PRELOAD would act on bwrap, which is outside the sandbox.
         command = "\0".join(argv) + "\0", self._folder.variables()
         if scope is not None:
@@ -103,7 +100,7 @@ class Sandbox:
 
     def _mount_own_files(self, mounts: MountTable, terminal: str | None) -> None:
         folder = self._folder
-        for path in (sys.base_prefix, _PYTHON, _VENV_SETTINGS):
+        for path in (sys.base_prefix, sys.executable, _VENV_SETTINGS):
             mounts.reveal(path)
         mounts.add(folder.file("command"), writable=False)
         mounts.add(folder.artifacts, writable=True)

@@ -9,8 +9,7 @@ from itertools import count
 import psutil
 import pytest
 
-from supervisord_agent.daemon import emulator
-from supervisord_agent.daemon.output import renderer
+from supervisord_agent.daemon.output import emulator, renderer
 from supervisord_agent.files.job_folder import JobFolder
 from tests.harness import kill, named, pause, until
 

@@ -11,9 +11,12 @@ from ..evidence import Violation
 from ..tripwires import open_files
 
 _MARKERS = (".start", ".cancelled", ".running", ".exit")
+_WORKERS = ("sva-render", "sva-scan", "sva-lookup")
 # Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD.
-_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-render": 3, "sva-lookup": 3}
-_MOST_IDLE = {"sva-launcher": 1, "sva-keeper": 8, "sva-render": 1, "sva-lookup": 1}
+_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-workers": 3} | dict.fromkeys(
+    _WORKERS, 3
+)
+_MOST_IDLE = dict.fromkeys(_IDLE_DESCRIPTORS, 1) | {"sva-keeper": 8}
 
 
 def leak(process):
@@ -50,7 +53,7 @@ def daemon_descriptors(rig):
 def _own_descriptors(rig):
     """Count the daemon's descriptors by kind, once the count is steady.
 
-    Each keeper's socket, each launcher's pidfd, and both for a worker, are left out.
+    The socket of each keeper and each worker is left out.
     """
     with actors.connect(rig.home) as sva:
         sva.status()
@@ -60,10 +63,8 @@ def _own_descriptors(rig):
         names = Counter(rig.census().values())
         paths = (path.replace(f"/proc/{pid}/", "/proc/self/") for path in open_files(pid))
         kinds = Counter(path.partition(":")[0] for path in paths)
-        workers = names["sva-render"] + names["sva-lookup"]
-        kinds -= Counter(socket=workers, anon_inode=workers)
         readings.append(
-            kinds - Counter(socket=names["sva-keeper"], anon_inode=names["sva-launcher"])
+            kinds - Counter(socket=sum(names[each] for each in ("sva-keeper", *_WORKERS)))
         )
     return readings[-1]
 

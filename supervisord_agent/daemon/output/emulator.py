@@ -1,16 +1,14 @@
-"""pyte, with the scrolling of xterm that curses relies on.
-
-It belongs to `output/`, but cannot move there: a 0.2.0 daemon that is still running after an
-upgrade imports it by this name when it first draws a screen.
-"""
+"""pyte, with the scrolling of xterm that curses relies on."""
 
 import re
 import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-import pyte
+if TYPE_CHECKING:
+    import pyte
 
 _KEPT_TERMINALS = 16
 # A few bytes can fill a whole screen, so the work is bounded by CPU time, and not by size.
@@ -23,40 +21,44 @@ _PIECE = re.compile(rb"(?s).[^\x1b]{0,255}")  # Each escape starts a new one.
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(\[[0-?]*)?\Z")
 
 
-class _Screen(pyte.Screen):
-    _last_character = ""
+def _new_terminal(rows: int, columns: int) -> "tuple[pyte.Screen, pyte.ByteStream]":
+    import pyte  # Only a worker that draws needs its memory.
 
-    def draw(self, data: str) -> None:
-        super().draw(data)
-        self._last_character = data[-1:]
+    class Screen(pyte.Screen):
+        _last_character = ""
 
-    def repeat_character(self, count: int = 1) -> None:
-        super().draw(self._last_character * (count or 1))
+        def draw(self, data: str) -> None:
+            super().draw(data)
+            self._last_character = data[-1:]
 
-    def scroll_up(self, count: int = 1) -> None:
-        self._at_top_margin(self.delete_lines, count)
+        def repeat_character(self, count: int = 1) -> None:
+            super().draw(self._last_character * (count or 1))
 
-    def scroll_down(self, count: int = 1) -> None:
-        self._at_top_margin(self.insert_lines, count)
+        def scroll_up(self, count: int = 1) -> None:
+            self._at_top_margin(self.delete_lines, count)
 
-    def _at_top_margin(self, change: Callable[[int], None], count: int) -> None:
-        place = self.cursor.x, self.cursor.y
-        self.cursor.y = self.margins.top if self.margins else 0
-        change(count)
-        self.cursor.x, self.cursor.y = place
+        def scroll_down(self, count: int = 1) -> None:
+            self._at_top_margin(self.insert_lines, count)
 
+        def _at_top_margin(self, change: Callable[[int], None], count: int) -> None:
+            place = self.cursor.x, self.cursor.y
+            self.cursor.y = self.margins.top if self.margins else 0
+            change(count)
+            self.cursor.x, self.cursor.y = place
 
-class _Stream(pyte.ByteStream):
-    csi = pyte.ByteStream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat_character"}
-    events = pyte.ByteStream.events | {"scroll_up", "scroll_down", "repeat_character"}
+    class Stream(pyte.ByteStream):
+        csi = pyte.ByteStream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat_character"}
+        events = pyte.ByteStream.events | {"scroll_up", "scroll_down", "repeat_character"}
+
+    screen = Screen(columns, rows)
+    return screen, Stream(screen)
 
 
 class _Terminal:
     def __init__(self, rows: int, columns: int) -> None:
         self.size = rows, columns
         self.offset = 0
-        self._screen = _Screen(columns, rows)
-        self._stream = _Stream(self._screen)
+        self._screen, self._stream = _new_terminal(rows, columns)
 
     def feed(self, written: bytes) -> None:
         """If that takes too long, skip to the last bytes, which most likely are still in sight."""
@@ -96,8 +98,8 @@ def emulate(written: bytes, rows: int, columns: int, source: tuple[Hashable, int
     if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
         written, end = written[: unfinished.start()], end - len(unfinished[0])
     with _turn:
-        terminal = _kept.pop(path, _Terminal(0, 0))
-    if terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
+        terminal = _kept.pop(path, None)
+    if terminal and terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
         written = written[len(written) - (end - terminal.offset) :]
     else:
         terminal = _Terminal(rows, columns)

@@ -1,0 +1,51 @@
+"""The launcher's code, which the daemon packs when it starts.
+
+A launcher may have to start days later, after an upgrade has replaced the files. It imports from
+this archive, so that keepers always run their own daemon's version.
+"""
+
+import io
+import marshal
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from zipfile import ZipFile
+
+from supervisord_agent.system import linux
+
+_PACKAGE = Path(__file__).parent.parent
+_MODULES = ("__init__.py", "system/*.py", "files/*.py", "keeper/**/*.py")
+# A keeper passes the text of these to a new Python.
+_SCRIPTS = ("enter_scope.py", "init.py")
+_PYC_HEADER = MAGIC_NUMBER + bytes(12)
+_PROGRAM = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from supervisord_agent.keeper.launcher import main; main()"
+)
+
+
+class Archive:
+    def __init__(self) -> None:
+        self._python = os.path.realpath(sys.executable)  # An upgrade may replace the whole venv.
+        self._content = io.BytesIO()
+        with ZipFile(self._content, "w") as archive:
+            for path in (path for pattern in _MODULES for path in _PACKAGE.glob(pattern)):
+                name = str(path.relative_to(_PACKAGE.parent))
+                if path.name in _SCRIPTS:
+                    archive.writestr(name, path.read_bytes())
+                else:
+                    code = SourceFileLoader(name, str(path)).get_code(name)
+                    archive.writestr(f"{name}c", _PYC_HEADER + marshal.dumps(code))
+
+    @contextmanager
+    def command(self) -> Iterator[list[str]]:
+        """The start of the launcher's command line. It works for a child made inside the block."""
+        with open(linux.memfd_create(b"sva-launcher"), "wb") as file:
+            file.write(self._content.getvalue())
+            file.flush()
+            path = f"/proc/self/fd/{file.fileno()}"
+            yield [self._python, "-I", "-S", "-X", "utf8", "-c", _PROGRAM, path]
