@@ -237,9 +237,10 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
 
 def job_options() -> Iterator[tuple[str, Any, Option]]:
     """Each option's name, its type without bounds or `None`, and the rest of its declaration."""
+    wrappers: tuple[object, ...] = (Annotated, Union, UnionType)
     for name, annotation in JobSpec.__annotations__.items():
         notes = getattr(annotation, "__metadata__", ())
-        while get_origin(annotation) in (Annotated, Union, UnionType):
+        while get_origin(annotation) in wrappers:
             annotation = get_args(annotation)[0]
         if name != "command":
             yield name, annotation, next((n for n in notes if isinstance(n, Option)), Option())
