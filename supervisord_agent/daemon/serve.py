@@ -23,13 +23,14 @@ from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError, SvaError, __version__
 from supervisord_agent_client.home import Home
 
-from .api import job_input, jobs, machine, owners, restart, starting, steering, streams
+from .api import job_input, jobs, machine, restart, starting, steering, streams
 from .api.callers import Callers
 from .api.control_socket import ControlServer
 from .api.publisher import Publisher
 from .api.table import Daemon, request_type
 from .backoff import persist
 from .cleaner import Cleaner
+from .conversation.tools import requests, shell, terminal, waiting
 from .dispatcher import Dispatcher
 from .identity import embargo
 from .identity.home_lock import HomeLock, HomeWatch
@@ -39,7 +40,8 @@ from .supervision.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 # Importing these fills the table of handlers.
-_HANDLING = (job_input, jobs, machine, owners, restart, starting, steering, streams)
+_HANDLING = (job_input, jobs, machine, restart, starting, steering, streams)
+_HANDLING_TOOLS = (requests, shell, terminal, waiting)
 
 _OWN_DESCRIPTORS = 40
 _THREADS = 8

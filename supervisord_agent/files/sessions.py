@@ -1,6 +1,6 @@
 """The files in `sessions/`: each owner's shell state, and what its running jobs record.
 
-They hold secrets. All of this blocks.
+They hold secrets. `seen/` has how far each owner's model has read. All of this blocks.
 """
 
 import hashlib
@@ -20,15 +20,19 @@ def record_file(home: str, name: str, key: str) -> Path:
     return state_file(home, name).with_suffix(f".{_digest(key)}")
 
 
+def seen_file(home: str, owner: str) -> Path:
+    return Path(home, "seen", _digest(owner))
+
+
 def create(file: Path) -> None:
     """Create or touch a private file. If a job's shell created it, its umask would apply."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     file.touch(mode=0o600)
 
 
-def write(file: Path, content: str) -> None:
+def write(file: Path, content: bytes) -> None:
     create(draft := file.with_suffix(".new"))
-    draft.write_text(content)
+    draft.write_bytes(content)
     draft.replace(file)
 
 
@@ -47,10 +51,15 @@ def remove_all(home: str, name: str) -> None:
 
 
 def remove_unused(home: str, seconds: float) -> None:
-    for file in Path(home, "sessions").glob("*"):
+    """A state stays as an empty file, so that a conversation which resumes learns of the loss."""
+    for file in [*Path(home, "sessions").glob("*"), *Path(home, "seen").glob("*")]:
         with suppress(FileNotFoundError):
-            if file.stat().st_mtime <= time.time() - seconds:
+            if (found := file.stat()).st_mtime > time.time() - seconds:
+                continue
+            if file.suffix or file.parent.name == "seen":
                 file.unlink()
+            elif found.st_size:
+                os.truncate(file, 0)
 
 
 def _digest(text: str) -> str:

@@ -1,6 +1,9 @@
 """The owners, clients and state that the MCP server and the hooks of one harness share."""
 
+import fcntl
+import hashlib
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,39 +14,53 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools
 
-from . import owners
+from . import owners, state_folder
 from .harness_process import find_harness, restore_environment
 from .profiles import Profile
-from .shared_state import SharedState
+
+_END_OF_TURN, _WAKE = b"e", b"w"
 
 
 class Conversation:
     def __init__(self, client: AsyncClient, folder: Path, **tool_options: Any) -> None:
-        key = f"{client.host}:{client.owner}"
         self.client = client
-        self.notes = SharedState(folder / "notes", key)
-        positions = SharedState(folder / "positions", key)
-        self.tools = AgentTools(client, prompts=self.notes, positions=positions, **tool_options)
+        self.tools = AgentTools(client, **tool_options)
+        with state_folder.locked(folder):
+            state_folder.prune(folder, state_folder.is_locked)
+        name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
+        self._turns = folder / f"{name}.turns"
+        """A letter for each thing that has happened since the model last called a tool."""
 
     @property
     def wakes(self) -> int:
-        """How often the model has been woken since it last called a tool."""
-        return self.notes.get("wakes") or 0
+        return self._since_last_call().count(_WAKE)
 
     @property
     def turn_has_ended(self) -> bool:
-        """Whether the model's turn has ended, and it has called no tool since."""
-        return bool(self.notes.get("resting"))
+        return _END_OF_TURN in self._since_last_call()
 
     def note_tool_call(self) -> None:
-        if self.turn_has_ended or self.wakes:
-            self.notes["resting"] = self.notes["wakes"] = 0
+        self._turns.unlink(missing_ok=True)
 
     def note_end_of_turn(self) -> None:
-        self.notes["resting"] = 1
+        self._note(_END_OF_TURN)
 
     def note_wake(self) -> None:
-        self.notes["wakes"] = self.wakes + 1
+        self._note(_WAKE)
+
+    def try_lock_waiter(self) -> bool:
+        """Return False if another hook is waiting. The lock is held until this process exits."""
+        with state_folder.locked(self._turns.parent):
+            return state_folder.lock_until_exit(self._turns.with_suffix(".lock"), fcntl.LOCK_EX)
+
+    def _note(self, letter: bytes) -> None:
+        with suppress(OSError), self._turns.open("ab") as file:  # The disk may be full.
+            file.write(letter)
+
+    def _since_last_call(self) -> bytes:
+        with suppress(FileNotFoundError):
+            return self._turns.read_bytes()
+        return b""
 
 
 class Conversations:
@@ -86,7 +103,7 @@ class Conversations:
             job_env["SVA_JOB_OWNER"] = owner
         return Conversation(
             self.client.for_owner(owner),
-            self._folder,
+            self._folder / "notes",
             extra_env=job_env,
             mask_secrets=load_settings().mask_secrets,
             is_woken=self.profile.is_woken,

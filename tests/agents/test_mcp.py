@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
+from tests.agents.test_harnesses import ENVELOPE
 from tests.harness import SVA, kill, our_processes, until
 
 pytestmark = pytest.mark.filterwarnings("ignore:resources/.*subscribe is removed")
@@ -194,6 +195,40 @@ async def test_a_cancelled_shell_call_leaves_its_job_running_and_announced(box, 
         gate.open()
         assert await harness.next_update() == f"sva://jobs/{job.id}"
         assert (await harness.call("job_wait")).structured_content["tail"] == "done\n"
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+def test_a_result_that_crosses_its_cancellation_is_told_again(box, sva, era):
+    server = box.popen("mcp", "--owner=me", stdin=subprocess.PIPE)
+    meta = {"_meta": ENVELOPE} if era == MODERN else {}
+
+    def send(method, params, **more):
+        message = {"jsonrpc": "2.0", "method": method, "params": params | meta, **more}
+        print(json.dumps(message), file=server.stdin, flush=True)
+
+    def ask(id, method, **params):
+        send(method, params, id=id)
+        return next(each for each in map(json.loads, server.stdout) if each.get("id") == id)
+
+    if era == LEGACY:
+        client = {"name": "test", "version": "1"}
+        ask(0, "initialize", protocolVersion=era, capabilities={}, clientInfo=client)
+    ask(1, "tools/call", name="shell", arguments={"command": "echo heard"})
+    ask(2, "tools/call", name="shell", arguments={"command": "echo ignored"})
+    send("notifications/cancelled", {"requestId": 2})
+    assert [job.tail for job in sva.for_owner("me").inbox(wait=30)] == ["ignored\n"]
+    assert "<summary>ignored</summary>" in str(ask(3, "tools/call", name="job_list"))
+    server.communicate()
+    assert sva.for_owner("me").inbox() == []
+
+
+def test_a_result_that_a_departed_client_never_got_stays_unread(box, sva):
+    server = box.popen("mcp", "--owner=me", stdin=subprocess.PIPE)
+    server.stdout.close()
+    params = {"name": "shell", "arguments": {"command": "echo lost"}, "_meta": ENVELOPE}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    print(json.dumps(call), file=server.stdin, flush=True)
+    assert [job.tail for job in sva.for_owner("me").inbox(wait=30)] == ["lost\n"]
 
 
 async def test_a_session_survives_its_server_and_only_the_flag_turns_it_on(box, sva, monkeypatch):

@@ -20,7 +20,7 @@ from supervisord_agent.harnesses.conversation import Conversations
 from supervisord_agent.harnesses import profiles
 
 conversation = Conversations(profiles.load(None), None, None, None).get()
-conversation.notes.try_lock_waiter()
+conversation.try_lock_waiter()
 print(conversation.client.owner, flush=True)
 sys.stdin.read()
 """

@@ -35,6 +35,7 @@ from .base import BaseClient
 from .link import Steps
 from .methods import Items, call, stream
 from .options import Command, Options, SandboxOptions, describe
+from .origin import Origin
 from .pacer import Pacer
 
 T = TypeVar("T")
@@ -68,8 +69,7 @@ class Calls(BaseClient):
         started = yield from self._submit(command, options, seconds, attend=seconds != 0)
         if started.job.done and started.yours:
             # Only the client knows that the result arrived, so it sends the ack. It need not wait.
-            receipt = wire.Ack([started.job.id], unhurried=True)
-            self._shared.link.send(self.owner, receipt, awaited=False)
+            self._post(wire.Ack([started.job.id], unhurried=True))
         return started.job
 
     @call
@@ -560,6 +560,17 @@ class Calls(BaseClient):
     @call
     def _mask_job(self, job: Job) -> Steps[Job]:
         return (yield from self._ask(wire.MaskJob(job, (yield from self._variables()))))
+
+    @call
+    def _request(self, op: wire.Op[Any], wait: float | None = 0) -> Steps[Any]:
+        return self._ask(op, wait)
+
+    @call
+    def _origin(self) -> Steps[Origin | None]:
+        return self._shared.link.origin()
+
+    def _post(self, op: wire.Op[None]) -> None:
+        self._shared.link.send(self.owner, op, awaited=False)
 
     def _variables(self) -> Steps[wire.Environment]:
         return describe("", {"cwd": "/"}, (yield from self._shared.link.origin())).env

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from .. import AsyncClient
@@ -37,7 +38,6 @@ class Adapter:
             raise Invalid(f"The adapter needs an AsyncClient, not a {type(client).__name__}.")
         if api not in FORMATS:
             raise Invalid(f"Unknown API {api!r}. The APIs are {', '.join(FORMATS)}.")
-        self._client = client
         self._format = FORMATS[api]
         self._tools = AgentTools(client, **options)
 
@@ -83,8 +83,9 @@ class Adapter:
         if self.unanswered(messages):
             return Delivery([], [], ())
         self._tools.tell_again()
-        jobs = await self._tools.take_news(limit)
-        notes = [{"role": "user", "content": await self._tools.notification(job)} for job in jobs]
+        news = await self._tools.take_notifications(limit)
+        jobs = [job for job, _ in news]
+        notes = [{"role": "user", "content": text} for _, text in news]
         return Delivery(notes, jobs, tuple(j.id for j in jobs if j.done or j.is_crash_looping))
 
     async def saved(self, delivery: Delivery) -> None:
@@ -108,23 +109,25 @@ class Adapter:
     ) -> Delivery:
         calls = self.unanswered(messages)
         by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
-        for position, call in enumerate(calls):
-            # Some models give one id to several calls in a reply, or repeat the same call.
-            if call.id in given:
-                by_id[call.id] = [ToolResult(given[call.id], {})]
-            elif call not in calls[:position]:
-                key = step.key(call.id, repeat=len(by_id[call.id]))
-                by_id[call.id].append(await outcome(call, key))
+        try:
+            for position, call in enumerate(calls):
+                # Some models give one id to several calls in a reply, or repeat the same call.
+                if call.id in given:
+                    by_id[call.id] = [ToolResult(given[call.id], {})]
+                elif call not in calls[:position]:
+                    key = step.key(call.id, repeat=len(by_id[call.id]))
+                    by_id[call.id].append(await outcome(call, key))
+        except BaseException:  # The model gets none of the results so far.
+            for result in chain(*by_id.values()):
+                self._tools.withdraw(result)
+            raise
         answers = [
             Answer(id, "\n\n".join(r.text for r in group), any(r.is_error for r in group))
             for id, group in by_id.items()
         ]
-        results = [result for group in by_id.values() for result in group]
+        results = list(chain(*by_id.values()))
         unread_ids = tuple(id for result in results for id in result.endings)
-        jobs = {result.job.id: result.job for result in results if result.job}
-        for id in unread_ids:
-            if id not in jobs or not jobs[id].done:
-                jobs[id] = await self._client.get(id)
+        jobs = {job.id: job for each in results for job in (each.job, *each.notified) if job}
         return Delivery(self._format.results(answers), list(jobs.values()), unread_ids)
 
     async def _recover(self, call: ToolCall, key: str) -> ToolResult:

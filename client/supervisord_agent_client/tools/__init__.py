@@ -7,15 +7,7 @@ await tools.acknowledge(result.endings)
 """
 
 from ._definitions import INSTRUCTIONS, TOOLS, Tool
-from ._results import ToolResult, job_result, notification
+from ._results import ToolResult
 from ._toolbox import AgentTools
 
-__all__ = [
-    "INSTRUCTIONS",
-    "TOOLS",
-    "AgentTools",
-    "Tool",
-    "ToolResult",
-    "job_result",
-    "notification",
-]
+__all__ = ["INSTRUCTIONS", "TOOLS", "AgentTools", "Tool", "ToolResult"]

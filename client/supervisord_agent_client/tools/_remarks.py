@@ -1,12 +1,12 @@
 """Single sentences that tell a model what a job's state and output do not."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ..protocol.records import Job, Leftover
+from ..protocol.conversation import Cancelled, Login
+from ..protocol.records import Excerpt, Job, Leftover
 from ..text import one_line
 
 _MOST_NAMED = 3
@@ -15,6 +15,12 @@ _QUIET_SECONDS = 10
 _QUIET_SECONDS_OF_A_WATCHER = 2
 _IDLE_CPU_PERCENT = 5
 _SHORT_SCRIPT = 2000
+_NOISE_SHOWN = 200  # An error from bash begins with the path of its file.
+_LOSSES = {
+    "crlf": "lines of the diff end in CR LF, and the CR is not shown",
+    "cr": "lines end in a lone CR, so each one hides the one before it",
+    "encoding": "bytes that are not UTF-8 are shown as \ufffd",
+}
 _NO_MATCH = {("grep", 1), ("rg", 1)}
 _HITS_THE_SANDBOX = re.compile(
     r"(?i)read-only file system|network is unreachable|could not resolve|name resolution"
@@ -86,23 +92,41 @@ def may_never_end(job: Job) -> str | None:
     return quiet if is_idle else None
 
 
-def is_serving(job: Job) -> bool:
-    usage = job.usage
-    return bool(
-        usage and (usage.ports or usage.watches_files) and usage.quiet_seconds >= _QUIET_SECONDS
-    )
+def overlap(earlier: Sequence[Job]) -> Iterator[str]:
+    if named := [f"{job.id} ({job.name or quoted(job.command)})" for job in earlier[:_MOST_NAMED]]:
+        jobs = " and job ".join(named)
+        yield f"This started while job {jobs} ran; to wait for a job, use `after`."
 
 
-def overlap(job: Job, earlier: Sequence[Job]) -> Iterator[str]:
-    """Work in two directories side by side is taken to be unrelated."""
-    related = [
-        f"{each.id} ({each.name or quoted(each.command)})"
-        for each in earlier
-        if each.id != job.id and os.path.commonpath([each.cwd, job.cwd]) in (each.cwd, job.cwd)
-    ]
-    if related and not (job.after or job.after_any):
-        named = " and job ".join(related[:_MOST_NAMED])
-        yield f"This started while job {named} ran; to wait for a job, use `after`."
+def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
+    if excerpt.shortened_at is not None:
+        yield f"Long lines are shortened: job_output with offset={excerpt.shortened_at} has them."
+    if excerpt.dropped:
+        start, stop = excerpt.dropped
+        yield f"Output between bytes {start} and {stop} is no longer on disk."
+    if excerpt.unsearched_at is not None:
+        yield (
+            "The search for errors stopped early: to go on, call job_output with grep and "
+            f"offset={excerpt.unsearched_at}."
+        )
+    if lost := [_LOSSES[each] for each in excerpt.losses if each in _LOSSES]:
+        yield f"Some {', and some '.join(lost)}: to see the bytes, run `cat -v {job.dir}/output`."
+
+
+def on_login(login: Login) -> str:
+    job = login.job
+    if login.problem == "noise":
+        first = (job.tail or "").strip().partition("\n")[0][:_NOISE_SHOWN]
+        return f"The user's login files printed {first!r} as they loaded (job {job.id})."
+    why = "took too long" if login.problem == "slow" else "did not finish"
+    return f"The user's login files {why} (job {job.id}), and `fresh` tries them again."
+
+
+def on_cancel(cancelled: Cancelled) -> Iterator[str]:
+    if cancelled.stopped:
+        yield f"Stopped {processes(cancelled.stopped)}."
+    elif cancelled.had_ended:
+        yield "It had already ended, so nothing was stopped."
 
 
 def timeout_unit(timeout: float | None) -> Iterator[str]:
@@ -143,7 +167,7 @@ def quoted(command: str) -> str:
 
 
 def abridged(text: str, width: int) -> str:
-    """Cut between words, because half of a secret would not be recognised and masked."""
+    """Cut between words."""
     if len(text) <= width:
         return text
     return f"{text[: width + 1].rpartition(' ')[0] or text[:width]}…"

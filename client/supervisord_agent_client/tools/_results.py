@@ -3,28 +3,39 @@
 import html
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from ..masking import Mask
-from ..protocol.errors import Invalid
-from ..protocol.records import Job
-from ..text import EARLIER_CUT, collapse, one_line
+from .. import passages
+from ..protocol.conversation import (
+    OUTPUT_LIMIT,
+    SUMMARY_LIMIT,
+    Listing,
+    Notice,
+    Report,
+    Seen,
+    Waited,
+)
+from ..protocol.records import Excerpt, Job
+from ..text import collapse, one_line, shorten
 from . import _remarks
+from ._definitions import JobOutput
 
-OUTPUT_LIMIT = 20_000
-"""Characters of output in one result."""
-SUMMARY_LIMIT = 2_000
-"""Characters of output in one notification."""
+_NOTHING_NEW = "No new output since your last read."
 _MASKED = "Secrets are masked only in what you are shown: commands and files have the real values."
 _AWAIT_IT = (
-    "This is not its result. Do not start it again: call job_wait, or do other work "
-    "until its <task_notification> comes."
+    "Do not start it again: call job_wait, or do other work until its <task_notification> comes."
 )
+_IF_WOKEN = {
+    None: _AWAIT_IT,
+    True: "Do not start it again: do other work or end your turn, and its <task_notification> "
+    "will wake you.",
+    False: "Do not start it again: call job_wait before you end your turn, because nothing will "
+    "wake you.",
+}
 _COMMAND_LIMIT = 300
 _MOST_NAMED = 10
-_DAEMONS_CUT = re.compile(rf"\A(\[{EARLIER_CUT}[^;\n]*); see [^\n]*\]")
-_OPENS_OUR_TAG = re.compile(r"<(?=/?task_notification)", re.IGNORECASE)
+_OPENS_OUR_TAG = re.compile(r"<(?=\s*/?\s*task_notification)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,26 +50,30 @@ class ToolResult:
     """The job that this result is about."""
     endings: tuple[str, ...] = ()
     """The ids to `acknowledge` once this result is saved."""
+    notified: tuple[Job, ...] = ()
+    """The jobs that it carries notifications of."""
+    seen: Seen = field(default_factory=Seen, repr=False, compare=False)
 
 
 def message(text: str, *, is_error: bool = False) -> ToolResult:
+    text = _inert(text)
+    if "[masked $" in text:
+        text += f"\n{_MASKED}"
     return ToolResult(text, {"message": text}, is_error)
 
 
-def is_from_older_daemon(error: Invalid) -> bool:
-    return "at `op`" in str(error)
-
-
-def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult:
-    """The job as `shell` reports it, with its tail unless other `output` is given."""
+def job_result(job: Job, output: str | None, *remarks: str, advice: str = _AWAIT_IT) -> ToolResult:
+    """With its tail, unless other `output` is given. `advice` is for a job that will end."""
     if output is None:
-        output = last(job.tail or "", job)
+        output = _last(job.tail or "", job, OUTPUT_LIMIT)
         if not output:
             remarks = ("It printed nothing." if job.done else "No output so far.", *remarks)
-    output = _OPENS_OUR_TAG.sub("&lt;", output)  # Real notifications follow in the same text.
     if output.isspace():
         remarks = ("It printed only blank space.", *remarks)
-    before, after = status(job), [*remarks, *_notes(job), *_next_step(job)]
+    before, output = _inert(status(job)), _inert(output)
+    after = [*map(_inert, [*remarks, *_notes(job)]), *_next_step(job, advice)]
+    if any("[masked $" in part for part in (before, output, *after)):
+        after.append(_MASKED)
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -72,48 +87,125 @@ def job_result(job: Job, output: str | None = None, *remarks: str) -> ToolResult
     return ToolResult(text, structured, job=job)
 
 
-def for_non_owner(result: ToolResult, job: Job) -> ToolResult:
-    """Remove the promise of a notification, because only the job's owner gets one."""
-    return _advised(
-        result,
-        "This is not its result. The job is someone else's, so no notification will come: "
-        f'call job_wait with job_ids=["{job.id}"].',
+def _inert(text: str) -> str:
+    """Real notifications follow in the same result, so nothing else may look like one."""
+    return _OPENS_OUR_TAG.sub("&lt;", text)
+
+
+def advice_on(job: Job, owner: str, is_woken: bool | None) -> str:
+    """How the model will get the job's result."""
+    if job.owner == owner:
+        return _IF_WOKEN[is_woken]
+    return (
+        "The job is someone else's, so no notification will come: "
+        f'call job_wait with job_ids=["{job.id}"].'
     )
 
 
-def for_harness(result: ToolResult, *, is_woken: bool) -> ToolResult:
-    """Say what happens if the model ends its turn while the job runs."""
-    if is_woken:
-        how = "do other work or end your turn, and its <task_notification> will wake you."
+def output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list[str]]:
+    """The output to show, or `None` for the job's tail, and the remarks on it."""
+    job, excerpt = report.job, report.excerpt
+    if report.view == "nothing_new":
+        return "", [_NOTHING_NEW if job.output_bytes else "No output."]
+    if report.matches:
+        width = OUTPUT_LIMIT // len(report.matches.lines) - 1
+        return collapse("\n".join(shorten(line, width) for line in report.matches.lines)), []
+    if excerpt is None:
+        return None, []
+    remarks = list(_remarks.on_excerpt(excerpt, job))
+    match report.view:
+        case "screen":
+            return excerpt.text, ["That is its screen now."]
+        case "grep" if asked:
+            text = passages.as_matches(excerpt, has_context=bool(asked.context))
+            if not excerpt.lines:
+                remarks.insert(0, f"No line of its output matches {asked.grep!r}.")
+            elif (offset := excerpt.next_offset) < excerpt.size:
+                remarks.append(f"For more, call job_output with the same grep and offset={offset}.")
+            return text, remarks
+        case "lines" if asked and not excerpt.lines:
+            line = asked.line and max(1, asked.line - (asked.context or 0))
+            return "", [f"It has no line {line}." if line else "No output."]
+        case "lines":
+            return passages.as_page(excerpt), [*_on_page(excerpt), *remarks]
+        case "bytes" if excerpt.offset == excerpt.next_offset:
+            offset = asked.offset or 0 if asked else excerpt.offset
+            return "", [f"Nothing at offset {offset}: it has {excerpt.size} bytes."]
+        case "bytes":
+            return excerpt.text, [*remarks, *_on_page(excerpt)]
+        case "end" if excerpt.offset:
+            line = report.error_line
+            where = f"line={line} has what looks like an error" if line else "line=1 has it"
+            remarks.append(f"Earlier output is left out: job_output with {where}.")
+    text = passages.as_summary(excerpt)
+    return text if text or excerpt.offset else None, remarks
+
+
+def _on_page(page: Excerpt) -> Iterable[str]:
+    first = following = None
+    if page.lines and (last := page.lines[-1]).number:
+        first, following = page.lines[0].number, last.number + last.count
+    if first and following:
+        yield f"Those are lines {first} to {following - 1}."
     else:
-        how = "call job_wait before you end your turn, because nothing will wake you."
-    return _advised(result, f"This is not its result. Do not start it again: {how}")
+        yield f"Those are bytes {page.offset} to {page.next_offset} of {page.size}."
+    if page.next_offset < page.size:
+        at_hole = page.dropped and page.dropped[0] == page.next_offset
+        more = f"offset={page.next_offset}" if at_hole or not following else f"line={following}"
+        yield f"For more, call job_output with {more}."
 
 
-def _advised(result: ToolResult, advice: str) -> ToolResult:
-    reworded = str(result.structured["message"]).replace(_AWAIT_IT, advice)
-    return replace(
-        result,
-        text=result.text.replace(_AWAIT_IT, advice),
-        structured=result.structured | {"message": reworded},
-    )
+def on_wait(waited: Waited, pattern: str | None) -> Iterable[str]:
+    if found := waited.report and waited.report.matches:
+        if len(found.lines) == 1:
+            yield f"That line matches {pattern!r}."
+        else:
+            yield f"Those lines match {pattern!r}, oldest first."
+        if found.more:
+            yield "Later output is not searched yet: ask again."
+    elif waited.outcome == "stalled":
+        yield (
+            "Nothing here will end by itself. To wait all the same, as for a person to type, call "
+            "job_wait with `wait`."
+        )
+    elif waited.outcome == "timeout" and pattern:
+        yield f"No new line matches {pattern!r} yet."
+        for job_id, line in waited.old_matches.items():
+            yield (
+                f"Job {job_id} has only an OLD match, printed before your last read: "
+                f"{shorten(line, 200)!r}."
+            )
 
 
-def masked(result: ToolResult, mask: Mask) -> ToolResult:
-    if (text := mask.apply(result.text)) == result.text:
+def still_running(waited: Waited, remarks: list[str]) -> str:
+    if not waited.jobs:
+        return "You have no running job and no unread result: nothing to wait for."
+    count = waited.unfinished
+    headline = f"{count} {'job is' if count == 1 else 'jobs are'} STILL RUNNING."
+    advice = remarks or ["Do not start them again: call job_wait, or do other work."]
+    return "\n".join([headline, _listed(waited.jobs), *advice])
+
+
+def job_list(jobs: Listing) -> str:
+    parts = []
+    if jobs.unfinished:
+        parts += [
+            f"Unfinished jobs ({jobs.unfinished_count}). Do not start them again: use job_wait.",
+            _listed(jobs.unfinished),
+        ]
+    if jobs.with_leftovers:
+        parts += ["Finished, with processes still running:", _listed(jobs.with_leftovers)]
+    if jobs.finished:
+        parts = parts or ["None of your jobs is running."]
+        parts += ["Latest finished, newest first:", _listed(jobs.finished)]
+    return "\n".join(parts) or "You have no jobs, running or finished."
+
+
+def with_notifications(result: ToolResult, notices: list[Notice], held_back: int) -> ToolResult:
+    if not (notes := [notification(each.job, each.summary) for each in notices]):
         return result
-    structured = result.structured | {
-        name: mask.apply(value)
-        for name in ("message", "tail")
-        if isinstance(value := result.structured.get(name), str)
-    }
-    structured["message"] = f"{structured['message']} {_MASKED}"
-    return replace(result, text=f"{text}\n{_MASKED}", structured=structured)
-
-
-def with_notifications(result: ToolResult, notes: list[str], held_back: int) -> ToolResult:
     if held_back:
-        notes = [*notes, f"More jobs have finished ({held_back}). Call job_wait for their results."]
+        notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
     return replace(
         result,
         text="\n\n".join([result.text, *notes]),
@@ -121,14 +213,16 @@ def with_notifications(result: ToolResult, notes: list[str], held_back: int) -> 
     )
 
 
-def notification(job: Job, output: str | None = None) -> str:
+def notification(job: Job, output: str | None) -> str:
     """A `<task_notification>` for a job that has ended or waits for input. Values are escaped.
 
-    It has the end of the job's tail, unless other `output` is given.
+    It has the end of the job's tail, unless other `output` is given. "" says that nothing is new.
     """
-    note = " ".join(filter(None, [job.reason, *_notes(job), *_next_step(job)]))
+    note = " ".join(filter(None, [job.reason, *_notes(job), *_next_step(job, _AWAIT_IT)]))
     # Escape before cutting, because escaping could push the text over the limit.
-    summary = _escaped(output or "") or last(_escaped(job.tail or ""), job, SUMMARY_LIMIT)
+    summary = _last(_escaped(job.tail or ""), job, SUMMARY_LIMIT)
+    if output is not None:
+        summary = _escaped(output) or _NOTHING_NEW
     fields = {
         "task_id": job.id,
         "name": _escaped(job.name or ""),
@@ -149,7 +243,7 @@ def _news(job: Job) -> str:
     return "needs_input" if job.needs_input and not job.done else job.state
 
 
-def listing(jobs: Iterable[Job]) -> str:
+def _listed(jobs: Iterable[Job]) -> str:
     return "\n".join(
         f"- {' '.join([status(job), *_remarks.leftovers(job)])} "
         f"Command: `{one_line(_shortened(job.command))}` in {one_line(job.cwd)}"
@@ -203,7 +297,7 @@ def _notes(job: Job) -> Iterable[str]:
         yield f"Result files: {one_line(', '.join(files))}."
 
 
-def _next_step(job: Job) -> Iterable[str]:
+def _next_step(job: Job, advice: str) -> Iterable[str]:
     if job.done:
         return
     if job.paused:
@@ -226,15 +320,14 @@ def _next_step(job: Job) -> Iterable[str]:
             "stop it with job_cancel, and otherwise call job_wait. Do not start it again."
         )
     else:
-        yield _AWAIT_IT
+        yield f"This is not its result. {advice}"
 
 
-def last(text: str, job: Job, limit: int = OUTPUT_LIMIT) -> str:
+def _last(text: str, job: Job, limit: int) -> str:
     """The end of the job's `text`, under a line that says what was cut and how to get it."""
     text = collapse(text)
     if len(text) <= limit:
-        # Reword the daemon's note: point to job_output, and say that repeat counts are partial.
-        return _DAEMONS_CUT.sub(r"\1, and counts are of that end. job_output has the rest.]", text)
+        return text
     kept = text[-limit:]
     # Drop the partial first line, unless it is long.
     kept = kept[kept.find("\n", 0, limit // 10) + 1 :]

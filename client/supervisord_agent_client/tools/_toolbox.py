@@ -1,45 +1,36 @@
-"""What each tool does."""
+"""Each tool call as one request to the daemon, and its answer as a result for the model."""
 
 import asyncio
+import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import assert_never, get_args
+from typing import TypeVar, assert_never, cast, get_args
+
+from msgspec.structs import asdict
 
 from .. import AsyncClient, Options, SandboxOptions
-from .._client.options import listed_paths
+from .._client.options import describe, listed_paths
 from ..home import StrPath
-from ..masking import Mask
+from ..protocol import conversation as ops
 from ..protocol import wire
+from ..protocol.conversation import Answer, Notice, Ran, Seen
 from ..protocol.errors import Invalid, SvaError, Unavailable
 from ..protocol.records import Job, SandboxMode
+from ..text import one_line
 from ..units import Duration, parse_duration
 from . import _definitions as tools
-from . import _remarks
-from ._reading import Reader
-from ._results import (
-    ToolResult,
-    for_harness,
-    for_non_owner,
-    listing,
-    masked,
-    message,
-    notification,
-    with_notifications,
-)
-from ._session import ShellSession, is_login
-from ._shell import Defaults, ShellTool
-from ._typing import Typist
-from ._unread import Counters, Unread, ends_by_itself
-from ._waiting import Waiter
+from . import _remarks, _results
+from ._results import ToolResult, message, notification
+
+T = TypeVar("T")
 
 # How long a call may overrun `max_wait`. It covers a cancel's grace period, and keeps the total
 # under a client's usual time-out of 60 s.
 _OVERTIME = 8.0
-_NOTIFICATIONS_PER_RESULT = 8
-_UNFINISHED_LISTED = 50
-_FINISHED_LISTED = 10
+_HAS_A_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 
 
 class AgentTools:
@@ -55,8 +46,8 @@ class AgentTools:
         shell_timeout: Duration = 7200.0,
         max_wait: Duration = 50.0,
         guard: bool = True,
-        prompts: Counters | None = None,
-        positions: Counters | None = None,
+        prompts: MutableMapping[str, int] | None = None,
+        positions: MutableMapping[str, int] | None = None,
         session: bool = False,
         mask_secrets: bool = True,
         is_woken: bool | None = None,
@@ -66,43 +57,31 @@ class AgentTools:
         """`shell` returns a job id after `shell_wait`, and no call waits longer than `max_wait`.
 
         Commands run in `cwd`, with `extra_env`, for `shell_timeout` at most, unless the model says
-        otherwise. With `session`, each starts where the last left off. Share `prompts` and
-        `positions` between a conversation's processes to show each prompt and each line once.
-        `is_woken` tells the model whether a job's end starts a new turn.
+        otherwise. With `session`, each starts where the last left off. `is_woken` tells the model
+        whether a job's end starts a new turn. The daemon knows what the model has been shown, and
+        `prompts` and `positions` get a copy.
 
         With `sandbox`, commands can write only to `cwd` and `writable`, wherever they run.
         """
+        self.mask_secrets = mask_secrets
         self._client = client
-        self._is_woken = is_woken
+        self._cwd = None if cwd is None else os.fspath(cwd)
+        self._extra_env = dict(extra_env or {})
         self._max_wait = parse_duration(max_wait, "max_wait")
+        self._shell_wait = min(parse_duration(shell_wait, "shell_wait"), self._max_wait)
+        self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
+        self._session = session
+        self._is_woken = is_woken
         self._sandbox = _sandbox_options(client, sandbox, cwd, writable)
-        check = None
+        self._guard = None
         if guard:
             from .guard import refusal  # Imported late, because it loads a bash parser.
 
-            check = refusal
-        defaults = Defaults(
-            cwd=None if cwd is None else os.fspath(cwd),
-            extra_env=dict(extra_env or {}),
-            shell_wait=min(parse_duration(shell_wait, "shell_wait"), self._max_wait),
-            shell_timeout=parse_duration(shell_timeout, "shell_timeout"),
-            max_wait=self._max_wait,
-            refusal=check,
-            sandbox=self._sandbox,
-        )
-        self._mask = Mask(is_on=mask_secrets)
-        self._mask.learn(defaults.extra_env)
-        self._knows_shell_secrets = False
-        self._unread = Unread(client, {} if prompts is None else prompts)
-        self._reader = Reader(client, {} if positions is None else positions)
-        self._waiter = Waiter(client, self._unread, self._reader, self._max_wait)
-        self._typist = Typist(client, self._reader, defaults.shell_wait)
-        self._session = None
-        if session:
-            self._session = ShellSession(
-                client, self._mask, defaults.cwd, self._max_wait, self._sandbox
-            )
-        self._shell = ShellTool(client, defaults, self._reader, self._typist, self._session)
+            self._guard = refusal
+        self._positions, self._prompts = positions, prompts
+        self._unsaved = Seen(dict(positions or {}), dict(prompts or {}))
+        self._told_cwd: str | None = None
+        """Where the model believes that it is. `None` is where it started."""
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
@@ -122,9 +101,17 @@ class AgentTools:
         Any failure is returned as an error result. `key` and `labels` go to the job that `shell`
         starts. The result also reports the owner's unread results, without acknowledging them.
         """
+        result = await self.draft(name, arguments, Options(key=key, labels=labels))
+        if (job := result.job) and job.id in result.seen.endings and job.id not in result.endings:
+            # As with `Client.run`, whoever started a job and got its result is owed nothing more.
+            self._confirm(Seen(dict(result.seen.positions), endings={job.id: True}))
+        return result
+
+    async def draft(self, name: str, arguments: object, options: Options) -> ToolResult:
+        """`call`, for a server that may fail to deliver. Follow it with `confirm` or `withdraw`."""
         try:
             async with asyncio.timeout(self._max_wait + _OVERTIME):
-                return await self._answer(name, arguments, Options(key=key, labels=labels))
+                return await self._answer(name, arguments, options)
         except TimeoutError:
             return message(
                 "The call took too long, and may or may not have taken effect. Jobs run on. "
@@ -132,55 +119,46 @@ class AgentTools:
                 is_error=True,
             )
 
-    async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
-        try:
-            await self._learn_secrets()
-            result = await self._run(tools.parse(name, arguments, bool(self._session)), options)
-        except Unavailable as error:
-            advice = "Jobs run on. Call job_list before you start a command again."
-            return message(f"{error} {advice}", is_error=True)
-        except SvaError as error:
-            result = message(str(error), is_error=True)
-        if (job := result.job) and not job.done and job.owner != self._client.owner:
-            result = for_non_owner(result, job)
-        elif self._is_woken is not None:
-            result = for_harness(result, is_woken=self._is_woken)
-        return await self._with_unread(masked(result, self._mask))
+    def confirm(self, result: ToolResult) -> None:
+        """The model has this result, so all that it shows is read. This waits for nothing."""
+        self._confirm(result.seen)
 
-    async def _learn_secrets(self) -> None:
-        self._mask.learn(await self._client.environment())
-        if not self._knows_shell_secrets:  # After this, only our own calls change them.
-            with suppress(Invalid):  # An older daemon has none.
-                self._mask.learn((await self._client.shell_state()).secrets)
-                if self._sandbox:
-                    self._mask.learn((await self._client.shell_state(**self._sandbox)).secrets)
-            self._knows_shell_secrets = True
+    def withdraw(self, result: ToolResult) -> None:
+        """The model never got this result, so all that it shows is still news."""
+        self._unsaved.remove(result.seen)
+        self._told_cwd = None if self._told_cwd is None else ""
 
     async def recover(self, key: str) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""
-        if (job := await self._client.pick_up(key, seal=True)) is None:
-            return None
-        await self._learn_secrets()
-        remarks = await self._session.end(job, is_repeat=True) if self._session else []
-        result = masked(await self._reader.result(job, *remarks, from_start=True), self._mask)
-        return replace(result, endings=self._unread.mark_reported([job]))
+        ran = await self._ask(ops.Recover(key, self._session))
+        return self._result(ran, *self._on_session(ran)) if ran.report else None
 
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
-        return await self.mask(notification(job, await self._reader.summary(job)))
+        notice = await self._ask(ops.Summarize(job))
+        return notification(notice.job, notice.summary)
 
     async def mask(self, text: str) -> str:
         """Hide secrets in a text, as in every result."""
-        await self._learn_secrets()
-        return self._mask.apply(text)
+        if not self.mask_secrets:
+            return text
+        origin = await self._client._origin()
+        spec = describe("", {"cwd": "/", "extra_env": self._extra_env}, origin)
+        return cast(str, await self._client._request(wire.Mask(text, spec.env | spec.extra_env)))
 
     def tell_again(self) -> None:
         """Treat results that were reported but not acknowledged as unreported again."""
-        self._unread.forget_unacknowledged()
+        self._unsaved.endings.clear()
 
     async def acknowledge(self, ids: Collection[str]) -> None:
-        """Take results out of the inbox. Call this after saving the text that reports them."""
-        await self._unread.acknowledge(ids)
+        """Call this after saving what was reported. It takes the jobs `ids` out of the inbox."""
+        self._confirm(Seen(dict(self._unsaved.positions), dict(self._unsaved.prompts)))
+        try:
+            if ids:
+                await self._client._request(wire.Ack([ids] if isinstance(ids, str) else [*ids]))
+        finally:
+            for job_id in ids:
+                self._unsaved.endings.pop(job_id, None)
 
     async def take_news(self, limit: int | None = None) -> list[Job]:
         """The jobs not reported yet: those in the inbox, and then those that wait for input.
@@ -188,120 +166,199 @@ class AgentTools:
         They now count as reported. Once you have saved them, `acknowledge` those that are `done` or
         `is_crash_looping`.
         """
-        jobs = (await self._unreported(await self._unread.unfinished(), limit))[:limit]
-        self._unread.mark_reported(jobs)
-        return jobs
+        return [each.job for each in self._take(await self._ask(ops.GetNews(limit)))]
+
+    async def take_notifications(
+        self, limit: int | None = None, *, enough: int | None = None
+    ) -> list[tuple[Job, str]]:
+        """`take_news`, with each job's `notification`. It stops once it has `enough` characters."""
+        taken, length = [], 0
+        for notice in self._take(await self._ask(ops.GetNews(limit, summaries=True))):
+            taken.append((notice.job, text := notification(notice.job, notice.summary)))
+            if enough is not None and (length := length + len(text)) >= enough:
+                break
+        return taken
 
     async def wait_for_news(self, *, or_idle: bool = False, tasks_only: bool = False) -> bool:
         """Wait until `take_news` has a job. With `or_idle`, return false once none is unfinished.
 
         With `tasks_only`, services and jobs that sit at a prompt do not count as unfinished.
         """
-
-        async def check() -> bool | None:
-            # List the jobs before reading the inbox, so we cannot miss a job that ends in between.
-            jobs = await self._unread.unfinished()
-            if await self._unreported(jobs, limit=1):
+        op = ops.GetNews(1, or_idle=or_idle, tasks_only=tasks_only)
+        while found := await self._ask(op, wait=None):
+            if self._is_unreported(found[0].job):  # A call may have reported it while we waited.
                 return True
-            left = [job for job in jobs if ends_by_itself(job) or not tasks_only]
-            return False if or_idle and not left else None
+        return False
 
-        return await self._unread.watch(check)
+    async def _ask(self, op: ops.ToolOp[T], wait: float | None = 0) -> T:
+        op.unsaved, op.masked = self._unsaved, self.mask_secrets
+        return cast(T, await self._client._request(op, wait))
 
-    async def _unreported(self, unfinished: list[Job], limit: int | None) -> list[Job]:
-        asking = filter(self._unread.has_new_prompt, unfinished)
-        with_tails = [await self._client.get(job.id) for job in asking]
-        finished = await self._unread.results(limit)
-        return finished.jobs + list(filter(self._unread.has_new_prompt, with_tails))
+    def _note(self, seen: Seen) -> None:
+        self._unsaved.add(seen)
+        for copy, numbers in (self._positions, seen.positions), (self._prompts, seen.prompts):
+            if copy is not None:
+                copy.update(numbers)
 
-    async def _with_unread(self, result: ToolResult) -> ToolResult:
-        subject = [result.job] if result.job else []
-        ended = next((job.id for job in subject if job.done), None)
+    def _confirm(self, seen: Seen) -> None:
+        self._unsaved.remove(seen)
+        if seen != Seen():
+            with suppress(Unavailable):  # The client is closed, so something is shown again.
+                self._client._post(ops.Receipt(seen))
+
+    def _is_unreported(self, job: Job) -> bool:
+        if job.done or job.is_crash_looping:
+            return self._unsaved.endings.get(job.id) != job.done
+        return self._unsaved.prompts.get(job.id) != job.prompts
+
+    def _take(self, notices: list[Notice]) -> Iterable[Notice]:
+        """Each counts as reported as it is taken. Calls that overlap get the same notices."""
+        for notice in notices:
+            if self._is_unreported(notice.job):
+                self._note(Seen.of([notice.job]))
+                yield notice
+
+    async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
         try:
-            unread = await self._unread.results(_NOTIFICATIONS_PER_RESULT + 1, first=ended)
-            shown = [job for job in unread.jobs if job.id != ended][:_NOTIFICATIONS_PER_RESULT]
-            notes = await asyncio.gather(*map(self.notification, shown))
-        except SvaError:
-            return result  # This result matters more, and the unread results stay in the inbox.
-        is_unread = ended in _ids(unread.jobs)
-        if shown:
-            result = with_notifications(result, notes, unread.total - len(shown) - is_unread)
-        owed = [job for job in subject if is_unread or job.needs_input]
-        return replace(result, endings=self._unread.mark_reported(owed + shown))
+            return await self._run(tools.parse(name, arguments, self._session), options)
+        except Unavailable as error:
+            advice = "Jobs run on. Call job_list before you start a command again."
+            return message(f"{error} {advice}", is_error=True)
+        except SvaError as error:
+            refusal = str(error)
+        with suppress(SvaError):
+            return self._result(await self._ask(ops.GetNotices()), text=refusal, is_error=True)
+        return message(refusal, is_error=True)
 
-    async def _run(self, arguments: tools.AnyCall, options: Options) -> ToolResult:
-        match arguments:
-            case tools.Shell(after=after):
-                arguments.after = after and [(await self._find(each)).id for each in after]
-                return await self._shell.run(arguments, options)
-            case tools.JobWait(job_ids=names):
-                arguments.job_ids = names and [(await self._find(each)).id for each in names]
-                return await self._waiter.wait(arguments)
-            case tools.JobOutput(job_id):
-                return await self._reader.output(await self._find(job_id), arguments)
-            case tools.JobSend(job_id):
-                await self._require_own_sandbox(job := await self._find(job_id))
-                return await self._typist.send(job, arguments, options["key"])
+    async def _run(self, asked: tools.AnyCall, options: Options) -> ToolResult:
+        match asked:
+            case tools.Shell():
+                ran = await self._ask(await self._shell(asked, options), self._max_wait)
+                return self._result(ran, *self._on_shell(ran, asked))
+            case tools.JobWait(ids, wait, until):
+                op = ops.WaitForJob(ids, until, keep_waiting=bool(until or wait))
+                seconds = self._max_wait if wait is None else min(wait, self._max_wait)
+                waited = await self._ask(op, seconds)
+                remarks = list(_results.on_wait(waited, until))
+                return self._result(waited, *remarks, text=_results.still_running(waited, remarks))
+            case tools.JobOutput(job_id, line, tail, offset, grep, context):
+                read = ops.ReadOutput(job_id, line, tail, offset, grep, context or 0)
+                return self._result(await self._ask(read), asked=asked)
+            case tools.JobSend():
+                typed = await self._ask(await self._send(asked, options.get("key")))
+                if typed.was_sent:
+                    return self._result(typed)
+                return self._result(typed, "Nothing was sent.", is_error=True)
             case tools.JobCancel(job_id):
-                return await self._cancel(await self._find(job_id))
+                cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
+                return self._result(cancelled, *_remarks.on_cancel(cancelled))
             case tools.JobList():
-                return await self._list()
+                jobs = await self._ask(ops.ListJobs())
+                return self._result(jobs, text=_results.job_list(jobs))
             case _:
-                assert_never(arguments)
+                assert_never(asked)
 
-    async def _find(self, id_or_name: str) -> Job:
-        """A name means the unfinished job, even if a newer one of that name has come and gone."""
-        job = await self._client.get(id_or_name)
-        if job.done and job.id != id_or_name:
-            for unfinished in await self._unread.unfinished():
-                if unfinished.name == id_or_name:
-                    return await self._client.get(unfinished.id)
-        return job
+    def _result(
+        self,
+        answer: Answer,
+        *remarks: str,
+        text: str = "",
+        is_error: bool = False,
+        asked: tools.JobOutput | None = None,
+    ) -> ToolResult:
+        """`text` is for an answer that is about no single job."""
+        if answer.refusal:
+            result, is_error = message(answer.refusal.message), True
+        elif report := answer.report:
+            output, on_output = _results.output_of(report, asked)
+            advice = _results.advice_on(report.job, self._client.owner, self._is_woken)
+            result = _results.job_result(report.job, output, *on_output, *remarks, advice=advice)
+        else:
+            result = message(text)
+        self._note(seen := answer.seen or Seen())
+        owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
+        notices = list(self._take(answer.notices))
+        seen.add(news := Seen.of(jobs := tuple(each.job for each in notices)))
+        result = _results.with_notifications(result, notices, answer.more_notices)
+        endings = (*owed, *news.endings)
+        return replace(result, is_error=is_error, endings=endings, notified=jobs, seen=seen)
 
-    async def _require_own_sandbox(self, job: Job) -> None:
-        """Typing into a shell runs commands with whatever rights that shell has."""
-        own = await self._client.resolve_sandbox(**self._sandbox)
-        if own and wire.shown_sandbox(own) != (job.sandbox, job.workspace, job.writable):
-            raise Invalid(
-                f"Nothing was sent, because job {job.id} runs outside your sandbox. "
-                "Start your own with shell and pty=true."
+    async def _shell(self, shell: tools.Shell, options: Options) -> ops.RunShell:
+        if self._guard and (
+            refusal := self._guard(
+                shell.command,
+                may_run_forever=shell.service or shell.pty,
+                wait=self._shell_wait,
+                timeout=shell.timeout,
+            )
+        ):
+            raise Invalid(refusal)
+        origin, start, cwd = await self._client._origin(), self._cwd, None
+        if shell.cwd and shell.cwd.startswith(("~", "/")):
+            cwd = describe("", {"cwd": shell.cwd, "env": {}}, origin).cwd
+            start = start if self._session else shell.cwd  # Our own may have been deleted.
+        options |= Options(
+            name=shell.name,
+            cwd=start,
+            extra_env=self._extra_env,
+            timeout=shell.timeout or (None if shell.service else self._shell_timeout),
+            unique=True,
+            service=shell.service,
+            stdin=shell.service,  # Many watchers exit at the end of their input.
+            pty=shell.pty,
+            after=shell.after,
+            session=self._session,
+            watch_pipelines=bool(_HAS_A_PIPE.search(shell.command)),
+            **cast(Options, self._sandbox),
+        )
+        return ops.RunShell(
+            describe(shell.command, options, origin),
+            wire.new_token(),
+            self._shell_wait,
+            cwd or shell.cwd,
+            wire.CheckReady(**asdict(shell.ready)) if shell.ready else None,
+            fresh=isinstance(shell, tools.SessionShell) and shell.fresh,
+        )
+
+    def _on_shell(self, ran: Ran, shell: tools.Shell) -> Iterable[str]:
+        if ran.report is None:
+            return
+        job = ran.report.job
+        if ran.login:
+            yield _remarks.on_login(ran.login)
+        if shell.ready and not (job.ready or job.done):
+            yield f"It is NOT READY. {job.reason}"
+        yield from self._on_session(ran) if self._session else _remarks.state_is_lost(job)
+        yield from _remarks.overlap(ran.beside)
+        yield from _remarks.timeout_unit(shell.timeout)
+        if ran.wanted_a_terminal:
+            yield (
+                "It seems to have stopped at a prompt or for want of a terminal: run it with "
+                "pty=true and answer with job_send, or give the answers as options."
             )
 
-    async def _cancel(self, job: Job) -> ToolResult:
-        ended = await self._client.cancel(job.id)
-        surviving = {each.pid for each in ended.leftovers or ()}
-        if gone := [each for each in job.leftovers or () if each.pid not in surviving]:
-            return await self._reader.result(ended, f"Stopped {_remarks.processes(gone)}.")
-        if job.done and (job.leftovers == [] or not job.leftover_pids):
-            return await self._reader.result(ended, "It had already ended, so nothing was stopped.")
-        return await self._reader.result(ended)
+    def _on_session(self, ran: Ran) -> Iterable[str]:
+        told, self._told_cwd = self._told_cwd, ran.session_cwd
+        if ran.left_directory:
+            yield "You are back in the directory where you started."
+        elif ran.session_cwd != told:
+            where = one_line(ran.session_cwd or "the one where you started")
+            yield f"The directory is now {where}."
+        if ran.lost_changes:
+            yield "Any change that it made to the directory or variables was not kept."
+        if self._session and ran.report:
+            yield from _remarks.state_is_not_kept(ran.report.job)
 
-    async def _list(self) -> ToolResult:
-        unfinished, leaving = await self._unread.unfinished(), []
-        with suppress(Invalid):  # An older daemon cannot tell.
-            leaving = await self._client.list(limit=_UNFINISHED_LISTED, with_leftovers=True)
-        leaving = _asked_for(leaving)
-        listed = _ids(unfinished + leaving)
-        newest = await self._client.list(limit=len(listed) + _FINISHED_LISTED)
-        finished = [job for job in _asked_for(newest) if job.done and job.id not in listed]
-        if not listed and not finished:
-            return message("You have no jobs, running or finished.")
-        parts = [] if listed else ["None of your jobs is running."]
-        if unfinished:
-            parts = [
-                f"Unfinished jobs ({len(unfinished)}). Do not start them again: use job_wait.",
-                listing(unfinished[:_UNFINISHED_LISTED]),
-            ]
-        if leaving:
-            parts += ["Finished, with processes still running:", listing(leaving)]
-        if finished:
-            parts += ["Latest finished, newest first:", listing(finished[:_FINISHED_LISTED])]
-        return message("\n".join(parts))
-
-
-def _asked_for(jobs: Sequence[Job]) -> list[Job]:
-    """A login that went well is not the model's business, even if it left an ssh-agent running."""
-    return [job for job in jobs if not (job.ok and is_login(job))]
+    async def _send(self, send: tools.JobSend, key: str | None) -> ops.TypeInto:
+        keys = send.keys or []
+        ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
+        if not ends_in_a_key if send.enter is None else send.enter:
+            keys = [*keys, "enter"]
+        token = key and hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
+        sandbox = await self._client.resolve_sandbox(**self._sandbox)
+        return ops.TypeInto(
+            send.job_id, token or wire.new_token(), send.input, keys, self._shell_wait, sandbox
+        )
 
 
 def _sandbox_options(
@@ -325,7 +382,3 @@ def _sandbox_options(
 
     paths = [] if writable is None else listed_paths(writable)
     return SandboxOptions(sandbox=mode, workspace=fixed(cwd or "."), writable=[*map(fixed, paths)])
-
-
-def _ids(jobs: list[Job]) -> set[str]:
-    return {job.id for job in jobs}

@@ -95,7 +95,7 @@ def hook(harness: str | None, owner: str | None, home: str | None, host: str | N
     waits until one ends or asks for input. By default, it prints that on stderr and exits 2.
     """
     from supervisord_agent.harnesses.conversation import Conversations
-    from supervisord_agent.harnesses.waking.hook import handle
+    from supervisord_agent.harnesses.hook import handle
 
     profile = profiles.load(harness)
     given = b"" if sys.stdin.isatty() else profile.read_hook_input().strip()

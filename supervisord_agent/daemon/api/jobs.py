@@ -13,6 +13,7 @@ from supervisord_agent_client.protocol import wire
 
 from .. import directories
 from ..output import artifacts
+from ..output.masking import NO_MASK, Mask
 from ..supervision import readiness, ready_watch
 from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
@@ -90,11 +91,20 @@ async def check_ready(call: Call, op: wire.CheckReady) -> None:
 
 @handles
 async def wait_ready(call: Call, op: wire.WaitReady) -> Job:
+    return await await_ready(call, op)
+
+
+async def await_ready(
+    call: Call, op: wire.WaitReady, mask: Mask = NO_MASK, *, minds_refusals: bool = False
+) -> Job:
     live, views = await call.track(op.id), call.daemon.views
     has_conditions = op.log or op.port or op.http
     if not has_conditions:
         op = replace(ready_watch.own_conditions(live.job), status=op.status, fail=op.fail)
-    if (why_not := await readiness.wait_ready(live, op, call.wait)) is not None:
+    why_not = await readiness.wait_ready(
+        live, op, call.wait, mask=mask, minds_refusals=minds_refusals
+    )
+    if why_not is not None:
         return await views.one(replace(live.job, ready=False, reason=why_not))
     if live.job.ready_when and (has_conditions or op.status or not live.is_up):
         # Only the service's own conditions may start the jobs that wait for it.

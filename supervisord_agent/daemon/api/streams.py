@@ -24,14 +24,17 @@ _NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
 
 @handles
 async def read(call: Call, op: wire.Read) -> wire.Piece:
-    live = await call.track(op.id)
+    return await read_from(await call.track(op.id), op, call.wait)
+
+
+async def read_from(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Piece:
     job = live.job
     if op.stream == "stderr" and job.stderr == "merged":
         raise Invalid(
             f"Job {job.id} has its stderr merged into its output. Read the output, or start "
             "jobs with stderr set to separate."
         )
-    attempt, deadline = op.attempt or job.attempt, Deadline(call.wait)
+    attempt, deadline = op.attempt or job.attempt, Deadline(wait)
     if attempt > job.attempt:
         raise Invalid(f"Job {job.id} has had no attempt {attempt}. Read one up to {job.attempt}.")
     while True:

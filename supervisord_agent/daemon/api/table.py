@@ -14,15 +14,15 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
 
 from ..cleaner import Cleaner
+from ..conversation.inbox import Inboxes
+from ..conversation.sessions import ShellStates
 from ..dispatcher import Dispatcher
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from .callers import Callers
 from .control_socket import Caller, Request
-from .inbox import Inboxes
 from .job_view import JobViews
 from .readers import Readers
-from .shell_states import ShellStates
 
 
 @dataclass

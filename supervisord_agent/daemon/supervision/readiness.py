@@ -21,6 +21,9 @@ from .live_job import LiveJob
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 _HTTP_TIMEOUT = 10.0
+# A server that goes on giving such an answer is up, and waiting longer will not change it.
+_REFUSALS = set(range(400, 500)) - {408, 425, 429}
+_REFUSAL_PATIENCE = 1.5
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -59,8 +62,12 @@ async def wait_ready(
     wait: float | None,
     longest_pause: float = _LONGEST_PAUSE,
     mask: Mask = NO_MASK,
+    minds_refusals: bool = False,
 ) -> str | None:
-    """`None` once it is ready, and otherwise why it is not."""
+    """`None` once it is ready, and otherwise why it is not.
+
+    With `minds_refusals`, it gives up on a server that keeps answering with a status such as 401.
+    """
     url, log, fail = await parse(op)
     if live.job.sandbox == "offline" and (op.port or url):
         raise Invalid(
@@ -69,8 +76,9 @@ async def wait_ready(
             live.job.id,
         )
     deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
+    last_chance: Deadline | None = None
     while True:
-        changed, job = live.changed, live.job
+        changed, job, status = live.changed, live.job, 0
         if job.done:
             return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
         # Under a policy, a pause is no bad sign in itself: one follows every reboot.
@@ -85,14 +93,16 @@ async def wait_ready(
         elif log and await log.look(live) is None:
             lacking = f"no line of its output matches {op.log!r}"
         else:
-            lacking = await _probe(live, op, url, deadline)
+            lacking, status = await _probe(live, op, url, deadline)
         # Check this last, so that a failure printed together with the ready line is not missed.
         if fail and (line := await fail.look(live, mask)) is not None:
             return f"A line of its output matches the fail pattern: {line}"
         if live.job.attempt == job.attempt and not live.job.done:
             if not lacking:
                 return None
-            if deadline.passed:
+            is_refused = minds_refusals and status in _REFUSALS
+            last_chance = (last_chance or Deadline(_REFUSAL_PATIENCE)) if is_refused else None
+            if deadline.passed or (last_chance and last_chance.passed):
                 return f"Not ready yet: {lacking}."
         if (op.port or url) and job.state == "running":
             await deadline.wait(live.ended, at_most=pause)
@@ -115,30 +125,30 @@ def _parse_url(http: str, port: int | None) -> SplitResult:
 
 async def _probe(
     live: LiveJob, op: wire.WaitReady, url: SplitResult | None, deadline: Deadline
-) -> str:
-    """Why the port or the URL is not ready, or "" if it is."""
+) -> tuple[str, int]:
+    """Why the port or the URL is not ready, or "" if it is. And the URL's status, or 0."""
     ports = [op.port] if op.port else []
     if url is not None:
         ports.append(url.port or (443 if url.scheme == "https" else 80))
     if not ports:
-        return ""
+        return "", 0
     tree = (await asyncio.to_thread(usage.trees, [live])).get(live, [])
     addresses = await asyncio.to_thread(usage.listening, tree)
     hosts = {port: host for host, port in sorted(addresses, reverse=True)}
     for port in ports:
         if port not in hosts:
             others = f" (it has {', '.join(map(str, sorted(hosts)))})" if hosts else ""
-            return f"none of its processes listens on port {port}{others}"
+            return f"none of its processes listens on port {port}{others}", 0
     if url is None:
-        return ""
+        return "", 0
     host = hosts[ports[-1]]
     try:
         async with asyncio.timeout(min(_HTTP_TIMEOUT, max(1, deadline.left))):
             status = await _status(url, _LOOPBACK_FOR.get(host, host), ports[-1])
     except (OSError, ValueError, IndexError):
-        return f"{op.http} gives no HTTP answer"
+        return f"{op.http} gives no HTTP answer", 0
     wanted = status == op.status if op.status else status < 400
-    return "" if wanted else f"{op.http} answers with status {status}"
+    return "" if wanted else f"{op.http} answers with status {status}", status
 
 
 async def _status(url: SplitResult, host: str, port: int) -> int:

@@ -1,26 +1,32 @@
-"""The agent tools as MCP tools."""
+"""The agent tools as MCP tools. A call's key, and the request to recover one, ride on `_meta`."""
 
 import asyncio
 import itertools
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.server.session import ServerSession
 from mcp.types.version import is_version_at_least
 
-from supervisord_agent_client import SvaError
-from supervisord_agent_client.tools import AgentTools, Tool
+from supervisord_agent_client import Options, SvaError
+from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
-from . import keys
 from .resources import link_to
 from .updates import Updates
 
 _PROGRESS_INTERVAL = 2
-_ACK_DELAY = 0.05
+# A client ignores the result of a call that it has cancelled, and the two can cross on the way.
+_CANCEL_DELAY = 0.25
+_KEY = "sva/key"
+_PICK_UP = "sva/pickUp"
+_LONGEST_KEY = 1024
+_NEVER_STARTED = "This command never started, and now never will. Call shell again to run it."
 _FIRST_VERSION_WITH_LINKS = "2025-06-18"
+
+_Handover = tuple[object, AgentTools, ToolResult]
 
 
 class Calls:
@@ -30,10 +36,27 @@ class Calls:
         self._conversations = conversations
         self._tools = tools
         self._updates = updates
-        self._pending_acks: set[asyncio.Task[None]] = set()
+        self.is_written: Callable[[], Awaitable[bool]] | None = None
+        """Waits until the client's pipe has taken all output, and says whether it is still open."""
+        self._handovers: dict[asyncio.Task[None], _Handover] = {}
+        self._closing = asyncio.get_running_loop().create_future()
 
     async def close(self) -> None:
-        await asyncio.gather(*self._pending_acks)
+        self._closing.set_result(None)
+        await asyncio.gather(*self._handovers, return_exceptions=True)
+
+    async def cancelled(
+        self, context: ServerRequestContext, params: types.CancelledNotificationParams
+    ) -> None:
+        for task, (request_id, tools, result) in self._handovers.items():
+            if str(request_id) == str(params.request_id) and task.cancel():
+                tools.withdraw(result)
+
+    async def _hand_over(self, tools: AgentTools, result: ToolResult) -> None:
+        """MCP has no receipt. A result counts as read once it is written and was not cancelled."""
+        await asyncio.wait([self._closing], timeout=_CANCEL_DELAY)
+        if self.is_written is None or await self.is_written():
+            tools.confirm(result)
 
     async def definitions(
         self, context: ServerRequestContext, params: types.PaginatedRequestParams | None
@@ -59,7 +82,7 @@ class Calls:
         conversation = self._conversation_of(params)
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
-            result = await keys.answer(conversation.tools, params)
+            result = await _answer(conversation.tools, params)
         except asyncio.CancelledError:
             if self._updates:
                 self._updates.catch_up(context)
@@ -72,11 +95,10 @@ class Calls:
             self._updates.promoted(context, result.job.id)
             if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITH_LINKS):
                 content.append(link_to(result.job))
-        if result.endings:
-            ack = asyncio.create_task(_acknowledge(conversation.tools, result.endings))
-            self._pending_acks.add(ack)
-            ack.add_done_callback(self._pending_acks.discard)
-        is_for_a_model = self._conversations.profile.text_only and not keys.is_pick_up(params)
+        handover = asyncio.create_task(self._hand_over(conversation.tools, result))
+        self._handovers[handover] = context.request_id, conversation.tools, result
+        handover.add_done_callback(self._handovers.pop)
+        is_for_a_model = self._conversations.profile.text_only and not _key_in(params, _PICK_UP)
         structured = None if is_for_a_model else result.structured
         return types.CallToolResult(
             content=content, structured_content=structured, is_error=result.is_error
@@ -91,11 +113,32 @@ class Calls:
         return conversation
 
 
-async def _acknowledge(tools: AgentTools, ids: tuple[str, ...]) -> None:
-    # An MCP client does not confirm a result, so just wait until the result has been sent.
-    await asyncio.sleep(_ACK_DELAY)
-    with suppress(SvaError):  # If this fails, the results are reported again.
-        await tools.acknowledge(ids)
+async def _answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolResult:
+    if (key := _key_in(call, _PICK_UP)) is None:
+        return await tools.draft(call.name, call.arguments, Options(key=_key_in(call, _KEY)))
+    if call.name != "shell" or call.arguments:
+        # A server that does not know `sva/pickUp` would run the command.
+        raise MCPError(types.INVALID_PARAMS, f"Send {_PICK_UP} on a shell call with no arguments.")
+    try:
+        result = await tools.recover(key)
+    except SvaError as error:
+        # Not an error result, which a harness could pass to the model as the command's failure.
+        code = types.INVALID_PARAMS if error.code == "invalid" else types.INTERNAL_ERROR
+        raise MCPError(code, str(error)) from None
+    if result is None:
+        return ToolResult(_NEVER_STARTED, {"message": _NEVER_STARTED, "started": False})
+    return replace(result, structured=result.structured | {"started": True})
+
+
+def _key_in(call: types.CallToolRequestParams, name: str) -> str | None:
+    """A key that is ignored would let a command start twice, so a bad one is refused."""
+    meta = dict(call.meta or {})
+    if name not in meta:
+        return None
+    if isinstance(key := meta[name], str) and 0 < len(key) <= _LONGEST_KEY:
+        return key
+    problem = f'_meta["{name}"] must be a string of 1 to {_LONGEST_KEY:,} characters.'
+    raise MCPError(types.INVALID_PARAMS, problem)
 
 
 async def _report_progress(session: ServerSession) -> None:

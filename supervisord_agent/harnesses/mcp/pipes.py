@@ -30,6 +30,10 @@ class _Pipes(asyncio.Protocol):
     async def flush(self) -> None:
         await self._has_room.wait()
 
+    async def is_written(self) -> bool:
+        await self.flush()
+        return not self.writer.is_closing()
+
     def pause_writing(self) -> None:
         self._has_room.clear()
 

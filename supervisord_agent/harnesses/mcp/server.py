@@ -52,7 +52,11 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> No
     async with AsyncExitStack() as stack:
         pipes = await stack.enter_async_context(standard_streams())
         incoming, outgoing = await stack.enter_async_context(stdio_server(pipes, pipes))
+        calls.is_written = pipes and pipes.is_written
         stack.push_async_callback(calls.close)
+        server.add_notification_handler(
+            "notifications/cancelled", types.CancelledNotificationParams, calls.cancelled
+        )
         if updates:
             stack.push_async_callback(updates.close)
             server.add_notification_handler(

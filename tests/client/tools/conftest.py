@@ -1,8 +1,10 @@
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from supervisord_agent_client import AsyncClient
+from supervisord_agent_client._client.link import Link
 from supervisord_agent_client.tools import AgentTools
 
 
@@ -21,6 +23,32 @@ class Agent:
         result = await self.tools.call(tool, arguments)
         await self.tools.acknowledge(result.endings)
         return result
+
+
+async def round_trips_of_each_tool(client):
+    """With a session and a key, and with a notification to carry. The link counts them."""
+    await client.wait((await client.start("echo unread; false")).id)
+    await client.start("read -p 'Name? ' a; seq 9000; read", name="asks", pty=True)
+    tools, counts, expect = AgentTools(client, session=True, shell_wait=40), {}, Link._expect
+
+    def counting(link, number):
+        expected.append(pending := expect(link, number))
+        return pending
+
+    for tool, arguments in {
+        "shell": {"command": "seq 9000; cd /"},
+        "job_wait": {"job_ids": ["asks"]},
+        "job_send": {"job_id": "asks", "input": "Ann"},
+        "job_output": {"job_id": "asks", "tail": 2},
+        "job_list": {},
+        "job_cancel": {"job_id": "asks"},
+    }.items():
+        expected = []
+        with mock.patch.object(Link, "_expect", counting):
+            result = await tools.call(tool, arguments, key=tool)
+        assert not result.is_error, result.text
+        counts[tool] = sum(pending.awaited for pending in expected)
+    return counts
 
 
 @pytest.fixture

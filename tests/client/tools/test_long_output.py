@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 from supervisord_agent_client import AsyncClient
 from tests.client.tools.conftest import Agent
-from tests.compatibility import releases
 from tests.harness import printed
 
 NOISE = "seq -f 'cc -Werror -c src/error_%g.c: 0 errors'"
@@ -179,24 +178,6 @@ async def test_a_notification_leads_with_the_cause_within_its_limit(agent, sva):
     os.remove(f"{job.dir}/output")
     assert "gave up" in await agent.tools.notification(job)
     assert "no longer in" in await agent.tools.notification(sva.get(job.id))
-
-
-async def test_short_output_costs_no_request(agent, monkeypatch):
-    for name in ("read", "excerpt", "lines"):
-        monkeypatch.setattr(agent.client, name, None)
-    assert (await agent("shell", command="echo hi")).text.splitlines()[1:] == ["hi"]
-
-
-async def test_an_older_daemon_gives_the_tail_and_bare_matches(box):
-    box.start_daemon(releases.unpack("0.2.0", box.root / "old"))
-    async with AsyncClient(autostart=False) as client:
-        agent = Agent(client, shell_wait=40)
-        result = await agent("shell", command="seq 20000; false")
-        assert "[Cut: these are the last" in result.text
-        assert summary_of(await agent.tools.notification(result.job)).endswith("20000")
-        found = await agent("job_output", job_id=result.job.id, grep="^777$")
-        assert found.structured["tail"] == "777"
-        assert "20000" in (await agent("job_output", job_id=result.job.id, tail=1)).text
 
 
 async def test_cleaning_is_remarked_on_only_when_it_hid_content(agent):

@@ -4,15 +4,16 @@ import asyncio
 
 import pytest
 
-from supervisord_agent.harnesses.shared_state import SharedState
+from supervisord_agent.daemon.conversation.seen import SeenFile
+from supervisord_agent_client.protocol.conversation import Seen
 from tests.client.tools.conftest import Agent
 from tests.harness import printed
 
 
 @pytest.fixture
-def restarted(agent, box):
-    """Makes an agent that has nothing of the last one but the shared file."""
-    return lambda: Agent(agent.client, positions=SharedState(box.root / "positions", "me"))
+def restarted(agent):
+    """Makes an agent that has nothing of the last one but its owner."""
+    return lambda: Agent(agent.client)
 
 
 @pytest.mark.parametrize("tool", ["job_wait", "job_cancel"])
@@ -72,14 +73,15 @@ async def test_a_line_that_was_half_read_can_still_match(agent, sva, box, gate):
     assert (await agent("job_wait", until="^Build OK")).structured["tail"] == "Build OK"
 
 
-def test_the_shared_file_stays_small_and_keeps_the_newest_numbers(tmp_path):
-    ours, theirs = SharedState(tmp_path, "me"), SharedState(tmp_path, "me")
-    for number in range(9000):
-        ours[f"job{number}/1"] = number
-        if number % 1000 == 0:
-            theirs["server/1"] = number
-    assert (ours.get("server/1"), theirs.get("job8999/1"), ours.get("job1/1")) == (8000, 8999, None)
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 140_000
+async def test_an_owners_file_stays_small_and_keeps_the_newest_positions(tmp_path):
+    file = SeenFile(path := tmp_path / "me")
+    for batch in range(100):
+        positions = {f"job{batch}-{number}/1": 1 for number in range(1000)}
+        await file.add(Seen(positions | {"server/1": batch}))
+    path.write_bytes(path.read_bytes() + b'\n{"positions": {"server/1": 10')  # A crash cut it.
+    kept = (await SeenFile(path).read()).positions
+    assert (kept["server/1"], "job99-999/1" in kept, "job1-1/1" in kept) == (99, True, False)
+    assert path.stat().st_size < 1_100_000
 
 
 async def test_what_a_full_screen_program_took_away_is_not_shown_at_its_end(agent, sva, gate):

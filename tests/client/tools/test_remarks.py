@@ -8,10 +8,8 @@ import sys
 
 import pytest
 
-from supervisord_agent_client import AsyncClient, masking
 from supervisord_agent_client.tools import AgentTools
 from tests.client.tools.conftest import Agent, write
-from tests.compatibility import releases
 from tests.harness import alive, output_of, printed, until
 from tests.needs import require
 
@@ -122,31 +120,12 @@ async def test_after_orders_two_calls_and_an_overlap_is_pointed_out(agent, hasty
     assert "while job" not in (await agent("shell", command="echo alone")).text
 
 
-async def test_a_call_fetches_no_queued_job_and_measures_only_beside_a_task(
-    agent, sva, gate, monkeypatch
-):
-    fetched, list_jobs = [], agent.client.list
-
-    async def recording(*arguments, **options):
-        fetched.extend(jobs := await list_jobs(*arguments, **options))
-        return jobs
-
-    monkeypatch.setattr(agent.client, "list", recording)
+async def test_only_a_task_at_work_counts_as_an_overlap(agent, sva, gate):
     sva.start("echo later", delay="1d")
-    service = sva.start(f"{gate}", service=True, name="db")
-    assert (await agent("shell", command="true")).job.ok
-    assert [(job.id, job.usage) for job in fetched] == [(service.id, None)]
+    sva.start(f"{gate}", service=True, name="db")
+    assert "while job" not in (await agent("shell", command="true")).text
     task = sva.start(f"{gate}; true")
-    assert f"while job {task.id}" in (await agent("shell", command="true")).text
-    assert any(job.usage for job in fetched if job.id == task.id)
-
-
-async def test_an_overlap_is_pointed_out_with_an_older_daemon(box, gate):
-    box.start_daemon(releases.unpack("0.2.0", box.root / "old"))
-    async with AsyncClient(autostart=False) as client:
-        task = await client.start(f"{gate}")
-        result = await Agent(client, shell_wait=40)("shell", command="true")
-    assert f"while job {task.id}" in result.text
+    assert f"while job {task.id} (" in (await agent("shell", command="true")).text
 
 
 async def test_git_opens_no_editor_and_says_so_but_can_be_scripted(agent, monkeypatch):
@@ -191,7 +170,7 @@ async def test_secrets_are_masked_for_the_model_but_not_in_the_file(
     await hasty("shell", command=f"flock . flock . : {'x' * 272} {TOKEN}")
     assert TOKEN[:6] not in (await agent("job_list")).text
     unmasked = Agent(agent.client, mask_secrets=False)
-    assert TOKEN in (await unmasked("job_output", job_id=result.job.id)).text
+    assert TOKEN in (await unmasked("job_output", job_id=result.job.id, line=1)).text
 
 
 async def test_a_secret_that_a_session_has_loaded_is_masked(agent, box, monkeypatch):
@@ -202,22 +181,6 @@ async def test_a_secret_that_a_session_has_loaded_is_masked(agent, box, monkeypa
     later = await Agent(agent.client)("job_output", job_id=result.job.id, grep="ghp")
     assert [TOKEN in each.text for each in (result, later)] == [False, False]
     assert "[masked $SIGNING_KEY]" in later.text
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "secret"),
-    [
-        ("AWS_SECRET_ACCESS_KEY", "/JalrXUtnFEMI/K7MDENG+bPx", "/JalrXUtnFEMI/K7MDENG+bPx"),
-        ("PGPASSWORD", "c0rrect horse", "c0rrect horse"),
-        ("DATABASE_URL", "postgres://app:S3cr3t-99@localhost/app", "S3cr3t-99"),
-        ("POSTGRES_PASSWORD", "postgres", None),
-        ("SSH_KEY", "/home/me/.ssh/id_ed25519", None),
-        ("TOKENIZERS_PARALLELISM", "Something-long", None),
-        ("GITHUB_TOKEN", "1", None),
-    ],
-)
-def test_what_counts_as_a_secret(name, value, secret):
-    assert masking.secret_in(name, value) == secret
 
 
 async def test_leftovers_are_named_listed_and_confirmed_when_stopped(agent):

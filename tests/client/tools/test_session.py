@@ -246,6 +246,8 @@ async def test_the_state_is_private_and_fresh_or_a_clean_up_deletes_it(box, sva,
         assert [stat.S_IMODE(each.stat().st_mode) for each in (file, file.parent)] == [0o600, 0o700]
         if forget == "clean":
             sva.clean(retention=0)
+            assert files_with(box, b"hunter2") == []
+            assert (await shell("true")).is_error
         assert said(await shell("echo A=$A; pwd", fresh=forget == "fresh")) == f"A=\n{box.work}\n"
         assert files_with(box, b"hunter2") == []
 

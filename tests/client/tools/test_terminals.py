@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent_client import Job
-from supervisord_agent_client.tools._typing import Typist
 from tests.client.tools.conftest import Agent
 from tests.harness import printed
 
@@ -99,8 +97,7 @@ async def test_keys_return_once_a_server_has_replied_or_has_ignored_them(agent, 
     assert not (await soon(agent("job_send", job_id=job.id, keys=["up"]))).is_error
 
 
-async def test_a_screen_that_never_keeps_still_does_not_hold_the_call(agent, monkeypatch):
-    monkeypatch.setattr("supervisord_agent_client.tools._typing.settling._LONGEST_REPLY", 0.7)
+async def test_a_screen_that_never_keeps_still_does_not_hold_the_call(agent):
     job = (await soon(agent("shell", command=program(ANIMATION), pty=True))).job
     assert "presses: 1" in (await soon(agent("job_send", job_id=job.id, keys=["up"]))).text
 
@@ -154,12 +151,6 @@ async def test_a_command_that_wanted_a_terminal_gets_a_hint(agent):
         r"printf '\e[?25lBuilding:\n\e[?25h\e[31mfailed\e[m\n'; exit 1": False,
     }.items():
         assert ("pty=true" in (await agent("shell", command=command)).text) == wanted, command
-
-
-async def test_a_plain_result_needs_no_request_for_the_hint():
-    fields = dict.fromkeys(["id", "key", "owner", "command", "cwd", "created_at", "dir"], "")
-    job = Job(**fields, state="succeeded", tail="hi\n", output_bytes=3)
-    assert await Typist(None, None, 0).terminal_hint(job) is None
 
 
 async def test_a_service_that_reads_its_input_needs_it_only_at_a_prompt(agent, hasty):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from supervisord_agent_client.protocol.wire import OsText
+
 _ON_A_TERMINAL = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -27,13 +29,14 @@ _UNATTENDED = _ON_A_TERMINAL | {
 }
 
 
-def variables_for(pty: bool, inherited: Mapping[str, str]) -> dict[str, str]:
+def variables_for(pty: bool, inherited: Mapping[str, OsText]) -> dict[str, OsText]:
     if pty:
-        return _ON_A_TERMINAL
+        return {**_ON_A_TERMINAL}
     # Unlike GIT_SEQUENCE_EDITOR, a setting leaves `git -c` and GIT_EDITOR free to script a rebase.
     count = inherited.get("GIT_CONFIG_COUNT", "")
-    position = int(count) if count.isdecimal() else 0
-    variables = _UNATTENDED | {
+    position = int(count) if isinstance(count, str) and count.isdecimal() else 0
+    variables: dict[str, OsText] = {
+        **_UNATTENDED,
         "GIT_CONFIG_COUNT": str(position + 1),
         f"GIT_CONFIG_KEY_{position}": "sequence.editor",
         f"GIT_CONFIG_VALUE_{position}": """eval "$(git var GIT_EDITOR)" '"$@"' #""",

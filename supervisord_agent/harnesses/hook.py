@@ -1,4 +1,7 @@
-"""`sva hook`, which a harness runs when a conversation begins and when a turn ends."""
+"""`sva hook`, which a harness runs when a conversation begins and when a turn ends.
+
+A result counts as read only after its delivery has succeeded.
+"""
 
 import asyncio
 import json
@@ -7,18 +10,21 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from supervisord_agent_client import Unavailable
+from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
-from ..conversation import Conversation, Conversations
-from ..harness_process import Harness
-from ..profiles import HookEvent, Profile
-from . import delivery
+from .conversation import Conversation, Conversations
+from .harness_process import Harness
+from .profiles import HookEvent, Profile, Waking
 
 _ENDS_OF_TURN = ("Stop", "AfterAgent")
 # A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
 _HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
+_PREFACE = "A job that you started with the sva tools has news:"
+# Claude Code shows 10,000 characters. Stop adding at this length, so the last notification fits.
+_BATCH_CHARACTERS = 5_000
+_BATCH_JOBS = 20
 
 _Deliver = Callable[[Conversation], Awaitable[int | None]]
 
@@ -46,12 +52,12 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
 
     async def deliver(to: Conversation) -> int | None:
         """Deliver nothing after `/clear`, or the harness would show it to the new conversation."""
-        return await delivery.deliver(to, waking) if conversations.get(conversation_id) is to else 0
+        return await _deliver(to, waking) if conversations.get(conversation_id) is to else 0
 
     if waking.detaches:
         _go_to_the_background()
     # A hook that marks nothing as read takes no lock, as an interrupted one may still be alive.
-    should_wait = waking.may_be_dropped or conversation.notes.try_lock_waiter()
+    should_wait = waking.may_be_dropped or conversation.try_lock_waiter()
     if not should_wait or not harness.is_alive():
         return 0
     return asyncio.run(_wake(conversation, harness, deliver, waking.blocks_harness))
@@ -116,5 +122,33 @@ async def _wait_and_deliver(
         except Unavailable:
             if blocks_harness:
                 raise
-            tools.tell_again()
             await asyncio.sleep(_RETRY_PAUSE)  # Jobs survive a lost connection, so keep waiting.
+
+
+async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
+    """Returns the hook's exit code, or `None` to keep waiting, as when a tool call came first."""
+    tools = conversation.tools
+    if waking.detaches and not conversation.turn_has_ended:
+        return 0  # The harness would hold the message until this turn ends, when a new hook runs.
+    if waking.may_be_dropped or conversation.wakes >= waking.max_wakes:
+        if not await tools.wait_for_news(or_idle=True):
+            return None
+        waking.tell(await _request_for_a_call(conversation))  # The results stay unread.
+        return waking.exit_code
+
+    if not (news := await tools.take_notifications(_BATCH_JOBS, enough=_BATCH_CHARACTERS)):
+        return None
+    if not await asyncio.to_thread(waking.tell, "\n".join([_PREFACE, *(text for _, text in news)])):
+        return 1
+    conversation.note_wake()
+    with suppress(SvaError):  # If this fails, the results are reported again.
+        await tools.acknowledge([job.id for job, _ in news if job.done or job.is_crash_looping])
+    # If a detached hook exited, the hook of a quick next turn could find it still holding the lock.
+    return None if waking.detaches else waking.exit_code
+
+
+async def _request_for_a_call(conversation: Conversation) -> str:
+    """Name a job, because a harness may mistake several identical calls for a loop."""
+    unread = (await conversation.client.peek_inbox()).jobs
+    which = f', with job_ids=["{unread[0].id}"]' if unread else ""
+    return f"Jobs that you started with the sva tools have news. Call job_wait now{which}."

@@ -1,0 +1,58 @@
+"""Writing out an excerpt for a model: its lines, what is left out, and how to read that."""
+
+from .protocol.records import Excerpt, Line
+from .text import repeated
+
+
+def as_summary(excerpt: Excerpt) -> str:
+    """The passages, with a note in place of each gap."""
+    if excerpt.text is not None:
+        return excerpt.text
+    pieces = []
+    offset, number = excerpt.offset, 1 if excerpt.offset == 0 else None
+    for passage in _passages(excerpt.lines):
+        first, last = passage[0], passage[-1]
+        if first.offset > offset:
+            pieces.append(_gap(offset, number, first))
+        pieces.append(_written(passage, numbered=any(line.matches for line in passage)))
+        offset, number = last.next_offset, last.number and last.number + last.count
+    return "".join(f"{piece}\n" for piece in pieces)
+
+
+def as_matches(excerpt: Excerpt, *, has_context: bool) -> str:
+    """As `grep -n` prints them."""
+    passages = (_written(passage, numbered=True) for passage in _passages(excerpt.lines))
+    return ("\n--\n" if has_context else "\n").join(passages)
+
+
+def as_page(excerpt: Excerpt) -> str:
+    return "".join(f"{repeated(line.text, line.count)}\n" for line in excerpt.lines)
+
+
+def _passages(lines: list[Line]) -> list[list[Line]]:
+    passages: list[list[Line]] = []
+    for line in lines:
+        if not passages or passages[-1][-1].next_offset < line.offset:
+            passages.append([])
+        passages[-1].append(line)
+    return passages
+
+
+def _written(passage: list[Line], *, numbered: bool) -> str:
+    rows = []
+    for line in passage:
+        mark = ":" if line.matches else "-"
+        if not numbered or line.number is None:
+            rows.append(repeated(line.text, line.count))
+        elif line.count > 2:
+            rows.append(f"{line.number}{mark}{line.text}")
+            rows.append(f"[the line above repeats {line.count - 1:,} more times]")
+        else:
+            rows += [f"{line.number + each}{mark}{line.text}" for each in range(line.count)]
+    return "\n".join(rows)
+
+
+def _gap(offset: int, number: int | None, following: Line) -> str:
+    if number and following.number and number < following.number:
+        return f"[lines {number}-{following.number - 1} left out: job_output line={number}]"
+    return f"[{following.offset - offset:,} bytes left out: job_output offset={offset}]"

@@ -1,0 +1,242 @@
+"""The requests of the agent tools: one for each tool call, with all that its result needs.
+
+Answering marks nothing as read, so a request can be sent again and an answer can get lost. Instead,
+each answer says what it shows, as a `Seen`. The client returns that in a `Receipt` once it has
+handed the result over. Until then it sends it along with its requests, as `unsaved`.
+"""
+
+from collections.abc import Collection
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from .records import Excerpt, Job, Leftover, Matches
+from .wire import (
+    CheckReady,
+    Count,
+    Failure,
+    Ids,
+    JobSpec,
+    Key,
+    Name,
+    Op,
+    OsText,
+    Positive,
+    Sandbox,
+    Seconds,
+    Text,
+)
+
+T = TypeVar("T")
+
+OUTPUT_LIMIT = 20_000
+"""Characters of output in one result."""
+SUMMARY_LIMIT = 2_000
+"""Characters of output in one notification."""
+
+
+class Seen(Struct, omit_defaults=True):
+    """What a model has been shown. Values only grow, so these add up in any order."""
+
+    positions: dict[str, int] = {}
+    """How far it has read, as in `{"JOB/ATTEMPT": offset}`. Only the daemon reads the keys."""
+    prompts: dict[str, int] = {}
+    """For each job, the number of its last prompt."""
+    endings: dict[str, bool] = {}
+    """Jobs in the inbox: true for a result, and false for a crash loop."""
+    targets: dict[str, str] = {}
+    """For each call that acts on a job, by its token, that job."""
+
+    def add(self, other: "Seen") -> None:
+        """The newest entries come last."""
+        for ours, theirs in zip(astuple(self), astuple(other), strict=True):
+            for key, value in theirs.items():
+                ours[key] = max(ours.pop(key, value), value)
+
+    def remove(self, other: "Seen") -> None:
+        for ours, theirs in zip(astuple(self), astuple(other), strict=True):
+            for key, _ in ours.items() & theirs.items():
+                del ours[key]
+
+    @classmethod
+    def of(cls, jobs: Collection[Job]) -> "Seen":
+        """The news of these jobs."""
+        return cls(
+            prompts={job.id: job.prompts for job in jobs if job.needs_input},
+            endings={job.id: job.done for job in jobs if job.done or job.is_crash_looping},
+        )
+
+
+# Answers. All their text is masked, unless the request says otherwise.
+
+View = Literal["end", "new", "nothing_new", "screen", "bytes", "lines", "grep", "until", "tail"]
+
+
+class Report(Struct, omit_defaults=True):
+    """A job, with a part of its output. `view` says how that part was chosen.
+
+    `end` is what is new and a little before it. `tail` is the job's own, for want of its file.
+    """
+
+    job: Job
+    view: View
+    excerpt: Excerpt | None = None
+    matches: Matches | None = None
+    """In place of `excerpt`, for the view `until`."""
+    error_line: int | None = None
+    """The first line that looks like an error, if it comes before the excerpt."""
+
+
+class Notice(Struct):
+    """A job with news. An empty `summary` means that nothing is new, and `None` its tail."""
+
+    job: Job
+    summary: str | None = None
+
+
+class Answer(Struct, omit_defaults=True):
+    report: Report | None = None
+    refusal: Failure | None = None
+    seen: Seen | None = None
+    """What `report` or `refusal` shows."""
+    notices: list[Notice] = []
+    more_notices: int = 0
+
+
+class Login(Struct):
+    """A job that loaded the user's login files, if that did not go well or was not silent."""
+
+    job: Job
+    problem: Literal["slow", "unfinished", "noise"]
+
+
+class Ran(Answer):
+    is_own_result: bool = False
+    """This very call started the job and saw it end, so no notification is owed."""
+    login: Login | None = None
+    session_cwd: str | None = None
+    """`None` is where the session started."""
+    left_directory: bool = False
+    """The sandbox hides the session's directory, so the session goes back to its start."""
+    lost_changes: bool = False
+    beside: list[Job] = []
+    """Tasks that were at work near the job's directory when it started."""
+    wanted_a_terminal: bool = False
+
+
+class Waited(Answer):
+    outcome: Literal["news", "stalled", "timeout"] = "news"
+    """`stalled`: no job will end or show a new prompt unless somebody acts."""
+    jobs: list[Job] = []
+    """The first of the jobs, if there is no single one to report."""
+    unfinished: int = 0
+    old_matches: dict[str, str] = {}
+    """For each job, the last line that matches `until` among those that the model has read."""
+
+
+class Typed(Answer):
+    was_sent: bool = True
+
+
+class Cancelled(Answer):
+    stopped: list[Leftover] = []
+    had_ended: bool = False
+    """There was nothing to stop."""
+
+
+class Listing(Answer):
+    unfinished: list[Job] = []
+    unfinished_count: int = 0
+    with_leftovers: list[Job] = []
+    finished: list[Job] = []
+
+
+# Requests. `wait` is the longest that the whole call may take.
+
+
+class ToolOp(Op[T], kw_only=True):
+    unsaved: Seen | None = None
+    masked: bool = True
+
+
+class ToolQuery(ToolOp[T]):
+    def only_looks(self) -> bool:
+        return True
+
+
+class RunShell(ToolOp[Ran], tag="tool_shell"):
+    """The job's `cwd` is where the conversation started. Its `extra_env` is not stored."""
+
+    job: JobSpec
+    token: Name
+    shell_wait: Seconds
+    cwd: OsText | None = None
+    """For this job alone. It may be relative to the session's directory."""
+    ready: CheckReady | None = None
+    fresh: bool = False
+
+
+class Recover(ToolOp[Ran], tag="tool_recover"):
+    """If the key has started no job, this seals it, and the answer has no report."""
+
+    key: Key
+    session: bool = False
+
+
+class WaitForJob(ToolQuery[Waited], tag="tool_wait"):
+    ids: Ids | None = None
+    until: Text | None = None
+    keep_waiting: bool = False
+    """Even if no job will end by itself."""
+
+
+class ReadOutput(ToolQuery[Answer], tag="tool_output"):
+    id: Name
+    line: Positive | None = None
+    tail: Positive | None = None
+    offset: Count | None = None
+    grep: Text | None = None
+    context: Count = 0
+
+
+class TypeInto(ToolOp[Typed], tag="tool_send"):
+    """With the `token` of an earlier call, it types nothing and shows the same reply."""
+
+    id: Name
+    token: Name
+    text: str
+    keys: Annotated[list[Name], Meta(max_length=1000)]
+    reply_wait: Seconds
+    sandbox: Sandbox | None = None
+    """The caller's. It may type only into jobs that have the same."""
+
+
+class CancelJob(ToolOp[Cancelled], tag="tool_cancel"):
+    id: Name
+    token: Name
+
+
+class ListJobs(ToolQuery[Listing], tag="tool_list"):
+    pass
+
+
+class GetNotices(ToolQuery[Answer], tag="tool_notices"):
+    """Only the notices that every answer has, for a call that the client has refused."""
+
+
+class GetNews(ToolQuery[list[Notice]], tag="news"):
+    """Unread results, and then new prompts. It waits for one, or with `or_idle` for no job left."""
+
+    limit: Count | None = None
+    summaries: bool = False
+    or_idle: bool = False
+    tasks_only: bool = False
+
+
+class Summarize(ToolQuery[Notice], tag="summarize"):
+    job: Job
+
+
+class Receipt(Op[None], tag="receipt"):
+    seen: Seen

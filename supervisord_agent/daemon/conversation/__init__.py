@@ -1,0 +1,1 @@
+"""What the daemon keeps for each owner: its inbox, what its model has seen, and its shell state."""

@@ -1,0 +1,242 @@
+"""A job's output in pieces that fit a model's context. What was read is not sent again."""
+
+import html
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from supervisord_agent_client import Excerpt, Job, Screen, SvaError, passages, text
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.conversation import (
+    OUTPUT_LIMIT,
+    SUMMARY_LIMIT,
+    ReadOutput,
+    Report,
+    Seen,
+    View,
+)
+
+from ...api import streams
+from ...output.masking import Mask
+from ...supervision.live_job import LiveJob
+
+# A job's last output is shown after a little that was already read, for context.
+_LEAD_IN_LINES = 3
+_LEAD_IN_BYTES = 400
+
+Purpose = Literal["", "/until", "/end"]
+"""Plain reads; searches and jumps, which skip lines; and `job_wait` having returned its end."""
+
+
+@dataclass
+class Marks:
+    """What the model has seen, what is on its way there, and what this call adds."""
+
+    saved: Seen
+    unsaved: Seen
+    shown: Seen = field(default_factory=Seen)
+
+    def get(self, key: str) -> int:
+        return max(each.positions.get(key, 0) for each in (self.saved, self.unsaved))
+
+    def position(self, job: Job, purpose: Purpose = "") -> int:
+        """Each attempt of a job has its own."""
+        return self.get(f"{job.id}/{job.attempt}{purpose}")
+
+    def advance(self, job: Job, offset: int, purpose: Purpose = "") -> None:
+        if offset > self.position(job, purpose):
+            self.shown.positions[f"{job.id}/{job.attempt}{purpose}"] = offset
+
+    def has_new_prompt(self, job: Job) -> bool:
+        known = (each.prompts.get(job.id) for each in (self.saved, self.unsaved))
+        return job.needs_input and job.prompts not in known
+
+
+class _Shares(NamedTuple):
+    """Characters for each part of an excerpt."""
+
+    start: int
+    errors: int
+    end: int
+
+    def scaled(self, factor: float) -> "_Shares":
+        return _Shares(*(int(share * factor) for share in self))
+
+
+# A command that succeeded was probably run for its output, so it gets more of its start.
+_OF_A_SUCCESS = _Shares(start=10_000, errors=2000, end=3000)
+_OTHERWISE = _Shares(start=800, errors=4000, end=2000)
+_CAUSE = _Shares(start=0, errors=1100, end=500)
+
+
+@dataclass(frozen=True)
+class Reader:
+    live: LiveJob
+    job: Job
+    """With its tail, and masked."""
+    mask: Mask
+    marks: Marks
+
+    async def result(self, *, from_start: bool = False) -> Report:
+        """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
+        try:
+            start = 0 if from_start else await self._lead_in()
+            excerpt = await self._since(start, OUTPUT_LIMIT)
+            if start and self._is_part_of_a_drawing(excerpt):
+                excerpt = await self._since(0, OUTPUT_LIMIT)
+            error_line = await self._error_before(start) if excerpt.offset else None
+        except SvaError:  # Its files are gone, but we have the tail.
+            self.marks.advance(self.job, self.job.output_bytes)
+            return Report(self.job, "tail")
+        return replace(self._show("end", excerpt), error_line=error_line)
+
+    async def new(self, limit: int = OUTPUT_LIMIT) -> Report:
+        """The output since the last read, or an excerpt of it if there is too much."""
+        if self.job.pty and (screen := await self.screen()).full_screen:
+            return self.as_screen(screen.text)
+        if self.job.output_bytes <= (start := self.marks.position(self.job)):
+            return Report(self.job, "nothing_new")
+        return self._show("new", await self._since(start, limit))
+
+    async def screen(self) -> Screen:
+        return await streams.screen_of(self.live, self.mask)
+
+    def as_screen(self, shown: str) -> Report:
+        size = self.job.output_bytes
+        return self._show("screen", Excerpt(offset=0, next_offset=size, size=size, text=shown))
+
+    async def part(self, op: ReadOutput) -> Report:
+        if op.grep is not None:
+            line, tail = (None, None) if op.offset else (op.line, op.tail)
+            asked = wire.GetLines(op.id, line, tail, op.offset or 0, op.grep, op.context)
+            return Report(self.job, "grep", await streams.lines_of(self.live, asked, self.mask))
+        if (op.line or op.tail) and not op.offset:
+            return await self._lines(op)
+        return await self.new() if op.offset is None else await self.page(op.offset)
+
+    async def page(self, offset: int) -> Report:
+        piece = await read_bytes(self.live, offset, OUTPUT_LIMIT)
+        data, start = piece.data, piece.next_offset - len(piece.data)
+        if piece.next_offset < piece.size:
+            data = data[: data.rfind(b"\n") + 1] or data
+        end = start + len(data)
+        page = Excerpt(
+            offset=start,
+            next_offset=end,
+            size=piece.size,
+            text=text.collapse(await streams.text(self.live, start, end, self.mask)),
+            dropped=(offset, start) if piece.dropped else None,
+            losses=text.losses(data, terminal=self.job.pty, ended=piece.done and end >= piece.size),
+        )
+        return self._show("bytes", page)
+
+    async def summary(self) -> str | None:
+        """The output for the job's notification, as in `Notice`.
+
+        It does not count as read, because a notification that gets lost is made again.
+        """
+        job, position = self.job, self.marks.position(self.job)
+        unread = job.output_bytes - position
+        if not position and self._has_whole_tail and _escaped_size(job.tail) <= SUMMARY_LIMIT:
+            return None
+        if unread <= 0 and not self._went_wrong:
+            return "" if job.done else None
+        with suppress(SvaError):
+            for scale in (1, 0.5, 0.15):  # Escaping can make text five times as long.
+                if self._went_wrong:
+                    excerpt = await self._cause(unread, scale)
+                else:
+                    excerpt = await self._since(position, int(SUMMARY_LIMIT * scale))
+                    if self._is_part_of_a_drawing(excerpt):
+                        return None
+                if _escaped_size(summary := passages.as_summary(excerpt)) <= SUMMARY_LIMIT:
+                    return summary or None
+        return None
+
+    @property
+    def _went_wrong(self) -> bool:
+        return (self.job.done and not self.job.ok) or bool(self.job.failed_stages)
+
+    @property
+    def _has_whole_tail(self) -> bool:
+        tail = self.job.tail
+        is_cut = tail is None or tail.startswith(f"[{text.EARLIER_CUT}")
+        return not is_cut and not self.job.dropped_bytes
+
+    def _is_part_of_a_drawing(self, excerpt: Excerpt) -> bool:
+        """The tail knows what is still on a terminal's screen, and cleaned bytes do not."""
+        if not self.job.pty or not self._has_whole_tail or excerpt.text is None:
+            return False
+        return not text.collapse(self.job.tail or "").rstrip().endswith(excerpt.text.rstrip())
+
+    def _show(self, view: View, shown: Excerpt) -> Report:
+        """A read that jumps ahead leaves what it skipped for the next plain read."""
+        position = self.marks.position(self.job)
+        skips = shown.offset > position and not (shown.dropped and shown.dropped[0] <= position)
+        if shown.offset < shown.next_offset:
+            self.marks.advance(self.job, shown.next_offset, "/until" if skips else "")
+        return Report(self.job, view, shown)
+
+    async def _since(self, start: int, limit: int) -> Excerpt:
+        size, tail = self.job.output_bytes, self.job.tail or ""
+        if start == 0 and self._has_whole_tail:
+            # If cleaning changed anything, only the bytes tell whether that matters. A terminal's
+            # bytes always change, and its tail may be a screen, which the bytes would not give.
+            is_faithful = self.job.pty or ("\ufffd" not in tail and len(tail.encode()) == size)
+            if is_faithful and len(whole := text.collapse(tail)) <= limit:
+                lost = ["encoding"] if "\ufffd" in tail else []
+                return Excerpt(offset=0, next_offset=size, size=size, text=whole, losses=lost)
+        shares = _OF_A_SUCCESS if self.job.ok and not self._went_wrong else _OTHERWISE
+        # The rest of the limit is for the notes between the passages.
+        return await self._excerpt(start, limit, shares.scaled(min(1, 0.75 * limit / sum(shares))))
+
+    async def _excerpt(self, start: int, limit: int, shares: _Shares) -> Excerpt:
+        op = wire.GetExcerpt(self.job.id, start, limit, *shares)
+        return await streams.excerpt_of(self.live, op, self.mask)
+
+    async def _lead_in(self) -> int:
+        """The offset a few lines before the first unread byte."""
+        if not (position := self.marks.position(self.job)):
+            return 0
+        lines = (await read_before(self.live, position, _LEAD_IN_BYTES)).splitlines(keepends=True)
+        whole_lines = lines[1:] if position > _LEAD_IN_BYTES else lines
+        return position - sum(map(len, whole_lines[-_LEAD_IN_LINES:]))
+
+    async def _error_before(self, start: int) -> int | None:
+        lines = (await self._excerpt(0, 0, _CAUSE)).lines if self._went_wrong else []
+        first = next((line for line in lines if line.matches), None)
+        return first.number if first and first.offset < start else None
+
+    async def _cause(self, unread: int, scale: float) -> Excerpt:
+        """The first errors, even if already read, and then the end of the unread output."""
+        shares = _CAUSE.scaled(scale)
+        end = min(shares.end, max(0, unread) + _LEAD_IN_BYTES // 2)
+        excerpt = await self._excerpt(0, 0, shares._replace(end=end))
+        # Begin with the cause, not with a note on the lines before it.
+        return replace(excerpt, offset=excerpt.lines[0].offset) if excerpt.lines else excerpt
+
+    async def _lines(self, op: ReadOutput) -> Report:
+        asked = wire.GetLines(op.id, op.line and max(1, op.line - op.context), op.tail)
+        page = await streams.lines_of(self.live, asked, self.mask)
+        last = op.line + op.context if op.line and op.context else 0
+        if lines := [line for line in page.lines if line.number and line.number <= last]:
+            shortened_at = page.shortened_at if any(line.shortened for line in lines) else None
+            end = lines[-1].next_offset
+            page = replace(page, lines=lines, next_offset=end, shortened_at=shortened_at)
+        return self._show("lines", page)
+
+
+async def read_bytes(live: LiveJob, offset: int, limit: int) -> wire.Piece:
+    return await streams.read_from(live, wire.Read(live.job.id, offset, limit), wait=0)
+
+
+async def read_before(live: LiveJob, end: int, limit: int) -> bytes:
+    """Nothing, if the bytes just before `end` are no longer on disk."""
+    piece = await read_bytes(live, max(0, end - limit), min(end, limit))
+    return piece.data if piece.next_offset == end else b""
+
+
+def _escaped_size(shown: str | None) -> int:
+    return len(html.escape(shown or "", quote=False))

@@ -1,0 +1,122 @@
+"""One tool call: what the model has seen before it, what it shows, and the news that it carries."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from supervisord_agent_client import InboxHead, Job, SvaError
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.conversation import Answer, Notice, Seen, ToolOp
+
+from ...api.table import Call
+from ...output.masking import NO_MASK, Mask
+from ...output.read import output_size
+from ...supervision.live_job import LiveJob
+from .. import seen
+from .reading import Marks, Reader
+
+_NOTICES_PER_ANSWER = 8
+_EVERYTHING = 1 << 32
+
+
+class Turn:
+    def __init__(self, call: Call, op: ToolOp[Any], file: seen.SeenFile, saved: Seen) -> None:
+        self.call = call
+        self.daemon = call.daemon
+        self.marks = Marks(saved, op.unsaved or Seen())
+        self._file = file
+        self._is_masked = op.masked
+
+    @classmethod
+    async def begin(cls, call: Call, op: ToolOp[Any]) -> "Turn":
+        file = seen.of_owner(str(call.daemon.home), call.owner)
+        return cls(call, op, file, await file.read())
+
+    def unfinished(self) -> list[LiveJob]:
+        """The owner's, newest first."""
+        everyones = self.daemon.supervisor.live.values()
+        owned = [live for live in everyones if live.job.owner == self.call.owner]
+        return sorted(owned, key=lambda live: live.job.created_at)[::-1]
+
+    async def find(self, id_or_name: str) -> LiveJob:
+        """A name means the unfinished job, even if a newer one of that name has come and gone."""
+        live = await self.call.track(id_or_name)
+        if live.job.done and live.job.id != id_or_name:
+            return next((each for each in self.unfinished() if each.job.name == id_or_name), live)
+        return live
+
+    async def target(self, id_or_name: str, token: str) -> tuple[LiveJob, bool]:
+        """The job to act on, and whether this request came before. A name may since have moved."""
+        if (earlier := self.marks.saved.targets.get(key := f"{token}/{id_or_name}")) is not None:
+            return await self.call.track(earlier), True
+        live = await self.find(id_or_name)
+        await self._file.add(Seen(targets={key: live.job.id}))
+        return live, False
+
+    async def mask(self, *jobs: Job) -> Mask:
+        """Get it after any wait, because a running job gains secrets."""
+        if not self._is_masked:
+            return NO_MASK
+        return await self.daemon.supervisor.secrets.of(self.call.owner, *jobs)
+
+    async def described(self, jobs: list[Job]) -> list[Job]:
+        """For a list, so with no output."""
+        views = await self.daemon.views.many(jobs, measured=True)
+        return (await self.mask(*jobs)).apply(views)
+
+    async def reader(self, live: LiveJob, view: Job | None = None) -> Reader:
+        job = live.job
+        if job.done and job.leftover_pids:  # They still write to its output.
+            size = await asyncio.to_thread(output_size, live.folder())
+            job = replace(job, output_bytes=max(size, job.output_bytes))
+            view = view and replace(view, output_bytes=job.output_bytes)
+        view = view or await self.daemon.views.one(job, live.small_output, measured=True)
+        mask = await self.mask(view)
+        view = await self.daemon.supervisor.secrets.masked(view, mask)
+        return Reader(live, view, mask, self.marks)
+
+    async def unread(self, limit: int | None, first: str | None = None) -> InboxHead:
+        """The results and crash loops that are not on their way to the model, in order."""
+        live, endings = self.daemon.supervisor.live, self.marks.unsaved.endings
+        # A crash loop that was reported must not hide the result that comes after it.
+        but = [job_id for job_id, ended in endings.items() if ended or job_id in live]
+        op = wire.PeekInbox(_EVERYTHING if limit is None else limit, but, first)
+        return await self.daemon.inboxes.peek(self.call.owner, op)
+
+    async def notice(self, job: Job, *, summary: bool = True) -> Notice:
+        reader = await self.reader(await self.daemon.supervisor.current(job))
+        return Notice(reader.job, await reader.summary() if summary else None)
+
+    async def add_notices(self, answer: Answer) -> None:
+        subject = answer.report and answer.report.job
+        ended = subject.id if subject and subject.done else None
+        unread = await self.unread(_NOTICES_PER_ANSWER + 1, first=ended)
+        others = [job for job in unread.jobs if job.id != ended]
+        is_unread, shown = len(others) < len(unread.jobs), others[:_NOTICES_PER_ANSWER]
+        if subject and is_unread:
+            self.marks.shown.endings[subject.id] = True
+        if subject and subject.needs_input:
+            self.marks.shown.prompts[subject.id] = subject.prompts
+        answer.notices = await asyncio.gather(*map(self.notice, shown))
+        answer.more_notices = unread.total - len(shown) - is_unread
+
+
+@asynccontextmanager
+async def answering(call: Call, op: ToolOp[Any], answer: Answer) -> AsyncIterator[Turn]:
+    """The body fills in the answer. Even if it raises, the answer carries the owner's news."""
+    turn = await Turn.begin(call, op)
+    answer.seen = turn.marks.shown
+    try:
+        yield turn
+    except SvaError as error:
+        message = str(error).encode(errors="backslashreplace").decode()
+        answer.refusal = wire.Failure(error.code, (await turn.mask()).text(message), error.job_id)
+    with suppress(SvaError):  # This answer matters more, and the news stays in the inbox.
+        await turn.add_notices(answer)
+
+
+def ends_by_itself(job: Job) -> bool:
+    return not job.is_service and not job.needs_input

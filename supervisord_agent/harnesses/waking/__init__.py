@@ -1,1 +1,0 @@
-"""Telling a model of its jobs after its turn has ended."""
