@@ -3,11 +3,11 @@
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from supervisord_agent_client import Idle, StorageError, Unavailable
+from supervisord_agent_client import Client, Idle, Invalid, StorageError, Unavailable
 
 BUSY = 1
 
@@ -27,10 +27,11 @@ class Box(Protocol):
 
     def release(self) -> None: ...
 
-    def no_starts(self) -> AbstractContextManager[None]: ...
+    def no_starts(self) -> AbstractContextManager[None]:
+        return nullcontext()  # Another machine checks and holds in one step.
 
 
-class SshBox:
+class SshBox(Box):
     """Runs `sva idle` on another machine, through ssh."""
 
     def __init__(self, host: str, homes: tuple[str, ...]) -> None:
@@ -52,7 +53,7 @@ class SshBox:
         switches = {"--strict": question.strict, "--users": question.users}
         asked = [flag for flag, is_on in switches.items() if is_on]
         output = self._run(f"--for={question.quiet:f}", *asked, *flags)
-        return naming_host(msgspec.json.decode(output, type=Idle), self._host)
+        return _naming_host(msgspec.json.decode(output, type=Idle), self._host)
 
     def ask(self, question: Question, wait: bool = False) -> Idle:
         return self._answer(question, "--until-idle") if wait else self._answer(question)
@@ -63,11 +64,30 @@ class SshBox:
     def release(self) -> None:
         self._run("--release")
 
-    def no_starts(self) -> AbstractContextManager[None]:
-        return nullcontext()  # The host's own `sva idle --hold` takes the lock.
+
+class FleetBox(Box):
+    """A box of a fleet. Its relay keeps a daemon there to ask."""
+
+    def __init__(self, host: str, homes: tuple[str, ...]) -> None:
+        self._client = Client(host=host, home=next(iter(homes), None), autostart=False)
+
+    def _answer(self, question: Question, **options: Any) -> Idle:
+        if question.users:
+            raise Invalid("--users cannot be checked through NATS. Run `sva idle` on the box.")
+        answer = self._client.idle(strict=question.strict, quiet=question.quiet, **options)
+        return _naming_host(answer, self._client.host)
+
+    def ask(self, question: Question, wait: bool = False) -> Idle:
+        return self._answer(question, wait=None if wait else 0)
+
+    def hold(self, question: Question, seconds: float) -> Idle:
+        return self._answer(question, hold=seconds)
+
+    def release(self) -> None:
+        self._client.release()
 
 
-def naming_host(answer: Idle, host: str | None) -> Idle:
+def _naming_host(answer: Idle, host: str | None) -> Idle:
     return msgspec.structs.replace(answer, reasons=[f"{each} on {host}" for each in answer.reasons])
 
 

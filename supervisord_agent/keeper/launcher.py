@@ -10,15 +10,30 @@ import gc
 import os
 import resource
 import sys
+from contextlib import suppress
 
-from supervisord_agent.system.linux import become_subreaper, set_name, watch_children
+from supervisord_agent.files import tree
+from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
+from supervisord_agent.system import linux, packet_sockets
 from supervisord_agent.system.processes import HAS_SUBREAPERS
 
-from .keeper import serve
-from .warm_up import warm_up
+from . import protocol
+from .keeper import Keeper, serve
 
 # A stray `kill $PPID` or a logout must not lose a job's result. Jobs get the default handlers.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
+_WARM_UP_ROUNDS = 10  # CPython 3.11 specialises a function at its eighth call.
+_WARM_UP_JOB = encode_launch_spec(
+    {
+        "cwd": "/",
+        "env": "LANG=C\0",
+        "umask": 0o077,
+        "timeout": 5.0,
+        "separate_stderr": False,
+        "max_output": 1 << 20,
+        "kind": "task",
+    }
+)
 
 
 def main() -> None:
@@ -32,10 +47,10 @@ def main() -> None:
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # The stdin of every job.
     for name in _IGNORED:
         _signal.signal(getattr(_signal, f"SIG{name}"), _signal.SIG_IGN)
-    set_name(b"sva-launcher")
+    linux.set_name(b"sva-launcher")
     gc.disable()  # A collection writes to every object, which would unshare a keeper's memory.
 
-    warm_up(home, shell)
+    _warm_up(home, shell)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # The kernel reaps the keepers.
 
     while True:
@@ -59,11 +74,48 @@ def _become_keeper(home: str, shell: str, descriptor: int) -> None:
     try:
         os.dup2(1, 2)  # The launcher's stderr goes to the daemon, which a keeper outlives.
         os.setsid()
-        set_name(b"sva-keeper")
+        linux.set_name(b"sva-keeper")
         if HAS_SUBREAPERS:
-            become_subreaper()
-        serve(home, shell, _socket.socket(fileno=descriptor), watch_children())
+            linux.become_subreaper()
+        serve(home, shell, _socket.socket(fileno=descriptor), linux.watch_children())
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(0)
+
+
+def _warm_up(home: str, shell: str) -> None:
+    """Run a few trivial jobs in a scratch folder, before any keeper is forked.
+
+    CPython fills caches and rewrites bytecode when code first runs. If the launcher does that, all
+    keepers share those pages. If each keeper does it, a running job costs half as much again.
+    """
+    folder = JobFolder(f"{home}/{WARM_UP_PREFIX}{os.getpid()}", "job")
+    child_ended = linux.watch_children()
+    with suppress(OSError):  # The warm-up only saves memory, so it may fail on a full disk.
+        os.mkdir(folder.home)
+        for _ in range(_WARM_UP_ROUNDS):
+            _run_one_job(folder, shell, child_ended)
+    os.close(child_ended)
+    tree.remove(folder.home)
+
+
+def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, packet_sockets.KIND)
+    try:
+        # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
+        protocol.send(theirs, "start", job=folder.job_id)
+        theirs.send(b" ")  # A malformed packet counts as a hang-up. gVisor drops an empty one.
+        serve(folder.home, shell, ours, child_ended)
+
+        folder.prepare(b"echo", _WARM_UP_JOB)
+        protocol.send(theirs, "watch", stream="output", offset=0)
+        if (claimed := folder.claim()) is not None:
+            keeper = Keeper(folder, claimed, ours, child_ended)
+            keeper.run(shell)
+            keeper.close()
+    finally:
+        ours.close()
+        theirs.close()
+        folder.remove("command", "output")
+        folder.tidy()

@@ -211,7 +211,7 @@ class _FirstSignal:
     def is_over(self) -> bool:
         """Whether the main process has exited, or has had its time."""
         return time.monotonic() >= self._sent_at + self.grace or not any(
-            processes.is_alive(each.pid, each.start_ticks) for each in self._receivers
+            each.is_alive() for each in self._receivers
         )
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from supervisord_agent.rules import cron, time_zones
+from supervisord_agent.rules import cron
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import local_timezone, timestamp
 from supervisord_agent_client import Invalid, NotFound, Schedule, SvaError
@@ -77,7 +77,7 @@ def add(tx: Transaction, submission: validation.Submission, op: wire.AddSchedule
     submission.work_digest()
     timezone = op.timezone or local_timezone()
     if timezone != local_timezone():
-        time_zones.check_given(timezone)
+        cron.check_given_zone(timezone)
     due = _next_after(op.cron, timezone, timestamp())
     stored = msgspec.json.encode(spec).decode()
     if (earlier := _find(tx, owner, op.name)) is None:

@@ -9,8 +9,6 @@ import resource
 from collections.abc import Callable
 from contextlib import suppress
 
-import psutil
-
 from . import walls
 from .processes import BOOT_ID, PID_NAMESPACE
 
@@ -45,12 +43,11 @@ def of(pid: int) -> Confinement:
         found[walls.PID_NAMESPACE] = f"{BOOT_ID} {PID_NAMESPACE}"
     if walls.look(walls.ALL[walls.NO_NEW_PRIVILEGES], pid) == ["1"]:
         found[walls.NO_NEW_PRIVILEGES] = "on"
-    with suppress(OSError, psutil.Error):
-        process = psutil.Process(pid)
-        if (nice := process.nice()) > 0:
+    with suppress(OSError):
+        if (nice := os.getpriority(os.PRIO_PROCESS, pid)) > 0:
             found["priority"] = str(nice)
         for way, (kind, usual) in _USUAL_LIMITS.items():
-            if 0 <= (limit := process.rlimit(kind)[0]) < usual:
+            if 0 <= (limit := resource.prlimit(pid, kind)[0]) < usual:
                 found[way] = str(limit)
     return found
 

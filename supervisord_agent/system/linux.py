@@ -42,6 +42,12 @@ def check(result: int) -> int:
     return result
 
 
+def is_readable(descriptor: int, seconds: float = 0) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(1000 * max(0, seconds)))
+
+
 def memfd_create(name: bytes) -> int:
     """A file in memory, whose descriptor a child inherits."""
     return check(libc.memfd_create(name, 0))
@@ -75,9 +81,7 @@ def peer_has_exited(connection: int) -> bool:
     except OSError as error:
         return error.errno != errno.ENOPROTOOPT
     try:
-        poller = select.poll()
-        poller.register(pidfd, select.POLLIN)
-        return bool(poller.poll(0))
+        return is_readable(pidfd)
     finally:
         os.close(pidfd)
 

@@ -6,7 +6,6 @@ one boot and one PID namespace.
 
 import errno
 import os
-import select
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -46,6 +45,10 @@ class Process:
     def _field(self, number: int) -> int:
         """By its number in proc_pid_stat(5)."""
         return int(self._stat.rpartition(b")")[2].split()[number - 3])
+
+    def is_alive(self) -> bool:
+        now = inspect(self.pid)
+        return now is not None and now.start_ticks == self.start_ticks and not now.zombie
 
     def name(self) -> str:
         return os.fsdecode(self._stat.partition(b"(")[2].rpartition(b")")[0])
@@ -154,15 +157,10 @@ def inspect(pid: int) -> Process | None:
     return Process(pid, stat)
 
 
-def is_alive(pid: int, start_ticks: int) -> bool:
-    process = inspect(pid)
-    return process is not None and process.start_ticks == start_ticks and not process.zombie
-
-
-def open_verified(pid: int, start_ticks: int) -> int | None:
+def _open_verified(process: Process) -> int | None:
     """A pidfd for exactly that process, if it is alive."""
     try:
-        pidfd = linux.pidfd_open(pid)
+        pidfd = linux.pidfd_open(process.pid)
     except (ProcessLookupError, FileNotFoundError):
         return None
     except OSError as error:
@@ -170,7 +168,7 @@ def open_verified(pid: int, start_ticks: int) -> int | None:
             return None
         raise
     # Check after opening: from then on, the pidfd cannot come to mean another process.
-    if is_alive(pid, start_ticks):
+    if process.is_alive():
         return pidfd
     os.close(pidfd)
     return None
@@ -184,9 +182,9 @@ def send_signals(process: Process, *signals: int) -> None:
     if not HAS_PIDFD:
         with suppress(ProcessLookupError, PermissionError):
             for number in signals:
-                if is_alive(process.pid, process.start_ticks):
+                if process.is_alive():
                     os.kill(process.pid, number)
-    elif (pidfd := open_verified(process.pid, process.start_ticks)) is not None:
+    elif (pidfd := _open_verified(process)) is not None:
         with suppress(ProcessLookupError, PermissionError):
             for number in signals:
                 linux.pidfd_send_signal(pidfd, number)
@@ -197,15 +195,13 @@ def await_exit(process: Process, seconds: float) -> bool:
     """Returns whether it has exited."""
     if not HAS_PIDFD:
         deadline = time.monotonic() + seconds
-        while (alive := is_alive(process.pid, process.start_ticks)) and time.monotonic() < deadline:
+        while (alive := process.is_alive()) and time.monotonic() < deadline:
             time.sleep(_EXIT_CHECK_INTERVAL)
         return not alive
-    if (pidfd := open_verified(process.pid, process.start_ticks)) is None:
+    if (pidfd := _open_verified(process)) is None:
         return True
-    with open(pidfd) as exited:
-        poller = select.poll()
-        poller.register(exited, select.POLLIN)
-        return bool(poller.poll(1000 * max(0, seconds)))
+    with open(pidfd):
+        return linux.is_readable(pidfd, seconds)
 
 
 def stdin_of(pid: int) -> str | None:

@@ -87,7 +87,7 @@ class Peer:
         if self._walls is None and (process := self._process) is not None:
             # No process can leave its walls, so these include all that it had when it connected.
             found = [way for way in ALL if _is_wall(way, process.pid)]
-            if processes.is_alive(process.pid, process.start_ticks):
+            if process.is_alive():
                 self._walls = found
         return self._walls
 

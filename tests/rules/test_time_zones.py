@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from supervisord_agent.rules import time_zones
+from supervisord_agent.rules import cron
 from supervisord_agent.system.clock import local_timezone
 from supervisord_agent_client import Invalid
 
@@ -27,7 +27,7 @@ def test_the_local_zone_agrees_with_date(variable, tmp_path, monkeypatch):
     for month in (1, 7):
         moment = datetime(2027, month, 15, tzinfo=UTC)
         expected = subprocess.check_output(["date", f"-d@{moment.timestamp():.0f}", "+%z"])
-        assert f"{moment.astimezone(time_zones.load(local_timezone())):%z}\n" == expected.decode()
+        assert f"{moment.astimezone(cron.load_zone(local_timezone())):%z}\n" == expected.decode()
 
 
 def test_a_truncated_zone_file_is_refused(tmp_path):
@@ -35,7 +35,7 @@ def test_a_truncated_zone_file_is_refused(tmp_path):
     for length in (0, 3, 30, 200, len(BERLIN) - 5):
         path.write_bytes(BERLIN[:length])
         with pytest.raises(Invalid, match="cannot be read"):
-            time_zones.load(str(path))
+            cron.load_zone(str(path))
 
 
 @pytest.mark.parametrize(
@@ -43,4 +43,4 @@ def test_a_truncated_zone_file_is_refused(tmp_path):
 )
 def test_what_is_no_zone_is_refused(zone):
     with pytest.raises(Invalid, match="unknown"):
-        time_zones.load(zone)
+        cron.load_zone(zone)

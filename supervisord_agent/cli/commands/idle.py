@@ -5,8 +5,16 @@ from collections.abc import Sequence
 
 import click
 
-from supervisord_agent.idle.boxes import BUSY, Box, Question, SshBox, confirm, no_starts, total
-from supervisord_agent.idle.fleet_box import FleetBox
+from supervisord_agent.idle.boxes import (
+    BUSY,
+    Box,
+    FleetBox,
+    Question,
+    SshBox,
+    confirm,
+    no_starts,
+    total,
+)
 from supervisord_agent_client import Idle, Invalid
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux

@@ -98,9 +98,9 @@ def emulate(written: bytes, rows: int, columns: int, source: tuple[Hashable, int
     if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
         written, end = written[: unfinished.start()], end - len(unfinished[0])
     with _turn:
-        terminal = _kept.pop(path, None)
-    if terminal and terminal.size == (rows, columns) and 0 <= end - terminal.offset <= len(written):
-        written = written[len(written) - (end - terminal.offset) :]
+        kept = _kept.pop(path, None)
+    if kept and kept.size == (rows, columns) and 0 <= end - kept.offset <= len(written):
+        terminal, written = kept, written[len(written) - (end - kept.offset) :]
     else:
         terminal = _Terminal(rows, columns)
     terminal.feed(written)

@@ -7,6 +7,7 @@ import os
 import select
 from contextlib import suppress
 
+from supervisord_agent.system import linux
 from supervisord_agent.system.clock import NEVER
 
 _MAX_UNWRITTEN = 256 << 10
@@ -53,9 +54,7 @@ class Pipe:
 
     def _is_readable(self) -> bool:
         # Unlike FIONREAD, this also sees what a terminal has yet to process.
-        poller = select.poll()
-        poller.register(self.job_end, select.POLLIN)
-        return bool(poller.poll(0))
+        return linux.is_readable(self.job_end)
 
     def passes_keys(self) -> bool:
         """Whether the job gets each key at once, and not only whole lines."""

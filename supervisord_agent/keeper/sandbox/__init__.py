@@ -3,5 +3,5 @@
     keeper -> bwrap -> init.py, PID 1 of the sandbox -> the job's shell
 
 `mount_table.py` decides what the job sees, with `settings.py` and `git.py` for what it must not
-change, and `links.py` for the links to those. `sandbox.py` is the keeper's side of `init.py`.
+change. `sandbox.py` is the keeper's side of `init.py`.
 """

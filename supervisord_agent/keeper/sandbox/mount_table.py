@@ -4,14 +4,16 @@ Paths are resolved at each start, and an earlier job may have prepared for that.
 depend on a link that a job could have replaced, or on a folder that it could have moved.
 """
 
+import fcntl
 import os
 from collections.abc import Collection, Iterator
 
 from supervisord_agent.files.formats import SandboxSpec
 from supervisord_agent.files.placeholders import Placeholders, is_vacant
 from supervisord_agent.system import linux, mounts
+from supervisord_agent.system.linux import check, libc
 
-from . import git, links
+from . import git
 from .settings import Settings, is_in
 
 _READ, _WRITE, _EMPTY = "--ro-bind", "--bind", "--tmpfs"
@@ -26,6 +28,10 @@ _KERNEL_SETTINGS = ("/proc/sys", "/proc/acpi", "/proc/fs", "/proc/scsi")
 _MAX_LINKS = 40
 # bubblewrap takes 9,000 arguments, and the kernel usually 2 MiB. Each path is given twice.
 _MAX_MOUNTS, _MAX_PATH_BYTES = 2500, 750_000
+_NS_GET_USERNS = 0xB701
+_SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429  # Since Linux 5.2.
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
 
 
 class MountTable:
@@ -109,7 +115,7 @@ class MountTable:
 
     def pin_links(self, pid: int) -> None:
         for link, target in self._links.items():
-            if not links.pin(link, target, pid):
+            if not _pin(link, target, pid):
                 raise OSError(
                     f"its sandbox cannot keep the job from redirecting the link {link!r}, which "
                     "takes Linux 5.2. Put the real file or folder in its place, or let the job "
@@ -215,3 +221,30 @@ def _links_in(path: str, depth: int = 0) -> Iterator[str]:
             yield from _links_in(os.path.join(reached, os.readlink(step)), depth + 1)
             step = os.path.realpath(step)
         reached = os.path.normpath(step)
+
+
+def _pin(link: str, target: str, pid: int) -> bool:
+    """Mount a link onto itself in that process's sandbox, so that the job cannot replace it.
+
+    bubblewrap follows links, so it cannot. Returns whether that worked, and the target is the same.
+    """
+    if (helper := os.fork()) == 0:  # The keeper could not leave the sandbox's namespaces again.
+        try:
+            _enter_mount_namespace_of(pid)
+            _mount_onto_itself(os.fsencode(link))
+            os._exit(os.readlink(link) != target)
+        finally:
+            os._exit(1)
+    return os.waitpid(helper, 0)[1] == 0
+
+
+def _enter_mount_namespace_of(pid: int) -> None:
+    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    check(libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0))  # Its owner may mount there.
+    check(libc.setns(mounts, 0))
+
+
+def _mount_onto_itself(link: bytes) -> None:
+    flags = _OPEN_TREE_CLONE | _AT_SYMLINK_NOFOLLOW
+    mount = check(libc.syscall(_SYS_OPEN_TREE, _AT_FDCWD, link, flags))
+    check(libc.syscall(_SYS_MOVE_MOUNT, mount, b"", _AT_FDCWD, link, _MOVE_MOUNT_F_EMPTY_PATH))
