@@ -40,6 +40,7 @@ IMPORT_ORDER = """
     supervisord_agent_client.adapter
 
     supervisord_agent
+    supervisord_agent._version
     supervisord_agent.prerequisites
     supervisord_agent.secret_values
     supervisord_agent.settings
@@ -49,6 +50,8 @@ IMPORT_ORDER = """
     supervisord_agent.rules
     supervisord_agent.shell
     supervisord_agent.store
+    supervisord_agent.remote.session
+    supervisord_agent.remote.login
     supervisord_agent.idle
     supervisord_agent.daemon
     supervisord_agent.daemon.identity

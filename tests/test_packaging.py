@@ -1,9 +1,12 @@
 """What `pip install` asks for, on glibc, on musl and for the client alone."""
 
+import subprocess
+import sys
 import tomllib
 from importlib.metadata import distributions
 from pathlib import Path
 from unittest import mock
+from zipfile import ZipFile
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
@@ -38,3 +41,20 @@ def test_the_whole_package_asks_for_all_that_the_client_does():
     assert extras.items() <= whole["project"]["optional-dependencies"].items()
     assert client["project"]["requires-python"] == whole["project"]["requires-python"]
     assert client["build-system"] == whole["build-system"]
+
+
+def test_sva_says_so_when_the_clients_own_package_has_changed_its_files(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with ZipFile(wheel) as files:
+        files.extractall(tmp_path)
+
+    def version():
+        command = [sys.executable, "-m", "supervisord_agent", "--version"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert version().returncode == 0
+    (tmp_path / "supervisord_agent_client/_version.py").write_text('__version__ = "9.0"')
+    assert "its client is 9.0. Installing" in version().stderr
+    (tmp_path / "supervisord_agent_client/__init__.py").write_text("")
+    refused = version()
+    assert (refused.returncode, "its client is missing" in refused.stderr) == (125, True)

@@ -148,8 +148,7 @@ class Home:
 
     def _socket_folder(self) -> StrPath:
         """The home itself, or a short link to it when a socket's path would not fit."""
-        # To forward the socket, ssh needs each % doubled, and checks the length after doubling.
-        if len(os.fsencode(f"{self}/control.sock".replace("%", "%%"))) <= _MAX_SOCKET_PATH:
+        if len(os.fsencode(f"{self}/control.sock")) <= _MAX_SOCKET_PATH:
             return self._folder
         import hashlib  # Loads OpenSSL, which costs every other caller milliseconds.
 

@@ -72,7 +72,7 @@ def run_from(variables, *arguments, wall=()):
 def copy_as(version, folder):
     """Today's code under another version."""
     for package in releases.PACKAGES:
-        shutil.copytree(releases.PROJECT / package, folder / package)
+        shutil.copytree(releases.PROJECT / package, folder / package, symlinks=True)
     (folder / "client/supervisord_agent_client/_version.py").write_text(
         f"__version__ = {version!r}"
     )

@@ -9,10 +9,11 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from supervisord_agent.remote.login import run_sva
-from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable
+from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable, __version__
 from supervisord_agent_client.tools import AgentTools
 from tests.client.ssh.sshd import log_in, write_script
-from tests.harness import until
+from tests.compatibility import releases
+from tests.harness import Box, until
 
 
 def test_a_job_inherits_from_the_remote_login_and_nothing_from_here(box, far, monkeypatch):
@@ -67,7 +68,7 @@ async def test_the_async_client_follows_sva_host_through_a_jump_host(box, far, m
 
 
 def test_home_is_a_folder_there_whatever_its_name(box, far):
-    # A long path would get an alias, and ssh would never see the name.
+    # A long path would get an alias, and the sockets would never see the name.
     short = box.cleanup.enter_context(TemporaryDirectory(dir="/tmp"))
     far.home = Path(short, "a b:[c]%d${E}\\")
     (far.login_home / "link").symlink_to(far.home)
@@ -124,3 +125,12 @@ async def test_the_tools_workspace_is_the_login_directory(far):
         result = await tools.call("shell", {"command": f"touch {far.work}/made", "cwd": "/"})
     assert (result.job.exit_code, result.job.workspace) == (0, str(far.work))
     assert (far.work / "made").exists()
+
+
+def test_a_login_replaces_an_older_daemon_unless_autostart_is_off(far):
+    old = releases.unpack("0.3.0", far.root / "old")
+    Box.start_daemon(far, old | {"SVA_HOME": str(far.home), "SVA_CONFIG": str(far.config)})
+    assert far.client(autostart=False).status().version == "0.3.0"
+    sva = far.client()
+    assert sva.daemon_listens()  # So the session is open before it needs a daemon.
+    assert sva.status().version == __version__
