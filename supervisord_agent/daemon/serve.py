@@ -36,6 +36,7 @@ from .identity import embargo
 from .identity.home_lock import HomeLock, HomeWatch
 from .supervision.crash_cleanup import Sweep
 from .supervision.supervisor import Supervisor
+from .worker import watch_fork_server
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ async def serve(
     notifier = Notifier()
     asyncio.get_running_loop().set_default_executor(_started_threads())
     stop = _Stop(home, lock)
+    watch_fork_server(stop.fail)
     async with AsyncExitStack() as parts:
         embargo.refuse_shared_database(home)
         sweep = parts.enter_context(Sweep(str(home)))

@@ -46,6 +46,16 @@ def test_a_worker_that_was_killed_is_replaced(sva):
     assert sva.get(job.id).tail == sva.screen(job.id).text == job.tail == "newww\n"
 
 
+def test_a_daemon_whose_fork_server_is_killed_stops_and_costs_no_job(box, sva, gate):
+    job = sva.start(rf"{gate}; printf '\e[Hdrawn'", pty=True)
+    (server,) = named("sva-workers")
+    kill(server.pid)
+    assert box.daemon.wait(30) == 125
+    assert "sva-workers was killed" in box.logs()
+    gate.open()
+    assert box.client(autostart=True).wait(job.id).tail == "drawn\n"
+
+
 async def test_waiting_readers_share_one_rendering_that_begins_after_they_came(monkeypatch):
     begun, finish, folder = asyncio.Queue(), asyncio.Event(), JobFolder("/", "j")
     numbers = count(1)
