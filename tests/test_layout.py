@@ -17,11 +17,11 @@ IMPORT_ORDER = """
     supervisord_agent_client._version
     supervisord_agent_client.protocol.errors
     supervisord_agent_client.hosts
-    supervisord_agent_client.masking
     supervisord_agent_client.platforms
     supervisord_agent_client.text
     supervisord_agent_client.units
     supervisord_agent_client.protocol
+    supervisord_agent_client.passages
     supervisord_agent_client.whole_file
     supervisord_agent_client.home
     supervisord_agent_client.builds
@@ -59,7 +59,9 @@ IMPORT_ORDER = """
     supervisord_agent.daemon.supervision
     supervisord_agent.daemon.dispatcher
     supervisord_agent.daemon.cleaner
+    supervisord_agent.daemon.conversation
     supervisord_agent.daemon.api
+    supervisord_agent.daemon.conversation.tools
     supervisord_agent.daemon.serve
     supervisord_agent.daemon.main
     supervisord_agent.remote
