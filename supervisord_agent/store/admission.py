@@ -30,6 +30,8 @@ _SHOWN_AS_GIVEN -= {
     "after",
     "after_any",
 }
+# A job's `artifacts` are the files that were found, and not the patterns.
+_OPTIONS_SHOWN = ({*Job.__struct_fields__} & {*wire.JobSpec.__struct_fields__}) - {"artifacts"}
 # Whoever asks for one of these relies on it, so a running service without it will not do.
 _SERVICE_OPTIONS = (
     *("restart", "ready_log", "ready_port", "ready_http"),
@@ -68,9 +70,9 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
     earlier = dependencies.look_up(tx, submission.owner, spec)
     job_id, now = "j" + os.urandom(9).translate(_ID_LETTERS).decode(), timestamp()
-    sandbox, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
-    job = Job(
-        **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
+    _, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
+    fields = {name: getattr(spec, name) for name in _OPTIONS_SHOWN}
+    fields.update(
         id=job_id,
         owner=submission.owner,
         command=shown(submission.command),
@@ -78,7 +80,6 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         kind="service" if spec.service else "task",
         state="queued",
         stdin=spec.stdin or spec.pty,
-        sandbox=sandbox,
         workspace=workspace,
         writable=writable,
         after=[each.id for each in earlier.after],
@@ -90,6 +91,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         created_at=now,
         dir=JobFolder(tx.home, job_id).path,
     )
+    job = Job(**fields)
     blockers = earlier.blockers()
     at_once = not blockers and not spec.delay and queues.may_start_at_once(tx, job)
     if spec.retries or spec.restart or not at_once:

@@ -37,8 +37,7 @@ def announce(tx: Transaction, kind: EventType, job: Job) -> int:
     """Add an event for the job, and return its `seq`."""
     at = timestamp()
     seq = tx.db.execute(
-        "INSERT INTO events VALUES ("
-        "coalesce((SELECT max(seq) FROM events), (SELECT cleaned_seq FROM store)) + 1, ?, ?, ?, ?)",
+        "INSERT INTO events (type, at, job_id, progress) VALUES (?, ?, ?, ?)",
         (kind, at, job.id, records.progress(job)),
     ).lastrowid
     assert seq is not None

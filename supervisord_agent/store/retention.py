@@ -122,11 +122,13 @@ def forget_jobs(tx: Transaction) -> bool:
             f"UPDATE events SET progress = {RECORD_AT_EVENT} WHERE seq <= ? AND job_id {ONE_OF}",
             (last, ids),
         )
-        tx.db.execute(f"DELETE FROM submissions WHERE job_id {ONE_OF}", (ids,))
+        numbers = f"SELECT number FROM jobs WHERE id {ONE_OF}"
+        tx.db.execute(f"DELETE FROM submissions WHERE number IN ({numbers})", (ids,))
+        tx.db.execute(f"DELETE FROM submissions WHERE asked IS NULL AND job_id {ONE_OF}", (ids,))
         tx.db.execute(f"DELETE FROM jobs WHERE id {ONE_OF}", (ids,))
     return bool(rows)
 
 
 def forget_seals(tx: Transaction) -> None:
-    cutoff = timestamp(-KEY_MEMORY)
-    tx.db.execute("DELETE FROM submissions WHERE job_id IS NULL AND created_at < ?", (cutoff,))
+    seals = "FROM submissions WHERE asked IS NULL AND job_id IS NULL"
+    tx.db.execute(f"DELETE {seals} AND created_at < ?", (timestamp(-KEY_MEMORY),))

@@ -28,6 +28,7 @@ CREATE TABLE submissions (
     extra_env   TEXT,
     UNIQUE (owner, key)
 );
+CREATE INDEX submissions_of_nothing_new ON submissions (job_id) WHERE asked IS NULL;
 
 -- What changes, and what a job is found by.
 CREATE TABLE jobs (
@@ -74,11 +75,11 @@ CREATE TRIGGER labels_go_with_their_job AFTER DELETE ON submissions BEGIN
 END;
 
 CREATE TABLE events (
-    seq      INTEGER PRIMARY KEY,
+    seq      INTEGER PRIMARY KEY AUTOINCREMENT,
     type     TEXT NOT NULL,
     at       TEXT NOT NULL,
-    job_id   TEXT NOT NULL,
-    progress TEXT NOT NULL            -- at that moment. The whole job, if the job is forgotten
+    progress TEXT NOT NULL,  -- at that moment. The whole job, if `job_id` leads to none
+    job_id   TEXT
 );
 
 -- What a job needs in order to start. It holds secrets, so a row is there only while its job is

@@ -4,11 +4,13 @@ from itertools import islice
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from supervisord_agent.rules.states import TRANSITIONS
 from supervisord_agent_client import KeyConflict, KeySealed
-from tests.compatibility import stored_homes
+from tests.compatibility import releases, stored_homes
 from tests.compatibility.stored_homes import CURRENT_VERSION, HOMES
+from tests.harness import printed
 
 VERSIONS = sorted(int(folder.name) for folder in HOMES.iterdir())
 NO_OUTPUT = {"output": [0, []]}
@@ -65,6 +67,51 @@ def assert_opens_whole(box, expected):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_home_opens_whole(box, version):
     assert_opens_whole(box, stored_homes.restore(HOMES / str(version), box))
+
+
+@pytest.mark.parametrize(("version", "release"), list(enumerate(releases.COMMITS, start=1)))
+def test_a_home_with_running_jobs_of_a_release_opens_whole(box, gate, version, release):
+    """The release's own daemon serves its stored home, and is killed with every slot in use."""
+
+    def everything():
+        events = list(islice(sva.events(since=0), sva.status().seq))
+        return sva.list(all_owners=True), events, [job.id for job in sva.inbox()]
+
+    def records(jobs):
+        return [replace(job, usage=None, waiting_for=None, leftovers=None) for job in jobs]
+
+    expected = stored_homes.restore(HOMES / str(version), box)
+    box.start_daemon(env=releases.unpack(release, box.root / "old"))
+    sva = box.client()
+    assert sva.status().version == release
+    for job_id in expected["settles_as"]:
+        sva.wait(job_id)
+    script = f"echo before; {gate}; echo after; exit 7"
+    running = [sva.start(script, key=key, labels={"is": "live"}) for key in ("a", "b")]
+    queued = sva.start("echo $WORD", env={"WORD": "stored"})
+    assert queued.state == "queued"
+    if version > 1:
+        service = {"command": "echo before; sleep 99", "service": True, "name": "web"}
+        running.append(sva.start(key="started", **service))
+        sva.start(key="found", **service)
+    for job in running:
+        printed(job, "before")
+    jobs, events, unread = everything()
+
+    box.restart_daemon()
+    assert sva.status().version != release
+    jobs_now, events_now, unread_now = everything()
+    assert (records(jobs_now), events_now, unread_now) == (records(jobs), events, unread)
+    assert [sva.get(job.id).pid for job in running] == [job.pid for job in running]
+    assert sva.start(script, key="a").id == running[0].id
+    if version > 1:
+        assert sva.pick_up("started").id == sva.pick_up("found").id == sva.get("web").id
+        assert [each.name for each in sva.schedules()] == ["yearly"]
+    gate.open()
+    for job in (sva.wait(job.id) for job in running[:2]):
+        assert (job.exit_code, job.tail, job.labels) == (7, "before\nafter\n", {"is": "live"})
+    assert sva.wait(queued.id).tail == "stored\n"
+    assert sva.wait(sva.restart("acknowledged").id).tail == "fine\n"
 
 
 def test_every_format_version_has_a_stored_home():

@@ -281,7 +281,7 @@ def test_a_damaged_database_is_never_replaced_and_the_way_out_works(box, sva, da
 def test_damage_that_shows_only_in_use_is_named_and_starts_nothing_twice(box, sva):
     job = sva.run(witnessed("once"), key="once", wait=None)
     box.stop_daemon(signal.SIGTERM)
-    overwrite_root_page(box.home / "sva.db", "keys")
+    overwrite_root_page(box.home / "sva.db", "sqlite_autoindex_submissions_1")  # The keys.
     box.start_daemon()
     with pytest.raises(StorageError, match=r"damaged.* move sva\.db\* aside"):
         sva.run(job.command, key="once")

@@ -10,9 +10,11 @@ import pytest
 from msgspec.structs import replace
 
 from supervisord_agent import doctor
+from supervisord_agent.store import schedules
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import DuplicateJob, Invalid, NotFound
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol import wire
 from tests.harness import until
 
 EVERY_SECOND = "* * * * * *"
@@ -25,6 +27,18 @@ def instant(job):
 def make_due(box, moment):
     with box.database() as db:
         db.execute("UPDATE schedules SET next_due = ?", (moment,))
+
+
+def add(store, name, cron, command, timezone=None, **options):
+    op = wire.AddSchedule(name, cron, store.spec(command, **options), timezone)
+    return store.run(schedules.add, schedules.prepare("default", op, store.settings), op)
+
+
+def fire(store, due):
+    """All the jobs, after a pass in which every schedule is due."""
+    store.sql("UPDATE schedules SET next_due = ?", due)
+    store.run(schedules.fire_due)
+    return store.list()
 
 
 def test_each_due_instant_fires_once_across_kills(box, sva):
@@ -68,15 +82,13 @@ def test_missed_firings_collapse_into_one_and_none_is_repeated(box, sva):
     assert len(sva.list()) == 1
 
 
-def test_a_firing_is_skipped_while_the_last_still_runs(sva, gate):
-    sva.add_schedule("slow", EVERY_SECOND, f"{gate}")
-    until(sva.list)
-    passed = sva.schedules()[0].next_due
-    until(lambda: sva.schedules()[0].next_due > passed)
-    assert len(sva.list()) == 1
-    gate.open()
-    until(lambda: len(sva.list()) > 1)
-    sva.remove_schedule("slow")
+def test_a_firing_is_skipped_while_the_last_still_runs(store):
+    add(store, "slow", EVERY_SECOND, "sleep 99")
+    (first,) = fire(store, "2020-01-01T00:00:00.000000Z")
+    assert fire(store, "2020-01-01T00:00:01.000000Z") == [first]
+    assert store.run(schedules.listing, None)[0].next_due > first.created_at
+    store.end(first)
+    assert len(fire(store, "2020-01-01T00:00:02.000000Z")) == 2
 
 
 def test_a_firing_whose_directory_has_gone_tells_its_owner(box, sva):
@@ -90,7 +102,7 @@ def test_a_firing_whose_directory_has_gone_tells_its_owner(box, sva):
     assert (job.state, "gone" in job.reason) == ("failed", True)
 
 
-def test_a_bad_schedule_is_refused_by_name(box, sva):
+def test_a_bad_schedule_is_refused_by_name(store):
     for arguments, options, cause in [
         (("61 * * * *", "true"), {}, r"'61 \* \* \* \*'.*minute"),
         (("daily", "true"), {}, "'daily'"),
@@ -105,23 +117,22 @@ def test_a_bad_schedule_is_refused_by_name(box, sva):
         (("@daily", ""), {}, "empty"),
     ]:
         with pytest.raises(Invalid, match=cause):
-            sva.add_schedule("s", *arguments, **options)
-    assert sva.schedules(all_owners=True) == []
-    assert sva.add_schedule("s", "@yearly", "true") == sva.add_schedule("s", "@yearly", "true")
-    sva.add_schedule("s", "@yearly", "true", extra_env={"TOKEN": "rotated"})
-    with box.database() as db:
-        assert "rotated" in db.execute("SELECT spec FROM schedules").fetchone()[0]
+            add(store, "s", *arguments, **options)
+    assert store.run(schedules.listing, None) == []
+    assert add(store, "s", "@yearly", "true") == add(store, "s", "@yearly", "true")
+    add(store, "s", "@yearly", "true", extra_env={"TOKEN": "rotated"})
+    assert "rotated" in store.sql("SELECT spec FROM schedules")[0][0]
     with pytest.raises(Invalid, match="another schedule"):
-        sva.add_schedule("s", "@yearly", "false")
+        add(store, "s", "@yearly", "false")
     with pytest.raises(NotFound, match="'s'"):
-        box.client("other").remove_schedule("s")
+        store.run(schedules.remove, "other", "s")
 
 
-def test_a_firing_is_the_duplicate_of_the_same_command(sva, gate):
-    sva.add_schedule("tick", EVERY_SECOND, f"{gate}\n")
-    (firing,) = until(sva.list)
+def test_a_firing_is_the_duplicate_of_the_same_command(store):
+    add(store, "tick", EVERY_SECOND, "make\n")
+    (firing,) = fire(store, "2020-01-01T00:00:00.000000Z")
     with pytest.raises(DuplicateJob, match=firing.id):
-        sva.start(f"{gate}\n", unique=True)
+        store.start("make\n", unique=True)
 
 
 def doctors_finding():
@@ -149,20 +160,17 @@ def test_a_schedule_resumes_after_a_start_without_its_time_zone(box, sva):
     assert (doctors_finding().status, len(sva.list())) == ("ok", 1)
 
 
-def test_a_schedule_that_was_suspended_makes_up_for_its_missed_instants_once(box, sva):
-    sva.add_schedule("tick", EVERY_SECOND, "true")
-    until(sva.list)
-    with box.database() as db:
-        db.execute("UPDATE schedules SET timezone = 'Mars/Olympus'")
-    until(lambda: sva.schedules()[0].next_due is None)
-    last = sva.wait(sva.schedules()[0].last_job_id)
-    box.stop_daemon()
-    with box.database() as db:
-        db.execute("UPDATE schedules SET timezone = 'UTC', cron = '@yearly'")
-        earlier = "json_set(asked, '$.created_at', '2020-06-01T00:00:00.000000Z')"
-        db.execute(f"UPDATE submissions SET asked = {earlier} WHERE job_id = ?", (last.id,))
-    box.start_daemon()
-    assert [job.key for job in sva.list()[:2]] == ["schedule/tick/2021-01-01T00:00:00Z", last.key]
+def test_a_schedule_that_was_suspended_makes_up_for_its_missed_instants_once(store):
+    add(store, "tick", EVERY_SECOND, "true")
+    store.sql("UPDATE schedules SET timezone = 'Mars/Olympus'")
+    last = store.end(*fire(store, "2020-06-01T00:00:00.000000Z"))
+    assert store.run(schedules.listing, None)[0].next_due is None
+    store.sql("UPDATE schedules SET timezone = 'UTC', cron = '@yearly'")
+    earlier = "json_set(asked, '$.created_at', '2020-06-01T00:00:00.000000Z')"
+    store.sql(f"UPDATE submissions SET asked = {earlier}")
+    for _ in range(2):
+        store.run(schedules.fire_due)
+    assert [job.key for job in store.list()] == ["schedule/tick/2021-01-01T00:00:00Z", last.key]
 
 
 @pytest.mark.parametrize(

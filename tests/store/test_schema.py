@@ -64,3 +64,18 @@ def test_an_id_that_is_taken_is_not_used_again(store):
         jobs = [store.run(admission.accept, each).job for each in (first, second)]
     assert [job.id for job in jobs] == ["j000000000", "j111111111"]
     assert (store.home.path / "jobs/j000000000/command").read_text() == "echo first"
+
+
+def test_forgetting_a_job_frees_every_key_that_found_it_and_its_labels(store):
+    service = {"service": True, "name": "web", "labels": {"team": "a"}}
+    job = store.start(key="first", **service)
+    assert store.start(key="second", **service).id == job.id
+    store.pick_up("sealed", seal=True)
+    store.end(job)
+    store.sql("UPDATE jobs SET finished_at = '2020', disk = NULL")
+    store.run(retention.forget_jobs)
+    store.run(retention.forget_seals)
+    assert store.sql("SELECT key FROM submissions UNION SELECT key FROM labels") == [("sealed",)]
+    store.sql("UPDATE submissions SET created_at = '2020'")
+    store.run(retention.forget_seals)
+    assert store.start(key="sealed").state == "running"

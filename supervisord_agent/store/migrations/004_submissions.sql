@@ -1,7 +1,6 @@
 -- Each job's record is split into what was asked and its progress. schema.sql explains the columns.
 DROP TRIGGER labels_go_with_their_job;
 ALTER TABLE jobs RENAME TO old_jobs;
-ALTER TABLE events RENAME TO old_events;
 
 CREATE TABLE submissions (
     number      INTEGER PRIMARY KEY,
@@ -41,6 +40,7 @@ INSERT OR IGNORE INTO submissions (owner, key, job_id, fingerprint, token, creat
 SELECT owner, key, job_id, fingerprint, token, created_at FROM keys;
 DROP TABLE first_keys;
 DROP TABLE keys;
+CREATE INDEX submissions_of_nothing_new ON submissions (job_id) WHERE asked IS NULL;
 
 CREATE TABLE jobs (
     number        INTEGER PRIMARY KEY,
@@ -89,16 +89,9 @@ CREATE TRIGGER labels_go_with_their_job AFTER DELETE ON submissions BEGIN
         (SELECT key, value, old.number FROM json_each(old.asked, '$.labels'));
 END;
 
--- An older event keeps the whole job, since its job may have been forgotten.
-CREATE TABLE events (
-    seq      INTEGER PRIMARY KEY,
-    type     TEXT NOT NULL,
-    at       TEXT NOT NULL,
-    job_id   TEXT NOT NULL,
-    progress TEXT NOT NULL
-);
-INSERT INTO events SELECT seq, type, at, json_extract(record, '$.id'), record FROM old_events;
-DROP TABLE old_events;
+-- An older event keeps the whole job, so that a long log need not be copied.
+ALTER TABLE events RENAME COLUMN record TO progress;
+ALTER TABLE events ADD COLUMN job_id TEXT;
 
 CREATE TABLE launch_specs (
     job_id      TEXT PRIMARY KEY,
