@@ -36,12 +36,17 @@ def write(file: Path, content: bytes) -> None:
     draft.replace(file)
 
 
-def take_record(file: Path) -> str:
-    """Read and delete it. One that is missing, unreadable or too large counts as empty."""
-    with suppress(FileNotFoundError, PermissionError), file.open("rb") as record:
-        file.unlink()
-        if os.fstat(record.fileno()).st_size <= _LARGEST_RECORD:
-            return record.read().decode(errors="surrogateescape")
+def take_record(file: Path) -> str | None:
+    """Read and delete it. `None` if nothing was recorded, and "" if that cannot be used."""
+    try:
+        with file.open("rb") as record:
+            file.unlink()
+            if os.fstat(record.fileno()).st_size <= _LARGEST_RECORD:
+                return record.read().decode(errors="surrogateescape") or None
+    except FileNotFoundError:
+        return None
+    except PermissionError:
+        pass
     return ""
 
 

@@ -26,6 +26,7 @@ _NOT_KEPT = re.compile(
     r"|FUNCNAME|GLOBIGNORE|GROUPS|IFS|LINENO|LINES|MAILCHECK|PIPESTATUS|POSIXLY_CORRECT|PPID"
     r"|POSIX_PEDANTIC|PROMPT_COMMAND|PWD|SECONDS|SHELLOPTS|SHLVL|TMOUT"
 )
+_VOLATILE = re.compile(r"\ndeclare -\S+ (?:__sva_\w+|BASH_\w+|FUNCNAME|PIPESTATUS|_)\b.*")
 _OUR_FUNCTION = re.compile(
     r"^(__sva_\w+|sva_load_login_files) \(\) \n\{ \n.*?^\}\n", re.MULTILINE | re.DOTALL
 )
@@ -51,6 +52,8 @@ class State(Struct, frozen=True):
         *fields, unfinished = record.split("\0")
         if unfinished or len(fields) < 6 or len(fields) % 3:
             return None
+        if _lasting(*fields[:3]) == _lasting(*fields[-3:]):  # Most commands change nothing.
+            return replace(self, is_new=False)
         start, end = _parse(*fields[:3]), _parse(*fields[-3:])
         unset = dict.fromkeys(start.variables.keys() - end.variables.keys(), "")
         changed = dict(end.variables.items() - start.variables.items())
@@ -83,6 +86,11 @@ class State(Struct, frozen=True):
 
     def describe(self) -> ShellState:
         return ShellState(self.cwd and _printable(self.cwd), self.is_new, self.secrets())
+
+
+def _lasting(cwd: str, variables: str, functions: str) -> tuple[str, ...]:
+    """A dump without the lines that always change. This is much faster than parsing it."""
+    return cwd, _VOLATILE.sub("", f"\n{variables}"), functions
 
 
 def _parse(cwd: str, variables: str, functions: str) -> _Dump:

@@ -14,6 +14,7 @@ from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, Resta
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
+from ..conversation.sessions import shell_name
 from ..supervision.live_job import LiveJob
 from .starting import check_confinement, once_spawned
 from .table import Call, handles, shielded
@@ -88,7 +89,9 @@ class _Restart:
         variables = {**await self._store.run(queries.extra_env_of, old.id), **given}
         has_own_env = bool(spec.service and spec.env)
         env = spec.env if has_own_env else self._op.env
-        shell = await self._call.daemon.shells.begin(old.owner, spec, records=False)
+        shell, name = None, shell_name(old.owner, wire.sandbox_of(spec))
+        if spec.session:
+            shell = (await self._call.daemon.shells.read(name)).session
         if (target := await self._store.run(queries.target_of, old.id)) is not None:
             if shell is not None:  # The session may have chosen another target since.
                 env = dict(targets.in_session(env, shell.state.exported(targets.is_kept)))

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import convert
 
 from supervisord_agent.keeper.sandbox import probe
+from supervisord_agent.shell.prelude import Session
 from supervisord_agent.store import admission, schedules, validation
 from supervisord_agent_client import Invalid, Job, Schedule
 from supervisord_agent_client.protocol import wire
@@ -21,8 +22,12 @@ _SPAWN_TIMEOUT = 5.0
 
 @handles
 async def start(call: Call, op: wire.Start) -> wire.Started:
+    kept = await call.daemon.shells.begin(call.owner, op.job) if op.job.session else None
+    return await start_from(call, op, kept and kept.session)
+
+
+async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.Started:
     daemon = call.daemon
-    shell = await daemon.shells.begin(call.owner, op.job, records=True)
     paced = op.attend and call.wait == 0
     prepared = validation.prepare(
         call.owner, op.job, op.token, daemon.settings, session=shell, paced=paced

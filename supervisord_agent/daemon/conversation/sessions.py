@@ -35,6 +35,20 @@ class Kept(NamedTuple):
     """It differs after each change."""
     is_lost: bool = False
     """There was a state, but a clean-up or a power cut has taken it."""
+    record: str = ""
+    """Where a job that starts from this state records its own."""
+
+    @property
+    def session(self) -> Session:
+        return Session(self.state, self.record)
+
+
+class Change(NamedTuple):
+    """The state after a job. Its changes are neither kept nor lost if they were taken before."""
+
+    state: State
+    is_kept: bool = False
+    is_lost: bool = False
 
 
 class ShellStates:
@@ -50,17 +64,13 @@ class ShellStates:
     def logging_in(self, name: str) -> asyncio.Lock:
         return self._logins.setdefault(name, asyncio.Lock())
 
-    async def begin(self, owner: str, spec: wire.JobSpec, *, records: bool) -> Session | None:
-        """What a job starts with. With `records`, the job records its own state."""
-        if not spec.session:
-            return None
+    async def begin(self, owner: str, spec: wire.JobSpec) -> Kept:
+        """What a job starts with, if it is to record its own state."""
         name = shell_name(owner, wire.sandbox_of(spec))
 
-        def begin() -> Session:
-            if not records:
-                return Session(self._read(name).state, record="")
+        def begin() -> Kept:
             sessions.create(record := sessions.record_file(self._home, name, spec.key))
-            return Session(self._read(name).state, str(record))
+            return self._read(name)._replace(record=str(record))
 
         return await asyncio.to_thread(begin)
 
@@ -68,22 +78,22 @@ class ShellStates:
         sandbox = job.sandbox and wire.sandbox_of(await self._store.read(queries.spec_of, job))
         return shell_name(job.owner, sandbox)
 
-    async def keep(self, name: str, job: Job) -> tuple[State, bool]:
-        """The state, and whether it has the job's changes. An unfinished job's are given up."""
+    async def keep(self, name: str, job: Job) -> Change:
+        """Add what the job changed. If it is unfinished, give that up."""
 
-        def keep() -> tuple[State, bool]:
+        def keep() -> Change:
             record = sessions.take_record(sessions.record_file(self._home, name, job.key))
             old = self._read(name).state
             if not job.done:
-                return old, False
+                return Change(old)
             # A shell that was killed runs its trap too, but half-way through the script.
             ended_itself = job.state in ("succeeded", "failed") and job.signal is None
-            new = old.after(record) if ended_itself else None
+            new = old.after(record or "") if ended_itself else None
             if old.is_new or new not in (None, old):
                 self._write(name, new or State())
             else:
                 sessions.state_file(self._home, name).touch()  # Clean-up goes by its age.
-            return new or old, new is not None
+            return Change(new, is_kept=True) if new else Change(old, is_lost=record is not None)
 
         return await asyncio.shield(self._change(keep))
 

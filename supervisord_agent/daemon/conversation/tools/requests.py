@@ -110,8 +110,8 @@ async def shell_state(call: Call, op: wire.GetShellState) -> ShellState:
 @handles
 async def keep_shell_state(call: Call, op: wire.KeepShellState) -> ShellState | None:
     job, shells = (await call.track(op.id)).job, call.daemon.shells
-    state, was_kept = await shells.keep(await shells.name_for(job), job)
-    return state.describe() if was_kept else None
+    change = await shells.keep(await shells.name_for(job), job)
+    return change.state.describe() if change.is_kept else None
 
 
 @handles

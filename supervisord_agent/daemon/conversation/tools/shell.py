@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from supervisord_agent.shell.state import State
 from supervisord_agent.store import admission, validation
-from supervisord_agent_client import DuplicateJob, Invalid, Job, Usage
+from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, Usage
 from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.conversation import Login, Ran, Recover, RunShell, Seen
 
@@ -42,25 +42,17 @@ async def shell(call: Call, op: RunShell) -> Ran:
         await _check(op)
         spec = _unattended(op.job)
         spec.after = [(await turn.find(each)).job.id for each in spec.after]
-        session, earlier = _Session(turn, op) if spec.session else None, None
-        if session:
-            earlier = await call.daemon.store.read(admission.pick_up, call.owner, spec.key, False)
-        if earlier:  # The key stands for the directory too, and the session may have moved on.
-            spec.cwd = earlier.cwd
-        else:
-            base = session and await session.begin(ran)
-            parts = (os.fsdecode(wire.to_bytes(each)) for each in (base or spec.cwd, op.cwd or ""))
-            spec.cwd = wire.to_os_text(PurePath(*parts))
+        session = _Session(turn, op) if spec.session else None
+        base = session and await session.begin(ran)
+        parts = (os.fsdecode(wire.to_bytes(each)) for each in (base or spec.cwd, op.cwd or ""))
+        spec.cwd = wire.to_os_text(PurePath(*parts))
         beside = await _tasks_near(turn, spec)
         wait = 0 if op.ready or spec.pty else min(op.shell_wait, deadline.left)
+        start, waiting = wire.Start(spec, op.token, attend=wait > 0), call._replace(wait=wait)
         try:
-            started = await starting.start(
-                call._replace(wait=wait), wire.Start(spec, op.token, attend=wait > 0)
-            )
+            started = await (session.start if session else starting.start)(waiting, start)
         except DuplicateJob as error:
             raise await _explain_twin(call, error, spec) from None
-        except validation.UnusableDirectory as error:
-            raise (session.explain(error) if session and not op.cwd else error) from None
         live, job = await call.daemon.supervisor.current(started.job), started.job
         if op.ready:
             job = await _await_ready(turn, live, op.ready, deadline)
@@ -69,12 +61,12 @@ async def shell(call: Call, op: RunShell) -> Ran:
                 await await_reply(live, 0, Expectation(prompt=True), op.shell_wait)
             job = await call.daemon.views.one(live.job, measured=True)
         if session:
-            await _keep_state(turn, job, ran, session.name, bool(earlier and earlier.done))
-            if not (op.cwd or earlier):
+            await _keep_state(turn, job, ran, session.name)
+            if started.yours and not op.cwd:
                 session.leave_hidden_directory(job, ran)
         reader = await turn.reader(live, job)
-        ran.report = await reader.result(from_start=job.done)
         ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
+        ran.report = await reader.result(from_start=job.done)
         ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
         ran.session_cwd = reader.mask.apply(ran.session_cwd)
         if wait > 0 and started.yours and started.job.done:
@@ -91,7 +83,7 @@ async def recover(call: Call, op: Recover) -> Ran:
         reader = await turn.reader(await call.daemon.supervisor.current(found))
         if op.session:
             name = await call.daemon.shells.name_for(found)
-            await _keep_state(turn, found, ran, name, is_repeat=True)
+            await _keep_state(turn, found, ran, name)
             ran.session_cwd = reader.mask.apply(ran.session_cwd)
         ran.report = await reader.result(from_start=True)
         turn.marks.shown.add(Seen.of([reader.job]))
@@ -158,10 +150,10 @@ async def _await_ready(turn: Turn, live: LiveJob, signs: wire.CheckReady, until:
     return await jobs.await_ready(call, op, await turn.mask(live.job), minds_refusals=True)
 
 
-async def _keep_state(turn: Turn, job: Job, ran: Ran, name: str, is_repeat: bool) -> None:
-    state, was_kept = await turn.daemon.shells.keep(name, job)
-    ran.session_cwd = _shown_cwd(state)
-    ran.lost_changes = not (was_kept or is_repeat) and job.done and job.exit_code is not None
+async def _keep_state(turn: Turn, job: Job, ran: Ran, name: str) -> None:
+    change = await turn.daemon.shells.keep(name, job)
+    ran.session_cwd = _shown_cwd(change.state)
+    ran.lost_changes = change.is_lost and job.exit_code is not None
 
 
 def _shown_cwd(state: State) -> str | None:
@@ -183,31 +175,44 @@ class _Session:
 
     async def begin(self, ran: Ran) -> wire.OsText | None:
         """Returns the session's directory, unless that is where it started."""
-        shells = self._turn.daemon.shells
-        self._kept = await shells.read(self.name)
-        if self._op.fresh or self._turn.marks.get(self._refusal):
-            only_cwd = not (self._op.fresh or self._kept.is_lost)
-            self._kept = await shells.reset(self.name, only_cwd)
-        if self._kept.is_lost:
-            raise self._refuse(
-                "Nothing was run, because this session's directory and variables are gone: they "
-                f"were cleaned up after a long pause, or lost in a crash. {_BACK_AT_THE_START}. "
-                "Set up again what the command needs."
-            )
-        if self._kept.state.is_new:
-            ran.login = await asyncio.shield(self._log_in())
-            self._kept = await shells.read(self.name)
+        call, spec = self._turn.call, self._op.job
+        self._kept = await call.daemon.shells.begin(call.owner, spec)
+        starts_over = self._op.fresh or bool(self._turn.marks.get(self._refusal))
+        if (starts_over or self._kept.state.is_new) and not await self._earlier_job():
+            if starts_over:
+                only_cwd = not (self._op.fresh or self._kept.is_lost)
+                self._kept = await call.daemon.shells.reset(self.name, only_cwd)
+            if self._kept.is_lost:
+                raise self._refuse(
+                    "Nothing was run, because this session's directory and variables are gone: "
+                    "they were cleaned up after a long pause, or lost in a crash. "
+                    f"{_BACK_AT_THE_START}. Set up again what the command needs."
+                )
+            if self._kept.state.is_new:
+                ran.login = await asyncio.shield(self._log_in())
+            self._kept = await call.daemon.shells.begin(call.owner, spec)
         return self._kept.state.cwd and wire.to_os_text(self._kept.state.cwd)
 
-    def explain(self, error: validation.UnusableDirectory) -> Invalid:
-        if (cwd := _shown_cwd(self._kept.state)) is None:
-            return error
-        if isinstance(error.cause, FileNotFoundError | NotADirectoryError):
-            return self._refuse(f"Nothing was run, because {cwd} is gone. {_BACK_AT_THE_START}.")
-        return Invalid(
-            f"Nothing was run, because the session's directory {cwd} cannot be entered: "
-            f"{error.cause.strerror or error.cause}. Give cwd to run a command elsewhere."
-        )
+    async def start(self, call: Call, op: wire.Start) -> wire.Started:
+        try:
+            return await starting.start_from(call, op, self._kept.session)
+        except KeyConflict:  # The key stands for the directory too, and the session moves on.
+            op.job.cwd = (await self._earlier_job() or op.job).cwd
+            return await starting.start_from(call, op, self._kept.session)
+        except validation.UnusableDirectory as error:
+            if self._op.cwd or (cwd := _shown_cwd(self._kept.state)) is None:
+                raise
+            if isinstance(error.cause, FileNotFoundError | NotADirectoryError):
+                why = f"Nothing was run, because {cwd} is gone. {_BACK_AT_THE_START}."
+                raise self._refuse(why) from None
+            raise Invalid(
+                f"Nothing was run, because the session's directory {cwd} cannot be entered: "
+                f"{error.cause.strerror or error.cause}. Give cwd to run a command elsewhere."
+            ) from None
+
+    async def _earlier_job(self) -> Job | None:
+        call, key = self._turn.call, self._op.job.key
+        return await call.daemon.store.read(admission.pick_up, call.owner, key, seal=False)
 
     def leave_hidden_directory(self, job: Job, ran: Ran) -> None:
         """A sandbox always shows its writable paths, but may hide where the last one went."""
@@ -252,8 +257,8 @@ class _Session:
                     await Deadline(_LOGIN_GRACE).wait(live.ended)
                 await daemon.supervisor.cancel(live, grace=0)
             daemon.inboxes.receive(call.owner, {job.id: True})
-            _, was_kept = await daemon.shells.keep(self.name, live.job)
+            change = await daemon.shells.keep(self.name, live.job)
         job = (await self._turn.reader(live)).job
-        if is_slow or not (was_kept and job.ok):
+        if is_slow or not (change.is_kept and job.ok):
             return Login(job, "slow" if is_slow else "unfinished")
         return Login(job, "noise") if (job.tail or "").strip() else None
