@@ -30,7 +30,6 @@ _HUNK = re.compile(r"^(@@ -\d.*|\d+(,\d+)?[acd]\d+(,\d+)?)(?<!\r)$", re.MULTILIN
 _CHANGE_WITH_CR = re.compile(r"^[-+<>].*\r$", re.MULTILINE)
 _PROGRESS = re.compile(r"\A\r|\d ?%|\x1b|\x08|  \r|\r\r|[#=.]{3}|B/s|[\u2580-\u259f\u2800-\u28ff]")
 _WORD = re.compile(r"[^\W\d]+|$")
-_CUT_WORD = re.compile(r"[\w+/=.-]{0,100}(?![\w+/=.-])|")
 
 
 def clean(raw: bytes) -> str:
@@ -111,9 +110,6 @@ def shorten(line: str, width: int) -> str:
         return line
     kept = max(0, width - 40)
     head, tail = line[: kept * 3 // 4], line[len(line) - kept // 4 :]
-    # Cut between words, because half of a secret would not be recognised and masked.
-    head = head[: len(head) - len(_CUT_WORD.findall(head[::-1])[0])] or head
-    tail = tail[len(_CUT_WORD.findall(tail)[0]) :] or tail
     return f"{head}[{len(line) - len(head) - len(tail):,} characters cut]{tail}"
 
 

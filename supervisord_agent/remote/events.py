@@ -21,6 +21,7 @@ from supervisord_agent_client import AsyncClient, CursorInvalid, Event, NotFound
 from supervisord_agent_client._remote.nats import subjects
 from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client.fleet import FleetEvent
+from supervisord_agent_client.protocol import wire
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ class Publisher:
         if self._tails and event.type == "job.finished":
             with suppress(NotFound):
                 job = replace(job, tail=(await self._daemon.get(job.id)).tail)
-        job = await self._daemon._mask_job(job)  # Before `encode` can cut it.
+        job = await self._daemon._request(wire.MaskJob(job))  # Before `encode` can cut it.
         return FleetEvent(self._box, event.store_id, event.seq, event.type, event.at, job)
 
     async def _publish(self, connection: Connection, event: FleetEvent) -> Position:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from supervisord_agent_client import AsyncClient, StorageError, __version__
 from supervisord_agent_client._remote.nats import subjects
 from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client.fleet import BoxReport
+from supervisord_agent_client.protocol import wire
 
 from .events import Publisher
 
@@ -63,15 +63,18 @@ class Reporter:
                 status.version,
             )
         # These sentences have jobs' names and paths, though never their commands.
-        mask = partial(self._daemon._mask_text, all_owners=True)
-        idle = replace(idle, reasons=[await mask(reason) for reason in idle.reasons])
-        troubles = [replace(each, cause=await mask(each.cause)) for each in status.troubles]
+        idle = replace(idle, reasons=[await self._mask(reason) for reason in idle.reasons])
+        troubles = [replace(each, cause=await self._mask(each.cause)) for each in status.troubles]
         status = replace(status, troubles=troubles)
         report = BoxReport(box, "", status, idle, self._control)
         if report != self._last or time.time() > self._repeat_at:
             data = msgspec.json.encode(replace(report, at=timestamp()))
             await connection.jetstream.publish(f"{subjects.REPORTS}.{box}", data)
             self._last, self._repeat_at = report, time.time() + _REPEAT_INTERVAL
+
+    async def _mask(self, sentence: str) -> str:
+        masked: str = await self._daemon._request(wire.Mask(sentence, all_owners=True))
+        return masked
 
 
 def save(home: str, cursor: RelayCursor) -> None:

@@ -554,14 +554,6 @@ class Calls(BaseClient):
         return describe(command, options, (yield from self._shared.link.origin()))
 
     @call
-    def _mask_text(self, text: str, *, all_owners: bool = False) -> Steps[str]:
-        return (yield from self._ask(wire.Mask(text, (yield from self._variables()), all_owners)))
-
-    @call
-    def _mask_job(self, job: Job) -> Steps[Job]:
-        return (yield from self._ask(wire.MaskJob(job, (yield from self._variables()))))
-
-    @call
     def _request(self, op: wire.Op[Any], wait: float | None = 0) -> Steps[Any]:
         return self._ask(op, wait)
 
@@ -571,9 +563,6 @@ class Calls(BaseClient):
 
     def _post(self, op: wire.Op[None]) -> None:
         self._shared.link.send(self.owner, op, awaited=False)
-
-    def _variables(self) -> Steps[wire.Environment]:
-        return describe("", {"cwd": "/"}, (yield from self._shared.link.origin())).env
 
     def _ask_by_id(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
         """For a request whose `id` may be a name."""

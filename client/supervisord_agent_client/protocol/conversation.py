@@ -15,6 +15,7 @@ from .records import Excerpt, Job, Leftover, Matches
 from .wire import (
     CheckReady,
     Count,
+    Environment,
     Failure,
     Ids,
     JobSpec,
@@ -158,6 +159,8 @@ class Listing(Answer):
 class ToolOp(Op[T], kw_only=True):
     unsaved: Seen | None = None
     masked: bool = True
+    env: Environment | None = None
+    """The tools' own variables. Their secrets are masked too, whichever job prints them."""
 
 
 class ToolQuery(ToolOp[T]):

@@ -257,7 +257,7 @@ class ShellState(Struct, frozen=True):
     cwd: str | None
     is_new: bool
     secrets: dict[str, str]
-    """Those of its variables that `masking` would hide."""
+    """Those of its variables that hold a secret."""
 
 
 class Queue(Struct, frozen=True):

@@ -142,9 +142,17 @@ class AgentTools:
         """Hide secrets in a text, as in every result."""
         if not self.mask_secrets:
             return text
+        return cast(str, await self._client._request(wire.Mask(text, await self._variables())))
+
+    async def _mask_job(self, job: Job) -> Job:
+        if not self.mask_secrets:
+            return job
+        return cast(Job, await self._client._request(wire.MaskJob(job, await self._variables())))
+
+    async def _variables(self) -> wire.Environment:
         origin = await self._client._origin()
         spec = describe("", {"cwd": "/", "extra_env": self._extra_env}, origin)
-        return cast(str, await self._client._request(wire.Mask(text, spec.env | spec.extra_env)))
+        return spec.env | spec.extra_env
 
     def tell_again(self) -> None:
         """Treat results that were reported but not acknowledged as unreported again."""
@@ -191,6 +199,8 @@ class AgentTools:
         return False
 
     async def _ask(self, op: ops.ToolOp[T], wait: float | None = 0) -> T:
+        if self.mask_secrets and not isinstance(op, ops.RunShell):  # Its job has them.
+            op.env = await self._variables()
         op.unsaved, op.masked = self._unsaved, self.mask_secrets
         return cast(T, await self._client._request(op, wait))
 

@@ -110,7 +110,7 @@ async def mask_text(call: Call, op: wire.Mask) -> str:
 @handles
 async def mask_job(call: Call, op: wire.MaskJob) -> Job:
     job, secrets = op.job, call.daemon.supervisor.secrets
-    if job.tail or not job.done:  # Its folder will be read, so the id must be a real one.
+    if job.tail:  # It may be read again, so the id must be a real one.
         job = replace(job, id=(await call.track(job.id)).job.id)
     return await secrets.masked(job, await secrets.of(call.owner, job, environment=op.env))
 

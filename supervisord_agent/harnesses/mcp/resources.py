@@ -1,5 +1,7 @@
 """Jobs as MCP resources."""
 
+import asyncio
+
 import msgspec
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
@@ -37,8 +39,7 @@ async def job_at(client: AsyncClient, context: ServerRequestContext, uri: str) -
 
 
 def link_to(job: Job) -> types.ResourceLink:
-    name = _name(job.id, job.command)
-    return types.ResourceLink(uri=uri_of(job.id), name=name, mime_type=_MIME_TYPE)
+    return types.ResourceLink(uri=uri_of(job.id), name=_name(job), mime_type=_MIME_TYPE)
 
 
 def _as_mcp_error(error: SvaError) -> MCPError:
@@ -46,8 +47,8 @@ def _as_mcp_error(error: SvaError) -> MCPError:
     return MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error))
 
 
-def _name(job_id: str, command: str) -> str:
-    return f"{job_id}: {one_line(command[:200])}"
+def _name(job: Job) -> str:
+    return f"{job.id}: {one_line(job.command[:200])}"
 
 
 class Resources:
@@ -60,15 +61,15 @@ class Resources:
     ) -> types.ListResourcesResult:
         try:
             jobs = await self._client.list(before=params.cursor if params else None, limit=_PAGE)
-            names = [_name(job.id, await self._tools.mask(job.command)) for job in jobs]
+            jobs = await asyncio.gather(*map(self._tools._mask_job, jobs))
         except SvaError as error:
             raise _as_mcp_error(error) from None
         return types.ListResourcesResult(
             resources=[
                 types.Resource(
-                    uri=uri_of(job.id), name=name, description=job.state, mime_type=_MIME_TYPE
+                    uri=uri_of(job.id), name=_name(job), description=job.state, mime_type=_MIME_TYPE
                 )
-                for job, name in zip(jobs, names, strict=True)
+                for job in jobs
             ],
             next_cursor=jobs[-1].id if len(jobs) == _PAGE else None,
         )
@@ -89,9 +90,7 @@ class Resources:
     ) -> types.ReadResourceResult:
         """Leave the result unread: a harness may show it to the user and not to the model."""
         job = await job_at(self._client, context, params.uri)
-        # The tail is masked first, because JSON escapes some characters that a secret can have.
-        job = msgspec.structs.replace(job, tail=job.tail and await self._tools.mask(job.tail))
-        text = await self._tools.mask(msgspec.json.encode(job).decode())
+        text = msgspec.json.encode(await self._tools._mask_job(job)).decode()
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_MIME_TYPE, text=text)]
         )

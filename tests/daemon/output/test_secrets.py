@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisord_agent_client.protocol import wire
 from tests.harness import printed, until
 
 TOKEN = "pk_live_4f9A7c1d2e3b8a7c6"
@@ -12,7 +13,7 @@ MASKED = "[masked $PAY_KEY]"
 
 
 def shown(sva, job):
-    return sva._mask_job(sva.get(job.id))
+    return sva._request(wire.MaskJob(sva.get(job.id)))
 
 
 def files_with_the_token():
@@ -68,12 +69,12 @@ def test_a_finished_job_is_masked_after_a_crash_and_after_its_files_are_gone(box
 
 def test_a_secret_is_masked_in_the_later_jobs_of_its_owner_alone(box, sva):
     Path(".env").write_text(f"PAY_KEY={TOKEN}\n")
-    assert sva._mask_text(TOKEN) == TOKEN
+    assert sva._request(text := wire.Mask(TOKEN)) == TOKEN
     sva.run(". .env", wait=None)
     later = sva.run("cat .env", wait=None)
     assert shown(sva, later).tail == f"PAY_KEY={MASKED}\n"
     box.restart_daemon()
-    assert (sva._mask_text(TOKEN), sva.for_owner("other")._mask_text(TOKEN)) == (MASKED, TOKEN)
+    assert (sva._request(text), sva.for_owner("other")._request(text)) == (MASKED, TOKEN)
 
 
 def test_a_service_keeps_its_secrets_through_a_restart(sva, gate):

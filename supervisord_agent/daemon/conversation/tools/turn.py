@@ -28,7 +28,7 @@ class Turn:
         self.daemon = call.daemon
         self.marks = Marks(saved, op.unsaved or Seen())
         self._file = file
-        self._is_masked = op.masked
+        self._op = op
 
     @classmethod
     async def begin(cls, call: Call, op: ToolOp[Any]) -> "Turn":
@@ -58,9 +58,11 @@ class Turn:
 
     async def mask(self, *jobs: Job) -> Mask:
         """Get it after any wait, because a running job gains secrets."""
-        if not self._is_masked:
+        if not self._op.masked:
             return NO_MASK
-        return await self.daemon.supervisor.secrets.of(self.call.owner, *jobs)
+        return await self.daemon.supervisor.secrets.of(
+            self.call.owner, *jobs, environment=self._op.env or {}
+        )
 
     async def described(self, jobs: list[Job]) -> list[Job]:
         """For a list, so with no output."""
@@ -74,7 +76,7 @@ class Turn:
             job = replace(job, output_bytes=max(size, job.output_bytes))
             view = view and replace(view, output_bytes=job.output_bytes)
         view = view or await self.daemon.views.one(job, live.small_output, measured=True)
-        mask = await self.mask(view)
+        mask = await self.mask(live.job)  # A view from a client may be masked already.
         view = await self.daemon.supervisor.secrets.masked(view, mask)
         return Reader(live, view, mask, self.marks)
 
