@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,14 +10,12 @@ from tests import fork_server
 from tests.harness import Box
 from tests.sandboxes import usable
 
+# Without cached bytecode, each of the tests' many processes would compile the source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # The README's command leaves these folders out, to stay short.
-_LONGER_SUITES = [
-    Path(__file__).parent / folder
-    for folder in (
-        *("agents", "client/adapter", "client/tools", "client/ssh", "fleet"),
-        *("compatibility", "daemon/identity", "faults", "systemd", "system"),
-    )
-]
+_LONGER_SUITES = [Path(__file__).parent / folder for folder in ("client/ssh", "faults", "fleet")]
 
 # These are about how a process starts, or what it inherits, so no fork server stands in.
 _REALLY_EXECUTED = [

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
-from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from supervisord_agent_client import Invalid, KeySealed, NotFound, Unavailable
 from tests.harness import SVA, pause, until
@@ -50,6 +49,9 @@ def test_jobs_work_as_they_do_locally_whatever_their_size(box, site, gate):
 
 
 async def test_the_mcp_server_works_on_a_box(box, bare_site):
+    # Imported late, to keep other workers light.
+    from mcp import ClientSession, StdioServerParameters, stdio_client
+
     site = bare_site.serve()
     site.start_control(cwd="/")
     arguments = [*SVA[1:], "mcp", "--host", site.fleet.host("one")]
