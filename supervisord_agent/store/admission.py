@@ -19,17 +19,6 @@ from .writer import Transaction
 
 _ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 # An option that is a field of `Job` too is copied there, unless `create` works that field out.
-_SHOWN_AS_GIVEN = {*wire.JobSpec.__struct_fields__} & {*Job.__struct_fields__}
-_SHOWN_AS_GIVEN -= {
-    "command",
-    "cwd",
-    "stdin",
-    "sandbox",
-    "workspace",
-    "writable",
-    "after",
-    "after_any",
-}
 # A job's `artifacts` are the files that were found, and not the patterns.
 _OPTIONS_SHOWN = ({*Job.__struct_fields__} & {*wire.JobSpec.__struct_fields__}) - {"artifacts"}
 # Whoever asks for one of these relies on it, so a running service without it will not do.

@@ -13,16 +13,16 @@ def parts(bench):
     time is what the jobs report."""
     sva, count = bench.sva(), bench.scale(1000, quick=5)
     sva.run("true")
-    before = _milliseconds_by_part(sva.process)
+    before = milliseconds_by_part(psutil.Process(), sva.process)
     bash = sum(sva.run("true").cpu_seconds for _ in range(count)) * 1000
-    used = _milliseconds_by_part(sva.process) - before + Counter(bash=bash)
+    used = milliseconds_by_part(psutil.Process(), sva.process) - before + Counter(bash=bash)
     for part, taken in used.most_common():
         yield Figure(f'CPU time of `run("true")` in {part}', taken / count, "ms")
 
 
-def _milliseconds_by_part(daemon):
+def milliseconds_by_part(client, daemon):
     owners = dict.fromkeys(daemon.children(recursive=True), "the keeper")
-    owners |= {psutil.Process(): "the client", daemon: "the database's thread"}
+    owners |= {client: "the client", daemon: "the database's thread"}
     used = Counter()
     for process, part in owners.items():
         for thread in threads(process):

@@ -12,10 +12,11 @@ import psutil
 
 from tests.compatibility import releases
 
-from ..meters import cpu_milliseconds, each, family, in_turns, time_in_turns
+from ..meters import each, in_turns, time_in_turns
 from ..peers import SLOTS
 from ..report import at_least, at_most, ratio
 from ..runners import Sva
+from .profile import milliseconds_by_part
 from .tools import serve_mcp
 
 RELEASE = "0.3.0"
@@ -45,11 +46,11 @@ class Build(Sva):
         return json.loads(self._caller.stdout.readline())
 
     def cpu_per_job(self, seconds):
-        """Of the client, the daemon and the keeper, but not of bash."""
-        processes = [self._caller, *family(self.process)]
-        before = cpu_milliseconds(processes)
+        """By part. It leaves out bash, which is the same for every build."""
+        before = milliseconds_by_part(self._caller, self.process)
         jobs = len(self.turn(1, seconds))
-        return [(cpu_milliseconds(processes) - before) / jobs]
+        used = milliseconds_by_part(self._caller, self.process) - before
+        return [{part: taken / jobs for part, taken in {"all": used.total(), **used}.items()}]
 
     def jobs_a_second(self, seconds):
         began = time.perf_counter()
@@ -76,7 +77,9 @@ def release(bench):
     times = in_turns(builds, rounds, lambda build: build.turn(1, 0.15))
     yield compared('`run("true")`', times, at_most(0.75))
     used = in_turns(builds, rounds // 2 + 1, lambda build: build.cpu_per_job(0.2))
-    yield compared("its CPU time in the client, the daemon and the keeper", used)
+    for part in used["today"][0]:
+        in_part = {name: [turn[part] for turn in turns] for name, turns in used.items()}
+        yield compared(f"its CPU time in {part}", in_part)
     servers = {name: serve_mcp(bench, build, "--session") for name, build in builds.items()}
     calls = {name: partial(server.run, "echo hello") for name, server in servers.items()}
     yield compared("a `shell` call with a session", time_in_turns(calls, rounds, 0.2), at_most(0.6))
