@@ -14,7 +14,7 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 from supervisord_agent_client.tools import AgentTools
 
-from . import owners, state_folder
+from . import owners
 from .harness_process import find_harness, restore_environment
 from .profiles import Profile
 
@@ -25,8 +25,8 @@ class Conversation:
     def __init__(self, client: AsyncClient, folder: Path, **tool_options: Any) -> None:
         self.client = client
         self.tools = AgentTools(client, **tool_options)
-        with state_folder.locked(folder):
-            state_folder.prune(folder, state_folder.is_locked)
+        with owners.locked(folder):
+            owners.prune(folder, owners.is_locked)
         name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
@@ -50,8 +50,8 @@ class Conversation:
 
     def try_lock_waiter(self) -> bool:
         """Return False if another hook is waiting. The lock is held until this process exits."""
-        with state_folder.locked(self._turns.parent):
-            return state_folder.lock_until_exit(self._turns.with_suffix(".lock"), fcntl.LOCK_EX)
+        with owners.locked(self._turns.parent):
+            return owners.lock_until_exit(self._turns.with_suffix(".lock"), fcntl.LOCK_EX)
 
     def _note(self, letter: bytes) -> None:
         with suppress(OSError), self._turns.open("ab") as file:  # The disk may be full.

@@ -15,12 +15,13 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import state_folder
 from .harness_process import Harness
+
+FILES_KEPT = 256
 
 
 def of_conversation(conversation_id: str) -> str:
@@ -28,14 +29,14 @@ def of_conversation(conversation_id: str) -> str:
 
 
 def announce(folder: Path, harness: Harness, conversation_id: str) -> None:
-    with state_folder.locked(folder):
-        state_folder.prune(folder, state_folder.is_locked)
+    with locked(folder):
+        prune(folder, is_locked)
         _announcement(folder, harness).write_text(conversation_id)
 
 
 def announced(folder: Path, harness: Harness) -> str | None:
     """The conversation that this harness began last."""
-    with state_folder.locked(folder), suppress(FileNotFoundError):
+    with locked(folder), suppress(FileNotFoundError):
         os.utime(file := _announcement(folder, harness))  # Pruning goes by age.
         return file.read_text()
     return None
@@ -47,14 +48,14 @@ def _announcement(folder: Path, harness: Harness) -> Path:
 
 def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[str], bool]) -> str:
     """Return the owner for a harness in the directory `place`. Prefer a vacant slot with work."""
-    with state_folder.locked(slots):
+    with locked(slots):
         slot = next((each for each in slots.iterdir() if _holder(each, harness) == harness), None)
         slot = slot or _choose_slot(slots, harness, place, has_work)
         with open(slot, "r+" if slot.exists() else "w") as record:  # A full disk must not empty it.
             record.write(" ".join(map(str, harness)))
             record.truncate()
-        state_folder.lock_until_exit(slot, fcntl.LOCK_SH)
-        state_folder.prune(slots, lambda each: _is_held(each, harness))
+        lock_until_exit(slot, fcntl.LOCK_SH)
+        prune(slots, lambda each: _is_held(each, harness))
         return slot.name
 
 
@@ -85,4 +86,51 @@ def _is_held(slot: Path, us: Harness) -> bool:
     holder = _holder(slot, us)
     if holder and (holder.boot_id, holder.namespace) == (us.boot_id, us.namespace):
         return holder.is_alive()
-    return state_folder.is_locked(slot)
+    return is_locked(slot)
+
+
+# Each folder under `harnesses/` has small files that their users lock, and a bounded number.
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold this while locking, testing or removing a file, so that none of these overlap."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(_open_for_locking(folder.with_suffix(".lock"))) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def lock_until_exit(file: Path, how: int) -> bool:
+    """Return False if another process's lock is in the way."""
+    descriptor = _open_for_locking(file)
+    if not (won := _try_lock(descriptor, how)):
+        os.close(descriptor)
+    return won
+
+
+def is_locked(file: Path) -> bool:
+    with open(_open_for_locking(file)) as probe:
+        return not _try_lock(probe.fileno(), fcntl.LOCK_EX)
+
+
+def prune(folder: Path, in_use: Callable[[Path], bool]) -> None:
+    """Remove the files that are neither in use nor among the most recently changed."""
+    if len(files := list(folder.iterdir())) > FILES_KEPT:
+        with suppress(OSError):  # A draft was renamed meanwhile. The next caller prunes instead.
+            for file in sorted(files, key=os.path.getmtime)[:-FILES_KEPT]:
+                if not in_use(file):
+                    file.unlink()
+
+
+def _open_for_locking(file: Path) -> int:
+    # NFS gives an exclusive lock only to a writer, and a shared lock only to a reader.
+    return os.open(file, os.O_CREAT | os.O_RDWR, 0o600)
+
+
+def _try_lock(descriptor: int, how: int) -> bool:
+    try:
+        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

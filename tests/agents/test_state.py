@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from supervisord_agent.harnesses.harness_process import find_harness
-from supervisord_agent.harnesses.state_folder import FILES_KEPT
+from supervisord_agent.harnesses.owners import FILES_KEPT
 from tests.agents.test_harnesses import StandIn
 from tests.harness import until
 from tests.sandboxes import PID_NAMESPACE, usable

@@ -9,7 +9,8 @@ from itertools import islice
 
 import pytest
 
-from supervisord_agent_client import Invalid, KeySealed, NotFound, Unavailable
+from supervisord_agent_client import AsyncClient, Invalid, KeySealed, NotFound, Unavailable
+from tests.client.tools.conftest import round_trips_of_each_tool
 from tests.harness import SVA, pause, until
 
 
@@ -148,3 +149,9 @@ def test_any_client_can_follow_the_documented_messages(sva, site):
         assert await receive() == ("3", "close", "A message was lost on the way.")
 
     site.servers.use(converse)
+
+
+async def test_each_tool_waits_for_one_round_trip(box, site):
+    site.start_control(env=os.environ | {"HOME": str(box.work)})
+    async with AsyncClient(host=site.fleet.host("one")) as client:
+        assert set((await round_trips_of_each_tool(client)).values()) == {1}

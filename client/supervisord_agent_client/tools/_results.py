@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from msgspec.structs import replace as replace_fields
+
 from .. import passages
 from ..protocol.conversation import (
     OUTPUT_LIMIT,
@@ -132,7 +134,12 @@ def output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list
             offset = asked.offset or 0 if asked else excerpt.offset
             return "", [f"Nothing at offset {offset}: it has {excerpt.size} bytes."]
         case "bytes":
-            return excerpt.text, [*remarks, *_on_page(excerpt)]
+            where, *more = _on_page(excerpt)
+            if excerpt.dropped:
+                gap = excerpt.dropped[1] - excerpt.dropped[0]
+                more.insert(0, f"The {gap:,} bytes before them are no longer on disk.")
+            on_text = _remarks.on_excerpt(replace_fields(excerpt, dropped=None), job)
+            return excerpt.text, [*on_text, where, *more]
         case "end" if excerpt.offset:
             line = report.error_line
             where = f"line={line} has what looks like an error" if line else "line=1 has it"

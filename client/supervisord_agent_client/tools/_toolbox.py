@@ -126,7 +126,8 @@ class AgentTools:
     def withdraw(self, result: ToolResult) -> None:
         """The model never got this result, so all that it shows is still news."""
         self._unsaved.remove(result.seen)
-        self._told_cwd = None if self._told_cwd is None else ""
+        if self._session:
+            self._told_cwd = ""  # So that the next result names the directory.
 
     async def recover(self, key: str) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""

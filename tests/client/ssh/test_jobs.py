@@ -12,6 +12,7 @@ from supervisord_agent.remote.login import run_sva
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable, __version__
 from supervisord_agent_client.tools import AgentTools
 from tests.client.ssh.sshd import log_in, write_script
+from tests.client.tools.conftest import round_trips_of_each_tool
 from tests.compatibility import releases
 from tests.harness import Box, until
 
@@ -116,6 +117,11 @@ async def test_a_session_and_its_secrets_are_those_of_the_host(far):
         await AgentTools(client, session=True).call("shell", {"command": "cd /; A=1"})
         result = await AgentTools(client, session=True).call("shell", {"command": "tool $A"})
     assert result.structured["tail"] == "1 / [masked $FAR_TOKEN]\n"
+
+
+async def test_each_tool_waits_for_one_round_trip(far):
+    async with AsyncClient(host=far.host) as client:
+        assert set((await round_trips_of_each_tool(client)).values()) == {1}
 
 
 @pytest.mark.usefixtures("bubblewrap_works")
