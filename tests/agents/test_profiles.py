@@ -3,12 +3,20 @@
 import json
 import os
 import shlex
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from supervisord_agent.harnesses.owners import of_conversation
 from tests.agents.test_harnesses import StandIn
-from tests.harness import SVA, our_processes, until
+from tests.harness import SVA, alive, our_processes, until
+
+
+def arguments_of(process):
+    with suppress(psutil.NoSuchProcess):  # It may have just ended.
+        return process.cmdline()
+    return []
 
 
 def text(result):
@@ -115,7 +123,8 @@ def test_a_result_is_read_only_if_codex_queued_it(box, sva, exit_code):
     queued = box.work / "queued"
     until(lambda: queued.exists() and "<summary>built" in queued.read_text())
     assert queued.read_text().startswith("queue --thread=thread-7 --message=")
-    until(lambda: not any("--harness=codex" in each.cmdline() for each in our_processes()))
+    hooks = [each for each in our_processes() if "--harness=codex" in arguments_of(each)]
+    until(lambda: not any(alive(each.pid) for each in hooks))
     assert len(mine.inbox()) == exit_code
 
 

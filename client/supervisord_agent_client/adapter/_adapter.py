@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from .. import AsyncClient
+from ..protocol.conversation import Seen
 from ..protocol.errors import Invalid
 from ..protocol.records import Job
 from ..tools import TOOLS, AgentTools, ToolResult
@@ -109,6 +110,7 @@ class Adapter:
     ) -> Delivery:
         calls = self.unanswered(messages)
         by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
+        refusals = Seen()
         try:
             for position, call in enumerate(calls):
                 # Some models give one id to several calls in a reply, or repeat the same call.
@@ -116,11 +118,16 @@ class Adapter:
                     by_id[call.id] = [ToolResult(given[call.id], {})]
                 elif call not in calls[:position]:
                     key = step.key(call.id, repeat=len(by_id[call.id]))
-                    by_id[call.id].append(await outcome(call, key))
+                    by_id[call.id].append(result := await outcome(call, key))
+                    if result.is_error and not result.job and result.seen.positions:
+                        # A lost session refuses the whole reply, which was written for it.
+                        refusals.add(Seen(result.seen.positions))
+                        self._tools.withdraw(refusals)
         except BaseException:  # The model gets none of the results so far.
             for result in chain(*by_id.values()):
-                self._tools.withdraw(result)
+                self._tools.withdraw(result.seen)
             raise
+        self._tools.note(refusals)
         answers = [
             Answer(id, "\n\n".join(r.text for r in group), any(r.is_error for r in group))
             for id, group in by_id.items()

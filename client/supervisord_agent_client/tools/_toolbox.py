@@ -104,11 +104,11 @@ class AgentTools:
         result = await self.draft(name, arguments, Options(key=key, labels=labels))
         if (job := result.job) and job.id in result.seen.endings and job.id not in result.endings:
             # As with `Client.run`, whoever started a job and got its result is owed nothing more.
-            self._confirm(Seen(dict(result.seen.positions), endings={job.id: True}))
+            self.confirm(Seen(dict(result.seen.positions), endings={job.id: True}))
         return result
 
     async def draft(self, name: str, arguments: object, options: Options) -> ToolResult:
-        """`call`, for a server that may fail to deliver. Follow it with `confirm` or `withdraw`."""
+        """`call`, for a server that may fail to deliver. `confirm` or `withdraw` its `seen`."""
         try:
             async with asyncio.timeout(self._max_wait + _OVERTIME):
                 return await self._answer(name, arguments, options)
@@ -119,13 +119,23 @@ class AgentTools:
                 is_error=True,
             )
 
-    def confirm(self, result: ToolResult) -> None:
-        """The model has this result, so all that it shows is read. This waits for nothing."""
-        self._confirm(result.seen)
+    def note(self, seen: Seen) -> None:
+        """This is on its way to the model, so later calls do not repeat it."""
+        self._unsaved.add(seen)
+        for copy, numbers in (self._positions, seen.positions), (self._prompts, seen.prompts):
+            if copy is not None:
+                copy.update(numbers)
 
-    def withdraw(self, result: ToolResult) -> None:
-        """The model never got this result, so all that it shows is still news."""
-        self._unsaved.remove(result.seen)
+    def confirm(self, seen: Seen) -> None:
+        """The model has this, so it is read. Nothing waits for the daemon's answer."""
+        self._unsaved.remove(seen)
+        if seen != Seen():
+            with suppress(Unavailable):  # The client is closed, so something is shown again.
+                self._client._post(ops.Receipt(seen))
+
+    def withdraw(self, seen: Seen) -> None:
+        """The model has not got this, so it is still news."""
+        self._unsaved.remove(seen)
         if self._session:
             self._told_cwd = ""  # So that the next result names the directory.
 
@@ -161,7 +171,7 @@ class AgentTools:
 
     async def acknowledge(self, ids: Collection[str]) -> None:
         """Call this after saving what was reported. It takes the jobs `ids` out of the inbox."""
-        self._confirm(Seen(dict(self._unsaved.positions), dict(self._unsaved.prompts)))
+        self.confirm(Seen(dict(self._unsaved.positions), dict(self._unsaved.prompts)))
         try:
             if ids:
                 await self._client._request(wire.Ack([ids] if isinstance(ids, str) else [*ids]))
@@ -205,18 +215,6 @@ class AgentTools:
         op.unsaved, op.masked = self._unsaved, self.mask_secrets
         return cast(T, await self._client._request(op, wait))
 
-    def _note(self, seen: Seen) -> None:
-        self._unsaved.add(seen)
-        for copy, numbers in (self._positions, seen.positions), (self._prompts, seen.prompts):
-            if copy is not None:
-                copy.update(numbers)
-
-    def _confirm(self, seen: Seen) -> None:
-        self._unsaved.remove(seen)
-        if seen != Seen():
-            with suppress(Unavailable):  # The client is closed, so something is shown again.
-                self._client._post(ops.Receipt(seen))
-
     def _is_unreported(self, job: Job) -> bool:
         if job.done or job.is_crash_looping:
             return self._unsaved.endings.get(job.id) != job.done
@@ -226,7 +224,7 @@ class AgentTools:
         """Each counts as reported as it is taken. Calls that overlap get the same notices."""
         for notice in notices:
             if self._is_unreported(notice.job):
-                self._note(Seen.of([notice.job]))
+                self.note(Seen.of([notice.job]))
                 yield notice
 
     async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
@@ -286,7 +284,7 @@ class AgentTools:
             result = _results.job_result(report.job, output, *on_output, *remarks, advice=advice)
         else:
             result = message(text)
-        self._note(seen := answer.seen or Seen())
+        self.note(seen := answer.seen or Seen())
         owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
         notices = list(self._take(answer.notices))
         seen.add(news := Seen.of(jobs := tuple(each.job for each in notices)))

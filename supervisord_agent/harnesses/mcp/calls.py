@@ -50,13 +50,13 @@ class Calls:
     ) -> None:
         for task, (request_id, tools, result) in self._handovers.items():
             if str(request_id) == str(params.request_id) and task.cancel():
-                tools.withdraw(result)
+                tools.withdraw(result.seen)
 
     async def _hand_over(self, tools: AgentTools, result: ToolResult) -> None:
         """MCP has no receipt. A result counts as read once it is written and was not cancelled."""
         await asyncio.wait([self._closing], timeout=_CANCEL_DELAY)
         if self.is_written is None or await self.is_written():
-            tools.confirm(result)
+            tools.confirm(result.seen)
 
     async def definitions(
         self, context: ServerRequestContext, params: types.PaginatedRequestParams | None

@@ -193,3 +193,18 @@ async def test_a_session_that_was_cleaned_up_refuses_until_the_model_has_heard(b
     assert "cleaned up" in refused.text
     later = await Agent(agent.client, session=True, shell_wait=40)("shell", command="pwd")
     assert later.job.tail == f"{box.work}\n"
+
+
+async def test_a_lost_session_refuses_every_command_of_a_reply(box, sva, agent):
+    (precious := box.work / "precious.tmp").touch()
+    adapter = Adapter(agent.client, "anthropic", session=True, shell_wait=40)
+
+    async def run(step, *commands):
+        calls = [(f"call{at}", "shell", {"command": each}) for at, each in enumerate(commands)]
+        (message,) = (await adapter.answer(reply("anthropic", calls), Step(1, 1, step))).messages
+        return [block["is_error"] for block in message["content"]]
+
+    await run(1, "mkdir a; cd a")
+    sva.clean(retention=0)
+    assert (await run(2, "ls", "rm *.tmp"), precious.exists()) == ([True, True], True)
+    assert await run(3, "ls") == [False]
