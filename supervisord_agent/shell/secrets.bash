@@ -8,9 +8,10 @@ __sva_budget=(1000) __sva_known=('') __sva_called=('') __sva_is_due=('')
 
 # Print the variables that may hold a secret, and digest those that are new. Run it in a subshell.
 __sva_digest_new() {
-    builtin set +aeuC -f
-    local IFS=$'\n' __sva_each __sva_new=()
-    for __sva_each in $(builtin declare -p); do
+    builtin set +aeuC
+    local __sva_lines __sva_each __sva_new=()
+    builtin mapfile -t __sva_lines < <(builtin declare -p)
+    for __sva_each in "${__sva_lines[@]}"; do
         [[ $__sva_each == 'declare -'* ]] && __sva_has_hint "${__sva_each::4096}" || continue
         __sva_each=${__sva_each%%=*} __sva_each=${__sva_each##* }
         case $__sva_each in '' | _ | __sva_* | BASH_* | PWD | OLDPWD | *[![:alnum:]_]*) continue ;; esac

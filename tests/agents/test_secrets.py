@@ -44,7 +44,8 @@ def test_the_hook_masks_what_a_sandboxed_job_has_from_login_files_and_from_sourc
     harness.options = ["--sandbox=workspace", "--session"]
     result = harness.call("shell", {"command": f"source .env; {gate}; echo $DEPLOY_TOKEN $PAY_KEY"})
     assert "printed '[masked $DEPLOY_TOKEN]'" in result["content"][0]["text"]
-    assert not sva.get(job_id := result["structuredContent"]["id"]).done
+    job_id = result["structuredContent"]["id"]
+    assert not sva.get(job_id).done
     box.stop_daemon()
     gate.open()
     box.start_daemon()

@@ -29,7 +29,7 @@ def test_a_running_job_is_masked_however_it_came_by_its_secret(sva, gate):
         [
             "source .env && echo $PAY_KEY",
             f"set -euo pipefail; . ./.env && (echo $PAY_KEY; {gate})",
-            "export $(cat .env); printenv PAY_KEY",
+            "readonly IFS; export $(cat .env); printenv PAY_KEY",
             'eval "$(cat .env)"; echo $PAY_KEY',
             "PAY_KEY=$(cut -d= -f2 .env); echo $PAY_KEY",
             "load() { . .env; }; load; echo $PAY_KEY",
