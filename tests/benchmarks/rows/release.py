@@ -37,8 +37,8 @@ class Build(Sva):
         self._caller = psutil.Popen([sys.executable, _CALLER], env=self.environment, **pipes)
         assert Path(json.loads(self._caller.stdout.readline())).is_relative_to(self._source)
         self.turn(1, 0.1)
-        launcher = self.process.children()[0]
-        assert any(word.startswith(str(self._source)) for word in launcher.cmdline())
+        is_release = self._source != releases.PROJECT
+        assert (self.client.status().version == RELEASE) == is_release
 
     def turn(self, threads, seconds):
         """The time of each `run("true")`."""
