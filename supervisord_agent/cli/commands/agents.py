@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from supervisord_agent.harnesses import profiles
+from supervisord_agent.harnesses.setup.choices import require_sdk
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol.records import SandboxMode
 
@@ -65,8 +66,7 @@ def mcp(
     import uvloop
 
     from supervisord_agent.harnesses.conversation import Conversations
-    from supervisord_agent.harnesses.mcp import require_sdk
-    from supervisord_agent.harnesses.mcp.main import main
+    from supervisord_agent.harnesses.mcp import main
     from supervisord_agent.settings import load_settings
 
     require_sdk()

@@ -1,13 +1,27 @@
-"""`sva mcp`. Only this package imports the MCP SDK, which takes a second to load."""
+"""`sva mcp`. Only this package imports the MCP SDK, which loads while the daemon starts."""
 
-from importlib.util import find_spec
+import asyncio
+from contextlib import suppress
 
-from supervisord_agent_client import Invalid
+from supervisord_agent_client import AsyncClient, SvaError
+from supervisord_agent_client.tools import AgentTools
+
+from ..conversation import Conversations
 
 
-def require_sdk() -> None:
-    if find_spec("mcp") is None:
-        raise Invalid(
-            "The MCP server needs the extra supervisord-agent[mcp]. Install sva again from its "
-            "clone, as with `uv tool install --force '.[all]'`."
-        )
+async def main(conversations: Conversations) -> None:
+    # This also finds a bad option now, and not at the first call.
+    definitions = AgentTools(conversations.client, **conversations.tool_options).definitions
+    async with conversations.client as client:
+        connecting = asyncio.create_task(_connect(client))
+        await asyncio.sleep(0)  # Once the request is made, the client's own thread does the rest.
+        from .server import serve
+
+        await serve(conversations, definitions)
+    await connecting
+
+
+async def _connect(client: AsyncClient) -> None:
+    if not client.host:  # A login can ask the user for a key, so it waits until it is needed.
+        with suppress(SvaError):  # The first tool call will report the error.
+            await client.status()

@@ -14,8 +14,7 @@ from supervisord_agent_client import Options, SvaError
 from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
-from .resources import link_to
-from .updates import Updates
+from .resources import Resources, as_mcp_error, link_to
 
 _PROGRESS_INTERVAL = 2
 # A client ignores the result of a call that it has cancelled, and the two can cross on the way.
@@ -31,11 +30,11 @@ _Handover = tuple[object, AgentTools, ToolResult]
 
 class Calls:
     def __init__(
-        self, conversations: Conversations, tools: Sequence[Tool], updates: Updates | None
+        self, conversations: Conversations, tools: Sequence[Tool], resources: Resources | None
     ) -> None:
         self._conversations = conversations
         self._tools = tools
-        self._updates = updates
+        self._resources = resources
         self.is_written: Callable[[], Awaitable[bool]] | None = None
         """Waits until the client's pipe has taken all output, and says whether it is still open."""
         self._handovers: dict[asyncio.Task[None], _Handover] = {}
@@ -84,15 +83,15 @@ class Calls:
         try:
             result = await _answer(conversation.tools, params)
         except asyncio.CancelledError:
-            if self._updates:
-                self._updates.catch_up(context)
+            if self._resources:
+                self._resources.catch_up(context)
             raise
         finally:
             heartbeat.cancel()
         # Do not await below: a cancellation would lose a result that already counts as reported.
         content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
-        if self._updates and params.name == "shell" and result.job and not result.job.done:
-            self._updates.promoted(context, result.job.id)
+        if self._resources and params.name == "shell" and result.job and not result.job.done:
+            self._resources.promoted(context, result.job.id)
             if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITH_LINKS):
                 content.append(link_to(result.job))
         handover = asyncio.create_task(self._hand_over(conversation.tools, result))
@@ -123,8 +122,7 @@ async def _answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolR
         result = await tools.recover(key)
     except SvaError as error:
         # Not an error result, which a harness could pass to the model as the command's failure.
-        code = types.INVALID_PARAMS if error.code == "invalid" else types.INTERNAL_ERROR
-        raise MCPError(code, str(error)) from None
+        raise as_mcp_error(error) from None
     if result is None:
         return ToolResult(_NEVER_STARTED, {"message": _NEVER_STARTED, "started": False})
     return replace(result, structured=result.structured | {"started": True})

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import Any
 
 from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
@@ -13,11 +12,9 @@ from supervisord_agent_client import __version__
 from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations
-from ..profiles import Profile
 from .calls import Calls
 from .pipes import standard_streams
 from .resources import Resources
-from .updates import Updates
 
 _IF_WOKEN = {
     None: "",
@@ -33,19 +30,19 @@ _IN_A_SANDBOX = {
 
 async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> None:
     """Serve until stdin closes. Jobs keep running afterwards."""
-    updates, handlers = None, {}
-    if not conversations.profile.text_only:
+    resources, profile = None, conversations.profile
+    if not profile.text_only:
         conversation = conversations.get()
-        updates = Updates(conversation.client)
-        handlers = _resource_handlers(Resources(conversation.client, conversation.tools), updates)
-    calls = Calls(conversations, definitions, updates)
+        resources = Resources(conversation.client, conversation.tools)
+    calls = Calls(conversations, definitions, resources)
+    sandbox = conversations.tool_options["sandbox"]
     server = Server(
         "supervisord-agent",
         version=__version__,
-        instructions=_instructions(conversations.profile, conversations.tool_options["sandbox"]),
+        instructions=INSTRUCTIONS + _IF_WOKEN[profile.is_woken] + _IN_A_SANDBOX[sandbox],
         on_list_tools=calls.definitions,
         on_call_tool=calls.call,
-        **handlers,
+        **(resources.handlers if resources else {}),
     )
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
@@ -57,25 +54,10 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> No
         server.add_notification_handler(
             "notifications/cancelled", types.CancelledNotificationParams, calls.cancelled
         )
-        if updates:
-            stack.push_async_callback(updates.close)
+        if resources:
+            stack.push_async_callback(resources.close)
             server.add_notification_handler(
-                "notifications/initialized", types.NotificationParams, updates.initialized
+                "notifications/initialized", types.NotificationParams, resources.initialized
             )
         gc.freeze()  # The SDK is large, so keep the garbage collector from scanning it.
         await server.run(incoming, outgoing, options)
-
-
-def _instructions(profile: Profile, sandbox: str | None) -> str:
-    return INSTRUCTIONS + _IF_WOKEN[profile.is_woken] + _IN_A_SANDBOX[sandbox]
-
-
-def _resource_handlers(resources: Resources, updates: Updates) -> dict[str, Any]:
-    return {
-        "on_list_resources": resources.page,
-        "on_list_resource_templates": resources.templates,
-        "on_read_resource": resources.read,
-        "on_subscribe_resource": updates.subscribe,
-        "on_unsubscribe_resource": updates.unsubscribe,
-        "on_subscriptions_listen": updates.listen,
-    }

@@ -1,7 +1,7 @@
 """One file for each harness: how sva is set up in it, serves it and wakes its model.
 
-To add a harness, add a file here that defines `PROFILE`. The file's name is the harness's, with
-`_` for `-`. Only the file in use is imported, because a hook runs after every turn.
+To add a harness, add a file here with a subclass of `Profile`. The file's name is the harness's,
+with `_` for `-`. Only the file in use is imported, because a hook runs after every turn.
 """
 
 import math
@@ -63,6 +63,10 @@ class Profile:
     conversation_argument: ClassVar[str | None] = None
     """The tool argument that names the conversation, where `_meta` cannot."""
 
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "name"):
+            _BY_NAME[cls.name] = cls
+
     def read_hook_input(self) -> bytes:
         return sys.stdin.buffer.read()
 
@@ -79,6 +83,7 @@ class Profile:
         return type(self).printed_setup is not Profile.printed_setup
 
 
+_BY_NAME: dict[str, type[Profile]] = {}
 NAMES = sorted(
     file.removesuffix(".py").replace("_", "-")
     for file in os.listdir(__path__[0])
@@ -88,5 +93,5 @@ NAMES = sorted(
 
 def load(name: str | None) -> Profile:
     """With no name, the profile for a command that was given no `--harness`."""
-    profile: Profile = import_module(f"{__name__}.{(name or '_bare').replace('-', '_')}").PROFILE
-    return profile
+    import_module(f"{__name__}.{(name or '_bare').replace('-', '_')}")
+    return _BY_NAME[name or ""]()

@@ -13,10 +13,7 @@ class Bare(Profile):
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
         """Claude Code is the only harness that was ever set up to run this hook."""
-        waking = claude_code.PROFILE.waking(event, arguments)
+        waking = claude_code.ClaudeCode().waking(event, arguments)
         if event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ:
             return waking
         return Waking(blocks_harness=waking.blocks_harness)
-
-
-PROFILE = Bare()

@@ -15,8 +15,6 @@ from ..setup.plugin import (
     PLUGIN_ID,
     Plugin,
     folder_named_by,
-    is_our_server,
-    is_users_server,
     remove_with_backup,
 )
 from ..setup.settings_file import Key, Settings
@@ -68,8 +66,11 @@ class ClaudeCode(Plugin):
             merge_into("~/.claude/settings.json", {"hooks": _hooks(choices, f"mcp__{NAME}__")}),
         ]
 
+    def settings_with_servers(self) -> list[Settings]:
+        return [Settings(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))]
+
     def server_name(self) -> str:
-        _servers(), _settings()
+        self.settings_with_servers(), _settings()
         return NAME  # A plugin's servers have a namespace of their own.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
@@ -85,7 +86,8 @@ class ClaudeCode(Plugin):
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
-        yield from _copy_permission_rules()
+        if not self.has_users_server(self.settings_with_servers(), NAME):
+            yield from _copy_permission_rules()
         self.run("plugin", "marketplace", "add", str(self.folder))
         self.run("plugin", "install", PLUGIN_ID)
         yield f"Installed the plugin {PLUGIN_ID}, from {self.folder}."
@@ -100,18 +102,14 @@ class ClaudeCode(Plugin):
             return "Its plugin is disabled or was removed."
         return None
 
+    def remove_server(self, settings: Settings) -> None:
+        self.run("mcp", "remove", "--scope=user", NAME)
+
     def remove_merged_by_hand(self) -> Iterator[str]:
-        if is_our_server((servers := _servers()).get("mcpServers", NAME)):
-            yield remove_with_backup(
-                servers, lambda: self.run("mcp", "remove", "--scope=user", NAME)
-            )
+        yield from super().remove_merged_by_hand()
         _remove_our_hooks(settings := _settings())
         if settings.is_changed:
-            yield remove_with_backup(settings, settings.save)
-
-
-def _servers() -> Settings:
-    return Settings(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+            yield remove_with_backup(settings, Settings.save)
 
 
 def _settings() -> Settings:
@@ -120,8 +118,6 @@ def _settings() -> Settings:
 
 def _copy_permission_rules() -> Iterator[str]:
     """A plugin's tools have other names, which the user's rules for sva would no longer match."""
-    if is_users_server(_servers().get("mcpServers", NAME)):
-        return
     settings, added = _settings(), []
     for kind in ("deny", "ask"):
         rules = settings.get("permissions", kind)
@@ -161,6 +157,3 @@ def _is_our_hook(command: object, matcher: object) -> bool:
             does_more = shlex.join(argv) != command and re.search(r"[;&|<>`(\n]", command)
             return runs_sva(argv, "hook") and not does_more
     return False
-
-
-PROFILE = ClaudeCode()

@@ -9,14 +9,7 @@ from typing import Any
 
 from supervisord_agent_client import Unavailable
 
-from ..setup.choices import (
-    CALL_TIMEOUT,
-    GUARDED_TOOLS,
-    HOOK_TIMEOUT,
-    NAME,
-    Choices,
-    SetupStep,
-)
+from ..setup.choices import CALL_TIMEOUT, GUARDED_TOOLS, HOOK_TIMEOUT, NAME, Choices, SetupStep
 from ..setup.plugin import (
     COMMAND_TIMEOUT,
     MANIFEST,
@@ -24,10 +17,6 @@ from ..setup.plugin import (
     PLUGIN_ID,
     Plugin,
     folder_named_by,
-    free_name,
-    is_our_server,
-    is_users_server,
-    remove_with_backup,
 )
 from ..setup.settings_file import Settings
 from . import HookEvent, Waking
@@ -49,6 +38,7 @@ def _server(argv: list[str], trust: bool) -> dict[str, Any]:
 
 class Codex(Plugin):
     name = program = "codex"
+    servers_key = "mcp_servers"
     unregisters_to_update = False  # That would also delete the user's rules for the plugin.
     calls_name_conversation = True
 
@@ -72,9 +62,12 @@ class Codex(Plugin):
         text = "\n".join([f"[mcp_servers.{NAME}]", *lines])
         return [SetupStep("Add this to ~/.codex/config.toml", text)]
 
-    def server_name(self) -> str:
-        settings = _settings()
-        return free_name("servers", lambda name: is_users_server(settings.get("mcp_servers", name)))
+    def settings_with_servers(self) -> list[Settings]:
+        """Only for reading. Codex makes the changes, and replaces the file whole."""
+        import tomllib  # Imported late, so that the hook does not wait for it.
+
+        path = folder_named_by("CODEX_HOME", "~/.codex") / "config.toml"
+        return [Settings(path, lambda text: tomllib.loads(text.removeprefix("\ufeff")))]
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         hook = choices.hook(self.name)
@@ -120,17 +113,8 @@ class Codex(Plugin):
             return "It does not run sva's hooks, so nothing wakes the model."
         return None
 
-    def remove_merged_by_hand(self) -> Iterator[str]:
-        if is_our_server((settings := _settings()).get("mcp_servers", NAME)):
-            yield remove_with_backup(settings, lambda: self.run("mcp", "remove", NAME))
-
-
-def _settings() -> Settings:
-    """Only for reading. Codex makes the changes, and replaces the file whole."""
-    import tomllib  # Imported late, so that the hook does not wait for it.
-
-    path = folder_named_by("CODEX_HOME", "~/.codex") / "config.toml"
-    return Settings(path, lambda text: tomllib.loads(text.removeprefix("\ufeff")))
+    def remove_server(self, settings: Settings) -> None:
+        self.run("mcp", "remove", NAME)
 
 
 def _our_hooks(request: _Request) -> list[dict[str, Any]]:
@@ -172,6 +156,3 @@ def _app_server() -> Iterator[_Request]:
             raise
         finally:
             limit.cancel()
-
-
-PROFILE = Codex()

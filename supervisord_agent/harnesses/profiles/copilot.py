@@ -11,6 +11,3 @@ class Copilot(Profile):
         command, *arguments = choices.server("other")
         servers = {NAME: {"type": "local", "command": command, "args": arguments, "tools": ["*"]}}
         return [merge_into("~/.copilot/mcp-config.json", {"mcpServers": servers}, tested=False)]
-
-
-PROFILE = Copilot()

@@ -11,6 +11,3 @@ class Cursor(Profile):
         command, *arguments = choices.server("other")
         server = {"type": "stdio", "command": command, "args": arguments}
         return [merge_into("~/.cursor/mcp.json", {"mcpServers": {NAME: server}}, tested=False)]
-
-
-PROFILE = Cursor()

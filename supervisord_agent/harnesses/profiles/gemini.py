@@ -5,18 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..setup.choices import CALL_TIMEOUT, HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into
-from ..setup.plugin import (
-    MANIFEST,
-    NAMES,
-    RECEIPT,
-    Plugin,
-    folder_named_by,
-    free_name,
-    is_our_server,
-    is_users_server,
-    remove_with_backup,
-    write,
-)
+from ..setup.plugin import MANIFEST, NAMES, RECEIPT, Plugin, folder_named_by, free_name, write
 from ..setup.settings_file import Settings
 from . import HookEvent, Waking
 
@@ -50,8 +39,9 @@ class Gemini(Plugin):
     def _policy(self) -> Path:
         return self._settings_folder / "policies/written-by-sva-setup.toml"
 
-    def _settings(self) -> Settings:
-        return Settings(self._settings_folder / "settings.json")
+    def settings_with_servers(self) -> list[Settings]:
+        """We edit it, because `gemini mcp remove` writes in place, and a full disk would cut it."""
+        return [Settings(self._settings_folder / "settings.json")]
 
     def _is_our_extension(self, name: str) -> bool:
         return (self._settings_folder / "extensions" / name / RECEIPT).exists()
@@ -63,15 +53,9 @@ class Gemini(Plugin):
             lambda name: (extensions / name).exists() and not self._is_our_extension(name),
         )
 
-    def server_name(self) -> str:
-        files = [self._settings()] + [
-            Settings(manifest)
-            for manifest in self._settings_folder.glob("extensions/*/gemini-extension.json")
-        ]
-        return free_name(
-            "servers",
-            lambda name: any(is_users_server(each.get("mcpServers", name)) for each in files),
-        )
+    def has_users_server(self, files: list[Settings], name: str) -> bool:
+        manifests = self._settings_folder.glob("extensions/*/gemini-extension.json")
+        return super().has_users_server([*files, *map(Settings, manifests)], name)
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         hook = choices.hook(self.name)
@@ -113,12 +97,3 @@ class Gemini(Plugin):
         ):
             return "Its extension is disabled or was removed."
         return None
-
-    def remove_merged_by_hand(self) -> Iterator[str]:
-        # `gemini mcp remove` writes in place, so a full disk would cut the file short.
-        if is_our_server((settings := self._settings()).get("mcpServers", NAME)):
-            settings.remove("mcpServers", NAME)
-            yield remove_with_backup(settings, settings.save)
-
-
-PROFILE = Gemini()

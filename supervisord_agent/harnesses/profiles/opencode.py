@@ -7,16 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..setup.choices import CALL_TIMEOUT, GUARDED_TOOLS, NAME, Choices, SetupStep, merge_into
-from ..setup.plugin import (
-    NAMES,
-    Plugin,
-    folder_named_by,
-    free_name,
-    is_our_server,
-    is_users_server,
-    remove_with_backup,
-    write,
-)
+from ..setup.plugin import NAMES, Plugin, folder_named_by, free_name, write
 from ..setup.settings_file import Settings
 from . import HookEvent, Waking
 
@@ -41,6 +32,7 @@ def _tell_plugin(text: str) -> bool:
 
 class OpenCode(Plugin):
     name = program = "opencode"
+    servers_key = "mcp"
     unregisters_to_update = False
     calls_name_conversation = True
     conversation_argument = "sva_conversation"
@@ -60,7 +52,7 @@ class OpenCode(Plugin):
     def _settings_folder(self) -> Path:
         return folder_named_by("XDG_CONFIG_HOME", "~/.config") / "opencode"
 
-    def _settings_files(self) -> list[Settings]:
+    def settings_with_servers(self) -> list[Settings]:
         names = ("config.json", "opencode.json", "opencode.jsonc")
         return [Settings(self._settings_folder / name) for name in names]
 
@@ -70,12 +62,6 @@ class OpenCode(Plugin):
     def _our_scripts(self) -> list[Path]:
         scripts = map(self._script, NAMES)
         return [each for each in scripts if each.is_file() and _HEADING in each.read_bytes()]
-
-    def server_name(self) -> str:
-        files = self._settings_files()
-        return free_name(
-            "servers", lambda name: any(is_users_server(each.get("mcp", name)) for each in files)
-        )
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         settings = {
@@ -101,14 +87,8 @@ class OpenCode(Plugin):
     def registration_fault(self) -> str | None:
         return None if self._our_scripts() else "Its plugin was removed."
 
-    def remove_merged_by_hand(self) -> Iterator[str]:
-        for settings in self._settings_files():
-            if is_our_server(settings.get("mcp", NAME)):
-                settings.remove("mcp", NAME)
-                for tool in GUARDED_TOOLS:
-                    if settings.get("permission", f"{NAME}_{tool}") in ("ask", "allow"):
-                        settings.remove("permission", f"{NAME}_{tool}")
-                yield remove_with_backup(settings, settings.save)
-
-
-PROFILE = OpenCode()
+    def remove_server(self, settings: Settings) -> None:
+        for tool in GUARDED_TOOLS:
+            if settings.get("permission", f"{NAME}_{tool}") in ("ask", "allow"):
+                settings.remove("permission", f"{NAME}_{tool}")
+        super().remove_server(settings)

@@ -5,6 +5,3 @@ from . import Profile
 
 class Other(Profile):
     name = "other"
-
-
-PROFILE = Other()

@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+from importlib.util import find_spec
 from typing import NamedTuple
 
+from supervisord_agent_client import Invalid
 from supervisord_agent_client.home import SVA
 
 NAME = "sva"
@@ -50,6 +52,14 @@ def merge_into(path: str, settings: object, *, tested: bool = True) -> SetupStep
     warning = "" if tested else "This set-up is untested. "
     text = json.dumps(settings, indent=2, ensure_ascii=False)
     return SetupStep(f"{warning}Merge this into {path}", text)
+
+
+def require_sdk() -> None:
+    if find_spec("mcp") is None:
+        raise Invalid(
+            "The MCP server needs the extra supervisord-agent[mcp]. Install sva again from its "
+            "clone, as with `uv tool install --force '.[all]'`."
+        )
 
 
 def runs_sva(argv: object, command: str) -> bool:

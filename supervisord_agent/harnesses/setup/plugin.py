@@ -15,9 +15,8 @@ from supervisord_agent_client import Invalid, Unavailable, __version__, whole_fi
 from supervisord_agent_client.home import SVA
 
 from .. import profiles
-from ..mcp import require_sdk
 from ..profiles import Profile
-from .choices import NAME, Choices, runs_sva
+from .choices import NAME, Choices, require_sdk, runs_sva
 from .settings_file import Settings
 
 MARKETPLACE = "supervisord-agent"
@@ -39,6 +38,8 @@ class Plugin(Profile, ABC):
     max_wait = 600
     is_woken = True
     program: ClassVar[str]
+    servers_key: ClassVar[str] = "mcpServers"
+    """Where the harness's settings list its MCP servers."""
     unregisters_to_update: ClassVar[bool] = True
     """Most harnesses ignore a plugin's new files until it has been removed."""
 
@@ -88,9 +89,27 @@ class Plugin(Profile, ABC):
             require_sdk()
         return self.registration_fault()
 
-    @abstractmethod
     def server_name(self) -> str:
         """One that no server of the user's has. It raises if the settings cannot be read."""
+        files = self.settings_with_servers()
+        return free_name("servers", lambda name: self.has_users_server(files, name))
+
+    def has_users_server(self, files: list[Settings], name: str) -> bool:
+        entries = (each.get(self.servers_key, name) for each in files)
+        return any(entry is not None and not _is_our_server(entry) for entry in entries)
+
+    def remove_merged_by_hand(self) -> Iterator[str]:
+        """Remove a set-up that the user copied from `sva setup` into the harness's settings."""
+        for settings in self.settings_with_servers():
+            if _is_our_server(settings.get(self.servers_key, NAME)):
+                yield remove_with_backup(settings, self.remove_server)
+
+    def remove_server(self, settings: Settings) -> None:
+        settings.remove(self.servers_key, NAME)
+        settings.save()
+
+    @abstractmethod
+    def settings_with_servers(self) -> list[Settings]: ...
 
     @abstractmethod
     def files(self, choices: Choices) -> Mapping[str, object]:
@@ -106,10 +125,6 @@ class Plugin(Profile, ABC):
     @abstractmethod
     def registration_fault(self) -> str | None:
         """Why the harness would not load the plugin."""
-
-    @abstractmethod
-    def remove_merged_by_hand(self) -> Iterator[str]:
-        """Remove a set-up that the user copied from `sva setup` into the harness's settings."""
 
     def run(self, *arguments: str, check: bool = True, env: Mapping[str, str] = {}) -> str:
         """Run the harness's own command, away from any project's settings."""
@@ -158,7 +173,7 @@ def free_name(what: str, is_the_users: Callable[[str], bool]) -> str:
     raise Invalid(f"You have {what} named {' and '.join(NAMES)}. Rename one, and try again.")
 
 
-def is_our_server(entry: object) -> bool:
+def _is_our_server(entry: object) -> bool:
     match entry:
         case {"command": list(argv)}:
             return runs_sva(argv, "mcp")
@@ -167,13 +182,9 @@ def is_our_server(entry: object) -> bool:
     return False
 
 
-def is_users_server(entry: object) -> bool:
-    return entry is not None and not is_our_server(entry)
-
-
-def remove_with_backup(settings: Settings, remove: Callable[[], object]) -> str:
+def remove_with_backup(settings: Settings, remove: Callable[[Settings], object]) -> str:
     """The old set-up may have had options that the user wants again, so keep a copy."""
     copy = settings.back_up()
-    remove()
+    remove(settings)
     path = settings.path
     return f"Removed the set-up that was merged into {path} by hand. The old file is {copy}."
