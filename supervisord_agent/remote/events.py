@@ -7,7 +7,7 @@ last message again.
 
 import asyncio
 import logging
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from nats.js.errors import Error as JetStreamError
 
 from supervisord_agent.files.relay_cursor import Position
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import AsyncClient, CursorInvalid, Event, NotFound, Status
+from supervisord_agent_client import AsyncClient, CursorInvalid, Event, Status
 from supervisord_agent_client._remote.nats import subjects
 from supervisord_agent_client._remote.nats.connection import Connection
 from supervisord_agent_client.fleet import FleetEvent
@@ -109,11 +109,9 @@ class Publisher:
             return (await anext(events)).at == position.at
 
     async def _with_box(self, event: Event) -> FleetEvent:
-        job = event.job
-        if self._tails and event.type == "job.finished":
-            with suppress(NotFound):
-                job = replace(job, tail=(await self._daemon.get(job.id)).tail)
-        job = await self._daemon._request(wire.MaskJob(job))  # Before `encode` can cut it.
+        tail = self._tails and event.type == "job.finished"
+        op = wire.MaskJob(event.job.id, tail, event.seq)
+        job = await self._daemon._request(op)  # Masked before `encode` can cut it.
         return FleetEvent(self._box, event.store_id, event.seq, event.type, event.at, job)
 
     async def _publish(self, connection: Connection, event: FleetEvent) -> Position:

@@ -170,7 +170,7 @@ def needing_input(tx: Transaction, owner: str) -> list[Job]:
     )
 
 
-def events_after(tx: Transaction, since: int) -> list[Event]:
+def events_after(tx: Transaction, since: int, page_bytes: int = _REPLAY_PAGE_BYTES) -> list[Event]:
     """The next page of the log: at least one event, if there is any."""
     if since < (oldest := tx.value("SELECT cleaned_seq FROM store")):
         raise CursorInvalid(
@@ -185,6 +185,6 @@ def events_after(tx: Transaction, since: int) -> list[Event]:
     for seq, kind, at, record in rows:
         events.append(Event(tx.store_id, seq, kind, at, records.load(tx.home, record)))
         size += len(record)
-        if size >= _REPLAY_PAGE_BYTES:
+        if size >= page_bytes:
             break
     return events

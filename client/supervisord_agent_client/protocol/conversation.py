@@ -13,13 +13,15 @@ from msgspec.structs import astuple
 
 from .records import Excerpt, Job, Leftover, Matches
 from .wire import (
+    MAX_READ,
+    MAX_TEXT,
     CheckReady,
     Count,
-    Environment,
     Failure,
     Ids,
     JobSpec,
     Key,
+    Masking,
     Name,
     Op,
     OsText,
@@ -27,6 +29,7 @@ from .wire import (
     Sandbox,
     Seconds,
     Text,
+    check_sizes,
 )
 
 T = TypeVar("T")
@@ -35,18 +38,19 @@ OUTPUT_LIMIT = 20_000
 """Characters of output in one result."""
 SUMMARY_LIMIT = 2_000
 """Characters of output in one notification."""
+_ENTRIES = Meta(max_length=100_000)
 
 
 class Seen(Struct, omit_defaults=True):
     """What a model has been shown. Values only grow, so these add up in any order."""
 
-    positions: dict[str, int] = {}
+    positions: Annotated[dict[Key, Count], _ENTRIES] = {}
     """How far it has read, as in `{"JOB/ATTEMPT": offset}`. Only the daemon reads the keys."""
-    prompts: dict[str, int] = {}
+    prompts: Annotated[dict[Name, Count], _ENTRIES] = {}
     """For each job, the number of its last prompt."""
-    endings: dict[str, bool] = {}
+    endings: Annotated[dict[Name, bool], _ENTRIES] = {}
     """Jobs in the inbox: true for a result, and false for a crash loop."""
-    targets: dict[str, str] = {}
+    targets: Annotated[dict[Key, Name], _ENTRIES] = {}
     """For each call that acts on a job, by its token, that job."""
 
     def add(self, other: "Seen") -> None:
@@ -156,11 +160,12 @@ class Listing(Answer):
 # Requests. `wait` is the longest that the whole call may take.
 
 
-class ToolOp(Op[T], kw_only=True):
+class ToolOp(Masking[T], kw_only=True):
     unsaved: Seen | None = None
     masked: bool = True
-    env: Environment | None = None
-    """The tools' own variables. Their secrets are masked too, whichever job prints them."""
+
+    def only_looks(self) -> bool:
+        return False
 
 
 class ToolQuery(ToolOp[T]):
@@ -178,6 +183,10 @@ class RunShell(ToolOp[Ran], tag="tool_shell"):
     """For this job alone. It may be relative to the session's directory."""
     ready: CheckReady | None = None
     fresh: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sizes("cwd", [self.job.cwd, self.cwd or ""], 4096)
 
 
 class Recover(ToolOp[Ran], tag="tool_recover"):
@@ -208,11 +217,17 @@ class TypeInto(ToolOp[Typed], tag="tool_send"):
 
     id: Name
     token: Name
-    text: str
+    text: Annotated[str, Meta(max_length=MAX_READ)]
     keys: Annotated[list[Name], Meta(max_length=1000)]
     reply_wait: Seconds
     sandbox: Sandbox | None = None
     """The caller's. It may type only into jobs that have the same."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sandbox:
+            paths = [self.sandbox.workspace, *self.sandbox.writable]
+            check_sizes("workspace and each writable path", paths, 4000)
 
 
 class CancelJob(ToolOp[Cancelled], tag="tool_cancel"):
@@ -238,7 +253,9 @@ class GetNews(ToolQuery[list[Notice]], tag="news"):
 
 
 class Summarize(ToolQuery[Notice], tag="summarize"):
-    job: Job
+    id: Name
+    tail: Annotated[str, Meta(max_length=MAX_TEXT)] | None = None
+    """The one that the caller has. It stands in for output that has been deleted since."""
 
 
 class Receipt(Op[None], tag="receipt"):

@@ -1,7 +1,7 @@
 """The messages between a client and the daemon, which docs/protocol.md describes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from types import UnionType
 from typing import (
@@ -21,6 +21,7 @@ import zmq
 from msgspec import Meta, Raw, Struct
 
 from ..units import MAX_SECONDS
+from .errors import Invalid
 from .records import (
     Cleaned,
     Event,
@@ -49,6 +50,7 @@ MAX_COMMAND = 1 << 20
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
 MAX_TEXT = 100_000
+MAX_VARIABLE = 128 << 10
 
 HEARTBEAT_INTERVAL = 1.0
 HEARTBEAT_TOPIC = b"heartbeat "
@@ -91,6 +93,11 @@ def to_os_text(value: str | bytes | os.PathLike[str]) -> OsText:
 
 def to_bytes(text: OsText) -> bytes:
     return text.encode() if isinstance(text, str) else text.base64
+
+
+def check_sizes(what: str, texts: Iterable[OsText], most: int) -> None:
+    if any(len(text if isinstance(text, str) else text.base64) > most for text in texts):
+        raise Invalid(f"The limit for {what} is {most:,} bytes. Give a shorter one.")
 
 
 class Option(NamedTuple):
@@ -460,19 +467,29 @@ class GetScreen(Query[Screen], tag="screen"):
     id: Name
 
 
-class Mask(Query[str], tag="mask"):
-    """Hide the secrets of `env`, and of the latest jobs of the owner or of all owners."""
+class Masking(Op[Answer], kw_only=True):
+    """A request whose answer hides the secrets of the owner's latest jobs, and those of `env`."""
 
-    text: str
     env: Environment = {}
+
+    def __post_init__(self) -> None:
+        check_sizes("a variable of env", [*self.env, *self.env.values()], MAX_VARIABLE)
+
+    def only_looks(self) -> bool:
+        return True
+
+
+class Mask(Masking[str], tag="mask"):
+    text: Annotated[str, Meta(max_length=MAX_READ)]
     all_owners: bool = False
 
 
-class MaskJob(Query[Job], tag="mask_job"):
-    """The same for each field of a job, with that job's secrets too."""
+class MaskJob(Masking[Job], tag="mask_job"):
+    """The job as it is, or as the event `seq` has it, with its own secrets hidden too."""
 
-    job: Job
-    env: Environment = {}
+    id: Name
+    tail: bool = False
+    seq: Positive | None = None
 
 
 class Restart(Op[Restarted], tag="restart"):

@@ -146,19 +146,20 @@ class AgentTools:
 
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
-        notice = await self._ask(ops.Summarize(job))
+        notice = await self._ask(ops.Summarize(job.id, job.tail))
         return notification(notice.job, notice.summary)
 
     async def mask(self, text: str) -> str:
         """Hide secrets in a text, as in every result."""
         if not self.mask_secrets:
             return text
-        return cast(str, await self._client._request(wire.Mask(text, await self._variables())))
+        return cast(str, await self._client._request(wire.Mask(text, env=await self._variables())))
 
     async def _mask_job(self, job: Job) -> Job:
         if not self.mask_secrets:
             return job
-        return cast(Job, await self._client._request(wire.MaskJob(job, await self._variables())))
+        op = wire.MaskJob(job.id, tail=job.tail is not None, env=await self._variables())
+        return cast(Job, await self._client._request(op))
 
     async def _variables(self) -> wire.Environment:
         origin = await self._client._origin()

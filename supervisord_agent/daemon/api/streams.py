@@ -5,7 +5,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from supervisord_agent_client import Excerpt, Invalid, Job, Matches, Screen
+from supervisord_agent.store import queries
+from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches, Screen
 from supervisord_agent_client.protocol import wire
 
 from ..output import excerpts, pages, renderer
@@ -109,9 +110,15 @@ async def mask_text(call: Call, op: wire.Mask) -> str:
 
 @handles
 async def mask_job(call: Call, op: wire.MaskJob) -> Job:
-    job, secrets = op.job, call.daemon.supervisor.secrets
-    if job.tail:  # It may be read again, so the id must be a real one.
-        job = replace(job, id=(await call.track(job.id)).job.id)
+    secrets, views = call.daemon.supervisor.secrets, call.daemon.views
+    if op.seq is None:
+        (job,) = await views.many([(await call.track(op.id)).job], tails=op.tail, measured=True)
+    else:
+        events = await call.daemon.store.run(queries.events_after, op.seq - 1, page_bytes=0)
+        if not events or (job := events[0].job).id != op.id:
+            raise CursorInvalid(f"Event {op.seq} is not about job {op.id}. Replay it again.")
+        if op.tail:
+            job = replace(job, tail=(await views.one(job)).tail)
     return await secrets.masked(job, await secrets.of(call.owner, job, environment=op.env))
 
 

@@ -115,7 +115,8 @@ def test_past_any_limit_a_request_is_refused_by_name_with_little_work(box, sva):
         if request is NO_LIMIT:
             continue
         before = cpu_seconds(daemon)
-        error = ask(encode(request)).get("error", {})
+        reply = ask(encode(request))
+        error = reply.get("error") or reply["result"]["refusal"]  # A tool answers with its refusal.
         assert cpu_seconds(daemon) - before < 1, path  # Not wall time, which load stretches.
         assert error.get("code") == "invalid", (path, error)
         _, name = STATED_BY_THE_DAEMON.get(path[-1], (None, path[-1]))

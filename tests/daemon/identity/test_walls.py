@@ -12,11 +12,14 @@ from subprocess import PIPE
 from typing import get_args
 
 import pytest
+from msgspec.json import encode
 from msgspec.structs import fields
 
 from supervisord_agent.daemon.serve import request_type
 from supervisord_agent.system import linux
 from supervisord_agent.system.walls import Peer
+from supervisord_agent_client.protocol import wire
+from tests.dealer import connect_dealer
 from tests.harness import SVA, pause, printed, until
 from tests.needs import require
 from tests.sandboxes import PID_NAMESPACE, bubblewrap, sva_in, usable
@@ -156,6 +159,7 @@ def test_a_sandboxed_caller_may_only_look(box, sva):
         "name": "default",
     }
     values |= {"pattern": "up", "path": "x", "cron": "@daily", "paused": False, "limit": 1}
+    values |= {"text": "x", "keys": [], "seen": {}, "shell_wait": 1, "reply_wait": 1}
     values |= dict.fromkeys(["rows", "columns", "priority", "signal", "slots", "request_id"], 9)
     requests = {}
     for op in get_args(*get_args(request_type())):
@@ -172,9 +176,27 @@ def test_a_sandboxed_caller_may_only_look(box, sva):
         *("resolve", "find", "list", "wait", "pick_up", "replay", "inbox", "peek_inbox"),
         *("read", "search", "excerpt", "lines", "screen"),
         *("queues", "schedules", "idle", "status", "abandon"),
+        *("mask", "mask_job", "news", "summarize"),
+        *("tool_wait", "tool_output", "tool_list", "tool_notices"),
     }
     assert all("may only look" in error for error in errors.values() if error)
     assert [each.state for each in sva.list()] == ["running"]
+
+
+def test_looking_shows_no_secret_that_no_job_printed(box, sva):
+    secret = "pk_live_4f9A7c1d2e3b8a7c6"
+    job = sva.run("export KEPT_KEY=$PAY_KEY; echo up", session=True, extra_env={"PAY_KEY": secret})
+    assert secret in sva.keep_shell_state(job.id).secrets.values()
+    values = {"id": job.id, "ids": [job.id], "pattern": ".", "limit": 9, "text": "$PAY_KEY"}
+    ask, looks = connect_dealer(box), {}
+    for op in get_args(*get_args(request_type())):
+        required = {each.name: values.get(each.name) for each in fields(op) if each.required}
+        if None not in required.values() and op(**required).only_looks():
+            unmasked = {"masked": False} if "masked" in op.__struct_fields__ else {}
+            request = op(**required, **unmasked)
+            looks[op.__struct_config__.tag] = ask(encode(wire.Request(1, 1, request)))
+    assert {"mask", "mask_job", "tool_list", "summarize", "news", "read"} <= looks.keys()
+    assert [tag for tag, reply in looks.items() if secret in json.dumps(reply)] == []
 
 
 @pytest.mark.parametrize("daemon_is_late", [False, True])

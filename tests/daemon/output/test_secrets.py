@@ -13,7 +13,7 @@ MASKED = "[masked $PAY_KEY]"
 
 
 def shown(sva, job):
-    return sva._request(wire.MaskJob(sva.get(job.id)))
+    return sva._request(wire.MaskJob(job.id, tail=True))
 
 
 def files_with_the_token():

@@ -72,8 +72,11 @@ async def notices(call: Call, op: conversation.GetNotices) -> Answer:
 @handles
 async def summarize(call: Call, op: conversation.Summarize) -> Notice:
     turn = await Turn.begin(call, op)
-    live = await call.track(op.job.id)
-    reader = await turn.reader(live, replace(op.job, id=live.job.id))
+    live = await call.track(op.id)
+    view = await call.daemon.views.one(live.job, measured=True)
+    if op.tail and view.done and view.dropped_bytes:
+        view = replace(view, tail=op.tail, dropped_bytes=live.job.dropped_bytes)
+    reader = await turn.reader(live, view)
     return Notice(reader.job, await reader.summary())
 
 
