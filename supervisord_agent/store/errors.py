@@ -32,6 +32,11 @@ def explain(home: Home, error: sqlite3.Error | OSError) -> StorageError:
             f"SQLite {found.version} refused a statement on {home.database}: {error}. "
             f"Unless the database was edited, this SQLite lacks something. {found.fix}"
         )
+    if code == sqlite3.SQLITE_BUSY:
+        return StorageError(
+            f"{home.database} is locked by another process, such as a daemon that was stopped in "
+            "a commit. Continue or end that process (`fuser` finds it), then try again."
+        )
     if out_of_descriptors(error):
         return StorageError(
             f"The daemon of {home} is out of descriptors: {error}. "

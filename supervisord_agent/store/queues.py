@@ -40,7 +40,7 @@ def may_start_at_once(tx: Transaction, job: Job) -> bool:
     queue, memory = slots.queue_of(job), tx.memory
     if not slots.free(queue, memory.running, _in_force(tx)) or queue in memory.paused:
         return False
-    if memory.queued and not (job.is_service or tx.embargo) and any(_startable(tx)):
+    if not (job.is_service or tx.embargo) and any(_startable(tx)):
         return False
     return not is_held(tx)
 
@@ -58,6 +58,8 @@ def is_held(tx: Transaction) -> bool:
 
 def _startable(tx: Transaction) -> Iterator[str]:
     """The jobs to start, by priority and then by age."""
+    if not tx.memory.queued:
+        return
     running = tx.memory.running.copy()
     tx.db.execute(f"UPDATE waiting SET {DUE} WHERE due_at > '' AND due_at <= ?", (timestamp(),))
     if not (with_jobs := list(_queues_with_due_jobs(tx))):

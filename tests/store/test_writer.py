@@ -18,7 +18,7 @@ from supervisord_agent.store import (
     writer,
 )
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import Invalid
+from supervisord_agent_client import Invalid, StorageError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
 
@@ -102,3 +102,12 @@ async def test_an_ack_counts_at_once_and_is_saved_later(tmp_path, monkeypatch, s
             assert (await store.run(lambda tx: activity.measure(tx.db))).unread.count == 0
         assert unread_on_disk(tmp_path) == (saved_by == "the shutdown")
     assert unread_on_disk(tmp_path) == 0
+
+
+def test_a_lock_on_the_database_is_named_and_does_not_hold_up_an_empty_queue(store):
+    store.sql("PRAGMA busy_timeout = 0")
+    with closing(sqlite3.connect(store.home.database)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        store.dispatch()
+        with pytest.raises(StorageError, match="locked by another process"):
+            store.start()

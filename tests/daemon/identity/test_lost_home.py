@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sqlite3
 
 import pytest
 
@@ -12,6 +13,18 @@ def delete(box, *patterns):
     for pattern in patterns:
         for path in box.home.glob(pattern):
             path.unlink()
+
+
+def pause_between_commits(box):
+    """Returns whether it did. A daemon that is stopped in a commit keeps the next one out."""
+    pause(box.daemon.pid)
+    try:
+        with box.database() as db:
+            db.executescript("PRAGMA busy_timeout = 0; BEGIN IMMEDIATE; ROLLBACK")
+    except sqlite3.OperationalError:
+        box.daemon.send_signal(signal.SIGCONT)
+        return False
+    return True
 
 
 @pytest.mark.parametrize("name", ["daemon.lock", "control.sock", "events.sock", "sva.db"])
@@ -44,7 +57,7 @@ def test_a_daemon_that_wakes_without_its_lock_writes_nothing(box, sva, gate):
     """Its schedule is due and its job has ended, so it has every reason to write at once."""
     job = sva.start(f"{gate}; exit 7")
     sva.add_schedule("tick", "* * * * * *", "echo $SVA_JOB_ID >> ticks")
-    pause(box.daemon.pid)
+    until(lambda: pause_between_commits(box))
     delete(box, "*.lock", "*.sock")
     gate.open()
     successor = box.client(autostart=True)
