@@ -17,7 +17,7 @@ from supervisord_agent import prerequisites
 from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
-from supervisord_agent.store import schedules, schema
+from supervisord_agent.store import database, schedules
 from supervisord_agent.system import cgroups, kernel, mounts
 from supervisord_agent.systemd.installation import lingers
 from supervisord_agent_client import (
@@ -210,9 +210,9 @@ def _database(home: Home) -> Finding:
     if not home.database.exists():
         return Finding("ok", "There is none yet.")
     try:
-        with closing(schema.open_read_only(home)) as db:
-            version = schema.check_version(db, home)
-            damage = schema.find_damage(db)
+        with closing(database.open_read_only(home)) as db:
+            version = database.check_version(db, home)
+            damage = database.find_damage(db)
     except StorageError as error:
         return Finding("fail", str(error), "Install the version that last ran here, or a newer.")
     except sqlite3.OperationalError as error:
@@ -223,7 +223,7 @@ def _database(home: Home) -> Finding:
         )
     except sqlite3.DatabaseError as error:
         damage = str(error)
-    if schema.was_emptied(home):
+    if database.was_emptied(home):
         damage = "it is empty, though jobs have run here"
     if damage is None:
         return Finding("ok", f"It is sound, at schema version {version}.")
@@ -238,7 +238,7 @@ def _database(home: Home) -> Finding:
 def _schedules(home: Home, daemon: Status | None) -> Finding:
     found = []
     # If the database cannot be read, the `database` check says so.
-    with suppress(sqlite3.Error), closing(schema.open_read_only(home)) as db:
+    with suppress(sqlite3.Error), closing(database.open_read_only(home)) as db:
         found = schedules.read(db)
     if daemon is not None:  # It may lack a time zone that this process has.
         with suppress(SvaError), _client(home) as client:

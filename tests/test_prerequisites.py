@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent import prerequisites
-from supervisord_agent.store import errors
+from supervisord_agent.store import database
 from supervisord_agent.system import cgroups
 from supervisord_agent_client.home import Home
 from tests.systemd.conftest import tools  # noqa: F401
@@ -64,7 +64,7 @@ def test_an_old_sqlite_is_refused_and_displaces_no_daemon(box, sva, in_every_pyt
 def test_a_function_that_sqlite_lacks_is_not_blamed_on_the_disk(box):
     with closing(sqlite3.connect(":memory:")) as db, pytest.raises(sqlite3.Error) as raised:
         db.execute("SELECT left_out_of_this_build()")
-    explained = str(errors.explain(Home(), raised.value))
+    explained = str(database.explain(Home(), raised.value))
     assert (f"SQLite {sqlite3.sqlite_version}" in explained, "space" in explained) == (True, False)
 
 

@@ -6,20 +6,20 @@ record and its key outlive its files.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Self
 
 from supervisord_agent.files import sessions
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.tree import Walk
 from supervisord_agent.idle import leftovers
-from supervisord_agent.rules import eviction, restarts
+from supervisord_agent.rules import restarts
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
 from supervisord_agent.store.retention import BATCH, KEY_MEMORY, Kept, Totals
-from supervisord_agent.store.writer import NewEvent, Store, Transaction
+from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Cleaned, Job
@@ -37,16 +37,6 @@ _LONGEST_LAG = 3600.0
 _FIRST_RECHECK = 1.0
 # However short `retention` is, a pause in a conversation must not cost it its shell state.
 _LEAST_SESSION = 86400.0
-
-
-class _Attempt(NamedTuple):
-    """An unfinished job's earlier attempt. Its folder counts towards `max_disk` too."""
-
-    job_id: str
-    number: int
-    owner: str
-    disk: int
-    unread: bool = False
 
 
 class Cleaner:
@@ -171,12 +161,12 @@ class Cleaner:
                     known[number], _ = await self._walk(rerun.id, [number])
                 sizes[number] = known[number]
             self._note_attempts(rerun.id, sizes)
-        unmeasured = await self._all(retention.unmeasured_after)
+        unmeasured = await self._kept(unmeasured=True)
         in_use = await asyncio.to_thread(leftovers.find, self._home) if unmeasured else {}
         self._awaits_leftovers = any(job.job_id in in_use for job in unmeasured)
         for job in unmeasured:
             if job.job_id not in in_use:
-                disk, _ = await self._walk(job.job_id, _attempts_of(job))
+                disk, _ = await self._walk(job.job_id, job.attempts)
                 await self._store.run(retention.set_disk, job, disk)
                 if self._totals is not None:
                     self._totals.disk += disk - job.disk
@@ -186,12 +176,12 @@ class Cleaner:
             before, self._attempts[job_id] = self._attempts.get(job_id, {}), sizes
             self._attempts_disk += sum(sizes.values()) - sum(before.values())
 
-    def _removable_attempts(self) -> Iterator[_Attempt]:
+    def _removable_attempts(self) -> Iterator[Kept]:
         """A job's last ended attempt stays, because it says why the job is being run again."""
         for job in self._run_again.values():
             for number, disk in self._attempts.get(job.id, {}).items():
                 if disk and number < job.attempt - 1:
-                    yield _Attempt(job.id, number, job.owner, disk)
+                    yield Kept(job.id, job.owner, range(number, number + 1), disk)
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
         """`spare_newest` keeps the newest result, so that even a huge one can be fetched."""
@@ -202,7 +192,7 @@ class Cleaner:
         async with self._turn:
             await self._measure()
             in_use = {*await asyncio.to_thread(leftovers.find, self._home), *self._being_read}
-            kept = await self._all(retention.kept_after)
+            kept = await self._kept()
             cutoff, cutoff_if_unread = timestamp(-keep_for), timestamp(-keep_unread)
             # What cannot go must not cost other jobs their files.
             stuck = in_use | self._undeletable
@@ -216,10 +206,9 @@ class Cleaner:
                     has_expired = each.finished_at <= (cutoff_if_unread if each.unread else cutoff)
                     (chosen if has_expired or each.job_id in stuck else fresh).append(each)
             spared = fresh[-1] if spare_newest and fresh else None
-            candidates: list[_Attempt | Kept] = [*removable, *fresh]
-            evicted = eviction.choose(candidates, max_disk)
-            chosen += [each for each in evicted if isinstance(each, Kept) and each is not spared]
-            old_attempts = [each for each in evicted if isinstance(each, _Attempt)]
+            evicted = retention.evicted(removable + fresh, max_disk)
+            chosen += [each for each in evicted if each.finished_at and each is not spared]
+            old_attempts = [each for each in evicted if not each.finished_at]
             freed = await self._delete(old_attempts, chosen, op.dry_run)
             last_event = await self._last_event_before(cutoff)
             events = last_event - self._store.cleaned_seq
@@ -230,16 +219,16 @@ class Cleaner:
             gone = [each.job_id for each in chosen if each.job_id not in self._undeletable]
             return Cleaned(gone, freed, events)
 
-    async def _delete(self, attempts: list[_Attempt], jobs: list[Kept], dry_run: bool) -> int:
+    async def _delete(self, attempts: list[Kept], jobs: list[Kept], dry_run: bool) -> int:
         """Returns the bytes freed."""
         freed = 0
-        for job_id, number, *_ in attempts:
+        for job_id, _, (number,), *_ in attempts:
             freed += (await self._walk(job_id, [number], delete=not dry_run))[0]
             if not dry_run:
                 self._note_attempts(job_id, self._attempts.get(job_id, {}) | {number: 0})
         for batch in (jobs[start : start + BATCH] for start in range(0, len(jobs), BATCH)):
             for job in batch:
-                size, failed = await self._walk(job.job_id, _attempts_of(job), delete=not dry_run)
+                size, failed = await self._walk(job.job_id, job.attempts, delete=not dry_run)
                 freed += size
                 if not dry_run:
                     self._note_deletion(job.job_id, failed)
@@ -265,12 +254,10 @@ class Cleaner:
         await run_in_steps(chain(*walks))
         return sum(walk.bytes for walk in walks), next((walk for walk in walks if walk.error), None)
 
-    async def _all(self, page_after: Callable[[Transaction, str, str], list[Kept]]) -> list[Kept]:
+    async def _kept(self, *, unmeasured: bool = False) -> list[Kept]:
         jobs: list[Kept] = []
-        after = ("", "")
-        while page := await self._store.run(page_after, *after):
+        while page := await self._store.run(retention.kept, jobs[-1] if jobs else None, unmeasured):
             jobs += page
-            after = (page[-1].finished_at, page[-1].job_id)
         return jobs
 
     async def _last_event_before(self, cutoff: str) -> int:
@@ -286,7 +273,3 @@ class Cleaner:
         while await store.run(retention.forget_jobs):
             pass
         await store.run(retention.forget_seals)
-
-
-def _attempts_of(job: Kept) -> range:
-    return restarts.kept_attempts(job.attempts, job.restart is not None)

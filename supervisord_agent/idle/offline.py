@@ -12,7 +12,7 @@ from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_
 from supervisord_agent.files.observe import homeless_tasks, observe, shell_of
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.rules.recovery import Verdict, judge
-from supervisord_agent.store import activity, schema
+from supervisord_agent.store import activity, database
 from supervisord_agent.store.activity import Activity
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
@@ -52,11 +52,11 @@ def cannot_tell(home: Home, why: str) -> StorageError:
 @contextmanager
 def _database(home: Home) -> Iterator[sqlite3.Connection]:
     home.database.stat()
-    with closing(schema.open_read_only(home)) as stored:
-        version = schema.check_version(stored, home)
+    with closing(database.open_read_only(home)) as stored:
+        version = database.check_version(stored, home)
         if version == 0 and any(folder_names(str(home))):
             raise cannot_tell(home, "its database is empty. `sva doctor` says what to do")
-        with schema.snapshot(stored, version) as db:  # In case a daemon is starting.
+        with database.snapshot(stored, version) as db:  # In case a daemon is starting.
             yield db
 
 

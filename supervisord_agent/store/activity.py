@@ -8,8 +8,7 @@ from supervisord_agent.rules.states import LONGEST_RETRY_PAUSE
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job
 
-from .records import ASKED, RECORD, decode
-from .schema import IS_SERVICE, STARTABLE, UNBLOCKED, UNFINISHED
+from .records import ASKED, IS_SERVICE, RECORD, STARTABLE, UNBLOCKED, UNFINISHED, decode
 
 _LONGEST_START_UP = 600.0
 # For a row of `waiting`: the job has run before.

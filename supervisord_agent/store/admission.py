@@ -7,13 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import slots, states, targets
+from supervisord_agent.rules import states, targets
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, KeySealed
+from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, KeySealed, QueueFull
 from supervisord_agent_client.protocol import wire
 
-from . import dependencies, lifecycle, queries, queues, records, sandboxes
-from .schema import IS_SERVICE, UNFINISHED
+from . import dependencies, lifecycle, queries, queues, records
+from .records import IS_SERVICE, UNFINISHED
 from .validation import Submission, check_limits, ready_when, shown
 from .writer import Transaction
 
@@ -87,8 +87,11 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
-    elif _needs_room(submission, blockers):
-        slots.check_room(tx.memory.queued, tx.settings)
+    elif tx.memory.queued >= tx.settings.max_queued and _needs_room(submission, blockers):
+        raise QueueFull(
+            f"The job would have to wait, and {tx.memory.queued} are queued, which is the limit. "
+            "Wait for some to finish, cancel some, or raise max_queued in the settings."
+        )
     if not _insert(tx, job, submission, digest):
         return create(tx, submission, digest)
     if at_once:
@@ -115,7 +118,7 @@ def _needs_room(submission: Submission, blockers: list[Job]) -> bool:
 def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> bool:
     """Returns false, and changes nothing, if another job has this id."""
     first_id = job.previous_id and queries.first_run(tx, job.previous_id)
-    found_by = (job.id, job.owner, job.name, slots.queue_of(job), digest, first_id)
+    found_by = (job.id, job.owner, job.name, records.queue_of(job), digest, first_id)
     added = tx.db.execute(
         "INSERT INTO jobs (id, owner, name, queue, work, first_id, state, progress, boot_id, "
         "number) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
@@ -193,7 +196,9 @@ def _difference(
     tx: Transaction, job: Job, submission: Submission, is_same_work: bool, inherited_too: bool
 ) -> str | None:
     """How the job differs from the work that is asked for, if it does."""
-    if not sandboxes.is_same(job, submission.spec):
+    if (job.sandbox, job.workspace, job.writable) != wire.shown_sandbox(
+        wire.sandbox_of(submission.spec)
+    ):
         return "other sandbox options"
     if not is_same_work:
         return "another command or directory"

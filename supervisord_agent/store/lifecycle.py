@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import restarts, slots, states
+from supervisord_agent.rules import restarts, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
@@ -14,7 +14,7 @@ from supervisord_agent_client import Artifact, Invalid, Job
 from supervisord_agent_client.protocol.records import EventType
 
 from . import dependencies, queries, records
-from .schema import UNFINISHED
+from .records import UNFINISHED
 from .writer import NewEvent, Transaction
 
 # What a job's folder takes before it has any output.
@@ -68,7 +68,7 @@ def move(tx: Transaction, job: Job, **columns: object) -> None:
 def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
     tx.db.execute(
         "INSERT INTO waiting (job_id, queue, priority, due_at, blockers) VALUES (?, ?, ?, ?, ?)",
-        (job.id, slots.queue_of(job), job.priority, job.due_at or "", blockers),
+        (job.id, records.queue_of(job), job.priority, job.due_at or "", blockers),
     )
 
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import slots, states
+from supervisord_agent.rules import states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
 from . import dependencies, lifecycle, queries
-from .schema import DUE
+from .records import DEFAULT_QUEUE, DUE, SERVICES, queue_of
 from .writer import Transaction
 
 _NEXT_IN_LINE = f"FROM waiting WHERE blockers = 0 AND {DUE}"
@@ -30,15 +30,35 @@ def _in_force(tx: Transaction) -> Settings:
     return tx.settings
 
 
+def _total_slots(queue: str, settings: Settings) -> int:
+    """A queue that was removed runs its remaining jobs one at a time."""
+    built_in = queue in (DEFAULT_QUEUE, SERVICES)
+    return settings.queues.get(queue, settings.max_running if built_in else 1)
+
+
+def free_slots(queue: str, running: Counter[str], settings: Settings) -> int:
+    left = _total_slots(queue, settings) - running[queue]
+    if queue != SERVICES:
+        left = min(left, settings.max_running - running.total() + running[SERVICES])
+    return max(0, left)
+
+
+def _unknown_queue(name: str, settings: Settings) -> Invalid:
+    known = ", ".join(dict.fromkeys([DEFAULT_QUEUE, *settings.queues]))
+    return Invalid(
+        f"There is no queue {name!r}, only {known}. Make it with `sva queue set NAME --slots N`."
+    )
+
+
 def check_known(tx: Transaction, name: str | None) -> None:
-    if name not in (None, slots.DEFAULT_QUEUE) and name not in (settings := _in_force(tx)).queues:
-        raise slots.unknown_queue(name, settings)
+    if name not in (None, DEFAULT_QUEUE) and name not in (settings := _in_force(tx)).queues:
+        raise _unknown_queue(name, settings)
 
 
 def may_start_at_once(tx: Transaction, job: Job) -> bool:
     """A new job never overtakes a queued job that could take the slot."""
-    queue, memory = slots.queue_of(job), tx.memory
-    if not slots.free(queue, memory.running, _in_force(tx)) or queue in memory.paused:
+    queue, memory = queue_of(job), tx.memory
+    if not free_slots(queue, memory.running, _in_force(tx)) or queue in memory.paused:
         return False
     if not (job.is_service or tx.embargo) and any(_startable(tx)):
         return False
@@ -69,10 +89,10 @@ def _startable(tx: Transaction) -> Iterator[str]:
         candidates += tx.db.execute(
             f"SELECT -priority, position, job_id, queue {_NEXT_IN_LINE} "
             "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
-            (queue, slots.free(queue, running, settings)),
+            (queue, free_slots(queue, running, settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
-        if slots.free(queue, running, settings):
+        if free_slots(queue, running, settings):
             running[queue] += 1
             yield job_id
 
@@ -119,7 +139,7 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     def wait_of(job: Job) -> str:
         if tx.embargo:
             return f"your go-ahead, because {tx.embargo}"
-        queue = slots.queue_of(job)
+        queue = queue_of(job)
         if other_jobs := dependencies.explain(tx, job):
             return other_jobs
         if job.due_at is not None and job.due_at > timestamp():
@@ -140,18 +160,18 @@ def list_queues(tx: Transaction) -> list[Queue]:
     settings, changed = _in_force(tx), tx.memory.slots
     running, paused = +tx.memory.running, tx.memory.paused
     queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
-    names = dict.fromkeys([slots.DEFAULT_QUEUE, *settings.queues, *running, *queued])
+    names = dict.fromkeys([DEFAULT_QUEUE, *settings.queues, *running, *queued])
     return [
         Queue(
             name,
-            slots.total(name, settings),
+            _total_slots(name, settings),
             running[name],
             queued[name],
             paused=name in paused,
             overridden=name in changed,
         )
         for name in names
-        if name != slots.SERVICES
+        if name != SERVICES
     ]
 
 
@@ -161,7 +181,7 @@ def _find(tx: Transaction, name: str) -> Queue | None:
 
 def _get(tx: Transaction, name: str) -> Queue:
     if (queue := _find(tx, name)) is None:
-        raise slots.unknown_queue(name, _in_force(tx))
+        raise _unknown_queue(name, _in_force(tx))
     return queue
 
 

@@ -1,4 +1,7 @@
-"""A job's stored form, in two parts: what was asked, written once, and its progress."""
+"""A job's stored form, in two parts: what was asked, written once, and its progress.
+
+The constants are the pieces of SQL that several queries share.
+"""
 
 from collections.abc import Callable, Container
 from operator import attrgetter
@@ -11,6 +14,22 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Job
 from supervisord_agent_client.protocol import wire
 
+DEFAULT_QUEUE = "default"
+# The queue that is stored for services, so that they take no slot from tasks.
+SERVICES = ""
+
+# Spelled exactly as in the partial index, or SQLite would not use it.
+UNFINISHED = "state IN ('queued', 'running')"
+# For a row of `jobs` or `waiting`.
+IS_SERVICE = f"queue = '{SERVICES}'"
+# For a row of `waiting`: it is not in a paused queue, and waits for no other job.
+UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
+# For a row of `waiting`: it has no delay, or the dispatcher has seen that end.
+DUE = "due_at = ''"
+# For a row of `waiting`, given a time: by then, it needs only a slot.
+STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
+# Given a JSON array.
+ONE_OF = "IN (SELECT value FROM json_each(?))"
 # For a row of `jobs`, and for a row of `events`: the whole job, in JSON.
 ASKED = "(SELECT asked FROM submissions WHERE number = jobs.number)"
 RECORD = f"json_patch({ASKED}, jobs.progress)"
@@ -44,6 +63,10 @@ def _encoder(names: Container[str]) -> Callable[[Job], str]:
 
 _asked = _encoder(_NEVER_CHANGE)
 progress = _encoder({*Job.__struct_fields__} - _NEVER_CHANGE)
+
+
+def queue_of(job: Job) -> str:
+    return SERVICES if job.is_service else job.queue or DEFAULT_QUEUE
 
 
 def asked(job: Job) -> str:

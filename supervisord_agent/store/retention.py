@@ -1,15 +1,16 @@
 """Finished jobs: which still have files, and deleting the old ones."""
 
 import json
+from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from supervisord_agent.rules.restarts import kept_attempts
 from supervisord_agent.system.clock import timestamp
 
 from . import lifecycle
-from .records import ASKED, RECORD_AT_EVENT
-from .schema import ONE_OF
+from .records import ASKED, ONE_OF, RECORD_AT_EVENT
 from .writer import Transaction
 
 # Work is done in small batches, so that requests can use the database in between.
@@ -18,13 +19,15 @@ KEY_MEMORY = 30 * 86400
 
 
 class Kept(NamedTuple):
-    finished_at: str
+    """The folders of some attempts of a job."""
+
     job_id: str
-    disk: int
-    unread: bool
-    attempts: int
     owner: str
-    restart: str | None
+    attempts: range
+    disk: int
+    unread: bool = False
+    finished_at: str = ""
+    """Empty for an earlier attempt of an unfinished job."""
 
 
 @dataclass
@@ -44,24 +47,47 @@ def totals(tx: Transaction) -> Totals:
     return Totals(int(used), min(filter(None, (oldest, first_event)), default=None))
 
 
-def kept_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
-    return _page(tx, "jobs_finished WHERE finished_at IS NOT NULL", finished_at, job_id)
-
-
-def unmeasured_after(tx: Transaction, finished_at: str, job_id: str) -> list[Kept]:
-    return _page(tx, "jobs_unmeasured WHERE NOT measured", finished_at, job_id)
-
-
-def _page(tx: Transaction, index: str, finished_at: str, job_id: str) -> list[Kept]:
+def kept(tx: Transaction, after: Kept | None, unmeasured: bool) -> list[Kept]:
+    """The next batch of the finished jobs that have files, or of the unmeasured ones among them."""
+    index = "jobs_unmeasured WHERE NOT measured AND" if unmeasured else "jobs_finished WHERE"
     rows = tx.db.execute(
-        "SELECT finished_at, id, disk, unread_seq IS NOT NULL, "
-        "coalesce(json_extract(progress, '$.attempt'), 1), owner, "
-        f"json_extract({ASKED}, '$.restart') "
-        f"FROM jobs INDEXED BY {index} AND disk IS NOT NULL AND (finished_at, id) > (?, ?) "
-        "ORDER BY finished_at, id LIMIT ?",
-        (finished_at, job_id, BATCH),
+        "SELECT id, owner, coalesce(json_extract(progress, '$.attempt'), 1), "
+        f"json_extract({ASKED}, '$.restart'), disk, unread_seq IS NOT NULL, finished_at "
+        f"FROM jobs INDEXED BY {index} finished_at IS NOT NULL AND disk IS NOT NULL "
+        "AND (finished_at, id) > (?, ?) ORDER BY finished_at, id LIMIT ?",
+        (after.finished_at, after.job_id, BATCH) if after else ("", "", BATCH),
     )
-    return [Kept(*row) for row in rows]
+    return [
+        Kept(job_id, owner, kept_attempts(attempt, bool(restart)), *rest)
+        for job_id, owner, attempt, restart, *rest in rows
+    ]
+
+
+def evicted(oldest_first: list[Kept], room: int) -> list[Kept]:
+    """Which files must go, so that the rest fit in `room`.
+
+    Read results go before unread ones. Each time, the owner with the most loses its oldest.
+    A job is spared after all if the large ones that come later in that order make room enough.
+    """
+    owned: Counter[str] = Counter()
+    for job in oldest_first:
+        owned[job.owner] += job.disk
+    excess, ranked = owned.total() - room, []
+    for job in sorted(oldest_first, key=lambda job: job.unread):
+        ranked.append(((job.unread, -owned[job.owner]), job))
+        owned[job.owner] -= job.disk
+    taken = []
+    for _, job in sorted(ranked, key=lambda pair: pair[0]):
+        if excess > 0:
+            taken.append(job)
+            excess -= job.disk
+    chosen = []
+    for job in reversed(taken):
+        if excess + job.disk <= 0:
+            excess += job.disk
+        else:
+            chosen.append(job)
+    return chosen[::-1]
 
 
 def set_disk(tx: Transaction, job: Kept, disk: int | None, measured: bool = True) -> None:

@@ -1,26 +1,37 @@
 """Checking what a client asked for, and turning it into a launch spec for a keeper."""
 
 import hashlib
+import os
 import re
 import shlex
+import site
+import sys
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import LaunchSpec
+import supervisord_agent
+import supervisord_agent_client
+from supervisord_agent.files.formats import LaunchSpec, SandboxSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.rules import restarts, targets
-from supervisord_agent.settings import Settings
+from supervisord_agent.settings import Settings, settings_file
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
 from supervisord_agent_client import Invalid, SvaError
-from supervisord_agent_client.protocol.wire import MAX_COMMAND, JobSpec, sandbox_of, to_bytes
+from supervisord_agent_client.home import xdg_folder
+from supervisord_agent_client.protocol.wire import (
+    MAX_COMMAND,
+    JobSpec,
+    OsText,
+    Sandbox,
+    sandbox_of,
+    to_bytes,
+)
 
-from . import sandboxes
-from .errors import out_of_descriptors
-from .sandboxes import escaped
+from .database import out_of_descriptors
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -29,6 +40,8 @@ Arguments = TypeVarTuple("Arguments")
 _MAX_VARIABLE = 128 << 10
 _MAX_ENVIRONMENT = 1 << 20
 _MAX_VARIABLES = 100_000  # The other half holds a pointer to each.
+# The kernel takes 4,095 bytes. bubblewrap adds a prefix, and we add the names of settings.
+_MAX_PATH = 4000
 
 
 class Submission(Struct, frozen=True):
@@ -131,7 +144,10 @@ def _check_options(spec: JobSpec) -> None:
         _check_policy(spec)
     for pattern in spec.artifacts:
         _check_pattern(pattern)
-    sandboxes.check(spec)
+    if spec.sandbox is None and (spec.workspace is not None or spec.writable):
+        raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
+    if spec.sandbox is not None:
+        check_sandbox_paths(spec.workspace or spec.cwd, *spec.writable)
 
 
 def _check_policy(spec: JobSpec) -> None:
@@ -199,7 +215,7 @@ def prepare(
         launch_spec["withheld"] = [name for name in prelude.WITHHELD if name in spec.env]
         launch_spec["prelude"] = _prelude(spec, session, launch_spec)
     if (sandbox := sandbox_of(spec)) is not None:
-        sandboxes.add_to(launch_spec, sandbox, session.record if session else "")
+        _add_sandbox(launch_spec, sandbox, session.record if session else "")
     encoded = encode_launch_spec(launch_spec)
     seen: targets.Variables = spec.env
     if session is not None:
@@ -288,3 +304,46 @@ def _environment(given: targets.Variables, pty: bool) -> str:
 
 def _digest(command: bytes, directory: bytes) -> bytes:
     return hashlib.sha256(directory + b"\0" + command).digest()
+
+
+def check_sandbox_paths(*paths: OsText) -> None:
+    for path in map(to_bytes, paths):
+        if b"\0" in path or not path.startswith(b"/") or len(path) > _MAX_PATH:
+            raise Invalid(
+                f"A sandbox cannot write to {os.fsdecode(path)[:200]!r}. "
+                "For workspace and writable, give absolute paths of up to 4,000 bytes, without NUL."
+            )
+
+
+def _add_sandbox(launch_spec: LaunchSpec, sandbox: Sandbox, record: str) -> None:
+    launch_spec["sandbox"] = SandboxSpec(
+        cwd=launch_spec["cwd"],
+        offline=sandbox.mode == "offline",
+        workspace=escaped(sandbox.workspace),
+        writable=list(map(escaped, sandbox.writable)),
+        protected=_own_files(),
+        hidden=_default_home(),
+        record=record,
+    )
+
+
+def _own_files() -> list[str]:
+    """What decides how the next daemon behaves: its code, its settings and its unit."""
+    paths = [sys.prefix, sys.base_prefix, site.USER_SITE or sys.prefix]
+    paths += [*supervisord_agent.__path__, *supervisord_agent_client.__path__]
+    paths += [f"{xdg_folder('XDG_CONFIG_HOME', '.config')}/", str(settings_file().absolute())]
+    paths.append(os.path.expanduser("~/.config/systemd/"))
+    return [path for path in paths if os.path.isabs(path)]
+
+
+def _default_home() -> list[str]:
+    """Another daemon may serve it, and would run anything for a job that could reach it."""
+    try:
+        return [str(xdg_folder("XDG_STATE_HOME", ".local/state"))]
+    except Invalid:
+        return []
+
+
+def escaped(text: OsText) -> str:
+    """As a launch spec has it."""
+    return to_bytes(text).decode(errors="surrogateescape")

@@ -20,13 +20,13 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import aiosqlite
 from msgspec import Struct, field
 
-from supervisord_agent.rules.slots import queue_of
 from supervisord_agent.settings import Settings
 from supervisord_agent_client import Event, Job, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import EventType
 
-from . import errors, records, schema
+from . import database, records
+from .records import DUE, UNBLOCKED, UNFINISHED, queue_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -152,12 +152,12 @@ class Store:
         self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
-        if self._home.database.exists() and schema.was_emptied(self._home):
-            raise errors.damaged(self._home, "it is empty, though jobs have run here")
+        if self._home.database.exists() and database.was_emptied(self._home):
+            raise database.damaged(self._home, "it is empty, though jobs have run here")
         try:
             await self._thread
         except sqlite3.Error as error:
-            raise errors.explain(self._home, error) from error
+            raise database.explain(self._home, error) from error
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -171,7 +171,7 @@ class Store:
         with ExitStack() as on_failure:
             db = self._db = sqlite3.connect(self._home.database, isolation_level=None)
             on_failure.callback(db.close)
-            schema.prepare(db, self._home)
+            database.prepare(db, self._home)
             # A daemon whose lock was deleted may be in its last commit. Wait for that to end.
             db.executescript("BEGIN IMMEDIATE; COMMIT")
             self.id, self.cleaned_seq, grace = db.execute(
@@ -182,7 +182,7 @@ class Store:
             tx = self._transaction(db, self._memory)
             self.seq = tx.value("SELECT max(seq) FROM events") or self.cleaned_seq
             tx.remember_queues()
-            for job in tx.jobs(f"WHERE {schema.UNFINISHED}"):
+            for job in tx.jobs(f"WHERE {UNFINISHED}"):
                 tx.remember(job)
             on_failure.pop_all()
         return db
@@ -216,13 +216,13 @@ class Store:
         """For a read that may be long. It has its own connection, and an empty `Memory`."""
 
         def read() -> T:
-            with closing(schema.open_read_only(self._home)) as db:
+            with closing(database.open_read_only(self._home)) as db:
                 return work(self._transaction(db, Memory()), *args, **kwargs)
 
         try:
             return await asyncio.to_thread(read)
         except sqlite3.Error as error:
-            raise errors.explain(self._home, error) from error
+            raise database.explain(self._home, error) from error
 
     def acknowledge_later(self, *job_ids: str) -> asyncio.Future[None]:
         """These finished jobs count as read at once. The next `run` saves that, and one comes soon.
@@ -316,7 +316,7 @@ class Store:
     def _explain(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error | OSError):
             return error
-        return errors.explain(self._home, error)
+        return database.explain(self._home, error)
 
 
 def _nothing(tx: Transaction) -> None:
@@ -327,9 +327,7 @@ def _empty_log(db: sqlite3.Connection) -> bool:
     """Empty the write-ahead log, where deleted secrets live on. Returns whether it did."""
     with suppress(sqlite3.Error):
         # This is slow, so wait until the last startable job has left the queue.
-        if db.execute(
-            f"SELECT 1 FROM waiting WHERE {schema.UNBLOCKED} AND {schema.DUE}"
-        ).fetchone():
+        if db.execute(f"SELECT 1 FROM waiting WHERE {UNBLOCKED} AND {DUE}").fetchone():
             return False
         (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
         db.execute("PRAGMA busy_timeout = 0")  # Do not wait for another process's read.

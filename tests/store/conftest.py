@@ -11,7 +11,6 @@ from supervisord_agent.store import (
     activity,
     admission,
     lifecycle,
-    listing,
     queries,
     queues,
     validation,
@@ -76,7 +75,7 @@ class PlainStore:
         return self.run(queries.find, owner, id_or_name)
 
     def list(self, **filters):
-        return self.run(listing.jobs, "default", wire.List(**filters), None)
+        return self.run(queries.list_jobs, "default", wire.List(**filters), None)
 
     def pick_up(self, key, seal=False):
         return self.run(admission.pick_up, "default", key, seal)

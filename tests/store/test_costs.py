@@ -5,7 +5,7 @@ from statistics import median
 
 import pytest
 
-from supervisord_agent.store import admission, lifecycle, listing, queues
+from supervisord_agent.store import admission, lifecycle, queries, queues
 from supervisord_agent_client.protocol import wire
 
 SUCCESS = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z", "exit_code": 0}
@@ -87,7 +87,7 @@ def test_filters_that_match_nothing_do_not_read_the_history(store):
             {"ids": ["j000000000"]},
         ):
             op = wire.List(all_owners=all_owners, **only)
-            assert steps(store, listing.jobs, "default", op, None) < 250, op
+            assert steps(store, queries.list_jobs, "default", op, None) < 250, op
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from unittest import mock
 
-from supervisord_agent.store import admission, lifecycle, queries, retention, schema
+from supervisord_agent.store import admission, database, lifecycle, queries, retention
 from supervisord_agent_client.protocol import wire
 
 
@@ -17,9 +17,9 @@ def definitions(db):
 
 def test_the_migrations_lead_to_the_schema_of_a_new_database():
     with closing(sqlite3.connect(":memory:")) as new, closing(sqlite3.connect(":memory:")) as old:
-        schema.migrate(new, 0)
-        old.executescript(schema._MIGRATIONS[0].read_text())
-        schema.migrate(old, 1)
+        database.migrate(new, 0)
+        old.executescript(database._MIGRATIONS[0].read_text())
+        database.migrate(old, 1)
         assert "jobs" in definitions(new)
         assert definitions(old) == definitions(new)
 

@@ -11,7 +11,6 @@ from supervisord_agent.store import (
     activity,
     admission,
     lifecycle,
-    listing,
     queries,
     queues,
     validation,
@@ -54,7 +53,7 @@ async def test_work_that_raises_after_a_write_leaves_nothing(tmp_path, error):
             store.run(admission.accept, a_job("after")),
             return_exceptions=True,
         )
-        stored = await store.run(listing.jobs, "me", wire.List(), None)
+        stored = await store.run(queries.list_jobs, "me", wire.List(), None)
         assert await store.run(admission.pick_up, "me", "half", False) is None
     assert half is error
     assert stored == [after.job, before.job]
@@ -96,7 +95,9 @@ async def test_an_ack_counts_at_once_and_is_saved_later(tmp_path, monkeypatch, s
             store.acknowledge_later(job.id)
             assert (await store.read(queries.unread, "me", 0, ())).jobs == []
             assert (await store.read(queries.peek_unread, "me", wire.PeekInbox(1), ())).total == 0
-            assert await store.read_aside(listing.jobs, "me", wire.List(unread=True), None) == []
+            assert (
+                await store.read_aside(queries.list_jobs, "me", wire.List(unread=True), None) == []
+            )
             assert unread_on_disk(tmp_path) == 1
         if saved_by == "the next commit":  # As when `idle` is asked.
             assert (await store.run(lambda tx: activity.measure(tx.db))).unread.count == 0

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from supervisord_agent.idle import leftovers
-from supervisord_agent.store import admission, lifecycle, listing, queries
+from supervisord_agent.store import admission, lifecycle, queries
 from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.protocol import wire
 
@@ -41,8 +41,8 @@ async def list_jobs(call: Call, op: wire.List) -> list[Job]:
     among, store = None, call.daemon.store
     if op.with_leftovers:
         among = set(await asyncio.to_thread(leftovers.find, str(call.daemon.home)))
-    read = store.read_aside if listing.may_read_the_history(op) else store.read
-    jobs = await read(listing.jobs, call.owner, op, among)
+    read = store.read_aside if queries.may_read_the_history(op) else store.read
+    jobs = await read(queries.list_jobs, call.owner, op, among)
     return await call.daemon.views.many(jobs, measured=not op.without_usage)
 
 

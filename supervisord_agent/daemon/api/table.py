@@ -8,7 +8,7 @@ from functools import reduce, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from supervisord_agent.settings import Settings
-from supervisord_agent.store import errors
+from supervisord_agent.store import database
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
@@ -52,7 +52,7 @@ class Daemon:
             self.callers.admit(caller, op)
             return await HANDLERS[type(op)](Call(self, caller, request.owner, request.wait), op)
         except OSError as error:
-            raise errors.explain(self.home, error) from error
+            raise database.explain(self.home, error) from error
 
 
 class Call(NamedTuple):

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from supervisord_agent.files import sessions
 from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
-from supervisord_agent.store import queries, sandboxes
+from supervisord_agent.store import queries, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Job
 from supervisord_agent_client.protocol import wire
@@ -25,7 +25,7 @@ def shell_name(owner: str, sandbox: wire.Sandbox | None) -> str:
     """Each sandbox has its own state, because a state is code that the next job runs."""
     if sandbox is None:
         return owner
-    sandboxes.check_paths(sandbox.workspace, *sandbox.writable)
+    validation.check_sandbox_paths(sandbox.workspace, *sandbox.writable)
     return f"{owner}\0{msgspec.json.encode(sandbox).decode()}"
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.store import errors
+from supervisord_agent.store.database import out_of_descriptors
 from supervisord_agent_client import Job, Screen, SvaError, text
 
 from ..worker import Worker
@@ -77,7 +77,7 @@ def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
 
 
 def _unreadable(job: Job, error: OSError) -> str:
-    if errors.out_of_descriptors(error):
+    if out_of_descriptors(error):
         return f"[the output cannot be read just now: {error}]\n"
     return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""
 

@@ -1,16 +1,17 @@
 """The secrets to mask for a reader: those of the jobs that it is shown, and of its conversation."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from supervisord_agent import secret_values
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import targets
-from supervisord_agent.store import secrets as stored
+from supervisord_agent.store import queries
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent_client import Job
 from supervisord_agent_client.protocol.records import TAIL_BYTES
@@ -22,15 +23,25 @@ from .masking import Mask
 T = TypeVar("T")
 
 _MOST_OWNERS = 64
+_MOST_JOBS = 1000
+_LARGEST_FILE = 256 << 10
 
 _mask_of = lru_cache(maxsize=16)(Mask)  # A mask builds its index once.
+
+
+class _Known(NamedTuple):
+    """The digests of an owner's jobs, newest first, and the jobs that they were last read from."""
+
+    digests: list[str]
+    newest_job: str
+    unfinished_jobs: list[str]
 
 
 class Secrets:
     def __init__(self, home: str, store: Store) -> None:
         self._home = home
         self._store = store
-        self._conversations: dict[str | None, tuple[list[str], stored.Progress]] = {}
+        self._conversations: dict[str | None, _Known] = {}
         """A cache, which only the store's thread uses."""
 
     async def of(
@@ -39,7 +50,7 @@ class Secrets:
         """For these jobs and the latest of `owner` and of their owners. `None` is every owner."""
 
         def read(tx: Transaction) -> Mask:
-            digests = {*stored.of_jobs(tx, jobs), *targets.secrets_of(environment)}
+            digests = {*_of_jobs(tx, jobs), *targets.secrets_of(environment)}
             for each in {owner, *(job.owner for job in jobs)}:
                 digests.update(self._conversation(tx, each))
             for job in jobs:
@@ -49,11 +60,12 @@ class Secrets:
         return await self._store.read(read)
 
     def _conversation(self, tx: Transaction, owner: str | None) -> list[str]:
-        known, progress = self._conversations.pop(owner, ([], stored.Progress()))
-        new, progress = stored.of_owner(tx, owner, progress)
-        latest = list(dict.fromkeys(reversed(new))) + known
-        known = list(dict.fromkeys(latest))[: secret_values.MOST_DIGESTS]
-        self._conversations[owner] = known, progress
+        known, newest, unfinished = self._conversations.pop(owner, _Known([], "", []))
+        jobs = [job for each in unfinished if (job := queries.by_id_if_known(tx, each))]
+        if new := queries.latest(tx, owner, newest, _MOST_JOBS):
+            jobs, newest = jobs + new, new[-1].id
+        known = list(dict.fromkeys(_of_jobs(tx, jobs)[::-1] + known))[: secret_values.MOST_DIGESTS]
+        self._conversations[owner] = _Known(known, newest, [job.id for job in jobs if not job.done])
         if len(self._conversations) > _MOST_OWNERS:
             del self._conversations[next(iter(self._conversations))]
         return known
@@ -76,7 +88,24 @@ async def read_masked(folder: JobFolder, mask: Mask, read: Callable[[Mask], Awai
     """Read again if a running job has gained a secret meanwhile, since it may have printed it."""
     while True:
         result = await read(mask)
-        gained = await asyncio.to_thread(stored.gained_in, folder) if mask.expects_more else ()
+        gained = await asyncio.to_thread(_gained_in, folder) if mask.expects_more else ()
         if not (new := {*gained} - {*mask.digests}):
             return result
         mask = Mask((*mask.digests, *new), expects_more=True)
+
+
+def _of_jobs(tx: Transaction, jobs: Iterable[Job]) -> list[str]:
+    digests: list[str] = []
+    for job in jobs:
+        if target := queries.target_of(tx, job.id):
+            digests += target.secrets
+            for attempt in {max(1, job.attempt - 1), job.attempt}:  # A tail can be from either.
+                digests += _gained_in(JobFolder(tx.home, job.id, attempt))
+    return digests
+
+
+def _gained_in(folder: JobFolder) -> list[str]:
+    """What `shell/secrets.bash` wrote."""
+    with suppress(PermissionError):
+        return folder.read_start("secrets", _LARGEST_FILE).decode(errors="replace").splitlines()
+    return []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisord_agent.store import schema
+from supervisord_agent.store import database
 from supervisord_agent_client import Invalid, NotFound
 
 
@@ -84,14 +84,14 @@ def test_skipped_jobs_are_queued_again_once_and_in_their_order(box, sva):
 
 def test_the_migration_links_the_restarts_that_an_older_version_made():
     with closing(sqlite3.connect(":memory:")) as db:
-        for script in schema._MIGRATIONS[:2]:
+        for script in database._MIGRATIONS[:2]:
             db.executescript(script.read_text())
         db.executemany(
             "INSERT INTO jobs (id, owner, state, work, record) "
             "VALUES (?, '', 'failed', '', json_object('previous_id', ?))",
             [("a", None), ("b", "a"), ("c", "b"), ("d", None), ("e", "forgotten")],
         )
-        schema.migrate(db, 2)
+        database.migrate(db, 2)
         firsts = [first for (first,) in db.execute("SELECT first_id FROM jobs ORDER BY id")]
     assert firsts == [None, "a", "a", None, "forgotten"]
 

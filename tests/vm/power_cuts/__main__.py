@@ -20,7 +20,7 @@ _TIMEOUT = 900  # For one boot: emulated, on a host that may be busy.
 _MOST_REQUESTS = 200  # In one boot.
 _FOLDERS = ("canaries", "clients", "requests", "subscribers", "tasks", "witnesses")
 _SAFEGUARDS = {
-    "sync": ("supervisord_agent/store/schema.py", "synchronous = FULL", "synchronous = OFF"),
+    "sync": ("supervisord_agent/store/database.py", "synchronous = FULL", "synchronous = OFF"),
     "boot-check": ("supervisord_agent/rules/recovery.py", " and started_this_boot:", ":"),
 }
 

@@ -1,6 +1,10 @@
-"""The database's format. `schema.sql` makes a new database, and `migrations/` brings an old one
-up to date. `user_version` is the number of the last migration that it needs."""
+"""The database file: opening it, its format, and errors that say what to do when it fails.
 
+`schema.sql` makes a new database, and `migrations/` brings an old one up to date. `user_version` is
+the number of the last migration that it needs.
+"""
+
+import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,22 +12,8 @@ from pathlib import Path
 
 from supervisord_agent import prerequisites
 from supervisord_agent.files.job_folder import folder_names
-from supervisord_agent.rules.slots import SERVICES
 from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
-
-# Spelled exactly as in the partial index, or SQLite would not use it.
-UNFINISHED = "state IN ('queued', 'running')"
-# For a row of `jobs` or `waiting`.
-IS_SERVICE = f"queue = '{SERVICES}'"
-# For a row of `waiting`: it is not in a paused queue, and waits for no other job.
-UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
-# For a row of `waiting`: it has no delay, or the dispatcher has seen that end.
-DUE = "due_at = ''"
-# For a row of `waiting`, given a time: by then, it needs only a slot.
-STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
-# Given a JSON array.
-ONE_OF = "IN (SELECT value FROM json_each(?))"
 
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
@@ -81,3 +71,40 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
     if scripts := _MIGRATIONS[version:] if version else [Path(__file__).with_name("schema.sql")]:
         steps = ";".join(script.read_text() for script in scripts)
         db.executescript(f"BEGIN; {steps}; PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT")
+
+
+def out_of_descriptors(error: Exception) -> bool:
+    """If so, nothing is wrong with the file that the error names."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+def damaged(home: Home, how: object) -> StorageError:
+    return StorageError(
+        f"{home.database} is damaged: {how}. Stop the daemon and restore a copy, "
+        "or move sva.db* aside: that forgets all keys."
+    )
+
+
+def explain(home: Home, error: sqlite3.Error | OSError) -> StorageError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the main code.
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return damaged(home, error)
+    if code == sqlite3.SQLITE_ERROR:  # Not the disk's doing. A build without JSON gives it.
+        found = prerequisites.sqlite()
+        return StorageError(
+            f"SQLite {found.version} refused a statement on {home.database}: {error}. "
+            f"Unless the database was edited, this SQLite lacks something. {found.fix}"
+        )
+    if code == sqlite3.SQLITE_BUSY:
+        return StorageError(
+            f"{home.database} is locked by another process, such as a daemon that was stopped in "
+            "a commit. Continue or end that process (`fuser` finds it), then try again."
+        )
+    if out_of_descriptors(error):
+        return StorageError(
+            f"The daemon of {home} is out of descriptors: {error}. "
+            "Close some clients, or start it with a higher `ulimit -Hn`, then try again."
+        )
+    return StorageError(
+        f"Storage in {home} failed: {error}. Check its free space and permissions, then try again."
+    )
