@@ -23,10 +23,9 @@ from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError, SvaError, __version__
 from supervisord_agent_client.home import Home
 
-from .api import job_input, jobs, machine, restart, starting, steering, streams
+from .api import jobs, machine, starting, steering, streams
 from .api.callers import Callers
-from .api.control_socket import ControlServer
-from .api.publisher import Publisher
+from .api.sockets import ControlServer, Publisher
 from .api.table import Daemon, request_type
 from .backoff import persist
 from .cleaner import Cleaner
@@ -41,7 +40,7 @@ from .worker import watch_fork_server
 log = logging.getLogger(__name__)
 
 # Importing these fills the table of handlers.
-_HANDLING = (job_input, jobs, machine, restart, starting, steering, streams)
+_HANDLING = (jobs, machine, starting, steering, streams)
 _HANDLING_TOOLS = (requests, shell, terminal, waiting)
 
 _OWN_DESCRIPTORS = 40

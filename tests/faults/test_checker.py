@@ -32,7 +32,7 @@ EXIT_CODES = "supervisord_agent/cli/exit_codes.py"
 FOLDER = "supervisord_agent/files/job_folder.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
-INPUT = "supervisord_agent/daemon/api/job_input.py"
+INPUT = "supervisord_agent/daemon/api/steering.py"
 POLICY = "supervisord_agent/daemon/supervision/restart_policy.py"
 POLICY_RULES = "supervisord_agent/rules/restarts.py"
 KEEPER = "supervisord_agent/keeper/keeper.py"
@@ -40,7 +40,7 @@ LIVE_JOB = "supervisord_agent/daemon/supervision/live_job.py"
 PAUSE = "supervisord_agent/system/process_trees.py"
 QUEUES = "supervisord_agent/store/queues.py"
 READINESS = "supervisord_agent/daemon/supervision/readiness.py"
-RESTART = "supervisord_agent/daemon/api/restart.py"
+RESTART = "supervisord_agent/daemon/api/starting.py"
 RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
 
@@ -156,7 +156,7 @@ EDITS = {
     "wrong restart": (RESTART, "admission.precheck, new) is None", "admission.precheck, new)"),
     "overlapping restart": (POLICY, 'exit_record.get("leftover_pids")', "False"),
     "missed restart": (POLICY_RULES, 'job.restart == "always"', "False"),
-    "repeated input": (INPUT, "op.token or wire.new_token()", "wire.new_token()"),
+    "repeated input": (INPUT, "= op.token or wire.new_token()", "= wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),
     "stray firing": (SCHEDULES, "DELETE FROM schedules", "SELECT 1 FROM schedules"),
     "wrong result files": (FOLDER, 'os.listdir(self.file("artifacts"))', "[]"),

@@ -15,7 +15,7 @@ from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol import wire
 
 from ..identity.embargo import Embargo
-from .control_socket import Caller
+from .sockets import Caller
 
 
 class Callers:

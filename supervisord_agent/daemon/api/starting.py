@@ -4,17 +4,21 @@ import asyncio
 from functools import partial
 
 from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from supervisord_agent.keeper.sandbox import probe
+from supervisord_agent.rules import targets
 from supervisord_agent.shell.prelude import Session
-from supervisord_agent.store import admission, schedules, validation
-from supervisord_agent_client import Invalid, Job, Schedule
+from supervisord_agent.store import admission, dependencies, queries, schedules, validation
+from supervisord_agent.store.activity import label
+from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, Restarted, Schedule
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
+from ..conversation.sessions import shell_name
 from ..supervision import readiness
 from .jobs import outcome
-from .table import Call, Daemon, handles, shielded
+from .table import Call, handles, shielded
 
 # How long `start` waits for the job's PID.
 _SPAWN_TIMEOUT = 5.0
@@ -34,7 +38,7 @@ async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.
     )
     if op.job.service and (conditions := validation.ready_when(op.job)):
         await readiness.parse(convert(conditions, wire.CheckReady))
-    await check_confinement(call, op.job, prepared)
+    await _check_confinement(call, op.job, prepared)
     started = await directories.submit(daemon.store, admission.accept, prepared)
     job = started.job
     attending = op.attend and started.yours
@@ -43,7 +47,7 @@ async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.
         if live := daemon.supervisor.live.get(job.id):
             live.attendant = call.caller.connection
     if call.wait == 0:
-        return wire.Started(await once_spawned(call, job), started.yours)
+        return wire.Started(await _once_spawned(call, job), started.yours)
     try:
         job = await outcome(call, job)
     finally:
@@ -52,7 +56,7 @@ async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.
     return wire.Started(job, started.yours)
 
 
-async def once_spawned(call: Call, job: Job) -> Job:
+async def _once_spawned(call: Call, job: Job) -> Job:
     live = await call.daemon.supervisor.current(job)
     await live.settled(_SPAWN_TIMEOUT)
     return await call.daemon.views.one(live.job)
@@ -61,33 +65,128 @@ async def once_spawned(call: Call, job: Job) -> Job:
 @handles
 @shielded
 async def add_schedule(call: Call, op: wire.AddSchedule) -> Schedule:
-    await check_confinement(call, op.job)
+    await _check_confinement(call, op.job)
     prepared = schedules.prepare(call.owner, op, call.daemon.settings)
     added = await directories.submit(call.daemon.store, partial(schedules.add, op=op), prepared)
     call.daemon.dispatcher.wake()
     return added
 
 
-async def check_confinement(
+@handles
+@shielded
+async def restart(call: Call, op: wire.Restart) -> Restarted:
+    """A new job in place of an old one, and of those that were skipped because of it.
+
+    Each new job has a key that follows from the request's. So a client that sends the request again
+    after a crash completes the work, and repeats none of it.
+    """
+    live, store = await call.track(op.id), call.daemon.store
+    old, warnings, requeued = live.job, [], []
+    # Check first, so that a refusal leaves the old job running.
+    submission, is_new = await _successor(call, op, old, [], [])
+    if is_new:
+        warnings += [
+            f"Job {label(later)} waited for the old job to end, and does not wait for the new one."
+            for later in await store.run(dependencies.waiting_for, old.id)
+            if old.id in later.after_any
+        ]
+        await call.daemon.supervisor.cancel(live, op.grace)
+    new = (await directories.submit(store, admission.accept, submission)).job
+    for earlier in await store.run(dependencies.never_met, old):
+        awaited = "is not ready" if earlier.is_service else "has not succeeded"
+        warnings.append(
+            f"Job {new.id} runs although it was to come after job {label(earlier)}, which "
+            f"{awaited if earlier.id in old.after else 'has not ended'} ({earlier.state})."
+        )
+    if op.with_skipped:
+        for skipped in await store.run(dependencies.skipped_because_of, new):
+            again = replace(op, key=f"restart/{new.id}/{skipped.id}", extra_env={})
+            after, after_any = await store.run(dependencies.stand_ins, skipped)
+            try:
+                submission, _ = await _successor(call, again, skipped, after, after_any)
+                job = (await directories.submit(store, admission.accept, submission)).job
+            except (Invalid, NotFound, DuplicateJob) as refusal:  # It must not stop the others.
+                warnings.append(f"Job {label(skipped)} was not queued again. {refusal}")
+                continue
+            if job.state == "skipped":
+                warnings.append(f"Job {label(job)} was skipped again. {job.reason}")
+            else:
+                requeued.append(job.id)
+    elif not old.done:
+        found = await store.run(dependencies.skipped_because_of, new)
+        if waited := [label(job) for job in found if old.id in job.after]:
+            warnings.append(
+                f"The jobs that waited for the old one were skipped: {', '.join(waited[:10])}. "
+                "A restart with with_skipped (--with-skipped) queues them again."
+            )
+    return Restarted(**asdict(await _once_spawned(call, new)), requeued=requeued, warnings=warnings)
+
+
+async def _successor(
+    call: Call, op: wire.Restart, old: Job, after: list[str], after_any: list[str]
+) -> tuple[validation.Submission, bool]:
+    """The job that replaces `old`, and whether its key is still unused."""
+    store = call.daemon.store
+    spec = await store.run(queries.spec_of, old)
+    variables = {**await store.run(queries.extra_env_of, old.id), **op.extra_env}
+    has_own_env = bool(spec.service and spec.env)
+    env = spec.env if has_own_env else op.env
+    shell, name = None, shell_name(old.owner, wire.sandbox_of(spec))
+    if spec.session:
+        shell = (await call.daemon.shells.read(name)).session
+    if (target := await store.run(queries.target_of, old.id)) is not None:
+        if shell is not None:  # The session may have chosen another target since.
+            env = dict(targets.in_session(env, shell.state.exported(targets.is_kept)))
+            shell = shell._replace(state=shell.state.without(targets.is_kept))
+        env = targets.restored(target, env)
+    spec = replace(
+        spec,
+        key=op.key,
+        env=env,
+        extra_env={name: value for name, value in variables.items() if value is not None},
+        after=after,
+        after_any=after_any,
+        delay=0.0,
+    )
+    new = validation.prepare(
+        old.owner, spec, None, call.daemon.settings, previous_id=old.id, session=shell
+    )
+    await _check_confinement(call, spec, new)
+    is_new = await directories.submit(store, admission.precheck, new) is None
+    if is_new and (erased := sorted(variables.keys() - spec.extra_env.keys())):
+        raise Invalid(
+            f"Job {old.id} was given {', '.join(erased)[:500]}, and clean-up has erased the "
+            "values. Restart it with each of them in extra_env (--env), or start a new job.",
+            old.id,
+        )
+    is_known = target is None and has_own_env
+    if is_new and not is_known and (names := targets.unconfirmed(target, env, variables)):
+        raise Invalid(
+            f"Job {old.id} may have had another {', '.join(names)[:500]} than you have, and "
+            "sva does not have its value. Restart it with each of them in extra_env (--env), "
+            "or start a new job.",
+            old.id,
+        )
+    return new, is_new
+
+
+async def _check_confinement(
     call: Call, spec: wire.JobSpec, job: validation.Submission | None = None
 ) -> None:
     """Refuse new work that would run in a stranger's confinement, or without its sandbox.
 
     A known key is not new.
     """
-    stranger = call.daemon.callers.objection(call.caller)
-    if (objection := stranger or await _sandbox_objection(call.daemon, spec)) is None:
+    daemon = call.daemon
+    objection = stranger = daemon.callers.objection(call.caller)
+    if not stranger and spec.sandbox and spec.sandbox not in daemon.working_sandboxes:
+        if cause := await asyncio.to_thread(probe.obstacle, spec.sandbox == "offline"):
+            objection = Invalid(f"Cannot enforce the sandbox, so the job was not accepted: {cause}")
+        else:  # If it stops working, keepers start nothing.
+            daemon.working_sandboxes.add(spec.sandbox)
+    if objection is None:
         return
-    if job is None or await directories.submit(call.daemon.store, admission.by_key, job) is None:
+    if job is None or await directories.submit(daemon.store, admission.by_key, job) is None:
         if stranger:
             call.caller.suggest_replacing()
         raise objection
-
-
-async def _sandbox_objection(daemon: Daemon, spec: wire.JobSpec) -> Invalid | None:
-    if spec.sandbox is None or spec.sandbox in daemon.working_sandboxes:
-        return None
-    if obstacle := await asyncio.to_thread(probe.obstacle, spec.sandbox == "offline"):
-        return Invalid(f"Cannot enforce the sandbox, so the job was not accepted: {obstacle}")
-    daemon.working_sandboxes.add(spec.sandbox)  # If it stops working, keepers start nothing.
-    return None

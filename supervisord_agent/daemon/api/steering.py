@@ -1,4 +1,4 @@
-"""The requests that change how an unfinished job goes on, or stop it."""
+"""The requests that act on an unfinished job: they stop it, steer it, or use its input."""
 
 import asyncio
 
@@ -6,9 +6,12 @@ from msgspec.structs import replace
 
 from supervisord_agent.keeper.protocol import STEERING
 from supervisord_agent.store import queues
-from supervisord_agent_client import Invalid, Job
+from supervisord_agent_client import Invalid, Job, Screen
 from supervisord_agent_client.protocol import wire
 
+from ..output.read import output_size
+from ..output.renderer import read_screen
+from ..output.screen import encode_keys
 from ..supervision.live_job import LiveJob
 from .table import Call, handles, shielded
 
@@ -17,8 +20,9 @@ from .table import Call, handles, shielded
 @shielded
 async def cancel(call: Call, op: wire.Cancel) -> Job:
     live = await call.track(op.id)
-    if op.signal is not None:
-        _check_first_signal(live)
+    is_spawned = live.job.state == "running" and live.pid is not None
+    if op.signal is not None and is_spawned and live.keeper_level < STEERING:
+        raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
     job = await call.daemon.supervisor.cancel(live, op.grace, op.signal)
     return await call.daemon.views.one(job)
 
@@ -69,11 +73,6 @@ async def _set_paused(live: LiveJob, paused: bool) -> Job:
     return live.job
 
 
-def _check_first_signal(live: LiveJob) -> None:
-    if live.job.state == "running" and live.pid is not None and live.keeper_level < STEERING:
-        raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
-
-
 def _older_keeper(job: Job, lack: str) -> Invalid:
     return Invalid(f"Job {job.id} runs under an older sva, which cannot {lack}.", job.id)
 
@@ -86,3 +85,60 @@ async def set_priority(call: Call, op: wire.SetPriority) -> Job:
     if not live.job.done:  # No event will update the live job.
         live.update(replace(live.job, priority=op.priority))
     return await call.daemon.views.one(live.job)
+
+
+@handles
+async def send(call: Call, op: wire.Send) -> Job:
+    live = await call.track(op.id)
+    job = live.job
+    if not job.stdin:
+        raise Invalid(f"Job {job.id} takes no input. Start it with stdin or pty.", job.id)
+    if not (op.data or op.keys or op.eof):
+        return replace(job, output_bytes=await _offset_without_sending(live, op.token))
+    async with live.sending:  # One at a time keeps the order, and cannot fill the keeper's socket.
+        data = op.data
+        if op.keys:
+            data += await asyncio.to_thread(encode_keys, op.keys, job, live.folder())
+        live.mid_line = not op.eof and not set(data) & set(b"\r\n\x03\x04")
+        token = op.token or wire.new_token()
+        answer = await live.order_once("send", token, hex=data.hex(), eof=op.eof)
+    if answer is not None and answer["offset"] is not None:
+        return replace(live.job, pid=live.pid, output_bytes=answer["offset"])
+    if not data:
+        return live.job
+    if answer is not None:
+        refusal = "did not take this, as its input was closed"
+    elif live.job.state == "lost":
+        refusal = "has ended as lost, and nobody knows whether it took this"
+    elif job.done:
+        refusal = "has ended, so it takes no input"
+    else:
+        refusal = "did not take this, as it ended first"
+    raise Invalid(f"Job {job.id} {refusal}. Restart it.", job.id)
+
+
+async def _offset_without_sending(live: LiveJob, token: str | None) -> int:
+    """As for any send with a known token, the offset is that of the first one."""
+    # While the lock is held, input is on its way, and a slow job could keep us waiting for long.
+    if token and not live.sending.locked():
+        async with live.sending:
+            if (offset := await live.recall(token)) is not None:
+                return offset
+    return await asyncio.to_thread(output_size, live.folder())
+
+
+@handles
+async def resize(call: Call, op: wire.Resize) -> None:
+    live = await _with_terminal(call, op.id)
+    await live.order("resize", wire.new_token(), size=[op.rows, op.columns])
+
+
+@handles
+async def screen(call: Call, op: wire.GetScreen) -> Screen:
+    return await read_screen((await _with_terminal(call, op.id)).folder())
+
+
+async def _with_terminal(call: Call, id_or_name: str) -> LiveJob:
+    if not (live := await call.track(id_or_name)).job.pty:
+        raise Invalid(f"Job {live.job.id} has no terminal. Start it with pty.", live.job.id)
+    return live

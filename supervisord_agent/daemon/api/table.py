@@ -20,9 +20,9 @@ from ..dispatcher import Dispatcher
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from .callers import Callers
-from .control_socket import Caller, Request
 from .job_view import JobViews
 from .readers import Readers
+from .sockets import Caller, Request
 
 
 @dataclass

@@ -11,7 +11,7 @@ from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.conversation import Report, Typed, TypeInto
 from supervisord_agent_client.text import MENU_QUESTION, clean, hides_cursor
 
-from ...api import job_input
+from ...api import steering
 from ...api.table import Call, handles
 from ...output.masking import refuse_masks
 from ...output.read import output_size
@@ -55,7 +55,7 @@ async def _type(call: Call, live: LiveJob, op: TypeInto, size: int) -> int | Non
         for start in range(0, len(raw) or 1, wire.MAX_SEND):
             last = keys if start + wire.MAX_SEND >= len(raw) else []
             data, token = raw[start : start + wire.MAX_SEND], f"{op.token}/{start}"
-            sent = await job_input.send(call, wire.Send(job.id, data, last, token=token))
+            sent = await steering.send(call, wire.Send(job.id, data, last, token=token))
             offsets.append(sent.output_bytes)
         return offsets[0]
 
