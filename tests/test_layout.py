@@ -26,12 +26,10 @@ IMPORT_ORDER = """
     supervisord_agent_client.home
     supervisord_agent_client.builds
     supervisord_agent_client.systemd
-    supervisord_agent_client._linux
-    supervisord_agent_client._client.bell
     supervisord_agent_client._client.connection
     supervisord_agent_client._client.origin
     supervisord_agent_client._client.link
-    supervisord_agent_client._client.autostart
+    supervisord_agent_client._client.local
     supervisord_agent_client._remote
     supervisord_agent_client._client
     supervisord_agent_client
@@ -151,7 +149,7 @@ def test_only_system_and_the_keeper_know_linux():
     assert {".".join(module.split(".")[:2]) for module in modules_with(LINUX)} == {
         "supervisord_agent.system",
         "supervisord_agent.keeper",
-        "supervisord_agent_client._linux",  # The client stands apart, so it has its own.
+        "supervisord_agent_client.platforms",  # The client stands apart, so it has its own.
     }
 
 

@@ -12,7 +12,6 @@ from .protocol.errors import Invalid, StorageError, Unavailable
 from .protocol.records import Endpoints
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -45,10 +44,6 @@ def _xdg_folder(variable: str, default: str) -> str:
     return os.path.join(base, "supervisord-agent")
 
 
-def _is_needed(variable: str) -> bool:
-    return variable in _DAEMON_VARIABLES or variable.startswith(_DAEMON_PREFIXES)
-
-
 class Home:
     """One daemon's folder: `path`, else `$SVA_HOME`, else the XDG state folder."""
 
@@ -79,10 +74,6 @@ class Home:
     def daemon_lock(self) -> "Path":
         return self.path / "daemon.lock"
 
-    @property
-    def start_lock(self) -> "Path":
-        return self.path / "start.lock"
-
     def create(self) -> None:
         """Create the folder and make it private. Its permissions are the only access control."""
         try:
@@ -100,19 +91,18 @@ class Home:
                 "Set SVA_HOME to a folder that you can write."
             ) from error
 
-    def serving_environment(self, inherited: "Mapping[str, str] | None" = None) -> dict[str, str]:
+    def serving_environment(self, *, whole: bool = False) -> dict[str, str]:
         """The environment for this home's daemon, launcher and keepers.
 
-        Any job can read it, so by default it has only those of our variables that a daemon needs.
+        Any job can read it, so unless `whole`, it has only the variables that a daemon needs.
 
         If a job starts its own home's daemon, these processes descend from that job. SVA_SERVING
         tells the job's keeper to skip them, so that cancelling the job does not kill other jobs.
         """
-        if inherited is None:
-            inherited = {name: value for name, value in os.environ.items() if _is_needed(name)}
         kept = {
             name: value
-            for name, value in inherited.items()
+            for name, value in os.environ.items()
+            if whole or name in _DAEMON_VARIABLES or name.startswith(_DAEMON_PREFIXES)
             if name not in ("SVA_JOB_ID", "SVA_JOB_OWNER")
         }
         return kept | {"SVA_SERVING": str(self)}

@@ -1,6 +1,7 @@
 """What sva needs. The daemon needs Linux, and a client of another host needs only POSIX."""
 
 import os
+from contextlib import suppress
 
 from .protocol.errors import Invalid
 
@@ -22,3 +23,16 @@ def missing_extra(extra: str) -> Invalid:
         f"This needs the extra `{extra}`. In sva's clone, run `pip install './client[{extra}]'`, "
         "or for the `sva` command, `uv tool install --force '.[all]'`."
     )
+
+
+def reported_umask() -> int | None:
+    """None where /proc does not tell, as under gVisor or on a Mac."""
+    with suppress(OSError, ValueError), open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(256).partition(b"\nUmask:")[2][:5], 8)
+    return None
+
+
+def is_in_a_limited_job() -> bool:
+    with suppress(FileNotFoundError), open("/proc/self/cgroup", "rb") as cgroups:
+        return b"/sva.slice/" in cgroups.read()
+    return False

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 import msgspec
 
 from supervisord_agent_client import SvaError
-from supervisord_agent_client._client.autostart import start_daemon
 from supervisord_agent_client._client.link import REMOTE_TIMEOUT
+from supervisord_agent_client._client.local import start_daemon
 from supervisord_agent_client._client.origin import own_origin
 from supervisord_agent_client._remote.link import RemoteLink
 from supervisord_agent_client._remote.pipes import read_messages, write_messages

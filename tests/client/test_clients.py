@@ -149,7 +149,7 @@ async def test_a_stream_carries_on_after_a_timed_out_step(sva):
 
 def test_a_fault_in_the_clients_own_thread_is_an_error_not_a_hang(box, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("supervisord_agent_client._client.autostart.SVA", [None])
+        patch.setattr("supervisord_agent_client._client.local.SVA", [None])
         with pytest.raises(Unavailable, match="TypeError"):
             box.client(autostart=True).idle()
 

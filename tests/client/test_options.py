@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from supervisord_agent_client import Invalid, Options, _linux
+from supervisord_agent_client import Invalid, Options, platforms
 from supervisord_agent_client._client.options import describe
 from supervisord_agent_client.protocol import wire
 
@@ -53,7 +53,7 @@ def test_a_variable_that_is_unset_while_the_environment_is_read_is_left_out(monk
 def proc_tells_no_umask(request, monkeypatch):
     status = io.BytesIO(b"Name:\tpython\nState:\tR (running)\n")
     outcome = FileNotFoundError() if request.param == "no /proc" else [status]
-    monkeypatch.setattr(_linux, "open", mock.Mock(side_effect=outcome), raising=False)
+    monkeypatch.setattr(platforms, "open", mock.Mock(side_effect=outcome), raising=False)
 
 
 @pytest.mark.parametrize("umask", [0, 0o027, 0o777])

@@ -1,18 +1,30 @@
 """`AsyncClient`, which runs each call as a coroutine."""
 
 import asyncio
-import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import closing, suppress
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Self
 
-from .base import BaseClient
 from .calls import Calls
-from .link import Pending, Steps
-from .methods import Awaiting, Items, with_methods
+from .link import Pending
+from .methods import Awaiting, Items, Method, add_methods
 
-P = ParamSpec("P")
-T = TypeVar("T")
+
+class AsyncClient(Calls, Awaiting):
+    """A connection to the daemon that any number of tasks can share.
+
+    Cancelling a call ends only the wait, never the job.
+    """
+
+    async def close(self) -> None:
+        """Close the connection. Jobs keep running."""
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
 
 async def _settled(pending: Pending) -> None:
@@ -27,29 +39,34 @@ async def _settled(pending: Pending) -> None:
     await settled.wait()
 
 
-def _call(
-    steps_of: Callable[Concatenate[BaseClient, P], Steps[T]],
-) -> Callable[Concatenate[BaseClient, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(steps_of)
-    async def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(steps_of(self, *args, **kwargs)) as steps:
+def _call(steps_of: Method) -> Method:
+    async def method(*args: Any, **kwargs: Any) -> Any:
+        with closing(steps_of(*args, **kwargs)) as steps:
             try:
                 while True:
                     await _settled(next(steps))
             except StopIteration as finished:
-                return cast(T, finished.value)
+                return finished.value
 
     return method
 
 
-class AsyncStream(AsyncIterator[T]):
+def _stream(items_of: Method, eager: bool) -> Method:
+    def method(*args: Any, **kwargs: Any) -> AsyncStream:
+        items = items_of(*args, **kwargs)
+        return AsyncStream(items, next(items) if eager else None)
+
+    return method
+
+
+class AsyncStream(AsyncIterator[Any]):
     """Unlike an async generator, this stream still works after a cancelled or timed-out `anext`."""
 
-    def __init__(self, items: Items[T], pending: Pending | None) -> None:
+    def __init__(self, items: Items[Any], pending: Pending | None) -> None:
         self._items = items
         self._pending = pending
 
-    async def __anext__(self) -> T:
+    async def __anext__(self) -> Any:
         while True:
             if self._pending is not None:
                 await _settled(self._pending)
@@ -67,30 +84,4 @@ class AsyncStream(AsyncIterator[T]):
         self._items.close()
 
 
-def _stream(
-    items_of: Callable[Concatenate[BaseClient, P], Items[T]], starts_at_once: bool
-) -> Callable[Concatenate[BaseClient, P], AsyncStream[T]]:
-    @functools.wraps(items_of)
-    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
-        items = items_of(self, *args, **kwargs)
-        return AsyncStream(items, cast(Pending, next(items)) if starts_at_once else None)
-
-    return method
-
-
-@with_methods(_call, _stream)
-class AsyncClient(Calls, Awaiting):
-    """A connection to the daemon that any number of tasks can share.
-
-    Cancelling a call ends only the wait, never the job.
-    """
-
-    async def close(self) -> None:
-        """Close the connection. Jobs keep running."""
-        await asyncio.to_thread(self._close)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+add_methods(AsyncClient, _call, _stream)

@@ -1,14 +1,10 @@
-"""What the blocking and the async client share.
-
-Each call is written once, as a generator that yields whatever it must wait for. `Client` runs it
-by blocking and `AsyncClient` by awaiting, so the two cannot drift apart.
-"""
+"""What the blocking and the async client share: their link, and how they make a request."""
 
 import atexit
 import copy
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Literal, Self, TypeVar
@@ -23,40 +19,17 @@ from ..protocol.records import Status
 from ..units import Duration, parse_duration
 from .link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Steps
 from .local import LocalLink
+from .options import listed_ids
 
 T = TypeVar("T")
 
-
-class _SharedLink:
-    """Owns a link for the clients that share it, and closes it when the last of them is gone."""
-
-    def __init__(self, make_link: Callable[[], Link]) -> None:
-        self.daemon_is_current = False
-        self._make_link = make_link
-        self._open()
-
-    def _open(self) -> None:
-        self._link = self._make_link()
-        weakref.finalize(self, self._link.close).atexit = False
-        _shared_links.add(self)
-
-    def close(self) -> None:
-        self._link.close()
-
-    @property
-    def link(self) -> Link:
-        if self._link.inherited:
-            self._open()
-        return self._link
-
-
-_shared_links: weakref.WeakSet[_SharedLink] = weakref.WeakSet()
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
 
 
 @atexit.register  # Registered early, so it runs after any exit handler that uses a client.
 def _close_all() -> None:
-    for shared in list(_shared_links):
-        shared.close()
+    for link in list(_links):
+        link.close()
 
 
 class BaseClient:
@@ -91,50 +64,65 @@ class BaseClient:
         self.owner = (
             owner or os.environ.get("SVA_OWNER") or os.environ.get("SVA_JOB_OWNER") or "default"
         )
+        self._make_link: Callable[[], Link]
         if host is False:
-            self._shared = _SharedLink(partial(LocalLink, Home(home), autostart, seconds))
+            self._make_link = partial(LocalLink, Home(home), autostart, seconds)
         else:
             from .._remote.link import RemoteLink  # Imported late: it loads `asyncio`.
 
-            self._shared = _SharedLink(partial(RemoteLink, host, home, autostart, seconds))
-        self._borrowed = False
+            self._make_link = partial(RemoteLink, host, home, autostart, seconds)
+        self._open_link()
+        self._lender: BaseClient | None = None
         self._known_id: str | None = None
         """The latest string known to be an id rather than a name. It needs no lookup."""
 
     def for_owner(self, owner: str) -> Self:
         """A client for another owner that shares this connection. Closing it does nothing."""
         other = copy.copy(self)
-        other.owner = owner
-        other._borrowed = True
+        other.owner, other._lender = owner, self._lender or self
         return other
 
+    def _open_link(self) -> None:
+        self._own_link = self._make_link()
+        weakref.finalize(self, self._own_link.close).atexit = False
+        _links.add(self._own_link)
+
+    @property
+    def _link(self) -> Link:
+        holder = self._lender or self
+        if holder._own_link.inherited:
+            holder._open_link()
+        return holder._own_link
+
     def _close(self) -> None:
-        if not self._borrowed:
-            self._shared.close()
+        if self._lender is None:
+            self._own_link.close()
 
     def _ask(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
-        link = self._shared.link
+        link = self._link
         answer: type[T] = wire.answer_type(type(op))
         try:
             return (yield from link.outcome(link.send(self.owner, op, wait), answer))
         except Invalid as refusal:
-            if (version := (yield from self._older_version())) is None:
-                raise
-            raise Invalid(
-                f"{refusal} The daemon is version {version} and this client is {__version__}, so "
-                "the daemon may be too old for this. Upgrade sva where it runs, and restart it "
-                "there (`sva shutdown`), which leaves jobs running.",
-                refusal.job_id,
-                refusal.key,
-            ) from None
-
-    def _older_version(self) -> Steps[str | None]:
-        """The daemon's version, if it is older than ours. A daemon that is not stays so."""
-        link = self._shared.link
-        if not self._shared.daemon_is_current:
             with suppress(SvaError):
                 status = yield from link.outcome(link.send(self.owner, wire.GetStatus()), Status)
                 if is_older(status.version):
-                    return status.version
-                self._shared.daemon_is_current = True
-        return None
+                    refusal.args = (
+                        f"{refusal} The daemon is version {status.version} and this client is "
+                        f"{__version__}, so the daemon may be too old for this. Upgrade sva where "
+                        "it runs, and restart it there (`sva shutdown`), which leaves jobs "
+                        "running.",
+                    )
+            raise
+
+    def _post(self, op: wire.Op[None]) -> None:
+        self._link.send(self.owner, op, awaited=False)
+
+    def _resolve_ids(self, ids: str | Iterable[str]) -> Steps[list[str]]:
+        """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
+        if (given := listed_ids(ids)) == [self._known_id]:
+            return given
+        resolved = yield from self._ask(wire.Resolve(given))
+        if len(resolved) == 1:
+            self._known_id = resolved[0]
+        return resolved

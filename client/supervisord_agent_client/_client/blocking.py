@@ -1,56 +1,14 @@
 """`Client`, which blocks the calling thread during each call."""
 
-import functools
-from collections.abc import Callable, Generator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Self
 
-from .base import BaseClient
 from .calls import Calls
-from .link import Pending, Steps
-from .methods import Blocking, Items, with_methods
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from .link import Pending
+from .methods import Blocking, Items, Method, add_methods
 
 
-def _call(
-    steps_of: Callable[Concatenate[BaseClient, P], Steps[T]],
-) -> Callable[Concatenate[BaseClient, P], T]:
-    @functools.wraps(steps_of)
-    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(steps_of(self, *args, **kwargs)) as steps:
-            try:
-                while True:
-                    next(steps).wait()
-            except StopIteration as finished:
-                return cast(T, finished.value)
-
-    return method
-
-
-def _stream(
-    items_of: Callable[Concatenate[BaseClient, P], Items[T]], starts_at_once: bool
-) -> Callable[Concatenate[BaseClient, P], Generator[T, None, None]]:
-    def iterate(items: Items[T]) -> Generator[T, None, None]:
-        with closing(items):
-            for item in items:
-                if isinstance(item, Pending):
-                    item.wait()
-                else:
-                    yield item
-
-    @functools.wraps(items_of)
-    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
-        items = items_of(self, *args, **kwargs)
-        if starts_at_once:
-            cast(Pending, next(items)).wait()
-        return iterate(items)
-
-    return method
-
-
-@with_methods(_call, _stream)
 class Client(Calls, Blocking):
     """A connection to the daemon that any number of threads can share."""
 
@@ -63,3 +21,37 @@ class Client(Calls, Blocking):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _call(steps_of: Method) -> Method:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        with closing(steps_of(*args, **kwargs)) as steps:
+            try:
+                while True:
+                    next(steps).wait()
+            except StopIteration as finished:
+                return finished.value
+
+    return method
+
+
+def _stream(items_of: Method, eager: bool) -> Method:
+    def method(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        items = items_of(*args, **kwargs)
+        if eager:
+            next(items).wait()
+        return _iterate(items)
+
+    return method
+
+
+def _iterate(items: Items[Any]) -> Iterator[Any]:
+    with closing(items):
+        for item in items:
+            if isinstance(item, Pending):
+                item.wait()
+            else:
+                yield item
+
+
+add_methods(Client, _call, _stream)

@@ -1,45 +1,24 @@
 """The calls of both clients, each a generator that `Client` or `AsyncClient` runs."""
 
-import math
 import os
 import signal as signals
-import time
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import closing
 from typing import Any, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 
-from ..protocol import wire
+from ..protocol import records, wire
 from ..protocol.errors import Invalid, Unavailable
-from ..protocol.records import (
-    Chunk,
-    Cleaned,
-    Excerpt,
-    Idle,
-    InboxHead,
-    Job,
-    Matches,
-    Queue,
-    Restarted,
-    Schedule,
-    Screen,
-    ShellState,
-    State,
-    Status,
-    Stream,
-)
+from ..protocol.records import Chunk, Job, Queue, Schedule, ShellState, State, Status, Stream
 from ..units import Duration, parse_duration, parse_size
-from . import broadcasts, downloads
+from . import downloads, streams
 from .base import BaseClient
 from .link import Steps
-from .methods import Items, call, stream
-from .options import Command, Options, SandboxOptions, describe
+from .methods import call, stream
+from .options import Command, Options, SandboxOptions, describe, listed, listed_ids, parse_wait
 from .origin import Origin
-from .pacer import Pacer
 
 T = TypeVar("T")
-Text = TypeVar("Text", bound=str)
 
 JobId = str
 """A job's id, or a name that the owner gave to one."""
@@ -65,7 +44,7 @@ class Calls(BaseClient):
         self, command: Command, wait: Duration | None = 10.0, **options: Unpack[Options]
     ) -> Steps[Job]:
         """`start`, then wait up to `wait` (`None`: to the end). An unfinished job keeps running."""
-        seconds = _seconds(wait)
+        seconds = parse_wait(wait)
         started = yield from self._submit(command, options, seconds, attend=seconds != 0)
         if started.job.done and started.yours:
             # Only the client knows that the result arrived, so it sends the ack. It need not wait.
@@ -84,8 +63,8 @@ class Calls(BaseClient):
         self, ids: Iterable[JobId], wait: Duration | None = None, *, or_input: bool = False
     ) -> Steps[Job]:
         """The first of the jobs to finish or, when `wait` runs out, the first one listed."""
-        seconds = _seconds(wait)
-        resolved = _ids(ids) if seconds == 0 else (yield from self._resolve_ids(ids))
+        seconds = parse_wait(wait)
+        resolved = listed_ids(ids) if seconds == 0 else (yield from self._resolve_ids(ids))
         return (yield from self._ask(wire.Wait(resolved, or_input), seconds))
 
     @call
@@ -108,9 +87,8 @@ class Calls(BaseClient):
         If the job ends, a line matches `fail` or `wait` runs out, it has `ready` false and a
         `reason`.
         """
-        seconds = _seconds(wait)
         op = wire.WaitReady(log, port, http, status, fail, id=id)
-        return self._ask_by_id(op, seconds)
+        return self._ask_by_id(op, parse_wait(wait))
 
     @call
     def check_ready(
@@ -128,7 +106,7 @@ class Calls(BaseClient):
     @call
     def get(self, id: JobId) -> Steps[Job]:
         """The job with this id, or this owner's newest job with this name."""
-        return Calls.wait_any.steps(self, [id], 0)
+        return self._ask(wire.Wait(listed_ids([id])))
 
     @call
     def find(self, id: str) -> Steps[Job]:
@@ -140,7 +118,7 @@ class Calls(BaseClient):
     @call
     def pick_up(self, key: str, wait: Duration | None = 0, seal: bool = False) -> Steps[Job | None]:
         """The key's job, or `None`. `seal` stops an unused key from starting a job."""
-        return self._ask(wire.PickUp(key, seal), _seconds(wait))
+        return self._ask(wire.PickUp(key, seal), parse_wait(wait))
 
     @call
     def read(
@@ -154,43 +132,9 @@ class Calls(BaseClient):
     ) -> Steps[Chunk]:
         """Up to `limit` raw bytes (4 MiB at most), from `offset` in the newest attempt."""
         op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
-        return _to_chunk((yield from self._ask(op)))
+        return streams.to_chunk((yield from self._ask(op)))
 
-    @stream
-    def follow(
-        self,
-        id: JobId,
-        offset: int = 0,
-        stream: Stream = "output",
-        wait: Duration | None = None,
-        *,
-        attempt: int | None = None,
-        pace: bool = False,
-    ) -> Items[Chunk]:
-        """Output as it comes, through any retries, until the job has ended or `wait` has run out.
-
-        With `pace`, the job waits for you instead of dropping output that you have not had. Start
-        it with `attend`, so that it drops none before this call.
-        """
-        left = _seconds(wait)
-        deadline = None if left is None else time.monotonic() + left
-        end = math.inf
-        (id,) = yield from self._resolve_ids(id)
-        with closing(Pacer(self, id, stream)) as pacer:
-            while offset < end:
-                if pace:
-                    pacer.move_to(attempt or 1, offset)
-                op = wire.Read(id, offset, stream=stream, attempt=attempt)
-                piece = yield from self._ask(op, left)
-                offset, attempt = piece.next_offset, piece.attempt
-                if piece.data or piece.dropped:
-                    yield _to_chunk(piece)
-                if piece.done or left == 0:
-                    end = min(end, piece.size)  # Never grows, or we could chase a writer forever.
-                if piece.retried and offset >= end:
-                    offset, end, attempt = 0, math.inf, attempt + 1
-                if deadline is not None:
-                    left = max(0, deadline - time.monotonic())
+    follow = stream(streams.follow)
 
     @call
     def search(
@@ -200,13 +144,12 @@ class Calls(BaseClient):
         offset: int = 0,
         limit: int = 100,
         wait: Duration | None = 0,
-    ) -> Steps[Matches]:
+    ) -> Steps[records.Matches]:
         """The first `limit` matching lines from `offset`.
 
         `wait` waits for a match or the job's end.
         """
-        seconds = _seconds(wait)
-        return self._ask_by_id(wire.Search(id, pattern, offset, limit), seconds)
+        return self._ask_by_id(wire.Search(id, pattern, offset, limit), parse_wait(wait))
 
     @call
     def excerpt(
@@ -218,7 +161,7 @@ class Calls(BaseClient):
         start: int = 800,
         errors: int = 4000,
         end: int = 2000,
-    ) -> Steps[Excerpt]:
+    ) -> Steps[records.Excerpt]:
         """The output from `offset`, whole if it fits in `limit` characters.
 
         Otherwise its `start`, the first passages that look like `errors` and its `end`, each within
@@ -237,7 +180,7 @@ class Calls(BaseClient):
         pattern: str | None = None,
         context: int = 0,
         limit: int = 20_000,
-    ) -> Steps[Excerpt]:
+    ) -> Steps[records.Excerpt]:
         """Numbered lines within `limit` characters: from `line` or `offset`, or the last `tail`.
 
         With `pattern`, only those of them that match, and `context` lines on each side.
@@ -273,7 +216,7 @@ class Calls(BaseClient):
             wire.Send(id, raw[start : start + wire.MAX_SEND], token=f"{token}/{start}")
             for start in range(0, len(raw) or 1, wire.MAX_SEND)
         ]
-        ops[-1].keys, ops[-1].eof = _listed(keys), eof
+        ops[-1].keys, ops[-1].eof = listed(keys), eof
         job = yield from self._ask(ops[0])
         for op in ops[1:]:
             yield from self._ask(op)
@@ -285,7 +228,7 @@ class Calls(BaseClient):
         return self._ask(wire.Resize(id, rows, columns))
 
     @call
-    def screen(self, id: JobId) -> Steps[Screen]:
+    def screen(self, id: JobId) -> Steps[records.Screen]:
         """What a job's terminal shows."""
         return self._ask(wire.GetScreen(id))
 
@@ -298,7 +241,7 @@ class Calls(BaseClient):
         key: str | None = None,
         extra_env: Mapping[str, str] | None = None,
         with_skipped: bool = False,
-    ) -> Steps[Restarted]:
+    ) -> Steps[records.Restarted]:
         """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
         A service keeps its environment. A task keeps its `extra_env` and the variables that choose
@@ -309,9 +252,8 @@ class Calls(BaseClient):
         seconds = parse_duration(grace, "grace")
         caller = yield from self._describe("", {"key": key, "cwd": "/"})
         added = describe("", {"env": extra_env or {}, "cwd": "/"})
-        (id,) = yield from self._resolve_ids(id)
         op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
-        return (yield from self._ask(op))
+        return (yield from self._ask_by_id(op))
 
     @call
     def cancel(
@@ -321,15 +263,13 @@ class Calls(BaseClient):
 
         With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
         """
-        seconds = parse_duration(grace, "grace")
         first = None if signal is None else _signal_number(signal)
-        return self._ask_by_id(wire.Cancel(id, seconds, first))
+        return self._ask_by_id(wire.Cancel(id, parse_duration(grace, "grace"), first))
 
     @call
     def signal(self, id: JobId, sig: int | str) -> Steps[Job]:
         """Send a signal (`15`, `"TERM"`, `"SIGTERM"`) to the job's process group, once."""
-        number = _signal_number(sig)
-        return self._ask_by_id(wire.Signal(id, number, wire.new_token()))
+        return self._ask_by_id(wire.Signal(id, _signal_number(sig), wire.new_token()))
 
     @call
     def pause(self, id: JobId) -> Steps[Job]:
@@ -349,7 +289,7 @@ class Calls(BaseClient):
         """Change a queued job's priority. Higher leaves the queue sooner."""
         return self._ask_by_id(wire.SetPriority(id, priority))
 
-    events = stream(broadcasts.events, starts_at_once=True)
+    events = stream(streams.events, eager=True)
 
     @call
     def inbox(self, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:
@@ -358,7 +298,7 @@ class Calls(BaseClient):
         A service that has gone into a crash loop is there too. With `or_input`, so are the owner's
         running jobs that need input, which come first.
         """
-        page = yield from self._ask(wire.Inbox(or_input=or_input), _seconds(wait))
+        page = yield from self._ask(wire.Inbox(or_input=or_input), parse_wait(wait))
         jobs = page.jobs
         while page.next is not None:
             page = yield from self._ask(wire.Inbox(page.next))
@@ -368,7 +308,7 @@ class Calls(BaseClient):
     @call
     def peek_inbox(
         self, limit: int = 1, *, but: Collection[str] = (), first: str | None = None
-    ) -> Steps[InboxHead]:
+    ) -> Steps[records.InboxHead]:
         """The first `limit` results of `inbox`, and how many it has, without the job ids in `but`.
 
         The job whose id is `first` comes before the others, if it is unread.
@@ -384,7 +324,7 @@ class Calls(BaseClient):
     @call
     def environment(self) -> Steps[dict[str, str]]:
         """The variables that a job inherits: this process's, or those of a login on the host."""
-        if (origin := (yield from self._shared.link.origin())) is None:
+        if (origin := (yield from self._link.origin())) is None:
             return os.environ.copy()
         return {name: os.fsdecode(wire.to_bytes(value)) for name, value in origin.env.items()}
 
@@ -393,7 +333,7 @@ class Calls(BaseClient):
         """The sandbox that a job with these options gets, with its paths made absolute."""
         if options.get("sandbox") is None:
             return None
-        origin = yield from self._shared.link.origin()
+        origin = yield from self._link.origin()
         of_a_job = cast(Options, {**options, "cwd": options.get("workspace"), "env": {}})
         return wire.sandbox_of(describe("", of_a_job, origin))
 
@@ -419,10 +359,8 @@ class Calls(BaseClient):
         self, *, only_cwd: bool = False, **sandbox: Unpack[SandboxOptions]
     ) -> Steps[ShellState]:
         """Delete this owner's shell state, or only forget its directory."""
-        op = wire.ResetShellState(
-            only_cwd, (yield from Calls.resolve_sandbox.steps(self, **sandbox))
-        )
-        return (yield from self._ask(op))
+        resolved = yield from Calls.resolve_sandbox.steps(self, **sandbox)
+        return (yield from self._ask(wire.ResetShellState(only_cwd, resolved)))
 
     @call
     def queues(self) -> Steps[list[Queue]]:
@@ -481,7 +419,7 @@ class Calls(BaseClient):
         *,
         quiet: Duration = 0,
         wait: Duration | None = 0,
-    ) -> Steps[Idle]:
+    ) -> Steps[records.Idle]:
         """Whether the box is idle, and so can be paused. Waits up to `wait` for it to become idle.
 
         `strict` counts services and leftovers as busy. `quiet` is the least time since the last
@@ -489,7 +427,7 @@ class Calls(BaseClient):
         """
         seconds = None if hold is None else parse_duration(hold, "hold")
         op = wire.GetIdle(strict, parse_duration(quiet, "quiet"), seconds)
-        return self._ask(op, _seconds(wait))
+        return self._ask(op, parse_wait(wait))
 
     @call
     def release(self) -> Steps[None]:
@@ -507,7 +445,7 @@ class Calls(BaseClient):
         dry_run: bool = False,
         retention: Duration | None = None,
         max_disk: int | str | None = None,
-    ) -> Steps[Cleaned]:
+    ) -> Steps[records.Cleaned]:
         """Remove the oldest finished jobs' files and events, by the settings or by these limits."""
         seconds = None if retention is None else parse_duration(retention, "retention")
         size = None if max_disk is None else parse_size(max_disk, "max_disk")
@@ -516,7 +454,7 @@ class Calls(BaseClient):
     @call
     def daemon_listens(self) -> Steps[bool]:
         """Whether a daemon is running. Never starts one."""
-        return self._shared.link.daemon_listens()
+        return self._link.daemon_listens()
 
     @call
     def status(self) -> Steps[Status]:
@@ -529,7 +467,7 @@ class Calls(BaseClient):
 
         Returns its last status, or `None` if none was running.
         """
-        if not (yield from Calls.daemon_listens.steps(self)):
+        if not (yield from self._link.daemon_listens()):
             return None
         return (yield from self._ask(wire.Shutdown()))
 
@@ -551,7 +489,7 @@ class Calls(BaseClient):
             ) from None
 
     def _describe(self, command: Command, options: Options) -> Steps[wire.JobSpec]:
-        return describe(command, options, (yield from self._shared.link.origin()))
+        return describe(command, options, (yield from self._link.origin()))
 
     @call
     def _request(self, op: wire.Op[Any], wait: float | None = 0) -> Steps[Any]:
@@ -559,25 +497,12 @@ class Calls(BaseClient):
 
     @call
     def _origin(self) -> Steps[Origin | None]:
-        return self._shared.link.origin()
-
-    def _post(self, op: wire.Op[None]) -> None:
-        self._shared.link.send(self.owner, op, awaited=False)
+        return self._link.origin()
 
     def _ask_by_id(self, op: wire.Op[T], wait: float | None = 0) -> Steps[T]:
         """For a request whose `id` may be a name."""
         (id,) = yield from self._resolve_ids(cast(Any, op).id)
         return (yield from self._ask(replace(op, id=id), wait))
-
-    def _resolve_ids(self, ids: JobId | Iterable[JobId]) -> Steps[list[str]]:
-        """Turn names into ids. By the time a request is sent again, a name may mean a newer job."""
-        listed = _ids(ids)
-        if listed == [self._known_id]:
-            return listed
-        resolved = yield from self._ask(wire.Resolve(listed))
-        if len(resolved) == 1:
-            self._known_id = resolved[0]
-        return resolved
 
     # Last, because it hides the built-in `list` from what follows.
     @call
@@ -603,20 +528,12 @@ class Calls(BaseClient):
         unacknowledged results. `without_replaced` leaves out jobs that have been restarted.
         `without_usage` saves the time that it takes to measure running jobs.
         """
-        states = _listed(state or ())
+        states = listed(state or ())
         op = wire.List(states, dict(labels or {}), all_owners, before, limit, with_leftovers)
-        op.ids = None if ids is None else _ids(ids)
-        op.names, op.queues = _listed(name or ()), _listed(queue or ())
+        op.ids = None if ids is None else listed_ids(ids)
+        op.names, op.queues = listed(name or ()), listed(queue or ())
         op.unread, op.without_replaced, op.without_usage = unread, without_replaced, without_usage
         return self._ask(op)
-
-
-def _to_chunk(piece: wire.Piece) -> Chunk:
-    chunk = Chunk(piece.data)
-    chunk.next_offset, chunk.dropped, chunk.size = piece.next_offset, piece.dropped, piece.size
-    chunk.attempt = piece.attempt
-    chunk.eof = piece.done and piece.next_offset >= piece.size
-    return chunk
 
 
 def _signal_number(sig: int | str) -> int:
@@ -626,23 +543,3 @@ def _signal_number(sig: int | str) -> int:
     if not sig.isdecimal() and name not in signals.Signals.__members__:
         raise Invalid(f"Unknown signal {sig!r}. Give a number, or a name like TERM or USR1.")
     return int(sig) if sig.isdecimal() else signals.Signals[name]
-
-
-def _seconds(wait: Duration | None) -> float | None:
-    return None if wait is None or wait == math.inf else parse_duration(wait, "wait")
-
-
-def _ids(one_or_many: JobId | Iterable[JobId]) -> list[JobId]:
-    ids = _listed(one_or_many)
-    for each in ids:
-        if not isinstance(each, str):
-            raise Invalid(
-                f"An id must be text, not {type(each).__name__}. Give `job.id` or a name."
-            )
-    return ids
-
-
-def _listed(one_or_many: Text | Iterable[Text]) -> list[Text]:
-    if isinstance(one_or_many, str) or not isinstance(one_or_many, Iterable):
-        return [one_or_many]
-    return list(one_or_many)

@@ -17,7 +17,6 @@ class Channel(Protocol):
     """What a link needs of a connection, whether that is the one below or a tunnel to one."""
 
     descriptors: list[int]
-    hang_up_descriptors: list[int]
 
     def send(self, frame: bytes) -> None: ...
 
@@ -46,7 +45,6 @@ class Connection:
         self._control.connect(endpoints.control)
         self.descriptors = [self._control.fileno(), self._monitor.fileno()]
         """One of these becomes readable when there may be something to receive."""
-        self.hang_up_descriptors = [self._monitor.fileno()]
 
     def send(self, frame: bytes) -> None:
         self._control.send(frame)

@@ -4,9 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar
-
-import msgspec
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from ..home import StrPath, to_path
 from ..protocol import wire
@@ -103,18 +101,14 @@ def _copy(self: BaseClient, job: Job, artifact: Artifact, target: "Path") -> Ste
 
 def _in_thread(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
     """Run a blocking function on another thread, because the caller may be an event loop."""
-    from concurrent.futures import Future
-
-    outcome: Future[T] = Future()
-    done = Pending(0, 0)
+    done = Pending()
 
     def run() -> None:
         try:
-            outcome.set_result(blocking(*arguments))
+            done.settle(blocking(*arguments))
         except Exception as error:
-            outcome.set_exception(error)
-        done.settle(msgspec.Raw())
+            done.settle(error)
 
     threading.Thread(target=run).start()
     yield done
-    return outcome.result()
+    return cast(T, done.result())

@@ -4,8 +4,6 @@ A caller on any thread or event loop sends a request, gets a `Pending`, and wait
 matches replies to requests, reconnects (starting a daemon if allowed), and resends unanswered
 requests, which the protocol makes safe. The daemon sends heartbeats while it holds a request, so
 silence means a failure even during a long wait.
-
-A blocking caller that waits alone reads the sockets itself, which saves waking a second thread.
 """
 
 import itertools
@@ -15,7 +13,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -23,9 +22,7 @@ import msgspec
 
 from ..protocol import wire
 from ..protocol.errors import BY_CODE, Invalid, SvaError, Unavailable
-from ..protocol.records import Endpoints
-from .bell import Bell
-from .connection import Channel, Connection
+from .connection import Channel
 from .origin import Origin
 
 LOCAL_TIMEOUT = 10.0
@@ -46,59 +43,42 @@ _decode_reply = msgspec.json.Decoder(wire.Reply).decode
 
 
 class Pending:
-    """What a caller waits for: the reply to a request, or a signal that a feed has messages."""
+    """What a caller waits for: a reply, the next broadcast, or work on another thread."""
 
-    def __init__(self, number: int, since: float, link: "Link | None" = None) -> None:
-        self._link = link
+    def __init__(self, number: int = 0, since: float = 0.0) -> None:
         self.number = number
         self.since = since
         self.request: wire.Request[wire.Op[Any]] | None = None
         self.deadline: float | None = None
         self.awaited = True
-        self.outcome: msgspec.Raw | SvaError | None = None
-        self._wake: Callable[[], object] | None = None
+        self.is_settled = False
+        self._wake: Callable[[], object] = lambda: None
 
     def when_settled(self, wake: Callable[[], object]) -> None:
         """`wake` may run on any thread, and runs twice if this call races with `settle`."""
         self._wake = wake
-        if self.outcome is not None:
+        if self.is_settled:
             wake()
-        elif self._link is not None:
-            self._link.leave_reading_to_thread()
 
     def wait(self) -> None:
-        """Block until it is settled."""
-        if self._link is not None:
-            self._link.read_while_alone(self)
-        if self.outcome is None:
-            settled: SimpleQueue[None] = SimpleQueue()  # It wakes faster than an Event.
-            self.when_settled(lambda: settled.put(None))
-            settled.get()
+        settled: SimpleQueue[None] = SimpleQueue()  # It wakes faster than an Event.
+        self.when_settled(lambda: settled.put(None))
+        settled.get()
 
-    def settle(self, outcome: msgspec.Raw | SvaError) -> None:
-        self.outcome = outcome
-        if self._wake is not None:
-            self._wake()
+    def settle(self, value_or_error: object) -> None:
+        self._outcome, self.is_settled = value_or_error, True
+        self._wake()
 
-    def result(self) -> msgspec.Raw:
-        assert self.outcome is not None
-        if isinstance(self.outcome, SvaError):
-            raise self.outcome
-        return self.outcome
+    def result(self) -> Any:
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
 
 
 T = TypeVar("T")
 
 Steps = Generator[Pending, None, T]
 """A call written as a generator: it yields each `Pending` to wait for, and returns a `T`."""
-
-
-class Feed:
-    """One subscriber's unread broadcasts."""
-
-    def __init__(self) -> None:
-        self.messages: deque[bytes] = deque(maxlen=_FEED_LENGTH)
-        self.reader: Pending | None = None
 
 
 class Link(ABC):
@@ -110,7 +90,8 @@ class Link(ABC):
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending] = {}
-        self._feeds: list[Feed] = []
+        self._feeds: dict[int, deque[bytes]] = {}
+        self._feed_readers: list[int] = []
         self._connection: Channel | None = None
         # Skips the time that this process is frozen or stopped, which must not cause a time-out.
         self._clock = 0.0
@@ -120,9 +101,9 @@ class Link(ABC):
         self._replacements = 0
         self._close_deadline: float | None = None
         self._dormant = True
-        self._thread_reads = True
-        self._caller_reads = False
-        self._threads_bell, self._callers_bell = Bell(), Bell()
+        self._bell_rung, self._bell = os.pipe()  # It interrupts the thread's sleep.
+        os.set_blocking(self._bell, False)
+        self._has_ended = False
         self._thread = threading.Thread(target=self._run_thread, name="sva-client", daemon=True)
         self._thread.start()
 
@@ -163,34 +144,36 @@ class Link(ABC):
 
     def abandon(self, pending: Pending) -> None:
         """Stop expecting an answer, and let the daemon stop working on it."""
-        with self._lock:
-            if self._pending.pop(pending.number, None) and pending.request:
-                abandon = wire.Abandon(pending.number)
-                self._transmit(_encode(wire.Request(wire.VERSION, next(self._numbers), abandon)))
+        if not self.inherited:
+            with self._lock:
+                if self._pending.pop(pending.number, None) and pending.request:
+                    self._tell(wire.Abandon(pending.number))
 
-    def subscribe(self) -> Feed:
-        feed = Feed()
+    @contextmanager
+    def subscribed(self) -> Iterator[deque[bytes]]:
+        """A feed, in which the broadcasts gather."""
+        feed = deque[bytes](maxlen=_FEED_LENGTH)
         with self._lock:
-            self._feeds.append(feed)
+            self._feeds[id(feed)] = feed
             self._wake_thread()
-        return feed
+        try:
+            yield feed
+        finally:
+            if not self.inherited:
+                with self._lock:
+                    del self._feeds[id(feed)]
+                    self._wake_thread()
 
-    def unsubscribe(self, feed: Feed) -> None:
-        if self.inherited:
-            return
-        with self._lock:
-            self._feeds.remove(feed)
-            if feed.reader is not None:
-                self.abandon(feed.reader)
-            self._wake_thread()
-
-    def expect_broadcast(self, feed: Feed) -> Pending:
+    def next_broadcast(self, feed: deque[bytes]) -> Steps[bytes]:
         if self.inherited:
             raise Unavailable("This stream was opened before a fork. Call events() again.")
         with self._lock:
-            feed.reader = self._expect(next(self._numbers))
-            self._wake_reader(feed)
-            return feed.reader
+            if feed:
+                return feed.popleft()
+            arrival = self._expect(next(self._numbers))
+            self._feed_readers.append(arrival.number)
+        yield from self.outcome(arrival, type(None))
+        return feed.popleft()
 
     def close(self) -> None:
         """Fail the calls in progress, deliver the requests that nobody awaits, and hang up."""
@@ -198,73 +181,37 @@ class Link(ABC):
             return
         with self._lock:
             if self._close_deadline is None:
-                self._fail_awaited(_CLOSED)
+                self._fail(self._awaited(), _CLOSED)
                 if self._pending:  # Unhurried acks. Any commit saves them, so ask for one.
                     self.send("default", wire.Ack([]), awaited=False)
                 self._close_deadline = time.monotonic() + _FLUSH_TIMEOUT
-                self._thread_reads = True
                 self._wake_thread()
         if threading.current_thread() is not self._thread:
             self._thread.join(2 * _FLUSH_TIMEOUT)
 
-    def read_while_alone(self, pending: Pending) -> None:
-        """Return once `pending` is settled, or as soon as anyone else waits too."""
-        with self._lock:
-            if self._caller_reads or self._close_deadline or self._awaited() != [pending]:
-                return
-            self._thread_reads, self._caller_reads = False, True
-        try:
-            while poller := self._read_as_caller(pending):
-                if (self._callers_bell.descriptor, select.POLLIN) in poller.poll():
-                    with self._lock:
-                        self._callers_bell.silence()
-        finally:
-            self._caller_reads = False
-
-    def _read_as_caller(self, pending: Pending) -> "select.poll | None":
-        """Returns what to wait on, if this caller is to go on reading."""
-        with self._lock:
-            sockets: set[int] = set()
-            if (connection := self._connection) is not None:
-                sockets = {*connection.descriptors} - {*connection.hang_up_descriptors}
-            if connection is not None and sockets and not self._thread_reads:
-                try:
-                    self._deliver(connection)
-                except BaseException:  # A signal's handler raised, and a message may be half read.
-                    self._disconnect()
-                    self._wake_thread()
-                    raise
-            if pending.outcome is not None or self._thread_reads:
-                return None
-            return _poller(self._callers_bell.descriptor, *sockets)
-
-    def leave_reading_to_thread(self) -> None:
-        with self._lock:
-            if not self._thread_reads:
-                self._thread_reads = True
-                self._wake_thread()
-
     def _expect(self, number: int) -> Pending:
         if self._close_deadline is not None:
             raise Unavailable(_CLOSED)
-        pending = self._pending[number] = Pending(number, self._clock, self)
+        pending = self._pending[number] = Pending(number, self._clock)
         if self._dormant or self._connection is None:
             self._wake_thread()
         return pending
 
+    def _tell(self, op: wire.Op[Any]) -> None:
+        """This request is meant for this daemon alone, so it is never sent again."""
+        self._transmit(_encode(wire.Request(wire.VERSION, next(self._numbers), op)))
+
     def _transmit(self, frame: bytes) -> None:
         if self._connection is not None:
             self._connection.send(frame)
-            # Sending may have consumed the event that a reader is waiting for.
-            if (self._thread_reads or self._caller_reads) and self._connection.has_reply():
+            if self._connection.has_reply():  # Sending may have consumed the socket's event.
                 self._wake_thread()
 
     def _wake_thread(self) -> None:
-        self._threads_bell.ring()
-
-    def _wake_caller(self) -> None:
-        if self._caller_reads:
-            self._callers_bell.ring()
+        """Hold the lock, so that the descriptor cannot be closed and reused meanwhile."""
+        if not self._has_ended:
+            with suppress(BlockingIOError):  # The pipe is full, so it rings already.
+                os.write(self._bell, b"\0")
 
     # The rest runs on the link's own thread.
 
@@ -280,15 +227,19 @@ class Link(ABC):
             try:
                 self._sleep()
                 self._maintain_connection()
-                self._exchange()
+                with self._lock:
+                    if self._connection is not None:
+                        self._receive(self._connection)
+                    self._expire()
             except SvaError as error:
                 self._give_up(str(error))
             except Exception as error:  # If this thread died, every call would hang.
                 self._give_up(f"Cannot reach the daemon: {error!r}. Try again.")
         self._hang_up()
         with self._lock:
-            self._threads_bell.close()
-            self._callers_bell.close()
+            self._has_ended = True
+            os.close(self._bell)
+            os.close(self._bell_rung)
 
     def _finished(self) -> bool:
         if self._close_deadline is None:
@@ -301,32 +252,25 @@ class Link(ABC):
 
     def _sleep(self) -> None:
         """Sleep until there may be work."""
-        watched = [self._threads_bell.descriptor]
-        limit: float | None = TICK
+        poller, limit = select.poll(), TICK
+        poller.register(self._bell_rung, select.POLLIN)
         with self._lock:
-            self._wake_caller()  # Its call may be settled, or the sockets may have changed.
             if self._connection is None:
-                limit = _RECONNECT_INTERVAL if self._awaited() else None
+                self._dormant, limit = not self._awaited(), _RECONNECT_INTERVAL
             else:
-                watched += self._connection.hang_up_descriptors
                 # Keep ticking briefly after the last reply, so the next call need not wake us.
-                if not self._pending and self._clock > self._last_heard + TICK:
-                    limit = None
-                if self._thread_reads or limit is None:
-                    watched += self._connection.descriptors
-            self._dormant = limit is None
+                self._dormant = not self._pending and self._clock > self._last_heard + TICK
+                for descriptor in self._connection.descriptors:
+                    poller.register(descriptor, select.POLLIN)
         fell_asleep = time.monotonic()
-        ready = _poller(*watched).poll(None if limit is None else limit * 1000)
-        if limit is not None:
+        ready = poller.poll(None if self._dormant else limit * 1000)
+        if not self._dormant:
             self._clock += min(time.monotonic() - fell_asleep, limit)
-        if (self._threads_bell.descriptor, select.POLLIN) in ready:
-            self._threads_bell.silence()  # No lock is needed, since this thread closes it.
+        if (self._bell_rung, select.POLLIN) in ready:
+            os.read(self._bell_rung, 1 << 16)
 
     def _may_start(self) -> bool:
         return self._autostart and time.monotonic() >= self._autostart_from
-
-    def _connect(self, endpoints: Endpoints) -> None:
-        self._attach(Connection(endpoints))
 
     def _attach(self, connection: Channel) -> None:
         with self._lock:
@@ -338,24 +282,10 @@ class Link(ABC):
                         pending.request.wait = max(0.001, pending.deadline - time.monotonic())
                     self._connection.send(_encode(pending.request))
 
-    def _exchange(self) -> None:
-        with self._lock:
-            if self._connection is not None:
-                self._receive(self._connection)
-            self._expire()
-
     def _receive(self, connection: Channel) -> None:
         # Check this first, so that we still read every reply that came before the hang-up.
         hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))
-        self._deliver(connection)
-        if hung_up:
-            if self._awaited():
-                self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
-            self._disconnect()
-
-    def _deliver(self, connection: Channel) -> None:
-        """A caller that waits alone runs this too."""
         # Read everything before waking callers, who would only wait for this thread's GIL.
         replies, broadcasts = connection.replies(), connection.broadcasts()
         if replies or broadcasts:
@@ -367,11 +297,17 @@ class Link(ABC):
                 continue
             elif pending := self._pending.pop(reply.id, None):
                 self._replacements = 0
-                pending.settle(reply.result if reply.error is None else _to_error(reply.error))
+                pending.settle(_to_error(reply.error) if reply.error else reply.result)
         if broadcasts:
-            for feed in list(self._feeds):
-                feed.messages += broadcasts
-                self._wake_reader(feed)
+            for feed in list(self._feeds.values()):
+                feed += broadcasts
+            while self._feed_readers:
+                if pending := self._pending.pop(self._feed_readers.pop(), None):
+                    pending.settle(b"null")
+        if hung_up:
+            if self._awaited():
+                self._autostart_from = 0 if self._replacing else time.monotonic() + _RESTART_GRACE
+            self._disconnect()
 
     def _replace_daemon(self) -> None:
         """Stop this daemon. We start the next at once, while other clients wait out the grace."""
@@ -379,32 +315,24 @@ class Link(ABC):
         if may_replace and self._awaited() and not self._replacing:
             self._replacing = True
             self._replacements += 1
-            shutdown = wire.Request(wire.VERSION, next(self._numbers), wire.Shutdown())
-            self._transmit(_encode(shutdown))
-
-    def _wake_reader(self, feed: Feed) -> None:
-        if feed.messages and feed.reader and self._pending.pop(feed.reader.number, None):
-            feed.reader.settle(msgspec.Raw())
+            self._tell(wire.Shutdown())
 
     def _expire(self) -> None:
         cutoff = self._clock - self._timeout
-        if self._last_heard > cutoff:
-            return
-        for pending in self._awaited():
-            if pending.since <= cutoff:
-                self.abandon(pending)
-                pending.settle(Unavailable(self._explain_silence()))
+        if self._last_heard <= cutoff and (
+            overdue := [pending for pending in self._awaited() if pending.since <= cutoff]
+        ):
+            self._fail(overdue, self._explain_silence())
 
     def _give_up(self, message: str) -> None:
         self._hang_up()
         with self._lock:
-            self._fail_awaited(message)
+            self._fail(self._awaited(), message)
 
-    def _fail_awaited(self, message: str) -> None:
-        for pending in self._awaited():
+    def _fail(self, calls: list[Pending], message: str) -> None:
+        for pending in calls:
             self.abandon(pending)
             pending.settle(Unavailable(message))
-        self._wake_caller()
 
     def _hang_up(self) -> None:
         with self._lock:
@@ -415,13 +343,6 @@ class Link(ABC):
         self._replacing = False
         if connection is not None:
             connection.close()
-
-
-def _poller(*descriptors: int) -> "select.poll":
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return poller
 
 
 def _encode(request: wire.Request[wire.Op[Any]]) -> bytes:

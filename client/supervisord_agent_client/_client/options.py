@@ -1,8 +1,8 @@
-"""Turning a Python caller's arguments into a `wire.JobSpec`."""
+"""Turning a Python caller's arguments into what a request needs, such as a `wire.JobSpec`."""
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, get_origin
 
 from ..home import StrPath, to_path
@@ -65,8 +65,20 @@ _OPTIONS = {
 }
 
 
-def listed_paths(given: StrPath | Sequence[StrPath]) -> list[StrPath]:
-    return [given] if isinstance(given, str | bytes | os.PathLike) else list(given)
+def listed(one_or_many: Any) -> list[Any]:
+    is_one = isinstance(one_or_many, str | bytes) or not isinstance(one_or_many, Iterable)
+    return [one_or_many] if is_one else list(one_or_many)
+
+
+def listed_ids(one_or_many: str | Iterable[str]) -> list[str]:
+    ids = listed(one_or_many)
+    if wrong := [type(each).__name__ for each in ids if not isinstance(each, str)]:
+        raise Invalid(f"An id must be text, not {wrong[0]}. Give `job.id` or a name.")
+    return ids
+
+
+def parse_wait(wait: Duration | None) -> float | None:
+    return None if wait is None or wait == math.inf else parse_duration(wait, "wait")
 
 
 def describe(command: Command, options: Options, origin: Origin | None = None) -> wire.JobSpec:
@@ -79,7 +91,7 @@ def describe(command: Command, options: Options, origin: Origin | None = None) -
         for name, value in given.items():
             kind, takes_many = _OPTIONS[name]
             if takes_many:
-                fields[name] = [_parse(each, name, kind, origin) for each in listed_paths(value)]
+                fields[name] = [_parse(each, name, kind, origin) for each in listed(value)]
             else:
                 fields[name] = _parse(value, name, kind, origin)
         fields.setdefault("key", wire.new_token())

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 
 from msgspec import Struct
 
-from .. import _linux
 from ..home import StrPath, to_path
+from ..platforms import reported_umask
 from ..protocol.errors import Invalid
 from ..protocol.wire import OsText, new_token, to_bytes, to_os_text
 
@@ -57,7 +57,7 @@ def _encode_raw(names: tuple[bytes, ...], values: tuple[bytes | None, ...]) -> d
 
 def own_umask() -> int:
     """Never calls os.umask(), which reads the mask by changing it for every thread."""
-    if (reported := _linux.reported_umask()) is not None:
+    if (reported := reported_umask()) is not None:
         return reported
     import tempfile  # Imported late, because it is slow to load and few systems get here.
 

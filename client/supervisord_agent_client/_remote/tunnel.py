@@ -103,7 +103,6 @@ class Tunnel:
 
     def __init__(self, carrier: Carrier, wake: Callable[[], None]) -> None:
         self.descriptors: list[int] = []  # It calls `wake` instead.
-        self.hang_up_descriptors: list[int] = []
         self.outbox = Outbox()
         self.opened = asyncio.Event()
         """Set once the far end has answered."""

@@ -207,7 +207,7 @@ class Matches(Struct, frozen=True):
     next_offset: int
     more: bool
     spans: list[tuple[int, int]] = []
-    """The offsets at which each line starts and ends. Version 0.2.0 does not send them."""
+    """The offsets at which each line starts and ends."""
 
 
 class Line(Struct, frozen=True, omit_defaults=True):

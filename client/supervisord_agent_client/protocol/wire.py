@@ -3,45 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache
-from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    Generic,
-    Literal,
-    NamedTuple,
-    TypeVar,
-    Union,
-    cast,
-    get_args,
-    get_origin,
-)
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 import zmq
 from msgspec import Meta, Raw, Struct
 
 from ..units import MAX_SECONDS
+from . import records
 from .errors import Invalid
-from .records import (
-    Cleaned,
-    Event,
-    Excerpt,
-    Idle,
-    InboxHead,
-    Job,
-    Matches,
-    Queue,
-    Restarted,
-    RestartPolicy,
-    SandboxMode,
-    Schedule,
-    Screen,
-    ShellState,
-    State,
-    Status,
-    Stderr,
-    Stream,
-)
+from .records import Event, Excerpt, Job, Queue, SandboxMode, Schedule, ShellState, Status, Stream
 
 VERSION = 1
 
@@ -141,7 +111,7 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
         ),
     ] = False
     stderr: Annotated[
-        Stderr, Option("Merge stderr into the output (the default), or keep it apart.")
+        records.Stderr, Option("Merge stderr into the output (the default), or keep it apart.")
     ] = "merged"
     service: Annotated[
         bool,
@@ -151,7 +121,7 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
         ),
     ] = False
     restart: Annotated[
-        RestartPolicy | None,
+        records.RestartPolicy | None,
         Option(
             "With --service: run it again whenever it exits, or only when it fails. Both bring it "
             "back after a reboot. It keeps its id, and `sva cancel` ends it for good.",
@@ -244,10 +214,10 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
 
 def job_options() -> Iterator[tuple[str, Any, Option]]:
     """Each option's name, its type without bounds or `None`, and the rest of its declaration."""
-    wrappers: tuple[object, ...] = (Annotated, Union, UnionType)
+    plain: tuple[object, ...] = (None, list, dict, Literal)  # Unlike `Annotated` and unions.
     for name, annotation in JobSpec.__annotations__.items():
         notes = getattr(annotation, "__metadata__", ())
-        while get_origin(annotation) in wrappers:
+        while get_origin(annotation) not in plain:
             annotation = get_args(annotation)[0]
         if name != "command":
             yield name, annotation, next((n for n in notes if isinstance(n, Option)), Option())
@@ -384,7 +354,7 @@ class PickUp(Op[Job | None], tag="pick_up"):
 
 
 class List(Query[list[Job]], tag="list"):
-    states: Annotated[list[State], Meta(max_length=64)] = []
+    states: Annotated[list[records.State], Meta(max_length=64)] = []
     labels: Labels = {}
     all_owners: bool = False
     before: Name | None = None
@@ -417,7 +387,7 @@ class Pace(Op[None], tag="pace"):
     linger: Annotated[float, Meta(ge=0, le=3600)] = 0.0
 
 
-class Search(Query[Matches], tag="search"):
+class Search(Query[records.Matches], tag="search"):
     id: Name
     pattern: Text
     offset: Count = 0
@@ -463,20 +433,17 @@ class Resize(Op[None], tag="resize"):
     columns: Annotated[int, Meta(ge=1, le=1000)]
 
 
-class GetScreen(Query[Screen], tag="screen"):
+class GetScreen(Query[records.Screen], tag="screen"):
     id: Name
 
 
-class Masking(Op[Answer], kw_only=True):
+class Masking(Query[Answer], kw_only=True):
     """A request whose answer hides the secrets of the owner's latest jobs, and those of `env`."""
 
     env: Environment = {}
 
     def __post_init__(self) -> None:
         check_sizes("a variable of env", [*self.env, *self.env.values()], MAX_VARIABLE)
-
-    def only_looks(self) -> bool:
-        return True
 
 
 class Mask(Masking[str], tag="mask"):
@@ -492,7 +459,7 @@ class MaskJob(Masking[Job], tag="mask_job"):
     seq: Positive | None = None
 
 
-class Restart(Op[Restarted], tag="restart"):
+class Restart(Op[records.Restarted], tag="restart"):
     id: Name
     key: Key
     env: Environment
@@ -536,7 +503,7 @@ class Inbox(Query[InboxPage], tag="inbox"):
     or_input: bool = False
 
 
-class PeekInbox(Query[InboxHead], tag="peek_inbox"):
+class PeekInbox(Query[records.InboxHead], tag="peek_inbox"):
     limit: Count
     but: Ids = []
     first: Name | None = None
@@ -593,7 +560,7 @@ class RemoveSchedule(Op[Schedule], tag="remove_schedule"):
     name: Name
 
 
-class GetIdle(Op[Idle], tag="idle"):
+class GetIdle(Op[records.Idle], tag="idle"):
     strict: bool = False
     quiet: Seconds = 0.0
     hold: Seconds | None = None
@@ -610,7 +577,7 @@ class Activate(Op[bool], tag="activate"):
     pass
 
 
-class Clean(Op[Cleaned], tag="clean"):
+class Clean(Op[records.Cleaned], tag="clean"):
     dry_run: bool = False
     retention: Seconds | None = None
     max_disk: Count | None = None

@@ -12,7 +12,7 @@ from typing import TypeVar, assert_never, cast, get_args
 from msgspec.structs import asdict
 
 from .. import AsyncClient, Options, SandboxOptions
-from .._client.options import describe, listed_paths
+from .._client.options import describe, listed
 from ..home import StrPath
 from ..protocol import conversation as ops
 from ..protocol import wire
@@ -390,5 +390,5 @@ def _sandbox_options(
             return path
         return os.path.join(os.getcwd(), path)
 
-    paths = [] if writable is None else listed_paths(writable)
+    paths = [] if writable is None else listed(writable)
     return SandboxOptions(sandbox=mode, workspace=fixed(cwd or "."), writable=[*map(fixed, paths)])

@@ -204,7 +204,7 @@ class _LauncherLink:
             return os.posix_spawn(
                 command[0],
                 [*command, str(self._home), self._shell, str(self._usual_limit)],
-                self._home.serving_environment(os.environ),
+                self._home.serving_environment(whole=True),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
                     # Not the daemon's own stdout, which keepers would hold open after it exits.

@@ -77,7 +77,7 @@ def test_the_mcp_servers_shell_runs_there(box, far):
 
 
 def test_a_far_end_that_fails_is_not_taken_for_a_dropped_link(box, far):
-    Home(far.home).start_lock.mkdir(parents=True)
+    (Home(far.home).path / "start.lock").mkdir(parents=True)
     failed = box.cli("list", "--host", far.host)
     assert (failed.returncode, "Is a directory" in failed.stderr) == (125, True), failed.stderr
     assert far.wire.logins == 1
