@@ -37,16 +37,10 @@ def retry_pause(first: float, failed_attempt: int, longest: float = LONGEST_RETR
     return min(first * 2.0 ** min(failed_attempt - 1, 60), max(first, longest))
 
 
-def next_start(job: Job) -> str:
-    """What a queued job's next start is called."""
-    if job.attempt == 1:
-        return "its start"
-    return "its restart" if job.restart else "its retry"
-
-
 def keeps_launch_spec(job: Job) -> bool:
-    """Whether a job that has started may need its environment again."""
-    return job.is_service or job.attempt <= job.retries
+    """Whether the job may yet need its environment. A service keeps it for a restart by hand."""
+    may_be_retried = job.state == "running" and job.attempt <= job.retries
+    return job.is_service or job.state == "queued" or may_be_retried
 
 
 def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
@@ -55,10 +49,8 @@ def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
         case "cancelled" if "pid" not in exit_record and job.restart and job.attempt > 1:
             return "cancelled", "Cancelled while it waited for its restart."
         case "cancelled" if "pid" not in exit_record:
-            return (
-                "cancelled",
-                f"Cancelled before {'it' if job.attempt == 1 else 'its retry'} started.",
-            )
+            what = "it" if job.attempt == 1 else "its retry"
+            return "cancelled", f"Cancelled before {what} started."
         case "cancelled":
             return "cancelled", exit_record.get("reason", "Cancelled on request.")
         case "timed_out":

@@ -56,7 +56,7 @@ def is_kept(name: str) -> bool:
     return bool(_CHOOSES.fullmatch(name) or _LOCATES.fullmatch(name))
 
 
-def in_session(environment: Variables, changes: Mapping[str, str | None]) -> Variables:
+def in_session(environment: Variables, changes: Mapping[str, str | None]) -> dict[str, OsText]:
     kept = {name: value for name, value in environment.items() if name not in changes}
     return kept | {name: to_os_text(value) for name, value in changes.items() if value is not None}
 

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
@@ -26,38 +25,53 @@ _SERVICE_OPTIONS = (
     *("restart", "ready_log", "ready_port", "ready_http"),
     *("memory", "cpu", "max_processes", "pty"),
 )
+# The oldest unfinished job with a digest, other than the one that a restart replaces.
+_SAME_WORK = (
+    f"WHERE number IN (SELECT number FROM jobs WHERE {UNFINISHED} AND state = 'running' "
+    "AND work = ?1 UNION ALL SELECT number FROM jobs WHERE state = 'queued' AND work = ?1) "
+    "AND id IS NOT ?2 ORDER BY number LIMIT 1"
+)
 
 
 def accept(tx: Transaction, submission: Submission) -> wire.Started:
     if (earlier := by_key(tx, submission)) is not None:
         return earlier
     spec, digest = submission.spec, submission.work_digest()
-    queues.check_known(tx, spec.queue)
     if spec.restart:  # Before the name: `sva up` must hear of it while the old service runs.
         queues.refuse_under_embargo(tx)
     if spec.service and (serving := _serving(tx, submission, digest)) is not None:
-        _bind_key(tx, submission, serving.id)
+        tx.db.execute(
+            "INSERT INTO submissions (owner, key, job_id, fingerprint, created_at) "
+            "VALUES (?, ?, ?, ?, ?)",
+            (serving.owner, spec.key, serving.id, submission.fingerprint, timestamp()),
+        )
         return wire.Started(serving, yours=False)
-    check_limits(spec)
-    if spec.unique:
-        _refuse_duplicate(tx, digest)
+    check(tx, submission, digest)
     return wire.Started(create(tx, submission, digest), yours=True)
 
 
 def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
     """Before a restart: raise what `accept` would raise. Returns the key's job, if it has one."""
     if (earlier := by_key(tx, submission)) is None:
-        digest = submission.work_digest()
-        queues.check_known(tx, submission.spec.queue)
-        check_limits(submission.spec)
-        if submission.spec.unique:
-            _refuse_duplicate(tx, digest, but=submission.previous_id)
+        check(tx, submission, submission.work_digest())
     return earlier
+
+
+def check(tx: Transaction, submission: Submission, digest: bytes) -> None:
+    """Refuse new work whose queue, limits or `unique` cannot be had."""
+    queues.check_known(tx, submission.spec.queue)
+    check_limits(submission.spec)
+    if submission.spec.unique and (twins := tx.jobs(_SAME_WORK, digest, submission.previous_id)):
+        raise DuplicateJob(
+            f"This command is already {twins[0].state} in this directory, as job {twins[0].id}. "
+            "Wait for that job, or cancel it first.",
+            twins[0].id,
+        )
 
 
 def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
-    earlier = dependencies.look_up(tx, submission.owner, spec)
+    after, after_any, blockers = dependencies.look_up(tx, submission.owner, spec)
     job_id, now = "j" + os.urandom(9).translate(_ID_LETTERS).decode(), timestamp()
     _, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     fields = {name: getattr(spec, name) for name in _OPTIONS_SHOWN}
@@ -71,8 +85,8 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         stdin=spec.stdin or spec.pty,
         workspace=workspace,
         writable=writable,
-        after=[each.id for each in earlier.after],
-        after_any=[each.id for each in earlier.after_any],
+        after=after,
+        after_any=after_any,
         ready_when=ready_when(spec),
         schedule=submission.schedule,
         previous_id=submission.previous_id,
@@ -80,16 +94,18 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         created_at=now,
         dir=JobFolder(tx.home, job_id).path,
     )
-    job = Job(**fields)
-    blockers = earlier.blockers()
-    at_once = not blockers and not spec.delay and queues.may_start_at_once(tx, job)
+    job, is_held_back = Job(**fields), bool(blockers or spec.delay)
+    at_once = not is_held_back and queues.may_start_at_once(tx, job)
     if spec.retries or spec.restart or not at_once:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
-    elif tx.memory.queued >= tx.settings.max_queued and _needs_room(submission, blockers):
+    # `max_queued` spares a firing, which cannot try again, and a restart or a service that only a
+    # hold keeps waiting, since the job that it replaces has been ended.
+    is_spared = at_once or job.schedule or job.previous_id or (spec.service and not is_held_back)
+    if not is_spared and (queued := tx.memory.queued.total()) >= tx.settings.max_queued:
         raise QueueFull(
-            f"The job would have to wait, and {tx.memory.queued} are queued, which is the limit. "
+            f"The job would have to wait, and {queued} are queued, which is the limit. "
             "Wait for some to finish, cancel some, or raise max_queued in the settings."
         )
     if not _insert(tx, job, submission, digest):
@@ -97,98 +113,64 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     if at_once:
         queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:
-        lifecycle.enqueue(tx, job, len(blockers))
-    _keep_launch_spec(tx, job, submission)
+        lifecycle.enqueue(tx, job, blockers)
     lifecycle.announce(tx, states.event_for(None, job.state), job)
     if failed := [each for each in blockers if each.done]:
         return lifecycle.skip(tx, job, failed[0])
-    if blockers:
-        dependencies.add(tx, job, blockers)
     return job
-
-
-def _needs_room(submission: Submission, blockers: list[Job]) -> bool:
-    """Whether `max_queued` can refuse a job that has to wait."""
-    if submission.schedule is not None or submission.previous_id is not None:
-        return False  # A schedule cannot try again, and a restart has ended the old job.
-    # A service takes no slot, so only a hold keeps this one waiting. `sva up` has ended the last.
-    return bool(not submission.spec.service or submission.spec.delay or blockers)
 
 
 def _insert(tx: Transaction, job: Job, submission: Submission, digest: bytes) -> bool:
     """Returns false, and changes nothing, if another job has this id."""
-    first_id = job.previous_id and queries.first_run(tx, job.previous_id)
+    spec, first_id = submission.spec, job.previous_id and queries.first_run(tx, job.previous_id)
     found_by = (job.id, job.owner, job.name, records.queue_of(job), digest, first_id)
     added = tx.db.execute(
         "INSERT INTO jobs (id, owner, name, queue, work, first_id, state, progress, boot_id, "
         "number) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
         "(SELECT coalesce(max(number), 0) + 1 FROM submissions)) ON CONFLICT (id) DO NOTHING",
-        (*found_by, job.state, records.progress(job), lifecycle.boot_of(job)),
+        (*found_by, job.state, records.progress(job), records.boot_of(job)),
     )
     if not added.rowcount:
         return False
     tx.remember(job)
-    spec = submission.spec
-    _bind_key(
-        tx,
-        submission,
-        job.id,
-        number=added.lastrowid,
-        token=submission.token,
-        asked=records.asked(job),
-        options=records.options(spec, job),
-        target=msgspec.json.encode(submission.target).decode(),
-        extra_env=msgspec.json.encode(spec.extra_env).decode() if spec.extra_env else None,
+    extra_env = records.text(spec.extra_env) if spec.extra_env else None
+    asked = records.asked(job), records.options(spec, job), records.text(submission.target)
+    bound = job.owner, job.key, job.id, submission.fingerprint, submission.token, job.created_at
+    tx.db.execute(
+        "INSERT INTO submissions (number, owner, key, job_id, fingerprint, token, created_at, "
+        "asked, options, target, extra_env) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (added.lastrowid, *bound, *asked, extra_env),
     )
     for key, value in job.labels.items():
         tx.db.execute("INSERT INTO labels VALUES (?, ?, ?)", (key, value, added.lastrowid))
-    return True
-
-
-def _keep_launch_spec(tx: Transaction, job: Job, submission: Submission) -> None:
-    if job.is_service:
-        for (superseded,) in tx.db.execute(
-            "SELECT id FROM jobs JOIN launch_specs ON id = job_id "
-            f"WHERE owner = ? AND name = ? AND {IS_SERVICE}",
-            (job.owner, job.name),
-        ).fetchall():
-            lifecycle.drop_launch_spec(tx, superseded)
-    if job.state == "queued" or states.keeps_launch_spec(job):
+    if job.is_service:  # Only the newest of a name keeps its launch spec.
+        namesakes = f"SELECT id FROM jobs WHERE owner = ? AND name = ? AND {IS_SERVICE}"
+        tx.erase(f"DELETE FROM launch_specs WHERE job_id IN ({namesakes})", job.owner, job.name)
+    if states.keeps_launch_spec(job):
         row = (job.id, submission.script, submission.launch_spec)
         tx.db.execute("INSERT INTO launch_specs VALUES (?, ?, ?)", row)
-
-
-def _bind_key(tx: Transaction, submission: Submission, job_id: str, **columns: object) -> None:
-    columns.update(owner=submission.owner, key=submission.spec.key, job_id=job_id)
-    columns.update(fingerprint=submission.fingerprint(), created_at=timestamp())
-    marks = ", ".join("?" * len(columns))
-    insert = f"INSERT INTO submissions ({', '.join(columns)}) VALUES ({marks})"
-    tx.db.execute(insert, [*columns.values()])
+    return True
 
 
 def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
     key = submission.spec.key
-    row = tx.db.execute(
-        "SELECT job_id, fingerprint, token FROM submissions WHERE owner = ? AND key = ?",
-        (submission.owner, key),
-    ).fetchone()
-    if row is None:
+    stored = "SELECT job_id, fingerprint, token FROM submissions WHERE owner = ? AND key = ?"
+    if (row := tx.db.execute(stored, (submission.owner, key)).fetchone()) is None:
         return None
     job_id, fingerprint, token = row
     if job_id is None:
         raise KeySealed(f"The key {key!r} is sealed as never started. Use a new key.", key=key)
     job = queries.by_id(tx, job_id)
-    is_same_work = fingerprint == submission.fingerprint() or _same_work(tx, job_id, submission)
+    if not (is_same_work := fingerprint == submission.fingerprint):
+        with suppress(Invalid):  # It may be only another spelling of the directory.
+            work = tx.value("SELECT work FROM jobs WHERE id = ?", job_id)
+            is_same_work = work == submission.work_digest()
     # A session moves on, as when the job itself exports a variable.
     difference = _difference(tx, job, submission, is_same_work, not submission.spec.session)
     if difference or _is_another_restart(tx, job, submission):
-        raise KeyConflict(
-            f"The key {key!r} already started job {job_id}, "
-            f"{f'with {difference}' if difference else 'which is not a restart of this job'}. "
-            "Use a new key, or pick up this one.",
-            job_id,
-            key,
-        )
+        how = f"with {difference}" if difference else "which is not a restart of this job"
+        conflict = f"The key {key!r} already started job {job_id}, {how}."
+        raise KeyConflict(f"{conflict} Use a new key, or pick up this one.", job_id, key)
     return wire.Started(job, token is not None and token == submission.token)
 
 
@@ -196,29 +178,22 @@ def _difference(
     tx: Transaction, job: Job, submission: Submission, is_same_work: bool, inherited_too: bool
 ) -> str | None:
     """How the job differs from the work that is asked for, if it does."""
-    if (job.sandbox, job.workspace, job.writable) != wire.shown_sandbox(
-        wire.sandbox_of(submission.spec)
-    ):
+    given, sandbox = submission.spec.extra_env, wire.sandbox_of(submission.spec)
+    if (job.sandbox, job.workspace, job.writable) != wire.shown_sandbox(sandbox):
         return "other sandbox options"
     if not is_same_work:
         return "another command or directory"
-    if names := _other_variables(tx, job, submission, inherited_too):
-        return f"another {', '.join(names)[:500]}"
-    return None
-
-
-def _other_variables(
-    tx: Transaction, job: Job, submission: Submission, inherited_too: bool
-) -> list[str]:
-    given, new = submission.spec.extra_env, submission.target
-    if (old := queries.target_of(tx, job.id)) is None:
+    if (old := queries.target_of(tx, job.id)) is None:  # The job is from before format 4.
         stored = queries.extra_env_of(tx, job.id)
         changed = {n for n in stored.keys() & given.keys() if stored[n] not in (None, given[n])}
-        return sorted(changed | (stored.keys() ^ given.keys()))
-    names = set(given)
-    if submission.previous_id is None:  # A restart inherits from the old job, whoever asks for it.
-        names |= {*old.given, *(old.choosing() | new.choosing() if inherited_too else ())}
-    return targets.differences(old, submission.environment, names)
+        names = sorted(changed | (stored.keys() ^ given.keys()))
+    else:
+        compared = set(given)
+        if submission.previous_id is None:  # A restart inherits from the old job, whoever asks.
+            inherited = old.choosing() | submission.target.choosing() if inherited_too else ()
+            compared.update(old.given, inherited)
+        names = targets.differences(old, submission.environment, compared)
+    return f"another {', '.join(names)[:500]}" if names else None
 
 
 def _is_another_restart(tx: Transaction, job: Job, submission: Submission) -> bool:
@@ -227,14 +202,6 @@ def _is_another_restart(tx: Transaction, job: Job, submission: Submission) -> bo
         return False
     first_runs = {queries.first_run(tx, each) for each in (job.id, submission.previous_id)}
     return job.previous_id is None or len(first_runs) > 1
-
-
-def _same_work(tx: Transaction, job_id: str, submission: Submission) -> bool:
-    """Whether only the spelling of the directory differs."""
-    with suppress(Invalid):
-        stored: bytes = tx.value("SELECT work FROM jobs WHERE id = ?", job_id)
-        return stored == submission.work_digest()
-    return False
 
 
 def _serving(tx: Transaction, submission: Submission, digest: bytes) -> Job | None:
@@ -263,22 +230,6 @@ def _lacking_option(running: wire.JobSpec, asked: wire.JobSpec) -> str | None:
         if (wanted := getattr(asked, option)) and wanted != (has := getattr(running, option)):
             return f"{option} {has!r}, not {wanted!r}" if has else f"no {option}"
     return None
-
-
-def _refuse_duplicate(tx: Transaction, digest: bytes, but: str | None = None) -> None:
-    twin = tx.db.execute(
-        "SELECT id, state FROM jobs WHERE id IS NOT ?2 AND number IN ("
-        f"SELECT number FROM jobs WHERE {UNFINISHED} AND state = 'running' AND work = ?1 UNION ALL "
-        "SELECT number FROM jobs WHERE state = 'queued' AND work = ?1) ORDER BY number",
-        (digest, but),
-    ).fetchone()
-    if twin is not None:
-        job_id, state = twin
-        raise DuplicateJob(
-            f"This command is already {state} in this directory, as job {job_id}. "
-            "Wait for that job, or cancel it first.",
-            job_id,
-        )
 
 
 def pick_up(tx: Transaction, owner: str, key: str, seal: bool) -> Job | None:

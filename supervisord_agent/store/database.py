@@ -46,14 +46,20 @@ def snapshot(stored: sqlite3.Connection, version: int) -> Iterator[sqlite3.Conne
         yield db
 
 
-def find_damage(db: sqlite3.Connection) -> str | None:
-    verdict: str = db.execute("PRAGMA quick_check(1)").fetchone()[0]
-    return None if verdict == "ok" else verdict
+def verify(home: Home) -> int:
+    """Returns its version. Raises `StorageError` if it is damaged or too new."""
+    refuse_emptied(home)
+    with closing(open_read_only(home)) as db:
+        version = check_version(db, home)
+        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise _damaged(home, verdict)
+    return version
 
 
-def was_emptied(home: Home) -> bool:
+def refuse_emptied(home: Home) -> None:
     """SQLite treats an empty file as a new database, in which every key could start again."""
-    return not home.database.stat().st_size and any(folder_names(str(home)))
+    if home.database.exists() and not home.database.stat().st_size and any(folder_names(str(home))):
+        raise _damaged(home, "it is empty, though jobs have run here")
 
 
 def prepare(db: sqlite3.Connection, home: Home) -> None:
@@ -78,17 +84,17 @@ def out_of_descriptors(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
-def damaged(home: Home, how: object) -> StorageError:
+def _damaged(home: Home, how: object) -> StorageError:
     return StorageError(
-        f"{home.database} is damaged: {how}. Stop the daemon and restore a copy, "
-        "or move sva.db* aside: that forgets all keys."
+        f"{home.database} is damaged: {how}. Stop the daemon and restore a copy. Or, when no job "
+        "is running, move sva.db* aside, which forgets past jobs and keys."
     )
 
 
 def explain(home: Home, error: sqlite3.Error | OSError) -> StorageError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the main code.
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return damaged(home, error)
+        return _damaged(home, error)
     if code == sqlite3.SQLITE_ERROR:  # Not the disk's doing. A build without JSON gives it.
         found = prerequisites.sqlite()
         return StorageError(

@@ -3,44 +3,32 @@
 A job in `after` must succeed or, if it is a service, become ready. One in `after_any` must end.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple
-
 from supervisord_agent_client import Invalid, Job, NotFound
 from supervisord_agent_client.protocol import wire
 
 from . import queries
 from .writer import Transaction
 
+WAIT = "FROM dependencies WHERE after_id = ? AND job_id = ?"
 _MOST_NAMED = 3
 
 
-class Earlier(NamedTuple):
-    """The jobs that a new job comes after."""
-
-    after: list[Job]
-    after_any: list[Job]
-
-    def blockers(self) -> list[Job]:
-        """Those that keep it from starting now, or for ever."""
-        unmet = [job for job in self.after if not is_met(job)]
-        return unmet + [job for job in self.after_any if not job.done]
-
-
-def is_met(earlier: Job) -> bool:
-    """Whether a job that has this one in its `after` may start."""
+def is_met(earlier: Job, however_it_ends: bool) -> bool:
+    """Whether a job that waits for this one may start."""
+    if however_it_ends:
+        return earlier.done
     if earlier.is_service and (earlier.ready_when or not earlier.done):
         return earlier.ready
     return earlier.ok
 
 
-def look_up(tx: Transaction, owner: str, spec: wire.JobSpec) -> Earlier:
-    if not (spec.after or spec.after_any):
-        return Earlier([], [])
-    found = Earlier(_find(tx, owner, spec, "after"), _find(tx, owner, spec, "after_any"))
-    however_they_end = {job.id for job in found.after_any}
-    for job in found.after:
-        if job.id in however_they_end:
+def look_up(
+    tx: Transaction, owner: str, spec: wire.JobSpec
+) -> tuple[list[str], list[str], list[Job]]:
+    """A new job's `after` and `after_any` as ids, and the jobs that keep it from starting."""
+    after, after_any = _find(tx, owner, spec, "after"), _find(tx, owner, spec, "after_any")
+    for job in after.values():
+        if job.id in after_any:
             raise Invalid(f"Job {job.id} is in `after` and in `after_any`. Keep one.", job.id)
         if job.is_service and not (job.done or job.ready or job.ready_when):
             raise Invalid(
@@ -49,63 +37,52 @@ def look_up(tx: Transaction, owner: str, spec: wire.JobSpec) -> Earlier:
                 "ready_port, ready_http or ready_log (as flags, --ready-port and so on).",
                 job.id,
             )
-    return found
+    blockers = [job for job in (after | after_any).values() if not is_met(job, job.id in after_any)]
+    return list(after), list(after_any), blockers
 
 
-def _find(tx: Transaction, owner: str, spec: wire.JobSpec, option: str) -> list[Job]:
+def _find(tx: Transaction, owner: str, spec: wire.JobSpec, option: str) -> dict[str, Job]:
     try:
-        found = queries.find_all(tx, owner, getattr(spec, option))
+        return {job.id: job for job in queries.find_all(tx, owner, getattr(spec, option))}
     except NotFound as error:
         raise NotFound(f"A job in `{option}` is unknown. {error}") from None
-    return list({job.id: job for job in found}.values())
-
-
-def add(tx: Transaction, job: Job, blockers: list[Job]) -> None:
-    pairs = [(earlier.id, job.id) for earlier in blockers]
-    tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", pairs)
 
 
 def waiting_for(tx: Transaction, job_id: str) -> list[Job]:
-    if not tx.memory.queued:
+    if not tx.memory.queued.total():
         return []
-    rows = tx.db.execute(
-        "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ? "
-        "ORDER BY position",
-        (job_id,),
-    )
-    return [queries.by_id(tx, dependant) for (dependant,) in rows]
+    waits = "SELECT job_id FROM dependencies JOIN waiting USING (job_id) WHERE after_id = ?"
+    rows = tx.db.execute(f"{waits} ORDER BY position", (job_id,))
+    return [queries.by_id(tx, later) for (later,) in rows]
 
 
-def unblock(tx: Transaction, later: Job, earlier_id: str) -> None:
-    forget(tx, later, [earlier_id])
-    tx.db.execute("UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", (later.id,))
-
-
-def forget(tx: Transaction, later: Job, earlier_ids: Iterable[str]) -> None:
-    tx.db.executemany(
-        "DELETE FROM dependencies WHERE after_id = ? AND job_id = ?",
-        [(earlier, later.id) for earlier in earlier_ids],
-    )
+def release(tx: Transaction, earlier: Job) -> list[Job]:
+    """End the waits for this job that it has met. Returns the jobs that still wait for it."""
+    still_waiting = []
+    for later in waiting_for(tx, earlier.id):
+        if is_met(earlier, earlier.id in later.after_any):
+            tx.db.execute(f"DELETE {WAIT}", (earlier.id, later.id))
+            tx.db.execute("UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", [later.id])
+        else:
+            still_waiting.append(later)
+    return still_waiting
 
 
 def explain(tx: Transaction, job: Job) -> str:
     """What the job awaits of other jobs, as in "the success of jq4n8w2c0e". May be empty."""
     awaited: dict[str, list[str]] = {"success": [], "readiness": [], "end": []}
     for earlier_id in job.after + job.after_any:
-        wait = "SELECT 1 FROM dependencies WHERE after_id = ? AND job_id = ?"
-        if not tx.value(wait, earlier_id, job.id):
-            continue
-        if earlier_id in job.after_any:
-            awaited["end"].append(earlier_id)
-        else:
-            is_service = queries.by_id(tx, earlier_id).is_service
-            awaited["readiness" if is_service else "success"].append(earlier_id)
-    return " and ".join(f"the {what} of {_some(tx, ids)}" for what, ids in awaited.items() if ids)
+        if tx.value(f"SELECT 1 {WAIT}", earlier_id, job.id):
+            earlier = queries.by_id(tx, earlier_id)
+            outcome = "readiness" if earlier.is_service else "success"
+            label = f"{earlier.name} ({earlier_id})" if earlier.name else earlier_id
+            awaited["end" if earlier_id in job.after_any else outcome].append(label)
+    return " and ".join(f"the {what} of {_some(jobs)}" for what, jobs in awaited.items() if jobs)
 
 
-def _some(tx: Transaction, ids: list[str]) -> str:
-    more = len(ids) - _MOST_NAMED
-    return queries.names_of(tx, ids[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+def _some(labels: list[str]) -> str:
+    more = len(labels) - _MOST_NAMED
+    return ", ".join(labels[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 # After a restart. The new job stands in for the old one.
@@ -118,7 +95,7 @@ def never_met(tx: Transaction, job: Job) -> list[Job]:
     unmet = []
     for earlier_id in job.after + job.after_any:
         runs = queries.runs_of(tx, earlier_id)
-        if runs and not any(is_met(run) if earlier_id in job.after else run.done for run in runs):
+        if not any(is_met(run, earlier_id in job.after_any) for run in runs):
             unmet += [run for run in runs if run.id == earlier_id]
     return unmet
 

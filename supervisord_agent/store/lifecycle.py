@@ -1,5 +1,6 @@
 """What happens to a job after it is accepted. `move` stores each change with its event."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +10,6 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Artifact, Invalid, Job
 from supervisord_agent_client.protocol.records import EventType
 
@@ -45,10 +45,6 @@ def announce(tx: Transaction, kind: EventType, job: Job) -> int:
     return seq
 
 
-def boot_of(job: Job) -> str | None:
-    return BOOT_ID if job.state == "running" else None
-
-
 def amend(tx: Transaction, job: Job, **columns: object) -> Job:
     """Store the job's progress, and any other columns of its row."""
     columns["progress"] = records.progress(job)
@@ -58,23 +54,32 @@ def amend(tx: Transaction, job: Job, **columns: object) -> Job:
     return job
 
 
-def move(tx: Transaction, job: Job, **columns: object) -> None:
-    seq = announce(tx, states.event_for(tx.memory.unfinished[job.id].state, job.state), job)
+def move(tx: Transaction, job: Job) -> Job:
+    """Store the job in its new state, with all that follows from leaving the old one."""
+    was = tx.memory.unfinished[job.id].state
+    job = replace(job, ready=False, paused=False, needs_input=False, prompt=None)
+    seq = announce(tx, states.event_for(was, job.state), job)
+    if was == "queued":
+        tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
+        waits = [(earlier_id, job.id) for earlier_id in job.after + job.after_any]
+        tx.db.executemany(f"DELETE {dependencies.WAIT}", waits)
+    if (was == "queued" or job.retries) and not states.keeps_launch_spec(job):
+        tx.erase("DELETE FROM launch_specs WHERE job_id = ?", job.id)
+    ending: dict[str, object] = {}
     if job.done:
-        columns.update(finished_at=job.finished_at, finished_seq=seq, unread_seq=seq)
-    amend(tx, job, state=job.state, boot_id=boot_of(job), **columns)
+        disk = disk_estimate(job, tx.settings)
+        ending.update(finished_at=job.finished_at, finished_seq=seq, unread_seq=seq)
+        ending.update(disk=disk or 0, measured=disk is not None)
+    return amend(tx, job, state=job.state, boot_id=records.boot_of(job), **ending)
 
 
-def enqueue(tx: Transaction, job: Job, blockers: int = 0) -> None:
+def enqueue(tx: Transaction, job: Job, blockers: Sequence[Job] = ()) -> None:
     tx.db.execute(
         "INSERT INTO waiting (job_id, queue, priority, due_at, blockers) VALUES (?, ?, ?, ?, ?)",
-        (job.id, records.queue_of(job), job.priority, job.due_at or "", blockers),
+        (job.id, records.queue_of(job), job.priority, job.due_at or "", len(blockers)),
     )
-
-
-def drop_launch_spec(tx: Transaction, job_id: str) -> None:
-    if tx.db.execute("DELETE FROM launch_specs WHERE job_id = ?", (job_id,)).rowcount:
-        tx.deleted_secrets = True
+    waits = [(earlier.id, job.id) for earlier in blockers]
+    tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", waits)
 
 
 def cancel_queued(tx: Transaction, job_id: str) -> Job:
@@ -99,7 +104,10 @@ def finish(
     job = queries.by_id(tx, job_id)
     state, reason = states.outcome(job, exit_record)
     if states.is_retried(job, state):
-        return _retry(tx, job, reason or f"Exit code {exit_record.get('exit_code')}.")
+        cause = reason or f"Exit code {exit_record.get('exit_code')}."
+        reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
+        pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
+        return _queue_next_attempt(tx, job, reason, pause)
     files, shortfall, is_partial = artifacts or ResultFiles([], None, is_partial=False)
     finished = replace(
         job,
@@ -114,12 +122,6 @@ def finish(
     if artifacts is not None:  # What it left can take space, even if no file is listed.
         amend(tx, finished, measured=False)
     return finished
-
-
-def _retry(tx: Transaction, job: Job, cause: str) -> Job:
-    pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
-    reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
-    return _queue_next_attempt(tx, job, reason, pause)
 
 
 def restart_by_policy(tx: Transaction, job_id: str, cause: str, lasted: float, ok: bool) -> None:
@@ -138,7 +140,7 @@ def restart_by_policy(tx: Transaction, job_id: str, cause: str, lasted: float, o
 
 def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) -> Job:
     again = replace(
-        _no_longer_running(job),
+        job,
         state="queued",
         reason=reason,
         attempt=job.attempt + 1,
@@ -147,8 +149,7 @@ def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) ->
         due_at=timestamp(pause),
     )
     enqueue(tx, again)
-    move(tx, again)
-    return again
+    return move(tx, again)
 
 
 def lose(
@@ -160,39 +161,18 @@ def lose(
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:
-    return _finish_with_dependants(tx, _skipped(job, failed))
-
-
-def _skipped(job: Job, failed: Job) -> Job:
     reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
     if failed.ready_when:
         reason = f"It was to run once job {failed.id} was ready, but that ended as {failed.state}."
-    return replace(job, state="skipped", reason=reason, finished_at=timestamp())
+    return move(tx, replace(job, state="skipped", reason=reason, finished_at=timestamp()))
 
 
 def _finish_with_dependants(tx: Transaction, job: Job) -> Job:
     """Finish the job, and unblock or skip its dependants. Long chains rule out recursion."""
-    job = _no_longer_running(job)
-    _make_final(tx, job)
-    ended = [job]
+    ended = [move(tx, job)]
     for earlier in ended:
-        for later in dependencies.waiting_for(tx, earlier.id):
-            if earlier.id in later.after_any or dependencies.is_met(earlier):
-                dependencies.unblock(tx, later, earlier.id)
-            else:
-                ended.append(_skipped(later, earlier))
-                _make_final(tx, ended[-1])
-    return job
-
-
-def _make_final(tx: Transaction, job: Job) -> None:
-    if was_queued := tx.memory.unfinished[job.id].state == "queued":
-        tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job.id,))
-        dependencies.forget(tx, job, job.after + job.after_any)
-    if not job.is_service and (was_queued or job.retries):
-        drop_launch_spec(tx, job.id)
-    estimate = disk_estimate(job, tx.settings)
-    move(tx, job, disk=estimate or 0, measured=estimate is not None)
+        ended += [skip(tx, later, earlier) for later in dependencies.release(tx, earlier)]
+    return ended[0]
 
 
 def disk_estimate(job: Job, settings: Settings) -> int | None:
@@ -205,18 +185,12 @@ def disk_estimate(job: Job, settings: Settings) -> int | None:
     return _FOLDER_BYTES + job.output_bytes
 
 
-def _no_longer_running(job: Job) -> Job:
-    return replace(job, ready=False, paused=False, needs_input=False, prompt=None)
-
-
 def note_ready(tx: Transaction, job_id: str, attempt: int) -> Job:
     job = queries.by_id(tx, job_id)
     if job.state == "running" and job.attempt == attempt and not job.ready:
         job = amend(tx, replace(job, ready=True))
         announce(tx, "job.ready", job)
-        for later in dependencies.waiting_for(tx, job.id) if job.is_service else ():
-            if job.id in later.after:
-                dependencies.unblock(tx, later, job.id)
+        dependencies.release(tx, job)
     return job
 
 
@@ -251,23 +225,18 @@ def note_shown(tx: Transaction, services: list[Job]) -> None:
 
 def acknowledge(tx: Transaction, owner: str, ids_or_names: list[str]) -> list[str]:
     """Returns the jobs' ids. If one cannot be acknowledged, the error rolls back the others."""
-    return [_acknowledge(tx, owner, each) for each in ids_or_names]
-
-
-def _acknowledge(tx: Transaction, owner: str, id_or_name: str) -> str:
     mark = (
         "UPDATE jobs SET warning_shown = 0, "
         f"unread_seq = CASE WHEN warning_shown AND NOT {UNFINISHED} THEN unread_seq END "
-        "WHERE id = ? AND owner = ? AND (unread_seq IS NOT NULL OR warning_shown)"
+        "WHERE id = ? AND (unread_seq IS NOT NULL OR warning_shown)"
     )
-    if tx.db.execute(mark, (id_or_name, owner)).rowcount:
-        return id_or_name
-    job = queries.find(tx, owner, id_or_name)
-    if job.owner != owner:
-        raise Invalid(
-            f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.", job.id
-        )
-    if not (job.done or job.is_crash_looping):
-        raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
-    tx.db.execute(mark, (job.id, owner))
-    return job.id
+    jobs = queries.find_all(tx, owner, ids_or_names)
+    for job in jobs:
+        if job.owner != owner:
+            raise Invalid(
+                f"Job {job.id} belongs to owner {job.owner!r}. Acknowledge it as that owner.",
+                job.id,
+            )
+        if not (tx.db.execute(mark, (job.id,)).rowcount or job.done or job.is_crash_looping):
+            raise Invalid(f"Job {job.id} is still {job.state}. Wait for its result first.", job.id)
+    return [job.id for job in jobs]

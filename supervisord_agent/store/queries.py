@@ -1,7 +1,7 @@
 """Reading jobs and events from the database."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -31,8 +31,6 @@ _NOT_REPLACED = (
 _UNSUCCESSFUL = "state NOT IN ('queued', 'running', 'succeeded')"
 _IN_A_QUEUE = f"queue != '{DEFAULT_QUEUE}'"
 
-Condition = tuple[str, *tuple[object, ...]]
-
 
 def by_id(tx: Transaction, job_id: str) -> Job:
     return tx.memory.unfinished.get(job_id) or tx.jobs("WHERE id = ?", job_id)[0]
@@ -43,15 +41,13 @@ def by_id_if_known(tx: Transaction, job_id: str) -> Job | None:
 
 
 def find(tx: Transaction, owner: str, id_or_name: str) -> Job:
-    found = tx.jobs("WHERE id = ?", id_or_name) or tx.jobs(
-        "WHERE owner = ? AND name = ? ORDER BY number DESC LIMIT 1", owner, id_or_name
+    by_name = "WHERE owner = ? AND name = ? ORDER BY number DESC LIMIT 1"
+    if found := tx.jobs("WHERE id = ?", id_or_name) or tx.jobs(by_name, owner, id_or_name):
+        return found[0]
+    raise NotFound(
+        f"No job has the id {id_or_name!r}, and none of owner {owner!r} has that name. "
+        "List the jobs to find it."
     )
-    if not found:
-        raise NotFound(
-            f"No job has the id {id_or_name!r}, and none of owner {owner!r} has that name. "
-            "List the jobs to find it."
-        )
-    return found[0]
 
 
 def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
@@ -85,12 +81,6 @@ def find_loosely(tx: Transaction, owner: str, text: str) -> Job:
 
 def find_all(tx: Transaction, owner: str, ids_or_names: Iterable[str]) -> list[Job]:
     return [find(tx, owner, each) for each in ids_or_names]
-
-
-def names_of(tx: Transaction, job_ids: Iterable[str]) -> str:
-    """For a message, as in "build (j7pyv2n0y2)". A job that has no name goes by its id."""
-    names = {each: tx.value("SELECT name FROM jobs WHERE id = ?", each) for each in job_ids}
-    return ", ".join(f"{name} ({each})" if name else each for each, name in names.items())
 
 
 def _submitted(tx: Transaction, column: str, job_id: str) -> Any:
@@ -221,53 +211,43 @@ def may_read_the_history(op: wire.List) -> bool:
 def list_jobs(
     tx: Transaction, owner: str, op: wire.List, among: Collection[str] | None
 ) -> list[Job]:
-    conditions = [("1",), *_conditions(tx, owner, op, among)]
-    return tx.jobs(
-        f"WHERE {' AND '.join(text for text, *_ in conditions)} ORDER BY number DESC LIMIT ?",
-        *(value for _, *values in conditions for value in values),
-        op.limit,
-    )
+    values: list[object] = []
 
+    def bound(value: object) -> str:
+        values.append(value)
+        return f"?{len(values)}"
 
-def _conditions(
-    tx: Transaction, owner: str, op: wire.List, among: Collection[str] | None
-) -> Iterator[Condition]:
-    if not op.all_owners:
-        yield "owner = ?", owner
-    for ids in among, op.ids:
-        if ids is not None:
-            yield _found_by(f"id {ONE_OF}"), json.dumps(list(ids))
+    def one_of(choices: Iterable[str]) -> str:
+        return ONE_OF.replace("?", bound(json.dumps(list(choices))))
+
+    where = ["1" if op.all_owners else f"owner = {bound(owner)}"]
+    where += [_found_by(f"WHERE id {one_of(ids)}") for ids in (among, op.ids) if ids is not None]
     if op.states:
-        yield _by_state(op.states)
+        wanted = f"state {one_of(op.states)}"
+        indexed = (f"WHERE {part} AND {wanted}" for part in (UNFINISHED, _UNSUCCESSFUL))
+        where.append(wanted if "succeeded" in op.states else _found_by(*indexed))
     if op.names:
-        yield _found_by(f"name {ONE_OF}"), json.dumps(op.names)
-    if DEFAULT_QUEUE in op.queues:
-        yield f"queue {ONE_OF}", json.dumps(op.queues)
-    elif op.queues:
-        yield _found_by(f"{_IN_A_QUEUE} AND queue {ONE_OF}"), json.dumps(op.queues)
-    for label in op.labels.items():
-        yield "number IN (SELECT number FROM labels WHERE key = ? AND value = ?)", *label
+        where.append(_found_by(f"WHERE name {one_of(op.names)}"))
+    if op.queues:
+        wanted = f"queue {one_of(op.queues)}"
+        indexed_queues = f"WHERE {_IN_A_QUEUE} AND {wanted}"
+        where.append(wanted if DEFAULT_QUEUE in op.queues else _found_by(indexed_queues))
+    for key, value in op.labels.items():
+        labelled = f"SELECT number FROM labels WHERE key = {bound(key)} AND value = {bound(value)}"
+        where.append(f"number IN ({labelled})")
     if op.unread:
-        yield (_found_by("unread_seq IS NOT NULL", "INDEXED BY jobs_unread"),)
-        yield f"id NOT {ONE_OF}", json.dumps([*tx.acknowledged])
+        where.append(_found_by("INDEXED BY jobs_unread WHERE unread_seq IS NOT NULL"))
+        where.append(f"id NOT {one_of(tx.acknowledged)}")
     if op.without_replaced:
-        yield (f"({UNFINISHED} OR {_NOT_REPLACED})",)
+        where.append(f"({UNFINISHED} OR {_NOT_REPLACED})")
     if op.before is not None:
         last = find(tx, owner, op.before)
-        yield "number < (SELECT number FROM jobs WHERE id = ?)", last.id
+        where.append(f"number < (SELECT number FROM jobs WHERE id = {bound(last.id)})")
+    clauses = f"WHERE {' AND '.join(where)} ORDER BY number DESC LIMIT {bound(op.limit)}"
+    return tx.jobs(clauses, *values)
 
 
-def _by_state(states: Collection[str]) -> Condition:
-    wanted = json.dumps(list(states))
-    if "succeeded" in states:
-        return f"state {ONE_OF}", wanted
-    found = (
-        f"SELECT number FROM jobs WHERE {part} AND state {ONE_OF}"
-        for part in (UNFINISHED, _UNSUCCESSFUL)
-    )
-    return f"number IN ({' UNION ALL '.join(found)})", wanted, wanted
-
-
-def _found_by(condition: str, hint: str = "") -> str:
+def _found_by(*searches: str) -> str:
     """Otherwise SQLite walks through all jobs from the newest, because that needs no sorting."""
-    return f"number IN (SELECT number FROM jobs {hint} WHERE {condition})"
+    found = " UNION ALL ".join(f"SELECT number FROM jobs {search}" for search in searches)
+    return f"number IN ({found})"

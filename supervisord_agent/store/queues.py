@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from supervisord_agent.files import hold
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.rules import states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
@@ -19,7 +18,6 @@ from . import dependencies, lifecycle, queries
 from .records import DEFAULT_QUEUE, DUE, SERVICES, queue_of
 from .writer import Transaction
 
-_NEXT_IN_LINE = f"FROM waiting WHERE blockers = 0 AND {DUE}"
 _MAX_SET_QUEUES = 1000
 
 
@@ -78,31 +76,21 @@ def is_held(tx: Transaction) -> bool:
 
 def _startable(tx: Transaction) -> Iterator[str]:
     """The jobs to start, by priority and then by age."""
-    if not tx.memory.queued:
+    if not (with_jobs := +tx.memory.queued):
         return
-    running = tx.memory.running.copy()
     tx.db.execute(f"UPDATE waiting SET {DUE} WHERE due_at > '' AND due_at <= ?", (timestamp(),))
-    if not (with_jobs := list(_queues_with_due_jobs(tx))):
-        return
+    running = tx.memory.running.copy()
     candidates, settings = [], _in_force(tx)
-    for queue in set(with_jobs) - tx.memory.paused:
+    for queue in with_jobs.keys() - tx.memory.paused:
         candidates += tx.db.execute(
-            f"SELECT -priority, position, job_id, queue {_NEXT_IN_LINE} "
-            "AND queue = ? ORDER BY priority DESC, position LIMIT ?",
+            "SELECT -priority, position, job_id, queue FROM waiting "
+            f"WHERE blockers = 0 AND {DUE} AND queue = ? ORDER BY priority DESC, position LIMIT ?",
             (queue, free_slots(queue, running, settings)),
         ).fetchall()
     for _, _, job_id, queue in sorted(candidates):
         if free_slots(queue, running, settings):
             running[queue] += 1
             yield job_id
-
-
-def _queues_with_due_jobs(tx: Transaction) -> Iterator[str]:
-    """One step through the index for each queue. DISTINCT would take one for each job."""
-    queue = tx.value(f"SELECT min(queue) {_NEXT_IN_LINE}")
-    while queue is not None:
-        yield queue
-        queue = tx.value(f"SELECT min(queue) {_NEXT_IN_LINE} AND queue > ?", queue)
 
 
 def fill_slots(tx: Transaction) -> bool:
@@ -113,13 +101,8 @@ def fill_slots(tx: Transaction) -> bool:
     for job_id in due:
         queued = queries.by_id(tx, job_id)
         job = replace(queued, state="running", reason=None, due_at=None, started_at=timestamp())
-        stored = tx.db.execute(
-            "SELECT script, launch_spec FROM launch_specs WHERE job_id = ?", (job_id,)
-        )
-        write_start_file(tx, job, *stored.fetchone())
-        tx.db.execute("DELETE FROM waiting WHERE job_id = ?", (job_id,))
-        if not states.keeps_launch_spec(job):
-            lifecycle.drop_launch_spec(tx, job_id)
+        stored = "SELECT script, launch_spec FROM launch_specs WHERE job_id = ?"
+        write_start_file(tx, job, *tx.db.execute(stored, (job_id,)).fetchone())
         lifecycle.move(tx, job)
     return True
 
@@ -133,22 +116,21 @@ def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: byte
 
 def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     """What each of these queued jobs waits for."""
-    running, paused, held = tx.memory.running, tx.memory.paused, is_held(tx)
-    limits = _in_force(tx).queues
+    held, limits = is_held(tx), _in_force(tx).queues
 
     def wait_of(job: Job) -> str:
         if tx.embargo:
             return f"your go-ahead, because {tx.embargo}"
-        queue = queue_of(job)
         if other_jobs := dependencies.explain(tx, job):
             return other_jobs
         if job.due_at is not None and job.due_at > timestamp():
-            return f"{states.next_start(job)} at {job.due_at[:19]}Z"
-        if queue in paused:
+            again = "restart" if job.restart else "retry"
+            return f"its {'start' if job.attempt == 1 else again} at {job.due_at[:19]}Z"
+        if (queue := queue_of(job)) in tx.memory.paused:
             return f"the queue {queue!r} to be resumed"
         if held:
             return "the end of the hold for pausing this machine"
-        if queue in limits and running[queue] >= limits[queue]:
+        if queue in limits and tx.memory.running[queue] >= limits[queue]:
             return f"a slot in the queue {queue!r}, which has {limits[queue]}"
         return f"a slot, of the {tx.settings.max_running} that max_running allows"
 
@@ -156,43 +138,28 @@ def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
 
 
 def list_queues(tx: Transaction) -> list[Queue]:
-    """A queue that was removed is listed for as long as it has jobs."""
-    settings, changed = _in_force(tx), tx.memory.slots
-    running, paused = +tx.memory.running, tx.memory.paused
-    queued = Counter(dict(tx.db.execute("SELECT queue, count(*) FROM waiting GROUP BY queue")))
-    names = dict.fromkeys([DEFAULT_QUEUE, *settings.queues, *running, *queued])
-    return [
-        Queue(
-            name,
-            _total_slots(name, settings),
-            running[name],
-            queued[name],
-            paused=name in paused,
-            overridden=name in changed,
-        )
-        for name in names
-        if name != SERVICES
-    ]
+    return list(_by_name(tx).values())
 
 
-def _find(tx: Transaction, name: str) -> Queue | None:
-    return next((queue for queue in list_queues(tx) if queue.name == name), None)
-
-
-def _get(tx: Transaction, name: str) -> Queue:
-    if (queue := _find(tx, name)) is None:
-        raise _unknown_queue(name, _in_force(tx))
-    return queue
+def _by_name(tx: Transaction) -> dict[str, Queue]:
+    """A queue that was removed is there for as long as it has jobs."""
+    settings, memory, found = _in_force(tx), tx.memory, {}
+    for name in DEFAULT_QUEUE, *settings.queues, *(memory.running + memory.queued):
+        counts = _total_slots(name, settings), memory.running[name], memory.queued[name]
+        found[name] = Queue(name, *counts, name in memory.paused, overridden=name in memory.slots)
+    found.pop(SERVICES, None)
+    return found
 
 
 def set_paused(tx: Transaction, name: str, paused: bool) -> Queue:
-    queue = _get(tx, name)
+    if name not in _by_name(tx):
+        raise _unknown_queue(name, _in_force(tx))
     if paused:
         tx.db.execute("INSERT OR IGNORE INTO paused VALUES (?)", (name,))
     else:
         tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
     tx.remember_queues()
-    return replace(queue, paused=paused)
+    return _by_name(tx)[name]
 
 
 def set_slots(tx: Transaction, name: str, count: int) -> Queue:
@@ -206,14 +173,14 @@ def set_slots(tx: Transaction, name: str, count: int) -> Queue:
         (name, count),
     )
     tx.remember_queues()
-    return _get(tx, name)
+    return _by_name(tx)[name]
 
 
 def reset_slots(tx: Transaction, name: str) -> Queue | None:
     """`None` if there is no such queue afterwards. That is no error, so a client can ask again."""
     tx.db.execute("DELETE FROM queue_slots WHERE queue = ?", (name,))
     tx.remember_queues()
-    if (queue := _find(tx, name)) is None:  # A new queue of this name must not begin paused.
+    if (queue := _by_name(tx).get(name)) is None:  # A new one of this name must not begin paused.
         tx.db.execute("DELETE FROM paused WHERE queue = ?", (name,))
         tx.remember_queues()
     return queue

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import Job
 from supervisord_agent_client.protocol import wire
 
@@ -48,6 +49,11 @@ _SHOWN_OPTIONS = ("command", "key", "name", "labels", "cwd", "timeout", "stderr"
 decode = msgspec.json.Decoder(Job).decode
 
 
+def text(value: object) -> str:
+    """JSON as text, since SQLite's JSON functions take no bytes."""
+    return msgspec.json.encode(value).decode()
+
+
 def _encoder(names: Container[str]) -> Callable[[Job], str]:
     """Makes JSON of these fields of a job, less those that have their default."""
     blank = Job(id="", key="", owner="", command="", cwd="", state="queued", created_at="", dir="")
@@ -58,7 +64,7 @@ def _encoder(names: Container[str]) -> Callable[[Job], str]:
     ]
     part = msgspec.defstruct("Part", members, omit_defaults=True)
     values = attrgetter(*part.__struct_fields__)
-    return lambda job: msgspec.json.encode(part(*values(job))).decode()
+    return lambda job: text(part(*values(job)))
 
 
 _asked = _encoder(_NEVER_CHANGE)
@@ -67,6 +73,10 @@ progress = _encoder({*Job.__struct_fields__} - _NEVER_CHANGE)
 
 def queue_of(job: Job) -> str:
     return SERVICES if job.is_service else job.queue or DEFAULT_QUEUE
+
+
+def boot_of(job: Job) -> str | None:
+    return BOOT_ID if job.state == "running" else None
 
 
 def asked(job: Job) -> str:
@@ -87,7 +97,7 @@ def options(spec: wire.JobSpec, job: Job) -> str:
     """What `spec_of` needs besides the job. The environment is left out."""
     given = msgspec.to_builtins(replace(spec, env={}, extra_env={}))
     shown = _shown_options(job).items()
-    return msgspec.json.encode(dict(item for item in given.items() if item not in shown)).decode()
+    return text(dict(item for item in given.items() if item not in shown))
 
 
 def spec_of(job: Job, options: str) -> wire.JobSpec:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from supervisord_agent.rules.restarts import kept_attempts
 from supervisord_agent.system.clock import timestamp
 
-from . import lifecycle
 from .records import ASKED, ONE_OF, RECORD_AT_EVENT
 from .writer import Transaction
 
@@ -98,22 +97,15 @@ def set_disk(tx: Transaction, job: Kept, disk: int | None, measured: bool = True
 def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) -> None:
     """The jobs in `remains` still have some files, so they are measured again and stay kept."""
     for job in cleaned:
-        if job.job_id in remains:
-            set_disk(tx, job, job.disk, measured=False)
-        else:
-            set_disk(tx, job, None)
-        lifecycle.drop_launch_spec(tx, job.job_id)
-        _erase_extra_env(tx, job.job_id)
-
-
-def _erase_extra_env(tx: Transaction, job_id: str) -> None:
-    if tx.db.execute(
-        "UPDATE submissions SET extra_env = (SELECT json_group_object(key, NULL) FROM "
-        "json_each(extra_env)) WHERE number = (SELECT number FROM jobs WHERE id = ?) "
-        "AND extra_env IS NOT NULL",
-        (job_id,),
-    ).rowcount:
-        tx.deleted_secrets = True
+        is_gone = job.job_id not in remains
+        set_disk(tx, job, None if is_gone else job.disk, measured=is_gone)
+        tx.erase("DELETE FROM launch_specs WHERE job_id = ?", job.job_id)
+        tx.erase(
+            "UPDATE submissions SET extra_env = (SELECT json_group_object(key, NULL) FROM "
+            "json_each(extra_env)) WHERE number = (SELECT number FROM jobs WHERE id = ?) "
+            "AND extra_env IS NOT NULL",
+            job.job_id,
+        )
 
 
 def expired_events(tx: Transaction, after: int, cutoff: str) -> int:

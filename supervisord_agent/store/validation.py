@@ -7,6 +7,7 @@ import shlex
 import site
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
 from msgspec import Struct, json
@@ -22,14 +23,8 @@ from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import xdg_folder
-from supervisord_agent_client.protocol.wire import (
-    MAX_COMMAND,
-    JobSpec,
-    OsText,
-    Sandbox,
-    sandbox_of,
-    to_bytes,
-)
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.wire import MAX_COMMAND, JobSpec, sandbox_of, to_bytes
 
 from .database import out_of_descriptors
 
@@ -53,14 +48,15 @@ class Submission(Struct, frozen=True):
     script: bytes
     cwd: bytes
     launch_spec: bytes
-    schedule: str | None
     previous_id: str | None
     environment: targets.Variables
     """What the job would see, so with its session's changes to a target."""
     target: targets.Target
+    schedule: str | None = None
     looked_up: bytes | Invalid | None = None
     """After `NeedsLookup`: the directory with its links resolved, or why it cannot be used."""
 
+    @property
     def fingerprint(self) -> bytes:
         """What a key stands for. Links are not resolved, because the job may change them."""
         if (sandbox := sandbox_of(self.spec)) is not None:
@@ -68,25 +64,28 @@ class Submission(Struct, frozen=True):
         return _digest(self.command, self.cwd)
 
     def work_digest(self) -> bytes:
-        """What `unique` compares. Reads local disks, and refuses a missing directory."""
+        """What `unique` compares. Reads local disks, and refuses a missing directory.
+
+        A schedule's firing cannot wait or be refused, so it makes do with the path as far as that
+        is known. If the directory is gone, the job will fail, and so its owner hears of it.
+        """
         if isinstance(self.looked_up, Invalid):
             raise self.looked_up
         try:
             directory = self.looked_up or mounts.real_directory(self.cwd, mounts.remote())
         except mounts.EntersMount as entering:
-            raise NeedsLookup(_digest(self.command.strip(), entering.args[1])) from None
+            if self.schedule is None:
+                raise NeedsLookup("The directory has not been looked up.") from None
+            _, directory = entering.args
         except OSError as error:
-            raise unusable_directory(self.cwd, error) from None
+            if self.schedule is None:
+                raise unusable_directory(self.cwd, error) from None
+            directory = self.cwd
         return _digest(self.command.strip(), directory)
 
 
 class NeedsLookup(SvaError):
     """The directory is on a mount that can hang, so the database's thread must not touch it."""
-
-    def __init__(self, likely_digest: bytes) -> None:
-        super().__init__("The directory has not been looked up.")
-        self.likely_digest = likely_digest
-        """The work digest, unless the path has links within that mount."""
 
 
 class UnusableDirectory(Invalid):
@@ -107,11 +106,6 @@ def shown(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
 
 
-def _require_printable(what: str, text: str) -> None:
-    if not text.isprintable():
-        raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
-
-
 def check_limits(spec: JobSpec) -> None:
     if (wanted := list(_limits(spec))) and (found := cgroups.obstacle(wanted)):
         raise Invalid(
@@ -129,7 +123,10 @@ def ready_when(spec: JobSpec) -> dict[str, str | int]:
     return {name: value for name, value in given if value is not None}
 
 
-def _check_options(spec: JobSpec) -> None:
+def _check_options(owner: str, spec: JobSpec) -> None:
+    for what, text in ("owner", owner), ("name", spec.name or ""):
+        if not text.isprintable():
+            raise Invalid(f"The {what} {text!r} has a character that does not print. Remove it.")
     if spec.timeout == 0:
         raise Invalid("A timeout of 0 would stop the job at once. Leave it out for no limit.")
     if spec.service and spec.name is None:
@@ -140,38 +137,29 @@ def _check_options(spec: JobSpec) -> None:
         raise Invalid("Only a service says when it is ready. Give service and a name too.")
     if spec.sandbox == "offline" and (spec.ready_port or spec.ready_http):
         raise Invalid("Nothing can reach the ports of an offline service. Give ready_log instead.")
-    if spec.restart:
-        _check_policy(spec)
-    for pattern in spec.artifacts:
-        _check_pattern(pattern)
-    if spec.sandbox is None and (spec.workspace is not None or spec.writable):
-        raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
-    if spec.sandbox is not None:
-        check_sandbox_paths(spec.workspace or spec.cwd, *spec.writable)
-
-
-def _check_policy(spec: JobSpec) -> None:
-    if not spec.service:
+    if spec.restart and not spec.service:
         raise Invalid(
             "Only a service has a restart policy. Give service and a name too, or give retries to "
             "run a task again."
         )
-    if spec.retries:
+    if spec.restart and spec.retries:
         raise Invalid("A restart policy has no limit, and retries has one. Give only one of them.")
-    if spec.retry_delay < restarts.LEAST_DELAY:
+    if spec.restart and spec.retry_delay < restarts.LEAST_DELAY:
         raise Invalid(
             "With no pause, a service that keeps failing would take a whole core. Give a "
             f"retry_delay of {restarts.LEAST_DELAY:g} s or more."
         )
-
-
-def _check_pattern(pattern: str) -> None:
-    stray_stars = any("**" in part and part != "**" for part in pattern.split("/"))
-    if stray_stars or pattern.count("**") > 2 or re.search(r"\0|^~|\{.*,.*\}", pattern):
-        raise Invalid(
-            f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl or "
-            "**/*.xml, from the job's directory or from /, with no ~ and no {a,b}."
-        )
+    for pattern in spec.artifacts:
+        stray_stars = any("**" in part and part != "**" for part in pattern.split("/"))
+        if stray_stars or pattern.count("**") > 2 or re.search(r"\0|^~|\{.*,.*\}", pattern):
+            raise Invalid(
+                f"The artifacts pattern {pattern!r} cannot be used. Write a glob like dist/*.whl "
+                "or **/*.xml, from the job's directory or from /, with no ~ and no {a,b}."
+            )
+    if spec.sandbox is None and (spec.workspace is not None or spec.writable):
+        raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
+    if spec.sandbox is not None:
+        check_sandbox_paths(spec.workspace or spec.cwd, *spec.writable)
 
 
 def prepare(
@@ -180,14 +168,11 @@ def prepare(
     token: str | None,
     settings: Settings,
     *,
-    schedule: str | None = None,
     previous_id: str | None = None,
     session: prelude.Session | None = None,
     paced: bool = False,
 ) -> Submission:
-    _require_printable("owner", owner)
-    _require_printable("name", spec.name or "")
-    _check_options(spec)
+    _check_options(owner, spec)
     if spec.extra_env:
         spec = replace(spec, env=spec.env | spec.extra_env)
     command, script = command_and_script(spec)
@@ -212,30 +197,22 @@ def prepare(
     if paced:
         launch_spec["paced"] = True
     if spec.session or spec.watch_pipelines or prelude.may_gain_secrets(script):
-        launch_spec["withheld"] = [name for name in prelude.WITHHELD if name in spec.env]
-        launch_spec["prelude"] = _prelude(spec, session, launch_spec)
+        withheld = {name: escaped(spec.env[name]) for name in prelude.WITHHELD if name in spec.env}
+        launch_spec["withheld"] = list(withheld)
+        if not spec.session:
+            launch_spec["prelude"] = prelude.without_session(withheld, spec.watch_pipelines)
+        elif session is not None:
+            launch_spec["prelude"] = prelude.for_session(withheld, session, launch_spec["cwd"])
+        else:
+            raise Invalid("A schedule has no shell state. Leave session out.")
     if (sandbox := sandbox_of(spec)) is not None:
-        _add_sandbox(launch_spec, sandbox, session.record if session else "")
-    encoded = encode_launch_spec(launch_spec)
-    seen: targets.Variables = spec.env
+        record = session.record if session else ""
+        launch_spec["sandbox"] = _sandbox_spec(sandbox, launch_spec["cwd"], record)
+    encoded, seen = encode_launch_spec(launch_spec), spec.env
     if session is not None:
-        seen = {
-            **targets.in_session(seen, session.state.exported(targets.is_kept)),
-            **spec.extra_env,
-        }
+        seen = targets.in_session(seen, session.state.exported(targets.is_kept)) | spec.extra_env
     target = _target(seen, spec.extra_env, session and session.state.secrets())
-    return Submission(
-        owner, spec, token, command, script, cwd, encoded, schedule, previous_id, seen, target
-    )
-
-
-def _prelude(spec: JobSpec, session: prelude.Session | None, launch_spec: LaunchSpec) -> str:
-    withheld = {name: escaped(spec.env[name]) for name in launch_spec["withheld"]}
-    if not spec.session:
-        return prelude.without_session(withheld, spec.watch_pipelines)
-    if session is None:
-        raise Invalid("A schedule has no shell state. Leave session out.")
-    return prelude.for_session(withheld, session, launch_spec["cwd"])
+    return Submission(owner, spec, token, command, script, cwd, encoded, previous_id, seen, target)
 
 
 def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
@@ -280,11 +257,6 @@ def _environment(given: targets.Variables, pty: bool) -> str:
     environment = {"TERM": "xterm-256color", **given} if pty else dict(given)
     for name in ("SVA_JOB_ID", "SVA_ARTIFACTS"):  # The keeper sets them.
         environment.pop(name, None)
-    if len(environment) > _MAX_VARIABLES:
-        raise Invalid(
-            f"The environment has {len(environment):,} variables, over the limit of "
-            f"{_MAX_VARIABLES:,}. Put them in a file."
-        )
     entries = bytearray()
     for name, value in environment.items():
         entry = name.encode() + b"=" + to_bytes(value)
@@ -294,10 +266,11 @@ def _environment(given: targets.Variables, pty: bool) -> str:
                 f"without '=', no NUL byte, and under {_MAX_VARIABLE >> 10} KiB."
             )
         entries += entry + b"\0"
-    if len(entries) > _MAX_ENVIRONMENT:
+    if len(entries) > _MAX_ENVIRONMENT or len(environment) > _MAX_VARIABLES:
         raise Invalid(
-            f"The environment is {len(entries):,} bytes, over the limit of "
-            f"{_MAX_ENVIRONMENT >> 20} MiB. Put large values in files."
+            f"The environment is {len(entries):,} bytes in {len(environment):,} variables, over "
+            f"the limit of {_MAX_VARIABLES:,} variables or {_MAX_ENVIRONMENT >> 20} MiB. Put large "
+            "or many values in files."
         )
     return entries.decode(errors="surrogateescape")
 
@@ -306,7 +279,7 @@ def _digest(command: bytes, directory: bytes) -> bytes:
     return hashlib.sha256(directory + b"\0" + command).digest()
 
 
-def check_sandbox_paths(*paths: OsText) -> None:
+def check_sandbox_paths(*paths: wire.OsText) -> None:
     for path in map(to_bytes, paths):
         if b"\0" in path or not path.startswith(b"/") or len(path) > _MAX_PATH:
             raise Invalid(
@@ -315,35 +288,27 @@ def check_sandbox_paths(*paths: OsText) -> None:
             )
 
 
-def _add_sandbox(launch_spec: LaunchSpec, sandbox: Sandbox, record: str) -> None:
-    launch_spec["sandbox"] = SandboxSpec(
-        cwd=launch_spec["cwd"],
+def _sandbox_spec(sandbox: wire.Sandbox, cwd: str, record: str) -> SandboxSpec:
+    # What decides how the next daemon behaves: its code, its settings and its unit.
+    own = [sys.prefix, sys.base_prefix, site.USER_SITE or sys.prefix]
+    own += [*supervisord_agent.__path__, *supervisord_agent_client.__path__]
+    own += [f"{xdg_folder('XDG_CONFIG_HOME', '.config')}/", str(settings_file().absolute())]
+    own.append(os.path.expanduser("~/.config/systemd/"))
+    hidden = []
+    # Another daemon may serve the default home, and would run anything for a job that reached it.
+    with suppress(Invalid):
+        hidden.append(str(xdg_folder("XDG_STATE_HOME", ".local/state")))
+    return SandboxSpec(
+        cwd=cwd,
         offline=sandbox.mode == "offline",
         workspace=escaped(sandbox.workspace),
         writable=list(map(escaped, sandbox.writable)),
-        protected=_own_files(),
-        hidden=_default_home(),
+        protected=list(filter(os.path.isabs, own)),
+        hidden=hidden,
         record=record,
     )
 
 
-def _own_files() -> list[str]:
-    """What decides how the next daemon behaves: its code, its settings and its unit."""
-    paths = [sys.prefix, sys.base_prefix, site.USER_SITE or sys.prefix]
-    paths += [*supervisord_agent.__path__, *supervisord_agent_client.__path__]
-    paths += [f"{xdg_folder('XDG_CONFIG_HOME', '.config')}/", str(settings_file().absolute())]
-    paths.append(os.path.expanduser("~/.config/systemd/"))
-    return [path for path in paths if os.path.isabs(path)]
-
-
-def _default_home() -> list[str]:
-    """Another daemon may serve it, and would run anything for a job that could reach it."""
-    try:
-        return [str(xdg_folder("XDG_STATE_HOME", ".local/state"))]
-    except Invalid:
-        return []
-
-
-def escaped(text: OsText) -> str:
+def escaped(text: wire.OsText) -> str:
     """As a launch spec has it."""
     return to_bytes(text).decode(errors="surrogateescape")

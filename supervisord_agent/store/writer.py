@@ -45,27 +45,23 @@ class NewEvent(Event, frozen=True):
     type: EventType
 
 
-class Memory(Struct):
+class Memory:
     """The little of the database that every start and end would otherwise have to read."""
 
-    unfinished: dict[str, Job] = {}
-    running: Counter[str] = field(default_factory=Counter)
-    """How many jobs run in each queue."""
-    paused: frozenset[str] = frozenset()
-    slots: dict[str, int] = {}
-    """Those that were set while a daemon ran."""
-
-    @property
-    def queued(self) -> int:
-        return len(self.unfinished) - self.running.total()
+    def __init__(self) -> None:
+        self.unfinished: dict[str, Job] = {}
+        self.running: Counter[str] = Counter()  # By queue, as is `queued`.
+        self.queued: Counter[str] = Counter()
+        self.paused: set[str] = set()
+        self.slots: dict[str, int] = {}  # Those that were set while a daemon ran.
 
     def put(self, job_id: str, job: Job | None) -> None:
-        if (old := self.unfinished.pop(job_id, None)) is not None and old.state == "running":
-            self.running[queue_of(old)] -= 1
+        counts = {"running": self.running, "queued": self.queued}
+        if (old := self.unfinished.pop(job_id, None)) is not None:
+            counts[old.state][queue_of(old)] -= 1
         if job is not None and not job.done:
             self.unfinished[job_id] = job
-            if job.state == "running":
-                self.running[queue_of(job)] += 1
+            counts[job.state][queue_of(job)] += 1
 
 
 class Transaction(Struct):
@@ -96,11 +92,14 @@ class Transaction(Struct):
 
     def remember_queues(self) -> None:
         """Call this after each change to `paused` or `queue_slots`."""
-        memory, read = self.memory, self.db.execute
-        self.undo.append(partial(setattr, memory, "paused", memory.paused))
-        self.undo.append(partial(setattr, memory, "slots", memory.slots))
-        memory.paused = frozenset(queue for (queue,) in read("SELECT queue FROM paused"))
-        memory.slots = dict(read("SELECT queue, slots FROM queue_slots ORDER BY rowid"))
+        self.undo.append(partial(setattr, self.memory, "paused", self.memory.paused))
+        self.undo.append(partial(setattr, self.memory, "slots", self.memory.slots))
+        self.memory.paused = {queue for (queue,) in self.db.execute("SELECT queue FROM paused")}
+        self.memory.slots = dict(self.db.execute("SELECT * FROM queue_slots ORDER BY rowid"))
+
+    def erase(self, statement: str, *parameters: object) -> None:
+        """For a statement that removes secrets, which must then leave the write-ahead log too."""
+        self.deleted_secrets |= self.db.execute(statement, parameters).rowcount > 0
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or `None`."""
@@ -108,10 +107,8 @@ class Transaction(Struct):
         return None if row is None else row[0]
 
 
-Work = Callable[[Transaction], object]
-
-
-_Queued = tuple[Work, asyncio.Future[Any]]
+_Work = Callable[[Transaction], object]
+_Queued = tuple[_Work, asyncio.Future[Any]]
 
 
 class _Thread(aiosqlite.Connection):
@@ -149,11 +146,8 @@ class Store:
         self._committing = self._closed = False
         self._secrets_in_log = True  # An earlier daemon may have died before it emptied the log.
         self._checkpointed_at = 0
-        self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
-        if self._home.database.exists() and database.was_emptied(self._home):
-            raise database.damaged(self._home, "it is empty, though jobs have run here")
         try:
             await self._thread
         except sqlite3.Error as error:
@@ -168,17 +162,15 @@ class Store:
         await self._thread.close()
 
     def _open(self) -> sqlite3.Connection:
+        database.refuse_emptied(self._home)
         with ExitStack() as on_failure:
             db = self._db = sqlite3.connect(self._home.database, isolation_level=None)
             on_failure.callback(db.close)
             database.prepare(db, self._home)
-            # A daemon whose lock was deleted may be in its last commit. Wait for that to end.
-            db.executescript("BEGIN IMMEDIATE; COMMIT")
-            self.id, self.cleaned_seq, grace = db.execute(
-                "SELECT id, cleaned_seq, idle_grace FROM store"
-            ).fetchone()
-            if grace != self._settings.idle_grace:
-                db.execute("UPDATE store SET idle_grace = ?", (self._settings.idle_grace,))
+            # A daemon whose lock was deleted may be in its last commit. Any UPDATE waits for that.
+            change = "UPDATE store SET idle_grace = ?1 WHERE idle_grace != ?1"
+            db.execute(change, (self._settings.idle_grace,))
+            self.id, self.cleaned_seq = db.execute("SELECT id, cleaned_seq FROM store").fetchone()
             tx = self._transaction(db, self._memory)
             self.seq = tx.value("SELECT max(seq) FROM events") or self.cleaned_seq
             tx.remember_queues()
@@ -195,10 +187,8 @@ class Store:
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Queue the work, after any acknowledgements. It is done even if nobody waits for it."""
-        if self._timer is not None:
-            self._timer.cancel()
-            self._waiting += self._unsaved_acks
-            self._timer, self._unsaved_acks = None, []
+        self._waiting += self._unsaved_acks
+        self._unsaved_acks.clear()
         return self.read(work, *args, **kwargs)
 
     def read(
@@ -235,6 +225,7 @@ class Store:
             tx.db.executemany(mark, zip(job_ids))
 
         def forget(saved: asyncio.Future[None]) -> None:
+            timer.cancel()
             self._acknowledged.difference_update(job_ids)
             saved.exception()  # Nobody need be waiting.
 
@@ -242,8 +233,7 @@ class Store:
         saved = self._loop.create_future()
         saved.add_done_callback(forget)
         self._unsaved_acks.append((save, saved))
-        if self._timer is None:
-            self._timer = self._loop.call_later(_LONGEST_UNSAVED_ACK, self.run, _nothing)
+        timer = self._loop.call_later(_LONGEST_UNSAVED_ACK, self.run, _nothing)
         return saved
 
     def use_idle_time(self, task: Callable[[], None]) -> None:
@@ -264,12 +254,10 @@ class Store:
             self._thread.post(partial(self._commit_and_deliver, group))
 
     def _commit_and_deliver(self, group: list[_Queued]) -> None:
-        committed = self._commit([work for work, _ in group])
-        self._loop.call_soon_threadsafe(self._deliver, group, *committed)
+        events: list[NewEvent] = []
+        self._loop.call_soon_threadsafe(self._deliver, group, self._commit(group, events), events)
 
-    def _deliver(
-        self, group: list[_Queued], outcomes: list[object], events: list[NewEvent]
-    ) -> None:
+    def _deliver(self, group: list[_Queued], outcomes: list[Any], events: list[NewEvent]) -> None:
         for event in events:
             self.seq = event.seq
             for listener in self.listeners:
@@ -287,14 +275,15 @@ class Store:
         self._committing = False
         self._commit_next()
 
-    def _commit(self, works: list[Work]) -> tuple[list[object], list[NewEvent]]:
+    def _commit(self, group: list[_Queued], events: list[NewEvent]) -> list[object]:
+        """Returns the result or the error of each piece of work, and adds to `events`."""
         db, tx = self._db, self._transaction(self._db, self._memory)
         try:
             with tx.until_the_end:
                 self._check_lock()
                 changes = db.total_changes
                 db.execute("BEGIN")
-                outcomes = [_outcome(work, tx) for work in works]
+                outcomes = [_outcome(work, tx) for work, _ in group]
                 if db.total_changes != changes:
                     self._check_lock()  # Now no new daemon can read until we have committed.
                 db.execute("COMMIT")
@@ -303,47 +292,42 @@ class Store:
                 db.rollback()
             for undo in reversed(tx.undo):
                 undo()
-            if len(works) == 1:
-                return [self._explain(error)], []
-            # Run each piece of work again by itself, so that only the one at fault fails.
-            singles = [self._commit([work]) for work in works]
-            return [each[0] for each, _ in singles], [e for _, events in singles for e in events]
-        self._secrets_in_log |= tx.deleted_secrets
-        if self._secrets_in_log:
-            self._secrets_in_log = not _empty_log(db)
-        return outcomes, tx.events
-
-    def _explain(self, error: Exception) -> Exception:
-        if not isinstance(error, sqlite3.Error | OSError):
-            return error
-        return database.explain(self._home, error)
+            if len(group) > 1:  # Run each again by itself, so that only the one at fault fails.
+                return [self._commit([each], events)[0] for each in group]
+            if isinstance(error, sqlite3.Error | OSError):
+                return [database.explain(self._home, error)]
+            return [error]
+        events += tx.events
+        if self._secrets_in_log or tx.deleted_secrets:
+            self._secrets_in_log = not _empty_log(tx)
+        return outcomes
 
 
 def _nothing(tx: Transaction) -> None:
     pass
 
 
-def _empty_log(db: sqlite3.Connection) -> bool:
+def _empty_log(tx: Transaction) -> bool:
     """Empty the write-ahead log, where deleted secrets live on. Returns whether it did."""
     with suppress(sqlite3.Error):
         # This is slow, so wait until the last startable job has left the queue.
-        if db.execute(f"SELECT 1 FROM waiting WHERE {UNBLOCKED} AND {DUE}").fetchone():
+        if tx.value(f"SELECT 1 FROM waiting WHERE {UNBLOCKED} AND {DUE}"):
             return False
-        (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
-        db.execute("PRAGMA busy_timeout = 0")  # Do not wait for another process's read.
+        usual = tx.value("PRAGMA busy_timeout")
+        tx.db.execute("PRAGMA busy_timeout = 0")  # Do not wait for another process's read.
         try:
-            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            return not tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
-            db.execute(f"PRAGMA busy_timeout = {usual}")
+            tx.db.execute(f"PRAGMA busy_timeout = {usual}")
     return False
 
 
-def _outcome(work: Work, tx: Transaction) -> object:
+def _outcome(work: _Work, tx: Transaction) -> object:
     """A refusal shares its group's commit, unless it leaves a change that must be rolled back."""
-    before = tx.db.total_changes, len(tx.undo)
+    before = tx.db.total_changes
     try:
         return work(tx)
     except SvaError as refusal:
-        if (tx.db.total_changes, len(tx.undo)) != before:
+        if tx.db.total_changes != before:
             raise
         return refusal

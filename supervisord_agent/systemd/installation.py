@@ -54,20 +54,22 @@ class Installation:
         """The home to serve. For another user, the caller's environment does not apply."""
         if self.user is None or given is not None:
             return Home(given)
-        return Home(Path(self._account().pw_dir, systemd.DEFAULT_HOME))
+        return Home(Path(_account(self.user).pw_dir, systemd.DEFAULT_HOME))
 
     def write(
         self, folder: Path, home: Home, pause: Pause | None, relay: list[str] | None = None
     ) -> list[Unit]:
         """Write the files, and return the units to enable. `relay` is the flags of `sva relay`."""
-        environment = [systemd.variable(*each) for each in self._variables(home).items()]
+        # A unit does not inherit the caller's environment, so pass on where the files are.
+        environment = [systemd.variable("SVA_HOME", str(home))]
+        for name in _SETTINGS_VARIABLES if self.user is None else ():
+            if path := os.path.expanduser(os.environ.get(name, "")):
+                environment.append(systemd.variable(name, os.path.abspath(path)))
         drop_ins = {self.daemon: [*_command("daemon", "--take-over"), *environment]}
         if pause is not None:
             quiet = f"{pause.quiet:.3f}s"
-            users = ["--users"] if pause.users else []
-            idle = _command(
-                "idle", *users, f"--for={quiet}", "--hold=1m", f"--exec={pause.command}"
-            )
+            flags = [f"--for={quiet}", "--hold=1m", f"--exec={pause.command}"]
+            idle = _command("idle", "--users", *flags) if pause.users else _command("idle", *flags)
             note = _SAVED_OPTIONS + msgspec.json.encode(pause).decode()
             drop_ins[self.check] = [*idle, *environment, note]
             drop_ins[self.timer] = ["OnActiveSec=", f"OnActiveSec={quiet}", "OnUnitInactiveSec=1m"]
@@ -145,25 +147,10 @@ class Installation:
 
     def linger(self, turn_on: bool) -> bool:
         """Whether the user's manager runs with nobody logged in. Turning it on may be refused."""
-        uid = str(os.geteuid() if self.user is None else self._account().pw_uid)
+        uid = str(os.geteuid() if self.user is None else _account(self.user).pw_uid)
         if turn_on and not lingers(uid):
             systemd.run("loginctl", "--no-ask-password", "enable-linger", uid)
         return lingers(uid)
-
-    def _account(self) -> pwd.struct_passwd:
-        assert self.user is not None
-        try:
-            return pwd.getpwnam(self.user)
-        except KeyError:
-            raise Invalid(f"There is no user {self.user!r}. Give a login name.") from None
-
-    def _variables(self, home: Home) -> dict[str, str]:
-        """A unit does not inherit the caller's environment, so pass on where the files are."""
-        passed = _SETTINGS_VARIABLES if self.user is None else ()
-        paths = {name: os.path.expanduser(os.environ.get(name, "")) for name in passed}
-        return {"SVA_HOME": str(home)} | {
-            name: os.path.abspath(path) for name, path in paths.items() if path
-        }
 
     def _require_manager(self) -> None:
         if self.user is not None and os.geteuid() != 0:
@@ -184,7 +171,7 @@ class Installation:
         """Check that the unit can run sva, before the unit replaces a daemon that works."""
         command, home = [*SVA, "--version"], Path.home()
         if self.user is not None:
-            account = self._account()
+            account = _account(self.user)
             identity = [f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"]
             command = ["setpriv", *identity, *command]
             home = Path(account.pw_dir)
@@ -203,6 +190,13 @@ class Installation:
                 f"`systemctl {self.daemon.scope} {' '.join(arguments)}` failed: "
                 f"{answer.stderr.strip()} Mend that, and run this again."
             )
+
+
+def _account(user: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(user)
+    except KeyError:
+        raise Invalid(f"There is no user {user!r}. Give a login name.") from None
 
 
 def lingers(uid: str) -> bool:
