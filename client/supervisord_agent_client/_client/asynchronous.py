@@ -1,30 +1,16 @@
 """`AsyncClient`, which runs each call as a coroutine."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing, suppress
-from typing import Any, Self
+from functools import wraps
+from typing import Any, Self, cast
 
+from . import streams
 from .calls import Calls
 from .link import Pending
-from .methods import Awaiting, Items, Method, add_methods
-
-
-class AsyncClient(Calls, Awaiting):
-    """A connection to the daemon that any number of tasks can share.
-
-    Cancelling a call ends only the wait, never the job.
-    """
-
-    async def close(self) -> None:
-        """Close the connection. Jobs keep running."""
-        await asyncio.to_thread(self._close)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+from .methods import Awaiting, Method, P, T, add_methods
+from .streams import Items
 
 
 async def _settled(pending: Pending) -> None:
@@ -51,22 +37,14 @@ def _call(steps_of: Method) -> Method:
     return method
 
 
-def _stream(items_of: Method, eager: bool) -> Method:
-    def method(*args: Any, **kwargs: Any) -> AsyncStream:
-        items = items_of(*args, **kwargs)
-        return AsyncStream(items, next(items) if eager else None)
-
-    return method
-
-
-class AsyncStream(AsyncIterator[Any]):
+class AsyncStream(AsyncIterator[T]):
     """Unlike an async generator, this stream still works after a cancelled or timed-out `anext`."""
 
-    def __init__(self, items: Items[Any], pending: Pending | None) -> None:
+    def __init__(self, items: Items[T], eager: bool) -> None:
         self._items = items
-        self._pending = pending
+        self._pending = cast(Pending, next(items)) if eager else None
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> T:
         while True:
             if self._pending is not None:
                 await _settled(self._pending)
@@ -84,4 +62,32 @@ class AsyncStream(AsyncIterator[Any]):
         self._items.close()
 
 
-add_methods(AsyncClient, _call, _stream)
+def _stream(items_of: Callable[P, Items[T]], eager: bool = False) -> Callable[P, AsyncStream[T]]:
+    @wraps(items_of)
+    def method(*args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
+        return AsyncStream(items_of(*args, **kwargs), eager)
+
+    return method
+
+
+class AsyncClient(Calls, Awaiting):
+    """A connection to the daemon that any number of tasks can share.
+
+    Cancelling a call ends only the wait, never the job.
+    """
+
+    follow = _stream(streams.follow)
+    events = _stream(streams.events, eager=True)
+
+    async def close(self) -> None:
+        """Close the connection. Jobs keep running."""
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+add_methods(AsyncClient, _call)

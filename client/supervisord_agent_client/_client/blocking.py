@@ -1,26 +1,15 @@
 """`Client`, which blocks the calling thread during each call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any, Self
+from functools import wraps
+from typing import Any, Self, cast
 
+from . import streams
 from .calls import Calls
 from .link import Pending
-from .methods import Blocking, Items, Method, add_methods
-
-
-class Client(Calls, Blocking):
-    """A connection to the daemon that any number of threads can share."""
-
-    def close(self) -> None:
-        """Close the connection. Jobs keep running."""
-        self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+from .methods import Blocking, Method, P, T, add_methods
+from .streams import Items
 
 
 def _call(steps_of: Method) -> Method:
@@ -35,17 +24,22 @@ def _call(steps_of: Method) -> Method:
     return method
 
 
-def _stream(items_of: Method, eager: bool) -> Method:
-    def method(*args: Any, **kwargs: Any) -> Iterator[Any]:
+def _stream(
+    items_of: Callable[P, Items[T]], eager: bool = False
+) -> Callable[P, Generator[T, None, None]]:
+    """An `eager` stream makes its first request in the call, and not for the first item."""
+
+    @wraps(items_of)
+    def method(*args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
         items = items_of(*args, **kwargs)
         if eager:
-            next(items).wait()
+            cast(Pending, next(items)).wait()
         return _iterate(items)
 
     return method
 
 
-def _iterate(items: Items[Any]) -> Iterator[Any]:
+def _iterate(items: Items[T]) -> Generator[T, None, None]:
     with closing(items):
         for item in items:
             if isinstance(item, Pending):
@@ -54,4 +48,21 @@ def _iterate(items: Items[Any]) -> Iterator[Any]:
                 yield item
 
 
-add_methods(Client, _call, _stream)
+class Client(Calls, Blocking):
+    """A connection to the daemon that any number of threads can share."""
+
+    follow = _stream(streams.follow)
+    events = _stream(streams.events, eager=True)
+
+    def close(self) -> None:
+        """Close the connection. Jobs keep running."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+add_methods(Client, _call)

@@ -14,7 +14,7 @@ from ..units import Duration, parse_duration, parse_size
 from . import downloads, streams
 from .base import BaseClient
 from .link import Steps
-from .methods import call, stream
+from .methods import call
 from .options import Command, Options, SandboxOptions, describe, listed, listed_ids, parse_wait
 from .origin import Origin
 
@@ -133,8 +133,6 @@ class Calls(BaseClient):
         """Up to `limit` raw bytes (4 MiB at most), from `offset` in the newest attempt."""
         op = wire.Read(id, offset, min(limit, wire.MAX_READ), stream, attempt)
         return streams.to_chunk((yield from self._ask(op)))
-
-    follow = stream(streams.follow)
 
     @call
     def search(
@@ -288,8 +286,6 @@ class Calls(BaseClient):
     def set_priority(self, id: JobId, priority: int) -> Steps[Job]:
         """Change a queued job's priority. Higher leaves the queue sooner."""
         return self._ask_by_id(wire.SetPriority(id, priority))
-
-    events = stream(streams.events, eager=True)
 
     @call
     def inbox(self, wait: Duration | None = 0, *, or_input: bool = False) -> Steps[list[Job]]:

@@ -4,19 +4,15 @@ Each call is written once, as a generator that yields whatever it must wait for.
 by blocking and `AsyncClient` by awaiting, so the two cannot drift apart.
 """
 
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from .link import Pending, Steps
+from .link import Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Item = TypeVar("Item", covariant=True)
 Method = Callable[..., Any]
-
-Items = Generator[Pending | T, None, None]
-"""A streaming call: like `Steps`, but it also yields the items of the stream."""
 
 
 class Blocking:
@@ -27,12 +23,6 @@ class Awaiting:
     """Tells type checkers that this class's calls must be awaited."""
 
 
-class _Closable(Protocol[Item]):
-    def __aiter__(self) -> "_Closable[Item]": ...
-    async def __anext__(self) -> Item: ...
-    async def aclose(self) -> None: ...
-
-
 class call(Generic[P, T]):
     def __init__(self, steps: Callable[Concatenate[Any, P], Steps[T]]) -> None:
         self.steps = steps
@@ -40,7 +30,7 @@ class call(Generic[P, T]):
     if TYPE_CHECKING:
 
         @overload
-        def __get__(self, client: None, owner: type) -> "call[P, T]": ...
+        def __get__(self, client: None, owner: type) -> Self: ...
         @overload
         def __get__(self, client: Blocking, owner: type) -> Callable[P, T]: ...
         @overload
@@ -48,25 +38,8 @@ class call(Generic[P, T]):
         def __get__(self, client: object, owner: type) -> object: ...
 
 
-class stream(Generic[P, T]):
-    def __init__(self, items: Callable[Concatenate[Any, P], Items[T]], eager: bool = False) -> None:
-        """An `eager` stream makes its first request in the call, and not for the first item."""
-        self.items = items
-        self.eager = eager
-
-    if TYPE_CHECKING:
-
-        @overload
-        def __get__(self, client: Blocking, _: type) -> Callable[P, Generator[T, None, None]]: ...
-        @overload
-        def __get__(self, client: Awaiting, _: type) -> Callable[P, _Closable[T]]: ...
-        def __get__(self, client: object, _: type) -> object: ...
-
-
-def add_methods(client: type, of_call: Method, of_stream: Method) -> None:
-    """Give a class a real method for each `call` and `stream` of its first base."""
+def add_methods(client: type, method_of: Callable[[Method], Method]) -> None:
+    """Give a class a real method for each `call` of its first base."""
     for name, declared in vars(client.__bases__[0]).items():
         if isinstance(declared, call):
-            setattr(client, name, wraps(declared.steps)(of_call(declared.steps)))
-        elif isinstance(declared, stream):
-            setattr(client, name, wraps(declared.items)(of_stream(declared.items, declared.eager)))
+            setattr(client, name, wraps(declared.steps)(method_of(declared.steps)))

@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Generator
 from contextlib import closing
+from typing import TypeVar
 
 import msgspec
 
@@ -11,8 +13,12 @@ from ..protocol.records import Chunk, Event, Job, Stream
 from ..units import Duration
 from .base import BaseClient
 from .link import REMOTE_TIMEOUT, Pending
-from .methods import Items
 from .options import parse_wait
+
+T = TypeVar("T")
+
+Items = Generator[Pending | T, None, None]
+"""A streaming call: like `Steps`, but it also yields the items of the stream."""
 
 # Less than any job may run ahead, so that a reader who has caught up never holds it up.
 _PACE_STEP = 16 << 10

@@ -1,5 +1,7 @@
 """What can go wrong, with the code that names each failure on the wire."""
 
+BY_CODE: dict[str, type["SvaError"]] = {}
+
 
 class SvaError(Exception):
     """Base of every error. The message gives the cause and the next step."""
@@ -11,65 +13,46 @@ class SvaError(Exception):
         self.job_id = job_id
         self.key = key
 
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        if code is not None:
+            cls.code, BY_CODE[code] = code, cls
 
-class NotFound(SvaError):
+
+class NotFound(SvaError, code="not_found"):
     """No job has that id or name."""
 
-    code = "not_found"
 
-
-class KeyConflict(SvaError):
+class KeyConflict(SvaError, code="key_conflict"):
     """The key was already used with another command or directory. `job_id` is that job."""
 
-    code = "key_conflict"
 
-
-class KeySealed(SvaError):
+class KeySealed(SvaError, code="key_sealed"):
     """`pick_up(key, seal=True)` has sealed this key, so it cannot start a job."""
 
-    code = "key_sealed"
 
-
-class DuplicateJob(SvaError):
+class DuplicateJob(SvaError, code="duplicate"):
     """`unique` was set, and job `job_id` has the same command and directory and is unfinished."""
 
-    code = "duplicate"
 
-
-class Invalid(SvaError):
+class Invalid(SvaError, code="invalid"):
     """The request or setting is wrong. Nothing was changed."""
 
-    code = "invalid"
 
-
-class QueueFull(SvaError):
+class QueueFull(SvaError, code="queue_full"):
     """`max_queued` jobs are waiting already."""
 
-    code = "queue_full"
 
-
-class Unavailable(SvaError):
+class Unavailable(SvaError, code="unavailable"):
     """No daemon answered. A start may still have arrived: use `key` to find out."""
 
-    code = "unavailable"
 
-
-class StorageError(SvaError):
+class StorageError(SvaError, code="storage"):
     """The database or the disk reported an error."""
 
-    code = "storage"
 
-
-class CursorInvalid(SvaError):
+class CursorInvalid(SvaError, code="cursor_invalid"):
     """The event cursor does not belong to this store."""
 
-    code = "cursor_invalid"
 
-
-class OutputExpired(SvaError):
+class OutputExpired(SvaError, code="output_expired"):
     """The job's files are gone."""
-
-    code = "output_expired"
-
-
-BY_CODE = {error.code: error for error in SvaError.__subclasses__()}
