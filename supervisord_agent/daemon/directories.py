@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system import mounts
 from supervisord_agent_client import Invalid, SvaError
 
+from .wait_deadline import Deadline
 from .worker import Worker
 
 T = TypeVar("T")
@@ -28,13 +29,9 @@ class MountHangs(Invalid):
     pass
 
 
-class _Lookup(NamedTuple):
-    task: asyncio.Task[Any]
-    deadline: float
-
-
 _worker = Worker("sva-lookup")
-_in_progress: dict[int, _Lookup] = {}
+_in_progress: dict[int, tuple[asyncio.Task[Any], Deadline]] = {}
+"""The lookup on each mount, by the mount's id."""
 
 
 async def submit(
@@ -85,30 +82,28 @@ async def _visit(path: bytes, visit: Callable[[bytes, set[bytes]], T]) -> T:
         except mounts.EntersMount as entering:
             point, _ = entering.args
         avoid = avoid - {point}
-        # Wait for the lookup ahead of this one, and then for this one.
-        while earlier := _in_progress.get(remote[point]):
-            await _finish(earlier, point, path)
-        lookup = _begin(remote[point], partial(visit, path, avoid))
-        await _finish(lookup, point, path)
-        attempt = lookup.task
+        attempt = _look_up(remote[point], point, path, partial(visit, path, avoid))
 
 
-def _begin(mount_id: int, call: Callable[[], object]) -> _Lookup:
-    def forget(task: asyncio.Task[Any]) -> None:
+async def _look_up(mount_id: int, point: bytes, path: bytes, call: Callable[[], T]) -> T:
+    """Wait for any lookups that are ahead of this one, and then for this one."""
+
+    def forget(task: asyncio.Task[T]) -> None:
         del _in_progress[mount_id]
         if not task.cancelled():
             task.exception()  # Its caller may have given up.
 
-    task = asyncio.create_task(_worker.call(call))
-    task.add_done_callback(forget)
-    _in_progress[mount_id] = _Lookup(task, asyncio.get_running_loop().time() + _TIMEOUT)
-    return _in_progress[mount_id]
-
-
-async def _finish(lookup: _Lookup, point: bytes, path: bytes) -> None:
-    await asyncio.wait([lookup.task], timeout=lookup.deadline - asyncio.get_running_loop().time())
-    if not lookup.task.done():
-        raise MountHangs(
-            f"Cannot reach {shown(path)!r}: the file system at {shown(point)!r} has not answered "
-            f"for {_TIMEOUT:g} s. Mend or unmount it, and try again."
-        )
+    ours = None
+    while ours is None:
+        if mount_id not in _in_progress:
+            ours = asyncio.create_task(_worker.call(call))
+            ours.add_done_callback(forget)
+            _in_progress[mount_id] = ours, Deadline(_TIMEOUT)
+        task, deadline = _in_progress[mount_id]
+        await deadline.wait(task)
+        if not task.done():
+            raise MountHangs(
+                f"Cannot reach {shown(path)!r}: the file system at {shown(point)!r} has not "
+                f"answered for {_TIMEOUT:g} s. Mend or unmount it, and try again."
+            )
+    return ours.result()

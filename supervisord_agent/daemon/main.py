@@ -10,13 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from supervisord_agent import prerequisites
 from supervisord_agent.settings import Settings, load_settings
 from supervisord_agent.system import kernel, sd_notify
 from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
-from supervisord_agent_client.home import SVA, Home
+from supervisord_agent_client.home import Home
 
 from . import pid_one
 from .identity.home_lock import HomeLock
@@ -24,9 +23,6 @@ from .identity.home_lock import HomeLock
 _READY = b"\0"
 _LARGEST_LOG = 2 << 20
 _KEPT_LOG = 256 << 10
-
-Serve = Callable[[Callable[[], None]], None]
-"""Serves until the daemon stops, and calls its argument once clients can connect."""
 
 
 def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -> None:
@@ -38,9 +34,13 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     if (obstacle := kernel.obstacle()) is not None:
         raise Invalid(obstacle)
     if os.getpid() == 1:
-        _be_pid_one(home, detach, take_over)
-    if detach and not on_demand:
-        _drop_variables(home, take_over)
+        if detach:
+            raise Invalid("The container would end with its first process. Leave out --detach.")
+        sys.exit(pid_one.run(home, take_over))
+    if detach and not on_demand and os.environ.get("SVA_SERVING") != str(home):
+        # Start again without the shell's secrets. Unsetting one would leave it readable in `ps e`.
+        argv = [*pid_one.daemon_command(home, take_over), "--detach"]
+        os.execve(argv[0], argv, home.serving_environment())
     settings = load_settings()
     home.create()
     os.umask(0o077)
@@ -68,21 +68,6 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     serve(pid_one.tell_serving)
 
 
-def _be_pid_one(home: Home, detach: bool, take_over: bool) -> NoReturn:
-    if detach:
-        raise Invalid("The container would end with its first process. Leave out --detach.")
-    sys.exit(pid_one.run(home, take_over))
-
-
-def _drop_variables(home: Home, take_over: bool) -> None:
-    """Start again without the shell's secrets. Unsetting one would leave it readable in `ps e`."""
-    if os.environ.get("SVA_SERVING") != str(home):
-        argv = [*SVA, "daemon", "--detach", f"--home={home}"]
-        if take_over:
-            argv.append("--take-over")
-        os.execve(argv[0], argv, home.serving_environment())
-
-
 def _serve(
     home: Home, settings: Settings, lock: HomeLock, on_demand: bool, on_ready: Callable[[], None]
 ) -> None:
@@ -94,54 +79,48 @@ def _serve(
 
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
-    logging.basicConfig(level=logging.INFO, handlers=[LogTrimmer(home.log), handler])
+    handler.addFilter(lambda record: _trim(home.log))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     faulthandler.enable()  # The watchdog's ABRT then logs where the daemon was stuck.
     start_fork_server()
     uvloop.run(serve(home, settings, lock, on_demand, on_ready))
 
 
-def _serve_in_background(home: Home, serve: Serve) -> None:
+def _serve_in_background(home: Home, serve: Callable[[Callable[[], None]], None]) -> None:
+    """`serve` calls its argument once clients can connect. This returns then, in the parent."""
     log = os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     reports, report = os.pipe()
-    if os.fork() == 0:
-        os.close(reports)
-        _be_background_daemon(serve, log, report)
-    os.close(report)
-    # Read only once, because a daemon that is serving keeps the pipe open.
-    outcome = os.read(reports, 4096)
-    if outcome != _READY:
-        raise Unavailable(outcome.decode(errors="replace") or f"It died. See {home.log}.")
+    if os.fork():
+        os.close(report)
+        # Read only once, because a daemon that is serving keeps the pipe open.
+        if (outcome := os.read(reports, 4096)) != _READY:
+            raise Unavailable(outcome.decode(errors="replace") or f"It died. See {home.log}.")
+        return
 
-
-def _be_background_daemon(serve: Serve, log: int, report: int) -> NoReturn:
     def tell_starter(outcome: bytes) -> None:
         with suppress(BrokenPipeError):
             os.write(report, outcome)
 
+    os.close(reports)
     os.setsid()
     sd_notify.take_variables()  # Any that are set were meant for the client's own service.
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(source, target)
     try:
-        serve(lambda: tell_starter(_READY))
+        serve(partial(tell_starter, _READY))
     except SvaError as error:
         tell_starter(str(error).encode())
         raise
     sys.exit(0)
 
 
-class LogTrimmer(logging.Handler):
-    """Cuts the file in place, because keepers that outlive the daemon have it open to append."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self._path = path
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
-            if self._path.stat().st_size > _LARGEST_LOG:
-                with self._path.open("a+b") as log:
-                    log.seek(-_KEPT_LOG, os.SEEK_END)
-                    newest = log.read().partition(b"\n")[2]
-                    log.truncate(0)
-                    log.write(b"[earlier lines were dropped]\n" + newest)
+def _trim(path: Path) -> bool:
+    """A log filter that passes all. It cuts the file in place, as keepers have it open too."""
+    with suppress(OSError):
+        if path.stat().st_size > _LARGEST_LOG:
+            with path.open("a+b") as log:
+                log.seek(-_KEPT_LOG, os.SEEK_END)
+                newest = log.read().partition(b"\n")[2]
+                log.truncate(0)
+                log.write(b"[earlier lines were dropped]\n" + newest)
+    return True

@@ -46,7 +46,8 @@ def run(home: Home, take_over: bool) -> int:
             else signal.sigtimedwait(_SIGNALS, _RESTART_PAUSE)
         )
         if got is None:
-            daemon = _restart_daemon(home)
+            # Two containers that share a home must not take it from each other without end.
+            daemon = None if _is_served_from_outside(home) else _start_daemon(home, take_over=True)
         elif got.si_signo == _SERVING:
             has_served = True
         elif got.si_signo != signal.SIGCHLD:
@@ -65,22 +66,18 @@ def tell_serving() -> None:
         os.kill(1, _SERVING)
 
 
+def daemon_command(home: Home, take_over: bool) -> list[str]:
+    return [*SVA, "daemon", f"--home={home}", *(["--take-over"] if take_over else [])]
+
+
 def _start_daemon(home: Home, take_over: bool) -> int | None:
-    argv = [*SVA, "daemon", f"--home={home}"]
-    if take_over:
-        argv.append("--take-over")
-    environment = os.environ | {_IS_OUR_CHILD: "1"}
+    argv, environment = daemon_command(home, take_over), os.environ | {_IS_OUR_CHILD: "1"}
     try:
         # In a group of its own, so that a Ctrl-C reaches only this process.
         return os.posix_spawn(argv[0], argv, environment, setpgroup=0, setsigmask=())
     except OSError as error:
         print(f"sva: cannot start the daemon, and will try again: {error}", file=sys.stderr)
         return None
-
-
-def _restart_daemon(home: Home) -> int | None:
-    """Two containers that share a home must not take it from each other without end."""
-    return None if _is_served_from_outside(home) else _start_daemon(home, take_over=True)
 
 
 def _is_served_from_outside(home: Home) -> bool:

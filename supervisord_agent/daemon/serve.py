@@ -7,12 +7,11 @@ import os
 import resource
 import signal
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import zmq
 
@@ -23,17 +22,17 @@ from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError, SvaError, __version__
 from supervisord_agent_client.home import Home
 
+from . import troubles
 from .api import jobs, machine, starting, steering, streams
 from .api.callers import Callers
 from .api.sockets import ControlServer, Publisher
 from .api.table import Daemon, request_type
-from .backoff import persist
 from .cleaner import Cleaner
 from .conversation.tools import requests, shell, terminal, waiting
 from .dispatcher import Dispatcher
 from .identity import embargo
-from .identity.home_lock import HomeLock, HomeWatch
-from .supervision.crash_cleanup import Sweep
+from .identity.home_lock import HomeLock, loss, watch
+from .supervision.crash_cleanup import sweeper
 from .supervision.supervisor import Supervisor
 from .worker import watch_fork_server
 
@@ -55,20 +54,34 @@ async def serve(
     settings = _within_descriptor_limit(settings)
     mounts.remote()  # Open the mount table now. Later there may be no descriptor for it.
     notifier = Notifier()
-    asyncio.get_running_loop().set_default_executor(_started_threads())
-    stop = _Stop(home, lock)
-    watch_fork_server(stop.fail)
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(_started_threads())
+    stops: asyncio.Queue[SvaError | None] = asyncio.Queue()  # An error, unless it was asked for.
+    stop = partial(stops.put_nowait, None)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, stop)
+
+    def check_lock() -> None:  # Any thread may call this.
+        if not lock.is_ours():
+            loop.call_soon_threadsafe(stops.put_nowait, loss(home.daemon_lock))
+            raise loss(home.daemon_lock)
+
+    def start(part: Coroutine[None, None, None]) -> None:
+        parts.callback(asyncio.create_task(part).cancel)
+
     async with AsyncExitStack() as parts:
+        start(watch_fork_server(stops.put_nowait))
         embargo.refuse_shared_database(home)
-        sweep = parts.enter_context(Sweep(str(home)))
-        store = await parts.enter_async_context(Store(home, settings, stop.check_lock))
+        sweep = parts.enter_context(sweeper(str(home)))
+        store = await parts.enter_async_context(Store(home, settings, check_lock))
         found, is_copy = await store.run(embargo.decide, own_confinement, on_demand)
         store.embargo = found.cause if found else None
-        parts.callback(asyncio.create_task(sweep.run(store)).cancel)
+        start(sweep(store))
         supervisor = await parts.enter_async_context(Supervisor(home, store))
-        dispatcher = await parts.enter_async_context(Dispatcher(str(home), store, supervisor))
-        unfinished = (live.job for live in supervisor.live.values())
-        cleaner = await parts.enter_async_context(Cleaner(str(home), store, settings, unfinished))
+        dispatcher = Dispatcher(str(home), store, supervisor)
+        cleaner = Cleaner(str(home), store, settings, supervisor.live)
+        start(dispatcher.run())
+        start(cleaner.run())
         inherited = own_confinement if on_demand else {}
         callers = Callers(inherited, found, settings.allow_sandboxed_callers)
 
@@ -84,12 +97,12 @@ async def serve(
         if not is_copy:
             cleaner.may_run.set()
         elif found is None:
-            parts.callback(asyncio.create_task(_at_first_job(store, activate)).cancel)
+            start(_at_first_job(store, activate))
         daemon = Daemon(
-            home, settings, store, supervisor, dispatcher, cleaner, callers, stop.set, activate
+            home, settings, store, supervisor, dispatcher, cleaner, callers, stop, activate
         )
         store.listeners.append(lambda event: notifier.status_changed())
-        stop.check_lock()  # Binding would take the sockets from a daemon that has the lock now.
+        check_lock()  # Binding would take the sockets from a daemon that has the lock now.
         lock.record_build()
         control = home.endpoint("control")
         try:
@@ -97,22 +110,22 @@ async def serve(
                 zmq.Context() as context,
                 closing(Publisher(context, home.endpoint("events"), store)),
                 closing(ControlServer(context, control, request_type(), daemon.answer)),
-                closing(HomeWatch(home, lambda path: stop.fail(_loss(path)))),
             ):
+                watch(home, stops.put_nowait)
                 gc.freeze()  # Spare later collections the objects that are loaded by now.
                 on_ready()
                 if on_demand:  # Whoever started it is about to run something.
-                    supervisor.warm_up()
+                    start(supervisor.warm_up())
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(partial(machine.status, daemon)):
-                    await stop.wait()
+                    failure = await stops.get()
         except zmq.ZMQError as error:
             raise StorageError(
                 f"Cannot make the sockets in {home}: {error}. "
                 "Check its free space, or set SVA_HOME to a folder on a local disk."
             ) from error
-        if stop.failure is not None:
-            raise stop.failure
+        if failure is not None:
+            raise failure
         log.info("Stopping. The next daemon takes over %d unfinished jobs.", len(supervisor.live))
 
 
@@ -120,37 +133,7 @@ async def _at_first_job(store: Store, act: Callable[[], Awaitable[object]]) -> N
     accepted = asyncio.Event()
     store.listeners.append(lambda event: accepted.set() if not event.job.done else None)
     await accepted.wait()
-    await persist(act, "record that this copy is in use")
-
-
-class _Stop(asyncio.Event):
-    """What ends the daemon: a signal, a request, or the loss of one of its files."""
-
-    def __init__(self, home: Home, lock: HomeLock) -> None:
-        super().__init__()
-        self.failure: SvaError | None = None
-        self._home = home
-        self._lock = lock
-        self._own_loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._own_loop.add_signal_handler(number, self.set)
-
-    def fail(self, error: SvaError) -> None:
-        self.failure = self.failure or error
-        self.set()
-
-    def check_lock(self) -> None:
-        """Any thread may call this."""
-        if not self._lock.is_ours():
-            self._own_loop.call_soon_threadsafe(self.fail, _loss(self._home.daemon_lock))
-            raise _loss(self._home.daemon_lock)
-
-
-def _loss(path: Path) -> StorageError:
-    return StorageError(
-        f"{path} was deleted, moved or replaced, so the daemon has stopped. Running jobs continue. "
-        "Try again, which starts a new daemon."
-    )
+    await troubles.persist(act, "record that this copy is in use")
 
 
 def _started_threads() -> ThreadPoolExecutor:

@@ -1,17 +1,28 @@
 """What the daemon is failing to do just now, for `status`, `sva doctor` and `waiting_for`.
 
-Any loop that keeps trying must `report` why, and `clear` that once it succeeds. A process has one
-daemon, so this is module state, as logging is. Use it only on the event loop.
+No event announces the end of a failure such as a full disk, so the daemon keeps trying. Any loop
+that does so must `report` why, and `clear` that once it succeeds. A process has one daemon, so this
+is module state, as logging is. Use it only on the event loop.
 """
 
+import asyncio
+import errno
 import logging
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from itertools import chain, islice, repeat
+from typing import TypeVar
 
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import Job, SvaError, Trouble
+from supervisord_agent_client import Job, StorageError, SvaError, Trouble
+
+T = TypeVar("T")
 
 START_QUEUED_JOBS = "start queued jobs"
+SHORTAGES = {
+    *(errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE),
+    *(errno.ENOSPC, errno.EDQUOT),
+}
+"""The errors that waiting may mend."""
 
 _MAX_LISTED = 100
 # A service that has been up for this many seconds is no longer reported as a crash loop.
@@ -44,6 +55,24 @@ def clear(what: str, job_id: str | None = None) -> None:
         troubles.pop(what, None)
         if not troubles:
             del _current[job_id]
+
+
+def back_off() -> Iterator[float]:
+    return chain((0, 0.01, 0.05, 0.25), repeat(1.0))
+
+
+async def persist(write: Callable[[], Awaitable[T]], what: str, job_id: str | None = None) -> T:
+    """Retry a write until it succeeds, and meanwhile report that the daemon cannot do `what`."""
+    pauses = back_off()
+    try:
+        while True:
+            try:
+                return await write()
+            except StorageError as error:
+                report(what, error, job_id)
+                await asyncio.sleep(next(pauses))
+    finally:
+        clear(what, job_id)
 
 
 def current(unfinished: Iterable[Job]) -> list[Trouble]:

@@ -6,6 +6,7 @@ the first fork, so that an upgrade cannot mix two versions in one keeper.
 
 import _signal
 import _socket
+import errno
 import gc
 import os
 import resource
@@ -53,26 +54,21 @@ def main() -> None:
     _warm_up(home, shell)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # The kernel reaps the keepers.
 
-    while True:
-        message, attachments, _, _ = daemon.recvmsg(
-            1, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC
-        )
-        if not message:
-            return
-        for _, _, attachment in attachments:
-            descriptor = memoryview(attachment).cast("i")[0]
+    with suppress(ConnectionError):
+        while attached := daemon.recvmsg(1, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC)[1]:
+            descriptor, failure = memoryview(attached[0][2]).cast("i")[0], 0
             try:
                 if os.fork() == 0:
                     daemon.close()
                     _become_keeper(home, shell, descriptor)
             except OSError as error:
-                print(f"sva-launcher: cannot fork a keeper: {error}", file=sys.stderr)
+                failure = error.errno or errno.EAGAIN
+            daemon.send(failure.to_bytes())
             os.close(descriptor)  # If the fork failed, the daemon sees a hang-up and asks again.
 
 
 def _become_keeper(home: str, shell: str, descriptor: int) -> None:
     try:
-        os.dup2(1, 2)  # The launcher's stderr goes to the daemon, which a keeper outlives.
         os.setsid()
         linux.set_name(b"sva-keeper")
         if HAS_SUBREAPERS:

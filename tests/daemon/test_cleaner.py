@@ -190,6 +190,8 @@ async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path
         first, second = await store.run(accept, "first"), await store.run(accept, "second")
         await store.run(finish, first)
         assert await asyncio.to_thread(Path(second.dir).exists)
-        async with Cleaner(str(tmp_path), store, settings, []) as cleaner:
-            cleaner.may_run.set()
-            await asyncio.to_thread(until, lambda: not Path(second.dir).exists())
+        cleaner = Cleaner(str(tmp_path), store, settings, {})
+        cleaner.may_run.set()
+        cleaning = asyncio.create_task(cleaner.run())
+        await asyncio.to_thread(until, lambda: not Path(second.dir).exists())
+        cleaning.cancel()

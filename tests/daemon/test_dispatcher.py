@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import asynccontextmanager
 from unittest.mock import AsyncMock
 
 from supervisord_agent.daemon import dispatcher
@@ -11,6 +12,14 @@ from supervisord_agent.store import admission, lifecycle, schedules, validation
 from supervisord_agent.store.writer import Store
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
+
+
+@asynccontextmanager
+async def running_dispatcher(home, store, supervisor):
+    dispatching = dispatcher.Dispatcher(home, store, supervisor)
+    task = asyncio.create_task(dispatching.run())
+    yield dispatching
+    task.cancel()
 
 
 async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog, monkeypatch):
@@ -27,7 +36,7 @@ async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog,
     async with (
         Store(Home(tmp_path), Settings()) as store,
         Supervisor(Home(tmp_path), store) as supervisor,
-        dispatcher.Dispatcher(str(tmp_path), store, supervisor),
+        running_dispatcher(str(tmp_path), store, supervisor),
         asyncio.timeout(30),
     ):
         await again.wait()
@@ -57,7 +66,7 @@ async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkey
     async with (
         Store(home, settings) as store,
         Supervisor(home, store) as supervisor,
-        dispatcher.Dispatcher(str(home), store, supervisor) as dispatching,
+        running_dispatcher(str(home), store, supervisor) as dispatching,
         asyncio.timeout(20),
     ):
         first = (await accept("first")).job

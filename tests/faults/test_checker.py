@@ -33,7 +33,7 @@ FOLDER = "supervisord_agent/files/job_folder.py"
 HOLD = "supervisord_agent/files/hold.py"
 IDLE = "supervisord_agent/idle/survey.py"
 INPUT = "supervisord_agent/daemon/api/steering.py"
-POLICY = "supervisord_agent/daemon/supervision/restart_policy.py"
+POLICY = "supervisord_agent/daemon/supervision/results.py"
 POLICY_RULES = "supervisord_agent/rules/restarts.py"
 KEEPER = "supervisord_agent/keeper/keeper.py"
 LIVE_JOB = "supervisord_agent/daemon/supervision/live_job.py"
@@ -154,7 +154,7 @@ EDITS = {
     "false idle": (IDLE, "running=jobs.running.count", "running=0"),
     "wrong readiness": (READINESS, "log and await log.look(live) is None", "False"),
     "wrong restart": (RESTART, "admission.precheck, new) is None", "admission.precheck, new)"),
-    "overlapping restart": (POLICY, 'exit_record.get("leftover_pids")', "False"),
+    "overlapping restart": (POLICY, 'ending.get("leftover_pids")', "False"),
     "missed restart": (POLICY_RULES, 'job.restart == "always"', "False"),
     "repeated input": (INPUT, "= op.token or wire.new_token()", "= wire.new_token()"),
     "missed firing": (SCHEDULES, "{due[:19]}", "{timestamp()[:19]}"),

@@ -49,9 +49,9 @@ def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool, upg
     """
     require_linux()
     from supervisord_agent.daemon import main
-    from supervisord_agent.daemon.identity.upgrade import is_due
+    from supervisord_agent.daemon.identity.home_lock import may_upgrade
 
-    if upgrade and not (take_over := is_due(Home(home))):
+    if upgrade and not (take_over := may_upgrade(Home(home))):
         return
     main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)
 

@@ -14,7 +14,7 @@ from supervisord_agent_client.protocol import wire
 from .. import directories
 from ..output import artifacts
 from ..output.masking import NO_MASK, Mask
-from ..supervision import readiness, ready_watch
+from ..supervision import readiness
 from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
 from .table import Call, handles
@@ -100,7 +100,7 @@ async def await_ready(
     live, views = await call.track(op.id), call.daemon.views
     has_conditions = op.log or op.port or op.http
     if not has_conditions:
-        op = replace(ready_watch.own_conditions(live.job), status=op.status, fail=op.fail)
+        op = replace(readiness.own_conditions(live.job), status=op.status, fail=op.fail)
     why_not = await readiness.wait_ready(
         live, op, call.wait, mask=mask, minds_refusals=minds_refusals
     )

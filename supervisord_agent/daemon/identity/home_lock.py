@@ -1,4 +1,4 @@
-"""Being the only daemon of a home: its lock, and noticing when the home stops being ours."""
+"""Being the only daemon of a home: its lock, taking it over, and noticing that it is lost."""
 
 import asyncio
 import fcntl
@@ -9,8 +9,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from supervisord_agent.system import linux
-from supervisord_agent_client import Client, Unavailable, builds
+import psutil
+
+from supervisord_agent.system import linux, processes, walls
+from supervisord_agent_client import (
+    Client,
+    StorageError,
+    SvaError,
+    Unavailable,
+    __version__,
+    builds,
+)
 from supervisord_agent_client.home import Home
 
 _TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
@@ -50,7 +59,7 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
                 raise
         print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
         try:
-            with Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT) as client:
+            with _connect(home) as client:
                 client.status()  # Unlike `shutdown`, this waits for a daemon that is starting.
                 client.shutdown()
         except Unavailable:
@@ -60,40 +69,65 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
             return fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-class HomeWatch:
-    """Reports when the lock, the database or a socket is deleted, moved or replaced."""
+def _connect(home: Home) -> Client:
+    return Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT)
 
-    def __init__(self, home: Home, on_loss: Callable[[Path], None]) -> None:
-        self._on_loss = on_loss
-        self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._changes: int | None = None
-        paths = (home.daemon_lock, home.database, *map(home.socket, ("control", "events")))
-        self._files = {path: _inode(path) for path in paths}
-        try:
-            self._changes = linux.watch_for_removal(paths, (home.path, *home.path.parents))
-            self._loop.add_reader(self._changes, self._check)
-        except OSError as error:
-            log.info("The home cannot be watched, so it is checked on a timer: %s", error)
-        self._check()
 
-    def close(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        if self._changes is not None:
-            self._loop.remove_reader(self._changes)
-            os.close(self._changes)
+def may_upgrade(home: Home) -> bool:
+    """Whether this process may take the home from its daemon, because it is a newer build."""
+    with suppress(SvaError, psutil.Error), _connect(home) as client:
+        daemon = client.status()
+        # A full disk can keep a daemon from writing its record, so an empty one proves nothing.
+        has_record = home.daemon_lock.stat().st_size > 0
+        is_stale = daemon.version == __version__ and has_record and builds.is_outdated(home)
+        if is_stale or builds.is_older(daemon.version):
+            return daemon.pid_namespace in (None, processes.PID_NAMESPACE) and _may_stop(daemon.pid)
+    return False
 
-    def _check(self) -> None:
-        if self._changes is None:
-            self._timer = self._loop.call_later(_CHECK_INTERVAL, self._check)
+
+def _may_stop(pid: int) -> bool:
+    """Not across a sandbox's wall, and not where the daemon's end could be that of its jobs."""
+    for read in walls.ALL.values():
+        if walls.look(read, pid) != walls.look(read, os.getpid()):
+            return False
+    process = psutil.Process(pid)
+    if {"daemon", "--detach"} <= set(process.cmdline()):
+        return True
+    parent = process.parent()
+    is_supervised = parent is None or parent.pid == 1 or parent.name() == "systemd"
+    return "daemon" in process.cmdline() and not is_supervised
+
+
+def watch(home: Home, on_loss: Callable[[SvaError], None]) -> None:
+    """From now on, report if the lock, the database or a socket is deleted, moved or replaced."""
+    loop, changes = asyncio.get_running_loop(), None
+    paths = (home.daemon_lock, home.database, *map(home.socket, ("control", "events")))
+    files = {path: _inode(path) for path in paths}
+
+    def check() -> None:
+        if changes is None:
+            loop.call_later(_CHECK_INTERVAL, check)
         else:
             with suppress(BlockingIOError):
-                os.read(self._changes, 4096)
-        for path, ours in self._files.items():
+                os.read(changes, 4096)
+        for path, ours in files.items():
             with suppress(OSError):  # A file that cannot be looked at may still be ours.
                 if ours is None or _inode(path) != ours:
-                    self._on_loss(path)
+                    on_loss(loss(path))
+
+    try:
+        changes = linux.watch_for_removal(paths, (home.path, *home.path.parents))
+        loop.add_reader(changes, check)
+    except OSError as error:
+        log.info("The home cannot be watched, so it is checked on a timer: %s", error)
+    check()
+
+
+def loss(path: Path) -> StorageError:
+    return StorageError(
+        f"{path} was deleted, moved or replaced, so the daemon has stopped. Running jobs continue. "
+        "Try again, which starts a new daemon."
+    )
 
 
 def _inode(file: Path | str | int) -> tuple[int, int] | None:

@@ -1,11 +1,9 @@
 """Removing what a crash left half done."""
 
-import asyncio
 import os
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
 
 from supervisord_agent.files import tree
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, folder_names, spare_of
@@ -14,7 +12,7 @@ from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import StorageError
 
-_BATCH = 200
+from ..steps import run_in_steps
 
 
 def remove_scratch(home: str) -> None:
@@ -24,49 +22,37 @@ def remove_scratch(home: str) -> None:
         tree.remove(str(path))
 
 
-class Sweep:
-    """Looks through every job's folder, unless the last daemon left the home in order.
+@contextmanager
+def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]]]:
+    """Gives a task that removes stale start files, which hold secrets, while the daemon serves.
 
-    A daemon that stops in good order says so in the link `in-order`. That counts only in the same
-    boot, because a power cut can bring back a file that was deleted.
+    A daemon that stops in good order says so in the link `in-order`, which spares the next one the
+    task. That counts only in the same boot, because a power cut can bring back a deleted file.
     """
+    link, is_in_order, suspects = Path(home, "in-order"), False, []
+    with suppress(OSError):
+        boot_id = os.readlink(link)
+        link.unlink()
+        is_in_order = boot_id == BOOT_ID
 
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._link = Path(home, "in-order")
-        self._is_done = False
+    def search() -> Iterator[None]:
+        for folder in (JobFolder(home, name) for name in folder_names(home)):
+            if folder.has_start_file() or folder.was_withdrawn():
+                suspects.append(folder)
+            yield
 
-    def __enter__(self) -> Self:
-        with suppress(OSError):
-            boot_id = os.readlink(self._link)
-            self._link.unlink()
-            self._is_done = boot_id == BOOT_ID
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._is_done and error is None:
-            with suppress(OSError):
-                self._link.symlink_to(BOOT_ID)
-
-    async def run(self, store: Store) -> None:
-        if not self._is_done:
+    async def sweep(store: Store) -> None:
+        nonlocal is_in_order
+        if not is_in_order:
             with suppress(StorageError, OSError):  # The next daemon tries again.
-                await _remove_stale_start_files(self._home, store)
-                self._is_done = True
+                await run_in_steps(search())
+                await store.run(_settle, suspects)
+                is_in_order = True
 
-
-async def _remove_stale_start_files(home: str, store: Store) -> None:
-    """A start file holds secrets. This goes in small batches, while the daemon serves."""
-    names = folder_names(home)
-
-    def next_suspects() -> list[JobFolder] | None:
-        folders = [JobFolder(home, name) for name in islice(names, _BATCH)]
-        suspects = [each for each in folders if each.has_start_file() or each.was_withdrawn()]
-        return suspects if folders else None
-
-    while (suspects := await asyncio.to_thread(next_suspects)) is not None:
-        if suspects:
-            await store.run(_settle, suspects)
+    yield sweep
+    if is_in_order:
+        with suppress(OSError):
+            link.symlink_to(BOOT_ID)
 
 
 def _settle(tx: Transaction, folders: list[JobFolder]) -> None:

@@ -7,19 +7,29 @@ does not count, and no request leaves the machine. No event announces a `listen`
 import asyncio
 import ssl
 from contextlib import suppress
+from functools import partial
 from urllib.parse import SplitResult, quote, urlsplit
 
-from supervisord_agent_client import Invalid
+import msgspec
+
+from supervisord_agent.store import lifecycle
+from supervisord_agent.store.writer import Store
+from supervisord_agent_client import Invalid, Job, SvaError
 from supervisord_agent_client.protocol import wire
 
+from .. import troubles
 from ..output.masking import NO_MASK, Mask
 from ..output.search import Pattern
 from ..wait_deadline import Deadline
 from . import usage
 from .live_job import LiveJob
 
+_CHECK = "check whether it is ready"
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
+# A service may never become ready, so after this long it is probed less often.
+_EAGER_TIME = 60.0
+_LAZY_PAUSE = 5.0
 _HTTP_TIMEOUT = 10.0
 # A server that goes on giving such an answer is up, and waiting longer will not change it.
 _REFUSALS = set(range(400, 500)) - {408, 425, 429}
@@ -109,6 +119,31 @@ async def wait_ready(
             pause = min(1.5 * pause, longest_pause)
         else:
             await deadline.wait(changed)
+
+
+def own_conditions(job: Job) -> wire.WaitReady:
+    return msgspec.convert({"id": job.id, **job.ready_when}, wire.WaitReady)
+
+
+async def watch(live: LiveJob, store: Store) -> None:
+    """Find out when this attempt is ready by its own conditions, though no client is asking."""
+    attempt, op = live.job.attempt, own_conditions(live.job)
+    while live.job.attempt == attempt and not (live.job.done or live.job.ready):
+        if not live.is_up:  # The log of a service that died while no daemon ran proves nothing.
+            await asyncio.shield(live.changed)
+            continue
+        try:
+            why_not = await wait_ready(live, op, _EAGER_TIME)
+            if why_not is not None and live.job.attempt == attempt:
+                why_not = await wait_ready(live, op, None, _LAZY_PAUSE)
+        except (SvaError, OSError) as error:
+            troubles.report(_CHECK, error, op.id)
+            await asyncio.sleep(_LAZY_PAUSE)
+            troubles.clear(_CHECK, op.id)
+            continue
+        if why_not is None and live.is_up:
+            note = partial(store.run, lifecycle.note_ready, op.id, attempt)
+            await troubles.persist(note, "record that it is ready", op.id)
 
 
 def _parse_url(http: str, port: int | None) -> SplitResult:

@@ -18,8 +18,7 @@ from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
 from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
 from supervisord_agent.rules.recovery import Verdict, judge
-from supervisord_agent.rules.restarts import displaced_attempt, is_restarted
-from supervisord_agent.rules.states import is_retried, outcome
+from supervisord_agent.rules.restarts import displaced_attempt
 from supervisord_agent.store import lifecycle, queries
 from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.clock import timestamp
@@ -28,14 +27,13 @@ from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
 from .. import directories, troubles
-from ..backoff import back_off, is_shortage, persist
-from ..output import artifacts
 from ..output.read import output_size
 from ..output.renderer import read_prompt
 from ..output.secrets import Secrets
-from . import crash_cleanup, ready_watch, restart_policy
+from ..troubles import SHORTAGES, back_off, persist
+from . import crash_cleanup, readiness, results
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
-from .kill_lost import is_another_home, kill_processes_of, stop_leftovers
+from .kill_lost import stop_leftovers
 from .live_job import REACH_KEEPER, LiveJob
 
 _RECOVERY_TIMEOUT = 1.0
@@ -43,7 +41,6 @@ _RECOVERY_TIMEOUT = 1.0
 _QUIET_FAILURES = 2
 # About 1.3 s, which outlasts most reinstalls of the package.
 _TRIES_TO_START = 6
-_NEVER_AGAIN = "It will not be run again."
 # A few killed launchers in a row must not fail a job, however short its time limit.
 _LEAST_WAIT_FOR_A_KEEPER = 30.0
 
@@ -55,7 +52,6 @@ class Supervisor:
         self.secrets = Secrets(str(home), store)
         self._unknown_jobs: set[str] = set()
         self._homeless: list[Marker] = []
-        self._inherited: set[str] = set()
         self._home = str(home)
         self._store = store
         self._pool = KeeperPool(home)
@@ -71,10 +67,9 @@ class Supervisor:
         for job, boot_id in await self._store.run(queries.unfinished):
             live = self.live[job.id] = LiveJob(self._home, job)
             if job.state == "running":
-                self._inherited.add(job.id)
                 unclaimed.pop(live.folder().name, None)
                 known.append(self._spawn(live.settled(_RECOVERY_TIMEOUT)))
-                self._spawn(self._supervise(live, live.folder(), this_boot=boot_id == BOOT_ID))
+                self._spawn(self._supervise(live, is_new=False, this_boot=boot_id == BOOT_ID))
         self._homeless = [
             task
             for task in await asyncio.to_thread(homeless_tasks, self._home)
@@ -91,16 +86,11 @@ class Supervisor:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._pool.close()
 
-    def warm_up(self) -> None:
+    async def warm_up(self) -> None:
         """Have a keeper ready for the first job."""
-
-        async def fork_one() -> None:
-            with suppress(NoKeeper):  # The first job will report it.
-                self._pool.put_back(await self._pool.take())
-
-        self._spawn(fork_one())
+        with suppress(NoKeeper):  # The first job will report it.
+            self._pool.put_back(await self._pool.take())
 
     def count_unknown_jobs(self) -> int:
         """Running jobs that the database lacks, because it or the whole home was replaced."""
@@ -153,100 +143,85 @@ class Supervisor:
             troubles.clear(REACH_KEEPER, job.id)
         match event.type:
             case "job.started":
-                self._spawn(self._supervise(live, live.folder(), known=Evidence(start_file=True)))
+                self._spawn(self._supervise(live, is_new=True, this_boot=True))
             case "job.finished":
                 del self.live[job.id]
 
-    async def _supervise(
-        self,
-        live: LiveJob,
-        folder: JobFolder,
-        this_boot: bool = True,
-        known: Evidence | None = None,
-    ) -> None:
+    async def _supervise(self, live: LiveJob, *, is_new: bool, this_boot: bool) -> None:
         if live.job.ready_when:
-            self._spawn(ready_watch.watch(live, self._store))
-        began, failures = time.monotonic(), 0
+            self._spawn(readiness.watch(live, self._store))
+        folder, began, failures = live.folder(), time.monotonic(), 0
+        known = Evidence(start_file=True) if is_new else None
         for pause in back_off():
-            failure = None
             try:
                 evidence = known or await asyncio.to_thread(_observe, folder)
-                await self._act(folder, live, evidence, this_boot)
+                await self._act(live, evidence, this_boot, is_new)
             except OSError as error:
-                failure, failures = error, failures + 1
+                if (failures := failures + 1) > _QUIET_FAILURES:
+                    troubles.report(REACH_KEEPER, error, folder.job_id)
+                    if isinstance(error, NoKeeper):
+                        await self._give_up_if_due(live, error, failures, began)
             except Exception as error:
                 troubles.report(REACH_KEEPER, error, folder.job_id)
-            if isinstance(failure, NoKeeper):
-                await self._give_up_if_due(folder, live, failure, failures, began)
             if live.job.done or live.folder().name != folder.name:
                 return
-            if failure is not None and failures > _QUIET_FAILURES:
-                troubles.report(REACH_KEEPER, failure, folder.job_id)
             known = None
             await asyncio.sleep(pause)
 
-    async def _give_up_if_due(
-        self, folder: JobFolder, live: LiveJob, error: NoKeeper, failures: int, began: float
-    ) -> None:
+    async def _give_up_if_due(self, live: LiveJob, why: NoKeeper, tries: int, began: float) -> None:
         """Fail a job that no keeper has claimed. It waits out a shortage, up to its time limit."""
-        limit = live.job.timeout
-        if limit is not None and not is_shortage(str(error)):
-            limit = max(limit, _LEAST_WAIT_FOR_A_KEEPER)
-        if error.lasting and failures >= _TRIES_TO_START:
-            cause = (
-                f"{error}. If sva was moved or removed, install it again and run `sva shutdown`."
-            )
+        limit, least = live.job.timeout, 0 if why.is_shortage else _LEAST_WAIT_FOR_A_KEEPER
+        if why.is_lasting and tries >= _TRIES_TO_START:
+            cause = f"{why}. If sva was moved or removed, install it again and run `sva shutdown`."
             troubles.report(START_KEEPERS, cause)
-        elif limit is not None and failures > _QUIET_FAILURES and time.monotonic() > began + limit:
-            cause = f"it had no keeper within its time limit of {live.job.timeout:g} s: {error}"
-        else:
-            return
-        await self._fail_unstarted(folder, live, cause)
+            await self._fail_unstarted(live, cause)
+        elif limit is not None and time.monotonic() > began + max(limit, least):
+            cause = f"it had no keeper within its time limit of {limit:g} s: {why}"
+            await self._fail_unstarted(live, cause)
 
-    async def _fail_unstarted(self, folder: JobFolder, live: LiveJob, cause: str) -> None:
+    async def _fail_unstarted(self, live: LiveJob, cause: str) -> None:
         exit_record: ExitRecord = {"why": "not_started", "finished_at": timestamp(), "error": cause}
         with suppress(OSError):  # The folder is read-only, and the job's trouble says enough.
-            if await asyncio.to_thread(folder.fail_unstarted, exit_record):
-                await self._record(folder, live, exit_record)
+            if await asyncio.to_thread(live.folder().fail_unstarted, exit_record):
+                await results.record(self._store, live, exit_record)
 
-    async def _act(
-        self, folder: JobFolder, live: LiveJob, evidence: Evidence, this_boot: bool
-    ) -> None:
+    async def _act(self, live: LiveJob, evidence: Evidence, this_boot: bool, is_new: bool) -> None:
+        folder = live.folder()
         match verdict := judge(evidence, this_boot):
-            case Verdict.START if self._store.embargo and live.job.id in self._inherited:
+            case Verdict.START if self._store.embargo and not is_new:
                 raise OSError(self._store.embargo)
             case Verdict.START if _was_delayed(live.job) and (
                 cause := await directories.why_unreachable(live.job.cwd.encode())
             ):  # A keeper would hang in `chdir`, out of reach of a cancel or a time limit.
-                await self._fail_unstarted(folder, live, cause)
+                await self._fail_unstarted(live, cause)
             case Verdict.START:
                 if displaced := displaced_attempt(live.job):
                     await live.await_readers(displaced)
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
                 self._store.use_idle_time(partial(make_spare, self._home))
-                if not await self._follow_keeper(folder, live, link) and live.pid is None:
+                if not await self._follow_keeper(live, link) and live.pid is None:
                     raise self._pool.explain_hang_up()
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is None:
                     raise OSError(f"its keeper is alive, but {folder.socket_path} is gone")
-                await self._follow_keeper(folder, live, KeeperLink(connection))
+                await self._follow_keeper(live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
                 exit_record = evidence.exit_record or lifecycle.cancelled_unstarted()
-                await self._record(folder, live, exit_record, this_boot)
+                await results.record(self._store, live, exit_record, this_boot)
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
-                await self._lose(folder, live, this_boot)
+                await results.lose(self._store, live, this_boot)
             case _:
                 assert_never(verdict)
 
-    async def _follow_keeper(self, folder: JobFolder, live: LiveJob, link: KeeperLink) -> bool:
+    async def _follow_keeper(self, live: LiveJob, link: KeeperLink) -> bool:
         """Returns false if the keeper hangs up before the job has ended."""
         reusable = False
         try:
             on_prompt, on_pause = partial(self._note_prompt, live), partial(self._note_pause, live)
             if (report := await live.follow(link, on_prompt, on_pause)) is not None:
-                await self._record(folder, live, report[0])
+                await results.record(self._store, live, report[0])
                 await asyncio.sleep(0)  # Answer waiting clients before waking the keeper.
                 link.send("recorded")
                 reusable = report[1]
@@ -279,48 +254,6 @@ class Supervisor:
             note = partial(self._store.run, lifecycle.note_pause, live.job.id, paused)
             await persist(note, "record its pause", live.job.id)
 
-    async def _record(
-        self, folder: JobFolder, live: LiveJob, exit_record: ExitRecord, this_boot: bool = True
-    ) -> None:
-        job, files, remark = live.job, None, None
-        if is_restarted(job, exit_record, this_boot):
-            if not (survivors := await restart_policy.clear_the_way(folder, exit_record)):
-                await restart_policy.after_exit(self._store, live, exit_record)
-                return
-            remark = restart_policy.refusal(survivors)
-        if exit_record.get("artifacts") and not is_retried(job, outcome(job, exit_record)[0]):
-            spec = self._store.run(queries.spec_of, job)
-            files = await artifacts.collect(folder, spec, exit_record)
-        finish = partial(self._store.run, lifecycle.finish, job.id, exit_record, files, remark)
-        await persist(finish, "record its result", job.id)
-
-    async def _lose(self, folder: JobFolder, live: LiveJob, this_boot: bool) -> None:
-        marker, survivors = None, []
-        with suppress(OSError):  # The job's processes can be found without it.
-            marker = await asyncio.to_thread(folder.read_marker)
-        started_in = marker["home"] if marker else self._home
-        if not this_boot:
-            cause = "The machine restarted"
-        elif await asyncio.to_thread(is_another_home, started_in, folder):
-            cause = f"It started in {started_in}, of which this home is a copy"
-        else:
-            cause = (
-                "Its keeper was killed, alone or with its container, or its folder was deleted "
-                "before it started"
-            )
-            survivors = await asyncio.to_thread(kill_processes_of, folder, marker)
-        pid = marker["pid"] if marker else live.pid
-        size = await asyncio.to_thread(output_size, folder)
-        dropped = await asyncio.to_thread(folder.count_dropped)
-        await asyncio.to_thread(folder.tidy)
-        if live.job.restart and not survivors:
-            await restart_policy.after_loss(self._store, live, f"{cause}.")
-            return
-        sequel = restart_policy.refusal(survivors) if live.job.restart else _NEVER_AGAIN
-        reason = f"{cause}, so nobody knows how it ended. {sequel}"
-        lose = partial(self._store.run, lifecycle.lose, folder.job_id, reason, pid, size, dropped)
-        await persist(lose, "record its result", folder.job_id)
-
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
         """For a job with nothing left to record: let its keeper exit, or tidy up if it is dead."""
         with suppress(OSError):
@@ -344,7 +277,7 @@ def _observe(folder: JobFolder) -> Evidence:
     try:
         return observe(folder)
     except OSError as error:
-        if is_shortage(str(error)):
+        if error.errno in SHORTAGES:
             raise
     if folder.keeper_listens():
         return Evidence(keeper_alive=True)

@@ -7,6 +7,8 @@ import venv
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 import supervisord_agent
 from tests import harness
 
@@ -71,3 +73,23 @@ def test_a_few_kills_in_a_row_do_not_fail_a_job_with_a_short_time_limit(box):
     )
     job = serve_from(box, root).run("sleep 99", timeout=0.01, wait=None)
     assert (job.state, len(os.listdir(kills))) == ("timed_out", 4)
+
+
+@pytest.mark.parametrize(("number", "state"), [("EAGAIN", "succeeded"), ("EPERM", "failed")])
+def test_a_failed_fork_is_waited_out_by_its_errno_and_not_by_its_words(box, number, state):
+    root, package = install(box)
+    launcher = package / "keeper/launcher.py"
+    launcher.write_text(
+        "import errno, os\nfailures, real_fork = iter(range(6)), os.fork\n"
+        f"def fork():\n    for _ in failures:\n        raise OSError(errno.{number}, 'Nein')\n"
+        "    return real_fork()\nos.fork = fork\n" + launcher.read_text()
+    )
+    assert serve_from(box, root).run("true", wait=None).state == state
+
+
+def test_a_launcher_that_exits_fails_jobs_and_leaves_its_cause_in_the_log(box):
+    root, package = install(box)
+    (package / "keeper/launcher.py").write_text("raise SystemExit('No space left on device')")
+    job = serve_from(box, root).run("true", wait=None)
+    assert (job.state, "exited with 1. See daemon.log" in job.reason) == ("failed", True)
+    assert "No space left on device" in (box.home / "daemon.log").read_text()

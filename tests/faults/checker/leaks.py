@@ -12,8 +12,9 @@ from ..tripwires import open_files
 
 _MARKERS = (".start", ".cancelled", ".running", ".exit")
 _WORKERS = ("sva-render", "sva-scan", "sva-lookup")
-# Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD.
-_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-workers": 3} | dict.fromkeys(
+# Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD, and the
+# workers' fork server has a socket for each of them.
+_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-workers": 6} | dict.fromkeys(
     _WORKERS, 3
 )
 _MOST_IDLE = dict.fromkeys(_IDLE_DESCRIPTORS, 1) | {"sva-keeper": 8}
@@ -45,7 +46,7 @@ def daemon_descriptors(rig):
     used = _own_descriptors(rig)
     rig.stop_daemon()
     rig.serve()
-    # It keeps one socket for its launcher, dead or alive.
+    # It keeps one socket for its launcher.
     extra = used - Counter(socket=1) - _own_descriptors(rig)
     return [Violation("leaked descriptor", f"the daemon held {extra} too many")] if extra else []
 
@@ -53,7 +54,7 @@ def daemon_descriptors(rig):
 def _own_descriptors(rig):
     """Count the daemon's descriptors by kind, once the count is steady.
 
-    The socket of each keeper and each worker is left out.
+    The socket of each keeper is left out.
     """
     with actors.connect(rig.home) as sva:
         sva.status()
@@ -63,9 +64,7 @@ def _own_descriptors(rig):
         names = Counter(rig.census().values())
         paths = (path.replace(f"/proc/{pid}/", "/proc/self/") for path in open_files(pid))
         kinds = Counter(path.partition(":")[0] for path in paths)
-        readings.append(
-            kinds - Counter(socket=sum(names[each] for each in ("sva-keeper", *_WORKERS)))
-        )
+        readings.append(kinds - Counter(socket=names["sva-keeper"]))
     return readings[-1]
 
 
