@@ -73,17 +73,10 @@ class Marker(TypedDict):
 def parse_marker(content: bytes) -> Marker | None:
     try:
         pid, details = content.split(b"\n")[:2]
-        fields = from_json(details)
-        return {
-            "pid": int(pid),
-            "boot_id": fields["boot_id"],
-            "start_ticks": fields["start_ticks"],
-            "pid_namespace": fields.get("pid_namespace"),
-            "socket": fields.get("socket", ""),
-            "home": fields.get("socket", "").rpartition("/keepers/")[0],
-            "kind": fields.get("kind", "task"),
-        }
-    except (ValueError, TypeError, KeyError, AttributeError):
+        marker: Marker = {"pid_namespace": None, "socket": "", "kind": "task"} | from_json(details)
+        marker["pid"], marker["home"] = int(pid), marker["socket"].rpartition("/keepers/")[0]
+        return marker if {"boot_id", "start_ticks"} <= marker.keys() else None
+    except (ValueError, TypeError, AttributeError):
         return None
 
 

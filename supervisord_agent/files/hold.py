@@ -14,31 +14,26 @@ from contextlib import contextmanager, suppress
 
 from supervisord_agent.system import processes
 from supervisord_agent.system.clock import NEVER, timestamp
-from supervisord_agent.system.processes import BOOT_ID
+from supervisord_agent.system.linux import Descriptor
 
 
 @contextmanager
 def locked(home: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, how)
+    with Descriptor(os.open(home, os.O_DIRECTORY)) as folder:
+        fcntl.flock(folder, how)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
 def permit(home: str) -> Iterator[bool]:
     """Whether jobs may start. If they may, no hold can be taken until the block ends."""
-    descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        yield False
-    else:
-        yield until(home) is None
-    finally:
-        os.close(descriptor)
+    with Descriptor(os.open(home, os.O_DIRECTORY)) as folder:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield until(home) is None
 
 
 def wait_for_unlock(home: str) -> None:
@@ -70,7 +65,7 @@ def release(home: str) -> None:
 
 
 def note_pause(home: str) -> None:
-    _link(f"{home}/paused", f"{BOOT_ID} {time.monotonic()}")
+    _link(f"{home}/paused", f"{processes.BOOT_ID} {time.monotonic()}")
 
 
 def awake_for(home: str) -> float:
@@ -79,7 +74,7 @@ def awake_for(home: str) -> float:
     awake = min(time.monotonic(), first_process.age() if first_process else NEVER)
     with suppress(FileNotFoundError, ValueError):
         boot_id, then = os.readlink(f"{home}/paused").split()
-        if boot_id == BOOT_ID:
+        if boot_id == processes.BOOT_ID:
             return min(awake, time.monotonic() - float(then))
     return awake
 

@@ -21,7 +21,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from supervisord_agent.system import linux, packet_sockets, processes
+from supervisord_agent.system import packet_sockets, processes
+from supervisord_agent.system.linux import Descriptor, follow_directory
 
 from .formats import MAX_EXIT_RECORD, ExitRecord, LaunchSpec, Marker, from_json, parse_marker
 from .placeholders import Placeholders
@@ -44,30 +45,17 @@ def open_at_once(path: str, flags: int) -> int:
 
 
 def folder_names(home: str) -> Iterator[str]:
-    """A generator, because there can be very many."""
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{home}/jobs") as entries:
-        for entry in entries:
-            yield entry.name
+    return _names_in(f"{home}/jobs")
 
 
 def folders_with_sockets(home: str) -> list["JobFolder"]:
     return [JobFolder(home, name) for name in _names_in(f"{home}/keepers")]
 
 
-def output_on_disk(home: str, but: int) -> Iterator[int]:
-    """The space that each stream of the running jobs takes, except for the open file `but`."""
-    for folder in folders_with_sockets(home):
-        for stream in ("output", "stderr"):
-            with suppress(OSError):
-                if not os.path.samestat(status := os.stat(folder.file(stream)), os.fstat(but)):
-                    yield 512 * status.st_blocks
-
-
-def _names_in(directory: str) -> list[str]:
-    try:
-        return os.listdir(directory)
-    except FileNotFoundError:
-        return []
+def _names_in(directory: str) -> Iterator[str]:
+    """A generator, because there can be very many."""
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(directory) as entries:
+        yield from (entry.name for entry in entries)
 
 
 def spare_of(home: str) -> str:
@@ -79,23 +67,10 @@ def make_spare(home: str) -> None:
     spare = spare_of(home)
     if not os.access(spare, os.F_OK):
         with suppress(OSError):
-            _make_folders(f"{spare}.new")
+            os.makedirs(f"{spare}.new/artifacts", exist_ok=True)
             for name in ("command", ".start", ".exit", "output"):
-                os.close(_open_for_writing(f"{spare}.new/{name}"))
+                os.close(os.open(f"{spare}.new/{name}", os.O_CREAT, 0o600))
             os.rename(f"{spare}.new", spare)
-
-
-def _make_folders(path: str) -> None:
-    try:
-        os.mkdir(path)
-        os.mkdir(f"{path}/artifacts")
-    except (FileExistsError, FileNotFoundError):  # This is slower.
-        os.makedirs(f"{path}/artifacts", exist_ok=True)
-
-
-def _open_for_writing(path: str) -> int:
-    # No O_TRUNC: each file is written only once, and ext4 flushes a truncated file on close.
-    return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
@@ -124,17 +99,13 @@ class JobFolder:
         """Those that every job gets, as in a launch spec. They show whose a process is."""
         return f"SVA_JOB_ID={self.job_id}\0SVA_ARTIFACTS={self.artifacts}\0"
 
-    def open(self, name: str) -> int:
-        return _open_for_writing(self.file(name))
+    def open(self, name: str) -> Descriptor:
+        # No O_TRUNC: each file is written only once, and ext4 flushes a truncated file on close.
+        return Descriptor(os.open(self.file(name), os.O_WRONLY | os.O_CREAT, 0o600))
 
-    def _write(self, name: str, data: bytes) -> int:
-        descriptor = self.open(name)
-        try:
-            _write_all(descriptor, data)
-        except OSError:
-            os.close(descriptor)
-            raise
-        return descriptor
+    def _write(self, name: str, data: bytes) -> None:
+        with self.open(name) as file:
+            _write_all(file, data)
 
     def read_start(self, name: str, size: int = 1 << 16) -> bytes:
         try:
@@ -156,30 +127,30 @@ class JobFolder:
         try:
             os.rename(spare_of(self.home), self.path)
         except OSError:
-            _make_folders(self.path)
-        os.close(self._write("command", script))
-        os.close(self._write(".start", launch_spec))
+            os.makedirs(self.artifacts, exist_ok=True)
+        self._write("command", script)
+        self._write(".start", launch_spec)
 
     def withdraw(self) -> bool:
         """Take the start file back. Returns false if a keeper has claimed it."""
-        try:
-            os.rename(self.file(".start"), self.file(".cancelled"))
-        except FileNotFoundError:
-            return False
-        with suppress(OSError):
-            os.truncate(self.file(".cancelled"), 0)  # It held the job's environment.
-        return True
+        if has_won := self._take_start_file(".cancelled"):
+            with suppress(OSError):
+                os.truncate(self.file(".cancelled"), 0)  # It held the job's environment.
+        return has_won
 
     def fail_unstarted(self, exit_record: ExitRecord) -> bool:
         """Take a keeper's steps for a job that gets none. Returns false if it is too late."""
-        try:
-            os.rename(self.file(".start"), self.file(".running"))
-        except FileNotFoundError:
-            return False
-        with suppress(OSError), open(self.reserve_exit(), "wb") as reserved:
-            self.write_exit(reserved.fileno(), exit_record)
-        self.tidy()
-        return True
+        if has_won := self._take_start_file(".running"):
+            with suppress(OSError), self.reserve_exit() as reserved:
+                self.write_exit(reserved, exit_record)
+            self.tidy()
+        return has_won
+
+    def _take_start_file(self, new_name: str) -> bool:
+        with suppress(FileNotFoundError):
+            os.rename(self.file(".start"), self.file(new_name))
+            return True
+        return False
 
     def tidy(self) -> None:
         """Remove what an unstarted job or a dead keeper left. A launch spec holds secrets."""
@@ -189,10 +160,10 @@ class JobFolder:
 
     # The keeper's steps
 
-    def claim(self) -> int | None:
+    def claim(self) -> Descriptor | None:
         """Win the right to start the job. The descriptor holds the marker's lock."""
         try:
-            descriptor = os.open(self.file(".start"), os.O_RDWR)
+            descriptor = Descriptor(os.open(self.file(".start"), os.O_RDWR))
         except OSError:
             return None
         try:
@@ -203,12 +174,12 @@ class JobFolder:
             return None
         return descriptor
 
-    def follow_home(self) -> tuple["JobFolder", int]:
+    def follow_home(self) -> tuple["JobFolder", Descriptor]:
         """This folder, reached through a descriptor to close later, so that the home can move.
 
         Other processes cannot use its `path`, its `socket_path` or what its `file` returns.
         """
-        descriptor, home = linux.follow_directory(self.home)
+        descriptor, home = follow_directory(self.home)
         same = JobFolder(self.home, self.name)
         same.path, same.socket_path = f"{home}/jobs/{self.name}", f"{home}/keepers/{self.name}"
         return same, descriptor
@@ -217,8 +188,14 @@ class JobFolder:
         launch_spec: LaunchSpec = from_json(os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0))
         return launch_spec
 
-    def reserve_exit(self) -> int:
-        return self._write(".exit", _EXIT_RESERVE)
+    def reserve_exit(self) -> Descriptor:
+        reserved = self.open(".exit")
+        try:
+            _write_all(reserved, _EXIT_RESERVE)
+        except OSError:
+            reserved.close()
+            raise
+        return reserved
 
     def hand_over_prelude(self, prelude: str) -> int:
         """A descriptor that bash inherits. The file has no name, since it can hold secrets."""
@@ -244,15 +221,14 @@ class JobFolder:
     def record_hole(self, stream: str, hole: range) -> None:
         """The range goes in the name of an empty file, which fits even on a full disk."""
         name = f"{stream}.dropped.{hole.start}-{hole.stop}"
-        recorded = _hole_records(_names_in(self.path), stream)
-        if within := [old for old, each in recorded if each.start in hole]:
+        if within := [old for old, each in self._hole_records(stream) if each.start in hole]:
             os.rename(self.file(within[0]), self.file(name))
             self.remove(*(old for old in within if old != name))
         else:
-            os.close(self._write(name, b""))
+            self._write(name, b"")
 
     def record_terminal(self, rows: int, columns: int) -> None:
-        os.close(self._write("terminal", b"%4d %4d\n" % (rows, columns)))
+        self._write("terminal", b"%4d %4d\n" % (rows, columns))
 
     def has_artifacts(self) -> bool:
         with suppress(OSError):
@@ -267,22 +243,20 @@ class JobFolder:
 
     def sync_exit(self) -> None:
         for path in (self.file("exit"), self.path):
-            with suppress(OSError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+            with suppress(OSError), Descriptor(os.open(path, os.O_RDONLY)) as file:
+                os.fsync(file)
 
     # The keeper's socket
 
     def listen(self) -> _socket.socket:
-        return packet_sockets.listen(self.socket_path)
+        listener = packet_sockets.open_at(self.socket_path, _socket.socket.bind)
+        listener.listen()
+        return listener
 
     def connect(self) -> _socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
         try:
-            return packet_sockets.connect(self.socket_path)
+            return packet_sockets.open_at(self.socket_path, _socket.socket.connect)
         except (FileNotFoundError, ConnectionRefusedError):
             return None
 
@@ -345,26 +319,20 @@ class JobFolder:
 
     def read_holes(self, stream: str) -> list[range]:
         """The offsets of a stream whose bytes are not on disk, in order."""
-        return _holes(_names_in(self.path), stream)
+        recorded = (hole for _, hole in self._hole_records(stream))
+        holes: list[range] = []
+        for hole in sorted(recorded, key=lambda hole: (hole.start, -hole.stop)):
+            if not holes or hole.stop > holes[-1].stop:  # For a moment, one can hold another.
+                holes.append(hole)
+        return holes
 
     def count_dropped(self) -> int:
         with suppress(OSError):
-            names = _names_in(self.path)
-            return sum(map(len, _holes(names, "output") + _holes(names, "stderr")))
+            return sum(map(len, self.read_holes("output") + self.read_holes("stderr")))
         return 0
 
-
-def _holes(names: list[str], stream: str) -> list[range]:
-    recorded = (hole for _, hole in _hole_records(names, stream))
-    holes: list[range] = []
-    for hole in sorted(recorded, key=lambda hole: (hole.start, -hole.stop)):
-        if not holes or hole.stop > holes[-1].stop:  # For a moment, one can hold another.
-            holes.append(hole)
-    return holes
-
-
-def _hole_records(names: list[str], stream: str) -> Iterator[tuple[str, range]]:
-    for name in names:
-        start, _, stop = name.removeprefix(f"{stream}.dropped.").partition("-")
-        if name.startswith(stream) and start.isdecimal() and stop.isdecimal():
-            yield name, range(int(start), int(stop))
+    def _hole_records(self, stream: str) -> Iterator[tuple[str, range]]:
+        for name in _names_in(self.path):
+            start, _, stop = name.removeprefix(f"{stream}.dropped.").partition("-")
+            if name.startswith(stream) and start.isdecimal() and stop.isdecimal():
+                yield name, range(int(start), int(stop))

@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from supervisord_agent.system import linux
+from supervisord_agent.system.linux import Descriptor, path_of
 
 from .formats import from_json
 
@@ -40,8 +40,6 @@ _CONTENT = {
     "lsp.json": _SERVERS % "lspServers",
     **dict.fromkeys(("tui.json", "tui.jsonc"), _SCHEMA % "tui"),
 }
-# A job may have left a link or a FIFO anywhere.
-_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
 _CANNOT_BE_MADE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 _LOCK_TIMEOUT, _LOCK_PAUSE = 5.0, 0.002
 
@@ -173,14 +171,13 @@ def _exclusions(exclusion: Exclusion | None) -> Iterator[int | None]:
             with _folder(os.path.dirname(exclusion[0])) as git, suppress(FileExistsError):
                 os.mkdir("info", dir_fd=git)
             with _folder(exclusion[0]) as info:
-                file = os.open("exclude", os.O_RDWR | os.O_CREAT | _SAFELY, 0o666, dir_fd=info)
-    try:
-        if file is not None:
-            _lock(file, fcntl.LOCK_EX)
+                file = _opened("exclude", os.O_RDWR | os.O_CREAT, info, mode=0o666)
+    if file is None:
+        yield None
+        return
+    with file:
+        _lock(file, fcntl.LOCK_EX)
         yield file
-    finally:
-        if file is not None:
-            os.close(file)
 
 
 def _add(file: int, rule: bytes) -> None:
@@ -208,19 +205,15 @@ def _lock(file: int, kind: int) -> None:
     raise OSError("another process keeps it, or Git's info/exclude, locked")
 
 
-@contextmanager
-def _opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(path, flags | _SAFELY, 0o644, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _opened(path: str, flags: int, folder: int | None = None, mode: int = 0o644) -> Descriptor:
+    """A job may have left a link or a FIFO anywhere."""
+    return Descriptor(os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder))
 
 
 @contextmanager
 def _folder(path: str) -> Iterator[int]:
     """A running job could swap a folder for a link, to have us write outside its sandbox."""
     with _opened(path, os.O_RDONLY | os.O_DIRECTORY) as folder:
-        if linux.path_of(folder) != os.fsencode(path):
+        if path_of(folder) != os.fsencode(path):
             raise OSError("a link has replaced one of its folders")
         yield folder

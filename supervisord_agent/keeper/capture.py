@@ -15,7 +15,7 @@ import termios
 import time
 from contextlib import suppress
 
-from supervisord_agent.files.job_folder import JobFolder, output_on_disk
+from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets
 from supervisord_agent.system import linux
 from supervisord_agent.system.clock import NEVER
 
@@ -49,6 +49,8 @@ class Capture:
         self.dropped = 0
         self.is_ending = False
         """While the last output is stored, it does not matter how far behind the reader is."""
+        self.watched_from = NEVER
+        """A daemon wants to hear when the size has passed this."""
         self._limit = self._max_output = limit
         self._folder = folder
         self._holes: list[range] = []
@@ -164,7 +166,12 @@ class Capture:
         if (smaller := int(kept * _FAIR_SHARE)) < _LEAST_LIMIT:
             return False
         # Several jobs can fill a disk together. Those that have less than the average are spared.
-        sizes = [kept, *output_on_disk(self._folder.home, but=self._file)]
+        sizes, own = [kept], os.fstat(self._file)
+        for folder in folders_with_sockets(self._folder.home):
+            for stream in ("output", "stderr"):
+                with suppress(OSError):
+                    if not os.path.samestat(other := os.stat(folder.file(stream)), own):
+                        sizes.append(512 * other.st_blocks)
         if sum(sizes) >= self._room_at_start * _FAIR_SHARE and kept * len(sizes) >= sum(sizes):
             self._limit = min(self._limit, smaller)
             self._free_the_middle()
@@ -189,7 +196,7 @@ class Capture:
             # Record the hole before making it, so that a reader never takes its zeros for output.
             if is_recorded := self._record(hole):
                 self._count(hole)
-            self._can_free = is_recorded and self._punch(hole)
+            self._can_free = is_recorded and linux.punch_hole(self._file, hole)
 
     def _discard(self, count: int) -> int:
         try:
@@ -201,7 +208,7 @@ class Capture:
         self._count(hole)
         self._is_recorded = self._record(hole)
         if self._is_recorded:
-            self._punch(hole)
+            linux.punch_hole(self._file, hole)
             with suppress(OSError):
                 os.ftruncate(self._file, hole.stop)
         return discarded
@@ -223,11 +230,3 @@ class Capture:
         others = [each for each in self._holes if each.start not in hole]
         self._holes = sorted([*others, hole], key=lambda each: each.start)
         self.dropped = sum(map(len, self._holes))
-
-    def _punch(self, hole: range) -> bool:
-        """Returns false if the file system cannot punch holes."""
-        try:
-            linux.punch_hole(self._file, hole.start, hole.stop)
-        except OSError as error:
-            return error.errno != errno.EOPNOTSUPP
-        return True

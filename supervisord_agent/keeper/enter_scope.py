@@ -15,10 +15,6 @@ def _read(path: str) -> str:
         return file.read()
 
 
-def _has_swap() -> bool:
-    return os.path.exists("/proc/swaps") and _read("/proc/swaps").count("\n") > 1
-
-
 def _verified_cgroup(name: str, files: list[str]) -> str:
     own = _read("/proc/self/cgroup").partition("0::")[2].strip()
     if not own.endswith(f"/{name}.scope"):
@@ -28,7 +24,8 @@ def _verified_cgroup(name: str, files: list[str]) -> str:
         if not os.path.exists(f"{cgroup}/{file}") or _read(f"{cgroup}/{file}").startswith("max"):
             raise OSError(f"systemd did not set {file} in its scope")
     if "memory.max" in files:
-        if _has_swap() and _read(f"{cgroup}/memory.swap.max") != "0\n":
+        has_swap = os.path.exists("/proc/swaps") and _read("/proc/swaps").count("\n") > 1
+        if has_swap and _read(f"{cgroup}/memory.swap.max") != "0\n":
             raise OSError("systemd did not keep its scope from swapping")
         # Kill the whole job, not one of its commands. Older systemd has no OOMPolicy for scopes.
         with open(f"{cgroup}/memory.oom.group", "w") as whole_group:

@@ -16,7 +16,6 @@ from contextlib import suppress
 from supervisord_agent.files import tree
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
 from supervisord_agent.system import linux, packet_sockets
-from supervisord_agent.system.processes import HAS_SUBREAPERS
 
 from . import protocol
 from .keeper import Keeper, serve
@@ -71,7 +70,7 @@ def _become_keeper(home: str, shell: str, descriptor: int) -> None:
     try:
         os.setsid()
         linux.set_name(b"sva-keeper")
-        if HAS_SUBREAPERS:
+        if linux.HAS_SUBREAPERS:
             linux.become_subreaper()
         serve(home, shell, _socket.socket(fileno=descriptor), linux.watch_children())
     except BaseException as error:

@@ -2,20 +2,21 @@
 
 import _signal
 import os
+import select
 import time
 from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system import linux, process_trees, processes
 from supervisord_agent.system.clock import NEVER
-from supervisord_agent.system.process_trees import Pause
 from supervisord_agent.system.processes import Process
 
 from . import spawn
 from .sandbox.sandbox import Sandbox
 from .scope import Scope
 
+_MAX_LISTED_PIDS = 256
 _KILL_INTERVAL = 0.1
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_TIMEOUT = 5.0
@@ -26,113 +27,142 @@ class ProcessTree:
     """The keeper is a subreaper and has one job, so all of its descendants are that job's.
 
     Where the kernel has no subreapers, the job's orphans go to PID 1. They are then known by their
-    environment, and nothing announces their exit, so `reap` must be called at `next_check`.
+    environment, and nothing announces their exit, so they are looked for on a timer.
 
     In a sandbox, two helpers stand between the keeper and the shell. They end by themselves, after
     the job's last process.
     """
 
-    def __init__(
-        self,
-        folder: JobFolder,
-        launch_spec: LaunchSpec,
-        shell: str,
-        stdin: int | None,
-        stdout: int,
-        stderr: int,
-    ) -> None:
+    def __init__(self, folder: JobFolder, child_ended: int) -> None:
+        self.pid = 0
+        """The shell's, once it has started."""
+        self.shell_runs = self.has_children = False
+        self.started = self.cpu_seconds = 0.0
+        self.status = self.max_rss = 0
+        self.scope: Scope | None = None
+        self.sandbox: Sandbox | None = None
         self._folder = folder
-        self.status: int | None = None
-        self.cpu_seconds = 0.0
-        self.max_rss = 0
-        self.has_children = True
-        self.next_kill = self.next_check = NEVER
+        self._child_ended = child_ended
+        self._next_kill = self._give_up_at = self._next_check = NEVER
         self._check_pause = _FIRST_CHECK
-        self._give_up_at = NEVER
-        self._pause: Pause | None = None
+        self._pause: process_trees.Pause | None = None
         self._first_signal: _FirstSignal | None = None
-        self.scope = Scope(folder.job_id, limits) if (limits := launch_spec.get("limits")) else None
-        confined = launch_spec.get("sandbox")
-        self.sandbox = Sandbox(folder, confined, launch_spec["env"]) if confined else None
-        self.started = time.monotonic()
-        os.chdir((confined or launch_spec)["cwd"])
+
+    def start(self, launch_spec: LaunchSpec, shell: str, streams: tuple[int, int, int]) -> None:
+        folder = self._folder
+        if limits := launch_spec.get("limits"):
+            self.scope = Scope(folder.job_id, limits)
+        argv = f"{shell}\0{folder.file('command')}\0"
+        environment = launch_spec["env"] + folder.variables()
+        if withheld := launch_spec.get("withheld"):
+            entries = environment.split("\0")
+            environment = "\0".join(each for each in entries if each.split("=")[0] not in withheld)
+        os.chdir(launch_spec.get("sandbox", launch_spec)["cwd"])
         own_umask = os.umask(launch_spec["umask"])
         prelude = None
         try:
-            argv = f"{shell}\0{folder.file('command')}\0"
-            environment = launch_spec["env"] + folder.variables()
-            if withheld := launch_spec.get("withheld"):
-                environment = _without(withheld, environment)
             if "prelude" in launch_spec:
                 prelude = folder.hand_over_prelude(launch_spec["prelude"])
                 environment += f"BASH_ENV=/proc/self/fd/{prelude}\0"
-            if self.sandbox is not None:
-                streams = (stdin or 0, stdout, stderr)
-                self.pid = self.sandbox.start(argv, environment, streams, self.scope, self.members)
+            self.started = time.monotonic()
+            if "sandbox" in launch_spec:
+                self.sandbox = Sandbox(folder, launch_spec, self.scope)
+                self.pid = self.sandbox.start(argv, environment, streams)
                 self.started = time.monotonic()
             else:
                 if self.scope is not None:
                     argv, environment = self.scope.wrap(argv, environment)
-                self.pid = spawn.in_new_session(argv, environment, stdin, stdout, stderr)
+                self.pid = spawn.in_new_session(argv, environment, streams)
+            self.shell_runs = self.has_children = True
         finally:
             if prelude is not None:
                 os.close(prelude)
             os.umask(own_umask)
             os.chdir("/")
 
+    def close(self) -> None:
+        if self.scope is not None:
+            self.scope.close()
+        if self.sandbox is not None:
+            self.sandbox.socket.close()
+
     def is_stopping(self) -> bool:
-        return self.next_kill < NEVER
+        return self._next_kill < NEVER
 
     def is_paused(self) -> bool:
         return self._pause is not None
 
-    def hear_from_sandbox(self) -> None:
-        """The shell is not the keeper's child there, so its wait status comes as a message."""
-        assert self.sandbox is not None
-        self.status, self.cpu_seconds, self.max_rss = self.sandbox.read_exit()
+    def register(self, poller: select.poll) -> float:
+        """Returns when to go on, if nothing happens before."""
+        poller.register(self._child_ended, select.POLLIN)
+        if self.sandbox is not None and self.shell_runs:
+            poller.register(self.sandbox.socket, select.POLLIN)
+        return min(self._next_kill, self._next_check)
 
-    def reap(self) -> None:
-        """Collect the processes that have ended. The shell's wait status goes to `status`."""
+    def reap(self, ready: dict[int, int]) -> bool:
+        """Collect the processes that have ended. Returns whether there may have been any."""
+        if self.sandbox is not None and self.sandbox.socket.fileno() in ready:
+            # The shell is not the keeper's child there, so its wait status comes as a message.
+            self.status, self.cpu_seconds, self.max_rss = self.sandbox.read_exit()
+            self.shell_runs = False
+        elif self._child_ended in ready:
+            os.read(self._child_ended, 4096)
+        elif time.monotonic() < self._next_check:
+            return False
         try:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = ended
-                if self.sandbox is not None:
-                    continue
-                self.cpu_seconds += usage.ru_utime + usage.ru_stime
-                self.max_rss = max(self.max_rss, usage.ru_maxrss * 1024)
-                if pid == self.pid and self.status is None:
-                    self.status = status
+                if self.sandbox is None:
+                    self.cpu_seconds += usage.ru_utime + usage.ru_stime
+                    self.max_rss = max(self.max_rss, usage.ru_maxrss * 1024)
+                    if pid == self.pid and self.shell_runs:
+                        self.status, self.shell_runs = status, False
         except ChildProcessError:
             self.has_children = False
             if self.sandbox is not None:
                 self.sandbox.placeholders.release()
-        if not processes.HAS_SUBREAPERS and self.status is not None:
-            self.has_children = bool(_descendants(self._folder, self.sandbox is not None))
-            self.next_check = time.monotonic() + self._check_pause if self.has_children else NEVER
+        if not linux.HAS_SUBREAPERS and not self.shell_runs:
+            self.has_children = bool(self._descendants())
+            self._next_check = time.monotonic() + self._check_pause if self.has_children else NEVER
             self._check_pause = min(2 * self._check_pause, _LONGEST_CHECK)
+        return True
 
     def members(self) -> list[Process]:
-        """Zombies are included, so the list is never empty while a child is still to be reaped."""
-        return _descendants(self._folder, self.sandbox is not None) if self.has_children else []
+        """Parents first. With zombies, so it is never empty while a child is still to be reaped."""
+        return self._descendants() if self.has_children else []
 
-    def without_helpers(self, members: list[Process]) -> list[Process]:
-        if self.sandbox is None:
-            return members
-        return [process for process in members if process.pid not in self.sandbox.helpers]
+    def _descendants(self) -> list[Process]:
+        everyone = list(process_trees.every_process())
+        if not linux.HAS_SUBREAPERS:
+            own = f"SVA_ARTIFACTS={self._folder.artifacts}"
+            for process in everyone:
+                if process.parent == 1 and process.has_variable(own):
+                    process.parent = os.getpid()
+        # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
+        home = None if self.sandbox else self._folder.home
+        return process_trees.descendants([os.getpid()], process_trees.by_parent(everyone), home)
+
+    def _without_helpers(self, members: list[Process]) -> list[Process]:
+        helpers = [each.pid for each in self.sandbox.helpers] if self.sandbox else []
+        return [each for each in members if each.pid not in helpers]
+
+    def living_pids(self, members: list[Process]) -> list[int]:
+        """Those of `members` to show to the user."""
+        pids = [each.pid for each in self._without_helpers(members) if not each.zombie]
+        return pids[:_MAX_LISTED_PIDS]
 
     def signal_group(self, number: int) -> None:
-        if self.status is None:  # Until the shell is reaped, its PID cannot be reused.
+        if self.shell_runs:  # Until the shell is reaped, its PID cannot be reused.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
     def pause(self) -> str | None:
-        """Stop every process, or else none. Returns the reason, if it stopped none."""
+        """Stop every process. If it returns a reason why it cannot, `resume` must follow."""
         if self.is_stopping():
             return "it is being cancelled, or has timed out. Wait for its end."
-        self._pause = self._pause or Pause()
-        if (foreign := self._pause.stop(lambda: self.without_helpers(self.members()))) is None:
+        self._pause = self._pause or process_trees.Pause()
+        if (foreign := self._pause.stop(lambda: self._without_helpers(self.members()))) is None:
             return None
-        self.resume()
         return f"its process {foreign} runs as another user, as under sudo. Try again after that."
 
     def resume(self) -> None:
@@ -140,58 +170,58 @@ class ProcessTree:
             self._pause.end()
             self._pause = None
 
-    def stop_main_first(self, number: int, grace: float) -> None:
-        """Signal the main process, and `stop` once that has exited or `grace` has passed."""
-        if self.status is None and not self.is_stopping():
+    def stop(self, grace: float, first_signal: int | None = None) -> None:
+        """TERM now and KILL after `grace`. Asking again can only bring the KILL forward.
+
+        With a first signal, that begins once the main process has exited or `grace` has passed.
+        """
+        if first_signal is not None and self.shell_runs and not self.is_stopping():
             script = self._folder.file("command")
-            self._first_signal = _FirstSignal(number, self.pid, script, self.members())
+            self._first_signal = _FirstSignal(first_signal, self.pid, script, self.members())
             self.resume()
-        if self._first_signal is None:
-            self.stop(grace)
-        else:  # A new daemon sends the order again, which must not cut the wait short.
-            self._first_signal.grace = min(grace, self._first_signal.grace)
-            self.next_kill = time.monotonic()
-
-    def stop(self, grace: float) -> None:
-        """TERM now and KILL after `grace`. Asking again can only bring the KILL forward."""
         if self._first_signal is not None:
-            grace = min(grace, self._first_signal.grace)
-            self._first_signal, self.next_kill = None, NEVER
-        if self.is_paused():  # In this order, no process goes on with its work before its TERM.
-            self._signal_all(_signal.SIGTERM)
+            grace = self._first_signal.grace = min(grace, self._first_signal.grace)
+            if first_signal is not None:  # A new daemon sends it again, which cuts no wait short.
+                self._next_kill = time.monotonic()
+                return
+            self._first_signal, self._next_kill = None, NEVER
+        if not self.is_stopping():
+            # In this order, no paused process goes on with its work before its TERM.
+            members = self._without_helpers(self.members())
+            self._signal(members, _signal.SIGTERM)
             self.resume()
-            self._signal_all(_signal.SIGCONT)
-        elif not self.is_stopping():
-            # CONT too, because a stopped process cannot act on TERM.
-            self._signal_all(_signal.SIGTERM, _signal.SIGCONT)
-            if self.next_check < NEVER:
-                self.next_check, self._check_pause = time.monotonic(), _FIRST_CHECK
-        self.next_kill = min(self.next_kill, time.monotonic() + grace)
+            self._signal(members, _signal.SIGCONT)  # A stopped process cannot act on TERM.
+            if self._next_check < NEVER:
+                self._next_check, self._check_pause = time.monotonic(), _FIRST_CHECK
+        self._next_kill = min(self._next_kill, time.monotonic() + grace)
 
-    def continue_stopping(self) -> None:
+    def continue_stopping(self, reaped: bool) -> bool:
+        """Returns whether the stop has just come to its end."""
+        if not self.is_stopping() or not (reaped or time.monotonic() >= self._next_kill):
+            return False
         if self._first_signal is not None:
             if not self._first_signal.is_over():  # Its receivers need not be our children.
-                self.next_kill = time.monotonic() + _KILL_INTERVAL
-                return
+                self._next_kill = time.monotonic() + _KILL_INTERVAL
+                return False
             self.stop(self._first_signal.grace)
         now = time.monotonic()
-        if now >= self._give_up_at or (self.status is not None and not self.members()):
-            self.next_kill = self._give_up_at = NEVER
-        elif now >= self.next_kill:
+        if now >= self._give_up_at or not (self.shell_runs or self.members()):
+            self._next_kill = self._give_up_at = NEVER
+        elif now >= self._next_kill:
             # Repeated, because a process can fork between being listed and being killed.
-            # The first round spares a sandbox's helpers, so that they can report the exit.
-            self._signal_all(_signal.SIGKILL, helpers=self._give_up_at < NEVER)
-            self.next_kill = now + _KILL_INTERVAL
-            self._give_up_at = min(self._give_up_at, now + _KILL_TIMEOUT)
+            members = self.members()
+            if self._give_up_at == NEVER:  # Spare a sandbox's helpers once, to report the exit.
+                members, self._give_up_at = self._without_helpers(members), now + _KILL_TIMEOUT
+            self._signal(members, _signal.SIGKILL)
+            self._next_kill = now + _KILL_INTERVAL
+        return not self.is_stopping()
 
-    def _signal_all(self, *numbers: int, helpers: bool = False) -> None:
-        members = self.members() if helpers else self.without_helpers(self.members())
+    def _signal(self, members: list[Process], number: int) -> None:
         # Signal the group first and at once, so that the shell cannot start its next command.
-        for number in numbers:
-            self.signal_group(number)
+        self.signal_group(number)
         for process in members:
-            if process.group != self.pid or self.status is not None:
-                processes.send_signals(process, *numbers)
+            if process.group != self.pid or not self.shell_runs:
+                processes.send_signals(process, number)
 
 
 class _FirstSignal:
@@ -218,21 +248,3 @@ class _FirstSignal:
 def _is_in_the_foreground(child: Process) -> bool:
     """A script starts `command &` with INT and QUIT ignored."""
     return not (child.ignores(_signal.SIGINT) and child.ignores(_signal.SIGQUIT))
-
-
-def _without(names: list[str], environment: str) -> str:
-    entries = environment.split("\0")
-    return "\0".join(each for each in entries if each.partition("=")[0] not in names)
-
-
-def _descendants(folder: JobFolder, sandboxed: bool) -> list[Process]:
-    """All below this process, parents first."""
-    everyone = list(process_trees.every_process())
-    if not processes.HAS_SUBREAPERS:
-        own = f"SVA_ARTIFACTS={folder.artifacts}"
-        for process in everyone:
-            if process.parent == 1 and process.has_variable(own):
-                process.parent = os.getpid()
-    # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
-    home = None if sandboxed else folder.home
-    return process_trees.descendants([os.getpid()], process_trees.by_parent(everyone), home)

@@ -29,6 +29,7 @@ A message that is too long for a packet goes in an anonymous file, which the pac
 import _socket
 import json
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +41,8 @@ VERSION = 1
 STEERING = 1
 """The level from which a keeper knows `recall`, `pause` and the `signal` of `stop`."""
 LEVEL = STEERING
+
+Peers = Collection[_socket.socket]
 
 _MAX_PACKET = 1 << 16
 _AT_ONCE = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
@@ -66,6 +69,11 @@ def send(peer: _socket.socket, kind: str, **fields: object) -> None:
     except OSError:
         with suppress(OSError):
             peer.shutdown(_socket.SHUT_RDWR)
+
+
+def send_to_all(peers: Peers, kind: str, **fields: object) -> None:
+    for peer in peers:
+        send(peer, kind, **fields)
 
 
 def receive(peer: _socket.socket) -> dict[str, Any] | None:

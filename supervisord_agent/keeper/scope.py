@@ -18,24 +18,31 @@ from . import spawn
 
 _ENTER = spawn.script("enter_scope.py")
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
+_OPTIONS = {
+    "memory": "--property=MemoryMax={} --property=MemorySwapMax=0",  # Swap would evade the limit.
+    "cpu": "--property=CPUQuota={:.1%}",
+    "max_processes": "--property=TasksMax={}",
+}
+# The files of its cgroup that prove each limit.
+_FILES = {"memory": "memory.max", "cpu": "cpu.max", "max_processes": "pids.max"}
 
 
 class Scope:
     def __init__(self, job_id: str, limits: dict[str, float]) -> None:
         self._name = f"sva-{job_id}_{os.getpid()}"  # Each attempt has its own keeper.
         self._limits = limits
-        self._exchange: int | None = None
+        # An anonymous file: anyone can read an argv, and the job's variables may hold secrets.
+        self._exchange = linux.memfd_create(b"sva-job")
         self._order_size = 0
 
     def wrap(self, argv: str, environment: str) -> tuple[str, str]:
         """What to spawn in place of the job's own `argv` and `environment`."""
-        files, properties = self._settings()
-        # Pass them in an anonymous file: anyone can read an argv, and these may hold secrets.
-        self._exchange = linux.memfd_create(b"sva-job")
+        files = [_FILES[name] for name in self._limits]
+        options = " ".join(_OPTIONS[name].format(value) for name, value in self._limits.items())
         with open(self._exchange, "wb", closefd=False) as order:
             self._order_size = order.write(os.fsencode(f"{argv}\0{environment}"))
         return _tool(
-            *("systemd-run", "--scope", "--collect", *(f"--property={p}" for p in properties)),
+            *("systemd-run", "--scope", "--collect", *options.split()),
             *(f"--unit={self._name}.scope", f"--slice={self._name}.slice"),
             f"--description=Job {self._name}",
             *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange), self._name, *files),
@@ -63,33 +70,16 @@ class Scope:
 
     def close(self) -> None:
         """Ask systemd to remove the slice. The keeper is about to exit, so it does not wait."""
-        if self._exchange is None:
-            return
         # Stopping a slice kills its processes, and any that are still there are not the job's.
         if not _counts(f"{self._report()}/cgroup.events").get("populated"):
             os.set_inheritable(self._exchange, False)
-            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            with suppress(OSError), linux.Descriptor(os.open(os.devnull, os.O_WRONLY)) as nowhere:
                 stop = _tool("systemctl", "stop", f"{self._name}.slice")
-                spawn.in_new_session(*stop, None, nowhere.fileno(), nowhere.fileno())
+                spawn.in_new_session(*stop, (spawn.NO_INPUT, nowhere, nowhere))
         os.close(self._exchange)
-
-    def _settings(self) -> tuple[list[str], list[str]]:
-        """The cgroup's files that must hold a limit, and the properties that put it there."""
-        files, properties = [], []
-        if memory := self._limits.get("memory"):
-            files.append("memory.max")
-            properties += [f"MemoryMax={memory}", "MemorySwapMax=0"]  # Swap would evade the limit.
-        if cpu := self._limits.get("cpu"):
-            files.append("cpu.max")
-            properties.append(f"CPUQuota={cpu * 100:.1f}%")
-        if max_processes := self._limits.get("max_processes"):
-            files.append("pids.max")
-            properties.append(f"TasksMax={max_processes}")
-        return files, properties
 
     def _report(self) -> str:
         """From `enter_scope.py`: the slice's cgroup, why the job did not start, or nothing."""
-        assert self._exchange is not None
         return os.fsdecode(os.pread(self._exchange, 4096, self._order_size))
 
 

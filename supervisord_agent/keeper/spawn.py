@@ -8,6 +8,7 @@ import os
 
 from supervisord_agent.system.linux import SIGSET_SIZE, libc
 
+NO_INPUT = 0  # The keeper's own stdin, which is /dev/null.
 _POSIX_SPAWN_SETSIGDEF = 0x04
 _POSIX_SPAWN_SETSIGMASK = 0x08
 _POSIX_SPAWN_SETSID = 0x80
@@ -32,26 +33,20 @@ def script(name: str) -> str:
     return __loader__.get_data(f"{os.path.dirname(__file__)}/{name}").decode()  # type: ignore[name-defined, no-any-return]
 
 
-def in_new_session(argv: str, environment: str, stdin: int | None, stdout: int, stderr: int) -> int:
+def in_new_session(argv: str, environment: str, streams: tuple[int, int, int]) -> int:
     """Start a program in a session of its own, with default signal handling.
 
     `argv` and `environment` are each a run of NUL-terminated strings.
     """
-    arguments = argv.encode(errors="surrogateescape")
-    variables = environment.encode(errors="surrogateescape")
+    arguments, variables = os.fsencode(argv), os.fsencode(environment)
+    pointers = _pointers_into(arguments), _pointers_into(variables)
+    stdin, stdout, stderr = streams
     libc.posix_spawn_file_actions_init(_file_actions)
     failure = (
-        (stdin is not None and _give_stdin(stdin))
+        (stdin != NO_INPUT and _give_stdin(stdin))
         or libc.posix_spawn_file_actions_adddup2(_file_actions, stdout, 1)
         or libc.posix_spawn_file_actions_adddup2(_file_actions, stderr, 2)
-        or libc.posix_spawn(
-            _spawned_pid,
-            arguments,
-            _file_actions,
-            _fresh_session,
-            _pointers_into(arguments),
-            _pointers_into(variables),
-        )
+        or libc.posix_spawn(_spawned_pid, arguments, _file_actions, _fresh_session, *pointers)
     )
     libc.posix_spawn_file_actions_destroy(_file_actions)
     if failure:

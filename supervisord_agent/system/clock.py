@@ -2,7 +2,6 @@
 
 import os
 import time
-from functools import lru_cache
 
 NEVER = float("inf")
 
@@ -10,12 +9,8 @@ NEVER = float("inf")
 def timestamp(from_now: float = 0) -> str:
     """The time in RFC 3339. The width is fixed, so timestamps sort as text."""
     seconds, nanoseconds = divmod(time.time_ns() + int(from_now * 1e9), 10**9)
-    return f"{_to_the_second(seconds)}.{nanoseconds // 1000:06d}Z"
-
-
-@lru_cache(maxsize=1)  # A job takes several timestamps, mostly within one second.
-def _to_the_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    to_the_second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{to_the_second}.{nanoseconds // 1000:06d}Z"
 
 
 def local_timezone() -> str:

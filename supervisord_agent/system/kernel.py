@@ -7,8 +7,7 @@ from . import linux
 
 def boot_id() -> str:
     try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
+        return linux.read_at("/proc/sys/kernel/random/boot_id").decode().strip()
     except FileNotFoundError:  # gVisor has only the time of the boot.
         with open("/proc/stat") as file:
             return next(line for line in file if line.startswith("btime")).split()[1]
@@ -24,11 +23,8 @@ def pid_namespace() -> str:
 
 def has_pidfd() -> bool:
     try:
-        pidfd = linux.pidfd_open(os.getpid())
-        try:
+        with linux.pidfd_open(os.getpid()) as pidfd:
             linux.pidfd_send_signal(pidfd, 0)
-        finally:
-            os.close(pidfd)
     except OSError:
         return False
     return True
@@ -52,7 +48,7 @@ def weaknesses() -> list[str]:
             "It has no pidfds, so a signal could reach a process that has only just taken over "
             "the PID of a job's process."
         )
-    if not linux.has_subreapers():
+    if not linux.HAS_SUBREAPERS:
         found.append(
             "It has no subreapers, so cancels and time limits miss an orphan that has left its "
             "job's process group and cleared its environment."

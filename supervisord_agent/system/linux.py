@@ -21,25 +21,38 @@ _SYS_PIDFD_OPEN = 434
 _SO_PEERPIDFD = 77
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
-_SIGNALFD_FLAGS = os.O_NONBLOCK | os.O_CLOEXEC
 SIGSET_SIZE = 128
 CLOCK_BOOTTIME = 7
 F_SETPIPE_SZ = 1031
-O_PATH = 0o10000000
-_NEW_DESCRIPTOR = ctypes.c_int(-1)
-_Credentials = ctypes.c_int * 3  # gVisor refuses less room than this.
+_O_PATH = 0o10000000
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
-_only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
-libc.sigaddset(_only_sigchld, SIGCHLD)
+HAS_SUBREAPERS = libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0
+
+
+class Descriptor(int):
+    """A file descriptor that can be closed as a file can."""
+
+    def close(self, *_: object) -> None:
+        os.close(self)
+
+    def __enter__(self) -> int:
+        return self
+
+    __exit__ = close
 
 
 def check(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def read_at(path: str, offset: int = 0, count: int = 1 << 16) -> bytes:
+    with Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
+        return os.pread(file, count, offset)
 
 
 def is_readable(descriptor: int, seconds: float = 0) -> bool:
@@ -53,8 +66,8 @@ def memfd_create(name: bytes) -> int:
     return check(libc.memfd_create(name, 0))
 
 
-def pidfd_open(pid: int) -> int:
-    return check(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+def pidfd_open(pid: int) -> Descriptor:
+    return Descriptor(check(libc.syscall(_SYS_PIDFD_OPEN, pid, 0)))
 
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
@@ -63,7 +76,7 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 def _socket_option(descriptor: int, option: int) -> int:
     """Its first field. This needs no socket object, so it suits a library's descriptor."""
-    value = _Credentials()
+    value = (ctypes.c_int * 3)()  # gVisor refuses less room than this.
     size = ctypes.byref(ctypes.c_uint(ctypes.sizeof(value)))
     check(libc.getsockopt(descriptor, _socket.SOL_SOCKET, option, value, size))
     return int(value[0])
@@ -77,13 +90,10 @@ def peer_pid(connection: int) -> int:
 def peer_has_exited(connection: int) -> bool:
     """Even if its PID is in use again. Linux before 6.5 cannot tell, and then this is false."""
     try:
-        pidfd = _socket_option(connection, _SO_PEERPIDFD)
+        with Descriptor(_socket_option(connection, _SO_PEERPIDFD)) as pidfd:
+            return is_readable(pidfd)
     except OSError as error:
         return error.errno != errno.ENOPROTOOPT
-    try:
-        return is_readable(pidfd)
-    finally:
-        os.close(pidfd)
 
 
 def set_name(name: bytes) -> None:
@@ -100,15 +110,13 @@ def become_subreaper() -> None:
     check(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
-def has_subreapers() -> bool:
-    return bool(libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0)
-
-
 def watch_children() -> int:
     """A descriptor that becomes readable when a child exits. No signal handler runs."""
-    libc.sigprocmask(SIG_BLOCK, _only_sigchld, None)
+    only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
+    libc.sigaddset(only_sigchld, SIGCHLD)
+    libc.sigprocmask(SIG_BLOCK, only_sigchld, None)
     libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
-    return check(libc.signalfd(_NEW_DESCRIPTOR, _only_sigchld, _SIGNALFD_FLAGS))
+    return check(libc.signalfd(-1, only_sigchld, os.O_NONBLOCK | os.O_CLOEXEC))
 
 
 def watch_for_removal(
@@ -127,10 +135,11 @@ def watch_for_removal(
     return inotify
 
 
-def punch_hole(descriptor: int, start: int, end: int) -> None:
-    """Free a range of a file without moving what follows."""
+def punch_hole(descriptor: int, hole: range) -> bool:
+    """Free a range of a file without moving what follows. False if its file system never can."""
     mode = _FALLOC_FL_PUNCH_HOLE | _FALLOC_FL_KEEP_SIZE
-    check(libc.fallocate(descriptor, mode, start, end - start))
+    failed = libc.fallocate(descriptor, mode, hole.start, len(hole))
+    return not failed or ctypes.get_errno() != errno.EOPNOTSUPP
 
 
 def birth_time(path: str) -> int:
@@ -152,16 +161,7 @@ def path_of(descriptor: int) -> bytes:
     return os.readlink(b"/proc/self/fd/%d" % descriptor)
 
 
-def follow_directory(path: str) -> tuple[int, str]:
-    """A descriptor, and a path that leads this process to the directory wherever it is moved."""
-    descriptor = os.open(path, O_PATH | os.O_DIRECTORY)
+def follow_directory(path: str | bytes) -> tuple[Descriptor, str]:
+    """A descriptor, and a short path that leads this process to the directory wherever it moves."""
+    descriptor = Descriptor(os.open(path, _O_PATH | os.O_DIRECTORY))
     return descriptor, f"/proc/self/fd/{descriptor}"
-
-
-def real_directory(path: bytes) -> bytes:
-    """The path with its links resolved. Raises `OSError` unless it is a directory."""
-    descriptor = os.open(path, O_PATH | os.O_DIRECTORY)
-    try:
-        return path_of(descriptor)
-    finally:
-        os.close(descriptor)

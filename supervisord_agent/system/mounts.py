@@ -1,12 +1,10 @@
 """The mount table, and resolving a path without entering a mount that may never answer."""
 
 import _thread
-import errno
 import os
 import re
 import select
 from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -28,33 +26,26 @@ class EntersMount(Exception):
 
 class _Table:
     def __init__(self) -> None:
-        self._file = open("/proc/self/mountinfo", "rb", buffering=0)  # noqa: SIM115
         self._changes = select.poll()
-        self._changes.register(self._file, select.POLLPRI)
+        self._changes.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
         self._turn = _thread.allocate_lock()  # Keepers do not load `threading`.
-        self._remote = self._read()
+        self._remote: dict[bytes, int] | None = None
 
     def remote(self) -> dict[bytes, int]:
         with self._turn:
-            if self._changes.poll(0):
-                self._remote = self._read()
+            if self._changes.poll(0) or self._remote is None:
+                rows = (row for row in _rows("self") if row[row.index(b"-", 6) + 1] not in _LOCAL)
+                self._remote = {row[4]: int(row[0]) for row in rows}
             return self._remote
 
-    def _read(self) -> dict[bytes, int]:
-        self._file.seek(0)
-        return {
-            fields[4]: int(fields[0])
-            for fields in _parse(self._file.readall())
-            if fields[fields.index(b"-", 6) + 1] not in _LOCAL
-        }
 
-
-def _parse(mountinfo: bytes) -> Iterator[list[bytes]]:
-    for line in mountinfo.split(b"\n")[:-1]:
-        fields = line.split(b" ")
-        for at in (3, 4):  # The folder that is mounted, and the mount point.
-            fields[at] = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[at])
-        yield fields
+def _rows(pid: int | str) -> Iterator[list[bytes]]:
+    with open(f"/proc/{pid}/mountinfo", "rb") as file:
+        for line in file:
+            row = line.split(b" ")
+            for at in (3, 4):  # The folder that is mounted, and the mount point.
+                row[at] = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[at])
+            yield row
 
 
 _table = cache(_Table)
@@ -67,8 +58,7 @@ def remote() -> dict[bytes, int]:
 
 def bound_onto_themselves(pid: int) -> dict[bytes, bool]:
     """The process's mount points that show just what they cover, and whether each is read-only."""
-    with open(f"/proc/{pid}/mountinfo", "rb") as file:
-        table = {fields[0]: fields for fields in _parse(file.read())}
+    table = {row[0]: row for row in _rows(pid)}
     found = {}
     for _, parent, device, root, point, options, *_ in table.values():
         if (under := table.get(parent)) is not None and under[2] == device:
@@ -81,42 +71,41 @@ def bound_onto_themselves(pid: int) -> dict[bytes, bool]:
 def is_read_only_view(path: str | os.PathLike[str]) -> bool:
     """Whether a writable file system is mounted read-only there, as a sandbox or a bind does."""
     inside = os.fsencode(os.path.realpath(path)) + b"/"
-    with open("/proc/self/mountinfo", "rb") as file:
-        above = [
-            row for row in _parse(file.read()) if inside.startswith(row[4].rstrip(b"/") + b"/")
-        ]
+    above = [row for row in _rows("self") if inside.startswith(row[4].rstrip(b"/") + b"/")]
     # Of several mounts at one point, the last is on top. Its last field is the file system's own.
     mount = max(reversed(above), key=lambda row: len(row[4]), default=None)
     return mount is not None and mount[5].startswith(b"ro") and mount[-1].startswith(b"rw")
 
 
-def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
-    """The absolute path with its links resolved. Raises `OSError` unless it is a directory.
+def links_in(path: bytes, avoid: Container[bytes] = ()) -> list[bytes]:
+    """Where each link is that the kernel follows to resolve the absolute path.
 
     Raises `EntersMount` before it would touch one of the mount points in `avoid`.
     """
-    reached, ahead, links = b"", path.split(b"/")[::-1], 0
-    while ahead and links <= _MAX_LINKS:
+    reached, ahead = b"", path.split(b"/")[::-1]
+    links: list[bytes] = []
+    while ahead and len(links) <= _MAX_LINKS:
         if (name := ahead.pop()) == b"..":
             reached = reached.rpartition(b"/")[0]
         elif name not in (b"", b"."):
             if (step := reached + b"/" + name) in avoid:
                 raise EntersMount(step, b"/".join([step, *reversed(ahead)]))
-            if (target := _link_target(step)) is None:
+            try:
+                target = os.readlink(step)
+            except OSError:  # It is no link.
                 reached = step
             else:
+                links.append(step)
                 ahead += reversed(target.split(b"/"))
-                reached, links = b"" if target.startswith(b"/") else reached, links + 1
-    return linux.real_directory(path)
+                reached = b"" if target.startswith(b"/") else reached
+    return links
 
 
-def _link_target(path: bytes) -> bytes | None:
-    try:
-        return os.readlink(path)
-    except OSError as error:
-        if error.errno != errno.EINVAL:
-            raise
-        return None
+def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
+    """The path with its links resolved. Raises `EntersMount`, or `OSError` if no directory."""
+    links_in(path, avoid)
+    with linux.follow_directory(path)[0] as directory:
+        return linux.path_of(directory)
 
 
 def visit_directory(path: bytes, avoid: Container[bytes]) -> bytes:
@@ -127,6 +116,5 @@ def visit_directory(path: bytes, avoid: Container[bytes]) -> bytes:
 
 
 def call_unless_entering(call: Callable[[], T], path: bytes, avoid: Container[bytes]) -> T:
-    with suppress(OSError):  # What is wrong with the path is for `call` to say.
-        real_directory(path, avoid)
+    links_in(path, avoid)
     return call()

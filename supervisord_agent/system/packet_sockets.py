@@ -1,35 +1,22 @@
 """The Unix sockets between a daemon and its keepers, which keep each message whole."""
 
 import _socket
-import os
 from collections.abc import Callable
 
-from .linux import O_PATH
+from .linux import follow_directory
 
 KIND = _socket.SOCK_SEQPACKET
 
 
-def listen(path: str) -> _socket.socket:
-    listener = _open(path, _socket.socket.bind)
-    listener.listen()
-    return listener
-
-
-def connect(path: str) -> _socket.socket:
-    return _open(path, _socket.socket.connect)
-
-
-def _open(path: str, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
-    """Go through a descriptor of the folder, because a socket's address is at most 107 bytes."""
+def open_at(path: str, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
+    """`join` binds or connects. An address is at most 107 bytes, so it gets a shorter path."""
     folder, _, name = path.rpartition("/")
-    descriptor = os.open(folder, O_PATH)
-    try:
+    descriptor, short_path = follow_directory(folder)
+    with descriptor:
         new = _socket.socket(_socket.AF_UNIX, KIND | _socket.SOCK_NONBLOCK)
         try:
-            join(new, f"/proc/self/fd/{descriptor}/{name}")
+            join(new, f"{short_path}/{name}")
         except OSError:
             new.close()
             raise
         return new
-    finally:
-        os.close(descriptor)

@@ -4,24 +4,20 @@ A PID can be reused, so it is paired with its start time in ticks. The pair mean
 one boot and one PID namespace.
 """
 
-import errno
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from . import kernel, linux
 
 BOOT_ID = kernel.boot_id()
 PID_NAMESPACE = kernel.pid_namespace()
 HAS_PIDFD = kernel.has_pidfd()
-HAS_SUBREAPERS = linux.has_subreapers()
 
 _EXIT_CHECK_INTERVAL = 0.02
 _EXEC_TIMEOUT = 1.0
 # The kernel does not announce the end of an exec.
 _EXEC_CHECK_INTERVAL = 0.001
-_OF_AN_EVENT_LOOP = {"anon_inode:[eventpoll]", "anon_inode:[eventfd]"}
 
 
 class Process:
@@ -37,7 +33,6 @@ class Process:
         self.group = int(fields[2])
         self.session = int(fields[3])
         self.terminal = int(fields[4])  # Its controlling terminal's device number, or 0.
-        self.cpu_ticks = sum(map(int, fields[11:15]))  # With the children that it has reaped.
         self.start_ticks = int(fields[19])
         # A process whose first thread has exited shows as a zombie while the others run on.
         self.zombie = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
@@ -58,22 +53,20 @@ class Process:
         return time.clock_gettime(linux.CLOCK_BOOTTIME) - started
 
     def cpu_seconds(self) -> float:
-        return self.cpu_ticks / os.sysconf("SC_CLK_TCK")
+        """With the children that it has reaped."""
+        return sum(map(self._field, range(14, 18))) / os.sysconf("SC_CLK_TCK")
 
     def memory(self) -> int:
         """The bytes that are resident."""
-        with suppress(OSError):
-            return int(self._read("statm").split()[1]) * os.sysconf("SC_PAGESIZE")
-        return 0
+        pages = self.read("statm").split()
+        return int(pages[1]) * os.sysconf("SC_PAGESIZE") if pages else 0
 
     def ignores(self, signal: int) -> bool:
         return bool(self._field(33) >> (signal - 1) & 1)
 
     def arguments(self) -> list[str]:
-        with suppress(OSError):
-            if text := os.fsdecode(self._read("cmdline")).rstrip("\0"):
-                return text.split("\0")
-        return []
+        text = os.fsdecode(self.read("cmdline")).rstrip("\0")
+        return text.split("\0") if text else []
 
     def open_files(self) -> dict[str, str]:
         """What each descriptor leads to, by a path through which it can be opened again."""
@@ -90,9 +83,7 @@ class Process:
 
     def has_variable(self, assignment: str) -> bool:
         """Unlike `environment`, it does not wait for an exec to end."""
-        with suppress(OSError):
-            return os.fsencode(assignment) in self._read("environ").split(b"\0")
-        return False
+        return os.fsencode(assignment) in self.read("environ").split(b"\0")
 
     def environment(self) -> dict[str, str]:
         """The variables that it was started with, if we may see them.
@@ -101,7 +92,7 @@ class Process:
         """
         deadline = time.monotonic() + _EXEC_TIMEOUT
         try:
-            while not self._is_whole(block := self._read("environ")):
+            while not self._is_whole(block := self._read_or_fail("environ")):
                 if time.monotonic() >= deadline:
                     break
                 time.sleep(_EXEC_CHECK_INTERVAL)
@@ -111,67 +102,37 @@ class Process:
 
     def _is_whole(self, block: bytes) -> bool:
         """Whether `block` is all of the environment. An exec sets the address of the code last."""
-        now = Process(self.pid, self._read("stat"))
+        now = Process(self.pid, self._read_or_fail("stat"))
         size, start_code, env_start, env_end = map(now._field, (23, 26, 50, 51))
         if start_code:
             return len(block) >= env_end - env_start
         # A zombie or a kernel thread has no memory, and gVisor shows no addresses at all.
         return not size or not ((ours := inspect(os.getpid())) and ours._field(26))
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
+        """One of its files in /proc."""
+        with suppress(OSError):
+            return self._read_or_fail(name)
+        return b""
+
+    def _read_or_fail(self, name: str) -> bytes:
         with open(f"/proc/{self.pid}/{name}", "rb") as file:
             return file.read()
 
 
-class Effort:
-    """What these processes have done so far, with the children that they have reaped."""
-
-    def __init__(self, members: Iterable[Process]) -> None:
-        self.cpu_seconds = 0.0
-        self.read = self.written = self.stored = 0
-        """In bytes. What is stored goes to a disk, also through a mapped file."""
-        self.loop_writes = self.loop_written = 0
-        """The calls and bytes of processes that have an event loop. They are not in `written`."""
-        for process in members:
-            self.cpu_seconds += process.cpu_seconds()
-            with suppress(OSError, KeyError), open(f"/proc/{process.pid}/io", "rb") as file:
-                counts = dict(line.split() for line in file)
-                self.read += int(counts[b"rchar:"])
-                self.stored += int(counts[b"write_bytes:"])
-                if _OF_AN_EVENT_LOOP.intersection(process.open_files().values()):
-                    self.loop_writes += int(counts[b"syscw:"])
-                    self.loop_written += int(counts[b"wchar:"])
-                else:
-                    self.written += int(counts[b"wchar:"])
-
-
 def inspect(pid: int) -> Process | None:
     try:
-        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-        try:
-            stat = os.read(descriptor, 2048)
-        finally:
-            os.close(descriptor)
+        return Process(pid, linux.read_at(f"/proc/{pid}/stat", count=2048))
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
-    return Process(pid, stat)
 
 
-def _open_verified(process: Process) -> int | None:
-    """A pidfd for exactly that process, if it is alive."""
-    try:
-        pidfd = linux.pidfd_open(process.pid)
-    except (ProcessLookupError, FileNotFoundError):
-        return None
-    except OSError as error:
-        if error.errno == errno.EINVAL:  # The PID now belongs to a thread.
-            return None
-        raise
-    # Check after opening: from then on, the pidfd cannot come to mean another process.
-    if process.is_alive():
-        return pidfd
-    os.close(pidfd)
-    return None
+def _pidfd_of(process: Process) -> AbstractContextManager[int | None]:
+    """If `is_alive` is true after this, the pidfd means that process and can mean no other."""
+    with suppress(OSError):
+        if HAS_PIDFD:
+            return linux.pidfd_open(process.pid)
+    return nullcontext()
 
 
 def send_signals(process: Process, *signals: int) -> None:
@@ -179,29 +140,23 @@ def send_signals(process: Process, *signals: int) -> None:
 
     Without pidfds, its PID could be reused in the moment between the check and the signal.
     """
-    if not HAS_PIDFD:
-        with suppress(ProcessLookupError, PermissionError):
-            for number in signals:
-                if process.is_alive():
-                    os.kill(process.pid, number)
-    elif (pidfd := _open_verified(process)) is not None:
-        with suppress(ProcessLookupError, PermissionError):
-            for number in signals:
+    with _pidfd_of(process) as pidfd, suppress(ProcessLookupError, PermissionError):
+        for number in signals if process.is_alive() else ():
+            if pidfd is None:
+                os.kill(process.pid, number)
+            else:
                 linux.pidfd_send_signal(pidfd, number)
-        os.close(pidfd)
 
 
 def await_exit(process: Process, seconds: float) -> bool:
     """Returns whether it has exited."""
-    if not HAS_PIDFD:
-        deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds
+    with _pidfd_of(process) as pidfd:
         while (alive := process.is_alive()) and time.monotonic() < deadline:
+            if pidfd is not None:
+                return linux.is_readable(pidfd, seconds)
             time.sleep(_EXIT_CHECK_INTERVAL)
-        return not alive
-    if (pidfd := _open_verified(process)) is None:
-        return True
-    with open(pidfd):
-        return linux.is_readable(pidfd, seconds)
+    return not alive
 
 
 def stdin_of(pid: int) -> str | None:

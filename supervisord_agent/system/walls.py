@@ -34,8 +34,7 @@ def _network(pid: int) -> int | None:
 
 
 def _user_ids(pid: int) -> list[str]:
-    with open(f"/proc/{pid}/uid_map", "rb") as ranges:
-        return ranges.read().decode().split()
+    return linux.read_at(f"/proc/{pid}/uid_map").decode().split()
 
 
 def _status(pid: int, *names: bytes) -> list[str]:

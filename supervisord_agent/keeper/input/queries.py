@@ -25,76 +25,51 @@ _TOKEN = re.compile(
 
 
 class Queries:
+    """It follows the cursor's common moves. Few programs ask, so it waits until one does."""
+
     def __init__(self) -> None:
-        self._cursor = _Cursor()
-        self._unmatched = b""  # A query can straddle two reads.
+        self._since_last_query = b""
+        self._row = self._column = 1
+        self._saved = (1, 1)
 
     def replies_to(self, output: bytes, rows: int, columns: int) -> bytes:
-        seen, replies = self._unmatched + output, b""
-        noted, matched = len(self._unmatched), 0
-        for query in _QUERY.finditer(seen) if b"\x1b" in seen else ():
-            self._cursor.note(seen[noted : query.end()])
-            noted = matched = query.end()
+        seen, replies, followed = self._since_last_query + output, b"", 0
+        # A query can straddle two reads.
+        for query in _QUERY.finditer(seen, len(self._since_last_query) - _LONGEST_QUERY):
+            self._follow(seen[followed : query.start()][-_KEPT:], rows, columns)
+            followed = query.end()
             replies += self._reply(query, rows, columns)
-        self._cursor.note(seen[noted:])
-        self._unmatched = seen[max(matched, len(seen) - _LONGEST_QUERY) :]
+        self._since_last_query = seen[max(followed, len(seen) - _KEPT) :]
         return replies
 
     def _reply(self, query: re.Match[bytes], rows: int, columns: int) -> bytes:
         if colour := query[2]:  # Light grey on black.
             level = b"0000" if colour in (b"11", b"4;0") else b"c0c0"
             return b"\x1b]%s;rgb:%s/%s/%s%s" % (colour, level, level, level, query[3])
-        match query[1]:
-            case b"6n":
-                return b"\x1b[%d;%dR" % self._cursor.position(rows, columns)
-            case b"?6n":
-                return b"\x1b[?%d;%d;1R" % self._cursor.position(rows, columns)
-            case b"5n":
-                return b"\x1b[0n"
-            case b"c" | b"0c":
-                return b"\x1b[?1;2c"  # A VT100, so that programs try nothing fancy.
-            case b">c" | b">0c":
-                return b"\x1b[>0;0;0c"
-            case b">q" | b">0q":
-                return b"\x1bP>|sva\x1b\\"
-            case b"14t":
-                return b"\x1b[4;%d;%dt" % (rows * _CELL_HEIGHT, columns * _CELL_WIDTH)
-            case b"16t":
-                return b"\x1b[6;%d;%dt" % (_CELL_HEIGHT, _CELL_WIDTH)
-            case b"18t":
-                return b"\x1b[8;%d;%dt" % (rows, columns)
-            case b"19t":
-                return b"\x1b[9;%d;%dt" % (rows, columns)
-            case mode:
-                return b"\x1b[%s;0$y" % mode.removesuffix(b"$p")  # "Not recognised".
+        position = min(self._row, rows), min(self._column, columns)
+        replies = {
+            b"6n": b"\x1b[%d;%dR" % position,
+            b"?6n": b"\x1b[?%d;%d;1R" % position,
+            b"5n": b"\x1b[0n",
+            b"c": b"\x1b[?1;2c",  # A VT100, so that programs try nothing fancy.
+            b">c": b"\x1b[>0;0;0c",
+            b">q": b"\x1bP>|sva\x1b\\",
+            b"14t": b"\x1b[4;%d;%dt" % (rows * _CELL_HEIGHT, columns * _CELL_WIDTH),
+            b"16t": b"\x1b[6;%d;%dt" % (_CELL_HEIGHT, _CELL_WIDTH),
+            b"18t": b"\x1b[8;%d;%dt" % (rows, columns),
+            b"19t": b"\x1b[9;%d;%dt" % (rows, columns),
+        }
+        if (asked := query[1]).endswith(b"$p"):  # A private mode, which is "not recognised".
+            return b"\x1b[%s;0$y" % asked.removesuffix(b"$p")
+        return replies[asked.replace(b"0", b"")]  # A parameter of 0 is the same as none.
 
-
-def without_replies(typed: bytes) -> bytes:
-    """Remove what a real terminal would reply to the same queries."""
-    return _REPLY.sub(b"", typed)
-
-
-class _Cursor:
-    """It follows the common moves. Few programs ask, so it reads output only when one does."""
-
-    def __init__(self) -> None:
-        self._unseen = bytearray()
-        self._row = self._column = 1
-        self._saved = (1, 1)
-
-    def note(self, output: bytes) -> None:
-        self._unseen += output
-        del self._unseen[:-_KEPT]
-
-    def position(self, rows: int, columns: int) -> tuple[int, int]:
-        """Its row and column, from 1. Each character counts as one column."""
-        for token in _TOKEN.finditer(self._unseen.decode(errors="replace")):
+    def _follow(self, output: bytes, rows: int, columns: int) -> None:
+        """Rows and columns count from 1. Each character counts as one column."""
+        for token in _TOKEN.finditer(output.decode(errors="replace")):
             row, column = self._after(token, columns)
             self._row = max(1, min(row, rows))
             # Text that fills a row leaves the cursor past its end, until more text wraps.
             self._column = max(1, min(column, columns + bool(token[4])))
-        self._unseen.clear()
-        return min(self._row, rows), min(self._column, columns)
 
     def _after(self, token: re.Match[str], columns: int) -> tuple[int, int]:
         row, column = self._row, self._column
@@ -128,3 +103,8 @@ class _Cursor:
             case "u" | "\x1b8":
                 row, column = self._saved
         return row, column
+
+
+def without_replies(typed: bytes) -> bytes:
+    """Remove what a real terminal would reply to the same queries."""
+    return _REPLY.sub(b"", typed)

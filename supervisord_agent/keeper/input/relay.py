@@ -2,12 +2,10 @@
 
 import select
 import time
-from collections.abc import Callable
 
-from ..capture import Capture
-from .pipe import Pipe
+from ..protocol import Peers, send_to_all
 from .prompts import PromptDetector
-from .terminal import Terminal
+from .sources import Pipe
 
 _REMEMBERED = 1024
 # About 60 tokens, which usually fit in the exit record's reserved space.
@@ -37,79 +35,55 @@ class Receipts(dict[str, int]):
 
 class InputRelay:
     def __init__(
-        self,
-        source: Pipe,
-        detector: PromptDetector,
-        output: Capture,
-        receipts: Receipts,
-        tell_all: Callable[..., None],
+        self, source: Pipe, detector: PromptDetector, receipts: Receipts, peers: Peers
     ) -> None:
-        self._source = source
-        self._detector = detector
-        self._output = output
-        self._tell_all = tell_all
-        self._shell_runs = True
-        self._size_seen = 0
+        self.source = source
+        self.detector = detector
         self._receipts = receipts
+        self._peers = peers
+        self._size_seen = 0
         self._unconfirmed: dict[str, int] = {}
 
-    @property
-    def due(self) -> float:
-        return min(self._detector.due, self._source.due) if self._shell_runs else self._source.due
-
-    def register(self, poller: select.poll) -> None:
-        if events := self._source.events:
-            poller.register(self._source.descriptor, events)
-
-    def note_exit(self) -> None:
-        self._shell_runs = False
-
-    def note_resume(self) -> None:
-        self._detector.let_settle()
+    def register(self, poller: select.poll, shell_runs: bool) -> float:
+        """Returns when to go on, if nothing happens before."""
+        if events := self.source.events:
+            poller.register(self.source.descriptor, events)
+        return min(self.detector.due, self.source.due) if shell_runs else self.source.due
 
     def report(self) -> None:
-        self._tell_all("needs_input", waiting=self._detector.waiting)
+        send_to_all(self._peers, "needs_input", waiting=self.detector.waiting)
 
-    def take(self, token: str, data: bytes, eof: bool) -> None:
+    def take(self, token: str, data: bytes, eof: bool, shell_runs: bool) -> None:
         if token in self._receipts:
-            self._tell_all("sent", token=token, offset=self._receipts[token])
-        elif token in self._unconfirmed or not self._shell_runs:
+            send_to_all(self._peers, "sent", token=token, offset=self._receipts[token])
+        elif token in self._unconfirmed or not shell_runs:
             pass  # The daemon will hear of the confirmation, or of the job's end.
-        elif not self._source.is_open:
-            self._tell_all("sent", token=token, offset=None)
+        elif not self.source.is_open:
+            send_to_all(self._peers, "sent", token=token, offset=None)
         else:
-            self.collect_output()
-            self._unconfirmed[token] = self._output.size
-            self._source.write(data, eof)
-            if self._detector.waiting:
-                self._detector.waiting = False
+            self.source.collect_output()
+            self._unconfirmed[token] = self.source.output.size
+            self.source.write(data, eof)
+            if self.detector.waiting:
+                self.detector.waiting = False
                 self.report()
-            self._detector.note_activity()
+            self.detector.note_activity()
 
-    def resize(self, rows: int, columns: int) -> None:
-        if isinstance(self._source, Terminal):
-            self._source.resize(rows, columns)
-
-    def collect_output(self) -> None:
-        if isinstance(self._source, Terminal):
-            self._source.pass_on_output()
-        self._output.drain()
-
-    def step(self) -> None:
-        self.collect_output()
-        self._source.flush()  # After the output, which may have held a query.
+    def step(self, shell_runs: bool) -> None:
+        self.source.collect_output()
+        self.source.flush()  # After the output, which may have held a query.
         # Delay the confirmation while the job is behind, so that the sender slows down.
-        if not self._source.is_backed_up:
+        if not self.source.is_backed_up:
             for token, offset in self._unconfirmed.items():
                 self._receipts.add(token, offset)
-                self._tell_all("sent", token=token, offset=offset)
+                send_to_all(self._peers, "sent", token=token, offset=offset)
             self._unconfirmed.clear()
-        if self._output.size > self._size_seen:
-            self._size_seen = self._output.size
-            self._detector.note_activity()
-        if self._shell_runs and time.monotonic() >= self._detector.due:
-            was_waiting = self._detector.waiting
-            self._detector.sample()
-            if self._detector.waiting != was_waiting:
-                self.collect_output()  # The prompt must be on disk before anyone looks for it.
+        if self.source.output.size > self._size_seen:
+            self._size_seen = self.source.output.size
+            self.detector.note_activity()
+        if shell_runs and time.monotonic() >= self.detector.due:
+            was_waiting = self.detector.waiting
+            self.detector.sample()
+            if self.detector.waiting != was_waiting:
+                self.source.collect_output()  # The prompt must be on disk before anyone looks.
                 self.report()

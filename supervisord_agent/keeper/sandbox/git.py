@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from supervisord_agent.files.job_folder import open_at_once
 from supervisord_agent.files.placeholders import Exclusion
+from supervisord_agent.system.linux import read_at
 
 _LONGEST_FILE = 1 << 20
 _SUBSECTION = r'(?:[ \t]+"(?:\\.|[^"\\\n])*")?'
@@ -138,7 +138,6 @@ def _config(first: str) -> Iterator[tuple[str, str]]:
 def _read(path: str) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
-            with open(path, "rb", opener=open_at_once) as file:
-                text = os.fsdecode(file.read(_LONGEST_FILE).partition(b"\0")[0])
+            text = os.fsdecode(read_at(path, count=_LONGEST_FILE).partition(b"\0")[0])
             return text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
     return ""

@@ -33,9 +33,10 @@ def _become_shell(cwd: str) -> None:
         argv, environment, streams, terminal = marshal.loads(order.read())
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
-        os.close(descriptor)
     if terminal:  # A session's leader gains a controlling terminal by opening it.
         os.dup2(os.open(terminal, os.O_RDWR), 0)
+    for descriptor in set(streams) - {0}:
+        os.close(descriptor)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
         _signal.signal(number, _signal.SIG_DFL)
     os.execve(argv[0], argv, environment)

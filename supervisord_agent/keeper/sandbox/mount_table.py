@@ -25,13 +25,12 @@ _PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
 _NEEDED = ("/etc/resolv.conf", "/run/current-system")  # The first is often a link into /run.
 # Root needs no capability to write to these, and bubblewrap leaves them writable.
 _KERNEL_SETTINGS = ("/proc/sys", "/proc/acpi", "/proc/fs", "/proc/scsi")
-_MAX_LINKS = 40
 # bubblewrap takes 9,000 arguments, and the kernel usually 2 MiB. Each path is given twice.
 _MAX_MOUNTS, _MAX_PATH_BYTES = 2500, 750_000
 _NS_GET_USERNS = 0xB701
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429  # Since Linux 5.2.
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
-_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
+_OPEN_TREE_CLONE, _MOVE_EMPTY_PATH = 1, 4
 
 
 class MountTable:
@@ -200,7 +199,8 @@ class MountTable:
                 self._guards.add(path)
 
     def _replaceable_links(self, path: str) -> list[str]:
-        return [link for link in _links_in(path) if self._access(os.path.dirname(link)) == _WRITE]
+        links = map(os.fsdecode, mounts.links_in(os.fsencode(path)))
+        return [link for link in links if self._access(os.path.dirname(link)) == _WRITE]
 
 
 def _refuse_too_many(paths: Collection[str]) -> None:
@@ -211,18 +211,6 @@ def _refuse_too_many(paths: Collection[str]) -> None:
         )
 
 
-def _links_in(path: str, depth: int = 0) -> Iterator[str]:
-    """Where each link is that the kernel follows to resolve the path."""
-    reached = "/"
-    for name in path.split("/"):
-        step = os.path.join(reached, name)
-        if os.path.islink(step) and depth < _MAX_LINKS:
-            yield step
-            yield from _links_in(os.path.join(reached, os.readlink(step)), depth + 1)
-            step = os.path.realpath(step)
-        reached = os.path.normpath(step)
-
-
 def _pin(link: str, target: str, pid: int) -> bool:
     """Mount a link onto itself in that process's sandbox, so that the job cannot replace it.
 
@@ -230,21 +218,13 @@ def _pin(link: str, target: str, pid: int) -> bool:
     """
     if (helper := os.fork()) == 0:  # The keeper could not leave the sandbox's namespaces again.
         try:
-            _enter_mount_namespace_of(pid)
-            _mount_onto_itself(os.fsencode(link))
+            namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+            check(libc.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), 0))  # Its owner may mount.
+            check(libc.setns(namespace, 0))
+            path, flags = os.fsencode(link), _OPEN_TREE_CLONE | _AT_SYMLINK_NOFOLLOW
+            copy = check(libc.syscall(_SYS_OPEN_TREE, _AT_FDCWD, path, flags))
+            check(libc.syscall(_SYS_MOVE_MOUNT, copy, b"", _AT_FDCWD, path, _MOVE_EMPTY_PATH))
             os._exit(os.readlink(link) != target)
         finally:
             os._exit(1)
     return os.waitpid(helper, 0)[1] == 0
-
-
-def _enter_mount_namespace_of(pid: int) -> None:
-    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
-    check(libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0))  # Its owner may mount there.
-    check(libc.setns(mounts, 0))
-
-
-def _mount_onto_itself(link: bytes) -> None:
-    flags = _OPEN_TREE_CLONE | _AT_SYMLINK_NOFOLLOW
-    mount = check(libc.syscall(_SYS_OPEN_TREE, _AT_FDCWD, link, flags))
-    check(libc.syscall(_SYS_MOVE_MOUNT, mount, b"", _AT_FDCWD, link, _MOVE_MOUNT_F_EMPTY_PATH))

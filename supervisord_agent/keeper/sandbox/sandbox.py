@@ -5,13 +5,12 @@ import _socket
 import marshal
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
-from supervisord_agent.files.formats import SandboxPaths, SandboxSpec
+from supervisord_agent.files.formats import LaunchSpec, SandboxPaths
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.placeholders import Placeholders
-from supervisord_agent.system import processes
+from supervisord_agent.system import process_trees, processes
 
 from .. import spawn
 from ..scope import Scope
@@ -30,72 +29,57 @@ _READY, _CWD_IS_HIDDEN = b"\0", b"\1"
 
 
 class Sandbox:
-    def __init__(self, folder: JobFolder, spec: SandboxSpec, callers_environment: str) -> None:
+    def __init__(self, folder: JobFolder, launch_spec: LaunchSpec, scope: Scope | None) -> None:
         self._folder = folder
-        self._spec = spec
-        self._callers_environment = callers_environment
+        self._spec = launch_spec["sandbox"]
+        self._environment = launch_spec["env"]
+        self._scope = scope
         self.placeholders = Placeholders(folder.file(".placeholders"))
         """Release them only once every process of the sandbox has ended."""
-        self.paths = SandboxPaths(writable=[], hidden=[])
-        self.helpers: list[int] = []
-        """The PIDs of bwrap and of `init.py`."""
-        self._bwrap: processes.Process | None = None
+        self.helpers: list[processes.Process] = []
+        """bwrap and `init.py`."""
         self.socket, self._init_end = _socket.socketpair()
 
-    def start(
-        self,
-        argv: str,
-        environment: str,
-        streams: tuple[int, int, int],
-        scope: Scope | None,
-        descendants: Callable[[], list[processes.Process]],
-    ) -> int:
+    def start(self, argv: str, environment: str, streams: tuple[int, int, int]) -> int:
         """Returns the shell's PID. If this raises `OSError`, the job has not run."""
         terminal = os.ttyname(streams[0]) if os.isatty(streams[0]) else None
-        inherited = [os.dup(each) for each in streams]
+        for descriptor in streams:
+            os.set_inheritable(descriptor, True)
         try:
-            for descriptor in inherited:
-                os.set_inheritable(descriptor, True)
-            mounts = MountTable(
-                self._spec, self._folder.home, self.placeholders, self._callers_environment
-            )
+            mounts = MountTable(self._spec, self._folder.home, self.placeholders, self._environment)
             self.paths = SandboxPaths(writable=mounts.writable, hidden=mounts.hidden)
             self._mount_own_files(mounts, terminal)
-            self._spawn(mounts, scope)
-            self._await_shell(scope)
-            *helpers, shell = descendants()  # The shell knows only its PID in the sandbox.
-            self.helpers, self._bwrap = [each.pid for each in helpers], helpers[0]
+            self._spawn(mounts)
+            self._await_shell()
+            *self.helpers, shell = _descendants()  # The shell knows only its PID in the sandbox.
             mounts.check(shell.pid)
             mounts.pin_links(shell.pid)
             variables = dict(each.split(b"=", 1) for each in _split(environment))
             variables[b"TMPDIR"] = b"/tmp"
-            order = (_split(argv), variables, inherited, terminal and TERMINAL)
+            order = (_split(argv), variables, streams, terminal and TERMINAL)
             self.socket.sendall(marshal.dumps(order))
             self.socket.shutdown(_socket.SHUT_WR)
             return shell.pid
         except (OSError, ValueError):
-            for process in descendants():
+            for process in _descendants():
                 processes.send_signals(process, _signal.SIGKILL)
                 processes.await_exit(process, _KILL_TIMEOUT)
-            if scope is not None:
-                scope.close()
             self.placeholders.release()
             raise
         finally:
             self._folder.remove(".record")
-            for descriptor in inherited:
-                os.close(descriptor)
 
-    def _spawn(self, mounts: MountTable, scope: Scope | None) -> None:
+    def _spawn(self, mounts: MountTable) -> None:
         argv = [*bubblewrap.command(self._spec["offline"]), *mounts.arguments()]
         if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Python may need them.
             argv += ["--setenv", "LD_LIBRARY_PATH", libraries]
         argv += ["--chdir", "/", sys.executable, "-I", "-S", "-X", "utf8", "-c", _INIT, os.getcwd()]
         # Not the job's variables: LD_PRELOAD would act on bwrap, which is outside the sandbox.
         command = "\0".join(argv) + "\0", self._folder.variables()
-        if scope is not None:
-            command = scope.wrap(*command)
-        spawn.in_new_session(*command, None, self._init_end.fileno(), self._init_end.fileno())
+        if self._scope is not None:
+            command = self._scope.wrap(*command)
+        to_keeper = self._init_end.fileno()
+        spawn.in_new_session(*command, (spawn.NO_INPUT, to_keeper, to_keeper))
         self._init_end.close()
 
     def _mount_own_files(self, mounts: MountTable, terminal: str | None) -> None:
@@ -115,7 +99,7 @@ class Sandbox:
         if terminal is not None:
             mounts.add(TERMINAL, writable=True, source=terminal)
 
-    def _await_shell(self, scope: Scope | None) -> None:
+    def _await_shell(self) -> None:
         self.socket.settimeout(_START_TIMEOUT)
         said = b""
         try:
@@ -130,7 +114,7 @@ class Sandbox:
         except TimeoutError:
             said = b"It took too long."
         cause = said.decode(errors="replace").partition("\n")[0].rstrip(".")
-        if scope is not None and (failure := scope.failure()):
+        if self._scope is not None and (failure := self._scope.failure()):
             raise OSError(failure)
         raise OSError(f"its sandbox could not be made ({cause}). `sva doctor` checks bubblewrap.")
 
@@ -142,12 +126,16 @@ class Sandbox:
         with suppress(OSError, ValueError):
             words = self.socket.recv(_LONGEST_MESSAGE).split()
             code, cpu_seconds, max_rss, has_leftovers = map(float, words)
-            if not has_leftovers and self._bwrap is not None:
+            if not has_leftovers:
                 # So that the placeholders are gone before anyone hears of the job's end.
-                processes.await_exit(self._bwrap, _KILL_TIMEOUT)
+                processes.await_exit(self.helpers[0], _KILL_TIMEOUT)
             if -_signal.NSIG < code < 256 and 0 <= cpu_seconds < 2**62 and 0 <= max_rss < 2**62:
                 return int(code) << 8 if code >= 0 else -int(code), cpu_seconds, int(max_rss)
         return _signal.SIGKILL, 0.0, 0  # When PID 1 dies, the kernel kills the others.
+
+
+def _descendants() -> list[processes.Process]:
+    return process_trees.descendants([os.getpid()], process_trees.living_children(), None)
 
 
 def _split(strings: str) -> list[bytes]:

@@ -1,21 +1,23 @@
-"""A job's input as a terminal, which takes lines of any length and replies to queries."""
+"""A job's input: a pipe or a terminal. The keeper holds it, so it stays open between daemons.
 
-import fcntl
+Input is kept in memory only. It reaches the disk only if the job or its terminal echoes it.
+"""
+
 import os
 import select
-import sys
 import termios
 import time
 from contextlib import suppress
 
 from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
+from supervisord_agent.system import linux
 from supervisord_agent.system.clock import NEVER
 
 from ..capture import Capture
 from ..sandbox.sandbox import TERMINAL
-from .pipe import Pipe
 from .queries import Queries, without_replies
 
+_MAX_UNWRITTEN = 256 << 10
 # This must fit in the smallest pipe, because the keeper also reads the pipe that it writes to.
 _TERMINAL_READ = 4096
 # Enough to empty a terminal's buffer, but finite, because a leftover process may keep writing.
@@ -33,14 +35,67 @@ _MAX_REPLIES = 16 << 10
 _SECOND_REPLY_TIMEOUT = 30.0
 
 
+class Pipe:
+    def __init__(self, job_end: int, descriptor: int, output: Capture) -> None:
+        self.job_end, self.descriptor, self.output = job_end, descriptor, output
+        os.set_blocking(self.descriptor, False)
+        self.names = [os.readlink(f"/proc/self/fd/{self.job_end}")]
+        """What `/proc/PID/fd` calls it."""
+        self.is_open = True
+        self.unwritten = bytearray()
+        self.due = NEVER
+        """When to call `flush` again, if no event will say so."""
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self.unwritten) > _MAX_UNWRITTEN
+
+    @property
+    def events(self) -> int:
+        """What to poll `descriptor` for."""
+        return select.POLLOUT if self.unwritten else 0
+
+    def write(self, data: bytes, eof: bool) -> None:
+        self.unwritten += data
+        self.is_open = not eof
+        self.flush()
+
+    def flush(self) -> None:
+        with suppress(BlockingIOError):
+            while self.unwritten:
+                del self.unwritten[: os.write(self.descriptor, self.unwritten)]
+        if not self.is_open and not self.unwritten and self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
+
+    def has_unread(self) -> bool:
+        # Unlike FIONREAD, this also sees what a terminal has yet to process.
+        return bool(self.unwritten) or linux.is_readable(self.job_end)
+
+    def collect_output(self) -> None:
+        self.output.drain()
+
+    def passes_keys(self) -> bool:
+        """Whether the job gets each key at once, and not only whole lines."""
+        return True
+
+    def asks_for_a_secret(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        os.close(self.job_end)
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+
+
 class Terminal(Pipe):
-    """The keeper holds the job's end too, or the terminal would hang up between programs."""
+    """It takes lines of any length, and replies to queries."""
 
     def __init__(self, folder: JobFolder, output: Capture) -> None:
-        super().__init__()
+        ours, theirs = os.openpty()  # Hold both, or it would hang up between programs.
+        super().__init__(theirs, ours, output)
         self.names += ["/dev/tty", TERMINAL]
         self._folder = folder
-        self._output = output
         self._to_output = os.dup(output.job_end)
         self._mid_line = False
         self._line_length = 0
@@ -52,13 +107,9 @@ class Terminal(Pipe):
         self._expected_echo = b""
         self.resize(*DEFAULT_TERMINAL_SIZE)
 
-    def _open(self) -> tuple[int, int]:
-        ours, theirs = os.openpty()
-        return theirs, ours
-
     @property
     def events(self) -> int:
-        reading = select.POLLIN if self._output.waits_until() is None else 0
+        reading = select.POLLIN if self.output.waits_until() is None else 0
         return reading | (0 if self._awaits_reader else super().events)
 
     def write(self, data: bytes, eof: bool) -> None:
@@ -102,7 +153,7 @@ class Terminal(Pipe):
         if len(ahead) < room:
             return ahead
         # What came before may change the mode, as `cat` does in a shell. So let it be read first.
-        if self._is_readable():
+        if linux.is_readable(self.job_end):
             self._awaits_reader = True
             return bytearray()
         if self.passes_keys():
@@ -122,11 +173,11 @@ class Terminal(Pipe):
         elif time.monotonic() > self._asked_at + _REPLY_TIMEOUT:
             self._replies = b""
 
-    def pass_on_output(self) -> None:
+    def collect_output(self) -> None:
         with suppress(OSError):
             for _ in range(_READS_PER_TURN):
-                while not self._output.drain():  # A write to a full pipe would block for good.
-                    if self._output.waits_until() is not None:
+                while not self.output.drain():  # A write to a full pipe would block for good.
+                    if self.output.waits_until() is not None:
                         return
                 output = os.read(self.descriptor, _TERMINAL_READ)
                 if self._expected_echo and self._expected_echo in output:
@@ -136,13 +187,13 @@ class Terminal(Pipe):
                 if replies and len(self._replies) < _MAX_REPLIES:
                     self._replies += replies
                     self._asked_at, self._pause = time.monotonic(), _FIRST_PAUSE
+        super().collect_output()
 
     def resize(self, rows: int, columns: int) -> None:
         self._size = rows, columns
         with suppress(OSError):
             self._folder.record_terminal(rows, columns)
-        size = rows.to_bytes(2, sys.byteorder) + columns.to_bytes(2, sys.byteorder) + bytes(4)
-        fcntl.ioctl(self.descriptor, termios.TIOCSWINSZ, size)
+        termios.tcsetwinsize(self.descriptor, self._size)
 
     def passes_keys(self) -> bool:
         return not self._is_on(termios.ICANON)
