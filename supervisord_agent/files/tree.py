@@ -25,45 +25,39 @@ class Walk:
         self._here = -1
 
     def __iter__(self) -> Iterator[None]:
+        parent, top = os.path.split(self.path)
         try:
-            yield from self._walk()
+            self._here = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+            yield from self._walk(top)
         except OSError as error:
             self._note(error)
         finally:
             if self._here >= 0:
                 os.close(self._here)
 
-    def _walk(self) -> Iterator[None]:
-        parent, top = os.path.split(self.path)
-        self._here = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+    def _walk(self, top: str) -> Iterator[None]:
         # For each folder on the way here: its status, and the subfolders that are still to do.
-        trail = [(os.fstat(self._here), [top])]
-        while True:
+        trail = [(os.fstat(self._here), tops := [top])]
+        while tops:
             yield
-            if not (subfolders := trail[-1][1]):
+            status, subfolders = trail[-1]
+            if not subfolders:
                 trail.pop()
-                if not trail:
-                    return
-                above, subfolders = trail[-1]
                 self._move_to("..")
-                if not os.path.samestat(above, os.fstat(self._here)):
+                if not os.path.samestat(trail[-1][0], os.fstat(self._here)):
                     raise OSError("a folder was moved meanwhile")
-                self._visit(subfolders.pop())
-            elif self._enter(subfolders[-1], trail[-1][0]):
-                found: list[str] = []
-                trail.append((os.fstat(self._here), found))
-                yield from self._visit_files(found)
+                self._visit(trail[-1][1].pop())
+            elif self._enter(subfolders[-1], status):
+                trail.append((os.fstat(self._here), []))
+                with os.scandir(self._here) as entries:
+                    for entry in entries:
+                        if entry.is_dir(follow_symlinks=False):
+                            trail[-1][1].append(entry.name)
+                        else:
+                            self._visit(entry.name)
+                        yield
             else:
                 self._visit(subfolders.pop())
-
-    def _visit_files(self, subfolders: list[str]) -> Iterator[None]:
-        with os.scandir(self._here) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    subfolders.append(entry.name)
-                else:
-                    self._visit(entry.name)
-                yield
 
     def _enter(self, name: str, above: os.stat_result) -> bool:
         try:

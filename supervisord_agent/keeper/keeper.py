@@ -20,7 +20,6 @@ from supervisord_agent.system.clock import NEVER, timestamp
 from . import protocol, spawn
 from .capture import ROOM_CHECK_INTERVAL, Capture
 from .input.prompts import PromptDetector
-from .input.relay import InputRelay, Receipts
 from .input.sources import Pipe, Terminal
 from .leftover_work import LeftoverWork
 from .process_tree import ProcessTree
@@ -66,7 +65,8 @@ class Keeper:
         self._exit_file: linux.Descriptor | None = None
         self._captures: dict[str, Capture] = {}
         self._open_pipes: list[Capture] = []
-        self._input: InputRelay | None = None
+        self._input: Pipe | None = None
+        self._prompts: PromptDetector | None = None
         self._deadline = NEVER
         self._time_left: float | None = None
         """Of the time limit, while the job is paused."""
@@ -74,7 +74,7 @@ class Keeper:
         self._reason: str | None = None
         self._pacer: _socket.socket | None = None
         """The daemon that last spoke for the readers."""
-        self._receipts = Receipts()
+        self._receipts = protocol.Receipts()
         self._exit_record: ExitRecord | None = None
         self._recorded = self._has_leftovers = False
         self._leftover_work: LeftoverWork | None = None
@@ -93,7 +93,7 @@ class Keeper:
         self._send_state(self._daemon)
         while tree.shell_runs:
             self._step()
-        ended = time.monotonic()
+        ended, self._prompts = time.monotonic(), None
         self._set_paused(False)  # If a paused shell was killed, its leftovers must go on.
         if tree.has_children:
             self._leftover_work = LeftoverWork(tree, self._captures.values())
@@ -132,9 +132,9 @@ class Keeper:
         """Close everything except the connection to the daemon."""
         if self._listener is not None:
             self._folder.remove_socket()
-        sockets = (self._listener, *self._peers.keys() - {self._daemon})
-        streams = (*self._captures.values(), self._input.source if self._input else None)
-        for each in (*sockets, *streams, self._exit_file, self._home, self._claimed, self._tree):
+        visitors = self._peers.keys() - {self._daemon}
+        files = (*self._captures.values(), self._exit_file, self._home, self._claimed)
+        for each in (self._listener, *visitors, self._input, *files, self._tree):
             if each is not None:
                 each.close()
 
@@ -153,16 +153,19 @@ class Keeper:
                 self._open_pipes.append(capture)
             output = self._captures["output"]
             stdin, stdout = spawn.NO_INPUT, output.job_end
-            if how := launch_spec.get("input"):
-                source = Terminal(folder, output) if how == "pty" else Pipe(*os.pipe(), output)
-                detector = PromptDetector(folder, self._tree, source, launch_spec["kind"])
-                self._input = InputRelay(source, detector, self._receipts, self._peers)
-                stdin, stdout = source.job_end, source.job_end if how == "pty" else stdout
+            if launch_spec.get("input") == "pty":
+                self._input = Terminal(folder, output)
+                stdin = stdout = self._input.job_end
+            elif launch_spec.get("input") == "pipe":
+                self._input = Pipe(*os.pipe(), output)
+                stdin = self._input.job_end
             stderr = self._captures["stderr"].job_end if launch_spec["separate_stderr"] else stdout
             self._tree.start(launch_spec, shell, (stdin, stdout, stderr))
         finally:
             for capture in self._captures.values():
                 os.close(capture.job_end)
+        if self._input is not None:
+            self._prompts = PromptDetector(folder, self._tree, self._input, launch_spec["kind"])
         if launch_spec["timeout"] is not None:
             self._deadline = self._tree.started + launch_spec["timeout"]
         return launch_spec
@@ -198,7 +201,7 @@ class Keeper:
         """Returns false if some output waits for room on the disk, because a reader wants it."""
         self._mark_ending(True)
         if self._input is not None:
-            self._input.source.collect_output()
+            self._input.collect_output()
         is_stored = True
         for capture in self._open_pipes:
             capture.drain()
@@ -237,11 +240,11 @@ class Keeper:
         if self._listener is not None and self._listener.fileno() in ready:
             self._accept(self._listener)
         if self._input is not None:
-            self._input.step(tree.shell_runs)
+            self._step_input(self._input)
         for stream, capture in self._captures.items():
             if capture.size > capture.watched_from:
                 capture.watched_from = NEVER
-                protocol.send_to_all(self._peers, "output", stream=stream, size=capture.size)
+                self._tell_all("output", stream=stream, size=capture.size)
         if time.monotonic() >= self._deadline:
             self._deadline = NEVER
             if tree.shell_runs and self._why == "exited":
@@ -252,9 +255,18 @@ class Keeper:
             members = tree.members()
             self._has_leftovers = bool(members)
             if stopped:
-                protocol.send_to_all(self._peers, "stopped", survivors=tree.living_pids(members))
+                self._tell_all("stopped", survivors=tree.living_pids(members))
             if not members:
                 self._drain_all()
+
+    def _step_input(self, source: Pipe) -> None:
+        confirmed = source.step()
+        if self._prompts is not None and self._prompts.step():
+            source.collect_output()  # The prompt must be on disk before anyone looks for it.
+            self._tell_all("needs_input", waiting=self._prompts.waiting)
+        for token, offset in confirmed.items():
+            self._receipts.add(token, offset)
+            self._tell_all("sent", token=token, offset=offset)
 
     def _sleep(self, longest: float) -> dict[int, int]:
         """Returns the events of each descriptor that is ready."""
@@ -272,7 +284,9 @@ class Keeper:
                 self._leftover_work.quiet_for()
             due = min(due, self._leftover_work.due)
         if self._input is not None:
-            due = min(due, self._input.register(poller, self._tree.shell_runs))
+            due = min(due, self._input.register(poller))
+        if self._prompts is not None:
+            due = min(due, self._prompts.due)
         return dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
     def _set_paused(self, paused: bool) -> str | None:
@@ -282,12 +296,12 @@ class Keeper:
             self._tree.resume()
         if self._tree.is_paused() and self._time_left is None:
             self._deadline, self._time_left = NEVER, self._deadline - time.monotonic()
-            protocol.send_to_all(self._peers, "paused", paused=True)
+            self._tell_all("paused", paused=True)
         elif not self._tree.is_paused() and self._time_left is not None:
             self._deadline, self._time_left = time.monotonic() + self._time_left, None
-            protocol.send_to_all(self._peers, "paused", paused=False)
-            if self._input is not None:
-                self._input.detector.let_settle()
+            self._tell_all("paused", paused=False)
+            if self._prompts is not None:
+                self._prompts.let_settle()
         return refusal
 
     def _accept(self, listener: _socket.socket) -> None:
@@ -330,15 +344,18 @@ class Keeper:
                     tree.signal_group(number)
                 protocol.send(peer, "signalled", token=token)
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._input:
-                self._input.take(token, bytes.fromhex(data), eof, tree.shell_runs)
+                if token in self._receipts:
+                    protocol.send(peer, "sent", token=token, offset=self._receipts[token])
+                # Once the shell has exited, the daemon will hear of that instead.
+                elif tree.shell_runs and not self._input.take(token, bytes.fromhex(data), eof):
+                    protocol.send(peer, "sent", token=token, offset=None)
             case {"type": "resize", "token": token, "size": [rows, columns]} if self._input:
-                if isinstance(self._input.source, Terminal):
-                    self._input.source.resize(rows, columns)
+                if isinstance(self._input, Terminal):
+                    self._input.resize(rows, columns)
                 protocol.send(peer, "resized", token=token)
             case {"type": "pace", "stream": stream, "offset": offset} if stream in self._captures:
                 self._pacer = peer
                 self._captures[stream].pace(offset)
-            # Once the shell has exited, the daemon will hear of that instead.
             case {"type": "pause", "token": token, "paused": paused} if tree.shell_runs:
                 protocol.send(peer, "steered", token=token, refusal=self._set_paused(paused))
 
@@ -351,5 +368,9 @@ class Keeper:
         else:
             paused = self._tree.is_paused()
             protocol.send(peer, "running", pid=self._tree.pid, level=protocol.LEVEL, paused=paused)
-            if self._input is not None:
-                self._input.report()
+            if self._prompts is not None:
+                protocol.send(peer, "needs_input", waiting=self._prompts.waiting)
+
+    def _tell_all(self, kind: str, **fields: object) -> None:
+        for peer in self._peers:
+            protocol.send(peer, kind, **fields)

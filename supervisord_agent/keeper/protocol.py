@@ -29,7 +29,6 @@ A message that is too long for a packet goes in an anonymous file, which the pac
 import _socket
 import json
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -42,11 +41,34 @@ STEERING = 1
 """The level from which a keeper knows `recall`, `pause` and the `signal` of `stop`."""
 LEVEL = STEERING
 
-Peers = Collection[_socket.socket]
-
 _MAX_PACKET = 1 << 16
 _AT_ONCE = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 _ROOM_FOR_A_FILE = _socket.CMSG_LEN(4)
+
+_REMEMBERED = 1024
+# About 60 tokens, which usually fit in the exit record's reserved space.
+_RECORDED_CHARACTERS = 2000
+
+
+class Receipts(dict[str, int]):
+    """The token of each input and signal that was obeyed, with the size of the output then.
+
+    A client sends a request again if the daemon dies, and the job may have ended by then. So the
+    newest go in the exit record, where the next daemon looks before it orders anything of a retry.
+    """
+
+    def add(self, token: str, offset: int) -> None:
+        self[token] = offset
+        if len(self) > _REMEMBERED:
+            del self[next(iter(self))]
+
+    def newest(self) -> dict[str, int]:
+        newest, room = {}, _RECORDED_CHARACTERS
+        for token, offset in reversed(self.items()):
+            if (room := room - len(f'"{token}": {offset}, ')) < 0:
+                break
+            newest[token] = offset
+        return newest
 
 
 def level_of(greeting: dict[str, Any]) -> int:
@@ -69,11 +91,6 @@ def send(peer: _socket.socket, kind: str, **fields: object) -> None:
     except OSError:
         with suppress(OSError):
             peer.shutdown(_socket.SHUT_RDWR)
-
-
-def send_to_all(peers: Peers, kind: str, **fields: object) -> None:
-    for peer in peers:
-        send(peer, kind, **fields)
 
 
 def receive(peer: _socket.socket) -> dict[str, Any] | None:

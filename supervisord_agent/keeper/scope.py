@@ -18,10 +18,10 @@ from . import spawn
 
 _ENTER = spawn.script("enter_scope.py")
 _NOT_ENTERED = "systemd gave it no scope for its limits. Its output says why."
-_OPTIONS = {
-    "memory": "--property=MemoryMax={} --property=MemorySwapMax=0",  # Swap would evade the limit.
-    "cpu": "--property=CPUQuota={:.1%}",
-    "max_processes": "--property=TasksMax={}",
+_PROPERTIES = {
+    "memory": ("MemoryMax={}", "MemorySwapMax=0"),  # Swap would evade the limit.
+    "cpu": ("CPUQuota={:.1%}",),
+    "max_processes": ("TasksMax={}",),
 }
 # The files of its cgroup that prove each limit.
 _FILES = {"memory": "memory.max", "cpu": "cpu.max", "max_processes": "pids.max"}
@@ -38,11 +38,11 @@ class Scope:
     def wrap(self, argv: str, environment: str) -> tuple[str, str]:
         """What to spawn in place of the job's own `argv` and `environment`."""
         files = [_FILES[name] for name in self._limits]
-        options = " ".join(_OPTIONS[name].format(value) for name, value in self._limits.items())
+        properties = [p.format(n) for name, n in self._limits.items() for p in _PROPERTIES[name]]
         with open(self._exchange, "wb", closefd=False) as order:
             self._order_size = order.write(os.fsencode(f"{argv}\0{environment}"))
         return _tool(
-            *("systemd-run", "--scope", "--collect", *options.split()),
+            *("systemd-run", "--scope", "--collect", *(f"--property={p}" for p in properties)),
             *(f"--unit={self._name}.scope", f"--slice={self._name}.slice"),
             f"--description=Job {self._name}",
             *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange), self._name, *files),

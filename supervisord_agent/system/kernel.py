@@ -15,10 +15,8 @@ def boot_id() -> str:
 
 def pid_namespace() -> str:
     """Unique among the namespaces that exist now, on this boot."""
-    try:
-        return os.readlink("/proc/self/ns/pid")
-    except FileNotFoundError:  # A kernel built without namespaces.
-        return "pid:[]"
+    link = "/proc/self/ns/pid"  # A kernel can be built without namespaces.
+    return os.readlink(link) if os.path.lexists(link) else "pid:[]"
 
 
 def has_pidfd() -> bool:

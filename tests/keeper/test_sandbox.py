@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from supervisord_agent.keeper.sandbox import bubblewrap, probe
+from supervisord_agent.keeper.sandbox import mount_table, probe
 from supervisord_agent_client import DuplicateJob, Invalid, KeyConflict, OutputExpired
 from tests import sandboxes
 from tests.compatibility import releases
@@ -334,7 +334,7 @@ def test_an_old_or_restricted_bubblewrap_gets_its_own_advice(
     program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo bubblewrap {version}\n')
     program.chmod(0o755)
     switch.write_text(f"{restricted}\n")
-    monkeypatch.setattr(bubblewrap, "_FOLDERS", [tmp_path])
+    monkeypatch.setattr(mount_table, "_FOLDERS", [tmp_path])
     monkeypatch.setattr(probe, "_APPARMOR_SWITCH", switch)
     assert advice in probe.obstacle(offline=False)
     assert "apparmor_restrict" not in probe.obstacle(offline=False)

@@ -49,28 +49,32 @@ class PromptDetector:
         self._hides_cursor = False
         self._scanned = 0
         self._last_reader: str | None = None
-        self._pause = _FIRST_PAUSE
-        self.due = time.monotonic() + self._pause
-
-    def note_activity(self) -> None:
-        """Sample soon after output. If the job was waiting, more output must not put that off."""
-        self._pause = _FIRST_PAUSE
-        self._active_at = time.monotonic()
-        soon = self._active_at + self._pause
-        self.due = min(self.due, soon) if self.waiting else soon
+        self._inputs_seen = self._size_seen = 0
+        self.due = self._active_at + _FIRST_PAUSE
 
     def let_settle(self) -> None:
         """A thread that was just continued runs for a moment before it waits again."""
         self.due = max(self.due, time.monotonic() + _FIRST_PAUSE)
 
-    def sample(self) -> None:
-        try:
-            if not self._tree.is_paused():  # A stopped thread does not show what it waits for.
-                self.waiting = not self._source.has_unread() and self._is_blocked()
-        except OSError:
+    def step(self) -> bool:
+        """Returns whether `waiting` has changed."""
+        was_waiting, source, now = self.waiting, self._source, time.monotonic()
+        if source.inputs_taken > self._inputs_seen:
             self.waiting = False
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        self.due = time.monotonic() + self._pause
+        if (source.inputs_taken, source.output.size) != (self._inputs_seen, self._size_seen):
+            self._inputs_seen, self._size_seen = source.inputs_taken, source.output.size
+            # Sample soon. If the job was waiting, more output must not put that off.
+            self._active_at, soon = now, now + _FIRST_PAUSE
+            self.due = min(self.due, soon) if self.waiting else soon
+        if now >= self.due:
+            try:
+                if not self._tree.is_paused():  # A stopped thread does not show what it waits for.
+                    self.waiting = not source.has_unread() and self._is_blocked()
+            except OSError:
+                self.waiting = False
+            pause = min(max(_FIRST_PAUSE, now - self._active_at), _LONGEST_PAUSE)
+            self.due = time.monotonic() + pause
+        return self.waiting != was_waiting
 
     def _is_blocked(self) -> bool:
         with suppress(*_UNREADABLE):  # Try the last reader before walking the whole tree.

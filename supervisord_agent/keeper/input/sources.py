@@ -37,40 +37,63 @@ _SECOND_REPLY_TIMEOUT = 30.0
 
 class Pipe:
     def __init__(self, job_end: int, descriptor: int, output: Capture) -> None:
-        self.job_end, self.descriptor, self.output = job_end, descriptor, output
-        os.set_blocking(self.descriptor, False)
+        self.job_end, self._descriptor, self.output = job_end, descriptor, output
+        os.set_blocking(self._descriptor, False)
         self.names = [os.readlink(f"/proc/self/fd/{self.job_end}")]
         """What `/proc/PID/fd` calls it."""
-        self.is_open = True
-        self.unwritten = bytearray()
-        self.due = NEVER
-        """When to call `flush` again, if no event will say so."""
+        self._is_open = True
+        self.inputs_taken = 0
+        self._unwritten = bytearray()
+        self._due = NEVER
+        """When to flush again, if no event will say so."""
+        self._unconfirmed: dict[str, int] = {}
 
-    @property
-    def is_backed_up(self) -> bool:
-        return len(self.unwritten) > _MAX_UNWRITTEN
+    def register(self, poller: select.poll) -> float:
+        """Returns when to go on, if nothing happens before."""
+        if events := self._events():
+            poller.register(self._descriptor, events)
+        return self._due
 
-    @property
-    def events(self) -> int:
-        """What to poll `descriptor` for."""
-        return select.POLLOUT if self.unwritten else 0
+    def take(self, token: str, data: bytes, eof: bool) -> bool:
+        """Returns false if the input is closed. A token that comes again is taken only once."""
+        if token not in self._unconfirmed and self._is_open:
+            self.collect_output()
+            self._unconfirmed[token] = self.output.size
+            self._write(data, eof)
+            self.inputs_taken += 1
+        return token in self._unconfirmed
 
-    def write(self, data: bytes, eof: bool) -> None:
-        self.unwritten += data
-        self.is_open = not eof
-        self.flush()
+    def step(self) -> dict[str, int]:
+        """Returns the tokens to confirm. They wait while the job is behind, to slow the sender."""
+        self.collect_output()
+        self._flush()  # After the output, which may have held a query.
+        if self._is_backed_up():
+            return {}
+        confirmed, self._unconfirmed = self._unconfirmed, {}
+        return confirmed
 
-    def flush(self) -> None:
+    def _is_backed_up(self) -> bool:
+        return len(self._unwritten) > _MAX_UNWRITTEN
+
+    def _events(self) -> int:
+        return select.POLLOUT if self._unwritten else 0
+
+    def _write(self, data: bytes, eof: bool) -> None:
+        self._unwritten += data
+        self._is_open = not eof
+        self._flush()
+
+    def _flush(self) -> None:
         with suppress(BlockingIOError):
-            while self.unwritten:
-                del self.unwritten[: os.write(self.descriptor, self.unwritten)]
-        if not self.is_open and not self.unwritten and self.descriptor >= 0:
-            os.close(self.descriptor)
-            self.descriptor = -1
+            while self._unwritten:
+                del self._unwritten[: os.write(self._descriptor, self._unwritten)]
+        if not self._is_open and not self._unwritten and self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
     def has_unread(self) -> bool:
         # Unlike FIONREAD, this also sees what a terminal has yet to process.
-        return bool(self.unwritten) or linux.is_readable(self.job_end)
+        return bool(self._unwritten) or linux.is_readable(self.job_end)
 
     def collect_output(self) -> None:
         self.output.drain()
@@ -84,8 +107,8 @@ class Pipe:
 
     def close(self) -> None:
         os.close(self.job_end)
-        if self.descriptor >= 0:
-            os.close(self.descriptor)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
 
 
 class Terminal(Pipe):
@@ -107,17 +130,16 @@ class Terminal(Pipe):
         self._expected_echo = b""
         self.resize(*DEFAULT_TERMINAL_SIZE)
 
-    @property
-    def events(self) -> int:
+    def _events(self) -> int:
         reading = select.POLLIN if self.output.waits_until() is None else 0
-        return reading | (0 if self._awaits_reader else super().events)
+        return reading | (0 if self._awaits_reader else super()._events())
 
-    def write(self, data: bytes, eof: bool) -> None:
+    def _write(self, data: bytes, eof: bool) -> None:
         if time.monotonic() < self._replied_at + _SECOND_REPLY_TIMEOUT:
             data = without_replies(data)
         if data.startswith(b"\x03") and self._is_on(termios.ISIG) and self.has_unread():
             # Ctrl-C discards unread input, but a full terminal would not get as far as seeing it.
-            self.unwritten.clear()
+            self._unwritten.clear()
             with suppress(termios.error):
                 termios.tcflush(self.job_end, termios.TCIFLUSH)
         if data:
@@ -125,29 +147,29 @@ class Terminal(Pipe):
         if eof:  # In mid-line, the first Ctrl-D only flushes the text typed so far.
             data += b"\x04\x04" if self._mid_line else b"\x04"
             self._mid_line = False
-        super().write(data, eof=False)
+        super()._write(data, eof=False)
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._replies:
             self._release_replies()
         with suppress(BlockingIOError):
             while piece := self._next_piece():
-                written = piece[: os.write(self.descriptor, piece)]
-                del self.unwritten[: len(written)]
+                written = piece[: os.write(self._descriptor, piece)]
+                del self._unwritten[: len(written)]
                 ended = _through_last_line_end(written)
                 self._line_length = len(written) - ended + (0 if ended else self._line_length)
                 self._pause = _FIRST_PAUSE
         # The kernel announces neither that the job has read its input, nor a change of mode.
-        self.due = NEVER
+        self._due = NEVER
         if self._awaits_reader or self._replies:
-            self.due = time.monotonic() + self._pause
+            self._due = time.monotonic() + self._pause
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     def _next_piece(self) -> bytearray:
         """As much as can be written now with no line being cut."""
         self._awaits_reader = False
         room = _LONGEST_LINE - self._line_length
-        ahead = self.unwritten[: room + 1]
+        ahead = self._unwritten[: room + 1]
         if whole_lines := _through_last_line_end(ahead):
             return ahead[:whole_lines]
         if len(ahead) < room:
@@ -160,15 +182,15 @@ class Terminal(Pipe):
             self._line_length = 0
             return ahead[: _LONGEST_LINE // 2]
         # In mid-line, Ctrl-D hands the text over and is itself dropped.
-        self.unwritten[room:room] = b"\x04"
-        return self.unwritten[: room + 1]
+        self._unwritten[room:room] = b"\x04"
+        return self._unwritten[: room + 1]
 
     def _release_replies(self) -> None:
         """In line mode a reply cannot be read, and would spoil the next line that is typed."""
-        if self.passes_keys() and not self.is_backed_up:
+        if self.passes_keys() and not self._is_backed_up():
             if self._is_on(termios.ECHO):
                 self._expected_echo = self._replies.replace(b"\x1b", b"^[").replace(b"\a", b"^G")
-            self.unwritten += self._replies
+            self._unwritten += self._replies
             self._replies, self._replied_at = b"", time.monotonic()
         elif time.monotonic() > self._asked_at + _REPLY_TIMEOUT:
             self._replies = b""
@@ -179,7 +201,7 @@ class Terminal(Pipe):
                 while not self.output.drain():  # A write to a full pipe would block for good.
                     if self.output.waits_until() is not None:
                         return
-                output = os.read(self.descriptor, _TERMINAL_READ)
+                output = os.read(self._descriptor, _TERMINAL_READ)
                 if self._expected_echo and self._expected_echo in output:
                     output, self._expected_echo = output.replace(self._expected_echo, b"", 1), b""
                 os.write(self._to_output, output)
@@ -193,7 +215,7 @@ class Terminal(Pipe):
         self._size = rows, columns
         with suppress(OSError):
             self._folder.record_terminal(rows, columns)
-        termios.tcsetwinsize(self.descriptor, self._size)
+        termios.tcsetwinsize(self._descriptor, self._size)
 
     def passes_keys(self) -> bool:
         return not self._is_on(termios.ICANON)
@@ -202,7 +224,7 @@ class Terminal(Pipe):
         return not self.passes_keys() and not self._is_on(termios.ECHO)
 
     def _is_on(self, mode: int) -> bool:
-        return bool(termios.tcgetattr(self.descriptor)[3] & mode)
+        return bool(termios.tcgetattr(self._descriptor)[3] & mode)
 
     def close(self) -> None:
         super().close()

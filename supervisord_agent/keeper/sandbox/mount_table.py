@@ -16,6 +16,13 @@ from supervisord_agent.system.linux import check, libc
 from . import git
 from .settings import Settings, is_in
 
+# Not PATH, which may have a folder where a sandboxed job can put a `bwrap` of its own.
+_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
+_MISSING = (
+    "bubblewrap is not installed. Install it, as with `sudo apt install bubblewrap`, so that "
+    "`bwrap` is in /usr/bin or /usr/local/bin."
+)
+
 _READ, _WRITE, _EMPTY = "--ro-bind", "--bind", "--tmpfs"
 _DEVICE = "--dev-bind"
 _PIN = "writable, but not to be moved"
@@ -31,6 +38,19 @@ _NS_GET_USERNS = 0xB701
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429  # Since Linux 5.2.
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _OPEN_TREE_CLONE, _MOVE_EMPTY_PATH = 1, 4
+
+
+def bubblewrap(offline: bool) -> list[str]:
+    """The start of its command line. The mounts and the program follow it."""
+    for folder in _FOLDERS:
+        if os.access(program := f"{folder}/bwrap", os.X_OK):
+            # Root would otherwise keep its capabilities, and could undo the mounts.
+            flags = ["--unshare-user", "--cap-drop", "ALL", "--unshare-pid", "--unshare-ipc"]
+            if offline:
+                flags.append("--unshare-net")
+            # The placeholders are the keeper's, so the sandbox must not outlive it.
+            return [program, *flags, "--die-with-parent", "--as-pid-1"]
+    raise OSError(_MISSING)
 
 
 class MountTable:

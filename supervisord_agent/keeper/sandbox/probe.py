@@ -4,7 +4,7 @@ import re
 import subprocess
 from contextlib import suppress
 
-from . import bubblewrap
+from .mount_table import bubblewrap
 
 _OLDEST = (0, 4, 0)
 _TIMEOUT = 20.0
@@ -26,7 +26,7 @@ _ALLOW_OUTSIDE = (
 def obstacle(offline: bool) -> str | None:
     """The cause and the next step, if it cannot. Only a trial can tell."""
     try:
-        command = bubblewrap.command(offline)
+        command = bubblewrap(offline)
         version = re.findall(r"\d+", _run(command[0], "--version").stdout)[:3]
         if version and tuple(map(int, version)) < _OLDEST:
             return (

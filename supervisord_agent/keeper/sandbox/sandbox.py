@@ -14,8 +14,7 @@ from supervisord_agent.system import process_trees, processes
 
 from .. import spawn
 from ..scope import Scope
-from . import bubblewrap
-from .mount_table import MountTable
+from .mount_table import MountTable, bubblewrap
 
 TERMINAL = "/dev/console"
 """The job's terminal in the sandbox, whose /dev/pts has none of the machine's terminals."""
@@ -70,7 +69,7 @@ class Sandbox:
             self._folder.remove(".record")
 
     def _spawn(self, mounts: MountTable) -> None:
-        argv = [*bubblewrap.command(self._spec["offline"]), *mounts.arguments()]
+        argv = [*bubblewrap(self._spec["offline"]), *mounts.arguments()]
         if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Python may need them.
             argv += ["--setenv", "LD_LIBRARY_PATH", libraries]
         argv += ["--chdir", "/", sys.executable, "-I", "-S", "-X", "utf8", "-c", _INIT, os.getcwd()]
