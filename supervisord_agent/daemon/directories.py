@@ -42,7 +42,7 @@ async def submit(
         return await store.run(work, submission)
     directory: bytes | Invalid
     try:
-        directory = await _visit(submission.cwd, mounts.visit_directory)
+        directory = await use(submission.cwd, partial(mounts.visit_directory, submission.cwd))
     except MountHangs as error:
         directory = error
     except OSError as error:
@@ -53,7 +53,7 @@ async def submit(
 async def why_unreachable(path: bytes) -> str | None:
     """Only if a mount hangs. Any other fault is left for whoever goes on to use the path."""
     try:
-        await _visit(path, mounts.visit_directory)
+        await use(path, partial(mounts.visit_directory, path))
     except MountHangs as error:
         return str(error)
     except (OSError, SvaError):
@@ -61,28 +61,24 @@ async def why_unreachable(path: bytes) -> str | None:
     return None
 
 
-async def use(path: bytes, call: Callable[[], T]) -> T:
-    """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
-    return await _visit(path, partial(mounts.call_unless_entering, call))
-
-
 async def in_worker(call: Callable[[], T]) -> T:
     """For long work on mounts that have just answered. It does not hold up their lookups."""
     return await _worker.call(call)
 
 
-async def _visit(path: bytes, visit: Callable[[bytes, set[bytes]], T]) -> T:
-    """Each time that `visit` stops at a mount, call it again with leave to enter that one."""
+async def use(path: bytes, call: Callable[[], T]) -> T:
+    """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
+    visit = partial(mounts.call_unless_entering, call, path)
     remote = mounts.remote()
     avoid = set(remote)
-    attempt: Awaitable[T] = asyncio.to_thread(visit, path, avoid)
+    attempt: Awaitable[T] = asyncio.to_thread(visit, avoid)
     while True:
         try:
             return await attempt
         except mounts.EntersMount as entering:
             point, _ = entering.args
-        avoid = avoid - {point}
-        attempt = _look_up(remote[point], point, path, partial(visit, path, avoid))
+        avoid = avoid - {point}  # Try again, with leave to enter that mount.
+        attempt = _look_up(remote[point], point, path, partial(visit, avoid))
 
 
 async def _look_up(mount_id: int, point: bytes, path: bytes, call: Callable[[], T]) -> T:

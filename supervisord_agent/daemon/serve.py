@@ -17,7 +17,7 @@ import zmq
 
 from supervisord_agent.settings import Settings
 from supervisord_agent.store.writer import Store
-from supervisord_agent.system import confinement, mounts
+from supervisord_agent.system import mounts, walls
 from supervisord_agent.system.sd_notify import Notifier
 from supervisord_agent_client import StorageError, SvaError, __version__
 from supervisord_agent_client.home import Home
@@ -50,7 +50,7 @@ async def serve(
     home: Home, settings: Settings, lock: HomeLock, on_demand: bool, on_ready: Callable[[], None]
 ) -> None:
     """Serve until told to stop. Raises if the home stops being this daemon's."""
-    own_confinement = confinement.of(os.getpid())  # Before the descriptor limit is raised.
+    own_confinement = walls.confinement_of(os.getpid())  # Before the descriptor limit is raised.
     settings = _within_descriptor_limit(settings)
     mounts.remote()  # Open the mount table now. Later there may be no descriptor for it.
     notifier = Notifier()

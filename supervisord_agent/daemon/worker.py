@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NoReturn, TypeVar, TypeVarTuple
 
-from supervisord_agent.system import linux, packet_sockets
+from supervisord_agent.system import linux
 from supervisord_agent_client import SvaError
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ def _cannot_call(name: str, error: Exception) -> SvaError:
 
 def _fork(name: bytes, serve: Callable[[socket.socket], None]) -> socket.socket:
     """Returns the socket that a new process serves."""
-    ours, theirs = socket.socketpair(type=packet_sockets.KIND)
+    ours, theirs = socket.socketpair(type=linux.PACKETS)
     with theirs:
         if os.fork() == 0:
             _become(name, theirs.fileno(), serve)

@@ -21,13 +21,14 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from supervisord_agent.system import packet_sockets, processes
-from supervisord_agent.system.linux import Descriptor, follow_directory
+from supervisord_agent.system import processes
+from supervisord_agent.system.linux import Descriptor, follow_directory, packet_socket
 
 from .formats import MAX_EXIT_RECORD, ExitRecord, LaunchSpec, Marker, from_json, parse_marker
 from .placeholders import Placeholders
 
 DEFAULT_TERMINAL_SIZE = (40, 120)
+SPARE = "spare"  # The folder in the home that the next job gets.
 WARM_UP_PREFIX = "rehearsal-"  # Starts the name of a launcher's scratch folder.
 
 # Blanks reserve the disk space. fallocate() would make every commit wait for the journal.
@@ -58,13 +59,9 @@ def _names_in(directory: str) -> Iterator[str]:
         yield from (entry.name for entry in entries)
 
 
-def spare_of(home: str) -> str:
-    return f"{home}/spare"
-
-
 def make_spare(home: str) -> None:
     """Create the next job's empty files in advance. That is the slowest part of a start."""
-    spare = spare_of(home)
+    spare = f"{home}/{SPARE}"
     if not os.access(spare, os.F_OK):
         with suppress(OSError):
             os.makedirs(f"{spare}.new/artifacts", exist_ok=True)
@@ -125,7 +122,7 @@ class JobFolder:
         if not os.access(f"{self.home}/keepers", os.F_OK):
             os.mkdir(f"{self.home}/keepers")
         try:
-            os.rename(spare_of(self.home), self.path)
+            os.rename(f"{self.home}/{SPARE}", self.path)
         except OSError:
             os.makedirs(self.artifacts, exist_ok=True)
         self._write("command", script)
@@ -183,10 +180,6 @@ class JobFolder:
         same = JobFolder(self.home, self.name)
         same.path, same.socket_path = f"{home}/jobs/{self.name}", f"{home}/keepers/{self.name}"
         return same, descriptor
-
-    def read_launch_spec(self, claimed: int) -> LaunchSpec:
-        launch_spec: LaunchSpec = from_json(os.pread(claimed, os.lseek(claimed, 0, os.SEEK_END), 0))
-        return launch_spec
 
     def reserve_exit(self) -> Descriptor:
         reserved = self.open(".exit")
@@ -249,14 +242,14 @@ class JobFolder:
     # The keeper's socket
 
     def listen(self) -> _socket.socket:
-        listener = packet_sockets.open_at(self.socket_path, _socket.socket.bind)
+        listener = packet_socket(self.socket_path, _socket.socket.bind)
         listener.listen()
         return listener
 
     def connect(self) -> _socket.socket | None:
         """A connection to the job's keeper, if it is alive."""
         try:
-            return packet_sockets.open_at(self.socket_path, _socket.socket.connect)
+            return packet_socket(self.socket_path, _socket.socket.connect)
         except (FileNotFoundError, ConnectionRefusedError):
             return None
 
@@ -266,11 +259,8 @@ class JobFolder:
 
     # What any process can observe
 
-    def has_start_file(self) -> bool:
-        return os.access(self.file(".start"), os.F_OK)
-
-    def was_withdrawn(self) -> bool:
-        return os.access(self.file(".cancelled"), os.F_OK)
+    def has(self, name: str) -> bool:
+        return os.access(self.file(name), os.F_OK)
 
     def has_exit(self) -> bool:
         return os.access(self.file("exit"), os.F_OK)

@@ -21,8 +21,8 @@ class Evidence(NamedTuple):
 def observe(folder: JobFolder) -> Evidence:
     """Check in the order of the job's steps, so that a step taken meanwhile is not missed."""
     return Evidence(
-        start_file=folder.has_start_file(),
-        withdrawn=folder.was_withdrawn(),
+        start_file=folder.has(".start"),
+        withdrawn=folder.has(".cancelled"),
         keeper_alive=folder.marker_is_locked() or folder.keeper_listens(),
         exit_record=folder.read_exit(),
     )

@@ -4,12 +4,9 @@ A launcher may have to start days later, after an upgrade has replaced the files
 this archive, so that keepers always run their own daemon's version.
 """
 
-import io
 import marshal
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -28,24 +25,16 @@ _PROGRAM = (
 )
 
 
-class Archive:
-    def __init__(self) -> None:
-        self._python = os.path.realpath(sys.executable)  # An upgrade may replace the whole venv.
-        self._content = io.BytesIO()
-        with ZipFile(self._content, "w") as archive:
-            for path in (path for pattern in _MODULES for path in _PACKAGE.glob(pattern)):
-                name = str(path.relative_to(_PACKAGE.parent))
-                if path.name in _SCRIPTS:
-                    archive.writestr(name, path.read_bytes())
-                else:
-                    code = SourceFileLoader(name, str(path)).get_code(name)
-                    archive.writestr(f"{name}c", _PYC_HEADER + marshal.dumps(code))
-
-    @contextmanager
-    def command(self) -> Iterator[list[str]]:
-        """The start of the launcher's command line. It works for a child made inside the block."""
-        with open(linux.memfd_create(b"sva-launcher"), "wb") as file:
-            file.write(self._content.getvalue())
-            file.flush()
-            path = f"/proc/self/fd/{file.fileno()}"
-            yield [self._python, "-I", "-S", "-X", "utf8", "-c", _PROGRAM, path]
+def pack() -> list[str]:
+    """Returns the start of the launcher's command line, which works for any child of ours."""
+    descriptor = linux.memfd_create(b"sva-launcher")
+    with open(descriptor, "wb", closefd=False) as file, ZipFile(file, "w") as archive:
+        for path in (path for pattern in _MODULES for path in _PACKAGE.glob(pattern)):
+            name = str(path.relative_to(_PACKAGE.parent))
+            if path.name in _SCRIPTS:
+                archive.writestr(name, path.read_bytes())
+            else:
+                code = SourceFileLoader(name, str(path)).get_code(name)
+                archive.writestr(f"{name}c", _PYC_HEADER + marshal.dumps(code))
+    python = os.path.realpath(sys.executable)  # An upgrade may replace the whole venv.
+    return [python, "-I", "-S", "-X", "utf8", "-c", _PROGRAM, f"/proc/self/fd/{descriptor}"]

@@ -12,7 +12,7 @@ import select
 import time
 from contextlib import suppress
 
-from supervisord_agent.files.formats import ExitRecord, LaunchSpec, Why
+from supervisord_agent.files.formats import ExitRecord, LaunchSpec, Why, from_json
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import linux, processes, walls
 from supervisord_agent.system.clock import NEVER, timestamp
@@ -144,7 +144,8 @@ class Keeper:
         folder = self._folder
         self._listener = folder.listen()
         self._exit_file = folder.reserve_exit()
-        launch_spec = folder.read_launch_spec(self._claimed)
+        size = os.lseek(self._claimed, 0, os.SEEK_END)
+        launch_spec: LaunchSpec = from_json(os.pread(self._claimed, size, 0))
         paced = launch_spec.get("paced", False)
         try:
             for stream in ("output", "stderr") if launch_spec["separate_stderr"] else ("output",):
@@ -218,7 +219,7 @@ class Keeper:
         while not self._recorded:
             if self._peers:
                 self._step()
-            elif written and self._folder.has_exit():
+            elif written and self._folder.has("exit"):
                 self._folder.sync_exit()
                 return
             elif self._listener is not None and os.path.exists(self._folder.socket_path):

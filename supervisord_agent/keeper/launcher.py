@@ -11,11 +11,11 @@ import gc
 import os
 import resource
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from supervisord_agent.files import tree
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
-from supervisord_agent.system import linux, packet_sockets
+from supervisord_agent.system import linux
 
 from . import protocol
 from .keeper import Keeper, serve
@@ -31,7 +31,6 @@ _WARM_UP_JOB = encode_launch_spec(
         "timeout": 5.0,
         "separate_stderr": False,
         "max_output": 1 << 20,
-        "kind": "task",
     }
 )
 
@@ -86,31 +85,16 @@ def _warm_up(home: str, shell: str) -> None:
     keepers share those pages. If each keeper does it, a running job costs half as much again.
     """
     folder = JobFolder(f"{home}/{WARM_UP_PREFIX}{os.getpid()}", "job")
-    child_ended = linux.watch_children()
-    with suppress(OSError):  # The warm-up only saves memory, so it may fail on a full disk.
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, linux.PACKETS)
+    # The warm-up only saves memory, so it may fail on a full disk.
+    with suppress(OSError), linux.watch_children() as child_ended:
         os.mkdir(folder.home)
         for _ in range(_WARM_UP_ROUNDS):
-            _run_one_job(folder, shell, child_ended)
-    os.close(child_ended)
+            folder.prepare(b"echo", _WARM_UP_JOB)
+            protocol.send(theirs, "watch", stream="output", offset=0)
+            if (claimed := folder.claim()) is not None:
+                with closing(Keeper(folder, claimed, ours, child_ended)) as keeper:
+                    keeper.run(shell)
+    ours.close()
+    theirs.close()
     tree.remove(folder.home)
-
-
-def _run_one_job(folder: JobFolder, shell: str, child_ended: int) -> None:
-    ours, theirs = _socket.socketpair(_socket.AF_UNIX, packet_sockets.KIND)
-    try:
-        # There is no start file yet. With one, `serve` would wait for a commit, or sync `exit`.
-        protocol.send(theirs, "start", job=folder.job_id)
-        theirs.send(b" ")  # A malformed packet counts as a hang-up. gVisor drops an empty one.
-        serve(folder.home, shell, ours, child_ended)
-
-        folder.prepare(b"echo", _WARM_UP_JOB)
-        protocol.send(theirs, "watch", stream="output", offset=0)
-        if (claimed := folder.claim()) is not None:
-            keeper = Keeper(folder, claimed, ours, child_ended)
-            keeper.run(shell)
-            keeper.close()
-    finally:
-        ours.close()
-        theirs.close()
-        folder.remove("command", "output")
-        folder.tidy()

@@ -23,10 +23,6 @@ class Obstacle(NamedTuple):
     fix: str
 
 
-def has_swap() -> bool:
-    return psutil.swap_memory().total > 0
-
-
 def obstacle(options: list[str]) -> Obstacle | None:
     uid = os.geteuid()
     if not BOOTED.is_dir():
@@ -51,7 +47,8 @@ def obstacle(options: list[str]) -> Obstacle | None:
             "Add `Delegate=cpu memory pids` under [Service] with `sudo systemctl edit "
             "user@.service`, and reboot.",
         )
-    if "memory" in options and not (manager / "memory.swap.max").exists() and has_swap():
+    is_swap_limited = (manager / "memory.swap.max").exists()
+    if "memory" in options and not is_swap_limited and psutil.swap_memory().total:
         return Obstacle(
             "This kernel does not account for swap, so a job would swap past its limit.",
             "Boot it with swapaccount=1.",

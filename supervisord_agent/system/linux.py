@@ -6,7 +6,7 @@ import errno
 import os
 import select
 from _signal import SIG_BLOCK, SIGCHLD, SIGKILL
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -21,6 +21,7 @@ _SYS_PIDFD_OPEN = 434
 _SO_PEERPIDFD = 77
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
+PACKETS = _socket.SOCK_SEQPACKET  # Such a socket keeps each message whole.
 SIGSET_SIZE = 128
 CLOCK_BOOTTIME = 7
 F_SETPIPE_SZ = 1031
@@ -110,13 +111,13 @@ def become_subreaper() -> None:
     check(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
-def watch_children() -> int:
+def watch_children() -> Descriptor:
     """A descriptor that becomes readable when a child exits. No signal handler runs."""
     only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
     libc.sigaddset(only_sigchld, SIGCHLD)
     libc.sigprocmask(SIG_BLOCK, only_sigchld, None)
     libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
-    return check(libc.signalfd(-1, only_sigchld, os.O_NONBLOCK | os.O_CLOEXEC))
+    return Descriptor(check(libc.signalfd(-1, only_sigchld, os.O_NONBLOCK | os.O_CLOEXEC)))
 
 
 def watch_for_removal(
@@ -165,3 +166,17 @@ def follow_directory(path: str | bytes) -> tuple[Descriptor, str]:
     """A descriptor, and a short path that leads this process to the directory wherever it moves."""
     descriptor = Descriptor(os.open(path, _O_PATH | os.O_DIRECTORY))
     return descriptor, f"/proc/self/fd/{descriptor}"
+
+
+def packet_socket(path: str, join: Callable[[_socket.socket, str], None]) -> _socket.socket:
+    """`join` binds or connects. An address is at most 107 bytes, so it gets a shorter path."""
+    folder, _, name = path.rpartition("/")
+    descriptor, short_path = follow_directory(folder)
+    with descriptor:
+        new = _socket.socket(_socket.AF_UNIX, PACKETS | _socket.SOCK_NONBLOCK)
+        try:
+            join(new, f"{short_path}/{name}")
+        except OSError:
+            new.close()
+            raise
+        return new

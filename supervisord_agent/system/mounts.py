@@ -108,9 +108,9 @@ def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
         return linux.path_of(directory)
 
 
-def visit_directory(path: bytes, avoid: Container[bytes]) -> bytes:
+def visit_directory(path: bytes) -> bytes:
     """`real_directory`, which also asks the file system what `chdir` will ask. It can hang."""
-    found = real_directory(path, avoid)
+    found = real_directory(path, avoid=())
     os.access(found, os.X_OK)
     return found
 

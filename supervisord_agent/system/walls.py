@@ -1,15 +1,22 @@
-"""Whether the process at the other end of a socket is walled in more tightly than this one.
+"""How a process is confined, and whether a caller is walled in more tightly than this one.
 
 A wall takes rights away, as a sandbox does. A priority, a set of CPUs or a `ulimit` is none. Walls
 are read only from what one process may learn about any other, because sshd's hide the rest.
+
+A confinement names each way in which a process differs from an ordinary one, and gives a value to
+compare. Some of these ways are walls, and the others only limit what it can use.
 """
 
 import errno
 import os
+import resource
 from collections.abc import Callable
 from contextlib import suppress
 
 from . import linux, processes
+from .processes import BOOT_ID
+
+Confinement = dict[str, str]
 
 PID_NAMESPACE = "PID namespace"
 FILTER = "system call filter"
@@ -18,6 +25,18 @@ NO_NEW_PRIVILEGES = "ban on gaining privileges"
 
 _HIDDEN = (errno.ENOENT, errno.ESRCH, errno.EINVAL, errno.EACCES, errno.EPERM)
 _UNRESTRICTED: tuple[list[str], ...] = ([], ["0"], ["0", "0"])
+_FIRST_PID_NAMESPACES = ("pid:[4026531836]", "pid:[]")
+_UNLIMITED = float("inf")
+# Ordinary limits vary from login to login, so only a limit below these counts.
+_USUAL_LIMITS = {
+    "file size limit": (resource.RLIMIT_FSIZE, _UNLIMITED),
+    "CPU time limit": (resource.RLIMIT_CPU, _UNLIMITED),
+    "address space limit": (resource.RLIMIT_AS, _UNLIMITED),
+    "data size limit": (resource.RLIMIT_DATA, _UNLIMITED),
+    "stack limit": (resource.RLIMIT_STACK, 8 << 20),
+    "descriptor limit": (resource.RLIMIT_NOFILE, 1024),
+    "process limit": (resource.RLIMIT_NPROC, 1024),
+}
 
 
 def _root_mount(pid: int) -> list[str]:
@@ -54,6 +73,8 @@ RESTRICTIONS: dict[str, Callable[[int], object]] = {
     NO_NEW_PRIVILEGES: lambda pid: _status(pid, b"NoNewPrivs"),
 }
 ALL = NAMESPACES | RESTRICTIONS
+# These are ordinary when they are the same as PID 1's.
+_COMPARED = NAMESPACES | {FILTER: ALL[FILTER], "set of CPUs": os.sched_getaffinity}
 
 
 def look(read: Callable[[int], object], pid: int) -> object:
@@ -98,3 +119,40 @@ def _is_wall(way: str, pid: int) -> bool:
         return False
     # What PID 1 has is ordinary here, so it is this process that differs.
     return theirs is None or theirs != look(read, 1)
+
+
+def confinement_of(pid: int) -> Confinement:
+    """What cannot be read counts as ordinary. The process is in our PID namespace or below it."""
+    found = {}
+    for way, read in _COMPARED.items():
+        if (value := look(read, pid)) not in (None, look(read, 1)):
+            found[way] = f"{BOOT_ID} {value}" if way in NAMESPACES else f"{value}"
+    if processes.PID_NAMESPACE not in _FIRST_PID_NAMESPACES:
+        found[PID_NAMESPACE] = f"{BOOT_ID} {processes.PID_NAMESPACE}"
+    if look(ALL[NO_NEW_PRIVILEGES], pid) == ["1"]:
+        found[NO_NEW_PRIVILEGES] = "on"
+    with suppress(OSError):
+        if (nice := os.getpriority(os.PRIO_PROCESS, pid)) > 0:
+            found["priority"] = str(nice)
+        for way, (kind, usual) in _USUAL_LIMITS.items():
+            if 0 <= (limit := resource.prlimit(pid, kind)[0]) < usual:
+                found[way] = str(limit)
+    return found
+
+
+def beyond(first: Confinement, second: Confinement) -> list[str]:
+    """The ways in which `first` is confined and `second` is not, or not alike."""
+    return [way for way, value in first.items() if second.get(way) != value]
+
+
+def may_succeed(new: Confinement, old: Confinement) -> bool:
+    """Whether `new` may be `old` set up again, as by a reboot or a container's restart."""
+    ways = beyond(new, old)
+    if not all(way in old and way in (*NAMESPACES, PID_NAMESPACE) for way in ways):
+        return False
+    return PID_NAMESPACE in ways or not any(old[way].startswith(BOOT_ID) for way in ways)
+
+
+def describe(ways: list[str]) -> str:
+    *others, last = ways
+    return f"{', '.join(others)} and {last}" if others else last

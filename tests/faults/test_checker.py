@@ -45,7 +45,7 @@ RETENTION = "supervisord_agent/store/retention.py"
 SCHEDULES = "supervisord_agent/store/schedules.py"
 
 RENAME = 'os.rename(self.file(".start"), self.file(".running"))'
-COPY_BACK = 'os.close(self._write(".start", os.pread(descriptor, 1 << 20, 0)))'
+COPY_BACK = 'self._write(".start", os.pread(descriptor, 1 << 20, 0))'
 
 
 def two_keepers_get_one_start_file(rig):

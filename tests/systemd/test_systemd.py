@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 from resource import RLIMIT_FSIZE, setrlimit
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -203,7 +204,7 @@ def test_each_obstacle_to_a_limit_is_named(tmp_path, monkeypatch):
     manager.mkdir(parents=True)
     (manager / "cgroup.controllers").write_text("cpuset memory pids\n")
     assert "the cpu controller" in cgroups.obstacle(["memory", "cpu"]).cause
-    monkeypatch.setattr(cgroups, "has_swap", lambda: True)
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(total=1 << 30))
     assert "swapaccount" in cgroups.obstacle(["memory"]).fix
     (manager / "memory.swap.max").touch()
     assert "dbus-user-session" in cgroups.obstacle(["memory"]).fix

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from supervisord_agent.settings import settings_file
-from supervisord_agent.system import confinement, walls
-from supervisord_agent.system.confinement import Confinement
+from supervisord_agent.system import walls
+from supervisord_agent.system.walls import Confinement
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.protocol import wire
 
@@ -33,7 +33,7 @@ class Callers:
             # A daemon of this caller's might end the embargo. One that cannot be seen is outside
             # our PID namespace, so it is worth a try.
             theirs = _confinement_of(caller.peer)
-            if theirs is None or not confinement.beyond(theirs, self._accepted_in):
+            if theirs is None or not walls.beyond(theirs, self._accepted_in):
                 caller.suggest_replacing()
         if op.only_looks() or (refusal := self._refusal(caller)) is None:
             return
@@ -48,7 +48,7 @@ class Callers:
         if not (ways := self._foreign_to(caller)):
             return None
         return Invalid(
-            f"Another caller started this daemon with its own {confinement.describe(ways)}, which "
+            f"Another caller started this daemon with its own {walls.describe(ways)}, which "
             "your job would inherit. Run `sva shutdown`, which leaves jobs running, and try again."
         )
 
@@ -58,7 +58,7 @@ class Callers:
     def _foreign_to(self, caller: Caller) -> list[str]:
         if not self._inherited:
             return []
-        return confinement.beyond(self._inherited, _confinement_of(caller.peer) or {})
+        return walls.beyond(self._inherited, _confinement_of(caller.peer) or {})
 
     def _may_replace(self, caller: Caller) -> bool:
         """A daemon that merely happened to start in one sandbox must not shut the others out."""
@@ -70,7 +70,7 @@ class Callers:
         if self._allow_sandboxed or (found := _walls_of(caller)) == []:
             return None
         cause = (
-            f"This caller has its own {confinement.describe(found)}, and the daemon is outside that"
+            f"This caller has its own {walls.describe(found)}, and the daemon is outside that"
             if found
             else "The daemon cannot see the process that connected, which may be in a sandbox"
         )
@@ -87,4 +87,4 @@ def _walls_of(caller: Caller) -> list[str] | None:
 
 @lru_cache(maxsize=256)
 def _confinement_of(peer: walls.Peer | None) -> Confinement | None:
-    return confinement.of(peer.pid) if peer and peer.pid else None
+    return walls.confinement_of(peer.pid) if peer and peer.pid else None

@@ -16,8 +16,8 @@ import msgspec
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.store import queries
 from supervisord_agent.store.writer import Transaction
-from supervisord_agent.system import confinement, linux, walls
-from supervisord_agent.system.confinement import Confinement
+from supervisord_agent.system import linux, walls
+from supervisord_agent.system.walls import Confinement
 from supervisord_agent_client import Invalid, whole_file
 from supervisord_agent_client.home import Home
 
@@ -75,14 +75,14 @@ def _objection(tx: Transaction, own: Confinement, on_demand: bool, copied: bool)
         return None
     if ways := [way for way in last.confinement if way in walls.ALL and way not in own]:
         return Embargo(
-            f"this work was accepted by a daemon with its own {confinement.describe(ways)}, and "
+            f"this work was accepted by a daemon with its own {walls.describe(ways)}, and "
             f"would run outside that. If you want {activate}"
         )
     # Whoever starts a daemon by hand has chosen its confinement.
-    ways = confinement.beyond(own, last.confinement) if on_demand else []
-    if ways and not confinement.may_succeed(own, last.confinement):
+    ways = walls.beyond(own, last.confinement) if on_demand else []
+    if ways and not walls.may_succeed(own, last.confinement):
         return Embargo(
-            f"the daemon was started with its own {confinement.describe(ways)}, and this work "
+            f"the daemon was started with its own {walls.describe(ways)}, and this work "
             f"was accepted outside that. Run `sva list` outside it or, {activate}",
             last.confinement,
         )
@@ -94,7 +94,7 @@ def _has_stored_work(tx: Transaction) -> bool:
         job.state == "queued"
         or job.attempt <= job.retries
         or job.restart is not None
-        or JobFolder(tx.home, job.id, job.attempt).has_start_file()
+        or JobFolder(tx.home, job.id, job.attempt).has(".start")
         for job, _ in queries.unfinished(tx)
     )
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from supervisord_agent.files import tree
-from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, folder_names, spare_of
+from supervisord_agent.files.job_folder import SPARE, WARM_UP_PREFIX, JobFolder, folder_names
 from supervisord_agent.store import queries
 from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import BOOT_ID
@@ -18,7 +18,7 @@ from ..steps import run_in_steps
 def remove_scratch(home: str) -> None:
     # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
     # killed during its warm-up leaves its folder behind.
-    for path in (Path(spare_of(home)), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
+    for path in (Path(home, SPARE), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
         tree.remove(str(path))
 
 
@@ -37,7 +37,7 @@ def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]
 
     def search() -> Iterator[None]:
         for folder in (JobFolder(home, name) for name in folder_names(home)):
-            if folder.has_start_file() or folder.was_withdrawn():
+            if folder.has(".start") or folder.has(".cancelled"):
                 suspects.append(folder)
             yield
 
@@ -62,7 +62,7 @@ def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
         if job is not None and job.dir != folder.path:
             continue
         if job is None or job.state == "queued":  # Its start was never committed.
-            if folder.has_start_file():
+            if folder.has(".start"):
                 # The start file goes last, so that an interrupted sweep finds the folder again.
                 folder.remove("command", "output", ".exit")
                 tree.remove(folder.path)

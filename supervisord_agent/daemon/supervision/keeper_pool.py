@@ -8,9 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from supervisord_agent import prerequisites
-from supervisord_agent.keeper import protocol
-from supervisord_agent.keeper.archive import Archive
-from supervisord_agent.system import packet_sockets
+from supervisord_agent.keeper import archive, protocol
+from supervisord_agent.system import linux
 from supervisord_agent_client.home import Home
 
 from .. import troubles
@@ -69,7 +68,7 @@ class KeeperPool:
         self._launcher: socket.socket | None = None
         self._failure: OSError | None = None
         """Why the last launcher could not start or fork."""
-        self._archive = Archive()
+        self._command = archive.pack()
         self._turn = asyncio.Lock()
         self._shell = prerequisites.bash().path
         # The daemon needs a descriptor for each running job. Jobs get the usual limit back.
@@ -85,7 +84,7 @@ class KeeperPool:
             async with self._turn:
                 launcher = self._launcher = self._launcher or await self._start_launcher()
                 await _writable(launcher)  # A burst of jobs fills its queue.
-                ours, theirs = socket.socketpair(type=packet_sockets.KIND)
+                ours, theirs = socket.socketpair(type=linux.PACKETS)
                 with ours, theirs:
                     socket.send_fds(launcher, [b"k"], [theirs.fileno()])
                     return KeeperLink(socket.socket(fileno=ours.detach()))
@@ -107,7 +106,7 @@ class KeeperPool:
         return NoKeeper("the keeper or its launcher was killed, or crashed. See daemon.log")
 
     async def _start_launcher(self) -> socket.socket:
-        ours, theirs = socket.socketpair(type=packet_sockets.KIND)
+        ours, theirs = socket.socketpair(type=linux.PACKETS)
         with ours, theirs:
             pid = await asyncio.to_thread(self._spawn, theirs)
             launcher = socket.socket(fileno=ours.detach())
@@ -132,20 +131,19 @@ class KeeperPool:
 
     def _spawn(self, stdin: socket.socket) -> int:
         append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        with self._archive.command() as command:
-            return os.posix_spawn(
-                command[0],
-                [*command, str(self._home), self._shell, str(self._usual_limit)],
-                self._home.serving_environment(whole=True),
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
-                    # Not the daemon's own stdout, which keepers would hold open after it exits.
-                    (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
-                    (os.POSIX_SPAWN_DUP2, 1, 2),
-                ],
-                setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
-                setsigmask=(),
-            )
+        return os.posix_spawn(
+            self._command[0],
+            [*self._command, str(self._home), self._shell, str(self._usual_limit)],
+            self._home.serving_environment(whole=True),
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
+                # Not the daemon's own stdout, which keepers would hold open after it exits.
+                (os.POSIX_SPAWN_OPEN, 1, self._home.log, append, 0o600),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+            ],
+            setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
+            setsigmask=(),
+        )
 
 
 async def _writable(connection: socket.socket) -> None:
