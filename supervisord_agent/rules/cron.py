@@ -28,8 +28,8 @@ _EMPTY_BLOCK = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1)
 _MAX_FILE = 1 << 20
 
 
-def next_after(cron: str, timezone: str, moment: str) -> str | None:
-    """The first instant after `moment`, if there is one within 50 years. Both are timestamps."""
+def next_after(cron: str, timezone: str, moment: str) -> str:
+    """The first instant after `moment`, which must be within 50 years. Both are timestamps."""
     zone = load_zone(timezone)
     after = datetime.fromisoformat(moment)
     try:
@@ -40,8 +40,10 @@ def next_after(cron: str, timezone: str, moment: str) -> str | None:
             "weekday, like '0 9 * * mon-fri'."
         ) from None
     # When the clocks go back, cronsim's first instant can be in the past.
-    due = next((each for each in instants if each.astimezone(UTC) > after), None)
-    return None if due is None else due.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    for each in instants:
+        if (due := each.astimezone(UTC)) > after:
+            return due.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    raise Invalid(f"The cron expression {cron!r} never fires. Check its day and month.")
 
 
 def check_given_zone(zone: str) -> None:

@@ -8,7 +8,7 @@ from supervisord_agent.rules.states import LONGEST_RETRY_PAUSE
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Job
 
-from .records import ASKED, IS_SERVICE, RECORD, STARTABLE, UNBLOCKED, UNFINISHED, decode
+from .records import ASKED, IS_SERVICE, RECORD, RUNNING, UNBLOCKED, UNFINISHED, decode
 
 _LONGEST_START_UP = 600.0
 # For a row of `waiting`: the job has run before.
@@ -16,17 +16,22 @@ _IS_BETWEEN_ATTEMPTS = (
     "EXISTS (SELECT 1 FROM jobs WHERE id = job_id AND json_extract(progress, '$.attempt') > 1)"
 )
 _IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
+# Tasks that need only a slot, now or after the pause before a retry.
+_STARTABLE = (
+    f"SELECT job_id FROM waiting WHERE NOT {IS_SERVICE} AND {UNBLOCKED} "
+    f"AND due_at <= ?2 AND (due_at <= ?1 OR {_IS_BETWEEN_ATTEMPTS})"
+)
 # Tasks that wait for a starting service. Only recent ones, since it may never be ready.
 _AWAITING_READINESS = (
-    "FROM jobs AS service INDEXED BY jobs_unfinished "
+    "SELECT DISTINCT task.id FROM jobs AS service INDEXED BY jobs_unfinished "
     "CROSS JOIN dependencies ON after_id = service.id CROSS JOIN waiting USING (job_id) "
     "CROSS JOIN jobs AS task ON task.id = waiting.job_id "
     "CROSS JOIN submissions ON submissions.number = task.number "
     # Given `=` in a join, SQLite 3.26 rewrites UNFINISHED, which then does not match the index.
     f"WHERE service.{UNFINISHED} AND service.state IS 'running' AND service.{IS_SERVICE} "
-    f"AND NOT task.{IS_SERVICE} AND task.queue NOT IN paused AND due_at <= ? "
+    f"AND NOT task.{IS_SERVICE} AND task.queue NOT IN paused AND due_at <= ?1 "
     "AND after_id IN (SELECT value FROM json_each(asked, '$.after')) "
-    "AND json_extract(asked, '$.created_at') > ?"
+    "AND json_extract(asked, '$.created_at') > ?3"
 )
 
 MOST_NAMED = 3
@@ -44,9 +49,6 @@ class Tally:
 
     count: int
     labels: list[str]
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.count + other.count, self.labels + other.labels)
 
     def add(self, job: Job) -> None:
         self.count += 1
@@ -77,35 +79,26 @@ def measure(db: sqlite3.Connection) -> Activity:
     def value(query: str, *parameters: object) -> Any:
         return db.execute(query, parameters).fetchone()[0]
 
-    def tally(column: str, rows: str, *parameters: object, most: int = MOST_NAMED) -> Tally:
-        records = db.execute(
-            f"SELECT {RECORD} FROM jobs WHERE id IN (SELECT {column} {rows} LIMIT ?) "
-            "ORDER BY number",
-            (*parameters, most),
-        )
-        labels = [label(decode(record)) for (record,) in records]
-        return Tally(value(f"SELECT count({column}) {rows}", *parameters), labels)
+    def tally(ids: str, *parameters: object, most: int = MOST_NAMED) -> Tally:
+        named = f"SELECT {RECORD} FROM jobs WHERE id IN ({ids} LIMIT {most}) ORDER BY number"
+        labels = [label(decode(record)) for (record,) in db.execute(named, parameters)]
+        return Tally(value(f"SELECT count(*) FROM ({ids})", *parameters), labels)
 
     now, grace = timestamp(), value("SELECT idle_grace FROM store")
-    running = f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
-    tasks = f"FROM waiting WHERE NOT {IS_SERVICE}"
-    restarting = f"FROM waiting WHERE {UNBLOCKED} AND {_IS_RESTARTING}"
-    services = f"FROM (SELECT id {running} AND {IS_SERVICE} UNION ALL SELECT job_id {restarting})"
+    running = f"SELECT id FROM jobs WHERE {RUNNING}"
+    restarting = f"SELECT job_id FROM waiting WHERE {UNBLOCKED} AND {_IS_RESTARTING}"
     finished = f"FROM jobs INDEXED BY jobs_finished WHERE finished_at > ? AND NOT {IS_SERVICE}"
-    unread = f"{finished} AND unread_seq IS NOT NULL"
+    unread = f"SELECT id {finished} AND unread_seq IS NOT NULL"
     return Activity(
         # Name all that run: without a daemon, the first few may turn out to have ended.
-        running=tally("id", f"{running} AND NOT {IS_SERVICE}", most=-1),
-        queued=value(f"SELECT count(*) {tasks}"),
+        running=tally(f"{running} AND NOT {IS_SERVICE}", most=-1),
+        queued=value(f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"),
         startable=tally(
-            "job_id",
-            f"{tasks} AND {STARTABLE} AND (due_at <= ? OR {_IS_BETWEEN_ATTEMPTS})",
-            timestamp(LONGEST_RETRY_PAUSE),  # A task that waits for a retry is still busy.
-            now,
-        )
-        + tally("DISTINCT task.id", _AWAITING_READINESS, now, timestamp(-_LONGEST_START_UP)),
-        unread=tally("id", unread, timestamp(-grace)) if grace else Tally(0, []),
-        services=tally("id", services, most=-1),
+            f"{_STARTABLE} UNION ALL {_AWAITING_READINESS}",
+            *(now, timestamp(LONGEST_RETRY_PAUSE), timestamp(-_LONGEST_START_UP)),
+        ),
+        unread=tally(unread, timestamp(-grace)) if grace else Tally(0, []),
+        services=tally(f"{running} AND {IS_SERVICE} UNION ALL {restarting}", most=-1),
         grace=grace,
         last_finished=value(f"SELECT (SELECT finished_at {finished} ORDER BY 1 DESC)", "") or "",
         next_due=next_due(db, now, restarts=False),  # A crash loop must not keep waking the box.
@@ -141,11 +134,11 @@ class RunningJob(NamedTuple):
 def running_jobs(db: sqlite3.Connection) -> list[RunningJob]:
     rows = db.execute(
         "WITH RECURSIVE later(root, id) AS (SELECT after_id, job_id FROM dependencies "
-        f"WHERE after_id IN (SELECT id FROM jobs WHERE {UNFINISHED} AND state = 'running') "
+        f"WHERE after_id IN (SELECT id FROM jobs WHERE {RUNNING}) "
         "UNION SELECT root, job_id FROM later JOIN dependencies ON after_id = id) "
         f"SELECT {RECORD}, boot_id, id IN (SELECT root FROM later), id IN (SELECT root FROM later "
         f"JOIN jobs USING (id) WHERE json_array_length({ASKED}, '$.after_any')) "
-        f"FROM jobs WHERE {UNFINISHED} AND state = 'running'"
+        f"FROM jobs WHERE {RUNNING}"
     )
     return [RunningJob(decode(job), *rest) for job, *rest in rows]
 

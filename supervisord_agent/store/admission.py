@@ -12,7 +12,7 @@ from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, Ke
 from supervisord_agent_client.protocol import wire
 
 from . import dependencies, lifecycle, queries, queues, records
-from .records import IS_SERVICE, UNFINISHED
+from .records import IS_SERVICE, RUNNING, UNFINISHED
 from .validation import Submission, check_limits, ready_when, shown
 from .writer import Transaction
 
@@ -27,9 +27,9 @@ _SERVICE_OPTIONS = (
 )
 # The oldest unfinished job with a digest, other than the one that a restart replaces.
 _SAME_WORK = (
-    f"WHERE number IN (SELECT number FROM jobs WHERE {UNFINISHED} AND state = 'running' "
-    "AND work = ?1 UNION ALL SELECT number FROM jobs WHERE state = 'queued' AND work = ?1) "
-    "AND id IS NOT ?2 ORDER BY number LIMIT 1"
+    f"WHERE id IS NOT ?2 AND number IN (SELECT number FROM jobs WHERE {RUNNING} AND work = ?1 "
+    "UNION ALL SELECT number FROM jobs WHERE state = 'queued' AND work = ?1) "
+    "ORDER BY number LIMIT 1"
 )
 
 

@@ -13,7 +13,7 @@ from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from . import records
-from .records import ASKED, DEFAULT_QUEUE, IS_SERVICE, ONE_OF, UNFINISHED
+from .records import ASKED, DEFAULT_QUEUE, IS_SERVICE, ONE_OF, RUNNING, UNFINISHED
 from .writer import Transaction
 
 _INBOX_PAGE = 100
@@ -174,11 +174,8 @@ def peek_unread(
 
 
 def needing_input(tx: Transaction, owner: str) -> list[Job]:
-    return tx.jobs(
-        f"INDEXED BY jobs_unfinished WHERE {UNFINISHED} AND state = 'running' AND owner = ? "
-        "AND json_extract(progress, '$.needs_input') ORDER BY number",
-        owner,
-    )
+    asking = f"{RUNNING} AND owner = ? AND json_extract(progress, '$.needs_input')"
+    return tx.jobs(f"INDEXED BY jobs_unfinished WHERE {asking} ORDER BY number", owner)
 
 
 def events_after(tx: Transaction, since: int, page_bytes: int = _REPLAY_PAGE_BYTES) -> list[Event]:

@@ -21,14 +21,13 @@ SERVICES = ""
 
 # Spelled exactly as in the partial index, or SQLite would not use it.
 UNFINISHED = "state IN ('queued', 'running')"
+RUNNING = f"{UNFINISHED} AND state = 'running'"
 # For a row of `jobs` or `waiting`.
 IS_SERVICE = f"queue = '{SERVICES}'"
 # For a row of `waiting`: it is not in a paused queue, and waits for no other job.
 UNBLOCKED = "blockers = 0 AND queue NOT IN paused"
 # For a row of `waiting`: it has no delay, or the dispatcher has seen that end.
 DUE = "due_at = ''"
-# For a row of `waiting`, given a time: by then, it needs only a slot.
-STARTABLE = f"{UNBLOCKED} AND due_at <= ?"
 # Given a JSON array.
 ONE_OF = "IN (SELECT value FROM json_each(?))"
 # For a row of `jobs`, and for a row of `events`: the whole job, in JSON.

@@ -81,7 +81,7 @@ def add(tx: Transaction, submission: Submission, op: wire.AddSchedule) -> Schedu
     timezone = op.timezone or local_timezone()
     if timezone != local_timezone():
         cron.check_given_zone(timezone)
-    due, spec = _next_after(op.cron, timezone, timestamp()), submission.spec
+    due, spec = cron.next_after(op.cron, timezone, timestamp()), submission.spec
     if (earlier := _find(tx, submission.owner, op.name)) is None:
         if tx.value("SELECT count(*) FROM schedules") >= _MAX_SCHEDULES:
             raise Invalid(f"There are {_MAX_SCHEDULES:,} schedules, the limit. Remove one.")
@@ -99,12 +99,6 @@ def add(tx: Transaction, submission: Submission, op: wire.AddSchedule) -> Schedu
     if old != updated:
         tx.erase("UPDATE schedules SET spec = ? WHERE rowid = ?", records.text(spec), earlier.rowid)
     return _describe(earlier)
-
-
-def _next_after(expression: str, timezone: str, moment: str) -> str:
-    if (due := cron.next_after(expression, timezone, moment)) is None:
-        raise Invalid(f"The cron expression {expression!r} never fires. Check its day and month.")
-    return due
 
 
 def remove(tx: Transaction, owner: str, name: str) -> Schedule:
@@ -128,7 +122,7 @@ def _describe(row: _Row) -> Schedule:
     try:
         stored = _stored(row, Settings())
         command, cwd = shown(stored.command), shown(stored.cwd)
-        _next_after(row.cron, row.timezone, timestamp())
+        cron.next_after(row.cron, row.timezone, timestamp())
     except Invalid as error:
         problem = str(error)
     due, last = row.next_due or None, row.last_job_id or None
@@ -150,11 +144,11 @@ def _advance(tx: Transaction, row: _Row, now: str) -> str | None:
         stored = _stored(row, tx.settings)
         if not (due := row.next_due):  # It resumes at the first instant after its last job.
             last = queries.by_id_if_known(tx, row.last_job_id)
-            due = _next_after(row.cron, row.timezone, last.created_at if last else now)
+            due = cron.next_after(row.cron, row.timezone, last.created_at if last else now)
         if due <= now and job_id not in tx.memory.unfinished:
             keyed = replace(stored.spec, key=f"schedule/{row.name}/{due[:19]}Z")
             job_id = _fire(tx, replace(stored, spec=keyed, schedule=row.name)) or job_id
-        following = _next_after(row.cron, row.timezone, now)
+        following = cron.next_after(row.cron, row.timezone, now)
     except SvaError as error:  # It must not stop the others.
         if row.next_due:
             log.error("The schedule %r of %r is suspended: %s", row.name, row.owner, error)
