@@ -17,7 +17,7 @@ from supervisord_agent.system import cgroups
 from supervisord_agent.systemd import installation
 from supervisord_agent.systemd.installation import Installation, Pause
 from supervisord_agent_client import Invalid, systemd
-from supervisord_agent_client._client import autostart
+from supervisord_agent_client._client import local
 from supervisord_agent_client.home import Home
 from tests.harness import SVA, keeper_of, pause, until
 from tests.needs import require
@@ -88,7 +88,7 @@ def test_auto_start_goes_through_the_unit_for_its_home_alone(box, tools, monkeyp
 
     box.cli("shutdown")
     tools.define("systemctl", "exec sleep 99")
-    monkeypatch.setattr(autostart, "_UNIT_TIMEOUT", 0.2)
+    monkeypatch.setattr(local, "_UNIT_TIMEOUT", 0.2)
     assert "BY_UNIT" not in psutil.Process(sva.status().pid).environ()
 
 
