@@ -208,9 +208,8 @@ class Link(ABC):
                 self._wake_thread()
 
     def _wake_thread(self) -> None:
-        """Hold the lock, so that the descriptor cannot be closed and reused meanwhile."""
-        if not self._has_ended:
-            with suppress(BlockingIOError):  # The pipe is full, so it rings already.
+        with self._lock, suppress(BlockingIOError):  # The pipe is full, so it rings already.
+            if not self._has_ended:  # The descriptor may have been closed and reused.
                 os.write(self._bell, b"\0")
 
     # The rest runs on the link's own thread.

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from ..protocol import wire
-from ..protocol.records import Chunk, Event, Job, Stream
+from ..protocol.records import Chunk, Event, Stream
 from ..units import Duration
 from .base import BaseClient
 from .link import REMOTE_TIMEOUT, Pending
@@ -89,13 +89,6 @@ class _Pacer:
         self._link.abandon(self._request)
 
 
-class _Broadcast(wire.Heartbeat):
-    """A heartbeat or, if `at` and `job` are set, an event."""
-
-    at: str = ""
-    job: Job | None = None
-
-
 def events(
     self: BaseClient,
     since: int | None = None,
@@ -128,10 +121,11 @@ def events(
             elif not follow:
                 return
             else:
-                heard = msgspec.json.decode((yield from link.next_broadcast(feed)), type=_Broadcast)
+                frame = yield from link.next_broadcast(feed)
+                heard = msgspec.json.decode(frame, type=wire.Heartbeat)  # An event has its fields.
                 if heard.store_id != page.store_id:
                     newest = cursor + 1  # Force a replay, which the daemon refuses with a reason.
-                elif heard.job is not None and heard.seq == cursor + 1:
-                    batch = [Event(heard.store_id, heard.seq, heard.type, heard.at, heard.job)]
+                elif heard.type != "heartbeat" and heard.seq == cursor + 1:
+                    batch = [msgspec.json.decode(frame, type=Event)]
                 else:
                     newest = max(newest, heard.seq)
