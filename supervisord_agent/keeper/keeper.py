@@ -87,9 +87,11 @@ class Keeper:
         except (OSError, ValueError) as error:
             cause = str(error) if os.path.exists(shell) else _NO_BASH.format(shell)
             return {"why": "not_started", "finished_at": timestamp(), "error": cause}
-        with suppress(OSError):  # The marker's lock still shows that it runs.
+        try:  # `suppress` here would cost each running job several pages of memory.
             if (process := processes.inspect(tree.pid)) is not None:
                 self._folder.write_marker(self._claimed, process, launch_spec.get("kind", "task"))
+        except OSError:  # The marker's lock still shows that it runs.
+            pass
         self._send_state(self._daemon)
         while tree.shell_runs:
             self._step()

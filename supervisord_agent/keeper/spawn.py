@@ -38,7 +38,8 @@ def in_new_session(argv: str, environment: str, streams: tuple[int, int, int]) -
 
     `argv` and `environment` are each a run of NUL-terminated strings.
     """
-    arguments, variables = os.fsencode(argv), os.fsencode(environment)
+    arguments = argv.encode(errors="surrogateescape")
+    variables = environment.encode(errors="surrogateescape")
     pointers = _pointers_into(arguments), _pointers_into(variables)
     stdin, stdout, stderr = streams
     libc.posix_spawn_file_actions_init(_file_actions)

@@ -30,11 +30,18 @@ _O_PATH = 0o10000000
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
+# Made once, because each keeper would pay for them with pages of memory.
+_only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
+libc.sigaddset(_only_sigchld, SIGCHLD)
+_NEW_SIGNALFD = (ctypes.c_int(-1), _only_sigchld, os.O_NONBLOCK | os.O_CLOEXEC)
+
 HAS_SUBREAPERS = libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0
 
 
 class Descriptor(int):
     """A file descriptor that can be closed as a file can."""
+
+    __slots__ = ()
 
     def close(self, *_: object) -> None:
         os.close(self)
@@ -113,11 +120,9 @@ def become_subreaper() -> None:
 
 def watch_children() -> Descriptor:
     """A descriptor that becomes readable when a child exits. No signal handler runs."""
-    only_sigchld = ctypes.create_string_buffer(SIGSET_SIZE)
-    libc.sigaddset(only_sigchld, SIGCHLD)
-    libc.sigprocmask(SIG_BLOCK, only_sigchld, None)
+    libc.sigprocmask(SIG_BLOCK, _only_sigchld, None)
     libc.signal(SIGCHLD, None)  # SIG_DFL. With SIG_IGN, exit statuses would be discarded.
-    return Descriptor(check(libc.signalfd(-1, only_sigchld, os.O_NONBLOCK | os.O_CLOEXEC)))
+    return Descriptor(check(libc.signalfd(*_NEW_SIGNALFD)))
 
 
 def watch_for_removal(
