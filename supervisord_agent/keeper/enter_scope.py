@@ -1,11 +1,11 @@
 """The last step before a job with limits runs: check that they hold, then become its shell.
 
 systemd accepts limits that it cannot enforce, so only the cgroup's own files prove them. `scope.py`
-runs this script with a descriptor, the scope's name, and the files to check. The descriptor's file
-holds the job's argv and environment, and this script appends its report to it.
+runs this script with a descriptor. Its file holds the order, and this script appends its report.
 """
 
 import _signal
+import marshal
 import os
 import sys
 
@@ -34,13 +34,10 @@ def _verified_cgroup(name: str, files: list[str]) -> str:
 
 
 def main() -> None:
-    descriptor, name, *files = sys.argv[1:]
-    exchange = int(descriptor)
+    exchange = int(sys.argv[1])
     os.set_inheritable(exchange, False)
     order = os.pread(exchange, os.fstat(exchange).st_size, 0)
-    arguments, _, variables = order.partition(b"\0\0")
-    argv = arguments.split(b"\0")
-    environment = dict(each.split(b"=", 1) for each in variables.split(b"\0")[:-1])
+    name, files, argv, environment = marshal.loads(order)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
         _signal.signal(number, _signal.SIG_DFL)
     try:

@@ -46,7 +46,9 @@ class ProcessTree:
         self._next_kill = self._give_up_at = self._next_check = NEVER
         self._check_pause = _FIRST_CHECK
         self._pause: process_trees.Pause | None = None
-        self._first_signal: _FirstSignal | None = None
+        self._main: list[Process] | None = None
+        """Those that have had a cancel's first signal, while the TERM waits for them."""
+        self._main_signalled_at = self._grace = NEVER
 
     def start(self, launch_spec: LaunchSpec, shell: str, streams: tuple[int, int, int]) -> None:
         folder = self._folder
@@ -176,15 +178,13 @@ class ProcessTree:
         With a first signal, that begins once the main process has exited or `grace` has passed.
         """
         if first_signal is not None and self.shell_runs and not self.is_stopping():
-            script = self._folder.file("command")
-            self._first_signal = _FirstSignal(first_signal, self.pid, script, self.members())
-            self.resume()
-        if self._first_signal is not None:
-            grace = self._first_signal.grace = min(grace, self._first_signal.grace)
+            self._signal_main(first_signal)
+        if self._main is not None:
+            grace = self._grace = min(grace, self._grace)
             if first_signal is not None:  # A new daemon sends it again, which cuts no wait short.
                 self._next_kill = time.monotonic()
                 return
-            self._first_signal, self._next_kill = None, NEVER
+            self._main, self._next_kill = None, NEVER
         if not self.is_stopping():
             # In this order, no paused process goes on with its work before its TERM.
             members = self._without_helpers(self.members())
@@ -195,15 +195,28 @@ class ProcessTree:
                 self._next_check, self._check_pause = time.monotonic(), _FIRST_CHECK
         self._next_kill = min(self._next_kill, time.monotonic() + grace)
 
+    def _signal_main(self, number: int) -> None:
+        members = self.members()
+        self._main = [each for each in members if each.pid == self.pid]
+        # bash passes no signal on, so the program that it is waiting for is a main process too.
+        if any(self._folder.file("command") in each.arguments() for each in self._main):
+            children = (each for each in members if each.parent == self.pid)
+            self._main += filter(_is_in_the_foreground, children)
+        for process in self._main:
+            processes.send_signals(process, number)
+        self._main_signalled_at = time.monotonic()
+        self.resume()
+
     def continue_stopping(self, reaped: bool) -> bool:
         """Returns whether the stop has just come to its end."""
         if not self.is_stopping() or not (reaped or time.monotonic() >= self._next_kill):
             return False
-        if self._first_signal is not None:
-            if not self._first_signal.is_over():  # Its receivers need not be our children.
-                self._next_kill = time.monotonic() + _KILL_INTERVAL
+        if self._main is not None:
+            has_time = time.monotonic() < self._main_signalled_at + self._grace
+            if has_time and any(each.is_alive() for each in self._main):
+                self._next_kill = time.monotonic() + _KILL_INTERVAL  # They need not be children.
                 return False
-            self.stop(self._first_signal.grace)
+            self.stop(self._grace)
         now = time.monotonic()
         if now >= self._give_up_at or not (self.shell_runs or self.members()):
             self._next_kill = self._give_up_at = NEVER
@@ -222,27 +235,6 @@ class ProcessTree:
         for process in members:
             if process.group != self.pid or not self.shell_runs:
                 processes.send_signals(process, number)
-
-
-class _FirstSignal:
-    """The signal that a cancel can give the main process, before all the processes get TERM."""
-
-    def __init__(self, number: int, shell: int, script: str, members: list[Process]) -> None:
-        self.grace = float("inf")
-        self._sent_at = time.monotonic()
-        self._receivers = [each for each in members if each.pid == shell]
-        # bash passes no signal on, so the program that it is waiting for is a main process too.
-        if any(script in each.arguments() for each in self._receivers):
-            children = (each for each in members if each.parent == shell)
-            self._receivers += filter(_is_in_the_foreground, children)
-        for process in self._receivers:
-            processes.send_signals(process, number)
-
-    def is_over(self) -> bool:
-        """Whether the main process has exited, or has had its time."""
-        return time.monotonic() >= self._sent_at + self.grace or not any(
-            each.is_alive() for each in self._receivers
-        )
 
 
 def _is_in_the_foreground(child: Process) -> bool:

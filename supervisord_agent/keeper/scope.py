@@ -7,6 +7,7 @@ systemd removes a scope as soon as it is empty, and the count of out-of-memory k
 each scope has a slice to itself, which inherits that count and stays until the keeper stops it.
 """
 
+import marshal
 import os
 import sys
 from contextlib import suppress
@@ -39,13 +40,13 @@ class Scope:
         """What to spawn in place of the job's own `argv` and `environment`."""
         files = [_FILES[name] for name in self._limits]
         properties = [p.format(n) for name, n in self._limits.items() for p in _PROPERTIES[name]]
-        with open(self._exchange, "wb", closefd=False) as order:
-            self._order_size = order.write(os.fsencode(f"{argv}\0{environment}"))
+        order = marshal.dumps((self._name, files, *spawn.for_execve(argv, environment)))
+        self._order_size = os.write(self._exchange, order)
         return _tool(
             *("systemd-run", "--scope", "--collect", *(f"--property={p}" for p in properties)),
             *(f"--unit={self._name}.scope", f"--slice={self._name}.slice"),
             f"--description=Job {self._name}",
-            *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange), self._name, *files),
+            *(sys.executable, "-I", "-S", "-c", _ENTER, str(self._exchange)),
         )
 
     def explain(self, exit_record: ExitRecord) -> ExitRecord:

@@ -55,6 +55,12 @@ def in_new_session(argv: str, environment: str, streams: tuple[int, int, int]) -
     return int(_spawned_pid[0])
 
 
+def for_execve(argv: str, environment: str) -> tuple[list[bytes], dict[bytes, bytes]]:
+    """The same, for one of this package's scripts to pass to `os.execve`."""
+    arguments, variables = (os.fsencode(each).split(b"\0")[:-1] for each in (argv, environment))
+    return arguments, dict(each.split(b"=", 1) for each in variables)
+
+
 def _give_stdin(descriptor: int) -> int:
     if os.isatty(descriptor):  # A session's leader gains a controlling terminal by opening it.
         path = os.ttyname(descriptor).encode()

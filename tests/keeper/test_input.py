@@ -7,11 +7,12 @@ from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from supervisord_agent_client import Invalid
 from tests.dealer import connect_dealer
-from tests.harness import printed, until
+from tests.harness import keeper_of, printed, until
 
 
 def asking(sva, job):
@@ -83,6 +84,20 @@ def test_a_job_that_took_many_inputs_with_long_tokens_still_reports_its_exit(box
     sva.send(job.id, eof=True)
     job = sva.wait(job.id, 30)
     assert (job.exit_code, job.tail) == (3, "x" * 100)
+
+
+def test_a_keeper_forgets_the_input_that_its_earlier_jobs_left_unread(sva):
+    sizes = {}
+    for _ in range(20):
+        job = sva.start("echo up; exec sleep 99", stdin=True)
+        printed(job, "up")
+        sva.send(job.id, bytes(250_000))
+        keeper = keeper_of(job)
+        sizes.setdefault(keeper, []).append(psutil.Process(keeper).memory_info().rss)
+        sva.cancel(job.id)
+    most_used = max(sizes.values(), key=len)
+    assert len(most_used) >= 10
+    assert most_used[-1] - most_used[2] < 1 << 20
 
 
 def test_input_that_cannot_arrive_is_refused(sva):

@@ -53,10 +53,8 @@ class Sandbox:
             *self.helpers, shell = _descendants()  # The shell knows only its PID in the sandbox.
             mounts.check(shell.pid)
             mounts.pin_links(shell.pid)
-            variables = dict(each.split(b"=", 1) for each in _split(environment))
-            variables[b"TMPDIR"] = b"/tmp"
-            order = (_split(argv), variables, streams, terminal and TERMINAL)
-            self.socket.sendall(marshal.dumps(order))
+            program = spawn.for_execve(argv, f"{environment}TMPDIR=/tmp\0")
+            self.socket.sendall(marshal.dumps((*program, streams, terminal and TERMINAL)))
             self.socket.shutdown(_socket.SHUT_WR)
             return shell.pid
         except (OSError, ValueError):
@@ -135,7 +133,3 @@ class Sandbox:
 
 def _descendants() -> list[processes.Process]:
     return process_trees.descendants([os.getpid()], process_trees.living_children(), None)
-
-
-def _split(strings: str) -> list[bytes]:
-    return strings.encode(errors="surrogateescape").split(b"\0")[:-1]
