@@ -35,8 +35,6 @@ from typing import Any
 from supervisord_agent.files.formats import from_json
 from supervisord_agent.system import linux
 
-VERSION = 1
-
 STEERING = 1
 """The level from which a keeper knows `recall`, `pause` and the `signal` of `stop`."""
 LEVEL = STEERING
@@ -78,7 +76,7 @@ def level_of(greeting: dict[str, Any]) -> int:
 
 def send(peer: _socket.socket, kind: str, **fields: object) -> None:
     """Never blocks. If the peer is not reading, hang up on it: it can connect again."""
-    packet = json.dumps({"v": VERSION, "type": kind, **fields}).encode()
+    packet = json.dumps({"type": kind, **fields}).encode()
     try:
         if len(packet) <= _MAX_PACKET:
             peer.send(packet, _AT_ONCE)

@@ -58,8 +58,7 @@ class Process:
 
     def memory(self) -> int:
         """The bytes that are resident."""
-        pages = self.read("statm").split()
-        return int(pages[1]) * os.sysconf("SC_PAGESIZE") if pages else 0
+        return self._field(24) * os.sysconf("SC_PAGESIZE")
 
     def ignores(self, signal: int) -> bool:
         return bool(self._field(33) >> (signal - 1) & 1)

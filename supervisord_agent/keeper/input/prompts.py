@@ -16,7 +16,7 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system.linux import read_at
 
 from ..process_tree import ProcessTree
-from .sources import Pipe
+from .sources import Pipe, Terminal
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
@@ -91,7 +91,7 @@ class PromptDetector:
                 hidden = True
             except _UNREADABLE:
                 pass
-        return hidden and self._source.asks_for_a_secret()
+        return hidden and isinstance(self._source, Terminal) and self._source.asks_for_a_secret()
 
     def _waits(self, thread: str) -> bool:
         number, *words = read_at(f"{thread}/syscall").split()

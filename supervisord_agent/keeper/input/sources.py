@@ -102,9 +102,6 @@ class Pipe:
         """Whether the job gets each key at once, and not only whole lines."""
         return True
 
-    def asks_for_a_secret(self) -> bool:
-        return False
-
     def close(self) -> None:
         os.close(self.job_end)
         if self._descriptor >= 0:

@@ -65,10 +65,7 @@ def main() -> None:
         max_rss = max(max_rss, usage.ru_maxrss * 1024)
         if pid == shell:
             shell, code = 0, os.waitstatus_to_exitcode(status)
-            try:  # noqa: SIM105  Each import would slow every start.
-                os.write(_KEEPER, f"{code} {cpu_seconds} {max_rss} {_has_children():d}\n".encode())
-            except OSError:  # The keeper was killed.
-                pass
+            os.write(_KEEPER, f"{code} {cpu_seconds} {max_rss} {_has_children():d}\n".encode())
 
 
 if __name__ == "__main__":

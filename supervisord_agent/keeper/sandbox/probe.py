@@ -38,9 +38,13 @@ def obstacle(offline: bool) -> str | None:
         return str(error)
     except subprocess.TimeoutExpired:
         return f"bubblewrap did not start in {_TIMEOUT:g} s. Look for a mount that hangs."
-    if trial.returncode:
-        return f"bubblewrap fails here ({trial.stderr.strip()}). {_advice()} {_ALLOW_OUTSIDE}"
-    return None
+    if not trial.returncode:
+        return None
+    advice = _ALLOW_IN_KERNEL
+    with suppress(OSError), open(_APPARMOR_SWITCH) as switch:
+        if switch.read().strip() == "1":
+            advice = _ALLOW_IN_APPARMOR
+    return f"bubblewrap fails here ({trial.stderr.strip()}). {advice} {_ALLOW_OUTSIDE}"
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
@@ -53,10 +57,3 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
         env={},
         timeout=_TIMEOUT,
     )
-
-
-def _advice() -> str:
-    with suppress(OSError), open(_APPARMOR_SWITCH) as switch:
-        if switch.read().strip() == "1":
-            return _ALLOW_IN_APPARMOR
-    return _ALLOW_IN_KERNEL
