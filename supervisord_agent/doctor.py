@@ -19,7 +19,7 @@ from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import database, schedules
-from supervisord_agent.system import cgroups, kernel, mounts
+from supervisord_agent.system import cgroups, linux, mounts
 from supervisord_agent.systemd.installation import lingers
 from supervisord_agent_client import Client, Status, SvaError, Unavailable, __version__, systemd
 from supervisord_agent_client.home import Home
@@ -303,9 +303,9 @@ def _prerequisite(found: prerequisites.Found, is_optional: bool = False) -> Chec
 
 
 def _kernel() -> Check:
-    if (obstacle := kernel.obstacle()) is not None:
+    if (obstacle := linux.obstacle()) is not None:
         return Check("warn", obstacle, "A daemon that was started outside still serves you.")
-    if weaknesses := kernel.weaknesses():
+    if weaknesses := linux.weaknesses():
         return Check("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
     return Check("ok", "It has all that sva uses.")
 

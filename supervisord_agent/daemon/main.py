@@ -13,7 +13,7 @@ from pathlib import Path
 
 from supervisord_agent import prerequisites
 from supervisord_agent.settings import Settings, load_settings
-from supervisord_agent.system import kernel, sd_notify
+from supervisord_agent.system import linux, sd_notify
 from supervisord_agent_client import Invalid, StorageError, SvaError, Unavailable
 from supervisord_agent_client.home import Home
 
@@ -31,7 +31,7 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     With `take_over`, a daemon that serves it already is stopped, which leaves its jobs running.
     `on_demand` means that nobody chose the daemon's surroundings: a client happened to need one.
     """
-    if (obstacle := kernel.obstacle()) is not None:
+    if (obstacle := linux.obstacle()) is not None:
         raise Invalid(obstacle)
     if os.getpid() == 1:
         if detach:

@@ -55,7 +55,6 @@ class Capture:
         self._folder = folder
         self._holes: list[range] = []
         self._is_recorded = self._can_free = True
-        self._pipe_enlarged = False
         self._read_to = 0
         self._paced_until = time.monotonic() + _READER_GRACE if paced else 0.0
         self._full_since = NEVER
@@ -95,9 +94,8 @@ class Capture:
         while self.size < end and (moved := self._move(end - self.size)):
             self.size += moved
         self._keep_within_limit()
-        if held >= _DEFAULT_PIPE_SIZE and not self._pipe_enlarged:
+        if held == _DEFAULT_PIPE_SIZE:
             # Enlarge only the pipes that fill up, because a user's pipes share one quota.
-            self._pipe_enlarged = True
             with suppress(OSError):
                 fcntl.fcntl(self.pipe, linux.F_SETPIPE_SZ, _MIB)
         return False

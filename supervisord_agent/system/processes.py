@@ -8,11 +8,11 @@ import os
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from . import kernel, linux
+from . import linux
 
-BOOT_ID = kernel.boot_id()
-PID_NAMESPACE = kernel.pid_namespace()
-HAS_PIDFD = kernel.has_pidfd()
+BOOT_ID = linux.boot_id()
+PID_NAMESPACE = linux.pid_namespace()
+HAS_PIDFD = linux.has_pidfd()
 
 _EXIT_CHECK_INTERVAL = 0.02
 _EXEC_TIMEOUT = 1.0
