@@ -2,7 +2,7 @@
 
 from supervisord_agent_client import Client, Job, SvaError, Unavailable
 
-from .display.printing import hint, print_json, report, tell
+from .display.printing import given, hint, print_json, report, tell
 
 NEVER_STARTED = 66
 STILL_GOING = 75
@@ -18,24 +18,19 @@ EXIT_CODES = (
 )
 
 
-def interrupted(job: Job | None, as_json: bool, key: str | None = None) -> int:
+def interrupted(job: Job | None, key: str | None = None) -> int:
     """Report a Ctrl-C. Do not call the daemon: a hung daemon may be why the user pressed it."""
     if job is not None:
-        if job.stdin:
-            again = f"{hint('attach', job.id)} goes back"
-        else:
-            again = f"{hint('wait', job.id)} waits again"
-        advice = f"{again}, and {hint('cancel', job.id)} stops it."
+        again = hint("attach" if job.stdin else "wait", job.id)
+        advice = f"{again} goes back to it, and {hint('cancel', job.id)} stops it."
     elif key is not None:
         advice = f"{hint('pickup', '--seal', key)} tells whether it started."
     else:
         advice = "Run this again to go on waiting."
-    if as_json and job is not None:
+    if given.json and job is not None:
         print_json(job)
     else:
-        report(
-            Unavailable(f"Stopped watching; the job is not affected. {advice}", key=key), as_json
-        )
+        report(Unavailable(f"Stopped watching; the job is not affected. {advice}", key=key))
     return STILL_GOING
 
 

@@ -10,7 +10,8 @@ import subprocess
 import sys
 from codecs import BOM_UTF8
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from supervisord_agent_client import Invalid
@@ -20,14 +21,15 @@ from .display.printing import tell
 
 _SERVICE = re.compile(r"([\w.-]{1,100})\s*:\s*(.*)")
 
-_SKIPPED = re.compile(r"(?:\s|#.*)*+")
 _ENTRY = re.compile(
     r"""
-    (?:export[^\S\n]+)? (?P<name>[\w.\[\]-]+) [^\S\n]*+
-    (?: $ | [=:] [^\S\n]*+
-        (?: '(?P<single>(?:[^'\\]|\\[\s\S])*+)'
-          | "(?P<double>(?:[^"\\]|\\[\s\S])*+)"
-          | (?!['"])(?P<bare>.*) ) )
+    (?:\s|\#.*)++
+    | (?:export[^\S\n]+)? (?P<name>[\w.\[\]-]+) [^\S\n]*+
+      (?: $ | [=:] [^\S\n]*+
+          (?: '(?P<single>(?:[^'\\]|\\[\s\S])*+)'
+            | "(?P<double>(?:[^"\\]|\\[\s\S])*+)"
+            | (?!['"])(?P<bare>.*) ) )
+    | (?P<bad> . )
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -39,51 +41,70 @@ _IN_BRACES = re.compile(r"([A-Za-z_]\w*)(?:(:?)([-+?])(.*))?", re.ASCII)
 _BRACE = re.compile(r"\{.?|\}|\n")
 
 
+class _BadLine(Exception):
+    """`_at_line` adds the file and the line to its message."""
+
+
+@contextmanager
+def _at_line(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except _BadLine as error:
+        raise Invalid(f"{path}, line {number}: {error}. Nothing was started.") from None
+
+
 def read_procfile(path: Path) -> dict[str, str]:
     """Each service's command, in the file's order."""
     commands: dict[str, str] = {}
     for number, line in enumerate(map(str.strip, _read(path).split("\n")), 1):
         if not line or line.startswith("#"):
             continue
-        if not (match := _SERVICE.fullmatch(line)):
-            raise _bad_line(
-                path,
-                number,
-                f"{line[:80]!r} is not a service. Write `NAME: COMMAND` on one line, as in "
-                "`web: npm start`",
-            )
-        name, command = match.groups()
-        if name in commands:
-            raise _bad_line(path, number, f"there is already a service {name!r}. Rename one")
-        if not command or command.startswith("#"):
-            raise _bad_line(path, number, f"{name!r} has no command. Write it after the colon")
-        if len(os.fsencode(command)) > wire.MAX_COMMAND:
-            raise _bad_line(
-                path, number, "the command is too long. Save it in a file, and run that"
-            )
-        if error := _syntax_error(command):
-            raise _bad_line(path, number, f"bash cannot read the command: {error}. Fix it")
+        with _at_line(path, number):
+            if not (match := _SERVICE.fullmatch(line)):
+                form = "`NAME: COMMAND` on one line, as in `web: npm start`"
+                raise _BadLine(f"{line[:80]!r} is not a service. Write {form}")
+            name, command = match.groups()
+            if name in commands:
+                raise _BadLine(f"there is already a service {name!r}. Rename one")
+            if not command or command.startswith("#"):
+                raise _BadLine(f"{name!r} has no command. Write it after the colon")
+            _check_command(os.fsencode(command))
         commands[name] = command
     if not commands:
         raise Invalid(f"{path} has no service. Add a line such as `web: npm start`.")
     return commands
 
 
-def _syntax_error(command: str) -> str:
-    """What bash says is wrong, if anything. Such a service would restart for ever."""
-    if (bash := shutil.which("bash")) is None:
-        return ""
-    checked = subprocess.run([bash, "-n"], input=os.fsencode(command), env={}, capture_output=True)
-    if checked.returncode == 0:
-        return ""
-    return re.sub(r".*?line \d+: ", "", checked.stderr.decode(errors="replace").partition("\n")[0])
+def _check_command(command: bytes) -> None:
+    if len(command) > wire.MAX_COMMAND:
+        raise _BadLine("the command is too long. Save it in a file, and run that")
+    if bash := shutil.which("bash"):  # A service with a syntax error would restart for ever.
+        checked = subprocess.run([bash, "-n"], input=command, env={}, capture_output=True)
+        if checked.returncode:
+            said = checked.stderr.decode(errors="replace").partition("\n")[0]
+            error = re.sub(r".*?line \d+: ", "", said)
+            raise _BadLine(f"bash cannot read the command: {error}. Fix it")
 
 
 def read_env_files(paths: Sequence[Path]) -> dict[str, str]:
-    """A later file overrides an earlier one, and can use its variables."""
+    """A later file overrides an earlier one. In a `$NAME`, the environment wins over them all."""
     variables: dict[str, str] = {}
+    known = ChainMap(dict(os.environ), variables)
     for path in paths:
-        _parse_env(path, variables)
+        line = 1
+        for entry in _ENTRY.finditer(_read(path)):
+            unset: list[str] = []
+            with _at_line(path, line):
+                if entry["name"] and (value := _value(entry, known, unset)) is not None:
+                    variables[entry["name"]] = value
+                elif entry["bad"]:
+                    raise _BadLine("this is not NAME=VALUE. Check its `=` and its quotes")
+            if unset:
+                tell(
+                    f"{path}, line {line}: {entry['name']} uses a variable that is not set, which "
+                    "counts as empty. To keep a `$` as it is, put the value in single quotes."
+                )
+            line += entry[0].count("\n")
     return variables
 
 
@@ -99,37 +120,6 @@ def _read(path: Path) -> str:
     if "\0" in text:
         raise Invalid(f"{path} has NUL bytes, as UTF-16 does. Save it as UTF-8.")
     return text.removeprefix(os.fsdecode(BOM_UTF8))
-
-
-def _bad_line(path: Path, number: int, problem: str) -> Invalid:
-    return Invalid(f"{path}, line {number}: {problem}. Nothing was started.")
-
-
-class _BadEntry(Exception):
-    """Its message lacks the file and the line."""
-
-
-def _parse_env(path: Path, variables: dict[str, str]) -> None:
-    """Add to `variables`. In a `$NAME`, the environment wins over them."""
-    known = ChainMap(dict(os.environ), variables)
-    text = _read(path)
-    position, line = 0, 1
-    while (skipped := _SKIPPED.match(text, position)) and skipped.end() < len(text):
-        line += skipped[0].count("\n")
-        unset: list[str] = []
-        try:
-            if not (entry := _ENTRY.match(text, skipped.end())):
-                raise _BadEntry("this is not NAME=VALUE. Check its `=` and its quotes")
-            if (value := _value(entry, known, unset)) is not None:
-                variables[entry["name"]] = value
-        except _BadEntry as error:
-            raise _bad_line(path, line, str(error)) from None
-        if unset:
-            tell(
-                f"{path}, line {line}: {entry['name']} uses a variable that is not set, which "
-                "counts as empty. To keep a `$` as it is, put the value in single quotes."
-            )
-        position, line = entry.end(), line + entry[0].count("\n")
 
 
 def _value(entry: re.Match[str], known: Mapping[str, str], unset: list[str]) -> str | None:
@@ -170,13 +160,13 @@ def _closing_brace(text: str, opening: int) -> int:
         if depth == 0:
             return brace.start()
     if (last := text.rfind("}", opening, line_end)) < 0:
-        raise _BadEntry("a `${` is not closed. Add the `}`, or put the value in single quotes")
+        raise _BadLine("a `${` is not closed. Add the `}`, or put the value in single quotes")
     return last
 
 
 def _look_up(reference: str, known: Mapping[str, str], unset: list[str]) -> str:
     if not (match := _IN_BRACES.fullmatch(reference)):
-        raise _BadEntry(
+        raise _BadLine(
             "a `${...}` is not valid. Write ${NAME} or ${NAME:-default}, or put the value in "
             "single quotes"
         )
@@ -190,6 +180,6 @@ def _look_up(reference: str, known: Mapping[str, str], unset: list[str]) -> str:
     if operator == "-":
         return _expand(word, known, unset)
     if operator == "?":
-        raise _BadEntry(f"it requires a value for {name}. Set that variable")
+        raise _BadLine(f"it requires a value for {name}. Set that variable")
     unset.append(name)
     return ""

@@ -15,42 +15,33 @@ import click
 
 from supervisord_agent_client import Invalid, SvaError, Unavailable, __version__
 
-from .display.printing import report, tell
+from .display.printing import given, report, tell
 from .exit_codes import INTERRUPTED, SVA_FAILED
 
-# The commands under each heading of `sva --help`.
+# Under each heading of `sva --help`: the modules in `commands/`, each with its commands.
 _SECTIONS = {
-    "Run jobs": "run start wait pickup ready schedule",
-    "Run a project's Procfile": "up down",
-    "Look at jobs": "list top show logs download events inbox ack",
-    "Steer jobs": "cancel restart pause resume signal send attach queue",
-    "Serve agents": "mcp hook setup",
-    "Look after the box": (
-        "idle clean status daemon shutdown activate service doctor completion remote"
-    ),
-    "Join many boxes": "relay fleet",
+    "Run jobs": {"run": "run start", "wait": "wait pickup ready inbox ack"},
+    "Run a project's Procfile": {"project": "up down"},
+    "Look at jobs": {"list": "list top", "show": "show logs download", "events": "events"},
+    "Steer jobs": {"steer": "cancel restart pause resume signal", "send": "send attach"},
+    "Choose when jobs start": {"queue": "queue schedule"},
+    "Serve agents": {"agents": "mcp hook", "setup": "setup"},
+    "Look after the box": {
+        "idle": "idle",
+        "daemon": "clean status daemon shutdown activate service doctor completion",
+    },
+    "Join many boxes": {"fleet": "relay fleet", "remote": "remote"},
 }
-_NAMES = " ".join(_SECTIONS.values()).split()
-
-# A command is in `commands/`, in the module of the same name, unless it is listed here.
 _MODULES = {
-    "commands.run": "start",
-    "commands.wait": "pickup ready",
-    "commands.project": "up down",
-    "commands.list": "top",
-    "commands.show": "download",
-    "commands.events": "inbox ack",
-    "commands.steer": "cancel restart pause resume signal",
-    "commands.send": "attach",
-    "commands.agents": "mcp hook",
-    "commands.daemon": "status shutdown activate",
-    "commands.upkeep": "clean doctor",
-    "commands.fleet": "relay",
-    "completion": "completion",
+    name: module
+    for section in _SECTIONS.values()
+    for module, names in section.items()
+    for name in names.split()
 }
 
 # What people type who know docker, systemd or pueue.
 _ALIASES = {"ls": "list", "ps": "list", "add": "start", "kill": "cancel", "stop": "cancel"}
+_HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
 
 @click.command("help")
@@ -67,20 +58,19 @@ def _help(ctx: click.Context, words: list[str]) -> None:
 
 
 def _load(name: str) -> click.Command:
-    module = next((each for each in _MODULES if name in _MODULES[each].split()), f"commands.{name}")
-    members = vars(import_module(f".{module}", __package__)).values()
+    members = vars(import_module(f".commands.{_MODULES[name]}", __package__)).values()
     return next(each for each in members if isinstance(each, click.Command) and each.name == name)
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _NAMES
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name == "help":
             return _help
         name = _ALIASES.get(cmd_name, cmd_name)
-        return _load(name) if name in _NAMES else None
+        return _load(name) if name in _MODULES else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -88,28 +78,22 @@ class Commands(click.Group):
         try:
             return super().resolve_command(ctx, args)
         except click.NoSuchCommand as typo:
-            raise click.NoSuchCommand(typo.command_name, possibilities=_NAMES, ctx=ctx) from None
+            raise click.NoSuchCommand(typo.command_name, possibilities=_MODULES, ctx=ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, names in _SECTIONS.items():
+        width = formatter.width - 14
+        for heading, modules in _SECTIONS.items():
+            names = [name for name in " ".join(modules.values()).split() if not _load(name).hidden]
+            rows = [(f"{name:10}", _load(name).get_short_help_str(width)) for name in names]
             with formatter.section(heading):
-                formatter.write_dl(
-                    [
-                        (f"{name:10}", command.get_short_help_str(formatter.width - 14))
-                        for name in names.split()
-                        if not (command := _load(name)).hidden
-                    ]
-                )
+                formatter.write_dl(rows)
         formatter.write_paragraph()
         aliases = ", ".join(f"{alias} = {name}" for alias, name in _ALIASES.items())
         formatter.write_text(f"Other names: {aliases}.")
         formatter.write_text("`sva help COMMAND` gives a command's flags.")
 
 
-@click.group(
-    cls=Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+@click.group(cls=Commands, context_settings=_HELP)
 @click.version_option(__version__, prog_name="sva")
 def sva() -> None:
     """Run shell commands as durable jobs.
@@ -140,33 +124,33 @@ def run() -> NoReturn:
     _open_closed_streams()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `sva logs ID | head` ends quietly.
     # Guess whether to report errors as JSON. Parsing the `--json` option replaces the guess.
-    wanted = {"json": "--json" in takewhile(lambda word: word != "--", sys.argv)}
+    given.json = "--json" in takewhile(lambda word: word != "--", sys.argv)
     try:
-        sys.exit(sva.main(prog_name="sva", standalone_mode=False, obj=wanted))
+        sys.exit(sva.main(prog_name="sva", standalone_mode=False))
     except click.Abort:
-        if wanted["json"]:
-            report(Unavailable("Interrupted. What was already asked for may go on."), True)
+        if given.json:
+            report(Unavailable("Interrupted. What was already asked for may go on."))
         sys.exit(INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as help_text:
         help_text.show()
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "sva"
-        report(Invalid(f"{error.format_message()} See `{command} --help`."), wanted["json"])
+        report(Invalid(f"{error.format_message()} See `{command} --help`."))
     except SvaError as error:
-        report(error, wanted["json"])
+        report(error)
     except OSError as error:
         failure = SvaError(f"cannot go on: {error}. Jobs are not affected.")
         try:
-            report(failure, wanted["json"])
+            report(failure)
         except OSError:  # It is stdout that fails.
             tell(str(failure))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # So the flush at exit cannot fail again.
     except Exception as error:
-        if not wanted["json"]:
+        if not given.json:
             raise
         sys.excepthook(type(error), error, error.__traceback__)
-        report(SvaError(f"sva itself failed: {error!r}. Its traceback is on stderr."), True)
+        report(SvaError(f"sva itself failed: {error!r}. Its traceback is on stderr."))
     sys.exit(SVA_FAILED)
 
 

@@ -3,19 +3,17 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import click
 
-from supervisord_agent_client import Client, Invalid, Job, State, SvaError, Unavailable
+from supervisord_agent_client import Client, Invalid, Job, State
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
-from .completion import job_ids, queue_names
-from .display.printing import hint, report, tell
-from .exit_codes import SVA_FAILED
-from .options import Command, Decorator, choices_option, combined, find_job, pairs_option
+from . import options
+from .display.printing import given, hint, tell
+from .options import Command, Decorator, find_job, repeated_option
 
 Filters = dict[str, Any]
 """Arguments of `Client.list`."""
@@ -32,8 +30,7 @@ _OWN = "Filters select only your own jobs, unless you add --all-owners."
 _ANYONES = "Filters select every owner's jobs, unless --owner names one."
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     ids: tuple[str, ...]
     everything: bool
     states: tuple[State, ...]
@@ -56,9 +53,10 @@ class Selection:
         """Whether it has more than --all or --queue. Jobs that have ended then count too."""
         return bool(self.ids or self.states or self.labels or self.names)
 
-    def filters(self, client: Client) -> Filters:
+    @property
+    def filters(self) -> Filters:
+        """All but the IDs."""
         return {
-            "ids": [find_job(client, each).id for each in self.ids] or None,
             "state": self.states,
             "labels": self.labels,
             "name": self.names,
@@ -77,12 +75,11 @@ class Selection:
             named = {job.id: job for job in (find_job(client, each) for each in self.ids)}
             if not self.has_filters:
                 return list(named.values())
-            exact = replace(self, ids=tuple(named))
-            passed = {job.id for job in list_all(client, exact.filters(client))}
+            passed = {job.id for job in list_all(client, self.filters | {"ids": list(named)})}
             return [job for job in named.values() if job.id in passed]
         if not self.has_filters:
             raise click.UsageError("Say which jobs: give an ID, --all, or a filter such as --name.")
-        filters = self.filters(client) | always
+        filters = self.filters | always
         listings = defaults if defaults and not self.states else [{}]
         found = {job.id: job for each in listings for job in list_all(client, filters | each)}
         found.pop(os.environ.get("SVA_JOB_ID", ""), None)  # A job must not stop or await itself.
@@ -97,11 +94,19 @@ class Selection:
             if name not in known:
                 raise Invalid(f"There is no queue {name!r}. Give one of: {', '.join(known)}.")
 
+    def tell_none(self, adjective: str) -> None:
+        """Say that nothing was selected. `adjective` describes the command's jobs: "running"."""
+        kind = "job" if self.ids or self.states else f"{adjective} job".lstrip()
+        if self.all_owners or self.ids:
+            tell(f"no {kind} matches. {hint('list')} shows the jobs.")
+        else:
+            tell(f"no {kind} of yours matches. --all-owners selects other owners' jobs too.")
 
-def list_all(client: Client, filters: Filters) -> list[Job]:
-    jobs = client.list(**filters, limit=MOST_LISTED)
-    if len(jobs) == MOST_LISTED:
-        jobs += list_all(client, filters | {"before": jobs[-1].id})
+
+def list_all(client: Client, filters: Filters, most: int = sys.maxsize) -> list[Job]:
+    jobs = client.list(**filters, limit=min(most, MOST_LISTED))
+    if len(jobs) == MOST_LISTED < most:
+        jobs += list_all(client, filters | {"before": jobs[-1].id}, most - MOST_LISTED)
     return jobs
 
 
@@ -111,63 +116,26 @@ def selects_jobs(*, changes: bool) -> Decorator:
     If the command `changes` jobs, its filters select only the caller's own.
     """
     whose = "Select other owners' jobs too." if changes else "The default, unless --owner is given."
-    add_parameters = combined(
-        click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=job_ids),
-        click.option("-a", "--all", "everything", is_flag=True, help="Select with no filter."),
-        choices_option("--state", "states", State, "Select by state"),
-        pairs_option("--label", "labels", "Select jobs with this label. Repeat to require more."),
-        click.option(
-            "--name",
-            "names",
-            metavar="NAME",
-            multiple=True,
-            help="Select all jobs with this name, not only the newest. Can be repeated.",
-        ),
-        click.option(
-            "--queue",
-            "queues",
-            metavar="NAME",
-            multiple=True,
-            shell_complete=queue_names,
-            help="Select the jobs of this queue. Can be repeated.",
-        ),
-        click.option("--all-owners", is_flag=True, help=whose),
-    )
 
     def decorate(command: Command) -> Command:
+        @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=options.job_ids)
+        @click.option("-a", "--all", "everything", is_flag=True, help="Select with no filter.")
+        @options.choices_option("--state", "states", State, "Select by state")
+        @options.pairs_option("--label", "labels", "Select jobs that have every such label.")
+        @repeated_option("--name", "names", "Select all jobs with this name, not only the newest.")
+        @repeated_option(
+            "--queue", "queues", "Select this queue's jobs.", shell_complete=options.queue_names
+        )
+        @click.option("--all-owners", is_flag=True, help=whose)
         @functools.wraps(command)
         def selecting(**arguments: Any) -> int | None:
-            if not changes and not arguments["owner"]:
+            if not changes and not given.owner:
                 arguments["all_owners"] = True
-            chosen = {field.name: arguments.pop(field.name) for field in fields(Selection)}
-            return command(selection=Selection(**chosen), **arguments)
+            selection = Selection(*map(arguments.pop, Selection._fields))
+            return command(selection=selection, **arguments)
 
         rule = _OWN if changes else _ANYONES
         selecting.__doc__ = f"{inspect.getdoc(command)}\n\n{_ID_HELP} {rule}"
-        return add_parameters(selecting)
+        return selecting
 
     return decorate
-
-
-def tell_none(selection: Selection, adjective: str) -> None:
-    """Say that nothing was selected. `adjective` describes the command's jobs: "running"."""
-    kind = "job" if selection.ids or selection.states else f"{adjective} job".lstrip()
-    if selection.all_owners or selection.ids:
-        tell(f"no {kind} matches. {hint('list')} shows the jobs.")
-    else:
-        tell(f"no {kind} of yours matches. --all-owners selects other owners' jobs too.")
-
-
-def for_each(jobs: Iterable[Job], act: Callable[[Job], object], as_json: bool) -> int:
-    """Act on each job in turn, and return the exit code. One refusal does not stop the others."""
-    code = 0
-    for job in jobs:
-        try:
-            act(job)
-        except Unavailable:
-            raise
-        except SvaError as error:
-            error.job_id = error.job_id or job.id
-            report(error, as_json)
-            code = SVA_FAILED
-    return code

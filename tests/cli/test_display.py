@@ -44,5 +44,5 @@ def test_a_summary_gives_the_outcome_with_or_without_the_name(fields, outcome):
 
 
 def test_a_result_cannot_add_a_line_or_steer_the_terminal(capsys):
-    print_result(None, False, "a\nb", "\x1b[2J é")
+    print_result(None, "a\nb", "\x1b[2J é")
     assert capsys.readouterr().out == "a\\nb\n\\x1b[2J é\n"

@@ -73,7 +73,7 @@ def test_grep_finds_a_match_across_the_cut_in_an_endless_line_in_bounded_memory(
     part = Part(pattern=re.compile("needle"))
     tracemalloc.start()
     try:
-        found = b"".join(read_log(sva, job, part, False, b"", Gaps(), pytest.fail))
+        found = b"".join(read_log(sva, job, part, False, Gaps(), pytest.fail))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

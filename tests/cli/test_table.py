@@ -11,10 +11,11 @@ ROWS = [
     {"ID": "j2", "STATE": "queued", "NAME": None, "COMMAND": "make everything else"},
 ]
 NOTES = ["", "waiting for a slot, and then for much more"]
+ROWS = [row | {"NOTE": note} for row, note in zip(ROWS, NOTES, strict=True)]
 
 
 def test_a_pipe_gets_whole_lines_with_wide_characters_lined_up(capsys):
-    print_table(ROWS, NOTES)
+    print_table(ROWS)
     assert capsys.readouterr().out.splitlines() == [
         "ID  STATE   NAME    COMMAND",
         "j1  failed  日本語  echo 日本語日本語日本語",
@@ -26,7 +27,7 @@ def test_a_terminal_gets_colours_if_it_wants_them_and_lines_that_fit(capsys, mon
     def shown(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        print_table(ROWS, NOTES)
+        print_table(ROWS)
         return capsys.readouterr().out
 
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)

@@ -1,39 +1,45 @@
-"""`sva daemon`, `activate`, `status` and `shutdown`. The last two never start a daemon."""
+"""The commands that look after the daemon, its home and the installation."""
 
+import os
 import time
+from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
+from click.shell_completion import shell_complete
 
-from supervisord_agent_client import Client, Status, Unavailable
+from supervisord_agent.settings import parse_retention
+from supervisord_agent_client import Client, Invalid, Status, Unavailable
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
+from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.units import parse_size
 
-from ..display import render
-from ..display.printing import hint, print_bytes, print_result
-from ..options import home_option, host_option, json_option
+from ..display import phrases, render
+from ..display.printing import escaped, given, hint, print_bytes, print_json, print_result, tell
+from ..options import DURATION, Parsed, WithClient, home_option, json_option, owner_option
+from .fleet import relay_flags, relay_options
 
 _EXIT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 3.0
+_DEFAULT_IDLE_FOR = 600.0
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
-@click.command()
-@home_option
-@host_option
-@json_option
-def status(home: str | None, host: str | None, as_json: bool) -> None:
+@click.command(cls=WithClient, without=[owner_option], autostart=False)
+def status(client: Client) -> None:
     """Show the daemon's process id, version and endpoints."""
-    with Client(home=home, host=host, autostart=False) as client:
-        if not client.daemon_listens():
-            start = hint("daemon", "--detach", given=("home",))
-            raise Unavailable(f"{_no_daemon_message(client, home)} {start} starts one there.")
-        found = client.status()
+    if not client.daemon_listens():
+        start = hint("daemon", "--detach", flags=("home",))
+        raise Unavailable(f"{_no_daemon_message(client)} {start} starts one there.")
+    found = client.status()
     fields = msgspec.to_builtins(found)
     fields |= {f"endpoints.{name}": at for name, at in fields.pop("endpoints").items()}
     if fields.pop("troubles"):
         fields["troubles"] = [f"cannot {each.what}: {each.cause}" for each in found.troubles]
-    print_result(found, as_json, *render.field_lines(fields))
+    print_result(found, *render.field_lines(fields))
 
 
 @click.command()
@@ -56,70 +62,225 @@ def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool, upg
     main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)
 
 
-@click.command()
-@home_option
-@host_option
-@json_option
-def activate(home: str | None, host: str | None, as_json: bool) -> None:
+@click.command(cls=WithClient, without=[owner_option])
+def activate(client: Client) -> None:
     """Let the stored work of a copied home start.
 
     That is its queued jobs, schedules, retries and restart policies. They also wait for this if
     they were accepted in a sandbox. Check `sva list` first, and cancel what must not run again.
     """
-    with Client(home=home, host=host) as client:
-        was_held = client.activate()
+    was_held = client.activate()
     text = "This home's stored work can start." if was_held else "No work was held back."
-    print_result({"activated": was_held}, as_json, text)
+    print_result({"activated": was_held}, text)
 
 
-@click.command()
-@home_option
-@host_option
-@json_option
-def shutdown(home: str | None, host: str | None, as_json: bool) -> int:
+@click.command(cls=WithClient, without=[owner_option], autostart=False)
+def shutdown(client: Client) -> int:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
-    with Client(home=home, host=host, autostart=False) as client:
-        if client.host is not None and not is_nats(client.host):
-            return _shut_down_remote(client.host, home, as_json)
-        last = client.shutdown()
+    if client.host is not None and not is_nats(client.host):
+        return _shut_down_remote(client.host)
+    last = client.shutdown()
     pid = None if last is None else last.pid
     if last is None:
-        text = _no_daemon_message(client, home)
+        text = _no_daemon_message(client)
     elif client.host is not None:
         text = f"Stopped the daemon (process {pid}). Jobs run on, and the relay starts another."
     else:
-        _await_exit(last, home)
+        _await_exit(last)
         text = f"Stopped the daemon (process {pid}). Jobs run on."
-    print_result({"stopped": pid is not None, "pid": pid}, as_json, text)
+    print_result({"stopped": pid is not None, "pid": pid}, text)
     return 0
 
 
-def _no_daemon_message(client: Client, home: str | None) -> str:
-    return f"No daemon is running {f'on {client.host}' if client.host else f'in {Home(home)}'}."
+def _no_daemon_message(client: Client) -> str:
+    where = f"on {client.host}" if client.host else f"in {Home(given.home)}"
+    return f"No daemon is running {where}."
 
 
-def _shut_down_remote(host: str, home: str | None, as_json: bool) -> int:
+def _shut_down_remote(host: str) -> int:
     """Run `sva shutdown` on the host, because only a process there can see the daemon exit."""
     from supervisord_agent.remote.login import run_sva
 
-    flags = ["--json"] if as_json else []
-    if home is not None:
-        flags.append(f"--home={home}")
+    flags = ["--json"] if given.json else []
+    if given.home is not None:
+        flags.append(f"--home={given.home}")
     ran = run_sva(host, ["shutdown", *flags])
     print_bytes(ran.stdout)
     print_bytes(ran.stderr, to_stderr=True)
     return ran.returncode
 
 
-def _await_exit(last: Status, home: str | None) -> None:
+def _await_exit(last: Status) -> None:
     from supervisord_agent.system import processes  # Imported late: it loads only on Linux.
 
     if last.pid_namespace not in (None, processes.PID_NAMESPACE):
         # Its PID means nothing here, and only its socket shows that it has stopped.
         deadline = time.monotonic() + _CLOSE_TIMEOUT
-        while Home(home).daemon_listens() and time.monotonic() < deadline:
+        while Home(given.home).daemon_listens() and time.monotonic() < deadline:
             time.sleep(0.01)
     elif (daemon := processes.inspect(last.pid)) and not processes.await_exit(
         daemon, _EXIT_TIMEOUT
     ):
         raise Unavailable(f"The daemon has not exited yet. `kill -9 {last.pid}` is safe for jobs.")
+
+
+def _parse_max_disk(typed: str, flag: str) -> int:
+    if typed.strip().isdecimal() and int(typed):
+        raise click.BadParameter(f"{typed} has no unit. Write it like 500M or 10GiB.")
+    return parse_size(typed, flag)
+
+
+@click.command(cls=WithClient)
+@click.option("-n", "--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@click.option(
+    "--retention",
+    type=Parsed("duration", parse_retention),
+    help="Keep what ended within this long: 7d, 12h. [default: the setting]",
+)
+@click.option(
+    "--max-disk",
+    type=Parsed("size", _parse_max_disk),
+    help="Keep at most this much. [default: the setting]",
+)
+def clean(client: Client, dry_run: bool, retention: float | None, max_disk: int | None) -> None:
+    """Remove the files and events of old finished jobs.
+
+    It covers every owner. Unread results go last, and keys are remembered.
+    """
+    cleaned = client.clean(dry_run, retention, max_disk)
+    jobs = phrases.counted(len(cleaned.jobs), "job")
+    events = phrases.counted(cleaned.events, "event")
+    verb = "Would remove" if dry_run else "Removed"
+    total = f"{verb} the files of {jobs} ({phrases.size(cleaned.bytes)}) and {events}."
+    print_result(cleaned, *(cleaned.jobs if dry_run else ()), total)
+
+
+@click.command()
+@home_option
+@json_option
+def doctor(home: str | None) -> int:
+    """Check the installation, and give the fix for each fault.
+
+    Starts no daemon and repairs nothing. Exits 1 if a check fails, and 0 with only warnings.
+    """
+    require_linux()
+    from supervisord_agent.doctor import examine
+
+    checks = examine(Home(home))
+    healthy = all(check.status != "fail" for check in checks)
+    if given.json:
+        print_json({"ok": healthy, "checks": checks})
+    else:
+        for check in checks:
+            status = click.style(f"{check.status:4}", fg=_COLOURS[check.status])
+            click.echo(f"{status}  {check.name:11}  {escaped(check.detail)}")
+            if check.fix is not None:
+                click.echo(f"      {'fix':11}  {escaped(check.fix)}")
+    return 0 if healthy else 1
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> int:
+    """Print the script that completes commands and job ids.
+
+    \b
+      eval "$(sva completion bash)"     in ~/.bashrc
+      eval "$(sva completion zsh)"      in ~/.zshrc, after compinit
+      sva completion fish | source      in ~/.config/fish/config.fish
+    """
+    return shell_complete(ctx.find_root().command, {}, "sva", "_SVA_COMPLETE", f"{shell}_source")
+
+
+_system_option = click.option(
+    "--system", "user", metavar="USER", help="The system units for this user. Needs root."
+)
+
+
+@click.group()
+def service() -> None:
+    """Run the daemon as a systemd service."""
+    require_linux()
+
+
+@service.command()
+@_system_option
+@home_option
+@click.option(
+    "--linger/--no-linger", default=True, help="Turn lingering on, so that jobs outlive a logout."
+)
+@click.option(
+    "--when-idle",
+    metavar="CMD",
+    help="Add a timer that pauses the box with this, when `sva idle --users` finds it idle.",
+)
+@click.option("--idle-for", type=DURATION, help="The quiet time before that. [default: 10m]")
+@click.option("--relay", is_flag=True, help="Add a unit for `sva relay`, with the next options.")
+@relay_options
+@click.option(
+    "--to",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Only write the files, into this folder, as for an image.",
+)
+@json_option
+def install(
+    user: str | None,
+    home: str | None,
+    linger: bool,
+    when_idle: str | None,
+    idle_for: float | None,
+    to: Path | None,
+    **for_relay: Any,
+) -> None:
+    """Install, enable and start the service.
+
+    It takes over from a running daemon, and jobs are not affected. Run it again after moving the
+    installation or the home.
+    """
+    from supervisord_agent.systemd.installation import Installation, Pause
+
+    if when_idle is not None and not when_idle.strip():
+        raise Invalid("--when-idle is empty. Give the command that pauses this box.")
+    if when_idle is not None and not isinstance(wire.to_os_text(when_idle), str):
+        raise Invalid("--when-idle is not UTF-8. Put the command in a script, and name that.")
+    if when_idle is None and idle_for is not None:
+        raise Invalid("--idle-for belongs to the timer. Give --when-idle too.")
+    relay = relay_flags(**for_relay)
+    installation = Installation(user)
+    served = installation.home(home)
+    quiet = _DEFAULT_IDLE_FOR if idle_for is None else idle_for
+    pause = None if when_idle is None else Pause(when_idle, quiet, users=True)
+    if to is None:
+        names = [unit.name for unit in installation.install(served, pause, relay)]
+        lingering = installation.linger(turn_on=linger)
+        outcome = f"Started {' and '.join(names)} for {served}."
+    else:
+        names = [unit.name for unit in installation.write(to, served, pause, relay)]
+        lingering = None
+        outcome = f"Wrote the files to {to}. Enable {' and '.join(names)}."
+    if lingering:
+        outcome += " Lingering is on."
+    result = {"units": names, "home": str(served), "lingering": lingering}
+    print_result(result, outcome)
+    if lingering is False:
+        affected = "the service and its jobs" if user is None else "jobs with limits"
+        tell(
+            f"lingering is off, so {affected} end at logout. "
+            f"`sudo loginctl enable-linger {user or os.geteuid()}` turns it on."
+        )
+
+
+@service.command()
+@_system_option
+@json_option
+def uninstall(user: str | None) -> None:
+    """Stop and remove the service, its timer and its relay.
+
+    Jobs run on, and the daemon starts on demand again. Lingering stays as it is.
+    """
+    from supervisord_agent.systemd.installation import Installation
+
+    names = [unit.name for unit in Installation(user).uninstall()]
+    text = f"Removed {', '.join(names)}. Jobs run on." if names else "No such service is installed."
+    print_result({"units": names}, text)

@@ -88,7 +88,7 @@ def fleet() -> None:
 @fleet.command("list")
 @nats_option
 @json_option
-def list_boxes(url: str | None, as_json: bool) -> None:
+def list_boxes(url: str | None) -> None:
     """List the boxes, each as it last reported."""
     if url is None:
         raise click.UsageError("Name the fleet's server with --nats URL, or set SVA_NATS.")
@@ -96,7 +96,7 @@ def list_boxes(url: str | None, as_json: bool) -> None:
 
     with Fleet(url, patience=10) as servers:
         reports = servers.boxes()
-    render.print_listing(reports, as_json, map(_row, reports), "no box has reported yet.")
+    render.print_listing(reports, map(_row, reports), "no box has reported yet.")
 
 
 def _row(report: "BoxReport") -> dict[str, object]:
@@ -124,7 +124,7 @@ def _ago(moment: str) -> str:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("boxes", nargs=-1)
 @json_option
-def config(folder: Path, boxes: tuple[str, ...], as_json: bool) -> None:
+def config(folder: Path, boxes: tuple[str, ...]) -> None:
     """Write a nats-server configuration, or add boxes to one.
 
     Each box gets a password and an account, in which it can speak only for itself. To remove a
@@ -138,4 +138,4 @@ def config(folder: Path, boxes: tuple[str, ...], as_json: bool) -> None:
         f"are in {folder}/passwords. Start or restart nats-server in {folder}. It must be "
         "2.10.27, 2.11.1 or later."
     )
-    print_result({"boxes": names}, as_json, text)
+    print_result({"boxes": names}, text)

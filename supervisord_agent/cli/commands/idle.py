@@ -20,7 +20,7 @@ from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
 
 from ..display import phrases
-from ..display.printing import print_json, print_result, tell
+from ..display.printing import given, print_result, tell
 from ..options import DURATION, check_exec, json_option
 
 PAUSE_FAILED = 3
@@ -65,7 +65,6 @@ def idle(
     pause: str | None,
     held: float | None,
     release: bool,
-    as_json: bool,
 ) -> int:
     """Say whether the box can be paused. Needs no daemon.
 
@@ -83,8 +82,7 @@ def idle(
     if release:
         for box in boxes:
             box.release()
-        if as_json:
-            print_json({"released": True})
+        print_result({"released": True})
         return 0
     question = Question(strict, quiet, users)
     while True:
@@ -94,10 +92,10 @@ def idle(
             with no_starts(boxes):
                 answer = confirm(boxes, question, held)
                 if answer.idle and pause:
-                    _report(answer, as_json)
-                    return _pause(pause, boxes, bool(held), as_json)
+                    _report(answer)
+                    return _pause(pause, boxes, bool(held))
         if answer.idle or not until_idle:
-            _report(answer, as_json)
+            _report(answer)
             return 0 if answer.idle else BUSY
 
 
@@ -110,13 +108,13 @@ def _boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> Sequence[Box]:
     return local_boxes(homes)
 
 
-def _pause(command: str, boxes: Sequence[Box], held: bool, as_json: bool) -> int:
+def _pause(command: str, boxes: Sequence[Box], held: bool) -> int:
     from supervisord_agent.idle.local_box import LocalBox
     from supervisord_agent.system.linux import die_with_parent
 
     # Killing this process lets jobs start again, so the pause command must die with it.
     ran = subprocess.run(
-        ["bash", "-c", command], stdout=2 if as_json else None, preexec_fn=die_with_parent
+        ["bash", "-c", command], stdout=2 if given.json else None, preexec_fn=die_with_parent
     )
     if ran.returncode == 0:
         for box in boxes:
@@ -130,7 +128,7 @@ def _pause(command: str, boxes: Sequence[Box], held: bool, as_json: bool) -> int
     return PAUSE_FAILED
 
 
-def _report(answer: Idle, as_json: bool) -> None:
+def _report(answer: Idle) -> None:
     counts = {
         "queued": answer.queued,
         "unread": answer.unread,
@@ -143,4 +141,4 @@ def _report(answer: Idle, as_json: bool) -> None:
         line += f"; next due {phrases.utc(answer.next_due)}"
     if answer.held_until:
         line += f"; new jobs wait until {phrases.utc(answer.held_until)}"
-    print_result(answer, as_json, line, *(f"  {reason}" for reason in answer.reasons))
+    print_result(answer, line, *(f"  {reason}" for reason in answer.reasons))

@@ -4,25 +4,24 @@ Only their labels tie jobs to a project, so no file keeps state. `down` reads no
 works when that is broken or gone.
 """
 
-import functools
 import hashlib
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
 from supervisord_agent_client import Client, DuplicateJob, Invalid, Job, NotFound
 from supervisord_agent_client.text import one_line
 
-from ..display.logs import Part, print_logs
-from ..display.printing import hint, print_json, tell
+from ..display.logs import Log, Part
+from ..display.printing import given, hint, print_result, tell
 from ..exit_codes import STILL_GOING, acknowledge
-from ..options import Command, grace_option, home_option, json_option, owner_option
+from ..options import WithClient, grace_option, host_option, repeated_option
 from ..procfile import read_env_files, read_procfile
 from ..selection import UNFINISHED, WITH_LEFTOVERS, Filters, list_all
 from .steer import cancel_in_parallel
@@ -40,65 +39,30 @@ _PORT_STEP = 100
 _EARLIER_LINES = 100
 
 
-def digest(value: object) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]
 
 
-class Project:
-    def __init__(self, client: Client, directory: str) -> None:
-        self.client = client
-        self.directory = directory
-        self.label = one_line(directory)
+def _project() -> str:
+    return one_line(os.getcwd())
 
-    def jobs(self, filters: Filters) -> list[Job]:
-        """Of every owner, oldest first."""
-        jobs = list_all(
-            self.client, filters | {"labels": {PROJECT: self.label}, "all_owners": True}
+
+def _project_jobs(client: Client, filters: Filters) -> list[Job]:
+    """Of every owner, oldest first."""
+    if client.host:
+        raise Invalid(
+            f"A project is a directory of this machine, but SVA_HOST is {client.host}. "
+            "Unset it, or log in there and run this."
         )
-        return [job for job in reversed(jobs) if job.labels.keys() >= {SERVICE, PORT, DEFINITION}]
-
-    def ports_in_use(self) -> set[str]:
-        """By the services of any project."""
-        jobs = list_all(self.client, UNFINISHED | {"all_owners": True})
-        return {job.labels[PORT] for job in jobs if PORT in job.labels}
-
-    def job_names(self, services: Collection[str]) -> dict[str, str]:
-        """`shop.web` or, if another directory named `shop` has used that, `shop-1f3a9c07.web`."""
-        stem = re.sub(r"[^\w-]+", "-", os.path.basename(self.directory))[:40].strip("-") or "app"
-        if any(self._is_taken(f"{stem}.{service}") for service in services):
-            stem += f"-{digest(self.directory)}"
-        return {service: f"{stem}.{service}" for service in services}
-
-    def _is_taken(self, name: str) -> bool:
-        with suppress(NotFound):
-            return self.client.get(name).labels.get(PROJECT) != self.label
-        return False
-
-    def stop(self, jobs: list[Job], grace: float) -> list[Job]:
-        answers = cancel_in_parallel(self.client, jobs, grace)
-        stopped = [answers[job.id].result() for job in jobs]
-        acknowledge(self.client, stopped)  # Whoever stopped them need not find them in the inbox.
-        return stopped
+    jobs = list_all(client, filters | {"labels": {PROJECT: _project()}, "all_owners": True})
+    return [job for job in reversed(jobs) if job.labels.keys() >= {SERVICE, PORT, DEFINITION}]
 
 
-def _with_project(command: Command) -> Command:
-    """Adds the options that `up` and `down` share, and passes this directory's `Project`."""
-
-    @grace_option
-    @json_option
-    @owner_option
-    @home_option
-    @functools.wraps(command)
-    def connected(owner: str | None, home: str | None, **arguments: Any) -> int | None:
-        with Client(owner, home=home) as client:
-            if client.host:
-                raise Invalid(
-                    f"A project is a directory of this machine, but SVA_HOST is {client.host}. "
-                    "Unset it, or log in there and run this."
-                )
-            return command(Project(client, os.getcwd()), **arguments)
-
-    return connected
+def _stop(client: Client, jobs: list[Job], grace: float) -> list[Job]:
+    answers = cancel_in_parallel(client, jobs, grace)
+    stopped = [answers[job.id].result() for job in jobs]
+    acknowledge(client, stopped)  # Whoever stopped them need not find them in the inbox.
+    return stopped
 
 
 class _Service(NamedTuple):
@@ -110,12 +74,26 @@ class _Service(NamedTuple):
 
     @property
     def definition(self) -> str:
-        return digest(
-            (self.command, sorted(self.variables.items()), self.port_is_fixed and self.port)
+        fixed_port = self.port_is_fixed and self.port
+        return _digest((self.command, sorted(self.variables.items()), fixed_port))
+
+    def start(self, client: Client, job_name: str | None, free_port: str) -> Job:
+        port = str(self.port) if self.port_is_fixed else free_port
+        labels = {PROJECT: _project(), SERVICE: self.name, PORT: port, DEFINITION: self.definition}
+        return client.start(
+            self.command,
+            name=job_name,
+            service=True,
+            restart="on-failure",
+            stdin=True,  # Watchers such as esbuild and tailwind exit when their input ends.
+            cwd=os.getcwd(),
+            # Python would hold its output back, since that is not a terminal.
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **self.variables, "PORT": port},
+            labels=labels,
         )
 
 
-@click.command()
+@click.command(cls=WithClient, without=[host_option])
 @click.argument("names", metavar="[SERVICE]...", nargs=-1)
 @click.option("-d", "--detach", is_flag=True, help="Return once they are started. So does --json.")
 @click.option(
@@ -123,24 +101,23 @@ class _Service(NamedTuple):
     "--procfile",
     type=click.Path(path_type=Path),
     default="Procfile",
-    help="Read this file in place of ./Procfile.",
+    help="Read the services from this file.",
 )
-@click.option(
+@repeated_option(
     "--env-file",
     "env_files",
+    "Read this file in place of ./.env. A later one wins.",
+    metavar="PATH",
     type=click.Path(path_type=Path),
-    multiple=True,
-    help="Read this file in place of ./.env. Can be repeated, and a later one wins.",
 )
-@_with_project
+@grace_option
 def up(
-    project: Project,
+    client: Client,
     names: tuple[str, ...],
     detach: bool,
     procfile: Path,
     env_files: tuple[Path, ...],
     grace: float,
-    as_json: bool,
 ) -> int:
     """Start this directory's Procfile, and follow its logs.
 
@@ -162,17 +139,21 @@ def up(
     if unknown := [name for name in names if name not in services]:
         raise Invalid(f"{procfile} has no service {unknown[0]!r}. It has {', '.join(services)}.")
     wanted = [each for each in services.values() if not names or each.name in names]
-    running = _running(project)
+    running = _running(client)
     for name in sorted(running.keys() - services.keys()):
         tell(f"{name} runs, but is not in {procfile}. {hint('down', name)} stops it.")
-    jobs = _bring_up(project, wanted, running, grace)
-    if as_json:
-        print_json(jobs)
-    elif detach:
-        tell(f"{hint('list')} shows how they are doing, and {hint('down')} stops them.")
-    else:
-        were_running = {job.id for job in running.values()} & {job.id for job in jobs}
-        return _follow(project, jobs, _EARLIER_LINES if were_running else None)
+    jobs = _bring_up(client, wanted, running.copy(), grace)
+    if detach or given.json:
+        advice = f"{hint('list')} shows how they are doing, and {hint('down')} stops them."
+        print_result(jobs, note=advice)
+        return 0
+    were_running = {job.id for job in running.values()} & {job.id for job in jobs}
+    part = Part(tail=_EARLIER_LINES if were_running else None)
+    try:
+        Log(client, jobs, part, lambda job: job.labels.get(SERVICE, job.id)).print(follow=True)
+    except KeyboardInterrupt:
+        tell(f"the services run on. {hint('up')} follows them again, {hint('down')} stops them.")
+        return STILL_GOING
     return 0
 
 
@@ -182,22 +163,22 @@ def _read(procfile: Path, env_files: Sequence[Path]) -> dict[str, _Service]:
     if not env_files and os.path.lexists(".env") and not os.path.isdir(".env"):
         env_files = [Path(".env")]
     variables = read_env_files(env_files)
-    given = variables.get("PORT", os.environ.get("PORT", "")).strip()
+    first = variables.get("PORT", os.environ.get("PORT", "")).strip()
     highest = 65535 - _PORT_STEP * (len(commands) - 1)
-    if given and not (given.isdecimal() and 0 < int(given) <= highest):
+    if first and not (first.isdecimal() and 0 < int(first) <= highest):
         where = "The .env file's" if "PORT" in variables else "The variable"
-        raise Invalid(f"{where} PORT is {given!r}. Make it a number from 1 to {highest}.")
-    ports = count(int(given or _FIRST_PORT), _PORT_STEP)
+        raise Invalid(f"{where} PORT is {first!r}. Make it a number from 1 to {highest}.")
+    ports = count(int(first or _FIRST_PORT), _PORT_STEP)
     return {
-        name: _Service(name, command, variables, next(ports), port_is_fixed=bool(given))
+        name: _Service(name, command, variables, next(ports), port_is_fixed=bool(first))
         for name, command in commands.items()
     }
 
 
-def _running(project: Project) -> dict[str, Job]:
-    jobs = project.jobs(UNFINISHED)
+def _running(client: Client) -> dict[str, Job]:
+    jobs = _project_jobs(client, UNFINISHED)
     for job in jobs:
-        if job.owner != project.client.owner:
+        if job.owner != client.owner:
             raise DuplicateJob(
                 f"The owner {job.owner!r} already runs this project. Give that name to --owner "
                 f"to join in, or first run {hint('down', '--all-owners')}.",
@@ -207,113 +188,68 @@ def _running(project: Project) -> dict[str, Job]:
 
 
 def _bring_up(
-    project: Project, wanted: list[_Service], running: dict[str, Job], grace: float
+    client: Client, wanted: list[_Service], running: dict[str, Job], grace: float
 ) -> list[Job]:
-    running = running | {
-        service.name: _try_out(project, service, job)
-        for service in wanted
-        if (job := running.get(service.name)) and job.labels[DEFINITION] != service.definition
-    }
-    names = project.job_names([service.name for service in wanted])
-    ports_in_use = project.ports_in_use()
+    # Have the daemon judge each changed service while the old one runs. It checks a job before it
+    # looks at the name, so it raises any objection, and starts it only if the old job has ended.
+    for service in wanted:
+        if (job := running.get(service.name)) and job.labels[DEFINITION] != service.definition:
+            with suppress(DuplicateJob):
+                running[service.name] = service.start(client, job.name, job.labels[PORT])
+    stem = _stem_of_names(client, wanted)
+    in_use = {job.labels.get(PORT) for job in list_all(client, UNFINISHED | {"all_owners": True})}
     jobs = []
     for service in wanted:
         job = running.get(service.name)
-        if job is None:
-            port = _choose_port(service, ports_in_use)
-            job, did = _start(project, service, names[service.name], port), "started"
+        if job is None:  # A second project's `web` gets 5001.
+            free_port = next(port for port in map(str, count(service.port)) if port not in in_use)
+            job, did = service.start(client, f"{stem}.{service.name}", free_port), "started"
         elif job.labels[DEFINITION] != service.definition:
-            project.stop([job], grace)
-            job, did = _start_in_place_of(project, service, job), "changed, so it was started anew"
+            _stop(client, [job], grace)
+            job = service.start(client, job.name, job.labels[PORT])
+            did = "changed, so it was started anew"
         elif job.paused:
             did = "is paused, until `sva resume`"
         else:
             did = "is up already" if job.state == "running" else f"is waiting for {job.waiting_for}"
-        ports_in_use.add(job.labels[PORT])
+        in_use.add(job.labels[PORT])
         tell(f"{job.name} {did}: job {job.id}, PORT={job.labels[PORT]}.")
         jobs.append(job)
     return jobs
 
 
-def _try_out(project: Project, service: _Service, old: Job) -> Job:
-    """Have the daemon judge a changed service while the old one runs. Returns the job of that name.
-
-    The daemon checks a job before it looks at the name. So it raises any objection that it has, and
-    starts nothing unless the old job has just ended.
-    """
-    with suppress(DuplicateJob):
-        return _start_in_place_of(project, service, old)
-    return old
-
-
-def _start_in_place_of(project: Project, service: _Service, old: Job) -> Job:
-    port = str(service.port) if service.port_is_fixed else old.labels[PORT]
-    return _start(project, service, old.name, port)
+def _stem_of_names(client: Client, services: list[_Service]) -> str:
+    """`shop` for `shop.web`, or `shop-1f3a9c07` if another directory has used that name."""
+    stem = re.sub(r"[^\w-]+", "-", Path.cwd().name)[:40].strip("-") or "app"
+    for service in services:
+        with suppress(NotFound):
+            if client.get(f"{stem}.{service.name}").labels.get(PROJECT) != _project():
+                return f"{stem}-{_digest(os.getcwd())}"
+    return stem
 
 
-def _choose_port(service: _Service, in_use: set[str]) -> str:
-    """Unless PORT was given, a second project's `web` gets 5001."""
-    ports = map(str, count(service.port))
-    return next(port for port in ports if service.port_is_fixed or port not in in_use)
-
-
-def _start(project: Project, service: _Service, name: str | None, port: str) -> Job:
-    return project.client.start(
-        service.command,
-        name=name,
-        service=True,
-        restart="on-failure",
-        stdin=True,  # Watchers such as esbuild and tailwind exit when their input ends.
-        cwd=project.directory,
-        # Python would hold its output back, since that is not a terminal.
-        env={"PYTHONUNBUFFERED": "1", **os.environ, **service.variables, "PORT": port},
-        labels={
-            PROJECT: project.label,
-            SERVICE: service.name,
-            PORT: port,
-            DEFINITION: service.definition,
-        },
-    )
-
-
-def _service_of(job: Job) -> str:
-    return job.labels.get(SERVICE, job.id)
-
-
-def _follow(project: Project, jobs: list[Job], tail: int | None) -> int:
-    try:
-        print_logs(project.client, jobs, Part(tail=tail), follow=True, name_of=_service_of)
-    except KeyboardInterrupt:
-        tell(f"the services run on. {hint('up')} follows them again, {hint('down')} stops them.")
-        return STILL_GOING
-    return 0
-
-
-@click.command()
+@click.command(cls=WithClient, without=[host_option])
 @click.argument("names", metavar="[SERVICE]...", nargs=-1)
 @click.option("--all-owners", is_flag=True, help="Also stop those that another owner started.")
-@_with_project
-def down(
-    project: Project, names: tuple[str, ...], all_owners: bool, grace: float, as_json: bool
-) -> None:
+@grace_option
+def down(client: Client, names: tuple[str, ...], all_owners: bool, grace: float) -> None:
     """Stop the services that `sva up` started in this directory.
 
     Give SERVICE names from the Procfile to stop only those. It returns once all their processes
     are gone. `sva logs` still has their output.
     """
-    jobs = project.jobs(UNFINISHED) + project.jobs(WITH_LEFTOVERS)
+    jobs = _project_jobs(client, UNFINISHED) + _project_jobs(client, WITH_LEFTOVERS)
     known = {name for job in jobs for name in (job.labels[SERVICE], job.name)}
     if unknown := [name for name in names if name not in known]:
         are_up = ", ".join(sorted({job.labels[SERVICE] for job in jobs})) or "none"
-        raise NotFound(f"No service {unknown[0]!r} is up in {project.label}. Up: {are_up}.")
+        raise NotFound(f"No service {unknown[0]!r} is up in {_project()}. Up: {are_up}.")
     jobs = [job for job in jobs if not names or {job.labels[SERVICE], job.name} & set(names)]
-    chosen = [job for job in jobs if all_owners or job.owner == project.client.owner]
-    stopped = project.stop(chosen, grace)
-    if as_json:
-        print_json(stopped)
+    chosen = [job for job in jobs if all_owners or job.owner == client.owner]
+    stopped = _stop(client, chosen, grace)
+    print_result(stopped)
     for job in stopped:
         tell(f"{job.name} stopped: job {job.id}.")
     if len(chosen) < len(jobs):
         tell(f"another owner's services run on. {hint('down', '--all-owners', *names)} stops them.")
     elif not jobs:
-        tell(f"no service is up in {project.label}.")
+        tell(f"no service is up in {_project()}.")

@@ -1,13 +1,22 @@
-"""`sva queue`: list, make, resize and pause queues, and reorder their jobs."""
+"""`sva queue` and `sva schedule`, which decide when jobs start."""
+
+from datetime import datetime
+from typing import Any
 
 import click
 
-from supervisord_agent_client import Client, Queue
+from supervisord_agent_client import Client, Queue, Schedule
 
-from ..completion import id_argument, queue_names
-from ..display import render
-from ..display.printing import print_result
-from ..options import ListByDefault, with_client_and_json
+from ..display import phrases, render
+from ..display.printing import given, print_result
+from ..options import (
+    ListByDefault,
+    WithClient,
+    id_argument,
+    job_arguments,
+    queue_names,
+    schedule_names,
+)
 
 _name_argument = click.argument("name", default="default", shell_complete=queue_names)
 
@@ -26,84 +35,139 @@ def queue() -> None:
     """
 
 
-@queue.command("list")
-@with_client_and_json
-def list_queues(client: Client, as_json: bool) -> None:
+@queue.command("list", cls=WithClient)
+def list_queues(client: Client) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
-    notes = ("slots from `sva queue set`" if each.overridden else "" for each in queues)
-    render.print_listing(queues, as_json, map(_row, queues), notes=notes)
+    render.print_listing(queues, map(_queue_row, queues))
 
 
-@queue.command("set")
+@queue.command("set", cls=WithClient)
 @_name_argument
 @click.option("--slots", type=int, required=True, metavar="N", help="How many jobs run at once.")
-@with_client_and_json
-def set_queue(client: Client, name: str, slots: int, as_json: bool) -> None:
+def set_queue(client: Client, name: str, slots: int) -> None:
     """Make a queue, or change how many of its jobs run at once.
 
     NAME is `default` if you give none. The change takes effect now, and outlasts a restart. It
     overrides the settings file until `sva queue reset`. Fewer slots stop no running job. The
     setting max_running (256 by default) still limits all queues together.
     """
-    changed = client.set_queue(name, slots)
-    render.print_listing(changed, as_json, [_row(changed)])
+    _print_queue(client.set_queue(name, slots))
 
 
-@queue.command()
+@queue.command(cls=WithClient)
 @_name_argument
-@with_client_and_json
-def reset(client: Client, name: str, as_json: bool) -> None:
+def reset(client: Client, name: str) -> None:
     """Undo `set`: go back to the settings, or remove the queue.
 
     A queue that the settings file lacks takes no new jobs, and runs those it has one at a time.
     """
     left = client.reset_queue(name)
-    rows = [] if left is None else [_row(left)]
-    render.print_listing(left, as_json, rows, if_none=f"There is now no queue {name!r}.")
+    rows = [] if left is None else [_queue_row(left)]
+    render.print_listing(left, rows, if_none=f"There is now no queue {name!r}.")
 
 
 # Without this setting, click would take a negative number for a flag.
-@queue.command(context_settings={"ignore_unknown_options": True})
+@queue.command(cls=WithClient, context_settings={"ignore_unknown_options": True})
 @id_argument
 @click.argument("priority", type=int)
-@with_client_and_json
-def priority(client: Client, id: str, priority: int, as_json: bool) -> None:
+def priority(client: Client, id: str, priority: int) -> None:
     """Change a queued job's priority. Higher starts sooner.
 
     ID is a job's id or name. PRIORITY is a whole number, and can be negative. Jobs have 0 unless
     they were given another. Among equals, the job that has waited longest starts first.
     """
     job = client.set_priority(id, priority)
-    print_result(job, as_json, f"job {job.id} has priority {job.priority}.")
+    print_result(job, f"job {job.id} has priority {job.priority}.")
 
 
-@queue.command()
+@queue.command(cls=WithClient)
 @_name_argument
-@with_client_and_json
-def pause(client: Client, name: str, as_json: bool) -> None:
+def pause(client: Client, name: str) -> None:
     """Start nothing more from a queue. Its running jobs go on.
 
     To freeze a running job, use `sva pause`.
     """
-    paused = client.pause_queue(name)
-    render.print_listing(paused, as_json, [_row(paused)])
+    _print_queue(client.pause_queue(name))
 
 
-@queue.command()
+@queue.command(cls=WithClient)
 @_name_argument
-@with_client_and_json
-def resume(client: Client, name: str, as_json: bool) -> None:
+def resume(client: Client, name: str) -> None:
     """Let a paused queue start jobs again."""
-    resumed = client.resume_queue(name)
-    render.print_listing(resumed, as_json, [_row(resumed)])
+    _print_queue(client.resume_queue(name))
 
 
-def _row(each: Queue) -> dict[str, object]:
+def _print_queue(each: Queue) -> None:
+    render.print_listing(each, [_queue_row(each)])
+
+
+def _queue_row(each: Queue) -> dict[str, object]:
     return {
         "QUEUE": each.name,
         "STATE": "paused" if each.paused else "open",
         "SLOTS": each.slots,
         "RUNNING": each.running,
         "QUEUED": each.queued,
+        "NOTE": "slots from `sva queue set`" if each.overridden else "",
+    }
+
+
+@click.group(cls=ListByDefault)
+def schedule() -> None:
+    """Run a command at set times.
+
+    \b
+      sva schedule add nightly '0 3 * * *' --timezone Europe/Oslo -- make check
+    """
+
+
+@schedule.command(cls=WithClient)
+@click.argument("name")
+@click.argument("cron")
+@click.option("--timezone", metavar="ZONE", help="Such as Europe/Oslo. [default: the daemon's]")
+@job_arguments(for_schedule=True)
+def add(client: Client, **arguments: Any) -> None:
+    """Start COMMAND as a job at each instant of CRON.
+
+    CRON is one quoted argument, such as '0 9 * * MON-FRI'. Put `--` before a COMMAND that has
+    flags of its own. The jobs get this directory and this environment.
+    """
+    added = client.add_schedule(**arguments)
+    if added.next_due is None:
+        outlook = "has no instant left to run at"
+    else:
+        when = f"{datetime.fromisoformat(added.next_due):%a %Y-%m-%d %H:%M:%S} UTC"
+        outlook = f"runs next in {phrases.until(added.next_due)}, on {when}"
+    print_result(added, f"Schedule {added.name} {outlook}.")
+
+
+@schedule.command("list", cls=WithClient)
+def list_schedules(client: Client) -> None:
+    """List the schedules. Plain `sva schedule` does too.
+
+    It shows every owner's, unless --owner names one.
+    """
+    schedules = client.schedules(all_owners=not given.owner)
+    render.print_listing(schedules, map(_schedule_row, schedules), "no schedules found.")
+
+
+@schedule.command(cls=WithClient)
+@click.argument("name", shell_complete=schedule_names)
+def remove(client: Client, name: str) -> None:
+    """Remove one of your schedules. A job that it started goes on."""
+    removed = client.remove_schedule(name)
+    print_result(removed, f"Removed schedule {removed.name}.")
+
+
+def _schedule_row(each: Schedule) -> dict[str, object]:
+    return {
+        "SCHEDULE": each.name,
+        "CRON": each.cron,
+        "ZONE": each.timezone,
+        "NEXT IN": each.next_due and phrases.until(each.next_due),
+        "LAST JOB": each.last_job_id,
+        "OWNER": each.owner,
+        "COMMAND": each.command,
+        "NOTE": each.problem,
     }

@@ -13,36 +13,34 @@ from supervisord_agent_client import Client, Invalid, Job, SvaError
 from supervisord_agent_client.protocol import wire
 
 from ..display import phrases
-from ..display.printing import hint, print_bytes, print_json, print_result, tell
+from ..display.printing import given, hint, print_bytes, print_result, tell
 from ..display.streaming import Gaps, Show, stream, tail_has_a_gap
 from ..exit_codes import EXIT_CODES, collect, interrupted
-from ..job_options import TAKES_A_COMMAND, job_arguments
-from ..options import wait_option, with_client_and_json
+from ..options import WithClient, job_arguments, wait_option
+
+# As with `env` and `timeout`, flags after the command's first word belong to the command.
+_TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 
-@click.command(context_settings=TAKES_A_COMMAND)
+@click.command(cls=WithClient, context_settings=_TAKES_A_COMMAND)
 @job_arguments()
-@with_client_and_json
-def start(client: Client, command: Any, as_json: bool, **options: Any) -> None:
+def start(client: Client, command: Any, **options: Any) -> None:
     """Start a job in the background, and print its id.
 
     One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
     are an exact argv.
     """
     job = client.start(command, **options)
-    print_result(job, as_json, job.id)
+    print_result(job, job.id)
 
 
-@click.command(context_settings=TAKES_A_COMMAND, epilog=EXIT_CODES)
+@click.command(cls=WithClient, context_settings=_TAKES_A_COMMAND, epilog=EXIT_CODES)
 @wait_option("forever", "Stop waiting after this long. The job runs on.")
 @click.option(
     "-i", "--interactive", is_flag=True, help="Forward stdin. With --pty, hand over this terminal."
 )
 @job_arguments()
-@with_client_and_json
-def run(
-    client: Client, command: Any, wait: float, interactive: bool, as_json: bool, **options: Any
-) -> int:
+def run(client: Client, command: Any, wait: float, interactive: bool, **options: Any) -> int:
     """Run a command as a job, and show its output.
 
     One COMMAND argument is a bash script, `-` reads the script from stdin, and several arguments
@@ -62,27 +60,21 @@ def run(
         if interactive and is_given_a_key and not (options["pty"] and os.isatty(0)):
             _refuse_to_repeat_input(client, options["key"])
         job = client.start(command, attend=True, **options)
-        if job.state == "queued" and not as_json:
+        if job.state == "queued" and not given.json:
             tell(f"job {job.id} is {phrases.obstacle(job) or 'queued'}.")
-        with _connect_input(client, job, interactive, as_json) as show:
-            if as_json:
+        with _connect_input(client, job, interactive) as show:
+            if given.json:
                 job = client.wait(job.id, wait)
                 gaps.found = tail_has_a_gap(client, job)
             else:
                 job = stream(client, job, wait, show, gaps, pace=True)
     except KeyboardInterrupt:
-        return interrupted(job, as_json, key=options["key"])
+        return interrupted(job, key=options["key"])
     if not hinted:
         _hint_at_unread_input()  # The other end of the pipe may have been slow to start.
-    if as_json:
-        print_json(job)
-    elif gaps.found or _is_remarkable(job):
-        tell(phrases.summary(job))
+    unusual = not job.done or job.reason or job.leftover_pids or job.artifacts or job.attempt > 1
+    print_result(job, note=phrases.summary(job) if unusual or gaps.found else "")
     return collect(client, job, gaps.found)
-
-
-def _is_remarkable(job: Job) -> bool:
-    return bool(not job.done or job.reason or job.leftover_pids or job.artifacts or job.attempt > 1)
 
 
 def _refuse_to_repeat_input(client: Client, key: str) -> None:
@@ -104,25 +96,21 @@ def _hint_at_unread_input() -> bool:
     return False
 
 
-def _connect_input(
-    client: Client, job: Job, interactive: bool, as_json: bool
-) -> AbstractContextManager[Show]:
+def _connect_input(client: Client, job: Job, interactive: bool) -> AbstractContextManager[Show]:
     """Handle the job's input during the wait. The context yields a function that shows output."""
     if interactive and not job.done:
         from .. import tty
 
-        if job.pty and os.isatty(0) and not as_json:
+        if job.pty and os.isatty(0) and not given.json:
             return tty.handed_over(client, job)
         return tty.stdin_forwarded(client, job)
     if job.stdin:
-        arguments = (click.get_current_context(), client, job)  # Click's context is per thread.
-        threading.Thread(target=_report_prompt, args=arguments, daemon=True).start()
+        threading.Thread(target=_report_prompt, args=(client, job), daemon=True).start()
     return nullcontext(print_bytes)
 
 
-def _report_prompt(context: click.Context, client: Client, job: Job) -> None:
+def _report_prompt(client: Client, job: Job) -> None:
     with suppress(SvaError):  # The main thread gets the same error, and reports it.
         if (job := client.wait(job.id, or_input=True)).needs_input:
             click.echo(err=True)  # The prompt did not end with a newline.
-            with context.scope(cleanup=False):
-                tell(phrases.summary(job))
+            tell(phrases.summary(job))

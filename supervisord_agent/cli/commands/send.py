@@ -11,19 +11,18 @@ from supervisord_agent_client import Client, Invalid, Job
 from supervisord_agent_client.text import clean
 
 from .. import tty
-from ..completion import id_argument
 from ..display import phrases
-from ..display.printing import hint, print_bytes, print_json, tell
+from ..display.printing import given, hint, print_bytes, print_json, tell
 from ..display.streaming import Gaps, Show, stream
 from ..exit_codes import EXIT_CODES, SVA_FAILED, exit_code
-from ..options import wait_option, with_client, with_client_and_json
+from ..options import WithClient, id_argument, json_option, wait_option
 
 _MODES_WINDOW = 1 << 20
 _RECENT_WINDOW = 16 << 10
 _RECENT_LINES = 20
 
 
-@click.command()
+@click.command(cls=WithClient)
 @id_argument
 @click.argument("text", required=False)
 @click.option("-n", "--no-enter", is_flag=True, help="Do not press Enter after TEXT.")
@@ -36,7 +35,6 @@ _RECENT_LINES = 20
 )
 @click.option("--eof", is_flag=True, help="Then end the job's input.")
 @wait_option("0", "Print what the job writes for this long.")
-@with_client_and_json
 def send(
     client: Client,
     id: str,
@@ -45,7 +43,6 @@ def send(
     keys: tuple[str, ...],
     eof: bool,
     wait: float,
-    as_json: bool,
 ) -> int:
     """Type a line into a job that has --stdin or --pty.
 
@@ -64,7 +61,7 @@ def send(
             keys = ("enter",)
         job = client.send(id, os.fsencode(text or ""), eof, keys=keys)
     gaps = Gaps()
-    if as_json:
+    if given.json:
         print_json(client.wait(job.id, wait) if wait else job)
     elif wait:
         reply = client.follow(job.id, job.output_bytes, wait=wait, attempt=job.attempt)
@@ -79,17 +76,15 @@ def _control_key(ctx: click.Context, param: click.Parameter, name: str) -> str:
     raise click.BadParameter(f"{name!r} is not a control key. Write it like ctrl-q.")
 
 
-@click.command(epilog=EXIT_CODES)
+@click.command(cls=WithClient, without=[json_option], epilog=EXIT_CODES)
 @id_argument
 @click.option(
     "--detach-key",
     metavar="KEY",
     default=f"ctrl-{tty.DETACH_KEY}",
-    show_default=True,
     callback=_control_key,
     help="The key that leaves the job running.",
 )
-@with_client
 def attach(client: Client, id: str, detach_key: str) -> int:
     """Take over a job's input from this terminal.
 

@@ -12,7 +12,7 @@ from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.text import one_line
 
-from ..display.printing import print_json
+from ..display.printing import given, print_json
 from ..options import json_option
 from .agents import connection_options, sandbox_options
 
@@ -45,7 +45,6 @@ def setup(
     owner: str | None,
     home: str | None,
     host: str | None,
-    as_json: bool,
 ) -> int:
     """Put sva into a harness, or with no name, into every one on PATH.
 
@@ -61,16 +60,16 @@ def setup(
                 f"Add --install, or name a harness to print its set-up: {', '.join(_NAMES)}."
             )
         steps = profiles.load(harness).printed_setup(choices)
-        if as_json:
+        if given.json:
             print_json({"steps": [step._asdict() for step in steps]})
         else:
             click.echo("\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps))
         return 0
     reports = [
-        _carry_out(plugin, plugin.install(choices) if install else plugin.uninstall(), as_json)
+        _carry_out(plugin, plugin.install(choices) if install else plugin.uninstall())
         for plugin in _plugins(harness, install)
     ]
-    if as_json:
+    if given.json:
         print_json({"harnesses": reports})
     elif install and any(report["error"] is None for report in reports):
         click.echo(_what_is_granted(choices))
@@ -85,8 +84,8 @@ def _connection(owner: str | None, home: str | None, host: str | None) -> list[s
         from supervisord_agent_client._remote.nats.address import parse
 
         host = parse(host, with_box=True).url_without_secret()
-    given = {"owner": owner, "home": home, "host": host}
-    return [f"--{name}={value}" for name, value in given.items() if value]
+    flags = {"owner": owner, "home": home, "host": host}
+    return [f"--{name}={value}" for name, value in flags.items() if value]
 
 
 def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> list[str]:
@@ -122,7 +121,7 @@ def _plugins(harness: str | None, install: bool) -> list[Plugin]:
     return found
 
 
-def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str, object]:
+def _carry_out(plugin: Plugin, steps: Iterator[str]) -> dict[str, object]:
     """Run the steps and report on them. It catches a failure, so that other harnesses go on."""
     changes: list[str] = []
     failure = None
@@ -132,7 +131,7 @@ def _carry_out(plugin: Plugin, steps: Iterator[str], as_json: bool) -> dict[str,
         failure = str(error)
     except OSError as error:
         failure = f"{error}. No file is left half written. Mend that, and try again."
-    if not as_json:
+    if not given.json:
         for change in changes:
             click.echo(f"{plugin.name}: {one_line(change)}")
         if failure:

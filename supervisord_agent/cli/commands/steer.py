@@ -6,25 +6,33 @@ from typing import Any
 
 import click
 
-from supervisord_agent_client import Client, Job, Unavailable
+from supervisord_agent_client import Client, Job, SvaError, Unavailable
 
-from ..completion import id_argument
 from ..display import phrases
-from ..display.printing import print_json, print_result, tell
-from ..job_options import job_flags
-from ..options import grace_option, with_client_and_json
-from ..selection import (
-    RUNNING,
-    UNFINISHED,
-    WITH_LEFTOVERS,
-    Selection,
-    for_each,
-    selects_jobs,
-    tell_none,
-)
+from ..display.printing import print_result, report, tell
+from ..exit_codes import SVA_FAILED
+from ..options import WithClient, grace_option, id_argument, pairs_option
+from ..selection import RUNNING, UNFINISHED, WITH_LEFTOVERS, Selection, selects_jobs
 
 
-@click.command()
+def _for_each(selection: Selection, kind: str, jobs: list[Job], act: Callable[[Job], None]) -> int:
+    """Act on each job in turn, and return the exit code. One refusal does not stop the others."""
+    if not jobs:
+        selection.tell_none(kind)
+    code = 0
+    for job in jobs:
+        try:
+            act(job)
+        except Unavailable:
+            raise
+        except SvaError as error:
+            error.job_id = error.job_id or job.id
+            report(error)
+            code = SVA_FAILED
+    return code
+
+
+@click.command(cls=WithClient)
 @selects_jobs(changes=True)
 @grace_option
 @click.option(
@@ -34,25 +42,21 @@ from ..selection import (
     help="Send this, such as INT, to the main process first. The rest get TERM once it has "
     "exited, or after --grace.",
 )
-@with_client_and_json
-def cancel(
-    client: Client, selection: Selection, grace: float, sig: str | None, as_json: bool
-) -> int:
+def cancel(client: Client, selection: Selection, grace: float, sig: str | None) -> int:
     """Stop jobs, with every process that they started.
 
     --all and the filters select queued and running jobs, services too, and finished jobs that have
     left processes running.
     """
-    if not (jobs := selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)):
-        tell_none(selection, "unfinished")
+    jobs = selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)
     answers = cancel_in_parallel(client, jobs, grace, sig)
 
     def print_outcome(job: Job) -> None:
         ended = answers[job.id].result()
         summary = phrases.summary if selection.is_one_job else phrases.named_summary
-        print_result(ended, as_json, summary(ended))
+        print_result(ended, summary(ended))
 
-    return for_each(jobs, print_outcome, as_json)
+    return _for_each(selection, "unfinished", jobs, print_outcome)
 
 
 def cancel_in_parallel(
@@ -70,23 +74,18 @@ def cancel_in_parallel(
     return answers
 
 
-@click.command()
+@click.command(cls=WithClient)
 @id_argument
 @click.argument("sig", metavar="SIGNAL")
-@with_client_and_json
-def signal(client: Client, id: str, sig: str, as_json: bool) -> None:
+def signal(client: Client, id: str, sig: str) -> None:
     """Send a signal, such as INT or 10, to a job's process group."""
     job = client.signal(id, sig)
-    if as_json:
-        print_json(job)
-    elif job.done:
-        tell(phrases.summary(job))
+    print_result(job, note=phrases.summary(job) if job.done else "")
 
 
-@click.command()
+@click.command(cls=WithClient)
 @selects_jobs(changes=True)
-@with_client_and_json
-def pause(client: Client, selection: Selection, as_json: bool) -> int:
+def pause(client: Client, selection: Selection) -> int:
     """Freeze running jobs, and their time limits, until `sva resume`.
 
     Every process of the job is stopped. The job keeps its memory and its slot, and still counts as
@@ -95,47 +94,37 @@ def pause(client: Client, selection: Selection, as_json: bool) -> int:
 
     To keep queued jobs from starting, use `sva queue pause`.
     """
-    if not (jobs := selection.jobs(client, RUNNING)):
-        tell_none(selection, "running")
-    return _change(jobs, client.pause, as_json)
+    jobs = selection.jobs(client, RUNNING)
+    return _for_each(selection, "running", jobs, lambda job: _print_change(job, client.pause))
 
 
-@click.command()
+@click.command(cls=WithClient)
 @selects_jobs(changes=True)
-@with_client_and_json
-def resume(client: Client, selection: Selection, as_json: bool) -> int:
+def resume(client: Client, selection: Selection) -> int:
     """Let paused jobs go on from where they stopped.
 
     For a paused queue, use `sva queue resume`.
     """
     jobs = [job for job in selection.jobs(client, RUNNING) if job.paused or selection.ids]
-    if not jobs:
-        tell_none(selection, "paused")
-    return _change(jobs, client.resume, as_json)
+    return _for_each(selection, "paused", jobs, lambda job: _print_change(job, client.resume))
 
 
-def _change(jobs: list[Job], change: Callable[[str], Job], as_json: bool) -> int:
-    def change_one(old: Job) -> None:
-        job = change(old.id)
-        has_resumed = old.paused and not (job.paused or job.done)
-        line = f"job {phrases.label(job)} goes on." if has_resumed else phrases.named_summary(job)
-        print_result(job, as_json, line)
-
-    return for_each(jobs, change_one, as_json)
+def _print_change(old: Job, change: Callable[[str], Job]) -> None:
+    job = change(old.id)
+    has_resumed = old.paused and not (job.paused or job.done)
+    line = f"job {phrases.label(job)} goes on." if has_resumed else phrases.named_summary(job)
+    print_result(job, line)
 
 
-@click.command()
+@click.command(cls=WithClient)
 @selects_jobs(changes=True)
 @grace_option
 @click.option("--key", help="Restart at most once: the same key again returns the same new job.")
-@job_flags()["extra_env"]
+@pairs_option("--env", "extra_env", "Add to the environment. It is stored until clean-up.")
 @click.option(
-    "--with-skipped",
-    is_flag=True,
-    help="Also queue again the jobs that were skipped because of it.",
+    "--with-skipped", is_flag=True, help="Also queue again the jobs skipped because of it."
 )
-@with_client_and_json
-def restart(client: Client, selection: Selection, as_json: bool, **options: Any) -> int:
+def restart(client: Client, selection: Selection, **options: Any) -> int:
     """Stop jobs and start them anew, and print the new ids.
 
     The new job has the old one's name. A service keeps its environment. A task gets yours, but
@@ -150,8 +139,6 @@ def restart(client: Client, selection: Selection, as_json: bool, **options: Any)
     jobs = selection.jobs(client, UNFINISHED, without_replaced=True)
     if not (selection.ids or selection.states):  # A service in its back-off is queued.
         jobs = [job for job in jobs if job.state == "running" or (job.restart and job.attempt > 1)]
-    if not jobs:
-        tell_none(selection, "running")
     if options["with_skipped"]:  # Earlier jobs first, since their restarts may queue later ones.
         jobs.sort(key=lambda job: job.created_at)
     replaced: set[str | None] = set()
@@ -166,6 +153,6 @@ def restart(client: Client, selection: Selection, as_json: bool, **options: Any)
             replaced.update(each.previous_id for each in requeued)
             labels = ", ".join(map(phrases.label, requeued))
             tell(f"queued again, to run after the new job: {labels}.")
-        print_result(job, as_json, job.id)
+        print_result(job, job.id)
 
-    return for_each(jobs, restart_one, as_json)
+    return _for_each(selection, "running", jobs, restart_one)

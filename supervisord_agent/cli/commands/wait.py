@@ -1,4 +1,4 @@
-"""`sva wait`, `sva pickup` and `sva ready`."""
+"""Waiting for jobs and their results: `sva wait`, `pickup`, `ready`, `inbox` and `ack`."""
 
 import os
 import sys
@@ -12,12 +12,11 @@ import click
 from supervisord_agent_client import Client, Job, NotFound
 from supervisord_agent_client.text import one_line
 
-from ..completion import id_argument
 from ..display import phrases, render
-from ..display.printing import hint, print_bytes, print_json, print_result, report, tell
+from ..display.printing import given, hint, print_bytes, print_result, print_tail, report, tell
 from ..display.streaming import tail_has_a_gap
 from ..exit_codes import EXIT_CODES, NEVER_STARTED, STILL_GOING, acknowledge, collect, interrupted
-from ..options import find_job, wait_option, with_client_and_json
+from ..options import DURATION, JobId, WithClient, find_job, id_argument, job_ids, wait_option
 from ..selection import IN_OWN_INBOX, UNFINISHED, Selection, list_all, selects_jobs
 
 # `wait_any` looks up every job that it is given and returns one, so give it only a few.
@@ -32,32 +31,25 @@ _REDRAW = "\r\x1b[K\x1b[?7l{}\x1b[?7h\r"
 
 
 def _wait_and_print(
-    client: Client, find: Callable[[], Job], wait: float, as_json: bool, or_input: bool = False
+    client: Client, find: Callable[[], Job], wait: float, or_input: bool = False
 ) -> int:
     job = None
     try:
         job = find()
         if not job.done and wait:
-            if _has_status_line() and not as_json:
-                job = _wait_with_status_line(client, job, wait, or_input)
-            else:
-                job = client.wait(job.id, wait, or_input=or_input)
+            job = _wait_for_one(client, job, wait, or_input)
     except KeyboardInterrupt:
-        return interrupted(job, as_json)
-    if as_json:
-        print_json(job)
-    else:
-        render.print_tail(job)
-        tell(phrases.summary(job))
+        return interrupted(job)
+    print_tail(job)
+    print_result(job, note=phrases.summary(job))
     return collect(client, job, tail_has_a_gap(client, job))
 
 
-@click.command(epilog=f"For one job: {EXIT_CODES}\n\n{_EXIT_CODES_OF_SEVERAL}")
+@click.command(cls=WithClient, epilog=f"For one job: {EXIT_CODES}\n\n{_EXIT_CODES_OF_SEVERAL}")
 @selects_jobs(changes=False)
 @wait_option("forever", "Stop waiting after this long. The jobs run on.")
 @click.option("--or-input", is_flag=True, help="Also stop waiting when a job needs input.")
-@with_client_and_json
-def wait(client: Client, selection: Selection, wait: float, or_input: bool, as_json: bool) -> int:
+def wait(client: Client, selection: Selection, wait: float, or_input: bool) -> int:
     """Wait for jobs, and print how they ended.
 
     For one ID, it prints the end of the output. Otherwise it prints a line for each job. Once
@@ -67,15 +59,12 @@ def wait(client: Client, selection: Selection, wait: float, or_input: bool, as_j
     count every job that has ended, unless it was restarted. Only an ID or --name selects a service.
     """
     if selection.is_one_job:
-
-        def find() -> Job:
-            return client.get(find_job(client, selection.ids[0]).id)
-
-        return _wait_and_print(client, find, wait, as_json, or_input)
+        (id,) = selection.ids
+        return _wait_and_print(client, lambda: client.get(find_job(client, id).id), wait, or_input)
     try:
-        jobs = _wait_for_all(client, _awaited(client, selection), wait, or_input, as_json)
+        jobs = _wait_for_all(client, _awaited(client, selection), wait, or_input)
     except KeyboardInterrupt:
-        return interrupted(None, as_json)
+        return interrupted(None)
     if not all(job.done for job in jobs):
         return STILL_GOING  # Acknowledge nothing, so that the next `wait --all` sees each failure.
     acknowledge(client, jobs)
@@ -97,36 +86,29 @@ def _awaited(client: Client, selection: Selection) -> list[Job]:
     return jobs
 
 
-def _wait_for_all(
-    client: Client, jobs: list[Job], wait: float, or_input: bool, as_json: bool
-) -> list[Job]:
+def _wait_for_all(client: Client, jobs: list[Job], wait: float, or_input: bool) -> list[Job]:
     """Print each job as it ends, and the others once the wait is over. Returns them all."""
     deadline = time.monotonic() + wait
     pending = dict.fromkeys(job.id for job in jobs)
     printed = []
-
-    def print_job(job: Job) -> None:
-        print_result(job, as_json, phrases.named_summary(job))
-        printed.append(job)
-
     while pending:
         watched = islice(pending, _MOST_WATCHED_FOR_INPUT if or_input else _MOST_WATCHED)
         job = client.wait_any(watched, max(0, deadline - time.monotonic()), or_input=or_input)
+        due = [job] if job.done else list_all(client, {"ids": list(pending), "all_owners": True})
+        for each in reversed(due):
+            print_result(each, phrases.named_summary(each))
+            printed.append(each)
         if not job.done:
-            for rest in reversed(list_all(client, {"ids": list(pending), "all_owners": True})):
-                print_job(rest)
             break
-        print_job(job)
         del pending[job.id]
     return printed
 
 
-@click.command(epilog=EXIT_CODES)
+@click.command(cls=WithClient, epilog=EXIT_CODES)
 @click.argument("key")
 @wait_option("0", "Wait this long for the job to end, or `forever`.")
 @click.option("--seal", is_flag=True, help="If the key never started, refuse it from now on.")
-@with_client_and_json
-def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> int:
+def pickup(client: Client, key: str, wait: float, seal: bool) -> int:
     """Get the result of the job that a key started.
 
     It never starts anything. Once printed, the result leaves your inbox.
@@ -135,14 +117,14 @@ def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> 
     def find() -> Job:
         if (job := client.pick_up(key, seal=seal)) is None:
             message = f"The key {key!r} of owner {client.owner!r} never started a job."
-            report(NotFound(message, key=key), as_json)
+            report(NotFound(message, key=key))
             sys.exit(NEVER_STARTED)
         return job
 
-    return _wait_and_print(client, find, wait, as_json)
+    return _wait_and_print(client, find, wait)
 
 
-@click.command()
+@click.command(cls=WithClient)
 @id_argument
 @click.option("--log", metavar="RE", help="A line of its output matches this.")
 @click.option("--port", type=int, metavar="N", help="It listens on this TCP port.")
@@ -150,8 +132,7 @@ def pickup(client: Client, key: str, wait: float, seal: bool, as_json: bool) -> 
 @click.option("--status", type=int, metavar="N", help="The status that --http must get instead.")
 @click.option("--fail", metavar="RE", help="Give up when a line matches this.")
 @wait_option("60s", "Give up after this long, or never with `forever`.")
-@with_client_and_json
-def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
+def ready(client: Client, id: str, **conditions: Any) -> int:
     """Wait until a server is ready.
 
     Exits 0 once all that is given holds. Otherwise it prints the end of the output and the
@@ -159,14 +140,61 @@ def ready(client: Client, id: str, as_json: bool, **conditions: Any) -> int:
     as --ready-port. Once a service is ready, other jobs can be started --after it.
     """
     job = client.wait_ready(id, **conditions)
-    if as_json:
-        print_json(job)
-    elif job.ready:
-        tell(f"job {job.id} is ready.")
-    else:
-        render.print_tail(job)
-        tell(f"job {job.id} ({job.state}): {job.reason}")
-    return 0 if job.ready else 1
+    if job.ready:
+        print_result(job, note=f"job {job.id} is ready.")
+        return 0
+    print_tail(job)
+    print_result(job, note=f"job {job.id} ({job.state}): {job.reason}")
+    return 1
+
+
+@click.command(cls=WithClient)
+@click.option(
+    "--wait",
+    type=DURATION,
+    default="0",
+    is_flag=False,
+    flag_value="forever",
+    help="Wait for a result if there is none: this long, or without a limit.",
+)
+@click.option("--or-input", is_flag=True, help="Also list, and wait for, jobs that need input.")
+def inbox(client: Client, wait: float, or_input: bool) -> None:
+    """List your finished jobs that are not yet acknowledged.
+
+    A result stays until `sva ack` takes it out. With --or-input, a job that waits at a prompt is
+    listed until it gets its answer, from `sva send` or `sva attach`.
+    """
+    jobs = client.inbox(wait, or_input=or_input)
+    if_none = f"the inbox of {client.owner!r} is empty."
+    render.print_listing(jobs, map(render.job_row, jobs), if_none)
+
+
+@click.command(cls=WithClient)
+@click.argument(
+    "ids", type=JobId(), nargs=-1, required=True, metavar="ID...", shell_complete=job_ids
+)
+def ack(client: Client, ids: tuple[str, ...]) -> None:
+    """Take results out of your inbox."""
+    client.ack(ids)
+    print_result({"acknowledged": ids})
+
+
+def _wait_for_one(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
+    """Meanwhile, one line on the terminal says how the job is doing."""
+    if given.json or not _has_status_line():
+        return client.wait(job.id, seconds, or_input=or_input)
+    deadline = time.monotonic() + seconds
+    try:
+        while not (job.done or (or_input and job.needs_input)):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            status = f"{job.name or job.id} {phrases.state(job)} {phrases.took(job)}".rstrip()
+            printed = "" if job.needs_input else phrases.last_line(job.tail or "")
+            _draw(" · ".join(filter(None, (status, phrases.note(job), printed))))
+            job = client.wait(job.id, min(left, _REDRAW_EVERY), or_input=or_input)
+    finally:
+        _draw("")
+    return job
 
 
 def _has_status_line() -> bool:
@@ -177,26 +205,6 @@ def _has_status_line() -> bool:
         return False
 
 
-def _wait_with_status_line(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
-    """One line on the terminal says how the job is doing."""
-    deadline = time.monotonic() + seconds
-    try:
-        while not (job.done or (or_input and job.needs_input)):
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            _draw(_describe(job))
-            job = client.wait(job.id, min(left, _REDRAW_EVERY), or_input=or_input)
-    finally:
-        _draw("")
-    return job
-
-
-def _describe(job: Job) -> str:
-    status = f"{job.name or job.id} {phrases.state(job)} {phrases.took(job)}".rstrip()
-    printed = "" if job.needs_input else phrases.last_line(job.tail or "")
-    return one_line(" · ".join(filter(None, (status, phrases.note(job), printed)))[:500])
-
-
 def _draw(line: str) -> None:
     if _has_status_line():
-        print_bytes(_REDRAW.format(line).encode(), to_stderr=True)
+        print_bytes(_REDRAW.format(one_line(line[:500])).encode(), to_stderr=True)

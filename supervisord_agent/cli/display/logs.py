@@ -1,9 +1,4 @@
-"""Printing jobs' logs: their last lines or those that match, and several jobs as one log.
-
-When following, a thread reads each running job, and one more reads events. They all report through
-one short queue, and only the calling thread prints. So lines never mix, and a slow stdout slows the
-readers.
-"""
+"""Printing jobs' logs: their last lines or those that match, and several jobs as one log."""
 
 import os
 import re
@@ -15,8 +10,8 @@ from functools import partial
 from io import BytesIO
 from itertools import cycle, takewhile
 from queue import Empty, Queue
-from threading import Thread
-from typing import NamedTuple
+from threading import Thread, current_thread, main_thread
+from typing import NamedTuple, TypeVar
 
 import click
 
@@ -27,6 +22,8 @@ from supervisord_agent_client.text import one_line, plain
 from . import phrases
 from .printing import print_bytes, tell
 from .streaming import Gaps
+
+T = TypeVar("T")
 
 _BLOCK = 1 << 16
 # A longer line is handled in parts, so that output with no newline cannot fill the memory.
@@ -40,45 +37,34 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r+)")
 _RESTART_TIMEOUT = 2.0
 _COLOURS = ("cyan", "yellow", "green", "magenta", "blue")
 
-Call = Callable[[], object]
-
 
 class Part(NamedTuple):
     """Which part of the output to print. The default is all of the last attempt that ran."""
 
-    stream: Stream = "output"
+    stderr: bool = False
     attempt: int | None = None
     tail: int | None = None
     pattern: re.Pattern[str] | None = None
 
 
 def read_log(
-    client: Client,
-    job: Job,
-    part: Part,
-    follow: bool,
-    prefix: bytes,
-    gaps: Gaps,
-    note: Callable[[str], None],
+    client: Client, job: Job, part: Part, follow: bool, gaps: Gaps, note: Callable[[str], None]
 ) -> Iterator[bytes]:
-    """With a prefix or a pattern, it yields whole lines. `note` gets remarks for the user."""
+    """`note` gets remarks for the user."""
     is_between_attempts = job.attempt > 1 and job.started_at is None and job.pid is None
     first = part.attempt or (job.attempt - 1 if is_between_attempts else job.attempt)
     if part.attempt is None and first > 1:
         note(f"this is attempt {first}. `--attempt {first - 1}` prints the one before.")
-    read = partial(client.read, job.id, stream=part.stream, attempt=first)
+    stream: Stream = "stderr" if part.stderr else "output"
+    read = partial(client.read, job.id, stream=stream, attempt=first)
     offset = 0 if part.tail is None else _start_of_last_lines(read, part.tail)
     is_past_attempt = part.attempt is not None and part.attempt < job.attempt
     wait = None if follow and not is_past_attempt else 0
-    chunks: Iterable[Chunk] = client.follow(job.id, offset, part.stream, wait, attempt=first)
+    chunks: Iterable[Chunk] = client.follow(job.id, offset, stream, wait, attempt=first)
     if part.attempt is not None:
         chunks = takewhile(lambda chunk: chunk.attempt == part.attempt, chunks)
-    blocks: Iterator[bytes] = gaps.noting(chunks, first, note)
-    if part.pattern is not None:
-        blocks = _matching(part.pattern, _whole_lines(blocks, _OVERLAP))
-    elif prefix:
-        blocks = _whole_lines(blocks, 0)
-    return (_prefixed(prefix, block) for block in blocks) if prefix else blocks
+    blocks = gaps.noting(chunks, first, note)
+    return _matching(part.pattern, _whole_lines(blocks, _OVERLAP)) if part.pattern else blocks
 
 
 def _start_of_last_lines(read: Callable[[int, int], Chunk], count: int) -> int:
@@ -128,115 +114,81 @@ def _matching(pattern: re.Pattern[str], blocks: Iterable[bytes]) -> Iterator[byt
             yield found
 
 
-def _prefixed(prefix: bytes, block: bytes) -> bytes:
-    lines = _LINE.findall(block if block.endswith(b"\n") else block + b"\n")
-    return prefix + prefix.join(lines)
+def _prefixed(prefix: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for block in _whole_lines(chunks, 0):
+        lines = _LINE.findall(block if block.endswith(b"\n") else block + b"\n")
+        yield prefix.encode().join([b"", *lines])
 
 
-def print_logs(
-    client: Client,
-    jobs: Sequence[Job],
-    part: Part,
-    follow: bool,
-    name_of: Callable[[Job], str] | None,
-) -> bool:
-    """Print the jobs' output. Returns false if some of it could not be read.
+class Log:
+    """The jobs' output as one. With `name_of`, each line starts with what that calls its job.
 
-    With `name_of`, each line starts with what that calls its job. With `follow`, it returns once
-    every job has ended and no service has been restarted.
+    When following, a thread reads each running job, and one more reads events. They all report
+    through one short queue, and only the main thread prints. So lines never mix, and a slow stdout
+    slows the readers.
     """
-    log = _Log(client, part, _prefixes(jobs, name_of) if name_of else None)
-    if follow:
-        _Follower(client, log).run(jobs)
-    else:
-        for job in jobs:
-            log.print(job)
-    return not log.gaps.found
 
-
-def _prefixes(jobs: Sequence[Job], name_of: Callable[[Job], str]) -> Callable[[Job], bytes]:
-    names = [one_line(name_of(job)) for job in jobs]
-    width = max(map(len, names), default=0)
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    colours = dict(zip(names, cycle(_COLOURS))) if coloured else {}
-
-    def prefix_of(job: Job) -> bytes:
-        name = one_line(name_of(job))
-        text = f"{name:{width}} | "
-        return (click.style(text, fg=colours[name]) if name in colours else text).encode()
-
-    return prefix_of
-
-
-class _Log:
-    def __init__(self, client: Client, part: Part, prefix: Callable[[Job], bytes] | None) -> None:
-        self._client = client
-        self._part = part
-        self.prefix = prefix
+    def __init__(
+        self, client: Client, jobs: Sequence[Job], part: Part, name_of: Callable[[Job], str] | None
+    ) -> None:
         self.gaps = Gaps()
-
-    def print(self, job: Job) -> None:
-        for block in self.read(job, follow=False, note=tell):
-            print_bytes(block)
-
-    def read(
-        self, job: Job, *, follow: bool, note: Callable[[str], None], whole: bool = False
-    ) -> Iterator[bytes]:
-        part = self._part._replace(tail=None) if whole else self._part
-        if self.prefix is None:
-            yield from read_log(self._client, job, part, follow, b"", self.gaps, note)
-            return
-
-        def note_with_job(remark: str) -> None:
-            note(f"job {phrases.label(job)}: {remark}")
-
-        try:
-            prefix = self.prefix(job)
-            yield from read_log(self._client, job, part, follow, prefix, self.gaps, note_with_job)
-        except (Invalid, NotFound, OutputExpired) as error:  # One job must not hide the others.
-            note(str(error))
-            self.gaps.found = True
-
-
-class _Follower:
-    def __init__(self, client: Client, log: _Log) -> None:
-        self._client = client
-        self._log = log
-        self._calls: Queue[Call] = Queue(maxsize=8)
-        self._known: set[str] = set()
+        self._client, self._jobs, self._part, self._name_of = client, jobs, part, name_of
+        names = [one_line(name_of(job)) for job in jobs] if name_of else []
+        self._width = max(map(len, names), default=0)
+        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        self._colours = dict(zip(names, cycle(_COLOURS))) if coloured else {}
+        self._calls: Queue[Callable[[], object]] = Queue(maxsize=8)
+        self._known = {job.id for job in jobs}
         self._queued: set[str] = set()
         self._readers: dict[str, Thread] = {}
-        self._services: dict[tuple[str, str], str] = {}
+        self._services = {
+            (job.owner, job.name): job.id for job in jobs if job.is_service and job.name
+        }
         """The newest job of each service, by owner and name."""
         self._restart_deadline = 0.0
 
-    def run(self, jobs: Sequence[Job]) -> None:
+    def print(self, follow: bool) -> None:
+        """With `follow`, it returns once every job has ended and no service has been restarted."""
         # Subscribe before looking at the jobs again, so that no start or restart is missed.
-        needs_events = any(job.is_service or job.state == "queued" for job in jobs)
+        needs_events = follow and any(job.is_service or job.state == "queued" for job in self._jobs)
         events: Iterable[Event] = self._client.events() if needs_events else ()
-        for job in jobs:
-            self._add(job)
-        for owner, name in list(self._services):
-            self._on_change(self._client.for_owner(owner).get(name))
-        self._spawn(partial(self._on_change, event.job) for event in events)
+        for job in self._jobs:
+            if job.done or not follow:
+                self._print_job(job, self._part, follow=False)
+            elif job.state == "queued" and self._client.get(job.id).state == "queued":
+                self._queued.add(job.id)  # There may be thousands, so they get no thread yet.
+            else:
+                self._start_reader(job, whole=job.state == "queued")
+        if needs_events:
+            for owner, name in list(self._services):
+                self._on_change(self._client.for_owner(owner).get(name))
+            self._spawn(partial(self._watch, events))
         with suppress(Empty):
-            while (busy := self._readers or self._queued) or self._restart_wait() > 0:
-                self._calls.get(timeout=None if busy else self._restart_wait())()
+            while self._readers or self._queued or time.monotonic() < self._restart_deadline:
+                left = max(0, self._restart_deadline - time.monotonic())
+                self._calls.get(timeout=None if self._readers or self._queued else left)()
 
-    def _restart_wait(self) -> float:
-        """How much longer a service that has ended may still be restarted."""
-        return max(0, self._restart_deadline - time.monotonic())
+    def _print_job(self, job: Job, part: Part, follow: bool) -> None:
+        def note(remark: str) -> None:
+            self._on_main(tell, f"job {phrases.label(job)}: {remark}" if self._name_of else remark)
 
-    def _add(self, job: Job) -> None:
-        self._known.add(job.id)
-        if job.is_service and job.name:
-            self._services[job.owner, job.name] = job.id
-        if job.done:
-            self._log.print(job)
-        elif job.state == "queued" and self._client.get(job.id).state == "queued":
-            self._queued.add(job.id)  # There may be thousands, so they get no thread yet.
-        else:
-            self._readers[job.id] = self._spawn(self._read(job, whole=job.state == "queued"))
+        try:
+            blocks = read_log(self._client, job, part, follow, self.gaps, note)
+            if self._name_of:
+                name = one_line(self._name_of(job))
+                text, colour = f"{name:{self._width}} | ", self._colours.get(name)
+                blocks = _prefixed(click.style(text, fg=colour) if colour else text, blocks)
+            for block in blocks:
+                self._on_main(print_bytes, block)
+        except (Invalid, NotFound, OutputExpired) as error:
+            if not self._name_of:
+                raise
+            self._on_main(tell, str(error))  # One job must not hide the others.
+            self.gaps.found = True
+
+    def _watch(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._on_main(self._on_change, event.job)
 
     def _on_change(self, job: Job) -> None:
         service = job.owner, job.name or ""
@@ -244,49 +196,46 @@ class _Follower:
             tell(f"job {phrases.label(job)}: {job.reason}")  # It may have printed nothing.
         elif job.id in self._queued and job.state != "queued":
             self._queued.remove(job.id)
-            self._readers[job.id] = self._spawn(self._read(job, whole=True))
+            self._start_reader(job, whole=True)
         elif job.is_service and service in self._services and job.id not in self._known:
-            earlier = self._readers.get(self._services[service])
             self._known.add(job.id)
+            self._start_reader(job, whole=True, replaces=self._services[service])
             self._services[service] = job.id
-            self._readers[job.id] = self._spawn(self._read_restarted(job, earlier))
 
-    def _ended(self, job: Job) -> None:
+    def _start_reader(self, job: Job, whole: bool, replaces: str = "") -> None:
+        def read() -> None:
+            if earlier := self._readers.get(replaces):
+                earlier.join()
+            if replaces:
+                self._on_main(tell, f"{job.name} goes on as job {job.id}.")
+            self._print_job(job, self._part._replace(tail=None) if whole else self._part, True)
+            self._on_main(self._on_end, self._client.get(job.id))
+
+        self._readers[job.id] = self._spawn(read)
+
+    def _on_end(self, job: Job) -> None:
         del self._readers[job.id]
         if job.is_service:
             self._restart_deadline = time.monotonic() + _RESTART_TIMEOUT
-        if job.done and (job.is_service or self._log.prefix):
+        if job.done and (job.is_service or self._name_of):
             tell(phrases.named_summary(job))
 
-    def _spawn(self, calls: Iterable[Call]) -> Thread:
-        """Iterate in a new thread, and have the main thread make each call."""
+    def _on_main(self, call: Callable[[T], object], argument: T) -> None:
+        if current_thread() is main_thread():
+            call(argument)
+        else:
+            self._calls.put(partial(call, argument))
 
+    def _spawn(self, work: Callable[[], None]) -> Thread:
         def fail(error: Exception) -> None:
             raise error
 
-        def pass_on() -> None:
+        def run() -> None:
             try:
-                for call in calls:
-                    self._calls.put(call)
+                work()
             except Exception as error:
-                self._calls.put(partial(fail, error))
+                self._on_main(fail, error)
 
-        thread = Thread(target=pass_on, daemon=True)
+        thread = Thread(target=run, daemon=True)
         thread.start()
         return thread
-
-    # The rest runs on the readers' threads.
-
-    def _read(self, job: Job, whole: bool) -> Iterator[Call]:
-        for block in self._log.read(job, follow=True, note=self._note, whole=whole):
-            yield partial(print_bytes, block)
-        yield partial(self._ended, self._client.get(job.id))
-
-    def _read_restarted(self, job: Job, earlier: Thread | None) -> Iterator[Call]:
-        if earlier is not None:
-            earlier.join()
-        self._note(f"{job.name} goes on as job {job.id}.")
-        yield from self._read(job, whole=True)
-
-    def _note(self, remark: str) -> None:
-        self._calls.put(partial(tell, remark))

@@ -3,23 +3,26 @@
 import os
 import select
 import sys
+from types import SimpleNamespace
 
 import click
 import msgspec
 
-from supervisord_agent_client import SvaError
+from supervisord_agent_client import Job, SvaError
 from supervisord_agent_client.hosts import shown
 from supervisord_agent_client.protocol import wire
 
+given = SimpleNamespace(json=False, host=None, home=None, owner=None)
+"""The flags that most commands share. Click's context would hide them from other threads."""
 
-def hint(command: str, *arguments: str, given: tuple[str, ...] = ("host", "home", "owner")) -> str:
+
+def hint(command: str, *arguments: str, flags: tuple[str, ...] = ("host", "home", "owner")) -> str:
     """A command to suggest, with the flags that the user gave to reach these jobs."""
     import shlex
 
-    context = click.get_current_context(silent=True)
-    values = context.params if context else {}
-    flags = [word for name in given if values.get(name) for word in (f"--{name}", values[name])]
-    return f"`{shlex.join(['sva', command, *map(shown, flags), *arguments])}`"
+    values = vars(given)
+    words = [word for name in flags if values[name] for word in (f"--{name}", shown(values[name]))]
+    return f"`{shlex.join(['sva', command, *words, *arguments])}`"
 
 
 def print_bytes(data: bytes, *, to_stderr: bool = False) -> None:
@@ -36,12 +39,21 @@ def print_json(value: object) -> None:
     print_bytes(msgspec.json.encode(value) + b"\n")
 
 
-def print_result(value: object, as_json: bool, *lines: str) -> None:
-    """Print `value` for `--json`, and otherwise the lines, made safe for a terminal."""
-    if as_json:
+def print_result(value: object, *lines: str, note: str = "") -> None:
+    """Print `value` for `--json`. For people, print the lines escaped, and `tell` the note."""
+    if given.json:
         print_json(value)
-    else:
-        click.echo("\n".join(map(escaped, lines)))
+        return
+    for line in lines:
+        click.echo(escaped(line))
+    if note:
+        tell(note)
+
+
+def print_tail(job: Job) -> None:
+    """For people only, since a job's JSON has its tail."""
+    if job.tail and not given.json:
+        print_bytes(job.tail.removesuffix("\n").encode() + b"\n")
 
 
 def escaped(text: str) -> str:
@@ -52,12 +64,10 @@ def escaped(text: str) -> str:
     return one_line(text)
 
 
-def report(error: SvaError, as_json: bool) -> None:
+def report(error: SvaError) -> None:
     message = " ".join(map(shown, str(error).split(" ")))  # It may quote a URL with a secret.
-    if as_json:
-        print_json({"error": wire.Failure(error.code, escaped(message), error.job_id, error.key)})
-    else:
-        tell(message)
+    failure = wire.Failure(error.code, escaped(message), error.job_id, error.key)
+    print_result({"error": failure}, note=message)
 
 
 def tell(message: str) -> None:

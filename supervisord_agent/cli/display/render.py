@@ -4,20 +4,23 @@ The table is not rich's, which takes longer than the rest of `sva list`.
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 
 import click
 import msgspec
+from rich.cells import cell_len, set_cell_size
 
 from supervisord_agent_client import Job
 from supervisord_agent_client.text import one_line
 
 from . import phrases
-from .printing import print_bytes, print_json, tell
+from .printing import given, print_result
 
 Row = Mapping[str, object]
+"""Cells by their headings. `NOTE` is no column, but a remark on the row."""
 
 _SHOWN_WHEN_ZERO = ("exit_code", "duration", "cpu_seconds", "output_bytes")
 _GAP = "  "
@@ -34,11 +37,6 @@ _COLOURS = {
     "lost": "red",
 }
 _DIM_STATES = ("cancelled", "skipped")
-
-
-def print_tail(job: Job) -> None:
-    if job.tail:
-        print_bytes(job.tail.removesuffix("\n").encode() + b"\n")
 
 
 def field_lines(fields: Mapping[str, object]) -> list[str]:
@@ -83,20 +81,12 @@ def details(job: Job) -> list[str]:
     )
 
 
-def print_listing(
-    value: object, as_json: bool, rows: Iterable[Row], if_none: str = "", notes: Iterable[str] = ()
-) -> None:
+def print_listing(value: object, rows: Iterable[Row], if_none: str = "") -> None:
     """Print `value` for `--json`. Otherwise print a table, or `if_none` if there are no rows."""
-    if as_json:
-        print_json(value)
-    elif table := list(rows):
-        print_table(table, notes)
+    if not given.json and (table := list(rows)):
+        print_table(table)
     else:
-        tell(if_none)
-
-
-def print_jobs(jobs: list[Job], as_json: bool, if_none: str) -> None:
-    print_listing(jobs, as_json, map(job_row, jobs), if_none, map(phrases.note, jobs))
+        print_result(value, note=if_none)
 
 
 def job_row(job: Job) -> dict[str, object]:
@@ -109,18 +99,19 @@ def job_row(job: Job) -> dict[str, object]:
         "OWNER": job.owner,
         "NAME": job.name,
         "COMMAND": job.command,
+        "NOTE": phrases.note(job),
     }
 
 
-def print_table(rows: list[Row], notes: Iterable[str]) -> None:
-    """The keys are the headings. A note goes under its row on a terminal, and else beside it."""
+def print_table(rows: list[Row]) -> None:
+    """A note goes under its row on a terminal, and else beside it."""
     on_terminal = sys.stdout.isatty()
-    width = _terminal_width() if on_terminal else _PIPE_WIDTH
-    headings = {heading: heading for heading in rows[0]}
-    cells = [{heading: _cell(value) for heading, value in row.items()} for row in rows]
+    width = shutil.get_terminal_size().columns if on_terminal else _PIPE_WIDTH
+    headings = {heading: heading for heading in rows[0] if heading != "NOTE"}
+    cells = [{heading: _cell(row[heading]) for heading in headings} for row in rows]
     widths = _column_widths([headings, *cells], width)
     lines = [click.style(_line(headings, widths), bold=True)]
-    for row, note in zip_longest(cells, notes):
+    for row, note in zip(cells, (each.get("NOTE") for each in rows), strict=True):
         lines.append(_line(row, widths))
         if note and on_terminal:
             lines.append(click.style(_fit(f"  └ {_cell(note)}", width).rstrip(), dim=True))
@@ -130,15 +121,9 @@ def print_table(rows: list[Row], notes: Iterable[str]) -> None:
     click.echo("\n".join(lines), color=on_terminal and not is_dumb)
 
 
-def _terminal_width() -> int:
-    import shutil  # Imported late, because it loads three compressors.
-
-    return shutil.get_terminal_size().columns
-
-
 def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
     """To fit `width`, shrink the command first, and then the widest column. Ids stay whole."""
-    widths = {heading: max(_width(row[heading]) for row in rows) for heading in rows[0]}
+    widths = {heading: max(cell_len(row[heading]) for row in rows) for heading in rows[0]}
     labels = widths.keys() & _LABEL_COLUMNS
     label_width = max(5, (width - _FIXED_COLUMNS_WIDTH) // (len(labels) + 2))
     widths |= {label: min(widths[label], label_width) for label in labels}
@@ -164,18 +149,5 @@ def _cell(value: object) -> str:
 
 
 def _fit(text: str, width: int) -> str:
-    if (spare := width - _width(text)) >= 0:
-        return text + " " * spare
-    if text.isascii():
-        return text[: width - 1] + "…"
-    from rich.cells import set_cell_size
-
-    return set_cell_size(text, width - 1) + "…"
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len  # Imported late, because few tables need it.
-
-    return cell_len(text)
+    spare = width - cell_len(text)
+    return text + " " * spare if spare >= 0 else set_cell_size(text, width - 1) + "…"

@@ -2,30 +2,35 @@
 
 import asyncio
 import signal
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
-from typing import Any, ClassVar
+from contextlib import aclosing, suppress
+from typing import ClassVar
 
+from msgspec.structs import replace
 from rich.text import Text
+from textual import work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.theme import Theme
 from textual.widgets import Footer, Input, Static
 
-from supervisord_agent_client import AsyncClient, Job, SvaError
+from supervisord_agent_client import AsyncClient, Job, NotFound, SvaError
+from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 from supervisord_agent_client.text import one_line
 
 from ..display import phrases
 from . import table
-from .board import Board
-from .output import Output
 
+_FINISHED_KEPT = 200
+_UNFINISHED_KEPT = 20_000
+_OUTPUT_LINES = 300
 _FRAME = 0.2
-_CLOCK_TICK = 1.0
+_CLOCK_TICK = 0.5
+_MEASURE_EVERY = 1.9  # Just under four ticks.
 _THEME = Theme(
     "sva",
     primary=table.BLUE,
@@ -61,6 +66,32 @@ class Confirm(ModalScreen[bool]):
         yield Static(self._question)
 
 
+class Output(VerticalScroll):
+    """The end of the selected job's output."""
+
+    def __init__(self) -> None:
+        self._text = Static(markup=False)
+        self._job_id: str | None = None
+        super().__init__(self._text)
+
+    def show(self, job: Job | None) -> None:
+        if job is None:
+            self.border_title = self.border_subtitle = self._job_id = None
+            self._text.update("No jobs to show. `sva start -- COMMAND` starts one.")
+            return
+        self.border_title = Content(one_line(f"{job.id}  {job.command[:300]}"))
+        status = phrases.outcome(job) if job.done else phrases.note(job)
+        self.border_subtitle = Content(one_line(status))
+        if job.id != self._job_id:
+            self._job_id = job.id
+            self.anchor()
+        elif job.tail is None:  # It is from an event, so keep the text until it is fetched again.
+            return
+        text = "\n".join((job.tail or "").splitlines()[-_OUTPUT_LINES:])
+        if text != self._text.content:
+            self._text.update(text)
+
+
 class Top(App[SvaError]):
     """`run` returns the error that ended the app, if there was one."""
 
@@ -69,9 +100,9 @@ class Top(App[SvaError]):
     AUTO_FOCUS = "JobTable"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "cancel", "cancel"),
-        Binding("r", "restart", "restart"),
-        Binding("p", "pause", "pause/resume"),
+        Binding("c", "steer('Cancel')", "cancel"),
+        Binding("r", "steer('Restart')", "restart"),
+        Binding("p", "steer('Pause')", "pause/resume"),
         # With priority, `/` acts before the next key, so a quickly typed `c` cannot cancel a job.
         Binding("slash", "filter", "filter", priority=True),
         Binding("escape", "unfilter", "clear filter"),
@@ -84,13 +115,12 @@ class Top(App[SvaError]):
         self.register_theme(_THEME)
         self.theme = _THEME.name
         self._client = client
-        self._board = Board(client, only_owner)
+        self._only_owner = only_owner
+        self._jobs: dict[str, Job] = {}
         self._stale = asyncio.Event()
-        self._followed: str | None = None
-        self._restarted: str | None = None
         self._counts = Static(id="counts")
         self._table = table.JobTable()
-        self._output = Output(client)
+        self._output = Output()
         self._filter = Input(
             placeholder="Filter by id, state, owner, name or command", compact=True
         )
@@ -101,57 +131,78 @@ class Top(App[SvaError]):
     def on_mount(self) -> None:
         # The default action for SIGTERM would leave the terminal in raw mode.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
-        self._start_worker(partial(self._board.follow_events, self._stale.set), "events")
-        self._start_worker(self._refresh_forever, "refresh")
+        self._keep_fresh()
 
     async def on_unmount(self) -> None:
         await self._client.close()
 
-    def _start_worker(self, task: Callable[[], Awaitable[None]], group: str) -> None:
-        async def run() -> None:
-            try:
-                await task()
-            except SvaError as error:  # A view that silently went stale would mislead.
-                if self.is_running:
-                    self.exit(error)
+    @work
+    async def _keep_fresh(self) -> None:
+        try:
+            await asyncio.gather(self._follow_events(), self._refresh_forever())
+        except SvaError as error:  # A view that silently went stale would mislead.
+            if self.is_running:
+                self.exit(error)
 
-        worker: Callable[[], Any] = run  # Not a coroutine: it may be cancelled before it starts.
-        self.run_worker(worker, group=group)
+    async def _follow_events(self) -> None:
+        everyone = self._only_owner is None
+        async with aclosing(self._client.events(owner=self._only_owner)) as events:
+            # List after subscribing, so that no change is missed.
+            newest = await self._client.list(all_owners=everyone, limit=_FINISHED_KEPT)
+            unfinished = await self._client.list(
+                UNFINISHED_STATES, all_owners=everyone, limit=_UNFINISHED_KEPT
+            )
+            self._jobs = {job.id: job for job in newest + unfinished}
+            self._stale.set()
+            async for event in events:
+                self._jobs[event.job.id] = event.job
+                self._stale.set()
 
     async def _refresh_forever(self) -> None:
+        """A finished job is fetched once, so an idle daemon gets no requests."""
+        next_measure = 0.0
         await self._stale.wait()
         while True:
             self._stale.clear()
             self._draw()
-            await self._board.measure(self._table.visible_jobs)
+            if all_are_due := time.monotonic() >= next_measure:
+                next_measure = time.monotonic() + _MEASURE_EVERY
+            stale = (
+                job
+                for job in self._table.watched_jobs
+                if job.tail is None
+                or (not job.done and (all_are_due or job is self._table.selected))
+            )
+            await asyncio.gather(*map(self._measure, stale))
             self._draw()
             await asyncio.sleep(_FRAME)  # Draw a burst of events only once.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stale.wait(), _CLOCK_TICK - _FRAME)
 
-    def _draw(self) -> None:
-        jobs = self._board.ordered()
+    async def _measure(self, job: Job) -> None:
+        """Fetch what events do not carry: usage, the tail, and what a queued job waits for."""
+        try:
+            fresh = await self._client.get(job.id)
+        except NotFound:  # Clean-up has removed the job.
+            fresh = job
+        if self._jobs.get(job.id) is job:  # Do not overwrite an event, which may be newer.
+            self._jobs[job.id] = replace(fresh, tail=fresh.tail or "")
+
+    def _draw(self, select: str | None = None) -> None:
+        """Running jobs, queued ones, and then the latest results. Older results are forgotten."""
+        unfinished = [job for job in self._jobs.values() if not job.done]
+        unfinished.sort(key=lambda job: (job.state == "queued", job.created_at))
+        finished = [job for job in self._jobs.values() if job.done]
+        finished.sort(key=lambda job: job.finished_at or "", reverse=True)
+        jobs = unfinished + finished[:_FINISHED_KEPT]
+        self._jobs = {job.id: job for job in jobs}
         self._counts.update(_counts(jobs))
         words = self._filter.value.lower().split()
-        self._table.show(
-            [job for job in jobs if _matches(job, words)] if words else jobs,
-            select=self._restarted if self._restarted in self._board.jobs else None,
-        )
-        if self._restarted in self._board.jobs:
-            self._restarted = None
-        self._follow_selection()
-
-    def _follow_selection(self) -> None:
-        job = self._table.selected
-        self._output.describe(job)
-        if (job_id := job.id if job else None) != self._followed:
-            self._followed = job_id
-            self.workers.cancel_group(self, "output")
-            if job_id is not None:
-                self._start_worker(partial(self._output.follow, job_id), "output")
+        self._table.show([job for job in jobs if not words or _matches(job, words)], select)
+        self._output.show(self._table.selected)
 
     def on_job_table_moved(self) -> None:
-        self._follow_selection()
+        self._output.show(self._table.selected)
         self._stale.set()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -176,34 +227,25 @@ class Top(App[SvaError]):
         self.set_focus(self._table)
         self.refresh_bindings()
 
-    def action_cancel(self) -> None:
-        self._confirm_and_run("Cancel", self._client.cancel)
-
-    def action_restart(self) -> None:
-        async def restart(job_id: str) -> None:
-            self._restarted = (await self._client.restart(job_id)).id
-
-        self._confirm_and_run("Restart", restart)
-
-    def action_pause(self) -> None:
-        """It asks no question, because the same key undoes it."""
+    def action_steer(self, verb: str) -> None:
         if (job := self._table.selected) is not None:
-            act = self._client.resume if job.paused else self._client.pause
-            self.run_worker(self._run_and_report(act, job))
+            self._steer(verb, job)
 
-    async def _run_and_report(self, act: Callable[[str], Awaitable[object]], job: Job) -> None:
+    @work
+    async def _steer(self, verb: str, job: Job) -> None:
         try:
-            await act(job.id)
+            if verb == "Pause":  # It asks no question, because the same key undoes it.
+                await (self._client.resume if job.paused else self._client.pause)(job.id)
+            elif not await self.push_screen_wait(Confirm(verb, job)):
+                return
+            elif verb == "Cancel":
+                await self._client.cancel(job.id)
+            else:
+                new = await self._client.restart(job.id)
+                self._jobs.setdefault(new.id, new)  # Its event may not have come yet.
+                self._draw(select=new.id)
         except SvaError as error:
             self.notify(one_line(str(error)), severity="error", markup=False)
-
-    def _confirm_and_run(self, verb: str, act: Callable[[str], Awaitable[object]]) -> None:
-        async def ask(job: Job) -> None:
-            if await self.push_screen_wait(Confirm(verb, job)):
-                await self._run_and_report(act, job)
-
-        if (job := self._table.selected) is not None:
-            self.run_worker(ask(job))
 
 
 def _matches(job: Job, words: list[str]) -> bool:

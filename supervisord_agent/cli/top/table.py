@@ -44,12 +44,6 @@ def substate(job: Job) -> str:
     return state
 
 
-def _badge(job: Job) -> Text:
-    mark, colour = _MARKS.get(substate(job), ("✗", RED))
-    code = f" {job.exit_code}" if job.state == "failed" and job.exit_code is not None else ""
-    return Text(f"{mark} {substate(job).replace('_', ' ')}{code}", colour)
-
-
 def _column_widths(total: int) -> dict[str, int]:
     """The command and the last line share what is left. A narrow screen loses columns."""
     widths = {"ID": 10, "STATE": 12, "OWNER": 10, "AGE": 6, "CPU": 4, "MEMORY": 7}
@@ -60,34 +54,22 @@ def _column_widths(total: int) -> dict[str, int]:
     return widths | {"COMMAND": left // 2, "LAST LINE": left - left // 2}
 
 
-def _headings(widths: dict[str, int]) -> Text:
-    return _line({heading: Text(heading) for heading in widths}, widths)
-
-
-def _row(job: Job, widths: dict[str, int]) -> Text:
-    usage = job.usage
-    latest = (
-        (job.needs_input and job.prompt) or phrases.obstacle(job) or job.tail or job.reason or ""
-    )
+def _cells(job: Job) -> dict[str, Text]:
+    usage, printed = job.usage, phrases.last_line(job.tail or "")
+    latest = (job.needs_input and job.prompt) or phrases.obstacle(job) or printed or job.reason
+    mark, colour = _MARKS.get(substate(job), ("✗", RED))
+    code = f" {job.exit_code}" if job.state == "failed" and job.exit_code is not None else ""
     name = f"{one_line(job.name)} " if job.name else ""
-    cells = {
+    return {
         "ID": Text(job.id, GREY),
-        "STATE": _badge(job),
+        "STATE": Text(f"{mark} {substate(job).replace('_', ' ')}{code}", colour),
         "OWNER": Text(one_line(job.owner), GREY),
         "AGE": Text(phrases.since(job.created_at)),
         "CPU": Text(f"{usage.cpu_percent:.0f}%" if usage else ""),
         "MEMORY": Text(phrases.size(usage.memory) if usage else ""),
         "COMMAND": Text.assemble((name, "bold"), one_line(job.command[:300])),
-        "LAST LINE": Text(one_line(latest[:300]), VIOLET if job.needs_input else GREY),
+        "LAST LINE": Text(one_line((latest or "")[:300]), VIOLET if job.needs_input else GREY),
     }
-    return _line(cells, widths)
-
-
-def _line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
-    for heading, width in widths.items():
-        cells[heading].truncate(width, overflow="ellipsis")
-        cells[heading].align("right" if heading in _RIGHT_ALIGNED else "left", width)
-    return Text(" ") + Text(" " * _GAP).join(cells[heading] for heading in widths)
 
 
 class JobTable(ScrollView, can_focus=True):
@@ -102,7 +84,7 @@ class JobTable(ScrollView, can_focus=True):
     ]
 
     class Moved(Message):
-        """The selection or the visible rows have changed."""
+        """The user has selected another job."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -114,8 +96,11 @@ class JobTable(ScrollView, can_focus=True):
         return self._jobs[self._index] if self._jobs else None
 
     @property
-    def visible_jobs(self) -> list[Job]:
-        return self._jobs[self.scroll_offset.y :][: self.size.height]
+    def watched_jobs(self) -> list[Job]:
+        """Those in view, and the selected one."""
+        top = self.scroll_offset.y
+        rows = {self._index, *range(top, top + self.size.height)}
+        return [self._jobs[row] for row in rows if row < len(self._jobs)]
 
     def show(self, jobs: list[Job], select: str | None = None) -> None:
         """Keep the same job selected when rows move, so that a key never acts on the wrong job."""
@@ -138,13 +123,6 @@ class JobTable(ScrollView, can_focus=True):
         if (offset := click.get_content_offset(self)) is not None and offset.y > 0:
             self.action_move(self.scroll_offset.y + offset.y - 1 - self._index)
 
-    def on_resize(self) -> None:
-        self.post_message(self.Moved())
-
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        self.post_message(self.Moved())
-
     def _scroll_to_selection(self) -> None:
         # The region is two lines high, because the headings cover the top line.
         self.scroll_to_region(Region(0, self._index, 1, 2), animate=False, immediate=True)
@@ -153,11 +131,16 @@ class JobTable(ScrollView, can_focus=True):
         width, index = self.scrollable_content_region.width, self.scroll_offset.y + y - 1
         widths, style = _column_widths(width), self.rich_style
         if y == 0:
-            line, style = _headings(widths), self.get_component_rich_style("table--heading")
+            cells = {heading: Text(heading) for heading in widths}
+            style = self.get_component_rich_style("table--heading")
         elif index < len(self._jobs):
-            line = _row(self._jobs[index], widths)
+            cells = _cells(self._jobs[index])
             if index == self._index:
                 style = self.get_component_rich_style("table--selected")
         else:
             return Strip.blank(width, style)
+        for heading, room in widths.items():
+            cells[heading].truncate(room, overflow="ellipsis")
+            cells[heading].align("right" if heading in _RIGHT_ALIGNED else "left", room)
+        line = Text(" ") + Text(" " * _GAP).join(cells[heading] for heading in widths)
         return Strip(line.render(self.app.console)).adjust_cell_length(width).apply_style(style)
