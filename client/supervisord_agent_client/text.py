@@ -8,8 +8,8 @@ EARLIER_CUT = "earlier output cut"
 """Starts the note on a cut tail's first line. The daemon writes it, and the tools reword it."""
 MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 
-# A line end, a backspace, saving or restoring the cursor, or a move or an erasure with its count.
-_MOVE = re.compile(r"(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
+# Text; a line end, a backspace, saving or restoring the cursor; a move or erasure with its count.
+_STEP = re.compile(r"([^\r\n\x08\x1b]+)|(\r|\n|\x08|\x1b[78])|\x1b\[(\d{0,4})([ABDEFGJKsu])")
 _SILENT_MOVE = re.compile(r"\x1b(?:[78]|\[\d{0,4}[ABDEFGJKsu])")
 # No escape matches past the end of its line, so that a broken escape hides little text.
 _OTHER_ESCAPE = re.compile(
@@ -34,16 +34,8 @@ _WORD = re.compile(r"[^\W\d]+|$")
 
 def clean(raw: bytes) -> str:
     """Remove escapes and overwritten frames, and replace invalid bytes."""
-    text = _printable(_without(_OTHER_ESCAPE, raw.decode(errors="replace")).encode()).decode()
-    if not any(control in text for control in "\r\b\x1b"):
-        return text
-    terminal, position = _Terminal(), 0
-    for move in _MOVE.finditer(text):
-        terminal.write(text[position : move.start()])
-        terminal.move(move[1] or move[3], int(move[2] or 0))
-        position = move.end()
-    terminal.write(text[position:])
-    return terminal.text()
+    text = _printable(_OTHER_ESCAPE.sub("", raw.decode(errors="replace")).encode()).decode()
+    return _drawn(text) if any(control in text for control in "\r\b\x1b") else text
 
 
 def plain(raw: bytes) -> str:
@@ -58,12 +50,8 @@ def plain_bytes(raw: bytes) -> bytes:
     if b"\x1b" in raw or not raw.isascii():
         text = raw.decode(errors="replace")
         if "\x1b" in text or "\ufffd" in text:
-            raw = _without(_SILENT_MOVE, _without(_OTHER_ESCAPE, text)).encode()
+            raw = _SILENT_MOVE.sub("", _OTHER_ESCAPE.sub("", text)).encode()
     return _printable(raw, _UNPRINTABLE_ASCII + b"\b")
-
-
-def _without(escape: re.Pattern[str], text: str) -> str:
-    return escape.sub("", text) if "\x1b" in text else text
 
 
 def _printable(utf8: bytes, controls: bytes = _UNPRINTABLE_ASCII) -> bytes:
@@ -126,26 +114,19 @@ def repeated(line: str, count: int) -> str:
     return "\n".join([line] * count)
 
 
-class _Terminal:
-    """A terminal with no width and endless scrollback, so nothing wraps or scrolls away."""
-
-    def __init__(self) -> None:
-        self._lines: list[list[str]] = [[]]
-        self._row = self._column = 0
-        self._saved = (0, 0)
-
-    def write(self, text: str) -> None:
-        if not text:
-            return
-        line = self._lines[self._row]
-        if self._column == 0:  # A new frame. Drop the old frame, whose end could show through.
-            line.clear()
-        line[self._column : self._column + len(text)] = text
-        self._column += len(text)
-
-    def move(self, how: str, count: int) -> None:
-        row, column, steps = self._row, self._column, max(1, count)
-        match how:
+def _drawn(text: str) -> str:
+    """On a terminal with no width and endless scrollback, so nothing wraps or scrolls away."""
+    lines: list[list[str]] = [[]]
+    row, column = saved = 0, 0
+    for step in _STEP.finditer(text):
+        if written := step[1]:
+            if column == 0:  # A new frame. Drop the old frame, whose end could show through.
+                lines[row].clear()
+            lines[row][column : column + len(written)] = written
+            column += len(written)
+            continue
+        steps = max(1, count := int(step[3] or 0))
+        match step[2] or step[4]:
             case "\r":
                 column = 0
             case "\n" | "E":
@@ -161,22 +142,20 @@ class _Terminal:
             case "G":
                 column = steps - 1
             case "K" if count != 1:
-                del self._lines[row][0 if count else column :]
+                del lines[row][0 if count else column :]
             case "J" if count == 0:  # Ignore a full-screen clear, which would erase real output.
-                del self._lines[row][column:], self._lines[row + 1 :]
+                del lines[row][column:], lines[row + 1 :]
             case "s" | "\x1b7":
-                self._saved = (row, column)
+                saved = (row, column)
             case "u" | "\x1b8":
-                row, column = self._saved
-        if row >= len(self._lines):
-            self._lines.append([])
-        self._row = max(0, min(row, len(self._lines) - 1))
-        self._column = max(0, min(column, len(self._lines[self._row])))
-
-    def text(self) -> str:
-        while len(self._lines) > self._row + 1 and not self._lines[-1]:
-            self._lines.pop()
-        return "\n".join(map("".join, self._lines))
+                row, column = saved
+        if row >= len(lines):
+            lines.append([])
+        row = max(0, min(row, len(lines) - 1))
+        column = max(0, min(column, len(lines[row])))
+    while len(lines) > row + 1 and not lines[-1]:
+        lines.pop()
+    return "\n".join(map("".join, lines))
 
 
 def hides_cursor(raw: bytes) -> bool:

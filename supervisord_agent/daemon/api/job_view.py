@@ -26,10 +26,10 @@ class JobViews:
 
     async def one(self, job: Job, output: bytes = b"", *, measured: bool = False) -> Job:
         """`output` saves reading the file, if it is the whole of it."""
-        has_more_on_disk = job.leftover_pids or "|" in job.command or job.attempt > 1
+        is_whole = job.done and job.output_bytes == len(output) and job.attempt == 1
         is_plain = not any(control in output for control in b"\r\b\x1b")  # So it is cheap to clean.
-        if job.done and job.output_bytes == len(output) and is_plain and not has_more_on_disk:
-            return replace(job, tail=text.clean(output))
+        if is_whole and is_plain and not job.leftover_pids:
+            return await self._with_tail(job, text.clean(output))
         return (await self.many([job], tails=True, measured=measured))[0]
 
     async def many(
@@ -63,22 +63,20 @@ class JobViews:
                     job = replace(job, dropped_bytes=max(job.dropped_bytes, missing))
                 if job.leftover_pids:
                     job = replace(job, leftovers=usage.leftovers(job, folder))
-                if tails:
-                    tail = renderer.cheap_tail(job, folder)
-                    job = replace(job, tail=tail, failed_stages=_stages(job, folder))
                 described.append(job)
             return described
 
         views = await asyncio.to_thread(describe_all) if jobs else []
-        return [await self._rendered(job) if tails and job.tail is None else job for job in views]
+        return [await self._with_tail(job) for job in views] if tails else views
 
-    async def _rendered(self, job: Job) -> Job:
+    async def _with_tail(self, job: Job, tail: str | None = None) -> Job:
         folder = JobFolder(self._home, job.id, job.attempt)
-        return replace(job, tail=await renderer.costly_tail(job, folder))
+        if "|" in job.command:
+            job = replace(job, failed_stages=await asyncio.to_thread(_stages, job, folder))
+        return replace(job, tail=await renderer.tail(job, folder) if tail is None else tail)
 
 
 def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
     with suppress(OSError):
-        if "|" in job.command:
-            return failed_stages.parse(folder.read_pipelines(), job.command)
+        return failed_stages.parse(folder.read_pipelines(), job.command)
     return []

@@ -1,8 +1,6 @@
 """The requests that find jobs, and wait for them."""
 
 import asyncio
-import os
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +9,6 @@ from supervisord_agent.store import admission, lifecycle, queries
 from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.protocol import wire
 
-from .. import directories
 from ..output import artifacts
 from ..output.masking import NO_MASK, Mask
 from ..supervision import readiness
@@ -48,9 +45,7 @@ async def list_jobs(call: Call, op: wire.List) -> list[Job]:
 
 @handles
 async def download(call: Call, op: wire.Download) -> bytes:
-    job = (await call.track(op.id)).job
-    location = next((each["location"] for each in job.artifacts if each["path"] == op.path), "/")
-    return await directories.use(os.fsencode(location), partial(artifacts.read, job, op))
+    return await artifacts.read((await call.track(op.id)).job, op)
 
 
 @handles
@@ -90,10 +85,6 @@ async def check_ready(call: Call, op: wire.CheckReady) -> None:
 
 
 @handles
-async def wait_ready(call: Call, op: wire.WaitReady) -> Job:
-    return await await_ready(call, op)
-
-
 async def await_ready(
     call: Call, op: wire.WaitReady, mask: Mask = NO_MASK, *, minds_refusals: bool = False
 ) -> Job:

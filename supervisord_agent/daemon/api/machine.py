@@ -104,21 +104,19 @@ async def idle(call: Call, op: wire.GetIdle) -> Idle:
             return replace(answer, held_until=hold.begin(tx.home, op.hold))
         return answer
 
-    async def check() -> Idle:
-        while True:
-            seq = store.seq
-            left = await asyncio.to_thread(leftovers.find, str(call.daemon.home))
-            if (answer := await store.run(check_and_hold, left, seq)) is not None:
-                return answer
-
     deadline = Deadline(call.wait)
-    while not (answer := await check()).idle and not deadline.passed:
+    while True:
+        seq = store.seq
+        left = await asyncio.to_thread(leftovers.find, str(call.daemon.home))
+        if (answer := await store.run(check_and_hold, left, seq)) is None:
+            continue
+        if answer.idle or deadline.passed:
+            return answer
         tasks = (live for live in supervisor.live.values() if not live.job.is_service)
         if task := next((live for live in tasks if live.job.state == "running"), None):
             await deadline.wait(task.changed)
         else:
             await asyncio.sleep(min(_IDLE_RECHECK, deadline.left))
-    return answer
 
 
 @handles

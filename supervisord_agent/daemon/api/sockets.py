@@ -225,11 +225,10 @@ class ControlServer(_BoundSocket):
 
     def _beat(self) -> None:
         """Show waiting clients that the daemon lives, and stop waiting for those that left."""
-        is_there: dict[bytes, bool] = {}
+        callers = {caller.connection: caller for caller, _ in self._in_flight.values()}
+        gone = {connection for connection, each in callers.items() if not each.still_connected()}
         for task, (caller, _) in self._in_flight.items():
-            if caller.connection not in is_there:
-                is_there[caller.connection] = caller.still_connected()
-            if not is_there[caller.connection]:
+            if caller.connection in gone:
                 task.cancel()
         if self._in_flight:
             self._beat_later()

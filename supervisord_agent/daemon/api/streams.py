@@ -1,7 +1,6 @@
 """The requests that read or search a job's output."""
 
 import asyncio
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,18 +8,22 @@ from supervisord_agent.store import queries
 from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches, Screen
 from supervisord_agent_client.protocol import wire
 
-from ..output import excerpts, pages, renderer
+from ..output import excerpts, renderer
 from ..output.masking import NO_MASK, Mask
-from ..output.read import Slice, read_slice
-from ..output.renderer import scan
+from ..output.read import Log, read_slice
 from ..output.search import Pattern
-from ..output.secrets import read_masked
 from ..supervision.live_job import LiveJob
 from ..wait_deadline import Deadline
+from ..worker import Worker
 from .table import Call, handles
 
 _MOST_MATCHES = 100
 _NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
+# A daemon that is stopping drops its requests too, and must be gone before this has passed.
+_LEAST_LINGER = 1.0
+
+# Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.
+_scanner = Worker("sva-scan")
 
 
 @handles
@@ -42,18 +45,20 @@ async def read_from(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Pi
         # Note the state before reading, so that "done" never comes with output still missing.
         changed, retried = live.changed, live.job.attempt > attempt
         done = retried or live.job.done
-        found = Slice(op.offset, b"", 0)
+        offset, data, size = op.offset, b"", 0
         with live.reading_output(attempt):
-            folder = live.folder(attempt)
-            found = await asyncio.to_thread(read_slice, folder, op.stream, op.offset, op.limit)
+            part = live.folder(attempt), op.stream, op.offset, op.limit
+            offset, data, size = await asyncio.to_thread(read_slice, *part)
         if job.done and (op.stream, attempt) == ("output", job.attempt):
-            found = _of_all_printed(found, job.output_bytes)
-        if found.size > op.offset or done or deadline.passed:
+            # The file can be short with no record of a hole, as after a power cut.
+            offset = max(offset, job.output_bytes) if offset >= size else offset
+            size = max(size, job.output_bytes)
+        if size > op.offset or done or deadline.passed:
             return wire.Piece(
-                data=found.data,
-                next_offset=found.offset + len(found.data),
-                dropped=found.offset - op.offset,
-                size=found.size,
+                data=data,
+                next_offset=offset + len(data),
+                dropped=offset - op.offset,
+                size=size,
                 done=done,
                 attempt=attempt,
                 retried=retried,
@@ -64,14 +69,33 @@ async def read_from(live: LiveJob, op: wire.Read, wait: float | None) -> wire.Pi
 
 @handles
 async def pace(call: Call, op: wire.Pace) -> None:
-    with call.daemon.cleaner.sparing(op.id):
-        await call.daemon.readers.pace(op)
+    """A reader holds one of these open while it lives. It is answered when the next one comes."""
+    readers, key, has_moved_on = call.daemon.readers, (op.id, op.token), asyncio.Event()
 
+    def tell_keeper() -> None:
+        if (live := call.daemon.supervisor.live.get(op.id)) is not None:
+            ops = (each for each, _ in readers.values() if each.id == op.id)
+            places = ((each.attempt, each.offset) for each in ops if each.stream == op.stream)
+            live.pace(op.stream, min(places, default=None))
 
-def _of_all_printed(found: Slice, printed: int) -> Slice:
-    """The file can be short with no record of a hole, as after a power cut."""
-    offset = max(found.offset, printed) if found.offset >= found.size else found.offset
-    return Slice(offset, found.data, max(found.size, printed))
+    def forget() -> None:
+        if not has_moved_on.is_set():
+            del readers[key]
+            tell_keeper()
+
+    if key in readers:
+        earlier, is_replaced = readers[key]
+        if (earlier.attempt, earlier.offset) > (op.attempt, op.offset):
+            return
+        is_replaced.set()
+    readers[key] = op, has_moved_on
+    tell_keeper()
+    try:
+        with call.daemon.cleaner.sparing(op.id):
+            await has_moved_on.wait()
+    except asyncio.CancelledError:
+        asyncio.get_running_loop().call_later(max(_LEAST_LINGER, op.linger), forget)
+        raise
 
 
 @handles
@@ -124,39 +148,29 @@ async def mask_job(call: Call, op: wire.MaskJob) -> Job:
 
 async def excerpt_of(live: LiveJob, op: wire.GetExcerpt, mask: Mask = NO_MASK) -> Excerpt:
     with live.reading_output():
-        folder, job = live.folder(), live.job
-        return await read_masked(
-            folder, mask, lambda mask: scan(excerpts.make, folder, job, op, mask)
-        )
+        return await _scanner.call(excerpts.make, live.folder(), live.job, op, mask)
     return _NO_OUTPUT
 
 
 async def lines_of(live: LiveJob, op: wire.GetLines, mask: Mask = NO_MASK) -> Excerpt:
     pattern = None if op.pattern is None else await Pattern.compile("pattern", op.pattern)
     with live.reading_output():
-        folder, job = live.folder(), live.job
+        folder = live.folder()
         if pattern is None:
-            return await read_masked(
-                folder, mask, lambda mask: scan(pages.read, folder, job, op, mask)
-            )
-        start = await scan(pages.locate, folder, op)
+            return await _scanner.call(excerpts.page, folder, live.job, op, mask)
+        start = await _scanner.call(excerpts.locate, await asyncio.to_thread(Log, folder), op)
         found, _ = await pattern.find(folder, start, _MOST_MATCHES, mask)
-        return await read_masked(
-            folder, mask, lambda mask: scan(pages.around, folder, start, found, op, mask)
-        )
+        return await _scanner.call(excerpts.around, folder, start, found, op, mask)
     return _NO_OUTPUT
 
 
 async def screen_of(live: LiveJob, mask: Mask) -> Screen:
-    return await read_masked(live.folder(), mask, partial(renderer.read_screen, live.folder()))
+    return await renderer.read_screen(live.folder(), mask)
 
 
 async def text(live: LiveJob, start: int, stop: int, mask: Mask) -> str:
     """A part of the output as clean text."""
-
-    def cleaned(mask: Mask) -> str:
-        return mask.clean(read_slice(live.folder(), "output", start, stop - start, mask).data)
-
     with live.reading_output():
-        return await read_masked(live.folder(), mask, lambda mask: asyncio.to_thread(cleaned, mask))
+        folder = live.folder()
+        return await asyncio.to_thread(lambda: Log(folder, mask).block(start, stop - start).text())
     return ""

@@ -3,7 +3,7 @@
 import asyncio
 import operator
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -21,7 +21,6 @@ from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
 from .callers import Callers
 from .job_view import JobViews
-from .readers import Readers
 from .sockets import Caller, Request
 
 
@@ -38,11 +37,12 @@ class Daemon:
     callers: Callers
     shut_down: Callable[[], None]
     activate: Callable[[], Awaitable[bool]]
-    working_sandboxes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.working_sandboxes: set[str] = set()
         self.inboxes = Inboxes(self.store)
-        self.readers = Readers(self.supervisor)
+        self.readers: dict[tuple[str, str], tuple[wire.Pace, asyncio.Event]] = {}
+        """By job and token: each reader's `pace` request, and whether its next has come."""
         self.shells = ShellStates(str(self.home), self.store)
         self.views = JobViews(str(self.home), self.store, self.supervisor)
 

@@ -11,14 +11,15 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from io import FileIO
-from itertools import chain, islice
+from itertools import chain
+from pathlib import PurePath
 
-from supervisord_agent.files.formats import ExitRecord, SandboxPaths
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.keeper.sandbox.settings import is_in
 from supervisord_agent.store.lifecycle import ResultFiles
@@ -46,21 +47,15 @@ async def collect(
     folder: JobFolder, pending_spec: Awaitable[wire.JobSpec], exit_record: ExitRecord
 ) -> ResultFiles:
     """It never fails, because the job must end."""
-    collection = _Collection(set(mounts.remote()), exit_record)
-    failure = None
+    found, failure = _Collection(folder, exit_record), None
     try:
         async with asyncio.timeout(_TIMEOUT):
             deadline = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY
-            spec = await pending_spec
-            await run_in_steps(collection.search(folder, spec))
-            hung = await collection.note_hung_mounts()
-            if collection.avoided.keys() <= hung:
-                await run_in_steps(collection.hash())
-            else:  # Some files are on a remote mount that answers. Only a worker may enter it.
-                again = partial(_collect_across_mounts, folder, spec, exit_record, hung, deadline)
-                notes = collection.shortfalls
-                collection = await directories.in_worker(again)
-                collection.shortfalls = notes | collection.shortfalls
+            await run_in_steps(found.search(spec := await pending_spec))
+            if await found.admit_mounts():  # Only a worker may enter them.
+                found = await directories.in_worker(partial(found.start_over, spec, deadline))
+            else:
+                await run_in_steps(found.hash())
     except TimeoutError:
         failure = _TIMED_OUT.format(_TIMEOUT)
     except Exception as error:
@@ -68,53 +63,61 @@ async def collect(
         log.warning("Job %s: cannot list its result files: %r", folder.name, error, exc_info=is_bug)
         failure = f"Listing its result files failed: {error!r}."
     # Copies, because after a time-out the thread may still be at work.
-    files = [each.copy() for _, each in sorted(collection.files.copy().items())]
-    shortfalls = collection.shortfalls.copy()
+    files = [each.copy() for _, each in sorted(found.files.copy().items())]
+    shortfalls = found.shortfalls.copy()
     if failure:
-        shortfalls[failure] = not collection.is_searched or bool(collection.avoided)
+        shortfalls[failure] = not found.is_searched or bool(found.avoided)
     return ResultFiles(files, " ".join(shortfalls) or None, any(shortfalls.values()))
 
 
-def _collect_across_mounts(
-    folder: JobFolder,
-    spec: wire.JobSpec,
-    exit_record: ExitRecord,
-    hung: set[bytes],
-    deadline: float,
-) -> "_Collection":
-    collection = _Collection(hung, exit_record)
-    for _ in chain(collection.search(folder, spec), collection.hash()):
-        if time.monotonic() > deadline:
-            collection.shortfalls[_TIMED_OUT.format(_TIMEOUT)] = not collection.is_searched
-            break
-    return collection
-
-
 class _Collection:
-    def __init__(self, avoid: set[bytes], exit_record: ExitRecord) -> None:
-        """It stays out of the mounts in `avoid`, because one that hangs would block a thread."""
+    """At first it stays out of remote mounts, because one that hangs would block a thread."""
+
+    def __init__(self, folder: JobFolder, exit_record: ExitRecord) -> None:
         self.files: dict[str, Artifact] = {}
         self.shortfalls: dict[str, bool] = {}
         """Sentences for the job's `reason`, each with whether it means that a file is missing."""
         self.is_searched = False
         self.avoided: dict[bytes, bytes] = {}
         """The first path that led into each of those mounts."""
-        self._avoid = avoid
+        self._avoid = set(mounts.remote())
+        self._folder = folder
         self._sandbox = exit_record.get("sandbox")
         self._ended = datetime.fromisoformat(exit_record["finished_at"]).timestamp()
 
-    async def note_hung_mounts(self) -> set[bytes]:
+    async def admit_mounts(self) -> bool:
+        """From now on, avoid only those that hang. Returns whether it has met any others."""
         causes = await asyncio.gather(*map(directories.why_unreachable, self.avoided.values()))
         for cause in filter(None, causes):
             self._note(f"Some result files are not listed. {cause}")
-        return {point for point, cause in zip(self.avoided, causes, strict=True) if cause}
+        self._avoid = {point for point, cause in zip(self.avoided, causes, strict=True) if cause}
+        return not all(causes)
 
-    def search(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
-        steps = self._search(folder, spec)
-        for _ in islice(steps, _MAX_STEPS):
+    def start_over(self, spec: wire.JobSpec, deadline: float) -> "_Collection":
+        self.files, self.avoided, self.is_searched = {}, {}, False
+        if any(time.monotonic() > deadline for _ in chain(self.search(spec), self.hash())):
+            self.shortfalls[_TIMED_OUT.format(_TIMEOUT)] = not self.is_searched
+        return self
+
+    def search(self, spec: wire.JobSpec) -> Iterator[None]:
+        cwd = os.fsdecode(wire.to_bytes(spec.cwd))
+        globs = [(self._folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]
+        steps = (
+            (root, path)
+            for root, pattern in globs
+            for path in self._match(root, "", PurePath(pattern).parts)
+        )
+        for count, (root, path) in enumerate(steps):
+            if count == _MAX_STEPS:
+                self._note("The search for its result files was too wide, and was cut short.")
+                break
+            if path is not None:
+                self._add(root, os.path.normpath(path))
+            if len(self.files) > _MAX_LISTED:
+                self.files.popitem()
+                self._note(f"Only {_MAX_LISTED:,} of its result files are listed.")
+                break
             yield
-        for _ in islice(steps, 1):
-            self._note("The search for its result files was too wide, and was cut short.")
         self.is_searched = True
 
     def hash(self) -> Iterator[None]:
@@ -146,26 +149,14 @@ class _Collection:
             return False
         return True
 
-    def _search(self, folder: JobFolder, spec: wire.JobSpec) -> Iterator[None]:
-        cwd = os.fsdecode(wire.to_bytes(spec.cwd))
-        for root, pattern in [(folder.artifacts, "."), *((cwd, each) for each in spec.artifacts)]:
-            parts = [part for part in pattern.split("/") if part]
-            for path in self._match(root, "/" if pattern.startswith("/") else "", parts):
-                if path is not None:
-                    self._add(folder, root, os.path.normpath(path))
-                if len(self.files) > _MAX_LISTED:
-                    self.files.popitem()
-                    self._note(f"Only {_MAX_LISTED:,} of its result files are listed.")
-                    return
-                yield
-
-    def _add(self, folder: JobFolder, root: str, path: str) -> None:
+    def _add(self, root: str, path: str) -> None:
         if not self._may_touch(location := os.path.join(root, path)):
             return
-        if self._sandbox is not None:
+        if (sandbox := self._sandbox) is not None:
             # Or a link would make the daemon hand out a file that the sandbox hides.
-            location = os.path.realpath(location)
-            if not _could_write(location, folder, self._sandbox):
+            location, own = os.path.realpath(location), os.path.realpath(self._folder.artifacts)
+            is_shown = not is_in(location, *sandbox["hidden"])
+            if not (is_in(location, own) or (is_shown and is_in(location, *sandbox["writable"]))):
                 self._note("Result files outside its sandbox's writable paths are not listed.")
                 return
         try:
@@ -175,19 +166,19 @@ class _Collection:
             return
         if not stat.S_ISREG(status.st_mode):
             return
-        if root != folder.artifacts and self._ended + _LAST_WRITES < status.st_mtime <= time.time():
+        is_late = self._ended + _LAST_WRITES < status.st_mtime <= time.time()
+        if is_late and root != self._folder.artifacts:
             self._note("Result files that were changed after it ended are not listed.")
-            return
-        if os.fsencode(location).decode(errors="replace") != location:
+        elif os.fsencode(location).decode(errors="replace") != location:
             self._note("Result files whose names are not UTF-8 are not listed.")
-            return
-        if path in self.files and self.files[path]["location"] != location:
-            path = location
-        self.files[path] = Artifact(
-            path=path, location=location, size=status.st_size, sha256="", mtime=status.st_mtime
-        )
+        else:
+            if path in self.files and self.files[path]["location"] != location:
+                path = location
+            self.files[path] = Artifact(
+                path=path, location=location, size=status.st_size, sha256="", mtime=status.st_mtime
+            )
 
-    def _match(self, root: str, path: str, parts: list[str]) -> Iterator[str | None]:
+    def _match(self, root: str, path: str, parts: Sequence[str]) -> Iterator[str | None]:
         """The matching paths, and `None` for each step that found none.
 
         A matching folder matches all below it. `glob` would follow links under `**`, and those in a
@@ -226,12 +217,6 @@ class _Collection:
                     self._note_left_out(error)
 
 
-def _could_write(path: str, folder: JobFolder, sandbox: SandboxPaths) -> bool:
-    if is_in(path, os.path.realpath(folder.artifacts)):
-        return True
-    return is_in(path, *sandbox["writable"]) and not is_in(path, *sandbox["hidden"])
-
-
 def _open(location: str, sandboxed: bool) -> FileIO:
     file = FileIO(location, opener=open_at_once)
     if sandboxed and linux.path_of(file.fileno()) != os.fsencode(location):
@@ -255,15 +240,20 @@ def _hash(artifact: Artifact, sandboxed: bool) -> Iterator[None]:
     del artifact["mtime"]
 
 
-def read(job: Job, op: wire.Download) -> bytes:
-    """The next piece of a listed file, as it is now. It blocks."""
-    artifact = next((each for each in job.artifacts if each["path"] == op.path), None)
-    if artifact is None:
-        raise NotFound(f"Job {job.id} has no result file {op.path!r}. See its artifacts.", job.id)
+async def read(job: Job, op: wire.Download) -> bytes:
+    """The next piece of a listed file, as it is now."""
+    for artifact in job.artifacts:
+        if artifact["path"] == op.path:
+            reading = partial(_read, job, artifact, op.offset)
+            return await directories.use(os.fsencode(artifact["location"]), reading)
+    raise NotFound(f"Job {job.id} has no result file {op.path!r}. See its artifacts.", job.id)
+
+
+def _read(job: Job, artifact: Artifact, offset: int) -> bytes:
     try:
         with _open(artifact["location"], job.sandbox is not None) as file:
-            count = max(0, min(wire.MAX_READ, artifact["size"] - op.offset))
-            piece, now = os.pread(file.fileno(), count, op.offset), os.fstat(file.fileno())
+            count = max(0, min(wire.MAX_READ, artifact["size"] - offset))
+            piece, now = os.pread(file.fileno(), count, offset), os.fstat(file.fileno())
         as_listed = now.st_size == artifact["size"] and now.st_mtime == artifact.get("mtime")
         if not artifact["sha256"] and not as_listed:  # The client has no hash to check.
             raise OSError("it has changed since the job ended")

@@ -1,16 +1,14 @@
 """pyte, with the scrolling of xterm that curses relies on."""
 
 import re
-import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pyte
 
-_KEPT_TERMINALS = 16
 # A few bytes can fill a whole screen, so the work is bounded by CPU time, and not by size.
 _CPU_SECONDS = 2.0
 _LAST_BYTES = 8 << 10
@@ -54,59 +52,36 @@ def _new_terminal(rows: int, columns: int) -> "tuple[pyte.Screen, pyte.ByteStrea
     return screen, Stream(screen)
 
 
-class _Terminal:
+class Terminal:
     def __init__(self, rows: int, columns: int) -> None:
-        self.size = rows, columns
-        self.offset = 0
+        self._size = rows, columns
+        self._offset = 0
         self._screen, self._stream = _new_terminal(rows, columns)
 
-    def feed(self, written: bytes) -> None:
-        """If that takes too long, skip to the last bytes, which most likely are still in sight."""
+    def show(self, written: bytes, end: int) -> str:
+        """The screen after `written`, which ends at that offset. Only new bytes are fed."""
+        if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
+            written, end = written[: unfinished.start()], end - len(unfinished[0])
+        new, self._offset = end - self._offset, end
+        if 0 <= new <= len(written):
+            written = written[len(written) - new :]
+        else:
+            self._screen, self._stream = _new_terminal(*self._size)
         simple = _IRRELEVANT.sub(b"", written)
-        reached = self._feed_for(_CPU_SECONDS, simple, 0)
-        if reached < len(simple):
+        if (reached := self._feed(simple, 0)) < len(simple):
+            # Skip to the last bytes, which most likely are still in sight.
             resume = max(reached, len(simple) - _LAST_BYTES)
-            self._feed_for(_CPU_SECONDS, simple, max(resume, simple.find(b"\x1b", resume)))
+            self._feed(simple, max(resume, simple.find(b"\x1b", resume)))
+        (rows, columns), cells = self._size, self._screen.buffer
+        lines = ("".join(cells[y][x].data for x in range(columns)) for y in range(rows))
+        return "\n".join(line.rstrip() for line in lines).rstrip("\n") + "\n"
 
-    def _feed_for(self, seconds: float, written: bytes, start: int) -> int:
-        """Returns the offset that it reached."""
-        deadline = time.thread_time() + seconds
+    def _feed(self, written: bytes, start: int) -> int:
+        """Returns how far it got in the time that it has."""
+        deadline = time.thread_time() + _CPU_SECONDS
         for piece in _PIECE.finditer(written, start):
             with suppress(TypeError, ValueError, UnboundLocalError):  # pyte fails on bad escapes.
                 self._stream.feed(piece[0])
             if time.thread_time() > deadline:
                 return piece.end()
         return len(written)
-
-    def text(self) -> str:
-        (rows, columns), cells = self.size, self._screen.buffer
-        lines = ("".join(cells[y][x].data for x in range(columns)) for y in range(rows))
-        return "\n".join(line.rstrip() for line in lines).rstrip("\n") + "\n"
-
-
-_kept: dict[Hashable, _Terminal] = {}
-_turn = threading.Lock()
-
-
-def emulate(written: bytes, rows: int, columns: int, source: tuple[Hashable, int] | None) -> str:
-    """Render `written`. `source` is its origin and end offset, so that only new bytes are fed."""
-    if source is None:
-        terminal = _Terminal(rows, columns)
-        terminal.feed(written)
-        return terminal.text()
-    path, end = source
-    if unfinished := _UNFINISHED_ESCAPE.search(written, max(0, len(written) - 64)):
-        written, end = written[: unfinished.start()], end - len(unfinished[0])
-    with _turn:
-        kept = _kept.pop(path, None)
-    if kept and kept.size == (rows, columns) and 0 <= end - kept.offset <= len(written):
-        terminal, written = kept, written[len(written) - (end - kept.offset) :]
-    else:
-        terminal = _Terminal(rows, columns)
-    terminal.feed(written)
-    terminal.offset, shown = end, terminal.text()
-    with _turn:
-        _kept[path] = terminal
-        if len(_kept) > _KEPT_TERMINALS:
-            del _kept[next(iter(_kept))]
-    return shown

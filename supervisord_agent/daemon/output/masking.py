@@ -7,13 +7,15 @@ offsets stay valid and no cut can split it. Once it is clean text, that characte
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.secret_values import OUTLINE, SHORTEST, hash_of
 from supervisord_agent_client import Invalid, text
 
@@ -24,6 +26,7 @@ _FIRST_STAND_IN = 0x108000
 _STAND_IN = re.compile("[\U00108000-\U0010fff0]")
 _MASK = re.compile(r"\[masked \\?\$\w+\]")
 _MOST_NAMES = 30_000
+_LARGEST_FILE = 256 << 10
 # A reader finds the job by these, and we chose them.
 _NEVER_MASKED = ("id", "owner", "state", "dir")
 
@@ -59,6 +62,11 @@ class Mask:
     @cached_property
     def longest(self) -> int:
         return max((int(length) for _, length, *_ in self._parsed), default=0)
+
+    def with_gains(self, folder: JobFolder) -> "Mask":
+        """Add the secrets that a running job has gained since this was made. It blocks."""
+        new = {*gained_in(folder)} - {*self.digests} if self.expects_more else ()
+        return Mask((*self.digests, *sorted(new)), expects_more=True) if new else self
 
     def blank(self, data: bytes, start: int, stop: int, *, is_end: bool) -> bytes:
         """`data[start:stop]` with stand-ins. `data` goes `longest` bytes further on each side."""
@@ -97,8 +105,7 @@ class Mask:
             fields = asdict(value).items()
             changes = {n: self.apply(each) for n, each in fields if each and n not in _NEVER_MASKED}
             masked = replace(value, **changes)
-        result: T = masked
-        return result
+        return cast(T, masked)
 
     def _spell_out(self, stand_in: re.Match[str]) -> str:
         at = ord(stand_in[0]) - _FIRST_STAND_IN
@@ -128,6 +135,13 @@ class Mask:
 
 
 NO_MASK = Mask()
+
+
+def gained_in(folder: JobFolder) -> list[str]:
+    """What `shell/secrets.bash` wrote."""
+    with suppress(PermissionError):
+        return folder.read_start("secrets", _LARGEST_FILE).decode(errors="replace").splitlines()
+    return []
 
 
 def refuse_masks(command_or_input: str) -> None:

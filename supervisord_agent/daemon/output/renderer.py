@@ -7,7 +7,7 @@ time, and all the readers who are waiting share the next one.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from supervisord_agent.files.job_folder import JobFolder
@@ -20,37 +20,37 @@ from .masking import NO_MASK, Mask
 from .read import read_tail
 
 T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 # Cleaning text with this many control characters takes a few milliseconds.
 _CHEAP_CONTROLS = 5000
 
 _worker = Worker("sva-render")
-# Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.
-_scanner = Worker("sva-scan")
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 _not_begun: dict[tuple[object, str, Mask], asyncio.Task[Any]] = {}
 
 
-async def tail(job: Job, folder: JobFolder, mask: Mask) -> str:
-    cheap = await asyncio.to_thread(cheap_tail, job, folder, mask)
-    return await costly_tail(job, folder, mask) if cheap is None else cheap
-
-
-def cheap_tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str | None:
-    """The tail, or `None` if it is a case for `costly_tail`. It blocks."""
-    try:
-        folder = _last_begun(job, folder)
-        is_drawn = job.pty and screen.has_drawn(folder)
-        return None if is_drawn else read_tail(folder, mask, _clean_if_cheap)
-    except _Costly:
-        return None
-    except OSError as error:
-        return _unreadable(job, error)
-
-
 class _Costly(Exception):
-    pass
+    """This is work for the worker."""
+
+
+async def tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
+    """It never fails, because the job's result must get through."""
+    try:
+        awaits_retry = job.attempt > 1 and job.started_at is None
+        if awaits_retry and not await asyncio.to_thread(folder.has_exit):
+            folder = JobFolder(folder.home, job.id, job.attempt - 1)
+        with suppress(_Costly):
+            if not await _has_drawn(job, folder):
+                return await asyncio.to_thread(read_tail, folder, mask, _clean_if_cheap)
+        return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
+    except (OSError, SvaError) as error:
+        if isinstance(error, SvaError) or out_of_descriptors(error):
+            return f"[the output cannot be read just now: {error}]\n"
+        return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""
+
+
+async def _has_drawn(job: Job, folder: JobFolder) -> bool:
+    return job.pty and await asyncio.to_thread(screen.has_drawn, folder)
 
 
 def _clean_if_cheap(raw: bytes) -> str:
@@ -58,28 +58,6 @@ def _clean_if_cheap(raw: bytes) -> str:
     if controls and controls + raw.count(b"\n") > _CHEAP_CONTROLS:
         raise _Costly
     return text.clean(raw)
-
-
-async def costly_tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
-    try:
-        folder = await asyncio.to_thread(_last_begun, job, folder)
-        return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
-    except OSError as error:
-        return _unreadable(job, error)
-    except SvaError as error:  # There is no worker, and the job's result must still get through.
-        return f"[the output cannot be read just now: {error}]\n"
-
-
-def _last_begun(job: Job, folder: JobFolder) -> JobFolder:
-    if job.attempt > 1 and job.started_at is None and not folder.has_exit():
-        return JobFolder(folder.home, job.id, job.attempt - 1)
-    return folder
-
-
-def _unreadable(job: Job, error: OSError) -> str:
-    if out_of_descriptors(error):
-        return f"[the output cannot be read just now: {error}]\n"
-    return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""
 
 
 async def read_screen(folder: JobFolder, mask: Mask = NO_MASK) -> Screen:
@@ -96,14 +74,9 @@ async def read_prompt(job: Job, folder: JobFolder, mask: Mask) -> str:
 async def _read_prompt(job: Job, folder: JobFolder, mask: Mask) -> str:
     shown = None
     with suppress(OSError, SvaError):
-        if job.pty and job.stderr == "merged" and await asyncio.to_thread(screen.has_drawn, folder):
+        if job.stderr == "merged" and await _has_drawn(job, folder):
             shown = await _shared(screen.visible_tail, folder, mask)
     return await asyncio.to_thread(screen.read_prompt, job, folder, shown, mask)
-
-
-async def scan(function: Callable[[*Args], T], *args: *Args) -> T:
-    """Call a function that goes through much of a job's output."""
-    return await _scanner.call(function, *args)
 
 
 async def _shared(render: Callable[[JobFolder, Mask], T], folder: JobFolder, mask: Mask) -> T:

@@ -3,17 +3,17 @@
 The daemon leaves whatever renders a screen to `renderer.py`.
 """
 
-import os
 import re
 import string
 from contextlib import suppress
+from functools import lru_cache
 
 from supervisord_agent.files.job_folder import DEFAULT_TERMINAL_SIZE, JobFolder
 from supervisord_agent_client import Invalid, Job, Screen, text
 
-from .emulator import emulate
-from .masking import NO_MASK, Mask
-from .read import read_slice, read_tail, within_tail
+from .emulator import Terminal
+from .masking import Mask
+from .read import Block, Log, read_tail, within_tail
 
 _WINDOW = 512 << 10
 # Output whose last bytes never position the cursor is plain printing, not a drawn screen.
@@ -45,7 +45,9 @@ _PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
 def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     keys = _PIPE_KEYS
     if job.pty:
-        written, _ = _end(folder)
+        written = b""
+        with suppress(FileNotFoundError):
+            written = Log(folder).last_bytes(_WINDOW).data
         # A program chooses which of two codes the cursor keys send.
         prefix = "\x1bO" if written.rfind(b"\x1b[?1h") > written.rfind(b"\x1b[?1l") else "\x1b["
         keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
@@ -67,26 +69,28 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
 
 def has_drawn(folder: JobFolder) -> bool:
     """Whether the job has drawn on its terminal. If not, the plain tail is right."""
-    return _is_drawn(_end(folder)[0])
+    return _is_drawn(Log(folder).last_bytes(_WINDOW).data)
 
 
 def terminal_tail(folder: JobFolder, mask: Mask) -> str:
     shown = visible_tail(folder, mask)
-    return read_tail(folder, mask) if shown is None else within_tail(folder, shown)
+    if shown is None:
+        return read_tail(folder, mask)
+    return within_tail(folder, shown, text.EARLIER_CUT)
 
 
 def visible_tail(folder: JobFolder, mask: Mask) -> str | None:
     """The tail of a job that has drawn on its terminal, or `None` if the plain tail is right."""
-    written, end = _end(folder, mask)
-    visible = _still_visible(written)
-    if _is_drawn(visible):
-        return _render(folder, visible, end, mask).text
-    return mask.clean(visible) if visible != written else None
+    end = Log(folder, mask).last_bytes(_WINDOW)
+    if _is_drawn(visible := _still_visible(end.data)):
+        return _render(end).text
+    return end.log.mask.clean(visible) if visible != end.data else None
 
 
 def read_screen(folder: JobFolder, mask: Mask) -> Screen:
-    written, end = _end(folder, mask)
-    return _render(folder, _still_visible(written), end, mask)
+    with suppress(FileNotFoundError):
+        return _render(Log(folder, mask).last_bytes(_WINDOW))
+    return Screen("\n", False, *DEFAULT_TERMINAL_SIZE)
 
 
 def read_prompt(job: Job, folder: JobFolder, shown: str | None, mask: Mask) -> str:
@@ -95,27 +99,16 @@ def read_prompt(job: Job, folder: JobFolder, shown: str | None, mask: Mask) -> s
         is_menu = False
         if shown is None:
             streams = ("stderr", "output") if job.stderr == "separate" else ("output",)
+            ends = [Log(folder, mask, stream).last_bytes(_RECENT).text() for stream in streams]
             # A prompt leaves its line open.
-            ends = [mask.clean(_end(folder, mask, stream, _RECENT)[0]) for stream in streams]
             shown = next((end for end in ends if end and not end.endswith("\n")), ends[-1])
-            written, _ = _end(folder, mask, most=_MENU_WINDOW)
-            if is_menu := text.hides_cursor(written):
-                shown = mask.clean(written)
+            menu = Log(folder, mask).last_bytes(_MENU_WINDOW)
+            if is_menu := text.hides_cursor(menu.data):
+                shown = menu.text()
         lines = [line[-500:] for line in reversed(shown.split("\n")) if line.strip()]
         questions = filter(text.MENU_QUESTION.search, lines[:_MENU_LINES] if is_menu else ())
         return next(questions, lines[0] if lines else "")
     return ""
-
-
-def _end(
-    folder: JobFolder, mask: Mask = NO_MASK, stream: str = "output", most: int = _WINDOW
-) -> tuple[bytes, int]:
-    """A stream's last bytes, and the offset after them."""
-    with suppress(FileNotFoundError):
-        start = max(0, os.stat(folder.file(stream)).st_size - most)
-        found = read_slice(folder, stream, start, most, mask)
-        return found.data, found.offset + len(found.data)
-    return b"", 0
 
 
 def _still_visible(written: bytes) -> bytes:
@@ -134,13 +127,21 @@ def _is_drawn(written: bytes) -> bool:
     return bool(_ALTERNATE.search(written) or _PLACES_CURSOR.search(written[-_RECENT:]))
 
 
-def _render(folder: JobFolder, written: bytes, end: int, mask: Mask) -> Screen:
+@lru_cache(maxsize=16)
+def _kept(path: str, mask: Mask, rows: int, columns: int) -> Terminal:
+    """It needs no lock, because a job has one rendering at a time."""
+    return Terminal(rows, columns)
+
+
+def _render(last: Block) -> Screen:
+    folder, mask, written = last.log.folder, last.log.mask, _still_visible(last.data)
     rows, columns = folder.read_terminal() or DEFAULT_TERMINAL_SIZE
     drawn = _is_drawn(written)
     start = max((clear.start() for clear in _CLEARS.finditer(written)), default=0)
     if not drawn:  # Only as much as can still be in sight.
         start = max(start, len(written) - 8 * rows * columns)
-    shown = emulate(written[start:], rows, columns, ((folder.path, mask), end) if drawn else None)
+    terminal = _kept(folder.path, mask, rows, columns) if drawn else Terminal(rows, columns)
+    shown = terminal.show(written[start:], last.end)
 
     def masked(wrapped: re.Match[str]) -> str:
         """A program that wraps a line by itself breaks a secret up with cursor moves."""

@@ -1,10 +1,9 @@
 """The secrets to mask for a reader: those of the jobs that it is shown, and of its conversation."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,13 +17,10 @@ from supervisord_agent_client.protocol.records import TAIL_BYTES
 from supervisord_agent_client.protocol.wire import OsText
 
 from . import renderer
-from .masking import Mask
-
-T = TypeVar("T")
+from .masking import Mask, gained_in
 
 _MOST_OWNERS = 64
 _MOST_JOBS = 1000
-_LARGEST_FILE = 256 << 10
 
 _mask_of = lru_cache(maxsize=16)(Mask)  # A mask builds its index once.
 
@@ -74,24 +70,12 @@ class Secrets:
         """A tail that may have been cut or drawn is read again, to be masked first."""
         folder = JobFolder(self._home, job.id, job.attempt)
         is_whole = job.done and job.output_bytes < TAIL_BYTES // 4 and not job.leftover_pids
-
-        async def view(mask: Mask) -> Job:
-            if mask and job.tail and (job.pty or not is_whole):
-                tail = await renderer.tail(job, folder, mask)
-                return replace(mask.apply(replace(job, tail=None)), tail=tail)
-            return mask.apply(job)
-
-        return await read_masked(folder, mask, view)
-
-
-async def read_masked(folder: JobFolder, mask: Mask, read: Callable[[Mask], Awaitable[T]]) -> T:
-    """Read again if a running job has gained a secret meanwhile, since it may have printed it."""
-    while True:
-        result = await read(mask)
-        gained = await asyncio.to_thread(_gained_in, folder) if mask.expects_more else ()
-        if not (new := {*gained} - {*mask.digests}):
-            return result
-        mask = Mask((*mask.digests, *new), expects_more=True)
+        if mask.expects_more:
+            mask = await asyncio.to_thread(mask.with_gains, folder)
+        if mask and job.tail and (job.pty or not is_whole):
+            tail = await renderer.tail(job, folder, mask)
+            return replace(mask.apply(replace(job, tail=None)), tail=tail)
+        return mask.apply(job)
 
 
 def _of_jobs(tx: Transaction, jobs: Iterable[Job]) -> list[str]:
@@ -100,12 +84,5 @@ def _of_jobs(tx: Transaction, jobs: Iterable[Job]) -> list[str]:
         if target := queries.target_of(tx, job.id):
             digests += target.secrets
             for attempt in {max(1, job.attempt - 1), job.attempt}:  # A tail can be from either.
-                digests += _gained_in(JobFolder(tx.home, job.id, attempt))
+                digests += gained_in(JobFolder(tx.home, job.id, attempt))
     return digests
-
-
-def _gained_in(folder: JobFolder) -> list[str]:
-    """What `shell/secrets.bash` wrote."""
-    with suppress(PermissionError):
-        return folder.read_start("secrets", _LARGEST_FILE).decode(errors="replace").splitlines()
-    return []

@@ -7,11 +7,10 @@ that a hundred lines that a passing test logs as `ERROR` cannot crowd out one `A
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from supervisord_agent_client import text
 
-from .lines import Block
+from .read import Block
 
 _MARKED = re.compile(
     r"(?<![\w/.=-])(?:"
@@ -54,29 +53,23 @@ _MOST_UNLIKELY = 2
 _RARE = 5
 
 
-@dataclass
-class _Suspect:
-    offset: int
-    count: int = 0
-
-
 class Suspects:
     def __init__(self) -> None:
-        self._by_marker: dict[str, dict[str, _Suspect]] = {}
-        """Worded lines are under the empty marker."""
+        self._by_marker: dict[str, dict[str, tuple[int, int]]] = {}
+        """The first offset and the count of each shape. Worded lines have the empty marker."""
 
     def search(self, block: Block) -> None:
         for start, stop in sorted(set(_lines_with_keywords(block.data))):
             raw = block.data[start : min(stop, start + _LONGEST_LINE)]
             line = text.plain(raw).rstrip().rpartition("\n")[2]
-            if (marker := _marker_of(line)) is not None:
-                self._add(marker, _NUMBERS_AND_NAMES.sub("", line)[:200], block.offset + start)
-
-    def _add(self, marker: str, shape: str, offset: int) -> None:
-        if marker in self._by_marker or len(self._by_marker) < _MOST_MARKERS:
-            shapes = self._by_marker.setdefault(marker, {})
-            if shape in shapes or len(shapes) < _MOST_PER_MARKER:
-                shapes.setdefault(shape, _Suspect(offset)).count += 1
+            if (marker := _marker_of(line)) is None:
+                continue
+            if marker in self._by_marker or len(self._by_marker) < _MOST_MARKERS:
+                shapes = self._by_marker.setdefault(marker, {})
+                shape = _NUMBERS_AND_NAMES.sub("", line)[:200]
+                if shape in shapes or len(shapes) < _MOST_PER_MARKER:
+                    first, count = shapes.get(shape, (block.offset + start, 0))
+                    shapes[shape] = first, count + 1
 
     def ranked(self) -> list[int]:
         """The offsets of the lines, from the one that most deserves to be shown."""
@@ -84,11 +77,11 @@ class Suspects:
         worded: list[int] = []
         routine: list[int] = []
         for marker, shapes in self._by_marker.items():
-            rare = [each.offset for each in shapes.values() if each.count <= _RARE]
+            rare = [offset for offset, count in shapes.values() if count <= _RARE]
             if marker:
                 turns += enumerate(rare)
                 # One faulty header gives the same error many times, so these still count.
-                frequent = [each.offset for each in shapes.values() if each.count > _RARE]
+                frequent = [offset for offset, count in shapes.values() if count > _RARE]
                 turns += [(1, offset) for offset in frequent[:1]]
                 routine += frequent[1:]
             else:

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from supervisord_agent import secret_values
-from supervisord_agent.daemon.output import excerpts, lines, pages, screen
+from supervisord_agent.daemon.output import excerpts, screen
 from supervisord_agent.daemon.output.masking import Mask, refuse_masks
-from supervisord_agent.daemon.output.read import read_slice, read_tail
+from supervisord_agent.daemon.output.read import BLOCK, read_slice, read_tail
 from supervisord_agent.daemon.output.search import Pattern
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Job
@@ -36,6 +36,7 @@ def output(tmp_path):
     def write(text):
         (tmp_path / "jobs/j").mkdir(parents=True, exist_ok=True)
         (tmp_path / "jobs/j/output").write_text(text)
+        (tmp_path / "jobs/j/secrets").write_text("\n".join(MASK.digests))
         return JobFolder(str(tmp_path), "j")
 
     return write
@@ -134,21 +135,22 @@ def test_a_secret_that_colours_break_up_is_masked(output):
     assert read_tail(output(f"\x1b[31m{KEY[:4]}\x1b[m{KEY[4:]}\n"), MASK) == f"{MASKED}\n"
 
 
+@pytest.mark.parametrize("mask", [MASK, Mask(expects_more=True)], ids=["known", "just gained"])
 @pytest.mark.parametrize(
     "line", [f"error: {KEY} " * 50 + "\n", f"{KEY}-" * 50], ids=["many", "one"]
 )
-async def test_no_way_of_reading_cuts_a_secret(output, line):
-    folder = output(line * (2 * lines.BLOCK // len(line) + 50))
+async def test_no_way_of_reading_cuts_a_secret(output, line, mask):
+    folder = output(line * (2 * BLOCK // len(line) + 50))
     pattern = await Pattern.compile("pattern", KEY[100:110])
-    found, _ = await pattern.find(folder, 50, 20, MASK)
+    found, _ = await pattern.find(folder, 50, 20, mask)
     for shown in (
-        read_tail(folder, MASK),
-        excerpts.make(folder, JOB, wire.GetExcerpt("j", offset=50, limit=500), MASK),
-        pages.read(folder, JOB, wire.GetLines("j", offset=50), MASK),
-        pages.read(folder, JOB, wire.GetLines("j", tail=3), MASK),
-        pages.around(folder, 50, found, wire.GetLines("j", context=2), MASK),
-        screen.read_screen(folder, MASK),
-        screen.read_prompt(JOB, folder, None, MASK),
+        read_tail(folder, mask),
+        excerpts.make(folder, JOB, wire.GetExcerpt("j", offset=50, limit=500), mask),
+        excerpts.page(folder, JOB, wire.GetLines("j", offset=50), mask),
+        excerpts.page(folder, JOB, wire.GetLines("j", tail=3), mask),
+        excerpts.around(folder, 50, found, wire.GetLines("j", context=2), mask),
+        screen.read_screen(folder, mask),
+        screen.read_prompt(JOB, folder, None, mask),
     ):
         assert (MASKED in str(shown), leaks(shown)) == (True, False)
 

@@ -79,4 +79,5 @@ async def test_waiting_readers_share_one_rendering_that_begins_after_they_came(m
 def test_output_that_would_take_minutes_is_skipped_up_to_its_end(costly, monkeypatch):
     monkeypatch.setattr(emulator, "_CPU_SECONDS", 0.1)
     monkeypatch.setattr(emulator, "_LAST_BYTES", 20)
-    assert emulator.emulate(costly * 200_000 + b"\x1b[H\x1b[2Jend", 40, 120, None) == "end\n"
+    written = costly * 200_000 + b"\x1b[H\x1b[2Jend"
+    assert emulator.Terminal(40, 120).show(written, len(written)) == "end\n"

@@ -1,7 +1,12 @@
 """A search finds the same lines however the output is coloured, cut up or thinned out."""
 
+import asyncio
 import re
 from pathlib import Path
+
+from supervisord_agent.daemon.output.masking import NO_MASK
+from supervisord_agent.daemon.output.search import Pattern
+from supervisord_agent.files.job_folder import JobFolder
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -35,6 +40,19 @@ def test_a_match_is_found_once_wherever_a_chunk_or_a_read_ends(sva):
     for border in 64 * KIB, MIB:
         job = printing(sva, b"x" * (border - 3) + b"needle" + b"x" * 100 * KIB)
         assert sva.search(job.id, "needle").lines[0].strip("x") == "needle"
+
+
+async def test_a_search_ends_if_the_file_is_emptied_under_it(tmp_path):
+    (tmp_path / "jobs/j").mkdir(parents=True)
+    (output := tmp_path / "jobs/j/output").write_bytes(b"line\n" * MIB)
+
+    class Emptying:
+        def search(self, *_):
+            output.write_bytes(b"")
+
+    search = Pattern(Emptying()).find(JobFolder(str(tmp_path), "j"), 0, 1, NO_MASK)
+    found, _ = await asyncio.wait_for(search, 30)
+    assert found.lines == []
 
 
 def test_a_search_steps_over_a_hole(box):
