@@ -262,9 +262,6 @@ class JobFolder:
     def has(self, name: str) -> bool:
         return os.access(self.file(name), os.F_OK)
 
-    def has_exit(self) -> bool:
-        return os.access(self.file("exit"), os.F_OK)
-
     def marker_is_locked(self) -> bool:
         try:
             with open(self.file(".running"), "rb", buffering=0, opener=open_at_once) as marker:
@@ -296,9 +293,6 @@ class JobFolder:
             return exit_record if exit_record["why"] and exit_record["finished_at"] else None
         except (ValueError, TypeError, KeyError):
             return None
-
-    def read_pipelines(self) -> bytes:
-        return self.read_start("pipelines")
 
     def read_terminal(self) -> tuple[int, int] | None:
         """Its rows and columns."""

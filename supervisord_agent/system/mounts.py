@@ -18,25 +18,11 @@ _LOCAL = {
     *(b"tmpfs", b"ramfs", b"devtmpfs", b"overlay", b"squashfs", b"erofs"),
 }
 _MAX_LINKS = 40
+_turn = _thread.allocate_lock()  # Keepers do not load `threading`.
 
 
 class EntersMount(Exception):
     """Its arguments are the mount point, and the path with its links resolved up to there."""
-
-
-class _Table:
-    def __init__(self) -> None:
-        self._changes = select.poll()
-        self._changes.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
-        self._turn = _thread.allocate_lock()  # Keepers do not load `threading`.
-        self._remote: dict[bytes, int] | None = None
-
-    def remote(self) -> dict[bytes, int]:
-        with self._turn:
-            if self._changes.poll(0) or self._remote is None:
-                rows = (row for row in _rows("self") if row[row.index(b"-", 6) + 1] not in _LOCAL)
-                self._remote = {row[4]: int(row[0]) for row in rows}
-            return self._remote
 
 
 def _rows(pid: int | str) -> Iterator[list[bytes]]:
@@ -48,12 +34,25 @@ def _rows(pid: int | str) -> Iterator[list[bytes]]:
             yield row
 
 
-_table = cache(_Table)
-
-
 def remote() -> dict[bytes, int]:
     """The id of each mount that may depend on a server, such as NFS or FUSE, by its mount point."""
-    return _table().remote()
+    with _turn:
+        if _changes().poll(0):
+            _read_remote.cache_clear()
+        return _read_remote()
+
+
+@cache
+def _changes() -> select.poll:
+    changes = select.poll()
+    changes.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
+    return changes
+
+
+@cache
+def _read_remote() -> dict[bytes, int]:
+    rows = _rows("self")
+    return {row[4]: int(row[0]) for row in rows if row[row.index(b"-", 6) + 1] not in _LOCAL}
 
 
 def bound_onto_themselves(pid: int) -> dict[bytes, bool]:

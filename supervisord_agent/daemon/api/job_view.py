@@ -78,5 +78,5 @@ class JobViews:
 
 def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
     with suppress(OSError):
-        return failed_stages.parse(folder.read_pipelines(), job.command)
+        return failed_stages.parse(folder.read_start("pipelines"), job.command)
     return []

@@ -12,7 +12,6 @@ import os
 import stat
 import time
 from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from io import FileIO
@@ -142,8 +141,7 @@ class _Collection:
 
     def _may_touch(self, path: str) -> bool:
         try:
-            with suppress(OSError):  # What is wrong with the path shows when it is used.
-                mounts.real_directory(os.fsencode(path), self._avoid)
+            mounts.links_in(os.fsencode(path), self._avoid)
         except mounts.EntersMount as entering:
             self.avoided.setdefault(*entering.args)
             return False

@@ -37,7 +37,7 @@ async def tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
     """It never fails, because the job's result must get through."""
     try:
         awaits_retry = job.attempt > 1 and job.started_at is None
-        if awaits_retry and not await asyncio.to_thread(folder.has_exit):
+        if awaits_retry and not await asyncio.to_thread(folder.has, "exit"):
             folder = JobFolder(folder.home, job.id, job.attempt - 1)
         with suppress(_Costly):
             if not await _has_drawn(job, folder):
