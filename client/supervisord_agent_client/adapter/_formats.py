@@ -1,7 +1,6 @@
 """How each model API formats a tool, a call and a result. Nothing here does any I/O."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..protocol.errors import Invalid
-from ..tools import Tool
+from ..tools import Tool, ToolResult
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
 Json = dict[str, Any]
@@ -26,82 +25,90 @@ class ToolCall(NamedTuple):
     arguments: object
 
 
-class Answer(NamedTuple):
-    call_id: str
-    text: str
-    is_error: bool
+def definition(api: Api, tool: Tool) -> Json:
+    named: Json = {"name": tool.name, "description": tool.description}
+    if api == "anthropic":
+        return named | {"input_schema": tool.schema}
+    if api == "openai-chat":
+        return {"type": "function", "function": named | {"parameters": tool.schema}}
+    # A strict schema has no optional arguments.
+    return {"type": "function", **named, "parameters": tool.schema, "strict": False}
 
 
-class _Function(Struct):
-    name: str | None = None
-    arguments: Any = None
+def answers(api: Api, results: Mapping[str, Sequence[ToolResult]]) -> list[Json]:
+    """The messages that give each call id its results."""
+    items: list[Json] = []
+    for id, group in results.items():
+        text, failed = "\n\n".join(r.text for r in group), any(r.is_error for r in group)
+        if api == "anthropic":
+            item = {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}
+        elif api == "openai-chat":
+            item = {"role": "tool", "tool_call_id": id, "content": text}
+        else:
+            item = {"type": "function_call_output", "call_id": id, "output": text}
+        items.append(item)
+    return [{"role": "user", "content": items}] if api == "anthropic" and items else items
 
 
-class _Part(Struct):
-    """A Chat Completions call, or an Anthropic content block."""
-
-    type: str | None = None
-    id: str | None = None
-    function: _Function | None = None
-    custom: _Function | None = None
-    name: str | None = None
-    input: Any = None
-    tool_use_id: str | None = None
-
-
-class _Message(Struct):
-    """The fields that we read from a message or a Responses item (a dict or an SDK object)."""
+class _Item(Struct):
+    """The fields that we read from a message or a part of one (a dict or an SDK object)."""
 
     role: str | None = None
     type: str | None = None
-    content: str | list[_Part] | None = None
-    tool_calls: list[_Part] | None = None
-    tool_call_id: str | None = None
+    content: "str | list[_Item] | None" = None
+    tool_calls: "list[_Item] | None" = None
+    function: "_Item | None" = None
+    custom: "_Item | None" = None
+    id: str | None = None
     call_id: str | None = None
+    tool_call_id: str | None = None
+    tool_use_id: str | None = None
     name: str | None = None
     arguments: Any = None
+    input: Any = None
+
+    @property
+    def blocks(self) -> "list[_Item]":
+        return self.content if isinstance(self.content, list) else []
+
+    @property
+    def is_from_model(self) -> bool:
+        is_answer = (self.type or "").endswith(("_output", "_approval_response"))
+        return self.role in ("assistant", None) and not is_answer
+
+    def calls(self) -> Iterator[ToolCall]:
+        """As Chat Completions, Responses and Anthropic write them, in that order."""
+        for call in self.tool_calls or ():
+            function = call.function or call.custom or _Item()
+            yield ToolCall(call.id or "", function.name or "", function.arguments)
+        if self.type == "function_call":
+            yield ToolCall(self.call_id or "", self.name or "", self.arguments)
+        for block in self.blocks:
+            if block.type == "tool_use":
+                yield ToolCall(block.id or "", block.name or "", block.input)
 
 
-class Format(ABC):
-    @abstractmethod
-    def tool(self, tool: Tool) -> Json: ...
-
-    @abstractmethod
-    def results(self, answers: Sequence[Answer]) -> list[Json]: ...
-
-    @abstractmethod
-    def _calls(self, message: _Message) -> Iterable[ToolCall]: ...
-
-    @abstractmethod
-    def _answered(self, message: _Message) -> Iterable[str | None]: ...
-
-    def _is_from_model(self, message: _Message) -> bool:
-        return message.role == "assistant"
-
-    def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
-        """The unanswered calls of the newest reply only: older replies had other job keys."""
-        if not isinstance(messages, list | tuple):
-            raise Invalid(
-                f"messages must be a list that ends with the model's reply, not a "
-                f"{type(messages).__name__}. Give the conversation as you would send it to the API."
-            )
-        answered: set[str | None] = set()
-        newest_first = map(_read, reversed(messages))
-        for message in newest_first:
-            if self._is_from_model(message):
-                reply = [message, *self._rest_of_reply(newest_first)]
-                calls = [call for each in reversed(reply) for call in self._calls(each)]
-                return [call for call in calls if call.id not in answered]
-            answered.update(self._answered(message))
-        return []
-
-    def _rest_of_reply(self, newest_first: Iterable[_Message]) -> Iterable[_Message]:
-        return ()
+def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
+    """The unanswered calls of the newest reply only: older replies had other job keys."""
+    if not isinstance(messages, list | tuple):
+        raise Invalid(
+            f"messages must be a list that ends with the model's reply, not a "
+            f"{type(messages).__name__}. Give the conversation as you would send it to the API."
+        )
+    answered: set[str | None] = set()
+    for item in (earlier := map(_read, reversed(messages))):
+        if item.is_from_model:
+            reply = [item]
+            if api == "openai-responses":  # There, a reply is a run of items.
+                reply += takewhile(lambda it: it.is_from_model or it.type in _HOSTED_OUTPUTS, earlier)
+            return [call for each in reply[::-1] for call in each.calls() if call.id not in answered]
+        answered.update([item.call_id, item.tool_call_id], (b.tool_use_id for b in item.blocks))
+    return []
 
 
-def _read(message: object) -> _Message:
+def _read(message: object) -> _Item:
     try:
-        read = msgspec.convert(message, _Message, from_attributes=True)
+        read = msgspec.convert(message, _Item, from_attributes=True)
     except msgspec.ValidationError as error:
         raise Invalid(f"A message cannot be read: {error}. Give it as the API does.") from None
     if read.role is None and read.type is None:
@@ -110,84 +117,3 @@ def _read(message: object) -> _Message:
             "`choices[0].message` of a chat completion, and each item in a response's `output`."
         )
     return read
-
-
-class _ChatCompletions(Format):
-    def tool(self, tool: Tool) -> Json:
-        function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-        return {"type": "function", "function": function}
-
-    def results(self, answers: Sequence[Answer]) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": id, "content": text} for id, text, _ in answers]
-
-    def _calls(self, message: _Message) -> Iterable[ToolCall]:
-        for call in message.tool_calls or ():
-            function = call.function or call.custom or _Function()
-            yield ToolCall(call.id or "", function.name or "", function.arguments)
-
-    def _answered(self, message: _Message) -> Iterable[str | None]:
-        return [message.tool_call_id]
-
-
-class _Responses(Format):
-    def tool(self, tool: Tool) -> Json:
-        return {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.schema,
-            "strict": False,  # A strict schema has no optional arguments.
-        }
-
-    def results(self, answers: Sequence[Answer]) -> list[Json]:
-        return [
-            {"type": "function_call_output", "call_id": id, "output": text}
-            for id, text, _ in answers
-        ]
-
-    def _calls(self, message: _Message) -> Iterable[ToolCall]:
-        if message.type == "function_call":
-            yield ToolCall(message.call_id or "", message.name or "", message.arguments)
-
-    def _answered(self, message: _Message) -> Iterable[str | None]:
-        return [message.call_id]
-
-    def _is_from_model(self, message: _Message) -> bool:
-        is_answer = (message.type or "").endswith(("_output", "_approval_response"))
-        return message.role in ("assistant", None) and not is_answer
-
-    def _rest_of_reply(self, newest_first: Iterable[_Message]) -> Iterable[_Message]:
-        return takewhile(
-            lambda item: self._is_from_model(item) or item.type in _HOSTED_OUTPUTS, newest_first
-        )
-
-
-class _Anthropic(Format):
-    def tool(self, tool: Tool) -> Json:
-        return {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
-
-    def results(self, answers: Sequence[Answer]) -> list[Json]:
-        blocks = [
-            {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error}
-            for id, text, is_error in answers
-        ]
-        return [{"role": "user", "content": blocks}] if blocks else []
-
-    def _calls(self, message: _Message) -> Iterable[ToolCall]:
-        for block in _blocks(message, "tool_use"):
-            yield ToolCall(block.id or "", block.name or "", block.input)
-
-    def _answered(self, message: _Message) -> Iterable[str | None]:
-        return [block.tool_use_id for block in _blocks(message, "tool_result")]
-
-
-def _blocks(message: _Message, kind: str) -> list[_Part]:
-    blocks = message.content if isinstance(message.content, list) else []
-    return [block for block in blocks if block.type == kind]
-
-
-FORMATS: dict[Api, Format] = {
-    "openai-chat": _ChatCompletions(),
-    "openai-responses": _Responses(),
-    "anthropic": _Anthropic(),
-}
