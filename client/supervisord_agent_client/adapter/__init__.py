@@ -6,8 +6,7 @@ save(messages + delivery.messages)
 await adapter.saved(delivery)
 """
 
-from ._adapter import Adapter, Delivery
+from ._adapter import Adapter, Delivery, Step
 from ._formats import Api, ToolCall
-from ._job_keys import Step
 
 __all__ = ["Adapter", "Api", "Delivery", "Step", "ToolCall"]

@@ -1,22 +1,47 @@
 """Making the next messages of a conversation: tool results, then notifications."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple, get_args
+from urllib.parse import quote
 
 from .. import AsyncClient
 from ..protocol.conversation import Seen
 from ..protocol.errors import Invalid
 from ..protocol.records import Job
 from ..tools import TOOLS, AgentTools, ToolResult
-from ._formats import FORMATS, Answer, Api, Json, ToolCall
-from ._job_keys import Step
+from . import _formats
+from ._formats import Api, Json, ToolCall
 
 _READ_ONLY = {tool.name for tool in TOOLS if tool.read_only}
 _INTERRUPTED = "The harness was interrupted before it answered this call."
+_LONGEST_PART = 200
+
+
+class Step(NamedTuple):
+    """A reply's position, since call ids can repeat. Save it with the reply, for `recover`."""
+
+    turn: str | int
+    """The user's request."""
+    run: str | int
+    """The attempt at that turn. It changes when you regenerate, and not when you restart."""
+    step: str | int
+    """The reply within that run."""
+
+    def key(self, call_id: str, repeat: int = 0) -> str:
+        """The key of a call's job. `repeat` counts the earlier calls with that id in this reply."""
+        parts = [*self, call_id, repeat] if repeat else [*self, call_id]
+        return "/".join(_escaped(str(part)) for part in parts)
+
+
+def _escaped(part: str) -> str:
+    text = quote(part, safe="", errors="surrogatepass")
+    return text if len(text) <= _LONGEST_PART else "#" + hashlib.sha256(text.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -37,19 +62,19 @@ class Adapter:
         """`options` are those of `AgentTools`, such as `cwd`, `shell_wait` and `guard`."""
         if not isinstance(client, AsyncClient):
             raise Invalid(f"The adapter needs an AsyncClient, not a {type(client).__name__}.")
-        if api not in FORMATS:
-            raise Invalid(f"Unknown API {api!r}. The APIs are {', '.join(FORMATS)}.")
-        self._format = FORMATS[api]
+        if api not in get_args(Api):
+            raise Invalid(f"Unknown API {api!r}. The APIs are {', '.join(get_args(Api))}.")
+        self._api = api
         self._tools = AgentTools(client, **options)
 
     @property
     def tools(self) -> list[Json]:
         """The request's `tools`: a copy, which you can add to or change."""
-        return deepcopy([self._format.tool(tool) for tool in self._tools.definitions])
+        return deepcopy([_formats.definition(self._api, tool) for tool in self._tools.definitions])
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
         """The calls in the model's newest reply that have no result yet."""
-        return self._format.unanswered(messages)
+        return _formats.unanswered(self._api, messages)
 
     async def answer(
         self,
@@ -63,10 +88,7 @@ class Adapter:
 
         `labels` go on the jobs. `results` has the answers of your own tools, by call id.
         """
-
-        def run(call: ToolCall, key: str) -> Awaitable[ToolResult]:
-            return self._tools.call(call.name, call.arguments, key=key, labels=labels)
-
+        run = partial(self._tools.call, labels=labels)
         return await self._resolve(messages, step, results or {}, run)
 
     async def recover(
@@ -87,7 +109,7 @@ class Adapter:
         news = await self._tools.take_notifications(limit)
         jobs = [job for job, _ in news]
         notes = [{"role": "user", "content": text} for _, text in news]
-        return Delivery(notes, jobs, tuple(j.id for j in jobs if j.done or j.is_crash_looping))
+        return Delivery(notes, jobs, tuple(Seen.of(jobs).endings))
 
     async def saved(self, delivery: Delivery) -> None:
         """Confirm that the messages are stored durably, so their results are not reported again."""
@@ -106,7 +128,7 @@ class Adapter:
         messages: Sequence[object],
         step: Step,
         given: Mapping[str, str],
-        outcome: Callable[[ToolCall, str], Awaitable[ToolResult]],
+        outcome: Callable[..., Awaitable[ToolResult]],
     ) -> Delivery:
         calls = self.unanswered(messages)
         by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
@@ -118,7 +140,9 @@ class Adapter:
                     by_id[call.id] = [ToolResult(given[call.id], {})]
                 elif call not in calls[:position]:
                     key = step.key(call.id, repeat=len(by_id[call.id]))
-                    by_id[call.id].append(result := await outcome(call, key))
+                    by_id[call.id].append(
+                        result := await outcome(call.name, call.arguments, key=key)
+                    )
                     if result.is_error and not result.job and result.seen.positions:
                         # A lost session refuses the whole reply, which was written for it.
                         refusals.add(Seen(result.seen.positions))
@@ -128,21 +152,17 @@ class Adapter:
                 self._tools.withdraw(result.seen)
             raise
         self._tools.note(refusals)
-        answers = [
-            Answer(id, "\n\n".join(r.text for r in group), any(r.is_error for r in group))
-            for id, group in by_id.items()
-        ]
         results = list(chain(*by_id.values()))
         unread_ids = tuple(id for result in results for id in result.endings)
         jobs = {job.id: job for each in results for job in (each.job, *each.notified) if job}
-        return Delivery(self._format.results(answers), list(jobs.values()), unread_ids)
+        return Delivery(_formats.answers(self._api, by_id), list(jobs.values()), unread_ids)
 
-    async def _recover(self, call: ToolCall, key: str) -> ToolResult:
-        if call.name == "shell":
+    async def _recover(self, tool: str, arguments: object, key: str) -> ToolResult:
+        if tool == "shell":
             if result := await self._tools.recover(key):
                 return result
             outcome = "Its command never started, and now never will. Call shell again to run it."
-        elif call.name in _READ_ONLY:
+        elif tool in _READ_ONLY:
             outcome = "It changes nothing, so call it again."
         else:
             outcome = "It may or may not have taken effect. Check before you repeat it."

@@ -50,25 +50,33 @@ def answers(api: Api, results: Mapping[str, Sequence[ToolResult]]) -> list[Json]
     return [{"role": "user", "content": items}] if api == "anthropic" and items else items
 
 
-class _Item(Struct):
-    """The fields that we read from a message or a part of one (a dict or an SDK object)."""
+class _Part(Struct):
+    """A Chat Completions call or its function, or an Anthropic content block."""
 
-    role: str | None = None
     type: str | None = None
-    content: "str | list[_Item] | None" = None
-    tool_calls: "list[_Item] | None" = None
-    function: "_Item | None" = None
-    custom: "_Item | None" = None
     id: str | None = None
-    call_id: str | None = None
-    tool_call_id: str | None = None
-    tool_use_id: str | None = None
+    function: "_Part | None" = None
+    custom: "_Part | None" = None
     name: str | None = None
     arguments: Any = None
     input: Any = None
+    tool_use_id: str | None = None
+
+
+class _Message(Struct):
+    """The fields that we read from a message or a Responses item (a dict or an SDK object)."""
+
+    role: str | None = None
+    type: str | None = None
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Part] | None = None
+    tool_call_id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
 
     @property
-    def blocks(self) -> "list[_Item]":
+    def blocks(self) -> list[_Part]:
         return self.content if isinstance(self.content, list) else []
 
     @property
@@ -79,7 +87,7 @@ class _Item(Struct):
     def calls(self) -> Iterator[ToolCall]:
         """As Chat Completions, Responses and Anthropic write them, in that order."""
         for call in self.tool_calls or ():
-            function = call.function or call.custom or _Item()
+            function = call.function or call.custom or _Part()
             yield ToolCall(call.id or "", function.name or "", function.arguments)
         if self.type == "function_call":
             yield ToolCall(self.call_id or "", self.name or "", self.arguments)
@@ -96,19 +104,20 @@ def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
             f"{type(messages).__name__}. Give the conversation as you would send it to the API."
         )
     answered: set[str | None] = set()
-    for item in (earlier := map(_read, reversed(messages))):
+    for item in (rest := map(_read, reversed(messages))):
         if item.is_from_model:
             reply = [item]
             if api == "openai-responses":  # There, a reply is a run of items.
-                reply += takewhile(lambda it: it.is_from_model or it.type in _HOSTED_OUTPUTS, earlier)
-            return [call for each in reply[::-1] for call in each.calls() if call.id not in answered]
-        answered.update([item.call_id, item.tool_call_id], (b.tool_use_id for b in item.blocks))
+                reply += takewhile(lambda it: it.is_from_model or it.type in _HOSTED_OUTPUTS, rest)
+            calls = [call for each in reversed(reply) for call in each.calls()]
+            return [call for call in calls if call.id not in answered]
+        answered |= {item.call_id, item.tool_call_id, *(each.tool_use_id for each in item.blocks)}
     return []
 
 
-def _read(message: object) -> _Item:
+def _read(message: object) -> _Message:
     try:
-        read = msgspec.convert(message, _Item, from_attributes=True)
+        read = msgspec.convert(message, _Message, from_attributes=True)
     except msgspec.ValidationError as error:
         raise Invalid(f"A message cannot be read: {error}. Give it as the API does.") from None
     if read.role is None and read.type is None:

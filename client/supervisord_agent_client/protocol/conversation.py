@@ -38,6 +38,7 @@ OUTPUT_LIMIT = 20_000
 """Characters of output in one result."""
 SUMMARY_LIMIT = 2_000
 """Characters of output in one notification."""
+NOTICES_PER_ANSWER = 8
 _ENTRIES = Meta(max_length=100_000)
 
 
@@ -126,7 +127,7 @@ class Ran(Answer):
     """The sandbox hides the session's directory, so the session goes back to its start."""
     lost_changes: bool = False
     beside: list[Job] = []
-    """Tasks that were at work near the job's directory when it started."""
+    """Tasks that were running near the job's directory when it started."""
     wanted_a_terminal: bool = False
 
 
@@ -138,10 +139,6 @@ class Waited(Answer):
     unfinished: int = 0
     old_matches: dict[str, str] = {}
     """For each job, the last line that matches `until` among those that the model has read."""
-
-
-class Typed(Answer):
-    was_sent: bool = True
 
 
 class Cancelled(Answer):
@@ -212,7 +209,7 @@ class ReadOutput(ToolQuery[Answer], tag="tool_output"):
     context: Count = 0
 
 
-class TypeInto(ToolOp[Typed], tag="tool_send"):
+class TypeInto(ToolOp[Answer], tag="tool_send"):
     """With the `token` of an earlier call, it types nothing and shows the same reply."""
 
     id: Name
@@ -239,11 +236,7 @@ class ListJobs(ToolQuery[Listing], tag="tool_list"):
     pass
 
 
-class GetNotices(ToolQuery[Answer], tag="tool_notices"):
-    """Only the notices that every answer has, for a call that the client has refused."""
-
-
-class GetNews(ToolQuery[list[Notice]], tag="news"):
+class GetNews(ToolQuery[Answer], tag="news"):
     """Unread results, and then new prompts. It waits for one, or with `or_idle` for no job left."""
 
     limit: Count | None = None

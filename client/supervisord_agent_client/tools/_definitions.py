@@ -17,15 +17,17 @@ INSTRUCTIONS = (
 
 JobId = Annotated[str, Meta(min_length=1, description="A job's id or name.")]
 _Positive = Annotated[int, Meta(ge=1)]
+_Offset = Annotated[int, Meta(ge=0)]
+_Wait = Annotated[float, Meta(ge=0)]
+_Limit = Annotated[float, Meta(ge=0.001)]
 
-_ALIASES = {
-    "job_wait": {"job_id": "job_ids", "timeout": "wait"},
-    "job_output": {"job_ids": "job_id"},
-    "job_send": {"job_ids": "job_id"},
-    "job_cancel": {"job_ids": "job_id"},
-}
+_ALIASES = {"job_id": "job_ids", "job_ids": "job_id", "timeout": "wait"}
 _LISTS = {"job_ids", "after", "keys"}
 _NEVER_ZERO = {"timeout", "port", "line", "tail", "context"}
+
+
+def _about(text: str) -> Meta:
+    return Meta(description=text)
 
 
 class Arguments(Struct, forbid_unknown_fields=True):
@@ -34,10 +36,10 @@ class Arguments(Struct, forbid_unknown_fields=True):
 
 
 class Ready(Struct, forbid_unknown_fields=True):
-    log: Annotated[str | None, Meta(description="A regex in the output.")] = None
-    port: Annotated[int | None, Meta(description="A TCP port that it listens on.")] = None
-    http: Annotated[str | None, Meta(description="A URL that answers with success.")] = None
-    fail: Annotated[str | None, Meta(description="A regex that means it failed.")] = None
+    log: Annotated[str | None, _about("A regex in the output.")] = None
+    port: Annotated[int | None, _about("A TCP port that it listens on.")] = None
+    http: Annotated[str | None, _about("A URL that answers with success.")] = None
+    fail: Annotated[str | None, _about("A regex that means it failed.")] = None
 
 
 class Shell(Arguments):
@@ -46,22 +48,18 @@ class Shell(Arguments):
     its result comes later, so use no `&`, `nohup` or `sleep`, and never start it twice."""
 
     tool = "shell"
-    command: Annotated[str, Meta(description="A bash script.")]
-    cwd: Annotated[str | None, Meta(description="The directory for this command.")] = None
-    timeout: Annotated[
-        Annotated[float, Meta(ge=0.001)] | None,
-        Meta(description="Seconds until it is killed. Rarely needed."),
-    ] = None
-    name: Annotated[str | None, Meta(description="A name to use as its job id.")] = None
-    after: Annotated[list[str] | None, Meta(description="Jobs that must succeed first.")] = None
+    command: Annotated[str, _about("A bash script.")]
+    cwd: Annotated[str | None, _about("The directory for this command.")] = None
+    timeout: Annotated[_Limit | None, _about("Seconds until it is killed. Rarely needed.")] = None
+    name: Annotated[str | None, _about("A name to use as its job id.")] = None
+    after: Annotated[list[str] | None, _about("Jobs that must succeed first.")] = None
     service: Annotated[
-        bool,
-        Meta(description="For a server or watcher. Needs a `name`. Starts unless it is running."),
+        bool, _about("For a server or watcher. Needs a `name`. Starts unless it is running.")
     ] = False
-    ready: Annotated[Ready | None, Meta(description="Return once these signs show.")] = None
-    pty: Annotated[
-        bool, Meta(description="Run on a terminal, for a REPL, prompt or menu. See job_send.")
-    ] = False
+    ready: Annotated[Ready | None, _about("Return once these signs show.")] = None
+    pty: Annotated[bool, _about("Run on a terminal, for a REPL, prompt or menu. See job_send.")] = (
+        False
+    )
 
 
 class SessionShell(Shell):
@@ -70,7 +68,7 @@ class SessionShell(Shell):
     end. A slow command goes on as a job, carries nothing over and its result comes later, so use
     no `&`, `nohup` or `sleep`, and never start it twice."""
 
-    fresh: Annotated[bool, Meta(description="First forget all that has carried over.")] = False
+    fresh: Annotated[bool, _about("First forget all that has carried over.")] = False
 
 
 class JobWait(Arguments):
@@ -81,15 +79,10 @@ class JobWait(Arguments):
     read_only = True
     job_ids: Annotated[
         list[str] | None,
-        Meta(description="Ids or names. The first with news is returned. Default: all yours."),
+        _about("Ids or names. The first with news is returned. Default: all yours."),
     ] = None
-    wait: Annotated[
-        Annotated[float, Meta(ge=0)] | None,
-        Meta(description="Seconds at most. Default: as long as a call can."),
-    ] = None
-    until: Annotated[
-        str | None, Meta(description="Also return when a new line matches this regex.")
-    ] = None
+    wait: Annotated[_Wait | None, _about("Seconds at most. Default: as long as a call can.")] = None
+    until: Annotated[str | None, _about("Also return when a new line matches this regex.")] = None
 
 
 class JobOutput(Arguments):
@@ -98,15 +91,11 @@ class JobOutput(Arguments):
     tool = "job_output"
     read_only = True
     job_id: JobId
-    line: Annotated[_Positive | None, Meta(description="Read from this line.")] = None
-    tail: Annotated[_Positive | None, Meta(description="Read the last N lines.")] = None
-    offset: Annotated[
-        Annotated[int, Meta(ge=0)] | None, Meta(description="Read from this byte.")
-    ] = None
-    grep: Annotated[str | None, Meta(description="Only lines that match this regex.")] = None
-    context: Annotated[_Positive | None, Meta(description="Lines around `line` or each match.")] = (
-        None
-    )
+    line: Annotated[_Positive | None, _about("Read from this line.")] = None
+    tail: Annotated[_Positive | None, _about("Read the last N lines.")] = None
+    offset: Annotated[_Offset | None, _about("Read from this byte.")] = None
+    grep: Annotated[str | None, _about("Only lines that match this regex.")] = None
+    context: Annotated[_Positive | None, _about("Lines around `line` or each match.")] = None
 
 
 class JobSend(Arguments):
@@ -115,16 +104,13 @@ class JobSend(Arguments):
 
     tool = "job_send"
     job_id: JobId
-    input: Annotated[str, Meta(description="Text to type.")] = ""
+    input: Annotated[str, _about("Text to type.")] = ""
     keys: Annotated[
         list[str] | None,
-        Meta(
-            description="Keys to press after the text: enter, tab, esc, up, down, left, ctrl-c..."
-        ),
+        _about("Keys to press after the text: enter, tab, esc, up, down, left, ctrl-c..."),
     ] = None
     enter: Annotated[
-        bool | None,
-        Meta(description="Press Enter at the end. Default: yes, unless keys are given."),
+        bool | None, _about("Press Enter at the end. Default: yes, unless keys are given.")
     ] = None
 
 
@@ -164,7 +150,7 @@ def parse(name: str, raw: object, session: bool = False) -> AnyCall:
     try:
         given = msgspec.json.decode(raw) if raw and isinstance(raw, str | bytes) else raw
         msgspec.json.encode(given)  # Rejects lone surrogates, which no request could carry.
-        return msgspec.convert(_as_meant(given, name) or {}, kind, strict=False)
+        return msgspec.convert(_as_meant(given, kind.__struct_fields__) or {}, kind, strict=False)
     except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
         takes = ", ".join(kind.__struct_fields__) or "no arguments"
         raise Invalid(
@@ -172,7 +158,7 @@ def parse(name: str, raw: object, session: bool = False) -> AnyCall:
         ) from None
 
 
-def _as_meant(given: object, tool: str = "") -> object:
+def _as_meant(given: object, takes: tuple[str, ...] = ()) -> object:
     """Models write null, 0 or an empty value for an argument that they mean to leave out.
 
     They also mix up one value with a list of one, and one tool's names with another's.
@@ -184,7 +170,7 @@ def _as_meant(given: object, tool: str = "") -> object:
         value = _as_meant(value)
         if value in (None, "", [], {}) or (name in _NEVER_ZERO and value in (0, "0")):
             continue
-        name = _ALIASES.get(tool, {}).get(name, name)
+        name = _ALIASES[name] if _ALIASES.get(name) in takes else name
         if name in _LISTS and isinstance(value, str):
             value = msgspec.json.decode(value) if value.startswith('["') else [value]
         elif name == "job_id" and isinstance(value, list) and len(value) == 1:

@@ -5,11 +5,21 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ..protocol.conversation import Cancelled, Login
+from ..protocol.conversation import Cancelled, Ran, Waited
 from ..protocol.records import Excerpt, Job, Leftover
-from ..text import one_line
+from ..text import one_line, shorten
+from ._definitions import Shell
 
+_IF_WOKEN = {
+    None: "Do not start it again: call job_wait, or do other work until its <task_notification> "
+    "comes.",
+    True: "Do not start it again: do other work or end your turn, and its <task_notification> "
+    "will wake you.",
+    False: "Do not start it again: call job_wait before you end your turn, because nothing will "
+    "wake you.",
+}
 _MOST_NAMED = 3
+_MOST_FILES = 10
 _COMMAND_SHOWN = 60
 _QUIET_SECONDS = 10
 _QUIET_SECONDS_OF_A_WATCHER = 2
@@ -32,18 +42,19 @@ _CHANGES_STATE = re.compile(
 )
 
 
-def failed_stages(job: Job) -> Iterator[str]:
-    failed = [each for each in job.failed_stages if (each.program, each.exit_code) not in _NO_MATCH]
-    if stages := failed[:_MOST_NAMED]:
-        named = [
-            f"{quoted(each.program) if each.program else f'stage {each.position}'} "
-            f"failed with exit code {each.exit_code}"
-            for each in stages
-        ]
-        yield f"Inside a pipeline, {' and '.join(named)}."
-
-
-def sandbox(job: Job) -> Iterator[str]:
+def on_job(job: Job) -> Iterator[str]:
+    if stages := [
+        f"{_quoted(each.program) if each.program else f'stage {each.position}'} "
+        f"failed with exit code {each.exit_code}"
+        for each in job.failed_stages
+        if (each.program, each.exit_code) not in _NO_MATCH
+    ]:
+        yield f"Inside a pipeline, {' and '.join(stages[:_MOST_NAMED])}."
+    if job.usage and job.usage.held_by and not job.pty:
+        yield (
+            f"Its output is piped to {_quoted(job.usage.held_by)}, which holds it back until the "
+            "end, so there may be more than you see."
+        )
     if job.sandbox and job.state == "failed" and _HITS_THE_SANDBOX.search(job.tail or ""):
         paths = one_line(", ".join([job.workspace or job.cwd, *job.writable]))
         network = "has no network, and " if job.sandbox == "offline" else ""
@@ -52,6 +63,16 @@ def sandbox(job: Job) -> Iterator[str]:
             "for one command. Git's config and hooks, and agents' settings, are read-only even "
             "there. Only the user can change that."
         )
+    if job.state == "timed_out":
+        yield "If it needs longer, run it with a larger `timeout`."
+    if job.state == "lost":
+        yield "Check what it did before you run it again."
+    yield from leftovers(job)
+    if job.artifacts:
+        files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
+        if more := files[_MOST_FILES:]:
+            files[_MOST_FILES:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
+        yield f"Result files: {one_line(', '.join(files))}."
 
 
 def leftovers(job: Job) -> Iterator[str]:
@@ -59,27 +80,50 @@ def leftovers(job: Job) -> Iterator[str]:
         pids = ", ".join(map(str, job.leftover_pids[:_MOST_NAMED]))
         yield f"It left processes running (PID {pids}), which job_cancel ends."
     if own := [each for each in job.leftovers or () if not each.detached]:
-        yield f"It left processes running ({processes(own)}), which job_cancel ends."
+        yield f"It left processes running ({_processes(own)}), which job_cancel ends."
     if daemons := [each for each in job.leftovers or () if each.detached]:
-        yield f"It started a daemon ({processes(daemons)}), which other commands may share."
+        yield f"It started a daemon ({_processes(daemons)}), which other commands may share."
 
 
-def processes(found: Sequence[Leftover]) -> str:
-    named = [f"{quoted(each.command)} as PID {each.pid}" for each in found[:_MOST_NAMED]]
+def _processes(found: Sequence[Leftover]) -> str:
+    named = [f"{_quoted(each.command)} as PID {each.pid}" for each in found[:_MOST_NAMED]]
     if more := len(found) - len(named):
         return f"{', '.join(named)} and {more} more"
     return ", ".join(named)
 
 
-def held_output(job: Job) -> Iterator[str]:
-    if job.usage and job.usage.held_by and not job.pty:
+def next_step(job: Job, is_own: bool = True, is_woken: bool | None = None) -> Iterator[str]:
+    if job.done:
+        return
+    if job.paused:
         yield (
-            f"Its output is piped to {quoted(job.usage.held_by)}, which holds it back until the "
-            "end, so there may be more than you see."
+            f"It does nothing until someone runs `sva resume {job.id}`. Do not start it again, and "
+            "unless you paused it, ask the user before you resume it."
+        )
+    elif job.needs_input:
+        yield "Answer with job_send, or end it with job_cancel."
+    elif job.is_crash_looping and not job.ready:
+        yield (
+            f"It has crashed {job.crashes} times in a row, and is restarted each time. Mend the "
+            "cause, or stop it with job_cancel."
+        )
+    elif job.ready or job.is_service:
+        yield "It keeps running: read it with job_output, and stop it with job_cancel."
+    elif sign := _may_never_end(job):
+        yield (
+            f"{sign}, so it may never end: if it is a server or a watcher, use it as it is and "
+            "stop it with job_cancel, and otherwise call job_wait. Do not start it again."
+        )
+    elif is_own:
+        yield f"This is not its result. {_IF_WOKEN[is_woken]}"
+    else:
+        yield (
+            "This is not its result. The job is someone else's, so no notification will come: "
+            f'call job_wait with job_ids=["{job.id}"].'
         )
 
 
-def may_never_end(job: Job) -> str | None:
+def _may_never_end(job: Job) -> str | None:
     """Why a task looks like a server or a watcher, if it does."""
     if (usage := job.usage) is None or usage.held_by:
         return None
@@ -90,12 +134,6 @@ def may_never_end(job: Job) -> str | None:
         return f"{quiet} and is watching files"
     is_idle = usage.quiet_seconds >= _QUIET_SECONDS and usage.cpu_percent < _IDLE_CPU_PERCENT
     return quiet if is_idle else None
-
-
-def overlap(earlier: Sequence[Job]) -> Iterator[str]:
-    if named := [f"{job.id} ({job.name or quoted(job.command)})" for job in earlier[:_MOST_NAMED]]:
-        jobs = " and job ".join(named)
-        yield f"This started while job {jobs} ran; to wait for a job, use `after`."
 
 
 def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
@@ -113,40 +151,76 @@ def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
         yield f"Some {', and some '.join(lost)}: to see the bytes, run `cat -v {job.dir}/output`."
 
 
-def on_login(login: Login) -> str:
-    job = login.job
-    if login.problem == "noise":
-        first = (job.tail or "").strip().partition("\n")[0][:_NOISE_SHOWN]
-        return f"The user's login files printed {first!r} as they loaded (job {job.id})."
-    why = "took too long" if login.problem == "slow" else "did not finish"
-    return f"The user's login files {why} (job {job.id}), and `fresh` tries them again."
+def on_wait(waited: Waited, pattern: str | None) -> Iterator[str]:
+    if found := waited.report and waited.report.matches:
+        if len(found.lines) == 1:
+            yield f"That line matches {pattern!r}."
+        else:
+            yield f"Those lines match {pattern!r}, oldest first."
+        if found.more:
+            yield "Later output is not searched yet: ask again."
+    elif waited.outcome == "stalled":
+        yield (
+            "Nothing here will end by itself. To wait all the same, as for a person to type, call "
+            "job_wait with `wait`."
+        )
+    elif waited.outcome == "timeout" and pattern:
+        yield f"No new line matches {pattern!r} yet."
+        for job_id, line in waited.old_matches.items():
+            yield (
+                f"Job {job_id} has only an OLD match, printed before your last read: "
+                f"{shorten(line, 200)!r}."
+            )
 
 
 def on_cancel(cancelled: Cancelled) -> Iterator[str]:
     if cancelled.stopped:
-        yield f"Stopped {processes(cancelled.stopped)}."
+        yield f"Stopped {_processes(cancelled.stopped)}."
     elif cancelled.had_ended:
         yield "It had already ended, so nothing was stopped."
 
 
-def timeout_unit(timeout: float | None) -> Iterator[str]:
-    if timeout and timeout >= 5000 and timeout % 1000 == 0:
+def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
+    if ran.login and ran.login.problem == "noise":
+        first = (ran.login.job.tail or "").strip().partition("\n")[0][:_NOISE_SHOWN]
+        yield f"The user's login files printed {first!r} as they loaded (job {ran.login.job.id})."
+    elif ran.login:
+        why = "took too long" if ran.login.problem == "slow" else "did not finish"
+        yield f"The user's login files {why} (job {ran.login.job.id}). `fresh` tries them again."
+    if shell.ready and not (job.ready or job.done):
+        yield f"It is NOT READY. {job.reason}"
+    if tasks := [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:
+        jobs = " and job ".join(f"{it.id} ({it.name or _quoted(it.command)})" for it in tasks)
+        yield f"This started while job {jobs} ran; to wait for a job, use `after`."
+    if (timeout := shell.timeout) and timeout >= 5000 and timeout % 1000 == 0:
         yield f"`timeout` is in seconds, so {timeout:.0f} is {timeout / 3600:.1f} hours."
+    if ran.wanted_a_terminal:
+        yield (
+            "It seems to have stopped at a prompt or for want of a terminal: run it with "
+            "pty=true and answer with job_send, or give the answers as options."
+        )
 
 
-def state_is_lost(job: Job) -> Iterator[str]:
-    """For a call without a session, whose command did nothing but change the shell's state."""
-    if not job.ok or job.output_bytes:  # A `source` may have been run for what it prints.
-        return
-    if (changes := _state_changes(job.command)) and all(changes):
-        yield "Each call is a fresh shell, so this does not last: put it in the same command."
+def _serves(job: Job) -> bool:
+    use = job.usage
+    return bool(use and use.quiet_seconds >= _QUIET_SECONDS and (use.ports or use.watches_files))
 
 
-def state_is_not_kept(job: Job) -> Iterator[str]:
-    """For a call in a session. Nobody expects a server's or a terminal's `cd` to carry over."""
-    is_task = not (job.is_service or job.ready or job.pty)
-    if not job.done and is_task and any(_state_changes(job.command)):
+def on_state(ran: Ran, job: Job, session: bool, told_cwd: str | None) -> Iterator[str]:
+    """What became of the shell's directory and variables."""
+    if ran.left_directory:
+        yield "You are back in the directory where you started."
+    elif ran.session_cwd != told_cwd:
+        yield f"The directory is now {one_line(ran.session_cwd or 'the one where you started')}."
+    if ran.lost_changes:
+        yield "Any change that it made to the directory or variables was not kept."
+    # Nobody expects a server's or a terminal's `cd` to carry over.
+    is_at_work = not (job.done or job.is_service or job.ready or job.pty)
+    if session and is_at_work and any(_state_changes(job.command)):
         yield "It outlasted this call, so its directory and variables will not carry over."
+    is_silent = job.ok and not job.output_bytes  # A `source` may have been run for what it prints.
+    if not session and is_silent and (changes := _state_changes(job.command)) and all(changes):
+        yield "Each call is a fresh shell, so this does not last: put it in the same command."
 
 
 def _state_changes(script: str) -> list[bool]:
@@ -162,7 +236,7 @@ def _changes_state(command: str) -> bool:
     return bool(_CHANGES_STATE.fullmatch(" ".join(words))) and not re.search(r"[|&>]", command)
 
 
-def quoted(command: str) -> str:
+def _quoted(command: str) -> str:
     return f"`{one_line(abridged(command, _COMMAND_SHOWN))}`"
 
 

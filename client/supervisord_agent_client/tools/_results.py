@@ -2,11 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-
-from msgspec.structs import replace as replace_fields
 
 from .. import passages
 from ..protocol.conversation import (
@@ -24,19 +22,9 @@ from . import _remarks
 from ._definitions import JobOutput
 
 _NOTHING_NEW = "No new output since your last read."
+_NO_JOBS = "You have no jobs, running or finished."
 _MASKED = "Secrets are masked only in what you are shown: commands and files have the real values."
-_AWAIT_IT = (
-    "Do not start it again: call job_wait, or do other work until its <task_notification> comes."
-)
-_IF_WOKEN = {
-    None: _AWAIT_IT,
-    True: "Do not start it again: do other work or end your turn, and its <task_notification> "
-    "will wake you.",
-    False: "Do not start it again: call job_wait before you end your turn, because nothing will "
-    "wake you.",
-}
 _COMMAND_LIMIT = 300
-_MOST_NAMED = 10
 _OPENS_OUR_TAG = re.compile(r"<(?=\s*/?\s*task_notification)", re.IGNORECASE)
 
 
@@ -64,16 +52,18 @@ def message(text: str, *, is_error: bool = False) -> ToolResult:
     return ToolResult(text, {"message": text}, is_error)
 
 
-def job_result(job: Job, output: str | None, *remarks: str, advice: str = _AWAIT_IT) -> ToolResult:
-    """With its tail, unless other `output` is given. `advice` is for a job that will end."""
+def job_result(
+    report: Report, asked: JobOutput | None, on_call: Iterable[str], next_step: Iterable[str]
+) -> ToolResult:
+    job, (output, remarks) = report.job, _output_of(report, asked)
     if output is None:
         output = _last(job.tail or "", job, OUTPUT_LIMIT)
         if not output:
-            remarks = ("It printed nothing." if job.done else "No output so far.", *remarks)
+            remarks.insert(0, "It printed nothing." if job.done else "No output so far.")
     if output.isspace():
-        remarks = ("It printed only blank space.", *remarks)
+        remarks.insert(0, "It printed only blank space.")
     before, output = _inert(status(job)), _inert(output)
-    after = [*map(_inert, [*remarks, *_notes(job)]), *_next_step(job, advice)]
+    after = [*map(_inert, [*remarks, *on_call, *_remarks.on_job(job)]), *next_step]
     if any("[masked $" in part for part in (before, output, *after)):
         after.append(_MASKED)
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
@@ -94,17 +84,7 @@ def _inert(text: str) -> str:
     return _OPENS_OUR_TAG.sub("&lt;", text)
 
 
-def advice_on(job: Job, owner: str, is_woken: bool | None) -> str:
-    """How the model will get the job's result."""
-    if job.owner == owner:
-        return _IF_WOKEN[is_woken]
-    return (
-        "The job is someone else's, so no notification will come: "
-        f'call job_wait with job_ids=["{job.id}"].'
-    )
-
-
-def output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list[str]]:
+def _output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list[str]]:
     """The output to show, or `None` for the job's tail, and the remarks on it."""
     job, excerpt = report.job, report.excerpt
     if report.view == "nothing_new":
@@ -125,21 +105,12 @@ def output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list
             elif (offset := excerpt.next_offset) < excerpt.size:
                 remarks.append(f"For more, call job_output with the same grep and offset={offset}.")
             return text, remarks
-        case "lines" if asked and not excerpt.lines:
-            line = asked.line and max(1, asked.line - (asked.context or 0))
-            return "", [f"It has no line {line}." if line else "No output."]
-        case "lines":
-            return passages.as_page(excerpt), [*_on_page(excerpt), *remarks]
+        case "lines" if not excerpt.lines:
+            return "", [f"It has no line {asked.line}." if asked and asked.line else "No output."]
         case "bytes" if excerpt.offset == excerpt.next_offset:
-            offset = asked.offset or 0 if asked else excerpt.offset
-            return "", [f"Nothing at offset {offset}: it has {excerpt.size} bytes."]
-        case "bytes":
-            where, *more = _on_page(excerpt)
-            if excerpt.dropped:
-                gap = excerpt.dropped[1] - excerpt.dropped[0]
-                more.insert(0, f"The {gap:,} bytes before them are no longer on disk.")
-            on_text = _remarks.on_excerpt(replace_fields(excerpt, dropped=None), job)
-            return excerpt.text, [*on_text, where, *more]
+            return "", [f"Nothing at offset {excerpt.offset}: it has {excerpt.size} bytes."]
+        case "lines" | "bytes":
+            return excerpt.text or passages.as_page(excerpt), [*_on_page(excerpt), *remarks]
         case "end" if excerpt.offset:
             line = report.error_line
             where = f"line={line} has what looks like an error" if line else "line=1 has it"
@@ -162,50 +133,30 @@ def _on_page(page: Excerpt) -> Iterable[str]:
         yield f"For more, call job_output with {more}."
 
 
-def on_wait(waited: Waited, pattern: str | None) -> Iterable[str]:
-    if found := waited.report and waited.report.matches:
-        if len(found.lines) == 1:
-            yield f"That line matches {pattern!r}."
-        else:
-            yield f"Those lines match {pattern!r}, oldest first."
-        if found.more:
-            yield "Later output is not searched yet: ask again."
-    elif waited.outcome == "stalled":
-        yield (
-            "Nothing here will end by itself. To wait all the same, as for a person to type, call "
-            "job_wait with `wait`."
-        )
-    elif waited.outcome == "timeout" and pattern:
-        yield f"No new line matches {pattern!r} yet."
-        for job_id, line in waited.old_matches.items():
-            yield (
-                f"Job {job_id} has only an OLD match, printed before your last read: "
-                f"{shorten(line, 200)!r}."
-            )
-
-
-def still_running(waited: Waited, remarks: list[str]) -> str:
+def still_running(waited: Waited, remarks: list[str]) -> list[str]:
     if not waited.jobs:
-        return "You have no running job and no unread result: nothing to wait for."
+        return ["You have no running job and no unread result: nothing to wait for."]
     count = waited.unfinished
     headline = f"{count} {'job is' if count == 1 else 'jobs are'} STILL RUNNING."
     advice = remarks or ["Do not start them again: call job_wait, or do other work."]
-    return "\n".join([headline, _listed(waited.jobs), *advice])
+    return [*_listed(headline, waited.jobs), *advice]
 
 
-def job_list(jobs: Listing) -> str:
-    parts = []
-    if jobs.unfinished:
-        parts += [
-            f"Unfinished jobs ({jobs.unfinished_count}). Do not start them again: use job_wait.",
-            _listed(jobs.unfinished),
-        ]
-    if jobs.with_leftovers:
-        parts += ["Finished, with processes still running:", _listed(jobs.with_leftovers)]
-    if jobs.finished:
-        parts = parts or ["None of your jobs is running."]
-        parts += ["Latest finished, newest first:", _listed(jobs.finished)]
-    return "\n".join(parts) or "You have no jobs, running or finished."
+def job_list(jobs: Listing) -> Iterator[str]:
+    headline = f"Unfinished jobs ({jobs.unfinished_count}). Do not start them again: use job_wait."
+    yield from _listed(headline, jobs.unfinished)
+    yield from _listed("Finished, with processes still running:", jobs.with_leftovers)
+    if not (jobs.unfinished or jobs.with_leftovers):
+        yield "None of your jobs is running." if jobs.finished else _NO_JOBS
+    yield from _listed("Latest finished, newest first:", jobs.finished)
+
+
+def _listed(headline: str, jobs: list[Job]) -> Iterator[str]:
+    if jobs:
+        yield headline
+    for job in jobs:
+        state, command = " ".join([status(job), *_remarks.leftovers(job)]), _shortened(job.command)
+        yield f"- {state} Command: `{one_line(command)}` in {one_line(job.cwd)}"
 
 
 def with_notifications(result: ToolResult, notices: list[Notice], held_back: int) -> ToolResult:
@@ -213,11 +164,8 @@ def with_notifications(result: ToolResult, notices: list[Notice], held_back: int
         return result
     if held_back:
         notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
-    return replace(
-        result,
-        text="\n\n".join([result.text, *notes]),
-        structured=result.structured | {"notifications": notes},
-    )
+    structured = result.structured | {"notifications": notes}
+    return replace(result, text="\n\n".join([result.text, *notes]), structured=structured)
 
 
 def notification(job: Job, output: str | None) -> str:
@@ -225,15 +173,16 @@ def notification(job: Job, output: str | None) -> str:
 
     It has the end of the job's tail, unless other `output` is given. "" says that nothing is new.
     """
-    note = " ".join(filter(None, [job.reason, *_notes(job), *_next_step(job, _AWAIT_IT)]))
+    note = " ".join(filter(None, [job.reason, *_remarks.on_job(job), *_remarks.next_step(job)]))
     # Escape before cutting, because escaping could push the text over the limit.
     summary = _last(_escaped(job.tail or ""), job, SUMMARY_LIMIT)
     if output is not None:
         summary = _escaped(output) or _NOTHING_NEW
+    state = "needs_input" if job.needs_input and not job.done else job.state
     fields = {
         "task_id": job.id,
         "name": _escaped(job.name or ""),
-        "status": _news(job),
+        "status": "crash_loop" if job.is_crash_looping else state,
         "exit_code": "" if job.exit_code is None else str(job.exit_code),
         "command": _escaped(_shortened(job.command)),
         "summary": summary.rstrip() or "It printed nothing.",
@@ -242,20 +191,6 @@ def notification(job: Job, output: str | None) -> str:
     }
     lines = [f"<{tag}>{value}</{tag}>" for tag, value in fields.items() if value]
     return "\n".join(["<task_notification>", *lines, "</task_notification>"])
-
-
-def _news(job: Job) -> str:
-    if job.is_crash_looping:
-        return "crash_loop"
-    return "needs_input" if job.needs_input and not job.done else job.state
-
-
-def _listed(jobs: Iterable[Job]) -> str:
-    return "\n".join(
-        f"- {' '.join([status(job), *_remarks.leftovers(job)])} "
-        f"Command: `{one_line(_shortened(job.command))}` in {one_line(job.cwd)}"
-        for job in jobs
-    )
 
 
 def status(job: Job) -> str:
@@ -286,48 +221,6 @@ def status(job: Job) -> str:
         return f"{subject} is {'READY and ' if job.ready else ''}running as a {job.kind}{listens}."
     age = datetime.now(UTC) - datetime.fromisoformat(job.started_at or job.created_at)
     return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
-
-
-def _notes(job: Job) -> Iterable[str]:
-    yield from _remarks.failed_stages(job)
-    yield from _remarks.held_output(job)
-    yield from _remarks.sandbox(job)
-    if job.state == "timed_out":
-        yield "If it needs longer, run it with a larger `timeout`."
-    if job.state == "lost":
-        yield "Check what it did before you run it again."
-    yield from _remarks.leftovers(job)
-    if job.artifacts:
-        files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
-        if more := files[_MOST_NAMED:]:
-            files[_MOST_NAMED:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
-        yield f"Result files: {one_line(', '.join(files))}."
-
-
-def _next_step(job: Job, advice: str) -> Iterable[str]:
-    if job.done:
-        return
-    if job.paused:
-        yield (
-            f"It does nothing until someone runs `sva resume {job.id}`. Do not start it again, and "
-            "unless you paused it, ask the user before you resume it."
-        )
-    elif job.needs_input:
-        yield "Answer with job_send, or end it with job_cancel."
-    elif job.is_crash_looping and not job.ready:
-        yield (
-            f"It has crashed {job.crashes} times in a row, and is restarted each time. Mend the "
-            "cause, or stop it with job_cancel."
-        )
-    elif job.ready or job.is_service:
-        yield "It keeps running: read it with job_output, and stop it with job_cancel."
-    elif sign := _remarks.may_never_end(job):
-        yield (
-            f"{sign}, so it may never end: if it is a server or a watcher, use it as it is and "
-            "stop it with job_cancel, and otherwise call job_wait. Do not start it again."
-        )
-    else:
-        yield f"This is not its result. {advice}"
 
 
 def _last(text: str, job: Job, limit: int) -> str:

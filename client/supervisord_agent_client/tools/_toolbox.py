@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar, assert_never, cast, get_args
+from typing import TypeVar, cast, get_args
 
 from msgspec.structs import asdict
 
@@ -19,7 +19,6 @@ from ..protocol import wire
 from ..protocol.conversation import Answer, Notice, Ran, Seen
 from ..protocol.errors import Invalid, SvaError, Unavailable
 from ..protocol.records import Job, SandboxMode
-from ..text import one_line
 from ..units import Duration, parse_duration
 from . import _definitions as tools
 from . import _remarks, _results
@@ -142,7 +141,7 @@ class AgentTools:
     async def recover(self, key: str) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""
         ran = await self._ask(ops.Recover(key, self._session))
-        return self._result(ran, *self._on_session(ran)) if ran.report else None
+        return self._result(ran, self._on_shell(ran)) if ran.report else None
 
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
@@ -205,7 +204,7 @@ class AgentTools:
         With `tasks_only`, services and jobs that sit at a prompt do not count as unfinished.
         """
         op = ops.GetNews(1, or_idle=or_idle, tasks_only=tasks_only)
-        while found := await self._ask(op, wait=None):
+        while found := (await self._ask(op, wait=None)).notices:
             if self._is_unreported(found[0].job):  # A call may have reported it while we waited.
                 return True
         return False
@@ -221,9 +220,9 @@ class AgentTools:
             return self._unsaved.endings.get(job.id) != job.done
         return self._unsaved.prompts.get(job.id) != job.prompts
 
-    def _take(self, notices: list[Notice]) -> Iterable[Notice]:
+    def _take(self, answer: Answer) -> Iterable[Notice]:
         """Each counts as reported as it is taken. Calls that overlap get the same notices."""
-        for notice in notices:
+        for notice in answer.notices:
             if self._is_unreported(notice.job):
                 self.note(Seen.of([notice.job]))
                 yield notice
@@ -235,62 +234,53 @@ class AgentTools:
             advice = "Jobs run on. Call job_list before you start a command again."
             return message(f"{error} {advice}", is_error=True)
         except SvaError as error:
-            refusal = str(error)
-        with suppress(SvaError):
-            return self._result(await self._ask(ops.GetNotices()), text=refusal, is_error=True)
-        return message(refusal, is_error=True)
+            refused = Answer(refusal=wire.Failure(error.code, str(error)))
+        with suppress(SvaError):  # Like any result, a refusal carries the owner's news.
+            news = await self._ask(ops.GetNews(ops.NOTICES_PER_ANSWER, summaries=True))
+            refused.notices, refused.more_notices = news.notices, news.more_notices
+        return self._result(refused)
 
     async def _run(self, asked: tools.AnyCall, options: Options) -> ToolResult:
         match asked:
             case tools.Shell():
                 ran = await self._ask(await self._shell(asked, options), self._max_wait)
-                return self._result(ran, *self._on_shell(ran, asked))
+                return self._result(ran, self._on_shell(ran, asked))
             case tools.JobWait(ids, wait, until):
-                op = ops.WaitForJob(ids, until, keep_waiting=bool(until or wait))
                 seconds = self._max_wait if wait is None else min(wait, self._max_wait)
-                waited = await self._ask(op, seconds)
-                remarks = list(_results.on_wait(waited, until))
-                return self._result(waited, *remarks, text=_results.still_running(waited, remarks))
+                waited = await self._ask(ops.WaitForJob(ids, until, bool(until or wait)), seconds)
+                remarks = list(_remarks.on_wait(waited, until))
+                lines = remarks if waited.report else _results.still_running(waited, remarks)
+                return self._result(waited, lines)
             case tools.JobOutput(job_id, line, tail, offset, grep, context):
                 read = ops.ReadOutput(job_id, line, tail, offset, grep, context or 0)
                 return self._result(await self._ask(read), asked=asked)
             case tools.JobSend():
-                typed = await self._ask(await self._send(asked, options.get("key")))
-                if typed.was_sent:
-                    return self._result(typed)
-                return self._result(typed, "Nothing was sent.", is_error=True)
+                return self._result(await self._ask(await self._send(asked, options.get("key"))))
             case tools.JobCancel(job_id):
                 cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
-                return self._result(cancelled, *_remarks.on_cancel(cancelled))
+                return self._result(cancelled, _remarks.on_cancel(cancelled))
             case tools.JobList():
-                jobs = await self._ask(ops.ListJobs())
-                return self._result(jobs, text=_results.job_list(jobs))
-            case _:
-                assert_never(asked)
+                return self._result(
+                    jobs := await self._ask(ops.ListJobs()), _results.job_list(jobs)
+                )
 
     def _result(
-        self,
-        answer: Answer,
-        *remarks: str,
-        text: str = "",
-        is_error: bool = False,
-        asked: tools.JobOutput | None = None,
+        self, answer: Answer, lines: Iterable[str] = (), asked: tools.JobOutput | None = None
     ) -> ToolResult:
-        """`text` is for an answer that is about no single job."""
-        if answer.refusal:
-            result, is_error = message(answer.refusal.message), True
-        elif report := answer.report:
-            output, on_output = _results.output_of(report, asked)
-            advice = _results.advice_on(report.job, self._client.owner, self._is_woken)
-            result = _results.job_result(report.job, output, *on_output, *remarks, advice=advice)
+        """`lines` follow the report of a job. If there is none, they are the whole text."""
+        lines = [answer.refusal.message] if answer.refusal else lines
+        if report := answer.report:
+            is_own = report.job.owner == self._client.owner
+            next_step = _remarks.next_step(report.job, is_own, self._is_woken)
+            result = _results.job_result(report, asked, lines, next_step)
         else:
-            result = message(text)
+            result = message("\n".join(lines))
         self.note(seen := answer.seen or Seen())
         owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
-        notices = list(self._take(answer.notices))
+        notices = list(self._take(answer))
         seen.add(news := Seen.of(jobs := tuple(each.job for each in notices)))
         result = _results.with_notifications(result, notices, answer.more_notices)
-        endings = (*owed, *news.endings)
+        endings, is_error = (*owed, *news.endings), answer.refusal is not None
         return replace(result, is_error=is_error, endings=endings, notified=jobs, seen=seen)
 
     async def _shell(self, shell: tools.Shell, options: Options) -> ops.RunShell:
@@ -330,34 +320,11 @@ class AgentTools:
             fresh=isinstance(shell, tools.SessionShell) and shell.fresh,
         )
 
-    def _on_shell(self, ran: Ran, shell: tools.Shell) -> Iterable[str]:
-        if ran.report is None:
-            return
-        job = ran.report.job
-        if ran.login:
-            yield _remarks.on_login(ran.login)
-        if shell.ready and not (job.ready or job.done):
-            yield f"It is NOT READY. {job.reason}"
-        yield from self._on_session(ran) if self._session else _remarks.state_is_lost(job)
-        yield from _remarks.overlap(ran.beside)
-        yield from _remarks.timeout_unit(shell.timeout)
-        if ran.wanted_a_terminal:
-            yield (
-                "It seems to have stopped at a prompt or for want of a terminal: run it with "
-                "pty=true and answer with job_send, or give the answers as options."
-            )
-
-    def _on_session(self, ran: Ran) -> Iterable[str]:
-        told, self._told_cwd = self._told_cwd, ran.session_cwd
-        if ran.left_directory:
-            yield "You are back in the directory where you started."
-        elif ran.session_cwd != told:
-            where = one_line(ran.session_cwd or "the one where you started")
-            yield f"The directory is now {where}."
-        if ran.lost_changes:
-            yield "Any change that it made to the directory or variables was not kept."
-        if self._session and ran.report:
-            yield from _remarks.state_is_not_kept(ran.report.job)
+    def _on_shell(self, ran: Ran, shell: tools.Shell | None = None) -> Iterable[str]:
+        if ran.report:
+            told, self._told_cwd = self._told_cwd, ran.session_cwd
+            yield from _remarks.on_shell(ran, ran.report.job, shell) if shell else ()
+            yield from _remarks.on_state(ran, ran.report.job, self._session, told)
 
     async def _send(self, send: tools.JobSend, key: str | None) -> ops.TypeInto:
         keys = send.keys or []
