@@ -1,58 +1,33 @@
-"""The files in `sessions/`: each owner's shell state, and what its running jobs record.
+"""The private files of conversations. All of this blocks.
 
-They hold secrets. `seen/` has how far each owner's model has read. All of this blocks.
+`sessions/` has each owner's shell state and what its running jobs record, which hold secrets.
+`seen/` has how far each owner's model has read.
 """
 
 import hashlib
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-_LARGEST_RECORD = 16 << 20
+
+def name_for(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def state_file(home: str, name: str) -> Path:
-    return Path(home, "sessions", _digest(name))
+def write(file: str, content: bytes, mode: str = "ab") -> int:
+    """Returns the file's size."""
+    with suppress(FileExistsError):
+        os.mkdir(os.path.dirname(file), 0o700)
+    with open(file, mode, opener=partial(os.open, mode=0o600)) as opened:
+        opened.write(content)
+        return opened.tell()
 
 
-def record_file(home: str, name: str, key: str) -> Path:
-    return state_file(home, name).with_suffix(f".{_digest(key)}")
-
-
-def seen_file(home: str, owner: str) -> Path:
-    return Path(home, "seen", _digest(owner))
-
-
-def create(file: Path) -> None:
-    """Create or touch a private file. If a job's shell created it, its umask would apply."""
-    file.parent.mkdir(mode=0o700, exist_ok=True)
-    file.touch(mode=0o600)
-
-
-def write(file: Path, content: bytes) -> None:
-    create(draft := file.with_suffix(".new"))
-    draft.write_bytes(content)
-    draft.replace(file)
-
-
-def take_record(file: Path) -> str | None:
-    """Read and delete it. `None` if nothing was recorded, and "" if that cannot be used."""
-    try:
-        with file.open("rb") as record:
-            file.unlink()
-            if os.fstat(record.fileno()).st_size <= _LARGEST_RECORD:
-                return record.read().decode(errors="surrogateescape") or None
-    except FileNotFoundError:
-        return None
-    except PermissionError:
-        pass
-    return ""
-
-
-def remove_all(home: str, name: str) -> None:
-    for file in Path(home, "sessions").glob(f"{_digest(name)}*"):
-        file.unlink(missing_ok=True)
+def write_whole(file: str, content: bytes) -> None:
+    write(draft := f"{file}.new", content, "wb")
+    os.replace(draft, file)
 
 
 def remove_unused(home: str, seconds: float) -> None:
@@ -65,7 +40,3 @@ def remove_unused(home: str, seconds: float) -> None:
                 file.unlink()
             elif found.st_size:
                 os.truncate(file, 0)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -20,16 +20,16 @@ WITHHELD = ("BASH_ENV", *_POSIX_VARIABLES, *_OPTION_LISTS)
 So bash starts without them, and the prelude sets them and does what bash would have done.
 """
 
-# Read now, because an upgrade can replace the files under a running daemon.
+# Read now, because an upgrade can replace the files under a running daemon. Comments cost time.
 _WATCH_SECRETS, _PIPELINES, _SESSION, _LOGIN = (
-    Path(__file__).with_name(f"{name}.bash").read_text()
+    re.sub(r"(?m)^ *#.*\n", "", Path(__file__).with_name(f"{name}.bash").read_text())
     for name in ("secrets", "pipelines", "session", "login")
 )
 _PYTHON = os.path.realpath(sys.executable)
-_DIGESTER = Path(secret_values.__file__).read_text()
+_DIGESTER = f"exec({Path(secret_values.__file__).read_text()!r})"  # One line: see state.py.
 _HINTS = "|".join(f"*{hint}*" for hint in secret_values.HINTS)
 _SECRETS = f"""
-__sva_digest=({join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])})
+__sva_digest() {{ {join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])}; }}
 __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
 _ONLY_SECRETS = """trap '{ __sva_note "$_" || trap - DEBUG; } 2>/dev/null' DEBUG"""
@@ -46,8 +46,8 @@ sva_load_login_files() {{
     unset {" ".join(_POSIX_VARIABLES)}
     export -n {" ".join(_OPTION_LISTS)}
     HISTFILE=/dev/null exec "$BASH" --noprofile --norc +o history -i \\
-        -c "$(declare -f __sva_{{dump,digest_new,has_hint}}
-            declare -p __sva_{{record,secrets,known,digest}})"$'\\n'"$__sva_login" \\
+        -c "$(declare -f __sva_{{dump,digest,digest_new,has_hint}}
+            declare -p __sva_{{record,secrets,known}})"$'\\n'"$__sva_login" \\
         bash "$@" 2>/dev/null
 }}
 """

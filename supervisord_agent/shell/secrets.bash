@@ -22,7 +22,7 @@ __sva_digest_new() {
     builtin printf ';'
     # The first call only notes what the job began with, which the daemon knows.
     [[ $__sva_known && ${#__sva_new[@]} != 0 ]] || return 0
-    builtin printf '%s\0' "${__sva_new[@]}" | "${__sva_digest[@]}" >>"$__sva_secrets"
+    builtin printf '%s\0' "${__sva_new[@]}" | __sva_digest >>"$__sva_secrets"
 }
 
 __sva_look() {

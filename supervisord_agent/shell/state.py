@@ -7,7 +7,6 @@ changes nothing cannot undo another that ran beside it.
 import codecs
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -32,12 +31,6 @@ _OUR_FUNCTION = re.compile(
 )
 
 
-class _Dump(NamedTuple):
-    cwd: str
-    variables: dict[str, str]
-    functions: str
-
-
 class State(Struct, frozen=True):
     """Bytes that are not UTF-8 are surrogate escapes."""
 
@@ -46,26 +39,29 @@ class State(Struct, frozen=True):
     """The `declare` command of each, or "" if it was unset."""
     functions: str = ""
     is_new: bool = False
+    is_lost: bool = False
+    """There was a state, but a clean-up or a power cut has taken it."""
+    version: int = 0
+    """It differs each time that the state is stored."""
 
     def after(self, record: str) -> "State | None":
         """This state plus a job's recorded changes. `None` if its shell did not record its end."""
         *fields, unfinished = record.split("\0")
         if unfinished or len(fields) < 6 or len(fields) % 3:
             return None
-        if _lasting(*fields[:3]) == _lasting(*fields[-3:]):  # Most commands change nothing.
-            return replace(self, is_new=False)
-        start, end = _parse(*fields[:3]), _parse(*fields[-3:])
-        unset = dict.fromkeys(start.variables.keys() - end.variables.keys(), "")
-        changed = dict(end.variables.items() - start.variables.items())
-        functions = self.functions
-        if end.functions != start.functions:  # Filtering is slow if there are many, as with nvm.
-            before, now = (_OUR_FUNCTION.sub("", each.functions) for each in (start, end))
-            functions = functions if now == before else now
-        return State(
-            self.cwd if end.cwd == start.cwd else end.cwd,
-            self.variables | unset | changed,
-            functions,
-        )
+        old_cwd, old_variables, old_functions, *_, cwd, variables, functions = fields
+        state = replace(self, is_new=False, cwd=self.cwd if cwd == old_cwd else cwd)
+        # Most commands change nothing, and parsing is slow if there is much, as with nvm.
+        if _VOLATILE.sub("", variables) != _VOLATILE.sub("", old_variables):
+            start, end = _parse(old_variables), _parse(variables)
+            unset = dict.fromkeys(start.keys() - end.keys(), "")
+            state = replace(
+                state, variables=self.variables | unset | dict(end.items() - start.items())
+            )
+        if functions != old_functions:
+            before, now = (_OUR_FUNCTION.sub("", each) for each in (old_functions, functions))
+            state = state if now == before else replace(state, functions=now)
+        return state
 
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
         """What it makes of these environment variables. `None` stands for one that it removes."""
@@ -84,19 +80,17 @@ class State(Struct, frozen=True):
         values = ((name, _printable(_value(text))) for name, text in hinted)
         return {name: value for name, value in values if secret_values.secrets_in(name, value)}
 
+    @property
+    def shown_cwd(self) -> str | None:
+        return self.cwd and _printable(self.cwd)
+
     def describe(self) -> ShellState:
-        return ShellState(self.cwd and _printable(self.cwd), self.is_new, self.secrets())
+        return ShellState(self.shown_cwd, self.is_new, self.secrets())
 
 
-def _lasting(cwd: str, variables: str, functions: str) -> tuple[str, ...]:
-    """A dump without the lines that always change. This is much faster than parsing it."""
-    return cwd, _VOLATILE.sub("", f"\n{variables}"), functions
-
-
-def _parse(cwd: str, variables: str, functions: str) -> _Dump:
+def _parse(variables: str) -> dict[str, str]:
     found = _DECLARATION.finditer(variables)
-    kept = {each[1]: _writable(each[0]) for each in found if not _NOT_KEPT.fullmatch(each[1])}
-    return _Dump(cwd, kept, functions)
+    return {each[1]: _writable(each[0]) for each in found if not _NOT_KEPT.fullmatch(each[1])}
 
 
 def _writable(declaration: str) -> str:

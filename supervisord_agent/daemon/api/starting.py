@@ -15,7 +15,7 @@ from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, Resta
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
-from ..conversation.sessions import shell_name
+from ..conversation.sessions import StoredState
 from ..supervision import readiness
 from .jobs import outcome
 from .table import Call, handles, shielded
@@ -26,8 +26,10 @@ _SPAWN_TIMEOUT = 5.0
 
 @handles
 async def start(call: Call, op: wire.Start) -> wire.Started:
-    kept = await call.daemon.shells.begin(call.owner, op.job) if op.job.session else None
-    return await start_from(call, op, kept and kept.session)
+    if not op.job.session:
+        return await start_from(call, op, None)
+    stored = StoredState(call.daemon.home, call.owner, wire.sandbox_of(op.job))
+    return await start_from(call, op, await asyncio.to_thread(stored.begin, op.job.key))
 
 
 async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.Started:
@@ -131,9 +133,9 @@ async def _successor(
     variables = {**await store.run(queries.extra_env_of, old.id), **op.extra_env}
     has_own_env = bool(spec.service and spec.env)
     env = spec.env if has_own_env else op.env
-    shell, name = None, shell_name(old.owner, wire.sandbox_of(spec))
+    shell, stored = None, StoredState(call.daemon.home, old.owner, wire.sandbox_of(spec))
     if spec.session:
-        shell = (await call.daemon.shells.read(name)).session
+        shell = Session(await asyncio.to_thread(stored.read), record="")
     if (target := await store.run(queries.target_of, old.id)) is not None:
         if shell is not None:  # The session may have chosen another target since.
             env = dict(targets.in_session(env, shell.state.exported(targets.is_kept)))

@@ -7,15 +7,15 @@ caller's receipt. If the caller disconnects or the receipt is late, it appears i
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from supervisord_agent.store import lifecycle, queries
+from supervisord_agent.store import lifecycle
 from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent_client import InboxHead, Job
 from supervisord_agent_client.protocol import wire
 
-from ..wait_deadline import Deadline
+Page = TypeVar("Page", InboxHead, wire.InboxPage)
 
 _ACK_TIMEOUT = 2.0
 
@@ -48,39 +48,24 @@ class Inboxes:
         """Resolves when the owner's jobs or inbox next change. Take it before you read them."""
         return self._changes.setdefault(owner, asyncio.get_running_loop().create_future())
 
-    def holds_back(self, owner: str) -> bool:
-        """Whether a result may yet appear, because its receipt has not come."""
-        return any(self._attended[job_id].owner == owner for job_id in self._timers)
+    def held_back(self, owner: str) -> set[str]:
+        """The results that may yet appear, because their receipts have not come."""
+        return {job_id for job_id in self._timers if self._attended[job_id].owner == owner}
 
-    async def read(self, owner: str, op: wire.Inbox, wait: float | None) -> wire.InboxPage:
-        deadline = Deadline(wait)
-        while True:
-            self._reveal_if_caller_left(owner)
-            changed = self.changed(owner)
-            page = await self._store.read(queries.unread, owner, op.after, self._attended)
-            await self._note_shown(page.jobs)
-            if op.or_input:
-                asking = await self._store.read(queries.needing_input, owner)
-                unread = {job.id for job in page.jobs}
-                page.jobs[:0] = [job for job in asking if job.id not in unread]
-            if page.jobs or deadline.passed:
-                return page
-            await deadline.wait(changed)
-
-    async def peek(self, owner: str, op: wire.PeekInbox) -> InboxHead:
-        self._reveal_if_caller_left(owner)
-        head = await self._store.read(queries.peek_unread, owner, op, list(self._attended))
-        await self._note_shown(head.jobs)
-        return head
-
-    async def _note_shown(self, jobs: list[Job]) -> None:
-        """A service can be there twice under one id: for a crash loop, and then for its end."""
-        if services := [job for job in jobs if job.restart]:
+    async def read(self, query: Callable[..., Page], owner: str, asked: object) -> Page:
+        """Run a query for unread jobs, which the caller will show."""
+        for job_id in self.held_back(owner):
+            if not self._attended[job_id].still_connected():
+                self.reveal(job_id)
+        page = await self._store.read(query, owner, asked, self._attended)
+        # A service can be there twice under one id: for a crash loop, and then for its end.
+        if services := [job for job in page.jobs if job.restart]:
             await self._store.run(lifecycle.note_shown, services)
+        return page
 
     async def acknowledge(self, owner: str, op: wire.Ack) -> None:
         job_ids = op.ids
-        if op.unhurried and all(self._has_ended_for(owner, each) for each in job_ids):
+        if op.unhurried and self.held_back(owner).issuperset(job_ids):
             await asyncio.shield(self._store.acknowledge_later(*job_ids))
         else:
             job_ids = await self._store.run(lifecycle.acknowledge, owner, job_ids)
@@ -100,9 +85,6 @@ class Inboxes:
             self.reveal(job_id)
         return asyncio.shield(asyncio.gather(*saved, return_exceptions=True))
 
-    def _has_ended_for(self, owner: str, job_id: str) -> bool:
-        return job_id in self._timers and self._attended[job_id].owner == owner
-
     def _on_event(self, event: NewEvent) -> None:
         if event.type == "job.finished" and event.job.id in self._attended:
             self._reveal_later(event.job.id)
@@ -114,12 +96,6 @@ class Inboxes:
         if job_id not in self._timers:
             loop = asyncio.get_running_loop()
             self._timers[job_id] = loop.call_later(_ACK_TIMEOUT, self.reveal, job_id)
-
-    def _reveal_if_caller_left(self, owner: str) -> None:
-        for job_id in list(self._timers):
-            caller = self._attended[job_id]
-            if caller.owner == owner and not caller.still_connected():
-                self.reveal(job_id)
 
     def _wake(self, owner: str) -> None:
         if (changed := self._changes.pop(owner, None)) is not None:

@@ -7,7 +7,6 @@ takes its end, the model is shown something twice, and misses nothing.
 import asyncio
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 import msgspec
 
@@ -20,7 +19,7 @@ _LARGEST_FILE = 1 << 20
 
 
 class SeenFile:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: str) -> None:
         self._file = file
         self._loaded = asyncio.ensure_future(asyncio.to_thread(self._load))
         self._writing = asyncio.Lock()
@@ -34,23 +33,19 @@ class SeenFile:
         _forget_oldest(seen)
         async with self._writing:
             with suppress(OSError):  # On a full disk, only a later daemon repeats something.
-                if await asyncio.to_thread(self._append, more) > _LARGEST_FILE:
-                    await asyncio.to_thread(sessions.write, self._file, msgspec.json.encode(seen))
+                line = b"\n" + msgspec.json.encode(more)
+                if await asyncio.to_thread(sessions.write, self._file, line) > _LARGEST_FILE:
+                    whole = msgspec.json.encode(seen)
+                    await asyncio.to_thread(sessions.write_whole, self._file, whole)
 
     def _load(self) -> Seen:
         seen = Seen()
-        with suppress(OSError):
-            for line in self._file.read_bytes().splitlines():
+        with suppress(OSError), open(self._file, "rb") as lines:
+            for line in lines:
                 with suppress(msgspec.DecodeError):  # A crash has cut it short.
                     seen.add(msgspec.json.decode(line, type=Seen))
         _forget_oldest(seen)
         return seen
-
-    def _append(self, more: Seen) -> int:
-        sessions.create(self._file)
-        with self._file.open("ab") as file:
-            file.write(b"\n" + msgspec.json.encode(more))
-            return file.tell()
 
 
 def _forget_oldest(seen: Seen) -> None:
@@ -61,4 +56,4 @@ def _forget_oldest(seen: Seen) -> None:
 
 @lru_cache(_OWNERS_IN_MEMORY)
 def of_owner(home: str, owner: str) -> SeenFile:
-    return SeenFile(sessions.seen_file(home, owner))
+    return SeenFile(f"{home}/seen/{sessions.name_for(owner)}")

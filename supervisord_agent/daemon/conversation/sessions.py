@@ -1,11 +1,12 @@
 """Each owner's session: the directory, variables and functions that carry over between jobs."""
 
-import asyncio
+import glob
 import json
+import os
+import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from contextlib import suppress
+from typing import Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -13,115 +14,80 @@ from msgspec.structs import asdict, replace
 from supervisord_agent.files import sessions
 from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
-from supervisord_agent.store import queries, validation
-from supervisord_agent.store.writer import Store
+from supervisord_agent.store import validation
 from supervisord_agent_client import Job
+from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
 
-T = TypeVar("T")
+_LARGEST_RECORD = 16 << 20
+_changing = threading.Lock()
 
 
-def shell_name(owner: str, sandbox: wire.Sandbox | None) -> str:
-    """Each sandbox has its own state, because a state is code that the next job runs."""
-    if sandbox is None:
-        return owner
-    validation.check_sandbox_paths(sandbox.workspace, *sandbox.writable)
-    return f"{owner}\0{msgspec.json.encode(sandbox).decode()}"
+class StoredState:
+    """A session's file, and beside it the records that its jobs write. The methods block."""
 
+    def __init__(self, home: Home, owner: str, sandbox: wire.Sandbox | None) -> None:
+        if sandbox:  # Each has its own state, because a state is code that the next job runs.
+            validation.check_sandbox_paths(sandbox.workspace, *sandbox.writable)
+            owner += f"\0{msgspec.json.encode(sandbox).decode()}"
+        self.path = f"{home}/sessions/{sessions.name_for(owner)}"
 
-class Kept(NamedTuple):
-    state: State
-    version: int = 0
-    """It differs after each change."""
-    is_lost: bool = False
-    """There was a state, but a clean-up or a power cut has taken it."""
-    record: str = ""
-    """Where a job that starts from this state records its own."""
-
-    @property
-    def session(self) -> Session:
-        return Session(self.state, self.record)
-
-
-class Change(NamedTuple):
-    """The state after a job. Its changes are neither kept nor lost if they were taken before."""
-
-    state: State
-    is_kept: bool = False
-    is_lost: bool = False
-
-
-class ShellStates:
-    def __init__(self, home: str, store: Store) -> None:
-        self._home = home
-        self._store = store
-        self._changing = asyncio.Lock()
-        self._logins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    async def read(self, name: str) -> Kept:
-        return await asyncio.to_thread(self._read, name)
-
-    def logging_in(self, name: str) -> asyncio.Lock:
-        return self._logins.setdefault(name, asyncio.Lock())
-
-    async def begin(self, owner: str, spec: wire.JobSpec) -> Kept:
-        """What a job starts with, if it is to record its own state."""
-        name = shell_name(owner, wire.sandbox_of(spec))
-
-        def begin() -> Kept:
-            sessions.create(record := sessions.record_file(self._home, name, spec.key))
-            return self._read(name)._replace(record=str(record))
-
-        return await asyncio.to_thread(begin)
-
-    async def name_for(self, job: Job) -> str:
-        sandbox = job.sandbox and wire.sandbox_of(await self._store.read(queries.spec_of, job))
-        return shell_name(job.owner, sandbox)
-
-    async def keep(self, name: str, job: Job) -> Change:
-        """Add what the job changed. If it is unfinished, give that up."""
-
-        def keep() -> Change:
-            record = sessions.take_record(sessions.record_file(self._home, name, job.key))
-            old = self._read(name).state
-            if not job.done:
-                return Change(old)
-            # A shell that was killed runs its trap too, but half-way through the script.
-            ended_itself = job.state in ("succeeded", "failed") and job.signal is None
-            new = old.after(record or "") if ended_itself else None
-            if old.is_new or new not in (None, old):
-                self._write(name, new or State())
-            else:
-                sessions.state_file(self._home, name).touch()  # Clean-up goes by its age.
-            return Change(new, is_kept=True) if new else Change(old, is_lost=record is not None)
-
-        return await asyncio.shield(self._change(keep))
-
-    async def reset(self, name: str, only_cwd: bool) -> Kept:
-        def reset() -> Kept:
-            if only_cwd:
-                self._write(name, replace(self._read(name).state, cwd=None))
-            else:
-                sessions.remove_all(self._home, name)
-            return self._read(name)
-
-        return await self._change(reset)
-
-    async def _change(self, change: Callable[[], T]) -> T:
-        async with self._changing:
-            return await asyncio.to_thread(change)
-
-    def _read(self, name: str) -> Kept:
-        """Parse it with `json`, because msgspec refuses surrogate escapes."""
-        file = sessions.state_file(self._home, name)
+    def read(self) -> State:
         try:
-            stored = json.loads(file.read_bytes())
-            return Kept(msgspec.convert(stored, State), stored.get("version", 0))
+            with open(self.path, "rb") as file:
+                return msgspec.convert(json.load(file), State)  # msgspec refuses surrogate escapes.
         except FileNotFoundError:
-            return Kept(State(is_new=True))
+            return State(is_new=True)
         except ValueError:
-            return Kept(State(is_new=True), file.stat().st_mtime_ns, is_lost=True)
+            return State(is_new=True, is_lost=True, version=os.stat(self.path).st_mtime_ns)
 
-    def _write(self, name: str, state: State) -> None:
-        stored = json.dumps(asdict(state) | {"version": time.time_ns()})
-        sessions.write(sessions.state_file(self._home, name), stored.encode())
+    def begin(self, key: str) -> Session:
+        """Create the job's record here. If its shell did, the shell's umask would apply."""
+        sessions.write(record := self._record(key), b"")
+        return Session(self.read(), record)
+
+    def keep(
+        self, job: Job, even_if_stopped: bool = False
+    ) -> tuple[State, Literal["kept", "lost", "none"]]:
+        """The state after the job, and the fate of its changes. An unfinished job has none."""
+        with _changing:
+            record, old = _take(self._record(job.key)), self.read()
+            if not job.done:
+                return old, "none"
+            # A shell that was stopped runs its trap too, but half-way through the script.
+            is_whole = even_if_stopped or job.state in ("succeeded", "failed")
+            new = old.after(record or "") if is_whole and job.signal is None else None
+            if old.is_new or new not in (None, old):
+                self._write(new or State())
+            else:
+                os.utime(self.path)  # Clean-up goes by its age.
+        return (new, "kept") if new else (old, "none" if record is None else "lost")
+
+    def reset(self, only_cwd: bool) -> State:
+        with _changing:
+            if only_cwd:
+                self._write(replace(self.read(), cwd=None))
+            else:
+                for file in glob.glob(f"{glob.escape(self.path)}*"):
+                    with suppress(FileNotFoundError):
+                        os.unlink(file)
+            return self.read()
+
+    def _record(self, key: str) -> str:
+        return f"{self.path}.{sessions.name_for(key)}"
+
+    def _write(self, state: State) -> None:
+        stored = asdict(replace(state, is_lost=False, version=time.time_ns()))
+        sessions.write_whole(self.path, json.dumps(stored).encode())
+
+
+def _take(record: str) -> str | None:
+    """Read and delete it. `None` if nothing was recorded, and "" if that cannot be used."""
+    try:
+        with suppress(PermissionError), open(record, "rb") as file:
+            os.unlink(record)
+            if os.fstat(file.fileno()).st_size <= _LARGEST_RECORD:
+                return file.read().decode(errors="surrogateescape") or None
+    except FileNotFoundError:
+        return None
+    return ""

@@ -9,7 +9,7 @@ from tests.client.tools.conftest import Agent
 from tests.harness import printed
 
 
-async def test_a_repl_and_pdb_keep_their_state_when_the_daemon_is_killed(agent, box):
+async def test_a_repl_and_pdb_keep_their_state_when_the_daemon_is_killed(agent, box, gate):
     (box.work / "bug.py").write_text("def half(n):\n    return n // 2\n\nhalf(14)\n")
     for name, arguments, prompt in (("repl", "-q", ">>>"), ("pdb", "-m pdb bug.py", "(Pdb)")):
         started = await agent("shell", command=f"{sys.executable} {arguments}", pty=True, name=name)
@@ -34,8 +34,11 @@ async def test_a_repl_and_pdb_keep_their_state_when_the_daemon_is_killed(agent, 
     assert "will end by itself" in (await agent("job_wait")).text
 
     hasty = Agent(agent.client, shell_wait=0.01)
-    await hasty("job_send", job_id="repl", input="print('going', 'under'); time.sleep(999)")
-    await agent("job_wait", job_ids=["repl"], until="going under")
+    held = f"import os; _ = os.system('{gate}'); print('going', 'under'); time.sleep(999)"
+    await hasty("job_send", job_id="repl", input=held)
+    gate.open()  # Only now, because a line that the reply has shown is no match for `until`.
+    waited = await agent("job_wait", job_ids=["repl"], until="going under")
+    assert "That line matches" in waited.text
     assert "KeyboardInterrupt" in (await agent("job_send", job_id="repl", keys=["ctrl-c"])).text
     await say("repl", "pass")  # Keeps the interrupt out of Python's exit status.
     assert (await agent("job_send", job_id="repl", keys=["ctrl-d"])).job.ok

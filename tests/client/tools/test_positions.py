@@ -74,12 +74,12 @@ async def test_a_line_that_was_half_read_can_still_match(agent, sva, box, gate):
 
 
 async def test_an_owners_file_stays_small_and_keeps_the_newest_positions(tmp_path):
-    file = SeenFile(path := tmp_path / "me")
+    file = SeenFile(str(path := tmp_path / "me"))
     for batch in range(100):
         positions = {f"job{batch}-{number}/1": 1 for number in range(1000)}
         await file.add(Seen(positions | {"server/1": batch}))
     path.write_bytes(path.read_bytes() + b'\n{"positions": {"server/1": 10')  # A crash cut it.
-    kept = (await SeenFile(path).read()).positions
+    kept = (await SeenFile(str(path)).read()).positions
     assert (kept["server/1"], "job99-999/1" in kept, "job1-1/1" in kept) == (99, True, False)
     assert path.stat().st_size < 1_100_000
 

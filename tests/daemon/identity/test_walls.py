@@ -177,7 +177,7 @@ def test_a_sandboxed_caller_may_only_look(box, sva):
         *("read", "search", "excerpt", "lines", "screen"),
         *("queues", "schedules", "idle", "status", "abandon"),
         *("mask", "mask_job", "news", "summarize"),
-        *("tool_wait", "tool_output", "tool_list", "tool_notices"),
+        *("tool_wait", "tool_output", "tool_list"),
     }
     assert all("may only look" in error for error in errors.values() if error)
     assert [each.state for each in sva.list()] == ["running"]

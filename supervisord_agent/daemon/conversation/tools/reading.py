@@ -3,7 +3,7 @@
 import html
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -25,6 +25,11 @@ from ...supervision.live_job import LiveJob
 # A job's last output is shown after a little that was already read, for context.
 _LEAD_IN_LINES = 3
 _LEAD_IN_BYTES = 400
+# Characters for the start, the errors and the end of an excerpt. A command that succeeded was
+# probably run for its output, so it gets more of its start.
+_OF_A_SUCCESS = (10_000, 2000, 3000)
+_OTHERWISE = (800, 4000, 2000)
+_OF_A_CAUSE = (0, 1100, 500)
 
 Purpose = Literal["", "/until", "/end"]
 """Plain reads; searches and jumps, which skip lines; and `job_wait` having returned its end."""
@@ -52,23 +57,6 @@ class Marks:
     def has_new_prompt(self, job: Job) -> bool:
         known = (each.prompts.get(job.id) for each in (self.saved, self.unsaved))
         return job.needs_input and job.prompts not in known
-
-
-class _Shares(NamedTuple):
-    """Characters for each part of an excerpt."""
-
-    start: int
-    errors: int
-    end: int
-
-    def scaled(self, factor: float) -> "_Shares":
-        return _Shares(*(int(share * factor) for share in self))
-
-
-# A command that succeeded was probably run for its output, so it gets more of its start.
-_OF_A_SUCCESS = _Shares(start=10_000, errors=2000, end=3000)
-_OTHERWISE = _Shares(start=800, errors=4000, end=2000)
-_CAUSE = _Shares(start=0, errors=1100, end=500)
 
 
 @dataclass(frozen=True)
@@ -190,10 +178,8 @@ class Reader:
                 return Excerpt(offset=0, next_offset=size, size=size, text=whole, losses=lost)
         shares = _OF_A_SUCCESS if self.job.ok and not self._went_wrong else _OTHERWISE
         # The rest of the limit is for the notes between the passages.
-        return await self._excerpt(start, limit, shares.scaled(min(1, 0.75 * limit / sum(shares))))
-
-    async def _excerpt(self, start: int, limit: int, shares: _Shares) -> Excerpt:
-        op = wire.GetExcerpt(self.job.id, start, limit, *shares)
+        scale = min(1, 0.75 * limit / sum(shares))
+        op = wire.GetExcerpt(self.job.id, start, limit, *(int(scale * each) for each in shares))
         return await streams.excerpt_of(self.live, op, self.mask)
 
     async def _lead_in(self) -> int:
@@ -205,15 +191,16 @@ class Reader:
         return position - sum(map(len, whole_lines[-_LEAD_IN_LINES:]))
 
     async def _error_before(self, start: int) -> int | None:
-        lines = (await self._excerpt(0, 0, _CAUSE)).lines if self._went_wrong else []
+        lines = (await self._cause(self.job.output_bytes)).lines if self._went_wrong else []
         first = next((line for line in lines if line.matches), None)
         return first.number if first and first.offset < start else None
 
-    async def _cause(self, unread: int, scale: float) -> Excerpt:
+    async def _cause(self, unread: int, scale: float = 1) -> Excerpt:
         """The first errors, even if already read, and then the end of the unread output."""
-        shares = _CAUSE.scaled(scale)
-        end = min(shares.end, max(0, unread) + _LEAD_IN_BYTES // 2)
-        excerpt = await self._excerpt(0, 0, shares._replace(end=end))
+        start, errors, end = (int(scale * each) for each in _OF_A_CAUSE)
+        end = min(end, max(0, unread) + _LEAD_IN_BYTES // 2)
+        op = wire.GetExcerpt(self.job.id, 0, 0, start, errors, end)
+        excerpt = await streams.excerpt_of(self.live, op, self.mask)
         # Begin with the cause, not with a note on the lines before it.
         return replace(excerpt, offset=excerpt.lines[0].offset) if excerpt.lines else excerpt
 

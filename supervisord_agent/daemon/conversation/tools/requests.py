@@ -1,72 +1,63 @@
-"""The simpler tools, and the requests about an owner's inbox and shell state."""
+"""The simpler tools, and the requests about an owner's inbox."""
 
 import asyncio
 
 from msgspec.structs import replace
 
-from supervisord_agent_client import InboxHead, Job, ShellState
+from supervisord_agent.store import queries
+from supervisord_agent_client import InboxHead, Job
 from supervisord_agent_client.protocol import conversation, wire
 from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Listing, Notice
 
 from ...api import jobs
 from ...api.table import Call, handles
+from ...wait_deadline import Deadline
 from .. import seen
-from ..sessions import shell_name
 from .shell import LOGIN
-from .turn import Turn, answering
+from .turn import Turn, tool
 
 _CANCEL_GRACE = 5.0
 _UNFINISHED_LISTED = 50
 _FINISHED_LISTED = 10
 
 
-@handles
-async def output(call: Call, op: conversation.ReadOutput) -> Answer:
-    async with answering(call, op, answer := Answer()) as turn:
-        answer.report = await (await turn.reader(await turn.find(op.id))).part(op)
-    return answer
+@tool
+async def output(turn: Turn, op: conversation.ReadOutput) -> Answer:
+    reader = await turn.reader(await turn.find(op.id))
+    return Answer(await reader.part(op))
 
 
-@handles
-async def cancel(call: Call, op: conversation.CancelJob) -> Cancelled:
-    async with answering(call, op, answer := Cancelled()) as turn:
-        live, is_repeat = await turn.target(op.id, op.token)
-        (job,) = await turn.described([live.job]) if live.job.done else [live.job]
-        ended = await asyncio.shield(call.daemon.supervisor.cancel(live, _CANCEL_GRACE))
-        reader = await turn.reader(live, await call.daemon.views.one(ended))
-        surviving = {each.pid for each in reader.job.leftovers or ()}
-        answer.stopped = [each for each in job.leftovers or () if each.pid not in surviving]
-        had_processes = job.leftover_pids and job.leftovers != []
-        answer.had_ended = job.done and not had_processes and not is_repeat
-        answer.report = await reader.result()
-    return answer
+@tool
+async def cancel(turn: Turn, op: conversation.CancelJob) -> Cancelled:
+    live, is_repeat = await turn.target(op.id, op.token)
+    (job,) = await turn.described([live.job]) if live.job.done else [live.job]
+    ended = await asyncio.shield(turn.daemon.supervisor.cancel(live, _CANCEL_GRACE))
+    reader = await turn.reader(live, await turn.daemon.views.one(ended))
+    surviving = {each.pid for each in reader.job.leftovers or ()}
+    stopped = [each for each in job.leftovers or () if each.pid not in surviving]
+    had_processes = job.leftover_pids and job.leftovers != []
+    had_ended = job.done and not had_processes and not is_repeat
+    return Cancelled(await reader.result(), stopped=stopped, had_ended=had_ended)
 
 
-@handles
-async def list_jobs(call: Call, op: conversation.ListJobs) -> Listing:
+@tool
+async def list_jobs(turn: Turn, op: conversation.ListJobs) -> Listing:
     async def asked_for(op: wire.List) -> list[Job]:
         """A login that went well is not the model's business, even if it left an ssh-agent."""
-        found = await jobs.list_jobs(call, op)
-        return [job for job in found if not (job.ok and job.command.partition(" ")[0] == LOGIN)]
+        found = await jobs.list_jobs(turn.call, op)
+        shown = [job for job in found if not (job.ok and job.command.partition(" ")[0] == LOGIN)]
+        return (await turn.mask(*shown)).apply(shown)
 
-    async with answering(call, op, answer := Listing()) as turn:
-        unfinished = [live.job for live in turn.unfinished()]
-        leaving = await asked_for(wire.List(limit=_UNFINISHED_LISTED, with_leftovers=True))
-        listed = {job.id for job in unfinished + leaving}
-        limit = len(listed) + _FINISHED_LISTED
-        newest = await asked_for(wire.List(limit=limit, without_usage=True))
-        finished = [job for job in newest if job.done and job.id not in listed][:_FINISHED_LISTED]
-        answer.unfinished = await turn.described(unfinished[:_UNFINISHED_LISTED])
-        answer.unfinished_count = len(unfinished)
-        mask = await turn.mask(*leaving, *finished)
-        answer.with_leftovers, answer.finished = mask.apply(leaving), mask.apply(finished)
-    return answer
-
-
-@handles
-async def notices(call: Call, op: conversation.GetNotices) -> Answer:
-    async with answering(call, op, answer := Answer()):
-        return answer
+    unfinished = [live.job for live in turn.unfinished()]
+    leaving = await asked_for(wire.List(limit=_UNFINISHED_LISTED, with_leftovers=True))
+    listed = {job.id for job in unfinished + leaving}
+    newest = await asked_for(wire.List(limit=len(listed) + _FINISHED_LISTED, without_usage=True))
+    return Listing(
+        unfinished=await turn.described(unfinished[:_UNFINISHED_LISTED]),
+        unfinished_count=len(unfinished),
+        with_leftovers=leaving,
+        finished=[job for job in newest if job.done and job.id not in listed][:_FINISHED_LISTED],
+    )
 
 
 @handles
@@ -84,40 +75,32 @@ async def summarize(call: Call, op: conversation.Summarize) -> Notice:
 async def receipt(call: Call, op: conversation.Receipt) -> None:
     """It takes effect before the next request is looked at, and is answered once saved."""
     saved = call.daemon.inboxes.receive(call.owner, op.seen.endings)
-    await seen.of_owner(str(call.daemon.home), call.owner).add(replace(op.seen, endings={}))
+    if op.seen.positions or op.seen.prompts:
+        await seen.of_owner(str(call.daemon.home), call.owner).add(replace(op.seen, endings={}))
     await saved
 
 
 @handles
 async def inbox(call: Call, op: wire.Inbox) -> wire.InboxPage:
-    page = await call.daemon.inboxes.read(call.owner, op, call.wait)
-    return wire.InboxPage(await call.daemon.views.many(page.jobs, tails=True), page.next)
+    daemon, deadline = call.daemon, Deadline(call.wait)
+    while True:
+        changed = daemon.inboxes.changed(call.owner)
+        page = await daemon.inboxes.read(queries.unread, call.owner, op.after)
+        if op.or_input:
+            asking = await daemon.store.read(queries.needing_input, call.owner)
+            unread = {job.id for job in page.jobs}
+            page.jobs[:0] = [job for job in asking if job.id not in unread]
+        if page.jobs or deadline.passed:
+            return wire.InboxPage(await daemon.views.many(page.jobs, tails=True), page.next)
+        await deadline.wait(changed)
 
 
 @handles
 async def peek_inbox(call: Call, op: wire.PeekInbox) -> InboxHead:
-    head = await call.daemon.inboxes.peek(call.owner, op)
+    head = await call.daemon.inboxes.read(queries.peek_unread, call.owner, op)
     return replace(head, jobs=await call.daemon.views.many(head.jobs, tails=True))
 
 
 @handles
 async def ack(call: Call, op: wire.Ack) -> None:
     await call.daemon.inboxes.acknowledge(call.owner, op)
-
-
-@handles
-async def shell_state(call: Call, op: wire.GetShellState) -> ShellState:
-    return (await call.daemon.shells.read(shell_name(call.owner, op.sandbox))).state.describe()
-
-
-@handles
-async def keep_shell_state(call: Call, op: wire.KeepShellState) -> ShellState | None:
-    job, shells = (await call.track(op.id)).job, call.daemon.shells
-    change = await shells.keep(await shells.name_for(job), job)
-    return change.state.describe() if change.is_kept else None
-
-
-@handles
-async def reset_shell_state(call: Call, op: wire.ResetShellState) -> ShellState:
-    kept = await call.daemon.shells.reset(shell_name(call.owner, op.sandbox), op.only_cwd)
-    return kept.state.describe()

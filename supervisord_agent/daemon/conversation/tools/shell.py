@@ -1,16 +1,17 @@
-"""`shell`: starting a command, and waiting for its result or for it to be ready."""
+"""`shell`: starting a command from the session's state, and waiting for its result."""
 
 import asyncio
 import os
 import shlex
-import signal
 from pathlib import PurePath
+from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
+from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
-from supervisord_agent.store import admission, validation
-from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, Usage
+from supervisord_agent.store import admission, queries, validation
+from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, ShellState
 from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.conversation import Login, Ran, Recover, RunShell, Seen
 
@@ -18,72 +19,92 @@ from ...api import jobs, starting
 from ...api.table import Call, handles
 from ...output.masking import refuse_masks
 from ...supervision import readiness
-from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
-from ..sessions import Kept, shell_name
-from .environment import variables_for
-from .terminal import Expectation, await_reply, wanted_a_terminal
-from .turn import Turn, answering, ends_by_itself
+from ..sessions import StoredState
+from .terminal import await_reply, wanted_a_terminal
+from .turn import Turn, ends_by_itself, tool
 
 LOGIN = "sva_load_login_files"
 _LOGIN_TIMEOUT = 10.0
 _SHORTEST_LOGIN_TIMEOUT = 5.0
 _LOGIN_GRACE = 1.0
-_QUIET_SECONDS_OF_A_SERVER = 10
-_MOST_BESIDE = 3
 _AS_FOR_THE_COMMAND = ("cwd", "umask", "sandbox", "workspace", "writable")
 _BACK_AT_THE_START = "You are back in the directory where you started"
 
+# Variables that keep a command from waiting for a person.
+_ON_A_TERMINAL = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GH_PAGER": "cat",
+    "MANPAGER": "cat",
+    "SYSTEMD_PAGER": "cat",
+    "AWS_PAGER": "",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHON_BASIC_REPL": "1",  # The newer REPL indents what is typed, and redraws every key.
+}
+"""These leave prompts on, because the model asks for a terminal in order to answer them."""
+_UNATTENDED = _ON_A_TERMINAL | {
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "GIT_EDITOR": "echo >&2 'No editor was opened, so git goes on with this file unchanged:'",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "PIP_NO_INPUT": "1",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
 
-@handles
-async def shell(call: Call, op: RunShell) -> Ran:
-    async with answering(call, op, ran := Ran()) as turn:
-        deadline = Deadline(call.wait)
-        await _check(op)
-        spec = _unattended(op.job)
-        spec.after = [(await turn.find(each)).job.id for each in spec.after]
-        session = _Session(turn, op) if spec.session else None
-        base = session and await session.begin(ran)
-        parts = (os.fsdecode(wire.to_bytes(each)) for each in (base or spec.cwd, op.cwd or ""))
-        spec.cwd = wire.to_os_text(PurePath(*parts))
-        beside = await _tasks_near(turn, spec)
-        wait = 0 if op.ready or spec.pty else min(op.shell_wait, deadline.left)
-        start, waiting = wire.Start(spec, op.token, attend=wait > 0), call._replace(wait=wait)
-        try:
-            started = await (session.start if session else starting.start)(waiting, start)
-        except DuplicateJob as error:
-            raise await _explain_twin(call, error, spec) from None
-        live, job = await call.daemon.supervisor.current(started.job), started.job
-        if op.ready:
-            job = await _await_ready(turn, live, op.ready, deadline)
-        elif not job.done:
-            if spec.pty:
-                await await_reply(live, 0, Expectation(prompt=True), op.shell_wait)
-            job = await call.daemon.views.one(live.job, measured=True)
-        if session:
-            await _keep_state(turn, job, ran, session.name)
-            if started.yours and not op.cwd:
-                session.leave_hidden_directory(job, ran)
-        reader = await turn.reader(live, job)
-        ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
-        ran.report = await reader.result(from_start=job.done)
-        ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
-        ran.session_cwd = reader.mask.apply(ran.session_cwd)
-        if wait > 0 and started.yours and started.job.done:
-            ran.is_own_result = True
-            turn.marks.shown.add(Seen.of([job]))
+_logins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+@tool
+async def shell(turn: Turn, op: RunShell) -> Ran:
+    call, ran, deadline = turn.call, Ran(), Deadline(turn.call.wait)
+    await _check(op)
+    # Nothing stays in `extra_env`, which would be stored with every command.
+    spec = replace(op.job, env=op.job.env | _added_variables(op.job, op.job.pty), extra_env={})
+    spec.after = [(await turn.find(each)).job.id for each in spec.after]
+    stored = StoredState(call.daemon.home, call.owner, wire.sandbox_of(spec))
+    session = await _begin(turn, op, stored, ran) if spec.session else None
+    start_cwd, own_cwd = (os.fsdecode(wire.to_bytes(each)) for each in (spec.cwd, op.cwd or ""))
+    spec.cwd = wire.to_os_text(PurePath((session and session.state.cwd) or start_cwd, own_cwd))
+    beside = await _tasks_near(turn, spec)
+    wait = 0 if op.ready or spec.pty else min(op.shell_wait, deadline.left)
+    started = await _start(turn, op, spec, session, wait)
+    live, job = await call.daemon.supervisor.current(started.job), started.job
+    if op.ready:
+        signs, mask = wire.WaitReady(**asdict(op.ready), id=job.id), await turn.mask(job)
+        waiting = call._replace(wait=deadline.left)
+        job = await jobs.await_ready(waiting, signs, mask, minds_refusals=True)
+    elif not job.done:
+        if spec.pty:
+            await await_reply(live, 0, op.shell_wait, prompt=True)
+        job = await call.daemon.views.one(live.job, measured=True)
+    if session:
+        await _keep(stored, job, ran)
+        if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
+            _start_over_once_seen(turn, session.state)
+            ran.left_directory, ran.session_cwd = True, None
+    reader = await turn.reader(live, job)
+    ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
+    ran.report = await reader.result(from_start=job.done)
+    ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
+    ran.session_cwd = reader.mask.apply(ran.session_cwd)
+    if wait > 0 and started.yours and started.job.done:
+        ran.is_own_result = True
+        turn.marks.shown.add(Seen.of([job]))
     return ran
 
 
 @handles
 async def recover(call: Call, op: Recover) -> Ran:
-    turn, store = await Turn.begin(call, op), call.daemon.store
+    turn = await Turn.begin(call, op)
     ran = Ran(seen=turn.marks.shown)
-    if found := await store.run(admission.pick_up, call.owner, op.key, seal=True):
+    if found := await call.daemon.store.run(admission.pick_up, call.owner, op.key, seal=True):
         reader = await turn.reader(await call.daemon.supervisor.current(found))
         if op.session:
-            name = await call.daemon.shells.name_for(found)
-            await _keep_state(turn, found, ran, name)
+            await _keep(await _stored_for(call, found), found, ran)
             ran.session_cwd = reader.mask.apply(ran.session_cwd)
         ran.report = await reader.result(from_start=True)
         turn.marks.shown.add(Seen.of([reader.job]))
@@ -102,14 +123,23 @@ async def _check(op: RunShell) -> None:
         await readiness.parse(op.ready)
 
 
-def _unattended(spec: wire.JobSpec) -> wire.JobSpec:
-    """Nothing stays in `extra_env`, which would be stored with every command."""
-    inherited = spec.env | spec.extra_env
-    return replace(spec, env=inherited | variables_for(spec.pty, inherited), extra_env={})
+def _added_variables(spec: wire.JobSpec, pty: bool) -> dict[str, wire.OsText]:
+    if pty:
+        return {**spec.extra_env, **_ON_A_TERMINAL}
+    inherited, added = spec.env | spec.extra_env, {**spec.extra_env, **_UNATTENDED}
+    # Unlike GIT_SEQUENCE_EDITOR, a setting leaves `git -c` and GIT_EDITOR free to script a rebase.
+    count = inherited.get("GIT_CONFIG_COUNT", "")
+    position = int(count) if isinstance(count, str) and count.isdecimal() else 0
+    added["GIT_CONFIG_COUNT"] = str(position + 1)
+    added[f"GIT_CONFIG_KEY_{position}"] = "sequence.editor"
+    added[f"GIT_CONFIG_VALUE_{position}"] = """eval "$(git var GIT_EDITOR)" '"$@"' #"""
+    if "GIT_SEQUENCE_EDITOR" in inherited:  # It would beat the setting.
+        added["GIT_SEQUENCE_EDITOR"] = _UNATTENDED["GIT_EDITOR"]
+    return added
 
 
 async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
-    """Not servers or watchers. Work in two directories side by side is taken to be unrelated."""
+    """Work in two directories side by side is taken to be unrelated."""
     cwd = validation.shown(wire.to_bytes(spec.cwd))
     tasks = [
         job
@@ -117,13 +147,35 @@ async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
         if job.state == "running" and ends_by_itself(job) and not (job.ready or job.pty)
         if os.path.commonpath([job.cwd, cwd]) in (job.cwd, cwd) and not spec.after
     ]
-    measured = await turn.described(tasks) if tasks else []
-    return [job for job in measured if not (job.usage and _serves(job.usage))][:_MOST_BESIDE]
+    return await turn.described(tasks) if tasks else []
 
 
-def _serves(usage: Usage) -> bool:
-    is_quiet = usage.quiet_seconds >= _QUIET_SECONDS_OF_A_SERVER
-    return is_quiet and bool(usage.ports or usage.watches_files)
+async def _start(
+    turn: Turn, op: RunShell, spec: wire.JobSpec, session: Session | None, wait: float
+) -> wire.Started:
+    call, start = turn.call._replace(wait=wait), wire.Start(spec, op.token, attend=wait > 0)
+    try:
+        return await starting.start_from(call, start, session)
+    except DuplicateJob as error:
+        raise await _explain_twin(call, error, spec) from None
+    except KeyConflict:
+        if session is None:
+            raise
+        # The key stands for the directory too, and a session moves on.
+        spec.cwd = (await _earlier_job(call, spec) or spec).cwd
+        return await starting.start_from(call, start, session)
+    except validation.UnusableDirectory as error:
+        if op.cwd or not session or (cwd := session.state.shown_cwd) is None:
+            raise
+        if isinstance(error.cause, FileNotFoundError | NotADirectoryError):
+            _start_over_once_seen(turn, session.state)
+            raise Invalid(
+                f"Nothing was run, because {cwd} is gone. {_BACK_AT_THE_START}."
+            ) from None
+        raise Invalid(
+            f"Nothing was run, because the session's directory {cwd} cannot be entered: "
+            f"{error.cause.strerror or error.cause}. Give cwd to run a command elsewhere."
+        ) from None
 
 
 async def _explain_twin(call: Call, error: DuplicateJob, spec: wire.JobSpec) -> Exception:
@@ -144,121 +196,95 @@ async def _explain_twin(call: Call, error: DuplicateJob, spec: wire.JobSpec) -> 
     )
 
 
-async def _await_ready(turn: Turn, live: LiveJob, signs: wire.CheckReady, until: Deadline) -> Job:
-    op = wire.WaitReady(**asdict(signs), id=live.job.id)
-    call = turn.call._replace(wait=until.left)
-    return await jobs.await_ready(call, op, await turn.mask(live.job), minds_refusals=True)
+async def _earlier_job(call: Call, spec: wire.JobSpec) -> Job | None:
+    return await call.daemon.store.read(admission.pick_up, call.owner, spec.key, seal=False)
 
 
-async def _keep_state(turn: Turn, job: Job, ran: Ran, name: str) -> None:
-    change = await turn.daemon.shells.keep(name, job)
-    ran.session_cwd = _shown_cwd(change.state)
-    ran.lost_changes = change.is_lost and job.exit_code is not None
+# If a session's directory or all of it is gone, a command could do harm elsewhere, as `rm -r *`
+# would. So the call is refused, and the session starts over only once the model has seen that.
 
 
-def _shown_cwd(state: State) -> str | None:
-    return state.cwd and validation.shown(os.fsencode(state.cwd))
+def _start_over_once_seen(turn: Turn, state: State) -> None:
+    turn.marks.shown.positions[f"session/{state.version}"] = 1
 
 
-class _Session:
-    """The shell state that a call starts from.
-
-    If its directory or all of it is gone, the command could do harm elsewhere, as `rm -r *` would.
-    So the call is refused, and the session starts over only once the model has seen that refusal.
-    """
-
-    def __init__(self, turn: Turn, op: RunShell) -> None:
-        self.name = shell_name(turn.call.owner, wire.sandbox_of(op.job))
-        self._turn = turn
-        self._op = op
-        self._kept = Kept(State())
-
-    async def begin(self, ran: Ran) -> wire.OsText | None:
-        """Returns the session's directory, unless that is where it started."""
-        call, spec = self._turn.call, self._op.job
-        self._kept = await call.daemon.shells.begin(call.owner, spec)
-        starts_over = self._op.fresh or bool(self._turn.marks.get(self._refusal))
-        if (starts_over or self._kept.state.is_new) and not await self._earlier_job():
-            if starts_over:
-                only_cwd = not (self._op.fresh or self._kept.is_lost)
-                self._kept = await call.daemon.shells.reset(self.name, only_cwd)
-            if self._kept.is_lost:
-                raise self._refuse(
-                    "Nothing was run, because this session's directory and variables are gone: "
-                    "they were cleaned up after a long pause, or lost in a crash. "
-                    f"{_BACK_AT_THE_START}. Set up again what the command needs."
-                )
-            if self._kept.state.is_new:
-                ran.login = await asyncio.shield(self._log_in())
-            self._kept = await call.daemon.shells.begin(call.owner, spec)
-        return self._kept.state.cwd and wire.to_os_text(self._kept.state.cwd)
-
-    async def start(self, call: Call, op: wire.Start) -> wire.Started:
-        try:
-            return await starting.start_from(call, op, self._kept.session)
-        except KeyConflict:  # The key stands for the directory too, and the session moves on.
-            op.job.cwd = (await self._earlier_job() or op.job).cwd
-            return await starting.start_from(call, op, self._kept.session)
-        except validation.UnusableDirectory as error:
-            if self._op.cwd or (cwd := _shown_cwd(self._kept.state)) is None:
-                raise
-            if isinstance(error.cause, FileNotFoundError | NotADirectoryError):
-                why = f"Nothing was run, because {cwd} is gone. {_BACK_AT_THE_START}."
-                raise self._refuse(why) from None
-            raise Invalid(
-                f"Nothing was run, because the session's directory {cwd} cannot be entered: "
-                f"{error.cause.strerror or error.cause}. Give cwd to run a command elsewhere."
-            ) from None
-
-    async def _earlier_job(self) -> Job | None:
-        call, key = self._turn.call, self._op.job.key
-        return await call.daemon.store.read(admission.pick_up, call.owner, key, seal=False)
-
-    def leave_hidden_directory(self, job: Job, ran: Ran) -> None:
-        """A sandbox always shows its writable paths, but may hide where the last one went."""
-        shown = [job.workspace or "/", *job.writable]
-        may_be_hidden = not any(map(PurePath(job.cwd).is_relative_to, shown))
-        if self._kept.state.cwd and may_be_hidden and job.state == "failed" and job.pid is None:
-            self._turn.marks.shown.positions[self._refusal] = 1
-            ran.left_directory, ran.session_cwd = True, None
-
-    @property
-    def _refusal(self) -> str:
-        """The key under which `Seen` has that the model knows this very state to be unusable."""
-        return f"session/{self._kept.version}"
-
-    def _refuse(self, why: str) -> Invalid:
-        self._turn.marks.shown.positions[self._refusal] = 1
-        return Invalid(why)
-
-    async def _log_in(self) -> Login | None:
-        call, given = self._turn.call, self._op.job
-        daemon = call.daemon
-        kept = given.extra_env | variables_for(False, given.env | given.extra_env)
-        spec = wire.JobSpec(
-            command=shlex.join([LOGIN, *kept]),
-            key=wire.new_token(),
-            env=given.env | kept,
-            timeout=2 * _LOGIN_TIMEOUT,
-            session=True,
-            **{name: getattr(given, name) for name in _AS_FOR_THE_COMMAND},
+async def _begin(turn: Turn, op: RunShell, stored: StoredState, ran: Ran) -> Session:
+    state, _ = session = await asyncio.to_thread(stored.begin, op.job.key)
+    starts_over = op.fresh or turn.marks.get(f"session/{state.version}")
+    if not (starts_over or state.is_new) or await _earlier_job(turn.call, op.job):
+        return session
+    if starts_over:
+        state = await asyncio.to_thread(stored.reset, only_cwd=not (op.fresh or state.is_lost))
+    if state.is_lost:
+        _start_over_once_seen(turn, state)
+        raise Invalid(
+            "Nothing was run, because this session's directory and variables are gone: "
+            "they were cleaned up after a long pause, or lost in a crash. "
+            f"{_BACK_AT_THE_START}. Set up again what the command needs."
         )
-        wait = min(_LOGIN_TIMEOUT, max(_SHORTEST_LOGIN_TIMEOUT, call.wait or 0))
-        async with daemon.shells.logging_in(self.name):
-            if not (await daemon.shells.read(self.name)).state.is_new:
-                return None
-            start = wire.Start(spec, spec.key, attend=True)
-            job = (await starting.start(call._replace(wait=wait), start)).job
-            live = await daemon.supervisor.current(job)
-            if is_slow := not job.done:
-                if job.state == "running":
-                    # Unlike a cancel, this lets the shell exit with what it has loaded so far.
-                    await live.order_once("signal", spec.key, signal=signal.SIGTERM)
-                    await Deadline(_LOGIN_GRACE).wait(live.ended)
-                await daemon.supervisor.cancel(live, grace=0)
-            daemon.inboxes.receive(call.owner, {job.id: True})
-            change = await daemon.shells.keep(self.name, live.job)
-        job = (await self._turn.reader(live)).job
-        if is_slow or not (change.is_kept and job.ok):
-            return Login(job, "slow" if is_slow else "unfinished")
-        return Login(job, "noise") if (job.tail or "").strip() else None
+    if state.is_new:
+        ran.login = await asyncio.shield(_log_in(turn, op.job, stored))
+    return await asyncio.to_thread(stored.begin, op.job.key)
+
+
+async def _log_in(turn: Turn, given: wire.JobSpec, stored: StoredState) -> Login | None:
+    call, daemon, kept = turn.call, turn.daemon, _added_variables(given, pty=False)
+    spec = wire.JobSpec(
+        command=shlex.join([LOGIN, *kept]),
+        key=wire.new_token(),
+        env=given.env | kept,
+        timeout=2 * _LOGIN_TIMEOUT,
+        session=True,
+        **{name: getattr(given, name) for name in _AS_FOR_THE_COMMAND},
+    )
+    wait = min(_LOGIN_TIMEOUT, max(_SHORTEST_LOGIN_TIMEOUT, call.wait or 0))
+    async with _logins.setdefault(stored.path, asyncio.Lock()):
+        if not (await asyncio.to_thread(stored.read)).is_new:
+            return None
+        start = wire.Start(spec, spec.key, attend=True)
+        job = (await starting.start(call._replace(wait=wait), start)).job
+        live = await daemon.supervisor.current(job)
+        if is_slow := not job.done:  # Its shell then exits with what it has loaded so far.
+            await daemon.supervisor.cancel(live, _LOGIN_GRACE)
+        daemon.inboxes.receive(call.owner, {job.id: True})
+        _, changes = await asyncio.to_thread(stored.keep, live.job, even_if_stopped=True)
+    job = (await turn.reader(live)).job
+    if is_slow or changes != "kept" or not job.ok:
+        return Login(job, "slow" if is_slow else "unfinished")
+    return Login(job, "noise") if (job.tail or "").strip() else None
+
+
+async def _keep(stored: StoredState, job: Job, ran: Ran) -> None:
+    state, changes = await asyncio.to_thread(stored.keep, job)
+    ran.session_cwd = state.shown_cwd
+    ran.lost_changes = changes == "lost" and job.exit_code is not None
+
+
+def _was_hidden(job: Job) -> bool:
+    """A sandbox always shows its writable paths, but may hide where the last one went."""
+    is_shown = any(map(PurePath(job.cwd).is_relative_to, [job.workspace or "/", *job.writable]))
+    return not is_shown and job.state == "failed" and job.pid is None
+
+
+async def _stored_for(call: Call, job: Job) -> StoredState:
+    sandbox = job.sandbox and wire.sandbox_of(await call.daemon.store.read(queries.spec_of, job))
+    return StoredState(call.daemon.home, job.owner, sandbox)
+
+
+@handles
+async def shell_state(call: Call, op: wire.GetShellState) -> ShellState:
+    stored = StoredState(call.daemon.home, call.owner, op.sandbox)
+    return (await asyncio.to_thread(stored.read)).describe()
+
+
+@handles
+async def keep_shell_state(call: Call, op: wire.KeepShellState) -> ShellState | None:
+    job = (await call.track(op.id)).job
+    state, changes = await asyncio.to_thread((await _stored_for(call, job)).keep, job)
+    return state.describe() if changes == "kept" else None
+
+
+@handles
+async def reset_shell_state(call: Call, op: wire.ResetShellState) -> ShellState:
+    stored = StoredState(call.daemon.home, call.owner, op.sandbox)
+    return (await asyncio.to_thread(stored.reset, op.only_cwd)).describe()

@@ -4,47 +4,47 @@ import asyncio
 import math
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 from supervisord_agent_client import Invalid, Job, OutputExpired
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.conversation import Report, Typed, TypeInto
+from supervisord_agent_client.protocol.conversation import Answer, Report, TypeInto
 from supervisord_agent_client.text import MENU_QUESTION, clean, hides_cursor
 
 from ...api import steering
-from ...api.table import Call, handles
+from ...api.table import Call
 from ...output.masking import refuse_masks
 from ...output.read import output_size
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
 from .reading import Reader, read_before, read_bytes
-from .turn import answering
+from .turn import Turn, tool
 
 _INTERRUPT = re.compile(r"(?i)(\^|c-|(ctrl|control)[-+])[cd]")
 _MOVES_UP = re.compile(rb"\x1b\[\d*[AF]")
 _LONGEST_REDRAW = 64 << 10
 
 
-@handles
-async def send(call: Call, op: TypeInto) -> Typed:
-    async with answering(call, op, answer := Typed()) as turn:
-        if op.masked:
-            refuse_masks(op.text)
-        live, _ = await turn.target(op.id, op.token)
-        job, size = live.job, await asyncio.to_thread(output_size, live.folder())
-        # Typing into a shell runs commands with whatever rights that shell has.
-        theirs = (job.sandbox, job.workspace, job.writable)
-        if op.sandbox and wire.shown_sandbox(op.sandbox) != theirs:
-            raise Invalid(
-                f"Nothing was sent, because job {job.id} runs outside your sandbox. "
-                "Start your own with shell and pty=true."
-            )
-        if (offset := await _type(call, live, op, size)) is None:
-            answer.was_sent, answer.report = False, await (await turn.reader(live)).result()
-            return answer
-        await await_reply(live, offset, _expectation(job, op), op.reply_wait)
-        answer.report = await _reply(await turn.reader(live), offset, is_repeat=offset < size)
-    return answer
+@tool
+async def send(turn: Turn, op: TypeInto) -> Answer:
+    if op.masked:
+        refuse_masks(op.text)
+    live, _ = await turn.target(op.id, op.token)
+    job, size = live.job, await asyncio.to_thread(output_size, live.folder())
+    # Typing into a shell runs commands with whatever rights that shell has.
+    if op.sandbox and wire.shown_sandbox(op.sandbox) != (job.sandbox, job.workspace, job.writable):
+        raise Invalid(
+            f"Nothing was sent, because job {job.id} runs outside your sandbox. "
+            "Start your own with shell and pty=true."
+        )
+    if (offset := await _type(turn.call, live, op, size)) is None:
+        refusal = wire.Failure(Invalid.code, "Nothing was sent.", job.id)
+        return Answer(await (await turn.reader(live)).result(), refusal)
+    names = [key.strip().lower() for key in op.keys]
+    ends_a_line = "enter" in names or "\n" in op.text or "\r" in op.text
+    interrupts = any(map(_INTERRUPT.fullmatch, names)) or "\x03" in op.text or "\x04" in op.text
+    prompt = interrupts or (ends_a_line and job.needs_input)
+    await await_reply(live, offset, op.reply_wait, prompt=prompt, output=ends_a_line, typed=op.text)
+    return Answer(await _reply(await turn.reader(live), offset, is_repeat=offset < size))
 
 
 async def _type(call: Call, live: LiveJob, op: TypeInto, size: int) -> int | None:
@@ -138,40 +138,25 @@ _LONGEST_REPLY = 2.5
 _MOST_WATCHED = 256 << 10
 
 
-class Expectation(NamedTuple):
-    prompt: bool
-    """Whether to wait for a prompt, unless a program takes over the screen."""
-    output: bool = True
-    """Whether to wait for some output, however long that takes."""
-    echo: bytes = b""
-    """What was typed, without its blanks. Its echo is no reply."""
+async def await_reply(
+    live: LiveJob, offset: int, wait: float, *, prompt: bool, output: bool = True, typed: str = ""
+) -> None:
+    """Wait until the reply that starts at `offset` is complete. The echo of `typed` is no reply.
 
-    def is_met_by(self, reply: bytes) -> bool:
-        if self.prompt:
-            return b"\x1b[?1049h" in reply
-        return not self.echo.startswith(b"".join(reply.split()))
-
-
-def _expectation(job: Job, op: TypeInto) -> Expectation:
-    names, text = [key.strip().lower() for key in op.keys], op.text
-    ends_a_line = "enter" in names or "\n" in text or "\r" in text
-    interrupts = any(map(_INTERRUPT.fullmatch, names)) or "\x03" in text or "\x04" in text
-    prompt = interrupts or (ends_a_line and job.needs_input)
-    return Expectation(prompt, output=ends_a_line, echo=b"".join(text.encode().split()))
-
-
-async def await_reply(live: LiveJob, offset: int, expected: Expectation, seconds: float) -> None:
-    """Wait until the reply that starts at `offset` is complete, or `seconds` have passed."""
-    now, deadline = asyncio.get_running_loop().time, Deadline(seconds)
-    quiet_at = math.inf if expected.prompt or expected.output else now() + _NO_REPLY
-    reply, latest = b"", None
+    With `prompt`, expect one unless a program takes over the screen. With `output`, expect some.
+    """
+    now, deadline = asyncio.get_running_loop().time, Deadline(wait)
+    quiet_at = math.inf if prompt or output else now() + _NO_REPLY
+    reply, echo, latest = b"", b"".join(typed.encode().split()), None
     while not (live.job.done or live.job.needs_input or deadline.passed or now() >= quiet_at):
         changed = live.changed
         with suppress(OutputExpired):
-            if latest is not None or len(reply) <= _MOST_WATCHED + 2 * len(expected.echo):
+            if latest is not None or len(reply) <= _MOST_WATCHED + 2 * len(echo):
                 piece = await read_bytes(live, offset, _MOST_WATCHED)
-                if latest is None and expected.is_met_by(reply := reply + piece.data):
-                    latest = now() + _LONGEST_REPLY
+                if latest is None:
+                    is_echo = echo.startswith(b"".join((reply := reply + piece.data).split()))
+                    has_begun = b"\x1b[?1049h" in reply if prompt else not is_echo
+                    latest = now() + _LONGEST_REPLY if has_begun else None
                 if latest is not None and piece.data:
                     quiet_at = min(now() + _QUIET, latest)
                 live.watch("output", offset := piece.next_offset)

@@ -1,24 +1,25 @@
 """One tool call: what the model has seen before it, what it shows, and the news that it carries."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import wraps
 from typing import Any
 
 from msgspec.structs import replace
 
+from supervisord_agent.store import queries
 from supervisord_agent_client import InboxHead, Job, SvaError
-from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol import conversation, wire
 from supervisord_agent_client.protocol.conversation import Answer, Notice, Seen, ToolOp
 
-from ...api.table import Call
+from ...api.table import Call, handles
 from ...output.masking import NO_MASK, Mask
 from ...output.read import output_size
 from ...supervision.live_job import LiveJob
 from .. import seen
 from .reading import Marks, Reader
 
-_NOTICES_PER_ANSWER = 8
 _EVERYTHING = 1 << 32
 
 
@@ -76,7 +77,7 @@ class Turn:
             job = replace(job, output_bytes=max(size, job.output_bytes))
             view = view and replace(view, output_bytes=job.output_bytes)
         view = view or await self.daemon.views.one(job, live.small_output, measured=True)
-        mask = await self.mask(live.job)  # A view from a client may be masked already.
+        mask = await self.mask(live.job)
         view = await self.daemon.supervisor.secrets.masked(view, mask)
         return Reader(live, view, mask, self.marks)
 
@@ -86,18 +87,18 @@ class Turn:
         # A crash loop that was reported must not hide the result that comes after it.
         but = [job_id for job_id, ended in endings.items() if ended or job_id in live]
         op = wire.PeekInbox(_EVERYTHING if limit is None else limit, but, first)
-        return await self.daemon.inboxes.peek(self.call.owner, op)
+        return await self.daemon.inboxes.read(queries.peek_unread, self.call.owner, op)
 
     async def notice(self, job: Job, *, summary: bool = True) -> Notice:
         reader = await self.reader(await self.daemon.supervisor.current(job))
         return Notice(reader.job, await reader.summary() if summary else None)
 
     async def add_notices(self, answer: Answer) -> None:
-        subject = answer.report and answer.report.job
+        subject, most = answer.report and answer.report.job, conversation.NOTICES_PER_ANSWER
         ended = subject.id if subject and subject.done else None
-        unread = await self.unread(_NOTICES_PER_ANSWER + 1, first=ended)
+        unread = await self.unread(most + 1, first=ended)
         others = [job for job in unread.jobs if job.id != ended]
-        is_unread, shown = len(others) < len(unread.jobs), others[:_NOTICES_PER_ANSWER]
+        is_unread, shown = len(others) < len(unread.jobs), others[:most]
         if subject and is_unread:
             self.marks.shown.endings[subject.id] = True
         if subject and subject.needs_input:
@@ -106,18 +107,22 @@ class Turn:
         answer.more_notices = unread.total - len(shown) - is_unread
 
 
-@asynccontextmanager
-async def answering(call: Call, op: ToolOp[Any], answer: Answer) -> AsyncIterator[Turn]:
-    """The body fills in the answer. Even if it raises, the answer carries the owner's news."""
-    turn = await Turn.begin(call, op)
-    answer.seen = turn.marks.shown
-    try:
-        yield turn
-    except SvaError as error:
-        message = str(error).encode(errors="backslashreplace").decode()
-        answer.refusal = wire.Failure(error.code, (await turn.mask()).text(message), error.job_id)
-    with suppress(SvaError):  # This answer matters more, and the news stays in the inbox.
-        await turn.add_notices(answer)
+def tool(run: Callable[[Turn, Any], Awaitable[Answer]]) -> None:
+    """`handles`, for a tool. Its answer carries the owner's news, even if it is a refusal."""
+
+    @handles
+    @wraps(run)
+    async def handler(call: Call, op: ToolOp[Any]) -> Answer:
+        turn = await Turn.begin(call, op)
+        try:
+            answer = await run(turn, op)
+        except SvaError as error:
+            why = (await turn.mask()).text(str(error).encode(errors="backslashreplace").decode())
+            answer = Answer(refusal=wire.Failure(error.code, why, error.job_id))
+        answer.seen = turn.marks.shown
+        with suppress(SvaError):  # This answer matters more, and the news stays in the inbox.
+            await turn.add_notices(answer)
+        return answer
 
 
 def ends_by_itself(job: Job) -> bool:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from supervisord_agent_client import Matches, text
 from supervisord_agent_client.protocol.conversation import (
+    Answer,
     GetNews,
-    Notice,
     Report,
     Waited,
     WaitForJob,
@@ -17,7 +17,7 @@ from ...output.search import Pattern
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
 from .reading import read_before
-from .turn import Turn, answering, ends_by_itself
+from .turn import Turn, ends_by_itself, tool
 
 # Characters shown of a running job's output. Few, or repeated waits would fill the model's context.
 _PROGRESS_LIMIT = 2_000
@@ -31,62 +31,58 @@ _OLD_BYTES = 1 << 20
 
 
 @handles
-async def news(call: Call, op: GetNews) -> list[Notice]:
+async def news(call: Call, op: GetNews) -> Answer:
     turn, deadline = await Turn.begin(call, op), Deadline(call.wait)
     while True:
         changed = call.daemon.inboxes.changed(call.owner)
         # List the jobs before reading the inbox, so we cannot miss a job that ends in between.
         unfinished = [live.job for live in turn.unfinished()]
-        is_held_back = call.daemon.inboxes.holds_back(call.owner)
-        jobs = (await turn.unread(op.limit)).jobs
+        held_back = call.daemon.inboxes.held_back(call.owner)
+        unread = await turn.unread(op.limit)
+        jobs, more = unread.jobs, unread.total - len(unread.jobs)
         jobs += [job for job in unfinished if turn.marks.has_new_prompt(job) and job not in jobs]
         left = [job for job in unfinished if ends_by_itself(job) or not op.tasks_only]
-        if jobs or deadline.passed or (op.or_idle and not left and not is_held_back):
-            return [await turn.notice(job, summary=op.summaries) for job in jobs[: op.limit]]
+        if jobs or deadline.passed or (op.or_idle and not left and not held_back):
+            notices = [await turn.notice(job, summary=op.summaries) for job in jobs[: op.limit]]
+            return Answer(notices=notices, more_notices=more)
         await deadline.wait(changed)
 
 
-@handles
-async def wait(call: Call, op: WaitForJob) -> Waited:
-    async with answering(call, op, answer := Waited()) as turn:
-        named = [await turn.find(each) for each in op.ids or ()]
-        searches = []
-        if op.until:
-            pattern = await Pattern.compile("pattern", op.until)
-            searches = [_Search(turn, live, pattern) for live in named or turn.unfinished()]
-        deadline = Deadline(call.wait)
-        while True:
-            jobs = named or turn.unfinished()
-            watched = named or [each.live for each in searches]
-            changes = [call.daemon.inboxes.changed(call.owner), *(each.changed for each in watched)]
-            unfinished = [live.job for live in jobs if not live.job.done]
-            if live := await _with_news(turn, jobs, are_named=bool(named)):
-                reader = await turn.reader(live)
-                if reader.job.done:
-                    turn.marks.advance(reader.job, 1, "/end")
-                answer.report = await (reader.result() if reader.job.done else reader.new())
-                return answer
-            can_end = any(ends_by_itself(job) and not job.paused for job in unfinished)
-            if not unfinished or not (op.keep_waiting or can_end):
-                answer.outcome = "stalled"
-                break
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(_SHORTEST_SEARCH, deadline.left)):
-                    for search in searches:
-                        if report := await search.look():
-                            answer.report = report
-                            return answer
-            if deadline.passed and sum(not live.job.done for live in jobs) == len(unfinished):
-                answer.outcome = "timeout"
-                break
-            await deadline.wait(*changes)
-        for search in searches[:_LISTED]:
-            answer.old_matches |= await search.old_match()
-        if len(jobs) == 1:
-            answer.report = await (await turn.reader(jobs[0])).new(_PROGRESS_LIMIT)
-        else:
-            answer.jobs = await turn.described([live.job for live in jobs[:_LISTED]])
-            answer.unfinished = len(unfinished)
+@tool
+async def wait(turn: Turn, op: WaitForJob) -> Waited:
+    named, searches = [await turn.find(each) for each in op.ids or ()], []
+    if op.until:
+        pattern = await Pattern.compile("pattern", op.until)
+        searches = [_Search(turn, live, pattern) for live in named or turn.unfinished()]
+    deadline = Deadline(turn.call.wait)
+    while True:
+        jobs = named or turn.unfinished()
+        watched = named or [each.live for each in searches]
+        changes = [turn.daemon.inboxes.changed(turn.call.owner), *(it.changed for it in watched)]
+        unfinished = [live.job for live in jobs if not live.job.done]
+        if live := await _with_news(turn, jobs, are_named=bool(named)):
+            if not (reader := await turn.reader(live)).job.done:
+                return Waited(await reader.new())
+            turn.marks.advance(reader.job, 1, "/end")
+            return Waited(await reader.result())
+        can_end = any(ends_by_itself(job) and not job.paused for job in unfinished)
+        if is_stalled := not unfinished or not (op.keep_waiting or can_end):
+            break
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(_SHORTEST_SEARCH, deadline.left)):
+                for search in searches:
+                    if report := await search.look():
+                        return Waited(report)
+        if deadline.passed and sum(not live.job.done for live in jobs) == len(unfinished):
+            break
+        await deadline.wait(*changes)
+    answer = Waited(outcome="stalled" if is_stalled else "timeout", unfinished=len(unfinished))
+    for search in searches[:_LISTED]:
+        answer.old_matches |= await search.old_match()
+    if len(jobs) == 1:
+        answer.report = await (await turn.reader(jobs[0])).new(_PROGRESS_LIMIT)
+    else:
+        answer.jobs = await turn.described([live.job for live in jobs[:_LISTED]])
     return answer
 
 
