@@ -67,6 +67,37 @@ async def test_every_view_of_a_running_job_is_masked(agent, gate):
     assert is_masked(await agent("job_cancel", job_id=job.id))
 
 
+async def test_the_handle_of_a_command_with_no_session_is_masked(agent, gate):
+    command = f"source .env && echo $PAY_KEY end && {gate}"
+    assert is_masked(await agent("shell", command=command, ready={"log": " end"}))
+
+
+@pytest.mark.parametrize("length", [100, 220])
+async def test_a_key_in_a_line_that_is_shortened_is_masked_first(agent, length):
+    write(".env", f"PAY_KEY={(KEY * 2)[:length]}")
+    lines = 'for i in {1..40}; do printf "%$((7 * i))s" .; yes $PAY_KEY | head -40 | xargs; done'
+    result = await agent("shell", command=f". .env; {lines}; seq 9000")
+    assert ("Long lines are shortened" in result.text, is_masked(result)) == (True, True)
+
+
+async def test_secrets_are_masked_by_name_and_inside_values_but_other_keys_are_shown(agent):
+    secrets = {
+        "MYSQL_PWD": "hunter2-Zq7",
+        "STRIPE_SECRET_KEY_LIVE": "sk_live_4eC39HqLyjWDZq7",
+        "REMOTE": "https://ghp_4f9A7c1d2e3b8Zq7@example.com/a.git",
+        "JDBC": "jdbc:mysql://db/app?password=S3cr3t-Zq7",
+        "AWS_SECRET_ACCESS_KEY": "/JalrXUtnFEMI/K7MDENG/bPxRfiZq7",
+        "DB_PASSWORD": "pa$$word-Zq7",
+    }
+    ordinary = {"SORT_KEY": "created_at", "CACHE_KEY": "build-linux-x64"}
+    tools = Agent(agent.client, extra_env=secrets | ordinary, shell_wait=40)
+    command = f"echo select $SORT_KEY $CACHE_KEY; export -p | grep -wE '{'|'.join(secrets)}'"
+    shown = (await tools("shell", command=command)).structured["tail"]
+    assert shown.startswith("select created_at build-linux-x64\n")
+    assert [name for name in secrets if f"[masked ${name}]" not in shown] == []
+    assert "Zq7" not in shown
+
+
 async def test_a_service_that_a_person_started_is_masked_for_any_model(box, agent, gate):
     write("Procfile", f"api: echo key $PAY_KEY; {gate}\n")
     assert box.cli("up", "--detach").returncode == 0

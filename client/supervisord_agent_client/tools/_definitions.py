@@ -1,6 +1,5 @@
 """Each tool's name, description and arguments. The docstrings here are written for a model."""
 
-import re
 from typing import Annotated, Any, ClassVar, NamedTuple, get_args
 
 import msgspec
@@ -194,7 +193,7 @@ def _define(kind: type[Arguments]) -> Tool:
         return {word: value for word, value in schema.items() if word not in ("title", "default")}
 
     schema = plain(reference)
-    description = re.sub(r"\s+", " ", schema.pop("description"))
+    description = " ".join(schema.pop("description").split())
     return Tool(kind.tool, description, schema, kind.read_only)
 
 

@@ -20,6 +20,7 @@ _IF_WOKEN = {
 }
 _MOST_NAMED = 3
 _MOST_FILES = 10
+_COMMAND_LIMIT = 300
 _COMMAND_SHOWN = 60
 _QUIET_SECONDS = 10
 _QUIET_SECONDS_OF_A_WATCHER = 2
@@ -240,7 +241,7 @@ def _quoted(command: str) -> str:
     return f"`{one_line(abridged(command, _COMMAND_SHOWN))}`"
 
 
-def abridged(text: str, width: int) -> str:
+def abridged(text: str, width: int = _COMMAND_LIMIT) -> str:
     """Cut between words."""
     if len(text) <= width:
         return text

@@ -20,11 +20,11 @@ from ..protocol.records import Excerpt, Job
 from ..text import collapse, one_line, shorten
 from . import _remarks
 from ._definitions import JobOutput
+from ._remarks import abridged
 
 _NOTHING_NEW = "No new output since your last read."
 _NO_JOBS = "You have no jobs, running or finished."
 _MASKED = "Secrets are masked only in what you are shown: commands and files have the real values."
-_COMMAND_LIMIT = 300
 _OPENS_OUR_TAG = re.compile(r"<(?=\s*/?\s*task_notification)", re.IGNORECASE)
 
 
@@ -155,7 +155,7 @@ def _listed(headline: str, jobs: list[Job]) -> Iterator[str]:
     if jobs:
         yield headline
     for job in jobs:
-        state, command = " ".join([status(job), *_remarks.leftovers(job)]), _shortened(job.command)
+        state, command = " ".join([status(job), *_remarks.leftovers(job)]), abridged(job.command)
         yield f"- {state} Command: `{one_line(command)}` in {one_line(job.cwd)}"
 
 
@@ -184,7 +184,7 @@ def notification(job: Job, output: str | None) -> str:
         "name": _escaped(job.name or ""),
         "status": "crash_loop" if job.is_crash_looping else state,
         "exit_code": "" if job.exit_code is None else str(job.exit_code),
-        "command": _escaped(_shortened(job.command)),
+        "command": _escaped(abridged(job.command)),
         "summary": summary.rstrip() or "It printed nothing.",
         "note": _escaped(note),
         "output_file": _escaped(f"{job.dir}/output"),
@@ -213,7 +213,7 @@ def status(job: Job) -> str:
     if job.waiting_for:
         return f"{subject} is HELD UP. It waits for {job.waiting_for}."
     if job.needs_input:
-        prompt = f" at {_shortened(job.prompt)!r}" if job.prompt else ""
+        prompt = f" at {abridged(job.prompt)!r}" if job.prompt else ""
         return f"{subject} is still running, and WAITING FOR INPUT{prompt}."
     ports = ", ".join(map(str, job.usage.ports if job.usage else ()))
     listens = f", listening on port {ports}" if ports else ""
@@ -235,10 +235,6 @@ def _last(text: str, job: Job, limit: int) -> str:
         f"[Cut: these are the last {len(kept):,} characters of {job.output_bytes:,} bytes. "
         f"For the rest, call job_output with grep or offset.]\n{kept}"
     )
-
-
-def _shortened(text: str) -> str:
-    return _remarks.abridged(text, _COMMAND_LIMIT)
 
 
 def _escaped(text: str) -> str:

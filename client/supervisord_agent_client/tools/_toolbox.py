@@ -284,15 +284,10 @@ class AgentTools:
         return replace(result, is_error=is_error, endings=endings, notified=jobs, seen=seen)
 
     async def _shell(self, shell: tools.Shell, options: Options) -> ops.RunShell:
-        if self._guard and (
-            refusal := self._guard(
-                shell.command,
-                may_run_forever=shell.service or shell.pty,
-                wait=self._shell_wait,
-                timeout=shell.timeout,
-            )
-        ):
-            raise Invalid(refusal)
+        if self._guard:
+            may_run_forever = shell.service or shell.pty
+            if why := self._guard(shell.command, may_run_forever, self._shell_wait, shell.timeout):
+                raise Invalid(why)
         origin, start, cwd = await self._client._origin(), self._cwd, None
         if shell.cwd and shell.cwd.startswith(("~", "/")):
             cwd = describe("", {"cwd": shell.cwd, "env": {}}, origin).cwd

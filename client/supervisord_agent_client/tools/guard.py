@@ -41,7 +41,7 @@ class _Run(NamedTuple):
 
 
 def refusal(
-    command: str, *, may_run_forever: bool = False, wait: float = 0, timeout: float | None = None
+    command: str, may_run_forever: bool = False, wait: float = 0, timeout: float | None = None
 ) -> str | None:
     """Why `command` should not run and what to do instead, or `None` to allow it.
 
@@ -214,6 +214,7 @@ _BYTES_BETWEEN_CLOCK_CHECKS = 128
 _MOST_PIPES = 500  # A pipeline with a syntax error takes quadratic time, in one parser step.
 _LOOPS = {"while_statement", "for_statement", "c_style_for_statement"}
 _NOT_WAITED_FOR = {"function_definition", "process_substitution", "heredoc_body"}
+_WAITS = {"wait", "wait $!"}
 _CLOSING_WORDS = {"done", "fi", "esac", "}"}
 _READS_TO_THE_END = re.compile(
     r"(cat|cut|sort|tail|tee|tr|uniq|wc)( [^(]*)?"
@@ -260,13 +261,9 @@ def _children(node: Node, script: str) -> Iterator[tuple[Node, bool]]:
     waits, children = node.type not in _NOT_WAITED_FOR and not is_misread, node.children
     for index, child in enumerate(children):
         if child.is_named:
-            yield child, waits and not _runs_in_background(children[index + 1 : index + 3], script)
-
-
-def _runs_in_background(following: list[Node], script: str) -> bool:
-    if not following or following[0].type != "&":
-        return False
-    return _text(following[-1], script) not in ("wait", "wait $!")
+            after = children[index + 1 : index + 3]
+            detaches = after and after[0].type == "&" and _text(after[-1], script) not in _WAITS
+            yield child, waits and not detaches
 
 
 def _stages(pipeline: Node, script: str) -> Iterator[tuple[Node, bool]]:

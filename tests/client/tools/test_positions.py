@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from supervisord_agent.daemon.conversation.seen import SeenFile
+from supervisord_agent.daemon.conversation.tools.turn import SeenFile
 from supervisord_agent_client.protocol.conversation import Seen
 from tests.client.tools.conftest import Agent
 from tests.harness import printed

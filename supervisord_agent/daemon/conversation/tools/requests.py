@@ -12,7 +12,6 @@ from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Li
 from ...api import jobs
 from ...api.table import Call, handles
 from ...wait_deadline import Deadline
-from .. import seen
 from .shell import LOGIN
 from .turn import Turn, tool
 
@@ -69,15 +68,6 @@ async def summarize(call: Call, op: conversation.Summarize) -> Notice:
         view = replace(view, tail=op.tail, dropped_bytes=live.job.dropped_bytes)
     reader = await turn.reader(live, view)
     return Notice(reader.job, await reader.summary())
-
-
-@handles
-async def receipt(call: Call, op: conversation.Receipt) -> None:
-    """It takes effect before the next request is looked at, and is answered once saved."""
-    saved = call.daemon.inboxes.receive(call.owner, op.seen.endings)
-    if op.seen.positions or op.seen.prompts:
-        await seen.of_owner(str(call.daemon.home), call.owner).add(replace(op.seen, endings={}))
-    await saved
 
 
 @handles

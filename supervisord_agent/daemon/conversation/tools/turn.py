@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import DecodeError, json
+from msgspec.structs import astuple, replace
 
+from supervisord_agent.files import sessions
 from supervisord_agent.store import queries
 from supervisord_agent_client import InboxHead, Job, SvaError
 from supervisord_agent_client.protocol import conversation, wire
@@ -17,14 +19,70 @@ from ...api.table import Call, handles
 from ...output.masking import NO_MASK, Mask
 from ...output.read import output_size
 from ...supervision.live_job import LiveJob
-from .. import seen
 from .reading import Marks, Reader
 
 _EVERYTHING = 1 << 32
+_OWNERS_IN_MEMORY = 64
+_ENTRIES_KEPT = 2000
+_LARGEST_FILE = 1 << 20
+
+
+class SeenFile:
+    """An owner's file has one `Seen` on each line, and they add up.
+
+    It is never synced: if a power cut takes its end, the model is only shown something twice.
+    """
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._loaded = asyncio.ensure_future(asyncio.to_thread(self._load))
+        self._writing = asyncio.Lock()
+
+    async def read(self) -> Seen:
+        """Requests go on in the order in which they came, so each sees the receipts before it."""
+        return await asyncio.shield(self._loaded)
+
+    async def add(self, more: Seen) -> None:
+        (seen := await self.read()).add(more)
+        _forget_oldest(seen)
+        async with self._writing:
+            with suppress(OSError):  # On a full disk, only a later daemon repeats something.
+                line = b"\n" + json.encode(more)
+                if await asyncio.to_thread(sessions.write, self._file, line) > _LARGEST_FILE:
+                    await asyncio.to_thread(sessions.write_whole, self._file, json.encode(seen))
+
+    def _load(self) -> Seen:
+        seen = Seen()
+        with suppress(OSError), open(self._file, "rb") as lines:
+            for line in lines:
+                with suppress(DecodeError):  # A crash has cut it short.
+                    seen.add(json.decode(line, type=Seen))
+        _forget_oldest(seen)
+        return seen
+
+
+def _forget_oldest(seen: Seen) -> None:
+    for entries in astuple(seen):
+        while len(entries) > _ENTRIES_KEPT:
+            del entries[next(iter(entries))]
+
+
+@lru_cache(_OWNERS_IN_MEMORY)
+def _seen_by(home: str, owner: str) -> SeenFile:
+    return SeenFile(f"{home}/seen/{sessions.name_for(owner)}")
+
+
+@handles
+async def receipt(call: Call, op: conversation.Receipt) -> None:
+    """It takes effect before the next request is looked at, and is answered once saved."""
+    saved = call.daemon.inboxes.receive(call.owner, op.seen.endings)
+    if op.seen.positions or op.seen.prompts:
+        await _seen_by(str(call.daemon.home), call.owner).add(replace(op.seen, endings={}))
+    await saved
 
 
 class Turn:
-    def __init__(self, call: Call, op: ToolOp[Any], file: seen.SeenFile, saved: Seen) -> None:
+    def __init__(self, call: Call, op: ToolOp[Any], file: SeenFile, saved: Seen) -> None:
         self.call = call
         self.daemon = call.daemon
         self.marks = Marks(saved, op.unsaved or Seen())
@@ -33,7 +91,7 @@ class Turn:
 
     @classmethod
     async def begin(cls, call: Call, op: ToolOp[Any]) -> "Turn":
-        file = seen.of_owner(str(call.daemon.home), call.owner)
+        file = _seen_by(str(call.daemon.home), call.owner)
         return cls(call, op, file, await file.read())
 
     def unfinished(self) -> list[LiveJob]:
