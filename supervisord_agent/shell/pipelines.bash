@@ -1,7 +1,7 @@
 # Before each command, see how the last one ended. A pipeline with a failed stage gets a line in the
 # job's folder: its exit codes, a tab, and the first words of the last few commands. The line starts
 # with `=` if the codes have not changed, as happens while the next pipeline starts its stages.
-# This builds on secrets.bash.
+# This builds on secrets.bash. prelude.py or session.bash sets the DEBUG trap that calls __sva_watch.
 
 __sva_failures=${SVA_ARTIFACTS%/*}/pipelines
 __sva_codes=('') __sva_words=('')
@@ -26,4 +26,3 @@ __sva_end() {
 
 __sva_on_exit='{ __sva_end "${PIPESTATUS[*]}" "$_" && :; } 2>/dev/null'
 trap -- "$__sva_on_exit" EXIT
-trap '{ __sva_watch "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG

@@ -32,7 +32,7 @@ _SECRETS = f"""
 __sva_digest() {{ {join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])}; }}
 __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
-_ONLY_SECRETS = """trap '{ __sva_note "$_" || trap - DEBUG; } 2>/dev/null' DEBUG"""
+_BEFORE_EACH_COMMAND = """trap '{{ {} "$_" || trap - DEBUG; }} 2>/dev/null' DEBUG"""
 _LOADS_VARIABLES = re.compile(
     rb"""(?m)(?:^|[;&|{]|\b(?:if|then|else|do) )[ \t]*+(?:(?:source|\.|eval) |export +["`$])"""
 )
@@ -68,8 +68,9 @@ def may_gain_secrets(script: bytes) -> bool:
 
 
 def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
-    watch = _PIPELINES if watch_pipelines else _ONLY_SECRETS
-    return "\n".join([_callers_own(withheld), _SECRETS, watch, *_modes(withheld)])
+    step = '__sva_watch "${PIPESTATUS[*]}"' if watch_pipelines else "__sva_note"
+    watch = [_SECRETS, _PIPELINES if watch_pipelines else "", _BEFORE_EACH_COMMAND.format(step)]
+    return "\n".join([_callers_own(withheld), *watch, *_modes(withheld)])
 
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:

@@ -41,10 +41,8 @@ __sva_step() {
     __sva_watch "$1"
 }
 
-# Checking the EXIT trap takes a fork, so our own `trap` commands must not look like the script's.
-trap - DEBUG
-__sva_words=('')
 __sva_dump "$PWD"
 trap '{ __sva_keep_trap "$_"; __sva_look "$_"; } 2>/dev/null' RETURN
 trap '{ __sva_step "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
-builtin : # When the shell ends, BASH_COMMAND is this file's last command again.
+# When the shell ends, BASH_COMMAND is this file's last command again. A `trap` would cost a fork.
+builtin :
