@@ -108,7 +108,10 @@ def _output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, lis
         case "lines" if not excerpt.lines:
             return "", [f"It has no line {asked.line}." if asked and asked.line else "No output."]
         case "bytes" if excerpt.offset == excerpt.next_offset:
-            return "", [f"Nothing at offset {excerpt.offset}: it has {excerpt.size} bytes."]
+            return "", [
+                f"Nothing at offset {excerpt.offset}: it has {excerpt.size} bytes.",
+                *remarks,
+            ]
         case "lines" | "bytes":
             return excerpt.text or passages.as_page(excerpt), [*_on_page(excerpt), *remarks]
         case "end" if excerpt.offset:

@@ -15,7 +15,6 @@ from supervisord_agent_client.protocol import wire
 
 from ..cleaner import Cleaner
 from ..conversation.inbox import Inboxes
-from ..conversation.sessions import ShellStates
 from ..dispatcher import Dispatcher
 from ..supervision.live_job import LiveJob
 from ..supervision.supervisor import Supervisor
@@ -43,7 +42,6 @@ class Daemon:
         self.inboxes = Inboxes(self.store)
         self.readers: dict[tuple[str, str], tuple[wire.Pace, asyncio.Event]] = {}
         """By job and token: each reader's `pace` request, and whether its next has come."""
-        self.shells = ShellStates(str(self.home), self.store)
         self.views = JobViews(str(self.home), self.store, self.supervisor)
 
     async def answer(self, request: Request, caller: Caller) -> object:
