@@ -75,7 +75,7 @@ async def test_the_handle_of_a_command_with_no_session_is_masked(agent, gate):
 @pytest.mark.parametrize("length", [100, 220])
 async def test_a_key_in_a_line_that_is_shortened_is_masked_first(agent, length):
     write(".env", f"PAY_KEY={(KEY * 2)[:length]}")
-    lines = 'for i in {1..40}; do printf "%$((7 * i))s" .; yes $PAY_KEY | head -40 | xargs; done'
+    lines = 'for i in {1..9}; do printf "%$((23 * i))s" .; yes $PAY_KEY | head -400 | xargs; done'
     result = await agent("shell", command=f". .env; {lines}; seq 9000")
     assert ("Long lines are shortened" in result.text, is_masked(result)) == (True, True)
 
