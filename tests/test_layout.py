@@ -48,8 +48,6 @@ IMPORT_ORDER = """
     supervisord_agent.rules
     supervisord_agent.shell
     supervisord_agent.store
-    supervisord_agent.remote.session
-    supervisord_agent.remote.login
     supervisord_agent.idle
     supervisord_agent.daemon
     supervisord_agent.daemon.identity

@@ -1,135 +1,87 @@
-"""The boxes that `sva idle` checks and holds: local homes, ssh hosts and boxes of a fleet."""
+"""The boxes that `sva idle` and `sva shutdown` act on: homes on this machine, or on a host."""
 
-import signal
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple, Protocol
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
-from supervisord_agent_client import Client, Idle, Invalid, StorageError, Unavailable
+from supervisord_agent_client import Idle
+from supervisord_agent_client._client.link import REMOTE_TIMEOUT
+from supervisord_agent_client._remote.link import RemoteLink
+from supervisord_agent_client._remote.tunnel import Kind, Question
+from supervisord_agent_client.home import Home
+from supervisord_agent_client.hosts import shown
+from supervisord_agent_client.platforms import require_linux
 
-BUSY = 1
+if TYPE_CHECKING:
+    from .local_box import LocalBox
 
-_LOCK_TIMEOUT = 10.0
-
-
-class Question(NamedTuple):
-    strict: bool
-    quiet: float
-    users: bool
+Box: TypeAlias = "LocalBox | RemoteBox"
 
 
-class Box(Protocol):
-    def ask(self, question: Question, wait: bool = False) -> Idle: ...
+class RemoteBox:
+    """The far end of the tunnel passes each call to a `LocalBox`, so it needs no daemon."""
 
-    def hold(self, question: Question, seconds: float) -> Idle: ...
+    def __init__(self, host: str, link: RemoteLink) -> None:
+        self._host = shown(host)
+        self._link = link
 
-    def release(self) -> None: ...
+    def ask(self, question: Question) -> Idle:
+        answer = msgspec.convert(self._call(Kind.IDLE, msgspec.json.encode(question)), Idle)
+        return replace(answer, reasons=[f"{each} on {self._host}" for each in answer.reasons])
+
+    def release(self) -> None:
+        self._call(Kind.RELEASE)
+
+    def shut_down(self) -> int | None:
+        pid: int | None = self._call(Kind.SHUTDOWN)
+        return pid
 
     def no_starts(self) -> AbstractContextManager[None]:
-        return nullcontext()  # Another machine checks and holds in one step.
+        return nullcontext()  # The far end checks and holds in one step.
 
-
-class SshBox(Box):
-    """Runs `sva idle` on another machine, through ssh."""
-
-    def __init__(self, host: str, homes: tuple[str, ...]) -> None:
-        self._host = host
-        self._command = ["idle", "--json", *(f"--home={home}" for home in homes)]
-
-    def _run(self, *flags: str) -> bytes:
-        from supervisord_agent.remote.login import run_sva
-
-        ran = run_sva(self._host, [*self._command, *flags])
-        if ran.returncode not in (0, BUSY):
-            cause = ran.stderr.decode(errors="replace").strip()
-            with suppress(msgspec.DecodeError, KeyError, TypeError):
-                cause = msgspec.json.decode(ran.stdout)["error"]["message"]
-            raise StorageError(f"On {self._host}: {cause}")
-        return ran.stdout
-
-    def _answer(self, question: Question, *flags: str) -> Idle:
-        switches = {"--strict": question.strict, "--users": question.users}
-        asked = [flag for flag, is_on in switches.items() if is_on]
-        output = self._run(f"--for={question.quiet:f}", *asked, *flags)
-        return _naming_host(msgspec.json.decode(output, type=Idle), self._host)
-
-    def ask(self, question: Question, wait: bool = False) -> Idle:
-        return self._answer(question, "--until-idle") if wait else self._answer(question)
-
-    def hold(self, question: Question, seconds: float) -> Idle:
-        return self._answer(question, f"--hold={seconds:f}")
-
-    def release(self) -> None:
-        self._run("--release")
-
-
-class FleetBox(Box):
-    """A box of a fleet. Its relay keeps a daemon there to ask."""
-
-    def __init__(self, host: str, homes: tuple[str, ...]) -> None:
-        self._client = Client(host=host, home=next(iter(homes), None), autostart=False)
-
-    def _answer(self, question: Question, **options: Any) -> Idle:
-        if question.users:
-            raise Invalid("--users cannot be checked through NATS. Run `sva idle` on the box.")
-        answer = self._client.idle(strict=question.strict, quiet=question.quiet, **options)
-        return _naming_host(answer, self._client.host)
-
-    def ask(self, question: Question, wait: bool = False) -> Idle:
-        return self._answer(question, wait=None if wait else 0)
-
-    def hold(self, question: Question, seconds: float) -> Idle:
-        return self._answer(question, hold=seconds)
-
-    def release(self) -> None:
-        self._client.release()
-
-
-def _naming_host(answer: Idle, host: str | None) -> Idle:
-    return msgspec.structs.replace(answer, reasons=[f"{each} on {host}" for each in answer.reasons])
+    def _call(self, kind: Kind, *details: bytes) -> Any:
+        pending = self._link.ask(kind, *details)
+        pending.wait()
+        return msgspec.json.decode(pending.result())
 
 
 @contextmanager
-def no_starts(boxes: Sequence[Box]) -> Iterator[None]:
-    """No job can start on a local box until the `with` block ends."""
+def open_boxes(hosts: Sequence[str], homes: Sequence[str | None]) -> Iterator[Sequence[Box]]:
+    """Each of the homes on each of the hosts, or on this machine if there is no host."""
+    if not hosts:
+        require_linux()
+        from .local_box import LocalBox  # Imported late: it loads only on Linux.
 
-    def give_up(number: int, frame: object) -> None:
-        raise Unavailable(
-            "Another `sva idle --exec`, or a stopped daemon, has the hold. Try again."
-        )
-
-    with ExitStack() as locks:
-        signal.signal(signal.SIGALRM, give_up)
-        signal.setitimer(signal.ITIMER_REAL, _LOCK_TIMEOUT)
-        for box in boxes:
-            locks.enter_context(box.no_starts())
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        yield
+        # Sorted, so that two commands lock the homes in the same order.
+        yield [LocalBox(Home(path)) for path in sorted({Home(home).path for home in homes})]
+        return
+    with ExitStack() as links:
+        boxes = []
+        for host in dict.fromkeys(hosts):
+            for home in dict.fromkeys(homes):
+                link = links.enter_context(closing(RemoteLink(host, home, False, REMOTE_TIMEOUT)))
+                boxes.append(RemoteBox(host, link))
+        yield boxes
 
 
-def confirm(boxes: Sequence[Box], question: Question, held: float | None) -> Idle:
-    """Check the boxes again. With `held`, hold either all of them or none for that long."""
-    if not held:
-        return total([box.ask(question) for box in boxes])
+def ask_all(boxes: Sequence[Box], question: Question) -> Idle:
+    """Their answers as one. If the question has a `hold`, either all of them are held or none."""
     answers: list[Idle] = []
     try:
         for box in boxes:
-            answers.append(box.hold(question, held))
+            answers.append(box.ask(question))
     finally:
-        if len(answers) < len(boxes) or not all(answer.idle for answer in answers):
-            for box, answer in zip(boxes, answers, strict=False):
-                if answer.idle:
-                    box.release()
-    return total(answers)
-
-
-def total(answers: list[Idle]) -> Idle:
+        idle = [box for box, answer in zip(boxes, answers, strict=False) if answer.idle]
+        if question.hold and len(idle) < len(boxes):
+            for box in idle:
+                box.release()
     holds = [answer.held_until for answer in answers if answer.held_until]
     counts = ("running", "queued", "unread", "services", "leftovers", "working_leftovers")
     return Idle(
-        idle=all(answer.idle for answer in answers),
+        idle=len(idle) == len(boxes),
         reasons=[reason for answer in answers for reason in answer.reasons],
         next_due=min(filter(None, (answer.next_due for answer in answers)), default=None),
         held_until=min(holds) if len(holds) == len(answers) else None,

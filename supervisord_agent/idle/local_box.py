@@ -1,52 +1,59 @@
-"""A home on this machine, as `sva idle` checks and holds it."""
+"""A home on this machine: checking it, holding it, and stopping its daemon."""
 
+import fcntl
+import sqlite3
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 
-import msgspec
+from msgspec.structs import replace
 
 from supervisord_agent.files import hold
+from supervisord_agent.system import processes
 from supervisord_agent_client import Client, Idle, StorageError, Unavailable
+from supervisord_agent_client._client.link import LOCAL_TIMEOUT
+from supervisord_agent_client._remote.tunnel import Question
 from supervisord_agent_client.home import Home
 
-from .boxes import Question
-from .offline import from_files
-from .survey import decide
+from . import offline
 from .users import signs_of_use
 
 _DAEMON_TIMEOUT = 2.0
-# No event says that a person has left or, without a daemon, that a job has ended.
-_POLL_INTERVAL = 1.0
+_LOCK_TIMEOUT = 10.0
+_EXIT_TIMEOUT = 30.0
+_CLOSE_TIMEOUT = 3.0
+_POLL_INTERVAL = 0.01
 
 
 class LocalBox:
     def __init__(self, home: Home) -> None:
         self.home = home
 
-    def _client(self) -> Client:
-        return Client(home=self.home.path, host=False, autostart=False, patience=_DAEMON_TIMEOUT)
+    def _client(self, patience: float = _DAEMON_TIMEOUT) -> Client:
+        return Client(home=self.home.path, host=False, autostart=False, patience=patience)
 
-    def ask(self, question: Question, wait: bool = False) -> Idle:
-        while True:
-            answer = self._ask_about_jobs(question, wait)
+    def ask(self, question: Question) -> Idle:
+        """Ask a question that has a `hold` only within `no_starts`."""
+        deadline = time.monotonic() + question.wait
+        try:
+            answer = self._ask_about_jobs(question)
             if question.users and (signs := signs_of_use(self.home, question.quiet)):
-                answer = msgspec.structs.replace(answer, idle=False, reasons=answer.reasons + signs)
-            if answer.idle or not wait:
-                return answer
-            time.sleep(_POLL_INTERVAL)
+                answer = replace(answer, idle=False, reasons=answer.reasons + signs)
+        except (OSError, sqlite3.Error) as error:
+            why = f"it cannot be read ({error}). Check the path and user"
+            raise offline.cannot_tell(self.home, why) from None
+        if not answer.idle:
+            time.sleep(max(0, deadline - time.monotonic()))
+        elif question.hold:
+            return replace(answer, held_until=hold.begin(str(self.home), question.hold))
+        return answer
 
-    def _ask_about_jobs(self, question: Question, wait: bool) -> Idle:
+    def _ask_about_jobs(self, question: Question) -> Idle:
         with suppress(Unavailable):
             if self.home.daemon_listens():
                 with self._client() as client:
-                    limit = None if wait else 0
-                    return client.idle(question.strict, quiet=question.quiet, wait=limit)
-        return decide(from_files(self.home), question.strict, question.quiet)
-
-    def hold(self, question: Question, seconds: float) -> Idle:
-        if not (answer := self.ask(question)).idle:
-            return answer
-        return msgspec.structs.replace(answer, held_until=hold.begin(str(self.home), seconds))
+                    return client.idle(question.strict, quiet=question.quiet, wait=question.wait)
+        return offline.check(self.home, question.strict, question.quiet)
 
     def release(self) -> None:
         try:
@@ -60,14 +67,38 @@ class LocalBox:
             with self._client() as client:
                 client.release()
 
-    def no_starts(self) -> AbstractContextManager[None]:
-        return hold.locked(str(self.home))
+    def no_starts(self) -> ExitStack:
+        """No job can start until the `with` block ends."""
+        lock = ExitStack()
+        for _ in _tries(_LOCK_TIMEOUT):
+            with suppress(BlockingIOError):
+                lock.enter_context(hold.locked(str(self.home), fcntl.LOCK_EX | fcntl.LOCK_NB))
+                return lock
+        raise Unavailable(
+            "Another `sva idle --exec`, or a stopped daemon, has the hold. Try again."
+        )
 
-    def note_pause(self) -> None:
-        hold.note_pause(str(self.home))
+    def shut_down(self) -> int | None:
+        """Stop the daemon, and wait for it to exit. Returns its PID, if one was running."""
+        with self._client(LOCAL_TIMEOUT) as client:
+            if (last := client.shutdown()) is None:
+                return None
+        if last.pid_namespace not in (None, processes.PID_NAMESPACE):
+            # Its PID means nothing here, and only its socket shows that it has stopped.
+            for _ in _tries(_CLOSE_TIMEOUT):
+                if not self.home.daemon_listens():
+                    break
+        elif (daemon := processes.inspect(last.pid)) and not processes.await_exit(
+            daemon, _EXIT_TIMEOUT
+        ):
+            raise Unavailable(
+                f"The daemon has not exited yet. `kill -9 {last.pid}` is safe for jobs."
+            )
+        return last.pid
 
 
-def local_boxes(homes: tuple[str, ...]) -> list[LocalBox]:
-    distinct = {home.path: home for home in map(Home, homes or [None])}
-    # Sorted, so that two commands lock the homes in the same order.
-    return [LocalBox(distinct[path]) for path in sorted(distinct)]
+def _tries(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(_POLL_INTERVAL)

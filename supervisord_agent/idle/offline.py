@@ -16,33 +16,13 @@ from supervisord_agent.store import activity, database
 from supervisord_agent.store.activity import Activity
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.processes import BOOT_ID
-from supervisord_agent_client import Job, StorageError
+from supervisord_agent_client import Idle, Job, StorageError
 from supervisord_agent_client.home import Home
 
 from . import leftovers
-from .survey import Survey, count_unrelayed, survey
+from .survey import count_unrelayed, decide, survey
 
 _KEEPER_TIMEOUT = 1.0
-
-
-def from_files(home: Home) -> Survey:
-    """Read the database and the job folders, and change nothing. Raises if it cannot be sure."""
-    with _reading(home):
-        return _from_files(home)
-
-
-def running_jobs(home: Home) -> list[Job]:
-    """The jobs that the database has as running. Some may have ended since."""
-    with _reading(home), _database(home) as db:
-        return [each.job for each in activity.running_jobs(db)]
-
-
-@contextmanager
-def _reading(home: Home) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.Error) as error:
-        raise cannot_tell(home, f"it cannot be read ({error}). Check the path and user") from None
 
 
 def cannot_tell(home: Home, why: str) -> StorageError:
@@ -50,7 +30,7 @@ def cannot_tell(home: Home, why: str) -> StorageError:
 
 
 @contextmanager
-def _database(home: Home) -> Iterator[sqlite3.Connection]:
+def read_database(home: Home) -> Iterator[sqlite3.Connection]:
     home.database.stat()
     with closing(database.open_read_only(home)) as stored:
         version = database.check_version(stored, home)
@@ -60,8 +40,9 @@ def _database(home: Home) -> Iterator[sqlite3.Connection]:
             yield db
 
 
-def _from_files(home: Home) -> Survey:
-    with _database(home) as db:
+def check(home: Home, strict: bool, quiet: float) -> Idle:
+    """This changes nothing, and raises if it cannot be sure."""
+    with read_database(home) as db:
         jobs = activity.measure(db)
         jobs.unrelayed = count_unrelayed(db, str(home))
         running = activity.running_jobs(db)
@@ -89,7 +70,7 @@ def _from_files(home: Home) -> Survey:
                 "running. Ask again, and if it stays so, look at that job's process",
             )
     # Last, so that a job which has ended meanwhile counts either as running or here.
-    return survey(jobs, leftovers.find(str(home)), str(home))
+    return decide(survey(jobs, leftovers.find(str(home)), str(home)), strict, quiet)
 
 
 def _count_as_ended(
@@ -117,11 +98,6 @@ def _marker_is_live(folder: JobFolder) -> bool:
     return folder.marker_is_locked() or shell_of(folder.read_marker()) is not None
 
 
-def _keeper_says_ended(folder: JobFolder) -> bool:
-    """If the job's folder was deleted, only its keeper knows whether it has ended."""
-    return (leftovers.greeting_of(folder, _KEEPER_TIMEOUT) or {}).get("type") == "ended"
-
-
 def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:
     """Whether the job is still alive, by the verdict that a new daemon would reach."""
     match verdict := judge(observe(folder), this_boot):
@@ -130,7 +106,10 @@ def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:
         case Verdict.START:
             return True
         case Verdict.ADOPT:
-            return _marker_is_live(folder) or not _keeper_says_ended(folder)
+            if _marker_is_live(folder):
+                return True
+            # If the job's folder was deleted, only its keeper knows whether it has ended.
+            return (leftovers.greeting_of(folder, _KEEPER_TIMEOUT) or {}).get("type") != "ended"
         case Verdict.LOSE:
             if this_boot and folder.read_marker() is None:
                 raise cannot_tell(

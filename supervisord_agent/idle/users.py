@@ -6,52 +6,52 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from glob import glob
-from typing import NamedTuple
 
 import psutil
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
-from supervisord_agent.store.activity import label
+from supervisord_agent.store.activity import label, running_jobs
 from supervisord_agent.system import process_trees, processes
-from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 
-from .offline import cannot_tell, running_jobs
+from .offline import cannot_tell, read_database
 
 # Someone who typed this recently is still there, however little quiet was asked for.
 _SHORTEST_QUIET = 60.0
 # utmp would not do, because tmux, editors and containers leave their terminals out of it.
 _TERMINALS = ("/dev/pts/[0-9]*", "/dev/tty[1-9]*", "/dev/ttyS*")
 
-
-class _Service(NamedTuple):
-    job: Job
-    shell: processes.Process
+_Shells = dict[str, processes.Process]
+"""The shell of each running service, by the service's label."""
 
 
 def signs_of_use(home: Home, quiet: float) -> list[str]:
     """Each is a reason why the box is busy."""
-    services = list(_services(home))
+    services = _services(home)
     return [*_typing(home, services, max(quiet, _SHORTEST_QUIET)), *_connections(home, services)]
 
 
-def _services(home: Home) -> Iterator[_Service]:
-    for job in running_jobs(home):
+def _services(home: Home) -> _Shells:
+    with read_database(home) as db:
+        running = running_jobs(db)
+    shells = {}
+    for job, *_ in running:
         folder = JobFolder(str(home), job.id, job.attempt)
         if job.is_service and folder.marker_is_locked() and (marker := folder.read_marker()):
             if shell := shell_of(marker):
-                yield _Service(job, shell)
+                shells[label(job)] = shell
             elif marker["pid_namespace"] != processes.PID_NAMESPACE:
                 raise cannot_tell(
                     home, f"service {label(job)} is in another PID namespace. Run this in that one"
                 )
+    return shells
 
 
-def _typing(home: Home, services: list[_Service], quiet: float) -> Iterator[str]:
+def _typing(home: Home, services: _Shells, quiet: float) -> Iterator[str]:
     # Our own terminal has just had this command typed on it, and a job's gets input from agents.
     ours = processes.inspect(os.getpid())
-    ignored = {each.terminal for each in (ours, *(shell for _, shell in services)) if each}
+    ignored = {each.terminal for each in (ours, *services.values()) if each}
     user = home.path.stat().st_uid
     for path in sorted(path for pattern in _TERMINALS for path in glob(pattern)):
         with suppress(FileNotFoundError):  # It was closed just now.
@@ -61,13 +61,13 @@ def _typing(home: Home, services: list[_Service], quiet: float) -> Iterator[str]
                 yield f"input on {path} {max(0, age):.0f} s ago"
 
 
-def _connections(home: Home, services: list[_Service]) -> Iterator[str]:
+def _connections(home: Home, services: _Shells) -> Iterator[str]:
     if not services:
         return
     children = process_trees.living_children()
     name_of = {
-        process.pid: label(job)
-        for job, shell in services
+        process.pid: name
+        for name, shell in services.items()
         for process in process_trees.descendants([shell.parent], children, str(home))
     }
     sockets = [

@@ -7,9 +7,10 @@ import os
 import random
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 import uvloop
@@ -33,10 +34,8 @@ from supervisord_agent_client._remote.tunnel import Refused, race
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.text import one_line
 
-from .control import serve_control
-from .events import Publisher
-from .reports import Reporter, save
-from .twins import Twins
+from .control import Twins, serve_control
+from .publisher import Publisher, save
 
 log = logging.getLogger(__name__)
 
@@ -97,61 +96,49 @@ async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     origin = own_origin()
     daemon = AsyncClient(home=home.path, host=False)
-    publisher = Publisher(daemon, config.box, cursor.sent, config.tails)
-    reporter = Reporter(daemon, str(home), cursor, config.control)
-
-    has_connected = False
+    publisher = Publisher(daemon, cursor)
+    fatal: set[type[SvaError]] = {OpenToAll, Outdated}
 
     async def serve_one_connection() -> None:
-        nonlocal has_connected
         async with connected(config.address) as connection:
-            has_connected = True
+            # A server that is rolled back for an hour must not stop a fleet's relays for good.
+            fatal.discard(Outdated)
             if config.control:
                 await require_credentials(config.address, connection.server)
             twins = Twins(connection, config.box)
             await twins.announce()
             log.info("Connected to %s as the box %s.", connection.server, config.box)
-            await race(
-                serve_control(connection, config.box, home, origin, twins)
-                if config.control
-                else connection.lost(),
+            events = partial(publisher.send_events, connection, config.tails)
+            reports = partial(publisher.send_reports, connection, str(home), config.control)
+            work = [
+                connection.lost(),
                 twins.keep_calling(),
-                _use_jetstream(connection, "send events", lambda: publisher.run(connection)),
-                _use_jetstream(connection, "report", lambda: reporter.run(connection, publisher)),
-            )
-
-    def is_fatal(error: SvaError) -> bool:
-        # A server that is rolled back for an hour must not stop a whole fleet's relays for good.
-        is_wrong_server = isinstance(error, Outdated) and not has_connected
-        return is_wrong_server or isinstance(error, OpenToAll)
+                _keep_trying("send events", partial(_use_jetstream, connection, events)),
+                _keep_trying("report", partial(_use_jetstream, connection, reports)),
+            ]
+            if config.control:
+                work.append(serve_control(connection, config.box, home, origin, twins))
+            await race(*work)
 
     async with daemon:
-        await race(_keep_trying("connect", serve_one_connection, is_fatal), stopping.wait())
+        await race(_keep_trying("connect", serve_one_connection, fatal), stopping.wait())
 
 
-async def _use_jetstream(
-    connection: Connection, what: str, work: Callable[[], Awaitable[None]]
-) -> NoReturn:
+async def _use_jetstream(connection: Connection, work: Callable[[], Awaitable[None]]) -> None:
     """A failure here leaves the connection up, so that requests still reach the daemon."""
-
-    async def attempt() -> None:
-        with suppress(*FAILURES):  # Perhaps the stream is missing, or has moved on.
-            await work()
-        # A box's own user is usually not allowed to create it.
-        with suppress(*FAILURES, Refused):
-            await race(streams.prepare(connection), connection.denied())
-        try:
-            await work()
-        except FAILURES as error:
-            raise connection.explain(error) from None
-
-    await _keep_trying(what, attempt)
+    with suppress(*FAILURES):  # Perhaps the stream is missing, or has moved on.
+        await work()
+    # A box's own user is usually not allowed to create it.
+    with suppress(*FAILURES, Refused):
+        await race(streams.prepare(connection), connection.denied())
+    try:
+        await work()
+    except FAILURES as error:
+        raise connection.explain(error) from None
 
 
 async def _keep_trying(
-    what: str,
-    attempt: Callable[[], Awaitable[None]],
-    is_fatal: Callable[[SvaError], bool] = lambda _: False,
+    what: str, attempt: Callable[[], Awaitable[None]], fatal: Container[type] = ()
 ) -> NoReturn:
     """Try for ever. A cause that stays the same is logged once."""
     pause, logged = _FIRST_PAUSE, None
@@ -160,7 +147,7 @@ async def _keep_trying(
         try:
             await attempt()
         except SvaError as error:
-            if is_fatal(error):
+            if type(error) in fatal:
                 raise
             if time.monotonic() - began > _STEADY_AFTER:
                 pause, logged = _FIRST_PAUSE, None

@@ -5,14 +5,16 @@ check a request's reply subject, so a box could have JetStream send its messages
 box has an allow-list as well, because a server offers every account some subjects of its own.
 """
 
+import json
 import os
 import re
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from supervisord_agent_client import Invalid
-from supervisord_agent_client._remote.nats import subjects
+from supervisord_agent_client._remote import nats as names
 
 HARNESS = "harness"
 
@@ -45,86 +47,71 @@ _NEEDED = {
     "max_file_store: 1T": "max_file|max_file_store|max_store",
 }
 
-_ACCOUNTS = """\
-# Written by `sva fleet config`, which rewrites it. It holds passwords.
-accounts {{
-  SVA {{
-    jetstream: enabled
-    users: [{{user: "{harness}", password: "{password}"}}]
-    # The accounts below get only what they import.
-    exports: [
-      {{service: "{s.EVENTS}.*"}}
-      {{service: "$JS.API.DIRECT.GET.{s.STREAM}.{s.EVENTS}.*"}}
-      {{service: "{s.REPORTS}.*"}}
-      {{service: "{s.REPLIES}.>"}}
-      {{stream: "{s.CONTROL}.>"}}
-    ]
-  }}
-{boxes}}}
-"""
-
-_BOX = """\
-  "box-{box}" {{
-    users: [{{user: "{box}", password: "{password}", permissions: {{
-      publish: {{allow: [
-        "{s.EVENTS}.{box}", "$JS.API.DIRECT.GET.{s.STREAM}.{s.EVENTS}.{box}", "{s.REPORTS}.{box}",
-        "{s.REPLIES}.{box}.*", "{s.TWINS}.{box}", "_INBOX.>"
-      ]}}
-      subscribe: {{allow: [
-        "{s.CONTROL}.{box}", "{s.CONTROL}.{box}.*", "{s.TWINS}.{box}", "_INBOX.>"
-      ]}}
-    }}}}]
-    imports: [
-      {{service: {{account: SVA, subject: "{s.EVENTS}.{box}"}}}}
-      {{service: {{account: SVA, subject: "$JS.API.DIRECT.GET.{s.STREAM}.{s.EVENTS}.{box}"}}}}
-      {{service: {{account: SVA, subject: "{s.REPORTS}.{box}"}}}}
-      {{service: {{account: SVA, subject: "{s.REPLIES}.{box}.*"}}}}
-      {{stream: {{account: SVA, subject: "{s.CONTROL}.{box}"}}}}
-      {{stream: {{account: SVA, subject: "{s.CONTROL}.{box}.*"}}}}
-    ]
-  }}
-"""
+_HEADING = "# Written by `sva fleet config`, which rewrites it. It holds passwords.\n"
 
 
 def write(folder: Path, new_boxes: Iterable[str]) -> list[str]:
     """Return all the boxes: the new ones, and those that already have a password in the folder."""
-    names = set(map(subjects.check_name, new_boxes))
-    if HARNESS in names:
+    boxes = set(map(names.check_name, new_boxes))
+    if HARNESS in boxes:
         raise Invalid(f"{HARNESS!r} is the name of the fleet's own user. Give the box another.")
     passwords = folder / "passwords"
     passwords.mkdir(0o700, parents=True, exist_ok=True)
-    names |= {subjects.check_name(path.name) for path in passwords.glob("[!.]*")}
-    boxes = sorted(names - {HARNESS})
-    accounts = "".join(
-        _BOX.format(s=subjects, box=box, password=_password(passwords / box)) for box in boxes
-    )
-    password = _password(passwords / HARNESS)
-    text = _ACCOUNTS.format(s=subjects, harness=HARNESS, password=password, boxes=accounts)
+    boxes |= {names.check_name(path.name) for path in passwords.glob("[!.]*")} - {HARNESS}
+    exports = [{kind: subject} for kind, subjects in _shared("*").items() for subject in subjects]
+    accounts = {
+        "SVA": {"jetstream": "enabled", "users": [_user(passwords / HARNESS)], "exports": exports},
+        **{f"box-{box}": _account(box, _user(passwords / box)) for box in sorted(boxes)},
+    }
+    text = f"{_HEADING}accounts: {json.dumps(accounts, indent=2)}\n"
     if not (server := folder / "server.conf").exists():
         server.write_text(_SERVER)
     _write_private(folder / "accounts.conf", text + _settings_missing_from(server))
-    return boxes
+    return sorted(boxes)
+
+
+def _shared(box: str) -> dict[str, list[str]]:
+    """What a box imports from the fleet's account. It publishes to services, and hears streams."""
+    events, control = f"{names.EVENTS}.{box}", f"{names.CONTROL}.{box}"
+    last_event = f"$JS.API.DIRECT.GET.{names.STREAM}.{events}"
+    return {
+        "service": [events, last_event, f"{names.REPORTS}.{box}", f"{names.REPLIES}.{box}.*"],
+        "stream": [control, f"{control}.*"],
+    }
+
+
+def _account(box: str, user: dict[str, str]) -> dict[str, Any]:
+    shared, own = _shared(box), [f"{names.TWINS}.{box}", "_INBOX.>"]
+    permissions = {
+        "publish": {"allow": shared["service"] + own},
+        "subscribe": {"allow": shared["stream"] + own},
+    }
+    imports = [
+        {kind: {"account": "SVA", "subject": each}} for kind in shared for each in shared[kind]
+    ]
+    return {"users": [{**user, "permissions": permissions}], "imports": imports}
 
 
 def _settings_missing_from(server: Path) -> str:
     text = re.sub(r"(?m)(^|\s)(#|//).*", "", server.read_text("utf-8", "replace"))
     missing = [
         setting
-        for setting, names in _NEEDED.items()
-        if not re.search(rf"(?i)\b({names})\b[\"']?[\s:=]", text)
+        for setting, spellings in _NEEDED.items()
+        if not re.search(rf"(?i)\b({spellings})\b[\"']?[\s:=]", text)
     ]
     # Keys are read in any case, but only one of the same spelling would replace the user's block.
     block = f"jetSTREAM {{ {', '.join(missing)} }}"
     return f"# server.conf does not set these.\n{block}\n" if missing else ""
 
 
-def _password(path: Path) -> str:
+def _user(path: Path) -> dict[str, str]:
+    """The user whose password is in this file, which is made if it is missing."""
     if not path.exists():
         _write_private(path, f"{secrets.token_hex(24)}\n")
     password = path.read_text("utf-8-sig", "replace").strip()
     if not (password and password.isascii() and password.isprintable()):
         raise Invalid(f"{path} holds no password of plain ASCII. Delete it to get a new one.")
-    return password.replace("\\", "\\\\").replace('"', '\\"')
+    return {"user": path.name, "password": password}
 
 
 def _write_private(path: Path, text: str) -> None:

@@ -1,23 +1,32 @@
-"""The far end of a session. It passes frames to and from its daemon without reading them."""
+"""The far end of a session, and `sva remote`, which serves sessions on stdin and stdout."""
 
 import asyncio
+import signal
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 
 import msgspec
 
 from supervisord_agent_client import SvaError, __version__
 from supervisord_agent_client._client import connection
-from supervisord_agent_client._client.origin import Origin
-from supervisord_agent_client._remote.tunnel import Kind, Look, Outbox
+from supervisord_agent_client._client.local import start_daemon
+from supervisord_agent_client._client.origin import Origin, own_origin
+from supervisord_agent_client._remote.ssh import read_messages, write_messages
+from supervisord_agent_client._remote.tunnel import Kind, Look, Opening, Outbox, Question, race
+from supervisord_agent_client.builds import is_outdated
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.protocol import wire
 
 _NO_DAEMON = "The box is up, but its daemon is not. See the relay's log."
 # A client that falls this far behind loses broadcasts, and gets them back by replay.
 _MAX_BACKLOG = 1000
+_FAILURES = (SvaError, ValueError, OSError, msgspec.DecodeError, connection.Error)
 
 
 class Session:
+    """It passes frames to and from its daemon without reading them."""
+
     def __init__(self, outbox: Outbox, home: Home, origin: Origin, if_no_daemon: Kind) -> None:
         """`if_no_daemon` is the message that ends the session if no daemon listens."""
         self._outbox = outbox
@@ -38,27 +47,25 @@ class Session:
                 case Kind.SUBSCRIBE | Kind.UNSUBSCRIBE:
                     self._use_daemon(lambda daemon: daemon.set_subscribed(kind == Kind.SUBSCRIBE))
                 case Kind.LOOK:
-                    self.answer(int(data), Look(self._origin, self._home.daemon_listens()))
+                    self._answer(int(data), Look(self._origin, self._home.daemon_listens()))
+                case Kind.IDLE | Kind.RELEASE | Kind.SHUTDOWN:
+                    number, _, details = data.partition(b" ")
+                    self._loop.run_in_executor(None, self._act_on_box, kind, int(number), details)
                 case Kind.PING:
-                    self._send(Kind.PING, b"")
+                    self.send(Kind.PING, b"")
                 case Kind.CLOSE:
                     self.close("The client closed the session.")
                 case _ if kind != Kind.PART:
                     self.refuse(f"The box's sva {__version__} has no {kind!r}. Upgrade it.")
-        except (SvaError, ValueError, OSError, connection.Error) as error:
+        except _FAILURES as error:
             self.refuse(str(error))
 
-    def answer(self, number: int | None, result: object = None) -> None:
-        """Reply as the daemon would. With no number, that is a heartbeat."""
-        reply = {"v": wire.VERSION, "id": number, "result": result}
-        self._send(Kind.FRAME, msgspec.json.encode(reply))
-
     def refuse(self, why: str) -> None:
-        self._send(Kind.REFUSE, why.encode(errors="replace"))
+        self.send(Kind.REFUSE, why.encode(errors="replace"))
         self.close(why)
 
     def close(self, why: str, kind: Kind = Kind.CLOSE) -> None:
-        self._send(kind, why.encode(errors="replace"))
+        self.send(kind, why.encode(errors="replace"))
         self._is_closed = True
         daemon, self._daemon = self._daemon, None
         if daemon is not None:
@@ -66,7 +73,31 @@ class Session:
                 self._loop.remove_reader(descriptor)
             daemon.close()
 
-    def _send(self, kind: Kind, data: bytes) -> None:
+    def _act_on_box(self, kind: str, number: int, details: bytes) -> None:
+        """This runs on a thread, since it can take many seconds."""
+        from supervisord_agent.idle.local_box import LocalBox  # Few sessions need all that.
+
+        box = LocalBox(self._home)
+        try:
+            result: object = None
+            if kind == Kind.IDLE:
+                question = msgspec.json.decode(details, type=Question)
+                with box.no_starts() if question.hold else nullcontext():
+                    result = box.ask(question)
+            elif kind == Kind.RELEASE:
+                box.release()
+            else:
+                result = box.shut_down()
+            self._loop.call_soon_threadsafe(self._answer, number, result)
+        except _FAILURES as error:
+            self._loop.call_soon_threadsafe(self.refuse, str(error))
+
+    def _answer(self, number: int, result: object) -> None:
+        """Reply as the daemon would."""
+        reply = {"v": wire.VERSION, "id": number, "result": result}
+        self.send(Kind.FRAME, msgspec.json.encode(reply))
+
+    def send(self, kind: Kind, data: bytes) -> None:
         if not self._is_closed:
             self._outbox.put_nowait((kind, data))
 
@@ -89,9 +120,48 @@ class Session:
             return
         hung_up = self._daemon.hung_up()  # First, so that we read every reply before the hang-up.
         for frame in self._daemon.replies():
-            self._send(Kind.FRAME, frame)
+            self.send(Kind.FRAME, frame)
         for frame in self._daemon.broadcasts():
             if self._outbox.qsize() < _MAX_BACKLOG:
-                self._send(Kind.EVENT, frame)
+                self.send(Kind.EVENT, frame)
         if hung_up:
             self.close(_NO_DAEMON)
+
+
+async def serve_login() -> None:
+    """Serve until stdin ends."""
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    inbox = asyncio.Queue[tuple[str, bytes]]()
+    outbox = Outbox()
+
+    async def read() -> None:
+        async for kind, body in read_messages(0):
+            if kind == Kind.PING:  # At once, even while a daemon starts.
+                outbox.put_nowait((Kind.PING, b""))
+            else:
+                inbox.put_nowait((kind, body))
+
+    with suppress(BrokenPipeError):
+        await race(read(), _serve_sessions(inbox, outbox), write_messages(1, outbox))
+
+
+async def _serve_sessions(inbox: asyncio.Queue[tuple[str, bytes]], outbox: Outbox) -> None:
+    session, wants_upgrade = None, False
+    while True:
+        kind, body = await inbox.get()
+        try:
+            if session is None or kind == Kind.OPEN:
+                require_linux()
+                opening = msgspec.json.decode(body, type=Opening)
+                home = Home(opening.home)
+                outbox.put_nowait((Kind.OPEN, str(home).encode()))
+                if opening.start and (not home.daemon_listens() or is_outdated(home)):
+                    await asyncio.to_thread(start_daemon, home, for_login=True)
+                session = Session(outbox, home, own_origin(), if_no_daemon=Kind.NO_DAEMON)
+                wants_upgrade = opening.autostart and not opening.start and is_outdated(home)
+            elif kind == Kind.FRAME and wants_upgrade:  # The next session will ask for a start.
+                session.close("The daemon is outdated.", Kind.NO_DAEMON)
+            else:
+                session.receive(kind, body)
+        except _FAILURES as error:
+            outbox.put_nowait((Kind.REFUSE, str(error).encode(errors="replace")))

@@ -16,7 +16,8 @@ import psutil
 import uvloop
 from msgspec.structs import replace
 
-from supervisord_agent.remote.events import Publisher
+from supervisord_agent.files.relay_cursor import RelayCursor
+from supervisord_agent.remote.publisher import Publisher
 from supervisord_agent.system.linux import become_subreaper
 from supervisord_agent_client import AsyncClient, Event
 from supervisord_agent_client._remote.nats.address import parse
@@ -127,6 +128,9 @@ class SimulatedDaemon:
     async def status(self):
         return self._status
 
+    async def _request(self, mask_job):
+        return self._job
+
     async def events(self, since, store_id):
         for seq in range(since + 1, self._status.seq + 1):
             yield Event(store_id, seq, "job.finished", self._job.created_at, self._job)
@@ -148,9 +152,8 @@ async def many_boxes(servers, names, each, job, status, idle):
 
         async def relay(name):
             daemon = SimulatedDaemon(job, status, each)
-            await race(
-                Publisher(daemon, name, None, False).run(connections[name]), daemon.drained.wait()
-            )
+            publisher = Publisher(daemon, RelayCursor(name, 0, None))
+            await race(publisher.send_events(connections[name], False), daemon.drained.wait())
 
         began = time.perf_counter()
         await asyncio.gather(*map(relay, names))

@@ -49,6 +49,15 @@ def test_jobs_work_as_they_do_locally_whatever_their_size(box, site, gate):
     assert far.wait(far.list()[0].id).ok
 
 
+def test_boxes_are_held_all_together_or_not_at_all(box, sva, site):
+    far, host = site.start_control(), f"--host={site.fleet.host('one')}"
+    assert box.cli("idle", host, f"--host={site.fleet.host('two')}", "--hold=1h").returncode == 125
+    assert far.idle().held_until is None
+    assert box.json("idle", host, "--hold=1h")["held_until"] == far.idle().held_until is not None
+    assert box.cli("idle", host, "--release").returncode == 0
+    assert far.idle().held_until is None
+
+
 async def test_the_mcp_server_works_on_a_box(box, bare_site):
     # Imported late, to keep other workers light.
     from mcp import ClientSession, StdioServerParameters, stdio_client

@@ -10,6 +10,9 @@ import pytest
 
 from supervisord_agent.cli.commands.idle import idle
 from supervisord_agent.files import hold
+from supervisord_agent.idle import local_box
+from supervisord_agent_client import Unavailable
+from supervisord_agent_client.home import Home
 from tests.harness import alive, keeper_of, kill, our_processes, printed, until
 
 
@@ -150,7 +153,6 @@ def test_the_hold_ends_when_its_holder_is_killed_and_so_does_the_pause(box, sva)
     until(lambda: pausing not in [process.pid for process in our_processes()])
 
 
-@pytest.mark.timeout(method="thread")  # The command needs SIGALRM for itself.
 def test_a_pause_never_overlaps_a_task_in_200_races(box):
     """`sva idle` runs in this process. With Python's start-up time, few races would be close."""
     sva, chance = box.serve(idle_grace=0), random.Random(0)
@@ -171,6 +173,12 @@ def test_a_pause_never_overlaps_a_task_in_200_races(box):
     assert all(began[1:] == ended[1:] for began, ended in zip(marks[::2], marks[1::2], strict=True))
     assert (marks.count("+task"), marks.count("+pause")) == (200, codes.count(0))
     assert min(codes.count(0), codes.count(1)) > 20
+
+
+def test_a_hold_that_another_command_has_is_waited_for_only_so_long(box, sva, monkeypatch):
+    monkeypatch.setattr(local_box, "_LOCK_TIMEOUT", 0.1)
+    with hold.locked(str(box.home)), pytest.raises(Unavailable, match="has the hold"):
+        local_box.LocalBox(Home(box.home)).no_starts()
 
 
 def test_a_live_job_that_the_database_does_not_know_is_never_idle(box, gate):

@@ -26,13 +26,13 @@ _PING_AFTER = 0.75
 
 class RemoteLink(Link):
     def __init__(self, host: str, home: StrPath | None, autostart: bool, timeout: float) -> None:
-        self.answer_timeout = max(2 * wire.HEARTBEAT_INTERVAL, timeout / 5)
+        self._answer_timeout = max(2 * wire.HEARTBEAT_INTERVAL, timeout / 5)
         """A tunnel whose far end has been silent for this long is given up."""
         self._carrier: Carrier
         if is_nats(host):
             from .nats.carrier import NatsCarrier  # Imported late: it needs an extra.
 
-            self._carrier = NatsCarrier(host, timeout, self.answer_timeout)
+            self._carrier = NatsCarrier(host, timeout, self._answer_timeout)
             if home is not None:
                 raise Invalid("A fleet's box has one home, which its relay chose. Leave out home.")
         else:
@@ -92,7 +92,7 @@ class RemoteLink(Link):
 
     def _check(self, tunnel: Tunnel) -> None:
         now = time.monotonic()
-        if now - (tunnel.unanswered_since or now) > self.answer_timeout:
+        if now - (tunnel.unanswered_since or now) > self._answer_timeout:
             tunnel.end(Silent(self._carrier.silence))
         elif tunnel.opened.is_set() and now - tunnel.last_sent > _PING_AFTER:
             self._pinged = next(self._numbers)
@@ -117,13 +117,13 @@ class RemoteLink(Link):
     def _recover(self, tunnel: Tunnel) -> None:
         """Fail the calls that another session would not help, and decide when to open it."""
         self._origin = None  # A login's ssh agent ends with it, and the next relay may differ.
-        failure, was_open = tunnel.failure, tunnel.opened.is_set()
+        failure = tunnel.failure
         if isinstance(failure, Bounced):
             self._reached = max(self._reached, self._pinged)
-        elif was_open and not isinstance(failure, Silent):
+        elif tunnel.opened.is_set() and not isinstance(failure, Silent):
             self._reached = next(self._numbers)
         for pending in self._awaited():
-            if failure is not None and self._ends_call(pending, failure, was_open):
+            if failure is not None and self._ends_call(pending, failure):
                 self.abandon(pending)
                 kind = Invalid if isinstance(failure, Invalid) else Unavailable
                 pending.settle(kind(str(failure)))
@@ -134,15 +134,13 @@ class RemoteLink(Link):
         if not self._awaited():
             self._failures, self._retry_at = 0, 0
 
-    def _ends_call(self, pending: Pending, failure: SvaError, was_open: bool) -> bool:
+    def _ends_call(self, pending: Pending, failure: SvaError) -> bool:
         if isinstance(failure, Refused | Invalid):
             return True
         if not self._carrier.has_connected:
             return not isinstance(failure, Broken) or self._failures + 1 >= _FIRST_TRIES
-        question = self._questions.get(pending.number)
-        if question and question[1] == Kind.RUN and was_open:  # It has no key, so it runs once.
-            return True
-        is_call = bool(pending.request or question)  # A wait for events is none.
+        # A wait for events is no call.
+        is_call = bool(pending.request) or pending.number in self._questions
         return isinstance(failure, Absent) and is_call and pending.number > self._reached
 
     def _hang_up(self) -> None:

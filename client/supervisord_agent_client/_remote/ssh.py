@@ -1,4 +1,8 @@
-"""Carrying a tunnel through the system's `ssh`, which runs `sva remote` on the host."""
+"""Carrying a tunnel through the system's `ssh`, which runs `sva remote` on the host.
+
+Each message is one line on its stdin or stdout: `sva:KIND BODY`. A body is JSON or a sentence. Any
+other line was printed by a shell's start-up files.
+"""
 
 import asyncio
 import os
@@ -6,17 +10,18 @@ import re
 import shlex
 import subprocess
 import weakref
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, NoReturn
 
 from .._version import __version__
 from ..hosts import shown
 from ..protocol.errors import Invalid, SvaError, Unavailable
 from ..text import one_line
-from .pipes import read_messages, write_messages
-from .tunnel import Broken, Kind, Refused, Silent, Tunnel, race
+from .tunnel import Broken, Kind, Outbox, Refused, Silent, Tunnel, race
+
+_PREFIX = b"sva:"
 
 _SVA_FAILED = 125
 _NOT_FOUND = 127
@@ -188,6 +193,52 @@ class SshCarrier:
             if line := re.search(rb".*(%s).*" % pattern, stderr):
                 return kind(message.format(host=host, said=_last_line(line[0])))
         return Broken(f"The link to {host} dropped: {said} Check that `ssh {host}` works.")
+
+
+async def write_messages(descriptor: int, outbox: Outbox) -> NoReturn:
+    loop = asyncio.get_running_loop()
+    os.set_blocking(descriptor, False)
+    while True:
+        kind, body = await outbox.get()
+        # Start a new line, because a profile may have printed text without a newline.
+        rest = memoryview(b"\n%s%s %s\n" % (_PREFIX, kind.encode(), body.replace(b"\n", b" ")))
+        while rest:
+            try:
+                rest = rest[os.write(descriptor, rest) :]
+            except BlockingIOError:
+                await _until_ready(descriptor, loop.add_writer, loop.remove_writer)
+
+
+async def read_messages(descriptor: int) -> AsyncIterator[tuple[str, bytes]]:
+    """Ends at end of file."""
+    loop = asyncio.get_running_loop()
+    unread = bytearray()
+    while True:
+        await _until_ready(descriptor, loop.add_reader, loop.remove_reader)
+        if not (data := os.read(descriptor, 1 << 16)):
+            return
+        unread += data
+        if not data.endswith(b"\n"):
+            yield Kind.PING, b""  # On a slow link, the real pings wait behind this long message.
+        if b"\n" in data:
+            *lines, unread = unread.split(b"\n")
+            for line in lines:
+                if line.startswith(_PREFIX):
+                    kind, _, body = bytes(line).removeprefix(_PREFIX).partition(b" ")
+                    yield kind.decode(errors="replace"), body
+
+
+async def _until_ready(
+    descriptor: int,
+    watch: Callable[[int, Callable[[], None]], object],
+    unwatch: Callable[[int], object],
+) -> None:
+    ready = asyncio.Event()
+    watch(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        unwatch(descriptor)
 
 
 def _last_line(stderr: bytes) -> str:

@@ -38,11 +38,11 @@ class Kind(StrEnum):
     PING = "ping"
     REFUSE = "refuse"
     CLOSE = "close"
-    # Only a login has these.
+    IDLE = "idle"
+    RELEASE = "release"
+    SHUTDOWN = "shutdown"
     NO_DAEMON = "no-daemon"
-    """Ends a session that found no daemon to connect to."""
-    RUN = "run"
-    """Runs `sva`. The body is an id, a space and the arguments, and a `frame` answers it."""
+    """Ends a login's session that found no daemon to connect to."""
 
 
 Outbox = asyncio.Queue[tuple[Kind, bytes]]
@@ -62,6 +62,17 @@ class Look(Struct):
 
     origin: Origin
     listens: bool
+
+
+class Question(Struct):
+    """What `sva idle` asks of a box."""
+
+    strict: bool
+    quiet: float
+    users: bool
+    wait: float = 0
+    """For how long to wait for it to become idle."""
+    hold: float | None = None
 
 
 class Refused(Unavailable):

@@ -6,8 +6,7 @@ with Fleet("nats://harness:PASSWORD@nats.example.com") as fleet:
         fleet.ack(event)
 """
 
-from ._asynchronous import AsyncFleet
-from ._blocking import Fleet
-from ._records import BoxReport, FleetEvent
+from ._events import FleetEvent
+from ._fleet import AsyncFleet, BoxReport, Fleet
 
 __all__ = ["AsyncFleet", "BoxReport", "Fleet", "FleetEvent"]

@@ -1,7 +1,6 @@
 """The commands that look after the daemon, its home and the installation."""
 
 import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +9,17 @@ import msgspec
 from click.shell_completion import shell_complete
 
 from supervisord_agent.settings import parse_retention
-from supervisord_agent_client import Client, Invalid, Status, Unavailable
+from supervisord_agent_client import Client, Invalid, Unavailable
 from supervisord_agent_client.home import Home
-from supervisord_agent_client.hosts import is_nats
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.units import parse_size
 
 from ..display import phrases, render
-from ..display.printing import escaped, given, hint, print_bytes, print_json, print_result, tell
+from ..display.printing import escaped, given, hint, print_json, print_result, tell
 from ..options import DURATION, Parsed, WithClient, home_option, json_option, owner_option
 from .fleet import relay_flags, relay_options
 
-_EXIT_TIMEOUT = 30.0
-_CLOSE_TIMEOUT = 3.0
 _DEFAULT_IDLE_FOR = 600.0
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -75,53 +71,23 @@ def activate(client: Client) -> None:
 
 
 @click.command(cls=WithClient, without=[owner_option], autostart=False)
-def shutdown(client: Client) -> int:
+def shutdown(client: Client) -> None:
     """Stop the daemon. Jobs run on, and the next daemon adopts them."""
-    if client.host is not None and not is_nats(client.host):
-        return _shut_down_remote(client.host)
-    last = client.shutdown()
-    pid = None if last is None else last.pid
-    if last is None:
-        text = _no_daemon_message(client)
-    elif client.host is not None:
-        text = f"Stopped the daemon (process {pid}). Jobs run on, and the relay starts another."
-    else:
-        _await_exit(last)
-        text = f"Stopped the daemon (process {pid}). Jobs run on."
+    from supervisord_agent.idle.boxes import open_boxes
+
+    # Only a process on the daemon's own machine can see it exit.
+    hosts = [given.host or os.environ["SVA_HOST"]] if client.host else []
+    with open_boxes(hosts, [given.home]) as (box,):
+        pid = box.shut_down()
+    text = (
+        f"Stopped the daemon (process {pid}). Jobs run on." if pid else _no_daemon_message(client)
+    )
     print_result({"stopped": pid is not None, "pid": pid}, text)
-    return 0
 
 
 def _no_daemon_message(client: Client) -> str:
     where = f"on {client.host}" if client.host else f"in {Home(given.home)}"
     return f"No daemon is running {where}."
-
-
-def _shut_down_remote(host: str) -> int:
-    """Run `sva shutdown` on the host, because only a process there can see the daemon exit."""
-    from supervisord_agent.remote.login import run_sva
-
-    flags = ["--json"] if given.json else []
-    if given.home is not None:
-        flags.append(f"--home={given.home}")
-    ran = run_sva(host, ["shutdown", *flags])
-    print_bytes(ran.stdout)
-    print_bytes(ran.stderr, to_stderr=True)
-    return ran.returncode
-
-
-def _await_exit(last: Status) -> None:
-    from supervisord_agent.system import processes  # Imported late: it loads only on Linux.
-
-    if last.pid_namespace not in (None, processes.PID_NAMESPACE):
-        # Its PID means nothing here, and only its socket shows that it has stopped.
-        deadline = time.monotonic() + _CLOSE_TIMEOUT
-        while Home(given.home).daemon_listens() and time.monotonic() < deadline:
-            time.sleep(0.01)
-    elif (daemon := processes.inspect(last.pid)) and not processes.await_exit(
-        daemon, _EXIT_TIMEOUT
-    ):
-        raise Unavailable(f"The daemon has not exited yet. `kill -9 {last.pid}` is safe for jobs.")
 
 
 def _parse_max_disk(typed: str, flag: str) -> int:

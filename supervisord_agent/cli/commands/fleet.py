@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from supervisord_agent.remote.relay import RelayConfig
     from supervisord_agent_client.fleet import BoxReport
 
-_DEFAULT_KEEP_AWAKE = 600.0
-
 nats_option = click.option(
     "--nats",
     "url",
@@ -33,35 +31,30 @@ relay_options = combined(
     click.option(
         "--keep-awake",
         type=DURATION,
+        default="10m",
         help="How long a result that is not yet relayed keeps the box busy. [default: 10m]",
     ),
 )
 
 
-def relay_flags(relay: bool, url: str | None, **options: Any) -> list[str] | None:
+def relay_flags(relay: bool, **options: Any) -> list[str] | None:
     """What the unit of `sva service install --relay` passes to `sva relay`."""
     if relay:
-        return relay_config(url, **options).flags()
-    source = click.get_current_context().get_parameter_source("url")
-    if any(options.values()) or source == click.core.ParameterSource.COMMANDLINE:
+        return relay_config(**options).flags()
+    source_of = click.get_current_context().get_parameter_source
+    if click.core.ParameterSource.COMMANDLINE in map(source_of, options):
         raise click.UsageError("Some of these options belong to the relay. Give --relay too.")
     return None
 
 
-def relay_config(
-    url: str | None, box: str | None, control: bool, tails: bool, keep_awake: float | None
-) -> "RelayConfig":
+def relay_config(url: str | None, box: str | None, **options: Any) -> "RelayConfig":
     if url is None or box is None:
         raise click.UsageError("A relay needs --nats URL and --box NAME.")
-    from supervisord_agent_client._remote.nats import subjects
+    from supervisord_agent.remote.relay import RelayConfig
+    from supervisord_agent_client._remote.nats import check_name
     from supervisord_agent_client._remote.nats.address import parse
 
-    # This comes second, because the import above explains a missing `nats` package.
-    from supervisord_agent.remote.relay import RelayConfig  # isort: skip
-
-    seconds = _DEFAULT_KEEP_AWAKE if keep_awake is None else keep_awake
-    address = parse(url, with_box=False)
-    return RelayConfig(address, subjects.check_name(box), control, tails, seconds)
+    return RelayConfig(parse(url, with_box=False), check_name(box), **options)
 
 
 @click.command()

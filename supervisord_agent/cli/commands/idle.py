@@ -2,28 +2,23 @@
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import click
 
-from supervisord_agent.idle.boxes import (
-    BUSY,
-    Box,
-    FleetBox,
-    Question,
-    SshBox,
-    confirm,
-    no_starts,
-    total,
-)
+from supervisord_agent.idle.boxes import Box, ask_all, open_boxes
 from supervisord_agent_client import Idle, Invalid
-from supervisord_agent_client.hosts import is_nats
-from supervisord_agent_client.platforms import require_linux
+from supervisord_agent_client._remote.tunnel import Question
 
 from ..display import phrases
 from ..display.printing import given, print_result, tell
 from ..options import DURATION, check_exec, json_option
 
+BUSY = 1
 PAUSE_FAILED = 3
+
+# No event says that a person has left or, without a daemon, that a job has ended.
+_RECHECK_INTERVAL = 1.0
 
 
 @click.command()
@@ -78,19 +73,21 @@ def idle(
         if hosts:
             raise Invalid("--exec works on this machine only. For another, use --hold.")
         check_exec(pause)
-    boxes = _boxes_of(homes, hosts)
+    boxes = click.get_current_context().with_resource(open_boxes(hosts, homes or [None]))
     if release:
         for box in boxes:
             box.release()
         print_result({"released": True})
         return 0
-    question = Question(strict, quiet, users)
+    wait = _RECHECK_INTERVAL if until_idle else 0
     while True:
-        answer = total([box.ask(question, wait=until_idle) for box in boxes])
+        answer = ask_all(boxes, Question(strict, quiet, users, wait=wait))
         # Block starts only once the answer is idle, so that checking a busy box delays no job.
         if answer.idle and (pause or held or (until_idle and len(boxes) > 1)):
-            with no_starts(boxes):
-                answer = confirm(boxes, question, held)
+            with ExitStack() as locks:
+                for box in boxes:
+                    locks.enter_context(box.no_starts())
+                answer = ask_all(boxes, Question(strict, quiet, users, hold=held))
                 if answer.idle and pause:
                     _report(answer)
                     return _pause(pause, boxes, bool(held))
@@ -99,16 +96,8 @@ def idle(
             return 0 if answer.idle else BUSY
 
 
-def _boxes_of(homes: tuple[str, ...], hosts: tuple[str, ...]) -> Sequence[Box]:
-    if hosts:
-        return [(FleetBox if is_nats(h) else SshBox)(h, homes) for h in dict.fromkeys(hosts)]
-    require_linux()
-    from supervisord_agent.idle.local_box import local_boxes
-
-    return local_boxes(homes)
-
-
 def _pause(command: str, boxes: Sequence[Box], held: bool) -> int:
+    from supervisord_agent.files.hold import note_pause
     from supervisord_agent.idle.local_box import LocalBox
     from supervisord_agent.system.linux import die_with_parent
 
@@ -119,7 +108,7 @@ def _pause(command: str, boxes: Sequence[Box], held: bool) -> int:
     if ran.returncode == 0:
         for box in boxes:
             assert isinstance(box, LocalBox)
-            box.note_pause()
+            note_pause(str(box.home))
         return 0
     tell(f"the pause command failed, with code {ran.returncode}. Jobs can start again.")
     if held:

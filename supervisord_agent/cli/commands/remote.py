@@ -1,5 +1,7 @@
 """`sva remote`: what a client runs on another machine when it logs in there."""
 
+import asyncio
+
 import click
 
 from supervisord_agent_client import Invalid, __version__
@@ -11,6 +13,6 @@ def remote(client_version: str | None) -> None:
     """Be the far end of a client's tunnel, until stdin ends."""
     if client_version is None:
         raise Invalid(f"This host has sva {__version__}. Upgrade the client, which is older.")
-    from supervisord_agent.remote.login import serve
+    from supervisord_agent.remote.session import serve_login
 
-    serve()
+    asyncio.run(serve_login())

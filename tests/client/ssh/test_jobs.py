@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from supervisord_agent.remote.login import run_sva
 from supervisord_agent_client import AsyncClient, Client, Invalid, Unavailable, __version__
 from supervisord_agent_client.tools import AgentTools
 from tests.client.ssh.sshd import log_in, write_script
@@ -102,12 +101,15 @@ def test_sva_is_found_where_ssh_finds_it_though_the_profile_replaces_the_path(fa
     assert not far.client(host=far.alias("other", Port=port)).daemon_listens()
 
 
-def test_a_command_runs_there_with_its_exact_words_and_needs_no_forwarding(far):
+def test_a_command_acts_on_the_exact_home_there_and_needs_no_forwarding(box, far):
     far.add_to_profile("echo chatter; export SVA_HOST=no..where")
     host = far.alias("strict", Port=far.start_sshd(DisableForwarding="yes"))
-    ran = run_sva(host, ["shutdown", "--home", "$(a) 'b'; c"])
-    assert (ran.returncode, ran.stderr) == (0, b"")
-    assert ran.stdout.decode() == f"No daemon is running in {far.work}/$(a) 'b'; c.\n"
+    there = ["--host", host, "--home", "$(a) 'b'; c"]
+    ran = box.cli("shutdown", *there)
+    assert (ran.returncode, ran.stderr, ran.stdout) == (0, "", "No daemon is running on strict.\n")
+    unsure = box.cli("idle", *there)
+    assert unsure.returncode == 125
+    assert f"On strict: Cannot tell whether {far.work}/$(a) 'b'; c is idle" in unsure.stderr
 
 
 async def test_a_session_and_its_secrets_are_those_of_the_host(far):

@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from supervisord_agent.remote.login import run_sva
 from supervisord_agent_client import Unavailable
 from tests.client.ssh.sshd import LOOPBACK, log_in, write_script
 from tests.harness import alive, kill, named, printed, until
@@ -129,7 +128,7 @@ def test_nothing_outlives_a_killed_client_though_its_fork_lives_and_the_link_is_
     kill(fork)
 
 
-def test_a_first_login_that_is_hung_up_on_is_tried_again(far):
+def test_a_first_login_that_is_hung_up_on_is_tried_again(box, far):
     turned_away = far.root / "turned-away"
     write_script(
         far.root / "busy",
@@ -138,14 +137,20 @@ def test_a_first_login_that_is_hung_up_on_is_tried_again(far):
     host = far.alias("busy", ProxyCommand=far.root / "busy")
     assert not far.client(host=host).daemon_listens()
     turned_away.rmdir()
-    assert run_sva(host, ["--version"]).returncode == 0
+    assert box.cli("shutdown", "--host", host).returncode == 0
     assert turned_away.exists()
 
 
-def test_a_command_that_runs_there_ends_with_its_link(far):
-    with ThreadPoolExecutor() as pool:
-        call = pool.submit(run_sva, far.host, ["daemon"])
-        until(far.listening)
-        far.wire.cut()
-        assert "The link to far dropped" in str(call.exception())
-    until(lambda: not far.listening())
+def test_a_wait_for_an_idle_host_outlives_its_link_and_then_holds_it(box, far, gate):
+    far.configure(idle_grace=0)
+    sva = far.client()
+    sva.start(f"{gate}")
+    waiter = box.popen("idle", "--host", far.host, "--until-idle", "--hold", "1h")
+    until(lambda: far.wire.logins == 2)
+    far.wire.cut()
+    gate.open()
+    assert waiter.wait(60) == 0
+    job = sva.start("true")
+    assert "hold" in job.waiting_for
+    assert box.cli("idle", "--host", far.host, "--release").returncode == 0
+    assert sva.wait(job.id).ok

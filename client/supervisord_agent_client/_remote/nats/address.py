@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from ...hosts import is_nats, shown
 from ...protocol.errors import Invalid
-from .subjects import check_name
+from . import check_name
 
 _OPTIONS = ("password_file", "token_file", "creds", "ca", "cert", "key")
 _SERVER = re.compile(r"(?:(?:nats|tls)://)?([\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?(,\s*|/|$)")

@@ -5,25 +5,22 @@ its frames into parts and numbers its messages. A missing number ends the sessio
 """
 
 import asyncio
+from typing import NoReturn
 
 from nats.aio.msg import Msg
 
 from ...protocol import wire
 from ...protocol.errors import SvaError
 from ..tunnel import Absent, Bounced, Broken, Kind, Outbox, Refused, Tunnel, race
+from . import CONTROL, REPLIES
 from .address import parse
 from .connection import Connection, connected
-from .subjects import CONTROL, REPLIES
 
 _NUMBER = "Sva-Number"
 _KIND = "Sva-Kind"
 # Small parts show that a slow link is still alive.
 _MAX_PART = 256 << 10
 _MAX_REPLY = 1 << 30
-
-
-def kind_of(message: Msg) -> str | None:
-    return (message.headers or {}).get(_KIND)
 
 
 class Side:
@@ -57,9 +54,10 @@ class Side:
 
     def receive(self, message: Msg, limit: int) -> tuple[str | None, bytes]:
         """The message's kind, and the whole of its data unless it is only a part."""
-        kind = kind_of(message)
+        headers = message.headers or {}
+        kind = headers.get(_KIND)
         self._received += 1
-        if kind != Kind.CLOSE and (message.headers or {}).get(_NUMBER) != str(self._received):
+        if kind != Kind.CLOSE and headers.get(_NUMBER) != str(self._received):
             raise Broken("A message was lost on the way.")
         self._parts += message.data
         if len(self._parts) > limit:
@@ -84,17 +82,11 @@ class NatsCarrier:
             self.has_connected = True
             inbox = f"{REPLIES}.{self._box}.{wire.new_token()}"
             side = Side(connection, f"{CONTROL}.{self._box}", inbox)
-
-            async def on_message(message: Msg) -> None:
-                try:
-                    if tunnel.failure is None:
-                        self._receive(message, side, tunnel)
-                except SvaError as error:
-                    tunnel.end(error)
-
-            await connection.nats.subscribe(inbox, cb=on_message)
+            messages = asyncio.Queue[Msg]()
+            await connection.nats.subscribe(inbox, cb=messages.put)
+            sending, receiving = self._send(side, tunnel), self._receive(messages, side, tunnel)
             try:
-                await race(connection.lost(), connection.denied(), self._send(side, tunnel))
+                await race(receiving, connection.lost(), connection.denied(), sending)
             finally:
                 if tunnel.opened.is_set() and connection.nats.is_connected:
                     await side.publish(Kind.CLOSE)
@@ -112,24 +104,26 @@ class NatsCarrier:
             raise Absent(self.silence) from None
         await side.deliver(tunnel.outbox)
 
-    def _receive(self, message: Msg, side: Side, tunnel: Tunnel) -> None:
-        if (message.headers or {}).get("Status") == "503":  # The server's "no responders".
-            if tunnel.opened.is_set():
-                raise Bounced("Its relay has gone.")
-            raise Absent(
-                f"The box {self._box} is not connected to {self._address}. Wake it, and check "
-                "that it runs `sva relay --control`."
-            )
-        kind, data = side.receive(message, _MAX_REPLY)
-        match kind:
-            case Kind.OPEN:
-                # A box could otherwise have our requests sent to another box.
-                token = data.decode(errors="replace").removeprefix(f"{side.subject}.")
-                if tunnel.opened.is_set() or not (token.isascii() and token.isalnum()):
-                    raise Broken("Its relay gave an address that is not its own.")
-                side.subject += f".{token}"
-            case Kind.REFUSE:
-                raise Refused(data.decode(errors="replace"))
-            case Kind.CLOSE | Kind.NO_DAEMON:
-                raise Broken(data.decode(errors="replace"))
-        tunnel.receive(kind, data)
+    async def _receive(self, messages: asyncio.Queue[Msg], side: Side, tunnel: Tunnel) -> NoReturn:
+        while True:
+            message = await messages.get()
+            if (message.headers or {}).get("Status") == "503":  # The server's "no responders".
+                if tunnel.opened.is_set():
+                    raise Bounced("Its relay has gone.")
+                raise Absent(
+                    f"The box {self._box} is not connected to {self._address}. Wake it, and check "
+                    "that it runs `sva relay --control`."
+                )
+            kind, data = side.receive(message, _MAX_REPLY)
+            match kind:
+                case Kind.OPEN:
+                    # A box could otherwise have our requests sent to another box.
+                    token = data.decode(errors="replace").removeprefix(f"{side.subject}.")
+                    if tunnel.opened.is_set() or not (token.isascii() and token.isalnum()):
+                        raise Broken("Its relay gave an address that is not its own.")
+                    side.subject += f".{token}"
+                case Kind.REFUSE:
+                    raise Refused(data.decode(errors="replace"))
+                case Kind.CLOSE | Kind.NO_DAEMON:
+                    raise Broken(data.decode(errors="replace"))
+            tunnel.receive(kind, data)

@@ -1,4 +1,4 @@
-"""One worker's end of a durable consumer, and its watch for events that the stream has removed.
+"""A fleet's events, one worker's end of their consumer, and its watch for those that are lost.
 
 A server passes over a removed event in silence, and does not say later which events were
 acknowledged. So each acknowledgement is also noted in a ledger. An event is lost if it is in
@@ -9,17 +9,23 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import TypeVar
 
+import msgspec
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, ConsumerInfo, StreamInfo
 from nats.js.errors import NotFoundError
 
+from .._remote.nats import ACKS, EVENTS, LEDGER, STREAM
 from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection
-from .._remote.nats.subjects import ACKS, EVENTS, LEDGER, STREAM
+from ..protocol.records import Job
 
 log = logging.getLogger(__name__)
+
+Record = TypeVar("Record", bound=msgspec.Struct)
 
 _COUNT_INTERVAL = 5.0
 # A new event reaches the consumer's count, and an acknowledgement the ledger, a moment late.
@@ -34,20 +40,40 @@ _ANNOUNCED = "sva.announced"
 """How many lost events the acknowledged notices stand for."""
 
 
-class Delivery(NamedTuple):
-    message: Msg | None
-    """An event, or `None` for the notice of a loss."""
-    receipt: str
+class FleetEvent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A box's event or, with no `job`, its relay's notice: `box.rebuilt` or `box.events_lost`.
+
+    After a notice, the box's events go on from `seq` + 1. The notice `fleet.events_lost` is about
+    the stream, so its `box` and `store_id` are empty.
+    """
+
+    box: str
+    store_id: str
+    seq: int
+    type: str
+    at: str
+    job: Job | None = None
+    previous_store_id: str | None = None
+    """Of `box.rebuilt`. If it equals `store_id`, the disk was rolled back."""
     lost: int = 0
+    """Of `box.events_lost`: how many, up to and including `seq`.
+
+    Of `fleet.events_lost`: how many.
+    """
+    shortened: list[str] = []
+    """The job's fields that were cut to fit the event into one message."""
+    receipt: str = ""
+    """Where `ack` goes. It is not part of the message."""
 
 
-class _Count(NamedTuple):
-    consumer: ConsumerInfo
-    settled: str
-    lost: int
-    """In all, since the consumer was made."""
-    ahead: int
-    """Those that the consumer has yet to pass."""
+def decode(kind: type[Record], subject: str, data: bytes) -> Record | None:
+    """The server vouches for the subject, so that names the box, whatever the message says."""
+    box = subject.rpartition(".")[2]
+    try:
+        return replace(msgspec.json.decode(data, type=kind), box=box)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        log.warning("Skipped a message of the box %s that is no %s: %s", box, kind.__name__, error)
+        return None
 
 
 class Consumer:
@@ -55,9 +81,7 @@ class Consumer:
 
     def __init__(self, durable: str, ack_wait: float) -> None:
         self._durable = durable
-        self._config = ConsumerConfig(
-            durable_name=durable, filter_subject=f"{EVENTS}.*", ack_wait=ack_wait
-        )
+        self._config = ConsumerConfig(ack_wait=ack_wait)
         self._pulls: JetStreamContext.PullSubscription | None = None
         self._connection: Connection | None = None
         self._held: Msg | None = None
@@ -67,65 +91,92 @@ class Consumer:
         self._drift = 0
         """How far the losses that we know of put an event's number past its delivery's."""
 
-    async def fetch(self, connection: Connection) -> Delivery | None:
+    async def fetch(self, connection: Connection) -> FleetEvent | None:
         """`None` means that there is nothing to deliver yet."""
         try:
             if self._pulls is None or connection is not self._connection:
-                await self.close()
+                await self.aclose()
                 self._connection, self._count_at = connection, 0
                 self._pulls = await connection.jetstream.pull_subscribe(
                     f"{EVENTS}.*", self._durable, STREAM, self._config
                 )
             if time.monotonic() >= self._count_at:
                 # This fails in a cluster that has no leader, where a fetch is only silent.
-                return await self._notice(connection)
+                return await self._notice(connection.jetstream)
             if self._held is None:
                 with suppress(TimeoutError):
                     (self._held,) = await self._pulls.fetch(1, REQUEST_TIMEOUT)
                 if self._held is None or _drift_of(self._held) > self._drift:
-                    return await self._notice(connection)
+                    return await self._notice(connection.jetstream)
         except FAILURES:
-            await self.close()
+            await self.aclose()
             raise
         message, self._held = self._held, None
         seq = message.metadata.sequence.stream
-        return Delivery(message, f"{message.reply} {ACKS}.{self._durable}.{seq // _PAGE}.{seq}")
+        receipt = f"{message.reply} {ACKS}.{self._durable}.{seq // _PAGE}.{seq}"
+        if event := decode(FleetEvent, message.subject, message.data):
+            return replace(event, receipt=receipt)
+        await acknowledge(connection, receipt)
+        return None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         pulls, self._pulls = self._pulls, None
         if pulls is not None:
             with suppress(*FAILURES):
                 await pulls.unsubscribe()
 
-    async def _notice(self, connection: Connection) -> Delivery | None:
+    async def _notice(self, jetstream: JetStreamContext) -> FleetEvent | None:
         """Of the losses that neither we nor an acknowledged notice have reported."""
-        jetstream = connection.jetstream
         # In this order, an event that arrives in between cannot look like a lost one.
         stream = await jetstream.stream_info(STREAM)
-        count = await _count_lost(jetstream, stream, self._durable)
-        if count.lost > self._reported:
+        consumer, settled, total = await self._count(jetstream, stream)
+        if total > self._reported:
             await asyncio.sleep(_COUNTING_LAG)
-            count = await _count_lost(jetstream, stream, self._durable)
-        kept = count.consumer.config.metadata or {}
+            consumer, settled, total = await self._count(jetstream, stream)
+        kept = consumer.config.metadata or {}
         announced = int(kept.get(_ANNOUNCED, 0))
-        changes = {_SETTLED: count.settled}
-        if not count.consumer.num_pending:
+        changes = {_SETTLED: settled}
+        if not consumer.num_pending:
             # The count is exact, and falls when a worker acknowledges an event after its removal.
-            self._reported = min(self._reported, count.lost)
-            if announced > count.lost:
-                changes[_ANNOUNCED] = str(count.lost)
+            self._reported = min(self._reported, total)
+            if announced > total:
+                changes[_ANNOUNCED] = str(total)
         if not changes.items() <= kept.items():
             await _record(jetstream, self._durable, changes)
-        place = count.consumer.delivered
-        assert place is not None
-        self._drift = place.stream_seq - place.consumer_seq + count.ahead
         self._count_at = time.monotonic() + _COUNT_INTERVAL
-        lost = count.lost - max(self._reported, announced)
-        self._reported = max(self._reported, count.lost)
+        lost = total - max(self._reported, announced)
+        self._reported = max(self._reported, total)
         if lost <= 0:
             return None
         log.warning("The stream removed %d events before %s handled them.", lost, self._durable)
-        return Delivery(None, f"{self._durable} {count.lost}", lost)
+        at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        receipt = f"{self._durable} {total}"
+        return FleetEvent("", "", 0, "fleet.events_lost", at, lost=lost, receipt=receipt)
+
+    async def _count(
+        self, jetstream: JetStreamContext, stream: StreamInfo
+    ) -> tuple[ConsumerInfo, str, int]:
+        """The consumer, its next `_SETTLED`, and how many events it has lost in all."""
+        consumer = await jetstream.consumer_info(STREAM, self._durable)
+        assert consumer.ack_floor is not None
+        assert consumer.delivered is not None
+        floor, delivered = consumer.ack_floor.stream_seq, consumer.delivered.stream_seq
+        self._drift = delivered - consumer.delivered.consumer_seq
+        if (kept := (consumer.config.metadata or {}).get(_SETTLED)) is None:
+            # A consumer of this name may have been deleted, with the stream or alone.
+            await jetstream.purge_stream(LEDGER, subject=f"{ACKS}.{self._durable}.>")
+        settled, lost = map(int, kept.split()) if kept else (floor, 0)
+        floor, state = max(floor, settled), stream.state
+        removed = (state.num_deleted or 0) + max(0, state.first_seq - 1 - settled)
+        subjects = {consumer.config.filter_subject, *(stream.config.subjects or ())}
+        # If the consumer passes over other subjects, the count means nothing.
+        if not removed or subjects - {f"{EVENTS}.*", f"{EVENTS}.>"}:
+            return consumer, f"{min(floor, state.last_seq)} {lost}", lost
+        lost += await _lost_between(jetstream, self._durable, settled, floor)
+        held = await _lost_between(jetstream, self._durable, floor, delivered)
+        ahead = max(0, min(removed, state.last_seq - delivered - (consumer.num_pending or 0)))
+        self._drift += ahead
+        return consumer, f"{floor} {lost}", lost + held + ahead
 
 
 async def acknowledge(connection: Connection, receipt: str) -> None:
@@ -144,26 +195,6 @@ def _drift_of(message: Msg) -> int:
     return message.metadata.sequence.stream - message.metadata.sequence.consumer
 
 
-async def _count_lost(jetstream: JetStreamContext, stream: StreamInfo, durable: str) -> _Count:
-    consumer = await jetstream.consumer_info(STREAM, durable)
-    assert consumer.ack_floor is not None
-    assert consumer.delivered is not None
-    floor, delivered = consumer.ack_floor.stream_seq, consumer.delivered.stream_seq
-    if (kept := (consumer.config.metadata or {}).get(_SETTLED)) is None:
-        # A consumer of this name may have been deleted, with the stream or alone.
-        await jetstream.purge_stream(LEDGER, subject=f"{ACKS}.{durable}.>")
-    settled, lost = map(int, kept.split()) if kept else (floor, 0)
-    floor = max(floor, settled)
-    state = stream.state
-    removed = (state.num_deleted or 0) + max(0, state.first_seq - 1 - settled)
-    if not (removed and _takes_all(consumer, stream)):
-        return _Count(consumer, f"{min(floor, state.last_seq)} {lost}", lost, 0)
-    passed = await _lost_between(jetstream, durable, settled, floor)
-    held = await _lost_between(jetstream, durable, floor, delivered)
-    ahead = max(0, min(removed, state.last_seq - delivered - (consumer.num_pending or 0)))
-    return _Count(consumer, f"{floor} {lost + passed}", lost + passed + held + ahead, ahead)
-
-
 async def _lost_between(jetstream: JetStreamContext, durable: str, after: int, last: int) -> int:
     lost = next_stored = 0
     for page in range((after + 1) // _PAGE, last // _PAGE + 1):
@@ -173,22 +204,12 @@ async def _lost_between(jetstream: JetStreamContext, durable: str, after: int, l
             if seq in noted:
                 continue
             if next_stored < seq:
-                next_stored = await _next_stored(jetstream, seq) or last + 1
+                next_stored = last + 1
+                with suppress(NotFoundError):
+                    found = await jetstream.get_msg(STREAM, seq, f"{EVENTS}.*", next=True)
+                    next_stored = found.seq or next_stored
             lost += next_stored != seq
     return lost
-
-
-async def _next_stored(jetstream: JetStreamContext, seq: int) -> int | None:
-    try:
-        return (await jetstream.get_msg(STREAM, seq, f"{EVENTS}.*", next=True)).seq
-    except NotFoundError:
-        return None
-
-
-def _takes_all(consumer: ConsumerInfo, stream: StreamInfo) -> bool:
-    """If the consumer passes over other subjects, the count means nothing."""
-    subjects = {consumer.config.filter_subject, *(stream.config.subjects or ())}
-    return subjects <= {f"{EVENTS}.*", f"{EVENTS}.>"}
 
 
 async def _record(jetstream: JetStreamContext, durable: str, changes: dict[str, str]) -> None:

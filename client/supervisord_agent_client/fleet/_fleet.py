@@ -1,37 +1,44 @@
-"""`AsyncFleet`. The blocking `Fleet` runs one on a thread."""
+"""`AsyncFleet`, and the blocking `Fleet`, which runs one on a thread."""
 
 import asyncio
-import logging
+import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import CancelledError, Future
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
-import msgspec
+from msgspec import Struct
 
 from .._client.asynchronous import AsyncClient
+from .._client.blocking import Client
 from .._client.link import REMOTE_TIMEOUT
-from .._remote.nats import streams
+from .._remote.nats import BUCKET, check_name, streams
 from .._remote.nats.address import parse
 from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, connect
-from .._remote.nats.subjects import BUCKET, check_name
 from .._remote.tunnel import Refused, race
 from ..protocol.errors import Invalid, Unavailable
+from ..protocol.records import Idle, Status
 from ..units import Duration, parse_duration
-from ._consumer import Consumer, acknowledge, acknowledge_loss
-from ._records import BoxReport, FleetEvent
-
-log = logging.getLogger(__name__)
+from ._events import Consumer, FleetEvent, acknowledge, acknowledge_loss, decode
 
 T = TypeVar("T")
 Act = Callable[[Connection], Coroutine[Any, Any, T]]
-Record = TypeVar("Record", BoxReport, FleetEvent)
 
-CLOSED = "This fleet is closed. Make a new one."
-
+_CLOSED = "This fleet is closed. Make a new one."
 _RETRY_PAUSE = 0.25
+
+
+class BoxReport(Struct, frozen=True):
+    """How a box was at the time `at`. A paused box must be woken at `idle.next_due`."""
+
+    box: str
+    at: str
+    status: Status
+    idle: Idle
+    control: bool
+    """Whether its relay takes requests."""
 
 
 class AsyncFleet:
@@ -46,7 +53,6 @@ class AsyncFleet:
         self._patience = parse_duration(patience, "patience")
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
-        self._ever_connected = False
         self._has_streams = False
         self._is_closed = False
 
@@ -74,20 +80,10 @@ class AsyncFleet:
         check_name(durable, "consumer")
         if not (ack_wait := parse_duration(redeliver_after, "redeliver_after")):
             raise Invalid("redeliver_after is 0. Give the longest time that a save may take.")
-        consumer = Consumer(durable, ack_wait)
-        try:
+        async with aclosing(Consumer(durable, ack_wait)) as consumer:
             while True:
-                if (delivery := await self._persist(consumer.fetch)) is None:
-                    continue
-                message, receipt, lost = delivery
-                if message is None:
-                    yield _notice_of_loss(lost, receipt)
-                elif event := _decode(FleetEvent, message.subject, message.data):
-                    yield msgspec.structs.replace(event, receipt=receipt)
-                else:
-                    await self._persist(partial(acknowledge, receipt=receipt))
-        finally:
-            await consumer.close()
+                if event := await self._persist(consumer.fetch):
+                    yield event
 
     async def ack(self, event: FleetEvent) -> None:
         """Say that the event is handled. Call it after saving what you need."""
@@ -118,19 +114,17 @@ class AsyncFleet:
             try:
                 return await race(self._attempt(act))  # It makes sure of a cancellation.
             except Unavailable as error:
-                is_hopeless = isinstance(error, Refused) or (
-                    may_be_mistyped and not self._ever_connected
-                )
-                if is_hopeless or time.monotonic() > deadline:
+                is_mistyped = may_be_mistyped and self._connection is None
+                if is_mistyped or isinstance(error, Refused) or time.monotonic() > deadline:
                     raise Unavailable(str(error)) from None
             await asyncio.sleep(_RETRY_PAUSE)
-        raise Unavailable(CLOSED)
+        raise Unavailable(_CLOSED)
 
     async def _attempt(self, act: Act[T]) -> T:
         async with self._connecting:
             if self._connection is None or self._connection.nats.is_closed:
                 self._connection = await connect(self._address)
-                self._ever_connected, self._has_streams = True, False
+                self._has_streams = False
             connection = self._connection
         try:
             if not self._has_streams:
@@ -143,9 +137,74 @@ class AsyncFleet:
             raise connection.explain(error) from None
 
 
-def _notice_of_loss(lost: int, receipt: str) -> FleetEvent:
-    at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return FleetEvent("", "", 0, "fleet.events_lost", at, lost=lost, receipt=receipt)
+class Fleet:
+    """A connection to a fleet's NATS servers, which any number of threads can share.
+
+    `AsyncFleet` describes the calls.
+    """
+
+    def __init__(self, url: str, *, patience: Duration = REMOTE_TIMEOUT) -> None:
+        self._fleet = AsyncFleet(url, patience=patience)
+        self._loop = asyncio.new_event_loop()
+        self._closing = Future[None]()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run_thread, name="sva-fleet", daemon=True)
+        self._thread.start()
+
+    def host(self, box: str) -> str:
+        return self._fleet.host(box)
+
+    def client(self, box: str, owner: str | None = None, **options: Any) -> Client:
+        return Client(owner, host=self.host(box), **options)
+
+    def boxes(self) -> list[BoxReport]:
+        return self._block_on(self._fleet.boxes)
+
+    def events(
+        self, durable: str, *, redeliver_after: Duration = 30.0
+    ) -> Generator[FleetEvent, None, None]:
+        events = self._fleet.events(durable, redeliver_after=redeliver_after)
+        while True:  # The event loop closes `events` once this generator has let go of it.
+            yield self._block_on(events.__anext__)
+
+    def ack(self, event: FleetEvent) -> None:
+        self._block_on(lambda: self._fleet.ack(event))
+
+    def close(self) -> None:
+        """Calls in progress raise `Unavailable`. Clients from `client` stay open."""
+        with self._lock:
+            if not self._closing.done():
+                self._closing.set_result(None)
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _block_on(self, call: Callable[[], Awaitable[T]]) -> T:
+        async def run() -> T:
+            return await call()
+
+        with self._lock:
+            if self._closing.done():
+                raise Unavailable(_CLOSED)
+            outcome = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            return outcome.result()
+        except CancelledError:
+            raise Unavailable(_CLOSED) from None
+        finally:
+            outcome.cancel()  # After a Ctrl-C, the call is still running.
+
+    def _run_thread(self) -> None:
+        async def serve() -> None:
+            async with self._fleet:
+                await asyncio.wrap_future(self._closing)
+
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(serve())
 
 
 async def _read_reports(connection: Connection) -> list[BoxReport]:
@@ -155,19 +214,9 @@ async def _read_reports(connection: Connection) -> list[BoxReport]:
     reports = {}
     try:
         while (entry := await watcher.updates(REQUEST_TIMEOUT)) is not None:
-            if report := _decode(BoxReport, entry.key, entry.value or b""):
+            if report := decode(BoxReport, entry.key, entry.value or b""):
                 reports[report.box] = report
     finally:
         with suppress(*FAILURES):
             await watcher.stop()
     return [reports[box] for box in sorted(reports)]
-
-
-def _decode(kind: type[Record], subject: str, data: bytes) -> Record | None:
-    """The server vouches for the subject, so that names the box, whatever the message says."""
-    box = subject.rpartition(".")[2]
-    try:
-        return msgspec.structs.replace(msgspec.json.decode(data, type=kind), box=box)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        log.warning("Skipped a message of the box %s that is no %s: %s", box, kind.__name__, error)
-        return None
