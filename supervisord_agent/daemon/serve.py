@@ -138,13 +138,12 @@ async def _at_first_job(store: Store, act: Callable[[], Awaitable[object]]) -> N
 
 def _started_threads() -> ThreadPoolExecutor:
     """Start every thread now. Later, a job may have used up the user's process limit."""
-    pool, everyone = ThreadPoolExecutor(_THREADS), threading.Barrier(_THREADS)
+    pool, all_started = ThreadPoolExecutor(_THREADS), threading.Event()
     try:
         for _ in range(_THREADS):
-            pool.submit(everyone.wait)
-    except RuntimeError:
-        everyone.abort()  # Free the threads that did start, so that the process can exit.
-        raise
+            pool.submit(all_started.wait)
+    finally:
+        all_started.set()
     return pool
 
 

@@ -15,13 +15,6 @@ from supervisord_agent_client import StorageError
 from ..steps import run_in_steps
 
 
-def remove_scratch(home: str) -> None:
-    # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
-    # killed during its warm-up leaves its folder behind.
-    for path in (Path(home, SPARE), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
-        tree.remove(str(path))
-
-
 @contextmanager
 def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]]]:
     """Gives a task that removes stale start files, which hold secrets, while the daemon serves.
@@ -29,6 +22,10 @@ def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]
     A daemon that stops in good order says so in the link `in-order`, which spares the next one the
     task. That counts only in the same boot, because a power cut can bring back a deleted file.
     """
+    # After a power cut, the spare can be a used folder whose rename was lost. A launcher that was
+    # killed during its warm-up leaves its folder behind.
+    for path in (Path(home, SPARE), *Path(home).glob(f"{WARM_UP_PREFIX}*")):
+        tree.remove(str(path))
     link, is_in_order, suspects = Path(home, "in-order"), False, []
     with suppress(OSError):
         boot_id = os.readlink(link)

@@ -1,21 +1,30 @@
 """A job in the daemon's memory: its latest record, futures to wait on, and its keeper's link."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
 
-from supervisord_agent.files.formats import ExitRecord
+from msgspec.structs import replace
+
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.keeper.protocol import STEERING, level_of
 from supervisord_agent.rules import restarts
+from supervisord_agent.store import lifecycle
+from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent_client import Invalid, Job, Matches, OutputExpired
 
 from .. import troubles
 from ..output.masking import NO_MASK, Mask
+from ..output.renderer import read_prompt
 from ..output.search import Pattern
+from ..output.secrets import Secrets
+from ..wait_deadline import Deadline
 from .keeper_pool import KeeperLink, NoKeeper
 
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 Message = dict[str, Any]
 
 REACH_KEEPER = "start or reach its keeper"
@@ -25,16 +34,17 @@ _READERS_RETURN = 3.0
 
 
 class LiveJob:
-    def __init__(self, home: str, job: Job) -> None:
+    def __init__(self, home: str, store: Store, job: Job) -> None:
         self._loop = asyncio.get_running_loop()
         self._home = home
+        self.store = store
         self.job = job
         self.pid = job.pid
         self.ended: asyncio.Future[Job] = self._loop.create_future()
         self.changed: asyncio.Future[None] = self._loop.create_future()
         """Resolves at the next change. Take it before reading the job, to miss no change."""
         self.sending = asyncio.Lock()
-        self.last_prompt = "" if job.prompts else None
+        self._last_prompt = "" if job.prompts else None
         """Empty if an earlier daemon saw the prompt: the stored one may now include typing."""
         self.mid_line = False
         """Whether the last input left its line unfinished."""
@@ -53,8 +63,7 @@ class LiveJob:
         self._watches: dict[str, int] = {}
         self._written: dict[str, int] = {}
         self._slowest_readers: dict[str, tuple[int, int] | None] = {}
-        self._readers_known_at = self._loop.time() + (_READERS_RETURN if job.attempt > 1 else 0)
-        self._may_go_on = asyncio.Event()
+        self._readers_return = Deadline(_READERS_RETURN if job.attempt > 1 else 0)
         if job.done:
             self.ended.set_result(job)
 
@@ -72,7 +81,7 @@ class LiveJob:
     def update(self, job: Job) -> None:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
-            self.last_prompt, self.mid_line = None, False
+            self._last_prompt, self.mid_line = None, False
             self.keeper_level, self._is_walled_out = 0, False
             self._watches.clear()
             self._written.clear()
@@ -106,11 +115,6 @@ class LiveJob:
         with self.reading_output():
             return await pattern.find(self.folder(), offset, limit, mask)
         return Matches([], offset, more=False), offset
-
-    def echoes_typing(self, prompt: str) -> bool:
-        """Whether this is the last prompt again, with what has been typed at it so far."""
-        last = self.last_prompt
-        return self.mid_line and last is not None and prompt.startswith(last)
 
     def _notify(self) -> None:
         self.changed.set_result(None)
@@ -155,20 +159,19 @@ class LiveJob:
 
         A keeper knows the tokens that it has obeyed, and leaves them in its exit record.
         """
-        checked, ordered = self.kept_attempts().start - 1, False
-        while True:
-            ended = self.job.attempt if self.job.done else self.job.attempt - 1
-            if checked < ended:
-                checked += 1
-                offset = await asyncio.to_thread(_obeyed_at, self.folder(checked), token)
-                if offset is not None:  # Offsets are in the output of the newest attempt.
-                    return {"offset": offset if checked == self.job.attempt else 0}
-            elif ordered:
-                return None
-            elif (answer := await self.order(kind, token, **fields)) is not None:
-                return answer
-            else:
-                ordered = True
+        answer = await self._obeyed(token) or await self.order(kind, token, **fields)
+        return answer or await self._obeyed(token)
+
+    async def _obeyed(self, token: str) -> Message | None:
+        attempt = self.kept_attempts().start
+        while attempt < self.job.attempt or (attempt == self.job.attempt and self.job.done):
+            with suppress(PermissionError):
+                exit_record = await asyncio.to_thread(self.folder(attempt).read_exit)
+                if exit_record and (offset := exit_record.get("obeyed", {}).get(token)) is not None:
+                    # Offsets are in the output of the newest attempt.
+                    return {"offset": offset if attempt == self.job.attempt else 0}
+            attempt += 1
+        return None
 
     async def recall(self, token: str) -> int | None:
         """The offset at which the job took the input with this token, if it is known to have."""
@@ -192,68 +195,86 @@ class LiveJob:
         if slowest is not None:
             offset = slowest[1] if slowest[0] == self.job.attempt else 0
         self._send("pace", stream=stream, offset=offset)
-        self._may_go_on.set()
+        if self._link is None:  # For `await_readers`.
+            self._notify()
 
     async def await_readers(self, attempt: int) -> None:
         """Until no reader that sets the pace needs this attempt, or the job is cancelled."""
         while self._grace is None:
-            self._may_go_on.clear()
-            is_needed = any(at and at[0] <= attempt for at in self._slowest_readers.values())
-            if not is_needed and self._loop.time() >= self._readers_known_at:
+            if any(at and at[0] <= attempt for at in self._slowest_readers.values()):
+                await asyncio.shield(self.changed)
+            elif self._readers_return.passed:
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(None if is_needed else self._readers_known_at):
-                    await self._may_go_on.wait()
+            else:
+                await self._readers_return.wait(self.changed)
 
     def expect_no_reader(self) -> None:
         for stream in {"output", "stderr"} - self._slowest_readers.keys():
             self.pace(stream, None)
 
     def hang_up(self) -> None:
-        self._may_go_on.set()
+        self._notify()
         if self._link is not None:
             self._link.close()
 
-    async def follow(
-        self,
-        link: KeeperLink,
-        on_prompt: Callable[[bool], Awaitable[None]],
-        on_pause: Callable[[bool], Awaitable[None]],
-    ) -> tuple[ExitRecord, bool] | None:
-        """Returns the exit record and whether the keeper is reusable, or `None` on a hang-up."""
+    async def follow(self, link: KeeperLink, secrets: Secrets) -> Message | None:
+        """Returns the keeper's `ended` message, or `None` on a hang-up."""
         self._link = link
         try:
             self._send_orders()
-            while True:
-                match await link.receive():
-                    case None:
-                        return None
+            while (message := await link.receive()) and message["type"] != "ended":
+                match message:
                     case {"type": "refused"}:
                         raise NoKeeper("the keeper cannot lock and rename the start file")
-                    case {"type": "ended", "ending": exit_record, "reusable": reusable} as report:
-                        self.small_output = bytes.fromhex(report.get("hex") or "")
-                        return exit_record, reusable
-                    case {"type": "running", "pid": pid} as greeting:
-                        self.pid, self.keeper_level = pid, level_of(greeting)
+                    case {"type": "running", "pid": pid}:
+                        self.pid, self.keeper_level = pid, level_of(message)
                         troubles.clear(REACH_KEEPER, self.job.id)
-                        await on_pause(greeting.get("paused", False))
+                        await self._note_pause(message.get("paused", False))
                         self._notify()
                     case {"walled": True}:
                         self._is_walled_out, self._grace = True, None
                         self._drop_orders()
                         self._notify()
                     case {"type": "paused", "paused": paused}:
-                        await on_pause(paused)
+                        await self._note_pause(paused)
                     case {"type": "output", "stream": stream, "size": size}:
                         self._written[stream] = size
                         self._watches.clear()
                         self._notify()
                     case {"type": "needs_input", "waiting": waiting}:
-                        await on_prompt(waiting)
-                    case {"token": token} as answer if token in self._orders:
-                        self._orders.pop(token)[2].set_result(answer)
+                        await self._note_prompt(waiting, secrets)
+                    case {"token": token} if token in self._orders:
+                        self._orders.pop(token)[2].set_result(message)
+            return message
         finally:
             self._link = None
+
+    async def record(
+        self, what: str, work: Callable[[Transaction, str, *Args], T], *args: *Args
+    ) -> T:
+        """Commit store work, whose first argument is the job's id, however long that takes."""
+        write = partial(self.store.run, work, self.job.id, *args)
+        return await troubles.persist(write, f"record {what}", self.job.id)
+
+    async def _note_pause(self, paused: bool) -> None:
+        if paused != self.job.paused:
+            await self.record("its pause", lifecycle.note_pause, paused)
+
+    async def _note_prompt(self, waiting: bool, secrets: Secrets) -> None:
+        if waiting == self.job.needs_input:
+            return
+        prompt, is_new = None, False
+        if waiting:
+            find = partial(secrets.of, self.job.owner, self.job)
+            mask = await troubles.persist(find, "record its prompt", self.job.id)
+            prompt, last = await read_prompt(self.job, self.folder(), mask), self._last_prompt
+            # Echoed typing is not a new prompt: one event per key would reveal a password's length.
+            is_new = not (self.mid_line and last is not None and prompt.startswith(last))
+        job = await self.record("its prompt", lifecycle.note_prompt, prompt, is_new)
+        if is_new:
+            self._last_prompt = job.prompt or ""
+        else:  # No event will bring the change.
+            self.update(replace(self.job, needs_input=job.needs_input, prompt=job.prompt))
 
     def _send_orders(self) -> None:
         for token, (kind, fields, _) in self._orders.items():
@@ -268,10 +289,3 @@ class LiveJob:
     def _send(self, kind: str, **fields: object) -> None:
         if self._link is not None:
             self._link.send(kind, **fields)
-
-
-def _obeyed_at(folder: JobFolder, token: str) -> int | None:
-    with suppress(PermissionError):
-        if (exit_record := folder.read_exit()) is not None:
-            return exit_record.get("obeyed", {}).get(token)
-    return None

@@ -7,13 +7,11 @@ does not count, and no request leaves the machine. No event announces a `listen`
 import asyncio
 import ssl
 from contextlib import suppress
-from functools import partial
 from urllib.parse import SplitResult, quote, urlsplit
 
 import msgspec
 
 from supervisord_agent.store import lifecycle
-from supervisord_agent.store.writer import Store
 from supervisord_agent_client import Invalid, Job, SvaError
 from supervisord_agent_client.protocol import wire
 
@@ -125,7 +123,7 @@ def own_conditions(job: Job) -> wire.WaitReady:
     return msgspec.convert({"id": job.id, **job.ready_when}, wire.WaitReady)
 
 
-async def watch(live: LiveJob, store: Store) -> None:
+async def watch(live: LiveJob) -> None:
     """Find out when this attempt is ready by its own conditions, though no client is asking."""
     attempt, op = live.job.attempt, own_conditions(live.job)
     while live.job.attempt == attempt and not (live.job.done or live.job.ready):
@@ -142,8 +140,7 @@ async def watch(live: LiveJob, store: Store) -> None:
             troubles.clear(_CHECK, op.id)
             continue
         if why_not is None and live.is_up:
-            note = partial(store.run, lifecycle.note_ready, op.id, attempt)
-            await troubles.persist(note, "record that it is ready", op.id)
+            await live.record("that it is ready", lifecycle.note_ready, attempt)
 
 
 def _parse_url(http: str, port: int | None) -> SplitResult:

@@ -8,26 +8,22 @@ import asyncio
 import time
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.tree import Walk
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.store import lifecycle, queries
-from supervisord_agent.store.writer import Store
 
 from ..output import artifacts
 from ..output.read import output_size
 from ..steps import run_in_steps
-from ..troubles import persist
 from .kill_lost import is_another_home, kill_processes_of, stop_leftovers
 from .live_job import LiveJob
 
-_RECORD = "record its result"
 _GRACE = 5.0
 
 
-async def record(store: Store, live: LiveJob, ending: ExitRecord, this_boot: bool = True) -> None:
+async def record(live: LiveJob, ending: ExitRecord, this_boot: bool = True) -> None:
     job, folder, files, remark = live.job, live.folder(), None, None
     state, reason = states.outcome(job, ending)
     if restarts.is_restarted(job, ending, this_boot):
@@ -35,16 +31,15 @@ async def record(store: Store, live: LiveJob, ending: ExitRecord, this_boot: boo
         survivors = await stop_leftovers([folder], _GRACE) if ending.get("leftover_pids") else []
         if not survivors:
             cause = reason or f"Exit code {ending.get('exit_code')}."
-            await _restart(store, live, cause, ending.get("duration", 0), state == "succeeded")
+            await _restart(live, cause, ending.get("duration", 0), state == "succeeded")
             return
         remark = _not_restarted(survivors)
     if ending.get("artifacts") and not states.is_retried(job, state):
-        files = await artifacts.collect(folder, store.run(queries.spec_of, job), ending)
-    finish = partial(store.run, lifecycle.finish, job.id, ending, files, remark)
-    await persist(finish, _RECORD, job.id)
+        files = await artifacts.collect(folder, live.store.run(queries.spec_of, job), ending)
+    await live.record("its result", lifecycle.finish, ending, files, remark)
 
 
-async def lose(store: Store, live: LiveJob, this_boot: bool) -> None:
+async def lose(live: LiveJob, this_boot: bool) -> None:
     job, folder, marker, survivors = live.job, live.folder(), None, []
     with suppress(OSError):  # The job's processes can be found without it.
         marker = await asyncio.to_thread(folder.read_marker)
@@ -65,12 +60,11 @@ async def lose(store: Store, live: LiveJob, this_boot: bool) -> None:
     await asyncio.to_thread(folder.tidy)
     if job.restart and not survivors:
         began = datetime.fromisoformat(job.started_at or job.created_at).timestamp()
-        await _restart(store, live, f"{cause}.", time.time() - began, ok=False)
+        await _restart(live, f"{cause}.", time.time() - began, ok=False)
         return
     sequel = _not_restarted(survivors) if job.restart else "It will not be run again."
     reason = f"{cause}, so nobody knows how it ended. {sequel}"
-    lost = partial(store.run, lifecycle.lose, job.id, reason, pid, size, dropped)
-    await persist(lost, _RECORD, job.id)
+    await live.record("its result", lifecycle.lose, reason, pid, size, dropped)
 
 
 def _not_restarted(survivors: list[int]) -> str:
@@ -78,8 +72,7 @@ def _not_restarted(survivors: list[int]) -> str:
     return f"It was not restarted, because its processes {pids} could not be killed."
 
 
-async def _restart(store: Store, live: LiveJob, cause: str, lasted: float, ok: bool) -> None:
+async def _restart(live: LiveJob, cause: str, lasted: float, ok: bool) -> None:
     if oldest := restarts.displaced_attempt(live.job):
         await run_in_steps(iter(Walk(live.folder(oldest).path, delete=True)))
-    restart = partial(store.run, lifecycle.restart_by_policy, live.job.id, cause, lasted, ok)
-    await persist(restart, _RECORD, live.job.id)
+    await live.record("its result", lifecycle.restart_by_policy, cause, lasted, ok)

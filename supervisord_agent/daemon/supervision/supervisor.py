@@ -12,8 +12,6 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Self, assert_never
 
-from msgspec.structs import replace
-
 from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
 from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
@@ -28,10 +26,9 @@ from supervisord_agent_client.home import Home
 
 from .. import directories, troubles
 from ..output.read import output_size
-from ..output.renderer import read_prompt
 from ..output.secrets import Secrets
-from ..troubles import SHORTAGES, back_off, persist
-from . import crash_cleanup, readiness, results
+from ..troubles import SHORTAGES, back_off
+from . import readiness, results
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import stop_leftovers
 from .live_job import REACH_KEEPER, LiveJob
@@ -60,12 +57,11 @@ class Supervisor:
     async def __aenter__(self) -> Self:
         """Recover: adopt what runs, and record what ended."""
         self._store.listeners.append(self._on_event)
-        await asyncio.to_thread(crash_cleanup.remove_scratch, self._home)
         sockets = await asyncio.to_thread(folders_with_sockets, self._home)
         unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []
         for job, boot_id in await self._store.run(queries.unfinished):
-            live = self.live[job.id] = LiveJob(self._home, job)
+            live = self.live[job.id] = LiveJob(self._home, self._store, job)
             if job.state == "running":
                 unclaimed.pop(live.folder().name, None)
                 known.append(self._spawn(live.settled(_RECOVERY_TIMEOUT)))
@@ -108,7 +104,7 @@ class Supervisor:
     async def current(self, job: Job) -> LiveJob:
         if job.id not in self.live and not job.done:  # It has ended since that record was read.
             job = await self._store.read(queries.by_id, job.id)
-        return self.live.get(job.id) or LiveJob(self._home, job)
+        return self.live.get(job.id) or LiveJob(self._home, self._store, job)
 
     async def cancel(self, live: LiveJob, grace: float, first_signal: int | None = None) -> Job:
         live.stop(grace, first_signal)
@@ -136,7 +132,7 @@ class Supervisor:
     def _on_event(self, event: NewEvent) -> None:
         job = event.job
         if (live := self.live.get(job.id)) is None:
-            live = self.live[job.id] = LiveJob(self._home, job)
+            live = self.live[job.id] = LiveJob(self._home, self._store, job)
         else:
             live.update(job)
         if job.state != "running":  # Before any client hears that the attempt has ended.
@@ -149,7 +145,7 @@ class Supervisor:
 
     async def _supervise(self, live: LiveJob, *, is_new: bool, this_boot: bool) -> None:
         if live.job.ready_when:
-            self._spawn(readiness.watch(live, self._store))
+            self._spawn(readiness.watch(live))
         folder, began, failures = live.folder(), time.monotonic(), 0
         known = Evidence(start_file=True) if is_new else None
         for pause in back_off():
@@ -183,7 +179,7 @@ class Supervisor:
         exit_record: ExitRecord = {"why": "not_started", "finished_at": timestamp(), "error": cause}
         with suppress(OSError):  # The folder is read-only, and the job's trouble says enough.
             if await asyncio.to_thread(live.folder().fail_unstarted, exit_record):
-                await results.record(self._store, live, exit_record)
+                await results.record(live, exit_record)
 
     async def _act(self, live: LiveJob, evidence: Evidence, this_boot: bool, is_new: bool) -> None:
         folder = live.folder()
@@ -200,59 +196,36 @@ class Supervisor:
                 link = await self._pool.take()
                 link.send("start", job=folder.name)
                 self._store.use_idle_time(partial(make_spare, self._home))
-                if not await self._follow_keeper(live, link) and live.pid is None:
-                    raise self._pool.explain_hang_up()
+                await self._follow_keeper(live, link)
             case Verdict.ADOPT:
                 if (connection := await asyncio.to_thread(folder.connect)) is None:
                     raise OSError(f"its keeper is alive, but {folder.socket_path} is gone")
                 await self._follow_keeper(live, KeeperLink(connection))
             case Verdict.FINISH | Verdict.CANCEL:
                 exit_record = evidence.exit_record or lifecycle.cancelled_unstarted()
-                await results.record(self._store, live, exit_record, this_boot)
+                await results.record(live, exit_record, this_boot)
                 await self._dismiss_keeper(folder)
             case Verdict.LOSE:
-                await results.lose(self._store, live, this_boot)
+                await results.lose(live, this_boot)
             case _:
                 assert_never(verdict)
 
-    async def _follow_keeper(self, live: LiveJob, link: KeeperLink) -> bool:
-        """Returns false if the keeper hangs up before the job has ended."""
+    async def _follow_keeper(self, live: LiveJob, link: KeeperLink) -> None:
         reusable = False
         try:
-            on_prompt, on_pause = partial(self._note_prompt, live), partial(self._note_pause, live)
-            if (report := await live.follow(link, on_prompt, on_pause)) is not None:
-                await results.record(self._store, live, report[0])
+            if (report := await live.follow(link, self.secrets)) is not None:
+                live.small_output = bytes.fromhex(report.get("hex") or "")
+                await results.record(live, report["ending"])
                 await asyncio.sleep(0)  # Answer waiting clients before waking the keeper.
                 link.send("recorded")
-                reusable = report[1]
-            return report is not None
+                reusable = report["reusable"]
+            elif live.pid is None:
+                raise self._pool.explain_hang_up()
         finally:
             if reusable:
                 self._pool.put_back(link)
             else:
                 link.close()
-
-    async def _note_prompt(self, live: LiveJob, waiting: bool) -> None:
-        if waiting == live.job.needs_input:
-            return
-        prompt = None
-        if waiting:
-            find = partial(self.secrets.of, live.job.owner, live.job)
-            mask = await persist(find, "record its prompt", live.job.id)
-            prompt = await read_prompt(live.job, live.folder(), mask)
-        # Echoed typing is not a new prompt: one event per key would reveal a password's length.
-        is_new = prompt is not None and not live.echoes_typing(prompt)
-        note = partial(self._store.run, lifecycle.note_prompt, live.job.id, prompt, is_new)
-        job = await persist(note, "record its prompt", live.job.id)
-        if is_new:
-            live.last_prompt = job.prompt or ""
-        else:  # No event will update the live job.
-            live.update(replace(live.job, needs_input=job.needs_input, prompt=job.prompt))
-
-    async def _note_pause(self, live: LiveJob, paused: bool) -> None:
-        if paused != live.job.paused:
-            note = partial(self._store.run, lifecycle.note_pause, live.job.id, paused)
-            await persist(note, "record its pause", live.job.id)
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
         """For a job with nothing left to record: let its keeper exit, or tidy up if it is dead."""
