@@ -77,7 +77,8 @@ async def serve(
         found, is_copy = await store.run(embargo.decide, own_confinement, on_demand)
         store.embargo = found.cause if found else None
         start(sweep(store))
-        supervisor = await parts.enter_async_context(Supervisor(home, store))
+        supervisor = Supervisor(home, store)
+        await supervisor.recover()
         dispatcher = Dispatcher(str(home), store, supervisor)
         cleaner = Cleaner(str(home), store, settings, supervisor.live)
         start(dispatcher.run())

@@ -35,19 +35,15 @@ _current: dict[str | None, dict[str, Trouble]] = {}
 
 def report(what: str, cause: Exception | str, job_id: str | None = None) -> None:
     """`what` completes "The daemon cannot ...". The log gets each cause once."""
-    is_bug = not isinstance(cause, str | OSError | SvaError)
-    text = repr(cause) if is_bug else str(cause)
+    bug = None if isinstance(cause, str | OSError | SvaError) else cause
+    text = repr(bug) if bug else str(cause)
     text = text.encode(errors="backslashreplace").decode().rstrip(".")  # A path may not be UTF-8.
     earlier = _current.setdefault(job_id, {}).get(what)
     if earlier is None or earlier.cause != text:
-        _current[job_id][what] = Trouble(
-            what, text, earlier.since if earlier else timestamp(), job_id
-        )
-        traceback = cause if is_bug and isinstance(cause, Exception) else None
+        since = earlier.since if earlier else timestamp()
+        _current[job_id][what] = Trouble(what, text, since, job_id)
         job = f"Job {job_id}: " if job_id else ""
-        log.warning(
-            "%sCannot %s: %s. The daemon keeps trying.", job, what, text, exc_info=traceback
-        )
+        log.warning("%sCannot %s: %s. The daemon keeps trying.", job, what, text, exc_info=bug)
 
 
 def clear(what: str, job_id: str | None = None) -> None:

@@ -15,10 +15,11 @@ from supervisord_agent_client.protocol import wire
 
 
 @asynccontextmanager
-async def running_dispatcher(home, store, supervisor):
-    dispatching = dispatcher.Dispatcher(home, store, supervisor)
+async def running_dispatcher(home, store):
+    supervisor = Supervisor(home, store)
+    dispatching = dispatcher.Dispatcher(str(home), store, supervisor)
     task = asyncio.create_task(dispatching.run())
-    yield dispatching
+    yield supervisor, dispatching
     task.cancel()
 
 
@@ -35,8 +36,7 @@ async def test_a_dispatch_that_fails_is_logged_and_tried_again(tmp_path, caplog,
     monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_A_BUG", 0.01)
     async with (
         Store(Home(tmp_path), Settings()) as store,
-        Supervisor(Home(tmp_path), store) as supervisor,
-        running_dispatcher(str(tmp_path), store, supervisor),
+        running_dispatcher(Home(tmp_path), store),
         asyncio.timeout(30),
     ):
         await again.wait()
@@ -65,8 +65,7 @@ async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkey
 
     async with (
         Store(home, settings) as store,
-        Supervisor(home, store) as supervisor,
-        running_dispatcher(str(home), store, supervisor) as dispatching,
+        running_dispatcher(home, store) as (supervisor, dispatching),
         asyncio.timeout(20),
     ):
         first = (await accept("first")).job

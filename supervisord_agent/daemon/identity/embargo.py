@@ -124,13 +124,10 @@ def is_copy(home: str) -> bool:
         with suppress(FileNotFoundError), os.scandir(home) as entries:
             return any(each.stat(follow_symlinks=False).st_mtime_ns < born for each in entries)
         return False
-    return last.home != home and (last.folder != _folder_identity(home) or _has_twin(home, last))
-
-
-def _has_twin(home: str, last: _Served) -> bool:
-    """Then this is a snapshot of the file system, or it was moved aside for a backup."""
-    with suppress(OSError):
+    if last.home == home:
+        return False
+    with suppress(OSError):  # If the original is still there, this is a snapshot or a backup.
         there = _read(last.home)
-        if there is not None and there.store_id == last.store_id:
-            return not os.path.samefile(last.home, home)
-    return False
+        if there and there.store_id == last.store_id and not os.path.samefile(last.home, home):
+            return True
+    return last.folder != _folder_identity(home)

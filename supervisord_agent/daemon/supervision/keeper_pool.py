@@ -93,8 +93,8 @@ class KeeperPool:
         except OSError as error:
             raise NoKeeper("the launcher cannot be run", error) from None
 
-    def put_back(self, link: KeeperLink) -> None:
-        if len(self._warm) < _WARM_KEEPERS:
+    def put_back(self, link: KeeperLink, reusable: bool) -> None:
+        if reusable and len(self._warm) < _WARM_KEEPERS:
             self._warm.append(link)
         else:
             link.close()

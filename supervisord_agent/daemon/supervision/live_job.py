@@ -213,9 +213,9 @@ class LiveJob:
             self.pace(stream, None)
 
     def hang_up(self) -> None:
-        self._notify()
         if self._link is not None:
             self._link.close()
+        self._notify()
 
     async def follow(self, link: KeeperLink, secrets: Secrets) -> Message | None:
         """Returns the keeper's `ended` message, or `None` on a hang-up."""

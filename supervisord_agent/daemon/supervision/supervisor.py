@@ -2,6 +2,7 @@
 
 Each job has a task that runs one loop, whether the job is new, the daemon has restarted or the
 keeper has hung up: observe the folder, do what `recovery.judge` says, and repeat until it ends.
+Since a task can be cut off at any step, they need no shutdown.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import time
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, Self, assert_never
+from typing import Any, assert_never
 
 from supervisord_agent.files.formats import ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
@@ -53,10 +54,10 @@ class Supervisor:
         self._store = store
         self._pool = KeeperPool(home)
         self._tasks: set[asyncio.Task[None]] = set()
+        store.listeners.append(self._on_event)
 
-    async def __aenter__(self) -> Self:
-        """Recover: adopt what runs, and record what ended."""
-        self._store.listeners.append(self._on_event)
+    async def recover(self) -> None:
+        """Adopt what runs, and record what ended."""
         sockets = await asyncio.to_thread(folders_with_sockets, self._home)
         unclaimed = {folder.name: folder for folder in sockets}
         known: list[asyncio.Future[Any]] = []
@@ -75,18 +76,11 @@ class Supervisor:
         # Wait, so that the first replies are true. The time-out is for a keeper that is stopped.
         if known:
             await asyncio.wait(known, timeout=_RECOVERY_TIMEOUT)
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._store.listeners.remove(self._on_event)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def warm_up(self) -> None:
         """Have a keeper ready for the first job."""
         with suppress(NoKeeper):  # The first job will report it.
-            self._pool.put_back(await self._pool.take())
+            self._pool.put_back(await self._pool.take(), reusable=True)
 
     def count_unknown_jobs(self) -> int:
         """Running jobs that the database lacks, because it or the whole home was replaced."""
@@ -222,10 +216,7 @@ class Supervisor:
             elif live.pid is None:
                 raise self._pool.explain_hang_up()
         finally:
-            if reusable:
-                self._pool.put_back(link)
-            else:
-                link.close()
+            self._pool.put_back(link, reusable)
 
     async def _dismiss_keeper(self, folder: JobFolder) -> None:
         """For a job with nothing left to record: let its keeper exit, or tidy up if it is dead."""

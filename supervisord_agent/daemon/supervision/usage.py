@@ -27,8 +27,6 @@ _HOLDS_OUTPUT = {
 }
 _UNBUFFERED = {"--line-buffered", "--unbuffered"}
 
-Address = tuple[str, int]
-
 
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[Process]]:
     """Each job's processes: all those below its keeper, or below its sandbox's PID 1."""
@@ -56,8 +54,8 @@ def _helpers(job: Job) -> int:
     return 2 if job.sandbox else 0
 
 
-def listening(tree: list[Process]) -> set[Address]:
-    addresses: set[Address] = set()
+def listening(tree: list[Process]) -> set[tuple[str, int]]:
+    addresses: set[tuple[str, int]] = set()
     for process in tree:
         with suppress(psutil.Error):
             sockets = psutil.Process(process.pid).net_connections("tcp")
