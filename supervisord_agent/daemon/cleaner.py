@@ -25,8 +25,8 @@ from supervisord_agent_client import Cleaned
 from supervisord_agent_client.protocol import wire
 
 from . import troubles
-from .steps import run_in_steps
 from .supervision.live_job import LiveJob
+from .worker import run_in_steps
 
 _CLEAN_UP = "clean up"
 _DELETE_FILES = "delete its files"

@@ -29,7 +29,8 @@ class MountHangs(Invalid):
     pass
 
 
-_worker = Worker("sva-lookup")
+worker = Worker("sva-lookup")
+"""It also takes long work on mounts that have just answered, which holds up no lookup."""
 _in_progress: dict[int, tuple[asyncio.Task[Any], Deadline]] = {}
 """The lookup on each mount, by the mount's id."""
 
@@ -61,11 +62,6 @@ async def why_unreachable(path: bytes) -> str | None:
     return None
 
 
-async def in_worker(call: Callable[[], T]) -> T:
-    """For long work on mounts that have just answered. It does not hold up their lookups."""
-    return await _worker.call(call)
-
-
 async def use(path: bytes, call: Callable[[], T]) -> T:
     """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
     visit = partial(mounts.call_unless_entering, call, path)
@@ -92,7 +88,7 @@ async def _look_up(mount_id: int, point: bytes, path: bytes, call: Callable[[], 
     ours = None
     while ours is None:
         if mount_id not in _in_progress:
-            ours = asyncio.create_task(_worker.call(call))
+            ours = asyncio.create_task(worker.call(call))
             ours.add_done_callback(forget)
             _in_progress[mount_id] = ours, Deadline(_TIMEOUT)
         task, deadline = _in_progress[mount_id]

@@ -1,7 +1,7 @@
-"""Child processes for calls that must not run in the daemon.
+"""Doing slow work away from the event loop: in steps on a thread, or in a worker process.
 
-A thread will not do for these. One that computes holds the GIL. One that is stuck on a dead mount
-can outlast even SIGKILL, and would keep the home's lock.
+A thread will not do for all work. One that computes holds the GIL. One that is stuck on a dead
+mount can outlast even SIGKILL, and would keep the home's lock.
 
 A process with threads cannot safely fork. So the daemon forks a copy of itself before it has any,
 and workers fork from that. They have all of the daemon's code, whatever has become of its files.
@@ -17,7 +17,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import suppress
 from typing import NoReturn, TypeVar, TypeVarTuple
 
@@ -27,10 +29,22 @@ from supervisord_agent_client import SvaError
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
+_TURN = 0.02
 _MOST_CALLS = 64  # At once, for each worker. Each takes a descriptor.
 _LONGEST_NAME = 15
 
 _fork_server: socket.socket
+
+
+async def run_in_steps(steps: Iterator[object], threads: Executor | None = None) -> None:
+    """Exhaust a blocking iterator, taking turns with the other work of the threads that run it."""
+
+    def take_turn() -> bool:
+        end = time.monotonic() + _TURN
+        return any(time.monotonic() > end for _ in steps)
+
+    while await asyncio.get_running_loop().run_in_executor(threads, take_turn):
+        pass
 
 
 def start_fork_server() -> None:

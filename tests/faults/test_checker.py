@@ -172,7 +172,7 @@ EDITS = {
     "paused under a leftover": (KEEPER, "quiet=quiet", "quiet=None"),
     "broken pause": (PAUSE, "in members() if", "in members()[:1] if"),
     "early time-out": (KEEPER, "self._time_left = NEVER,", "self._time_left = self._deadline,"),
-    "wrong pause": (LIVE_JOB, 'await on_pause(greeting.get("paused", False))', "pass"),
+    "wrong pause": (LIVE_JOB, 'await self._note_pause(message.get("paused", False))', "pass"),
     "lost queue change": (QUEUES, "DO UPDATE SET slots = excluded.slots", "DO NOTHING"),
     "too many at once": (QUEUES, "[], _in_force(tx)", "[], Settings(queues={'elastic': 2})"),
     "wrong order": (QUEUES, "SET priority = ?", "SET priority = 0 * ?"),

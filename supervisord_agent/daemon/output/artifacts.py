@@ -27,7 +27,7 @@ from supervisord_agent_client import Artifact, Job, NotFound, OutputExpired, Sva
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
-from ..steps import run_in_steps
+from ..worker import run_in_steps
 
 _MAX_LISTED = 1000
 _MAX_STEPS = 200_000
@@ -52,7 +52,7 @@ async def collect(
             deadline = time.monotonic() + _TIMEOUT - _TIME_TO_REPLY
             await run_in_steps(found.search(spec := await pending_spec))
             if await found.admit_mounts():  # Only a worker may enter them.
-                found = await directories.in_worker(partial(found.start_over, spec, deadline))
+                found = await directories.worker.call(partial(found.start_over, spec, deadline))
             else:
                 await run_in_steps(found.hash())
     except TimeoutError:

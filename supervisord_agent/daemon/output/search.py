@@ -14,7 +14,7 @@ from typing import Any
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Matches, text
 
-from ..steps import run_in_steps
+from ..worker import run_in_steps
 from .masking import Mask
 from .read import Block, Log
 

@@ -12,7 +12,7 @@ from supervisord_agent.store.writer import Store, Transaction
 from supervisord_agent.system.processes import BOOT_ID
 from supervisord_agent_client import StorageError
 
-from ..steps import run_in_steps
+from ..worker import run_in_steps
 
 
 @contextmanager

@@ -6,6 +6,7 @@ does not count, and no request leaves the machine. No event announces a `listen`
 
 import asyncio
 import ssl
+import time
 from contextlib import suppress
 from urllib.parse import SplitResult, quote, urlsplit
 
@@ -24,10 +25,9 @@ from .live_job import LiveJob
 
 _CHECK = "check whether it is ready"
 _FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 0.5
-# A service may never become ready, so after this long it is probed less often.
-_EAGER_TIME = 60.0
-_LAZY_PAUSE = 5.0
+_USUAL_PAUSE = 0.5
+# A service may never become ready, so a pause can grow to a hundredth of the time waited.
+_LONGEST_PAUSE = 5.0
 _HTTP_TIMEOUT = 10.0
 # A server that goes on giving such an answer is up, and waiting longer will not change it.
 _REFUSALS = set(range(400, 500)) - {408, 425, 429}
@@ -68,7 +68,6 @@ async def wait_ready(
     live: LiveJob,
     op: wire.WaitReady,
     wait: float | None,
-    longest_pause: float = _LONGEST_PAUSE,
     mask: Mask = NO_MASK,
     minds_refusals: bool = False,
 ) -> str | None:
@@ -84,6 +83,7 @@ async def wait_ready(
             live.job.id,
         )
     deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
+    began = time.monotonic()
     last_chance: Deadline | None = None
     while True:
         changed, job, status = live.changed, live.job, 0
@@ -114,7 +114,8 @@ async def wait_ready(
                 return f"Not ready yet: {lacking}."
         if (op.port or url) and job.state == "running":
             await deadline.wait(live.ended, at_most=pause)
-            pause = min(1.5 * pause, longest_pause)
+            waited = time.monotonic() - began
+            pause = min(1.5 * pause, max(_USUAL_PAUSE, waited / 100), _LONGEST_PAUSE)
         else:
             await deadline.wait(changed)
 
@@ -131,16 +132,12 @@ async def watch(live: LiveJob) -> None:
             await asyncio.shield(live.changed)
             continue
         try:
-            why_not = await wait_ready(live, op, _EAGER_TIME)
-            if why_not is not None and live.job.attempt == attempt:
-                why_not = await wait_ready(live, op, None, _LAZY_PAUSE)
+            if await wait_ready(live, op, None) is None and live.is_up:
+                await live.record("that it is ready", lifecycle.note_ready, attempt)
         except (SvaError, OSError) as error:
             troubles.report(_CHECK, error, op.id)
-            await asyncio.sleep(_LAZY_PAUSE)
+            await asyncio.sleep(_LONGEST_PAUSE)
             troubles.clear(_CHECK, op.id)
-            continue
-        if why_not is None and live.is_up:
-            await live.record("that it is ready", lifecycle.note_ready, attempt)
 
 
 def _parse_url(http: str, port: int | None) -> SplitResult:

@@ -16,7 +16,7 @@ from supervisord_agent.store import lifecycle, queries
 
 from ..output import artifacts
 from ..output.read import output_size
-from ..steps import run_in_steps
+from ..worker import run_in_steps
 from .kill_lost import is_another_home, kill_processes_of, stop_leftovers
 from .live_job import LiveJob
 

@@ -2,7 +2,7 @@
 
 Each job has a task that runs one loop, whether the job is new, the daemon has restarted or the
 keeper has hung up: observe the folder, do what `recovery.judge` says, and repeat until it ends.
-Since a task can be cut off at any step, they need no shutdown.
+A task can be cut off at any step, so the supervisor needs no shutdown.
 """
 
 import asyncio
