@@ -20,7 +20,7 @@ from supervisord_agent_client import Idle, Job, StorageError
 from supervisord_agent_client.home import Home
 
 from . import leftovers
-from .survey import count_unrelayed, decide, survey
+from .survey import count_unrelayed, decide
 
 _KEEPER_TIMEOUT = 1.0
 
@@ -70,7 +70,7 @@ def check(home: Home, strict: bool, quiet: float) -> Idle:
                 "running. Ask again, and if it stays so, look at that job's process",
             )
     # Last, so that a job which has ended meanwhile counts either as running or here.
-    return decide(survey(jobs, leftovers.find(str(home)), str(home)), strict, quiet)
+    return decide(jobs, leftovers.find(str(home)), str(home), strict, quiet)
 
 
 def _count_as_ended(

@@ -2,7 +2,6 @@
 
 import sqlite3
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from supervisord_agent.files import hold, relay_cursor
 from supervisord_agent.store import activity
@@ -16,18 +15,6 @@ from .leftovers import Leftovers
 _LEFTOVERS_GRACE = 10.0
 
 
-class Survey(NamedTuple):
-    jobs: Activity
-    leftovers: Leftovers
-    woke_at: str
-    """When the box booted, or was last paused."""
-    held_until: str | None
-
-
-def survey(jobs: Activity, leftovers: Leftovers, home: str) -> Survey:
-    return Survey(jobs, leftovers, timestamp(-hold.awake_for(home)), hold.until(home))
-
-
 def count_unrelayed(db: sqlite3.Connection, home: str) -> int:
     """Results that a relay has yet to send, which a pause would delay.
 
@@ -39,8 +26,7 @@ def count_unrelayed(db: sqlite3.Connection, home: str) -> int:
     return activity.results_after(db, store_id, seq, timestamp(-cursor.keep_awake))
 
 
-def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
-    jobs, leftovers = survey.jobs, survey.leftovers
+def decide(jobs: Activity, leftovers: Leftovers, home: str, strict: bool, quiet: float) -> Idle:
     working = [job_id for job_id, rest in leftovers.items() if rest < max(_LEFTOVERS_GRACE, quiet)]
     counted = [
         (jobs.running, "job", "running"),
@@ -57,7 +43,7 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
     if jobs.next_due is not None and jobs.next_due <= timestamp():
         reasons.append("a schedule is due")
     # A box that has just booted or resumed has not been quiet: its user has had no time yet.
-    last_activity = max(jobs.last_finished, survey.woke_at)
+    last_activity = max(jobs.last_finished, timestamp(-hold.awake_for(home)))
     if quiet and not reasons and last_activity > timestamp(-quiet):
         since = (datetime.now(UTC) - datetime.fromisoformat(last_activity)).total_seconds()
         reasons.append(f"quiet for only {max(0, since):.0f} s of {quiet:g} s")
@@ -70,7 +56,7 @@ def decide(survey: Survey, strict: bool, quiet: float) -> Idle:
         unread=jobs.unread.count,
         services=jobs.services.count,
         leftovers=len(leftovers),
-        held_until=survey.held_until,
+        held_until=hold.until(home),
         working_leftovers=len(working),
     )
 

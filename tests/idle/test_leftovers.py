@@ -9,7 +9,7 @@ import time
 import pytest
 
 from supervisord_agent.idle import leftovers
-from supervisord_agent.idle.survey import decide, survey
+from supervisord_agent.idle.survey import decide
 from supervisord_agent.store import activity
 from tests.harness import keeper_of, pause, printed, until
 
@@ -69,8 +69,7 @@ def test_work_counts_for_ten_seconds_or_for_the_quiet_time(box, sva):
         jobs = activity.measure(db)
 
     def working(seconds_ago, quiet=0):
-        found = survey(jobs, {"j": seconds_ago}, str(box.home))
-        return decide(found, strict=False, quiet=quiet).working_leftovers
+        return decide(jobs, {"j": seconds_ago}, str(box.home), False, quiet).working_leftovers
 
     assert (working(9), working(11), working(599, 600), working(601, 600)) == (1, 0, 1, 0)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from supervisord_agent.files import hold
 from supervisord_agent.idle import leftovers
-from supervisord_agent.idle.survey import count_unrelayed, decide, survey
+from supervisord_agent.idle.survey import count_unrelayed, decide
 from supervisord_agent.store import activity, queries, queues, schedules
 from supervisord_agent.store.writer import Transaction
 from supervisord_agent.system.processes import PID_NAMESPACE
@@ -97,7 +97,7 @@ async def idle(call: Call, op: wire.GetIdle) -> Idle:
         jobs = activity.measure(tx.db)
         jobs.running.count += supervisor.count_unknown_jobs()
         jobs.unrelayed = count_unrelayed(tx.db, tx.home)
-        answer = decide(survey(jobs, left, tx.home), op.strict, op.quiet)
+        answer = decide(jobs, left, tx.home, op.strict, op.quiet)
         if answer.idle and activity.task_ended_after(tx.db, seq):
             return None  # It may have left processes that we have not asked about.
         if answer.idle and op.hold:
