@@ -9,10 +9,9 @@ from glob import glob
 
 import psutil
 
-from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.files.observe import shell_of
+from supervisord_agent.files.job_folder import JobFolder, shell_of
 from supervisord_agent.store.activity import label, running_jobs
-from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system import processes
 from supervisord_agent_client.home import Home
 
 from .offline import cannot_tell, read_database
@@ -64,11 +63,11 @@ def _typing(home: Home, services: _Shells, quiet: float) -> Iterator[str]:
 def _connections(home: Home, services: _Shells) -> Iterator[str]:
     if not services:
         return
-    children = process_trees.living_children()
+    children = processes.living_children()
     name_of = {
         process.pid: name
         for name, shell in services.items()
-        for process in process_trees.descendants([shell.parent], children, str(home))
+        for process in processes.descendants([shell.parent], children, str(home))
     }
     sockets = [
         (name_of[each.pid], each.status, _address(each.laddr), _address(each.raddr))

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import linux, process_trees, processes
+from supervisord_agent.system import linux, processes
 from supervisord_agent.system.clock import NEVER
 from supervisord_agent.system.processes import Process
 
@@ -45,7 +45,7 @@ class ProcessTree:
         self._child_ended = child_ended
         self._next_kill = self._give_up_at = self._next_check = NEVER
         self._check_pause = _FIRST_CHECK
-        self._pause: process_trees.Pause | None = None
+        self._pause: processes.Pause | None = None
         self._main: list[Process] | None = None
         """Those that have had a cancel's first signal, while the TERM waits for them."""
         self._main_signalled_at = self._grace = NEVER
@@ -134,7 +134,7 @@ class ProcessTree:
         return self._descendants() if self.has_children else []
 
     def _descendants(self) -> list[Process]:
-        everyone = list(process_trees.every_process())
+        everyone = list(processes.every_process())
         if not linux.HAS_SUBREAPERS:
             own = f"SVA_ARTIFACTS={self._folder.artifacts}"
             for process in everyone:
@@ -142,7 +142,7 @@ class ProcessTree:
                     process.parent = os.getpid()
         # A sandbox cannot hold the home's daemon, whatever a process there claims to be.
         home = None if self.sandbox else self._folder.home
-        return process_trees.descendants([os.getpid()], process_trees.by_parent(everyone), home)
+        return processes.descendants([os.getpid()], processes.by_parent(everyone), home)
 
     def _without_helpers(self, members: list[Process]) -> list[Process]:
         helpers = [each.pid for each in self.sandbox.helpers] if self.sandbox else []
@@ -162,7 +162,7 @@ class ProcessTree:
         """Stop every process. If it returns a reason why it cannot, `resume` must follow."""
         if self.is_stopping():
             return "it is being cancelled, or has timed out. Wait for its end."
-        self._pause = self._pause or process_trees.Pause()
+        self._pause = self._pause or processes.Pause()
         if (foreign := self._pause.stop(lambda: self._without_helpers(self.members()))) is None:
             return None
         return f"its process {foreign} runs as another user, as under sudo. Try again after that."

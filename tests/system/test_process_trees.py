@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system import processes
 from tests.harness import just_after, kill
 
 
@@ -15,7 +15,7 @@ def test_a_child_is_found_although_its_parent_exits_during_the_search(box):
         ["bash", "-c", "read; sleep 600 & echo $! > pid"], stdin=subprocess.PIPE
     )
     with just_after(os, "listdir", shell.communicate):
-        found = process_trees.descendants([os.getpid()], process_trees.living_children(), None)
+        found = processes.descendants([os.getpid()], processes.living_children(), None)
     kill(child := int(Path("pid").read_text()))
     assert child in [process.pid for process in found]
 
@@ -52,7 +52,7 @@ def test_a_tree_is_found_where_other_users_processes_are_hidden():
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         with mock.patch("os.open", open_unless_hidden):
-            children = process_trees.living_children()
+            children = processes.living_children()
         assert 1 not in [each.pid for each in children.get(0, [])]
-        found = process_trees.descendants([os.getpid()], children, None)
+        found = processes.descendants([os.getpid()], children, None)
         assert child.pid in [each.pid for each in found]

@@ -7,11 +7,9 @@ import time
 from contextlib import closing, suppress
 
 from supervisord_agent.files.formats import Marker
-from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.files.observe import held_markers, shell_of
-from supervisord_agent.system import process_trees, processes
-from supervisord_agent.system.process_trees import Pause, may_signal
-from supervisord_agent.system.processes import Process
+from supervisord_agent.files.job_folder import JobFolder, held_markers, shell_of
+from supervisord_agent.system import processes
+from supervisord_agent.system.processes import Pause, Process, may_signal
 
 from .keeper_pool import KeeperLink
 
@@ -67,7 +65,7 @@ class _Search:
     def find(self) -> list[Process]:
         """The job's living processes. They are sorted by age, which puts parents first."""
         living, found = [], []
-        for process in process_trees.every_process():
+        for process in processes.every_process():
             if not process.zombie:
                 living.append(process)
                 if _identity(process) in self._proven or _carries_id(process, self._folder):
@@ -76,8 +74,8 @@ class _Search:
         self._owns_session = any(self._owns_session or each in found for each in in_session)
         if self._owns_session:
             found += in_session
-        roots, children = [process.pid for process in found], process_trees.by_parent(living)
-        found += process_trees.descendants(roots, children, self._folder.home)
+        roots, children = [process.pid for process in found], processes.by_parent(living)
+        found += processes.descendants(roots, children, self._folder.home)
         self._proven.update(map(_identity, found))
         # A daemon that was started by hand from inside the job carries the job's id too.
         return sorted({process for process in found if process.pid != os.getpid()}, key=_identity)

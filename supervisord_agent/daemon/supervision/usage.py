@@ -7,10 +7,9 @@ from datetime import datetime
 
 import psutil
 
-from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.files.observe import shell_of
+from supervisord_agent.files.job_folder import JobFolder, shell_of
 from supervisord_agent.store.validation import shown
-from supervisord_agent.system import linux, process_trees, processes
+from supervisord_agent.system import linux, processes
 from supervisord_agent.system.processes import Process
 from supervisord_agent_client import Job, Leftover, Usage
 
@@ -31,9 +30,9 @@ _UNBUFFERED = {"--line-buffered", "--unbuffered"}
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[Process]]:
     """Each job's processes: all those below its keeper, or below its sandbox's PID 1."""
     parents = {live: parent for live in jobs if (parent := _parent_of(live))}
-    children = process_trees.living_children() if parents else {}
+    children = processes.living_children() if parents else {}
     return {
-        live: process_trees.descendants([parent], children, live.folder().home)
+        live: processes.descendants([parent], children, live.folder().home)
         for live, parent in parents.items()
     }
 
@@ -106,7 +105,7 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
             pid = linux.peer_pid(connection.fileno())
             if not pid or pid == os.getpid():  # The latter: gVisor.
                 return None
-        below = process_trees.descendants([pid], process_trees.living_children(), folder.home)
+        below = processes.descendants([pid], processes.living_children(), folder.home)
     except OSError:
         return None
     found = []

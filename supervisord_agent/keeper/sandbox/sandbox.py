@@ -10,7 +10,7 @@ from contextlib import suppress
 from supervisord_agent.files.formats import LaunchSpec, SandboxPaths
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.placeholders import Placeholders
-from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system import processes
 
 from .. import spawn
 from ..scope import Scope
@@ -132,4 +132,4 @@ class Sandbox:
 
 
 def _descendants() -> list[processes.Process]:
-    return process_trees.descendants([os.getpid()], process_trees.living_children(), None)
+    return processes.descendants([os.getpid()], processes.living_children(), None)

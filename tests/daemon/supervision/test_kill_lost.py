@@ -10,7 +10,7 @@ import pytest
 
 from supervisord_agent.daemon.supervision.kill_lost import kill_processes_of
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import process_trees, processes
+from supervisord_agent.system import processes
 from tests.harness import just_after, keeper_of, kill, named, our_processes, until
 
 
@@ -103,7 +103,7 @@ def test_a_child_with_no_mark_is_killed_although_its_parent_exits_after_the_sear
     shell = start_without_keeper("env -i setsid sleep 600 & wait")
     shell.stdin.close()
     until(lambda: named("sleep"))
-    with just_after(process_trees, "descendants", lambda: kill(shell.pid)):
+    with just_after(processes, "descendants", lambda: kill(shell.pid)):
         assert kill_processes_of(folder, None) == []
     assert our_processes() == []
 
