@@ -29,8 +29,8 @@ _FINISHED_KEPT = 200
 _UNFINISHED_KEPT = 20_000
 _OUTPUT_LINES = 300
 _FRAME = 0.2
-_CLOCK_TICK = 0.5
-_MEASURE_EVERY = 1.9  # Just under four ticks.
+_CLOCK_TICK = 1.0
+_MEASURE_EVERY = 1.9  # Just under two ticks.
 _THEME = Theme(
     "sva",
     primary=table.BLUE,
@@ -160,24 +160,31 @@ class Top(App[SvaError]):
 
     async def _refresh_forever(self) -> None:
         """A finished job is fetched once, so an idle daemon gets no requests."""
-        next_measure = 0.0
+        next_measure, followed = 0.0, None
         await self._stale.wait()
         while True:
             self._stale.clear()
             self._draw()
             if all_are_due := time.monotonic() >= next_measure:
                 next_measure = time.monotonic() + _MEASURE_EVERY
-            stale = (
-                job
-                for job in self._table.watched_jobs
-                if job.tail is None
-                or (not job.done and (all_are_due or job is self._table.selected))
-            )
+            watched = self._table.watched_jobs
+            stale = (job for job in watched if job.tail is None or (all_are_due and not job.done))
             await asyncio.gather(*map(self._measure, stale))
             self._draw()
             await asyncio.sleep(_FRAME)  # Draw a burst of events only once.
+            if (job := self._table.selected) and not job.done and job is not followed:
+                self._measure_when_it_writes(followed := job)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stale.wait(), _CLOCK_TICK - _FRAME)
+
+    @work(exclusive=True, group="output")
+    async def _measure_when_it_writes(self, job: Job) -> None:
+        with suppress(SvaError):  # A lost daemon ends the events too, and they report it.
+            more = self._client.follow(job.id, job.output_bytes, attempt=job.attempt)
+            async with aclosing(more):
+                await anext(more, None)
+            await self._measure(job)
+            self._stale.set()
 
     async def _measure(self, job: Job) -> None:
         """Fetch what events do not carry: usage, the tail, and what a queued job waits for."""
