@@ -20,7 +20,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from supervisord_agent.system import processes
 from supervisord_agent.system.linux import Descriptor, follow_directory, packet_socket
@@ -76,13 +75,6 @@ def _write_all(descriptor: int, data: bytes) -> None:
     written = 0
     while written < len(data):
         written += os.pwrite(descriptor, data[written:], written)
-
-
-class Evidence(NamedTuple):
-    start_file: bool = False
-    withdrawn: bool = False
-    keeper_alive: bool = False
-    exit_record: ExitRecord | None = None
 
 
 class JobFolder:
@@ -267,15 +259,6 @@ class JobFolder:
 
     # What any process can observe
 
-    def observe(self) -> Evidence:
-        """Check in the order of the job's steps, so that a step taken meanwhile is not missed."""
-        return Evidence(
-            start_file=self.has(".start"),
-            withdrawn=self.has(".cancelled"),
-            keeper_alive=self.marker_is_locked() or self.keeper_listens(),
-            exit_record=self.read_exit(),
-        )
-
     def has(self, name: str) -> bool:
         return os.access(self.file(name), os.F_OK)
 
@@ -337,34 +320,3 @@ class JobFolder:
             start, _, stop = name.removeprefix(f"{stream}.dropped.").partition("-")
             if name.startswith(stream) and start.isdecimal() and stop.isdecimal():
                 yield name, range(int(start), int(stop))
-
-
-def shell_of(marker: Marker | None) -> processes.Process | None:
-    """The job's shell, if it is alive. A PID from another boot or namespace names no process."""
-    if marker is None or marker["boot_id"] != processes.BOOT_ID:
-        return None
-    if marker["pid_namespace"] not in (None, processes.PID_NAMESPACE):
-        return None
-    shell = processes.inspect(marker["pid"])
-    is_alive = shell and shell.start_ticks == marker["start_ticks"] and not shell.zombie
-    return shell if is_alive else None
-
-
-def held_markers() -> Iterator[Marker]:
-    """Those that the machine's keepers have open, even if their folders were deleted or moved."""
-    keepers = (each for each in processes.every_process() if each.name() == "sva-keeper")
-    for link, path in (file for keeper in keepers for file in keeper.open_files().items()):
-        if path.endswith("/.running"):
-            with suppress(OSError), open(link, "rb") as file:
-                if marker := parse_marker(file.read(8192)):
-                    yield marker
-
-
-def homeless_tasks(home: str) -> list[Marker]:
-    """Tasks that still run, although the home that they started in was deleted or moved away."""
-    return [
-        marker
-        for marker in held_markers()
-        if marker["home"] == home and marker["kind"] == "task"
-        if not os.path.exists(marker["socket"]) and shell_of(marker)
-    ]

@@ -8,13 +8,8 @@ from typing import assert_never
 
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.formats import ExitRecord
-from supervisord_agent.files.job_folder import (
-    JobFolder,
-    folder_names,
-    folders_with_sockets,
-    homeless_tasks,
-    shell_of,
-)
+from supervisord_agent.files.job_folder import JobFolder, folder_names, folders_with_sockets
+from supervisord_agent.files.observe import homeless_tasks, observe, shell_of
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.store import activity, database
@@ -105,7 +100,7 @@ def _marker_is_live(folder: JobFolder) -> bool:
 
 def _runs(home: Home, folder: JobFolder, this_boot: bool) -> bool:
     """Whether the job is still alive, by the verdict that a new daemon would reach."""
-    match verdict := judge(folder.observe(), this_boot):
+    match verdict := judge(observe(folder), this_boot):
         case Verdict.FINISH | Verdict.CANCEL:
             return False
         case Verdict.START:

@@ -9,7 +9,8 @@ from glob import glob
 
 import psutil
 
-from supervisord_agent.files.job_folder import JobFolder, shell_of
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.activity import label, running_jobs
 from supervisord_agent.system import processes
 from supervisord_agent_client.home import Home

@@ -2,7 +2,7 @@
 
 import enum
 
-from supervisord_agent.files.job_folder import Evidence
+from supervisord_agent.files.observe import Evidence
 
 
 class Verdict(enum.Enum):

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from supervisord_agent.files.job_folder import Evidence, JobFolder
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.files.observe import Evidence
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.states import TRANSITIONS, event_for, outcome
 from supervisord_agent_client import Invalid, Job, State

@@ -1,6 +1,6 @@
 import pytest
 
-from supervisord_agent.files.job_folder import Evidence
+from supervisord_agent.files.observe import Evidence
 from supervisord_agent.rules.recovery import Verdict, judge
 
 EXIT_RECORD = {"why": "exited", "finished_at": "2030-01-01T00:00:00.000000Z"}

@@ -7,7 +7,8 @@ import time
 from contextlib import closing, suppress
 
 from supervisord_agent.files.formats import Marker
-from supervisord_agent.files.job_folder import JobFolder, held_markers, shell_of
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.files.observe import held_markers, shell_of
 from supervisord_agent.system import processes
 from supervisord_agent.system.processes import Pause, Process, may_signal
 

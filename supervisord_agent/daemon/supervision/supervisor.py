@@ -14,14 +14,8 @@ from functools import partial
 from typing import Any, assert_never
 
 from supervisord_agent.files.formats import ExitRecord, Marker
-from supervisord_agent.files.job_folder import (
-    Evidence,
-    JobFolder,
-    folders_with_sockets,
-    homeless_tasks,
-    make_spare,
-    shell_of,
-)
+from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
+from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
 from supervisord_agent.rules.recovery import Verdict, judge
 from supervisord_agent.rules.restarts import displaced_attempt
 from supervisord_agent.store import lifecycle, queries
@@ -245,7 +239,7 @@ def _was_delayed(job: Job) -> bool:
 def _observe(folder: JobFolder) -> Evidence:
     """Like `observe`, but a job that has spoilt its own folder is still adopted or finished."""
     try:
-        return folder.observe()
+        return observe(folder)
     except OSError as error:
         if error.errno in SHORTAGES:
             raise
@@ -253,6 +247,6 @@ def _observe(folder: JobFolder) -> Evidence:
         return Evidence(keeper_alive=True)
     os.chmod(folder.path, 0o700)
     try:
-        return folder.observe()
+        return observe(folder)
     except (IsADirectoryError, PermissionError):  # It may be only the marker that is spoilt.
         return Evidence(exit_record=folder.read_exit())

@@ -7,7 +7,8 @@ from datetime import datetime
 
 import psutil
 
-from supervisord_agent.files.job_folder import JobFolder, shell_of
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.files.observe import shell_of
 from supervisord_agent.store.validation import shown
 from supervisord_agent.system import linux, processes
 from supervisord_agent.system.processes import Process
