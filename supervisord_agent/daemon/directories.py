@@ -5,6 +5,7 @@ threads, however many callers name it, and is usable again as soon as that looku
 """
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -43,7 +44,7 @@ async def submit(
         return await store.run(work, submission)
     directory: bytes | Invalid
     try:
-        directory = await use(submission.cwd, partial(mounts.visit_directory, submission.cwd))
+        directory = await use(submission.cwd, partial(_visit, submission.cwd))
     except MountHangs as error:
         directory = error
     except OSError as error:
@@ -54,7 +55,7 @@ async def submit(
 async def why_unreachable(path: bytes) -> str | None:
     """Only if a mount hangs. Any other fault is left for whoever goes on to use the path."""
     try:
-        await use(path, partial(mounts.visit_directory, path))
+        await use(path, partial(_visit, path))
     except MountHangs as error:
         return str(error)
     except (OSError, SvaError):
@@ -64,7 +65,7 @@ async def why_unreachable(path: bytes) -> str | None:
 
 async def use(path: bytes, call: Callable[[], T]) -> T:
     """Make a blocking call that touches `path`: on a thread, or in the worker if it could hang."""
-    visit = partial(mounts.call_unless_entering, call, path)
+    visit = partial(_call_unless_entering, call, path)
     remote = mounts.remote()
     avoid = set(remote)
     attempt: Awaitable[T] = asyncio.to_thread(visit, avoid)
@@ -99,3 +100,15 @@ async def _look_up(mount_id: int, point: bytes, path: bytes, call: Callable[[], 
                 f"answered for {_TIMEOUT:g} s. Mend or unmount it, and try again."
             )
     return ours.result()
+
+
+def _visit(path: bytes) -> bytes:
+    """Resolve it, and ask the file system what `chdir` will ask."""
+    found = mounts.real_directory(path, avoid=())
+    os.access(found, os.X_OK)
+    return found
+
+
+def _call_unless_entering(call: Callable[[], T], path: bytes, avoid: set[bytes]) -> T:
+    mounts.links_in(path, avoid)
+    return call()

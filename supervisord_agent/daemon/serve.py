@@ -102,7 +102,7 @@ async def serve(
         daemon = Daemon(
             home, settings, store, supervisor, dispatcher, cleaner, callers, stop, activate
         )
-        store.listeners.append(lambda event: notifier.status_changed())
+        store.listeners.append(lambda event: notifier.changed.set())
         check_lock()  # Binding would take the sockets from a daemon that has the lock now.
         lock.record_build()
         control = home.endpoint("control")

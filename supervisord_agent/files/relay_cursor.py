@@ -23,8 +23,7 @@ class RelayCursor(msgspec.Struct, frozen=True):
 
 def read(home: str) -> RelayCursor | None:
     try:
-        with open(f"{home}/relay.json", "rb") as file:
-            return msgspec.json.decode(file.read(), type=RelayCursor)
+        return msgspec.json.decode(Path(home, "relay.json").read_bytes(), type=RelayCursor)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 

@@ -4,13 +4,10 @@ import _thread
 import os
 import re
 import select
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from functools import cache
-from typing import TypeVar
 
 from . import linux
-
-T = TypeVar("T")
 
 # These need no server. /proc is left out, because its links can lead into any mount.
 _LOCAL = {
@@ -105,15 +102,3 @@ def real_directory(path: bytes, avoid: Container[bytes]) -> bytes:
     links_in(path, avoid)
     with linux.follow_directory(path)[0] as directory:
         return linux.path_of(directory)
-
-
-def visit_directory(path: bytes) -> bytes:
-    """`real_directory`, which also asks the file system what `chdir` will ask. It can hang."""
-    found = real_directory(path, avoid=())
-    os.access(found, os.X_OK)
-    return found
-
-
-def call_unless_entering(call: Callable[[], T], path: bytes, avoid: Container[bytes]) -> T:
-    links_in(path, avoid)
-    return call()

@@ -44,10 +44,7 @@ class Notifier:
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
         watched = given.get("WATCHDOG_PID") in (None, str(os.getpid()))
         self._watchdog = int(given.get("WATCHDOG_USEC", 0)) / 1e6 if watched else 0
-        self._changed = asyncio.Event()
-
-    def status_changed(self) -> None:
-        self._changed.set()
+        self.changed = asyncio.Event()
 
     @asynccontextmanager
     async def serving(self, status: Callable[[], Status]) -> AsyncIterator[None]:
@@ -71,11 +68,11 @@ class Notifier:
 
     async def _report(self, status: Callable[[], Status]) -> None:
         while True:
-            self._changed.clear()
+            self.changed.clear()
             now = status()
             await self._send(f"STATUS={now.running} running, {now.queued} queued")
             await asyncio.sleep(_STATUS_INTERVAL)
-            await self._changed.wait()
+            await self.changed.wait()
 
     async def _send(self, message: str) -> None:
         """Waits while systemd is busy. If systemd cannot be reached, the daemon serves on."""
