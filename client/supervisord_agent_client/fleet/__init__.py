@@ -6,6 +6,7 @@ with Fleet("nats://harness:PASSWORD@nats.example.com") as fleet:
         fleet.ack(event)
 """
 
+from .._remote import nats as _  # noqa: F401  # First, because it explains a missing extra.
 from ._events import FleetEvent
 from ._fleet import AsyncFleet, BoxReport, Fleet
 
