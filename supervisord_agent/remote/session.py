@@ -118,10 +118,10 @@ class Session:
     def _pass_back(self) -> None:
         if self._daemon is None:
             return
-        hung_up = self._daemon.hung_up()  # First, so that we read every reply before the hang-up.
-        for frame in self._daemon.replies():
+        replies, broadcasts, hung_up = self._daemon.take_arrivals()
+        for frame in replies:
             self.send(Kind.FRAME, frame)
-        for frame in self._daemon.broadcasts():
+        for frame in broadcasts:
             if self._outbox.qsize() < _MAX_BACKLOG:
                 self.send(Kind.EVENT, frame)
         if hung_up:

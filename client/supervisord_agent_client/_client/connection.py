@@ -9,6 +9,8 @@ from ..protocol.wire import has_message
 
 Socket = zmq.Socket[bytes]
 Error = zmq.ZMQError
+Arrivals = tuple[list[bytes], list[bytes], bool]
+"""The replies and the broadcasts that have come, and whether the daemon then hung up."""
 
 _HUNG_UP = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
 
@@ -22,13 +24,9 @@ class Channel(Protocol):
 
     def has_reply(self) -> bool: ...
 
-    def replies(self) -> list[bytes]: ...
-
-    def hung_up(self) -> bool: ...
+    def take_arrivals(self) -> Arrivals: ...
 
     def set_subscribed(self, subscribed: bool) -> None: ...
-
-    def broadcasts(self) -> list[bytes]: ...
 
     def close(self) -> None: ...
 
@@ -52,14 +50,15 @@ class Connection:
     def has_reply(self) -> bool:
         return has_message(self._control)
 
-    def replies(self) -> list[bytes]:
-        frames = []
+    def take_arrivals(self) -> Arrivals:
+        hung_up = has_message(self._monitor)  # First, so that we read every reply before it.
+        replies, broadcasts = [], []
         while has_message(self._control):
-            frames.append(self._control.recv())
-        return frames
-
-    def hung_up(self) -> bool:
-        return has_message(self._monitor)
+            replies.append(self._control.recv())
+        while self._events is not None and has_message(self._events):
+            self._events.recv()  # The topic.
+            broadcasts.append(self._events.recv())
+        return replies, broadcasts, hung_up
 
     def set_subscribed(self, subscribed: bool) -> None:
         if subscribed and self._events is None:
@@ -71,13 +70,6 @@ class Connection:
             self.descriptors.pop()
             self._events.close()
             self._events = None
-
-    def broadcasts(self) -> list[bytes]:
-        frames = []
-        while self._events is not None and has_message(self._events):
-            self._events.recv()  # The topic.
-            frames.append(self._events.recv())
-        return frames
 
     def close(self) -> None:
         self._control.disable_monitor()

@@ -282,11 +282,9 @@ class Link(ABC):
                     self._connection.send(_encode(pending.request))
 
     def _receive(self, connection: Channel) -> None:
-        # Check this first, so that we still read every reply that came before the hang-up.
-        hung_up = connection.hung_up()
         connection.set_subscribed(bool(self._feeds))
         # Read everything before waking callers, who would only wait for this thread's GIL.
-        replies, broadcasts = connection.replies(), connection.broadcasts()
+        replies, broadcasts, hung_up = connection.take_arrivals()
         if replies or broadcasts:
             self._last_heard = self._clock
         for reply in map(_decode_reply, replies):

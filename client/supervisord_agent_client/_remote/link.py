@@ -82,7 +82,7 @@ class RemoteLink(Link):
 
     def _open_session(self) -> None:
         if self._tunnel is None or self._tunnel.failure is not None:
-            self._tunnel = Tunnel(self._carrier, self._wake_from_tunnel)
+            self._tunnel = Tunnel(self._carrier, self._wake_thread)
         needs_daemon = any(pending.number not in self._questions for pending in self._awaited())
         opening = Opening(self._home, self._autostart, start=needs_daemon and self._may_start())
         self._tunnel.open_session(msgspec.json.encode(opening))
@@ -97,10 +97,6 @@ class RemoteLink(Link):
         elif tunnel.opened.is_set() and now - tunnel.last_sent > _PING_AFTER:
             self._pinged = next(self._numbers)
             tunnel.send(b"", Kind.PING)
-
-    def _wake_from_tunnel(self) -> None:
-        with self._lock:
-            self._wake_thread()
 
     def _receive(self, connection: Channel) -> None:
         if connection.has_reply():

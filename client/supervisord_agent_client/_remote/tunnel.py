@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from .._client.connection import Arrivals
 from .._client.origin import Origin
 from ..protocol.errors import SvaError, Unavailable
 
@@ -146,19 +147,16 @@ class Tunnel:
     def has_reply(self) -> bool:
         return bool(self._replies)
 
-    def replies(self) -> list[bytes]:
-        return [self._replies.popleft() for _ in range(len(self._replies))]
-
-    def broadcasts(self) -> list[bytes]:
-        return [self._broadcasts.popleft() for _ in range(len(self._broadcasts))]
+    def take_arrivals(self) -> Arrivals:
+        hung_up = self.failure is not None or self.session_ended_by is not None
+        replies = [self._replies.popleft() for _ in range(len(self._replies))]
+        broadcasts = [self._broadcasts.popleft() for _ in range(len(self._broadcasts))]
+        return replies, broadcasts, hung_up
 
     def set_subscribed(self, subscribed: bool) -> None:
         if subscribed != self._subscribed:
             self._subscribed = subscribed
             self.send(b"", Kind.SUBSCRIBE if subscribed else Kind.UNSUBSCRIBE)
-
-    def hung_up(self) -> bool:
-        return self.failure is not None or self.session_ended_by is not None
 
     def close(self) -> None:
         if self.session_ended_by is None:  # Only the far end closes a session and keeps the tunnel.
