@@ -104,6 +104,7 @@ class Notice(Struct):
 class Answer(Struct, omit_defaults=True):
     report: Report | None = None
     refusal: Failure | None = None
+    """With a report, it says that the job had ended before its input could be sent."""
     seen: Seen | None = None
     """What `report` or `refusal` shows."""
     notices: list[Notice] = []

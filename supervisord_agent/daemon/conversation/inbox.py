@@ -63,15 +63,6 @@ class Inboxes:
             await self._store.run(lifecycle.note_shown, services)
         return page
 
-    async def acknowledge(self, owner: str, op: wire.Ack) -> None:
-        job_ids = op.ids
-        if op.unhurried and self.held_back(owner).issuperset(job_ids):
-            await asyncio.shield(self._store.acknowledge_later(*job_ids))
-        else:
-            job_ids = await self._store.run(lifecycle.acknowledge, owner, job_ids)
-        for job_id in job_ids:
-            self.reveal(job_id)
-
     def receive(self, owner: str, endings: Mapping[str, bool]) -> asyncio.Future[Any]:
         """Acknowledge those of a `Seen`. The future says when that is saved, and never fails."""
         results = [job_id for job_id, has_ended in endings.items() if has_ended]

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from supervisord_agent.store import queries
+from supervisord_agent.store import lifecycle, queries
 from supervisord_agent_client import InboxHead, Job
 from supervisord_agent_client.protocol import conversation, wire
 from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Listing, Notice
@@ -93,4 +93,10 @@ async def peek_inbox(call: Call, op: wire.PeekInbox) -> InboxHead:
 
 @handles
 async def ack(call: Call, op: wire.Ack) -> None:
-    await call.daemon.inboxes.acknowledge(call.owner, op)
+    store, inboxes, job_ids = call.daemon.store, call.daemon.inboxes, op.ids
+    if op.unhurried and inboxes.held_back(call.owner).issuperset(job_ids):
+        await asyncio.shield(store.acknowledge_later(*job_ids))
+    else:
+        job_ids = await store.run(lifecycle.acknowledge, call.owner, job_ids)
+    for job_id in job_ids:
+        inboxes.reveal(job_id)

@@ -61,7 +61,15 @@ _logins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 @tool
 async def shell(turn: Turn, op: RunShell) -> Ran:
     call, ran, deadline = turn.call, Ran(), Deadline(turn.call.wait)
-    await _check(op)
+    if op.masked:
+        refuse_masks(validation.shown(validation.command_and_script(op.job)[0]))
+    if op.ready and op.job.sandbox == "offline" and (op.ready.port or op.ready.http):
+        raise Invalid(
+            "Not started: each command here has a network of its own, so nothing else can "
+            "reach its ports. Use ready.log, or run the server and its client in one command."
+        )
+    if op.ready:
+        await readiness.parse(op.ready)
     # Nothing stays in `extra_env`, which would be stored with every command.
     spec = replace(op.job, env=op.job.env | _added_variables(op.job, op.job.pty), extra_env={})
     spec.after = [(await turn.find(each)).job.id for each in spec.after]
@@ -109,18 +117,6 @@ async def recover(call: Call, op: Recover) -> Ran:
         ran.report = await reader.result(from_start=True)
         turn.marks.shown.add(Seen.of([reader.job]))
     return ran
-
-
-async def _check(op: RunShell) -> None:
-    if op.masked:
-        refuse_masks(validation.shown(validation.command_and_script(op.job)[0]))
-    if op.ready and op.job.sandbox == "offline" and (op.ready.port or op.ready.http):
-        raise Invalid(
-            "Not started: each command here has a network of its own, so nothing else can "
-            "reach its ports. Use ready.log, or run the server and its client in one command."
-        )
-    if op.ready:
-        await readiness.parse(op.ready)
 
 
 def _added_variables(spec: wire.JobSpec, pty: bool) -> dict[str, wire.OsText]:

@@ -117,11 +117,10 @@ class Turn:
 
     async def mask(self, *jobs: Job) -> Mask:
         """Get it after any wait, because a running job gains secrets."""
-        if not self._op.masked:
+        secrets, op = self.daemon.supervisor.secrets, self._op
+        if not op.masked:
             return NO_MASK
-        return await self.daemon.supervisor.secrets.of(
-            self.call.owner, *jobs, environment=self._op.env or {}
-        )
+        return await secrets.of(self.call.owner, *jobs, environment=op.env)
 
     async def described(self, jobs: list[Job]) -> list[Job]:
         """For a list, so with no output."""
