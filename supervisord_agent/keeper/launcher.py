@@ -54,14 +54,14 @@ def main() -> None:
 
     with suppress(ConnectionError):
         while attached := daemon.recvmsg(1, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC)[1]:
-            descriptor, failure = memoryview(attached[0][2]).cast("i")[0], 0
+            descriptor, answer = memoryview(attached[0][2]).cast("i")[0], b"\0"
             try:
                 if os.fork() == 0:
                     daemon.close()
                     _become_keeper(home, shell, descriptor)
             except OSError as error:
-                failure = error.errno or errno.EAGAIN
-            daemon.send(failure.to_bytes())
+                answer = bytes([error.errno or errno.EAGAIN])
+            daemon.send(answer)
             os.close(descriptor)  # If the fork failed, the daemon sees a hang-up and asks again.
 
 
