@@ -1,28 +1,20 @@
-"""The options and argument types that commands share, and how the shell completes them."""
+"""The options and argument types that commands share."""
 
 import functools
 import math
-import re
-import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args
 
 import click
 
-from supervisord_agent_client import Client, Invalid, Job, NotFound, SvaError
-from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.records import UNFINISHED_STATES
-from supervisord_agent_client.units import parse_duration, parse_size
+from supervisord_agent_client import Client, Invalid, Job, NotFound
+from supervisord_agent_client.units import parse_duration
 
-from .display.printing import escaped, given, tell
+from .completion import job_ids
+from .display.printing import given, tell
 
 Command = Callable[..., int | None]
 Decorator = Callable[[Command], Command]
-
-_CALL_TIMEOUT = 2.0
-# Bash inserts suggestions unquoted, so a name with other characters could run as shell code.
-_PLAIN_WORD = r"\w[\w@%+./-]*"
 
 
 class Parsed(click.ParamType[float]):
@@ -64,7 +56,7 @@ def _expanded(client: Client, typed: str) -> str:
     return typed if (client.owner, typed) == (job.owner, job.name) else job.id
 
 
-def _parse_pairs(
+def parse_pairs(
     ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str]:
     for value in values:
@@ -96,7 +88,7 @@ def choices_option(flag: str, name: str, literal: object, help: str) -> Decorato
     return repeated_option(flag, name, help, type=click.Choice(values), metavar=metavar)
 
 
-pairs_option = functools.partial(repeated_option, metavar="NAME=VALUE", callback=_parse_pairs)
+pairs_option = functools.partial(repeated_option, metavar="NAME=VALUE", callback=parse_pairs)
 
 
 def wait_option(default: str, help: str) -> Decorator:
@@ -137,6 +129,7 @@ owner_option = _single_option(
 grace_option = click.option(
     "--grace", type=DURATION, default="5s", help="The time between TERM and KILL."
 )
+id_argument = click.argument("id", type=JobId(), shell_complete=job_ids)
 
 
 class WithClient(click.Command):
@@ -183,103 +176,3 @@ class ListByDefault(click.Group):
         if bare and not ctx.resilient_parsing:
             args = ["list", *args]
         return super().parse_args(ctx, args)
-
-
-def _completer(words_of: Callable[[Client], dict[str, str]]) -> Callable[..., list[Any]]:
-    """`words_of` returns suggestions and their descriptions. It is asked only if a daemon runs."""
-
-    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
-        from click.shell_completion import CompletionItem
-
-        words = {}
-        flags = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
-        with suppress(SvaError), Client(**flags, autostart=False, patience=_CALL_TIMEOUT) as client:
-            # Skip remote hosts: ssh could be slow, or ask for a passphrase while the user types.
-            if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
-                words = words_of(client)
-        return [
-            CompletionItem(word, help=escaped(description[:60]))
-            for word, description in words.items()
-            if word.startswith(typed) and re.fullmatch(_PLAIN_WORD, word)
-        ]
-
-    return complete
-
-
-@_completer
-def job_ids(client: Client) -> dict[str, str]:
-    newest = client.list(all_owners=True)
-    unfinished = client.list(UNFINISHED_STATES, all_owners=True)
-    words: dict[str, str] = {}
-    for job in newest + unfinished:
-        own_name = job.name if job.owner == client.owner else None
-        for word in filter(None, (own_name, job.id)):
-            words.setdefault(word, f"{job.state}: {job.command}")
-    return words
-
-
-@_completer
-def queue_names(client: Client) -> dict[str, str]:
-    return {queue.name: f"{queue.queued} queued" for queue in client.queues()}
-
-
-@_completer
-def schedule_names(client: Client) -> dict[str, str]:
-    return {each.name: f"{each.cron}: {each.command}" for each in client.schedules()}
-
-
-paths = click.Path().shell_complete  # The shell itself completes file names.
-id_argument = click.argument("id", type=JobId(), shell_complete=job_ids)
-
-_PAIRS = {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_pairs}
-# Arguments of `click.option`, by the option's kind or else its type.
-_SETTINGS: dict[object, dict[str, Any]] = {
-    "duration": {"type": DURATION},
-    "size": {"type": Parsed("size", parse_size)},
-    "path": {"metavar": "PATH", "shell_complete": paths},
-    "job": {"metavar": "ID", "type": JobId(), "shell_complete": job_ids},
-    "queue": {"metavar": "NAME", "shell_complete": queue_names},
-    "variables": _PAIRS,
-    "labels": _PAIRS,
-    bool: {"is_flag": True},
-    int: {"metavar": "N", "type": int},
-    float: {"type": float},
-}
-
-
-def job_arguments(*, for_schedule: bool = False) -> Decorator:
-    """The command, and the flags that describe its job. They come from `wire.JobSpec`."""
-    command = click.argument(
-        "command", nargs=-1, required=True, callback=_script_or_argv, shell_complete=paths
-    )
-    flags = []
-    for name, plain_type, option in wire.job_options():
-        # A schedule gives its jobs their keys and names.
-        if option.help is None or (for_schedule and name in ("key", "name")):
-            continue
-        settings = _SETTINGS.get(option.kind or plain_type, {}).copy()
-        if option.metavar:
-            settings["metavar"] = option.metavar
-        if get_origin(plain_type) is Literal:
-            settings["type"] = click.Choice(sorted(get_args(plain_type)))
-        elif get_origin(plain_type) is list:
-            settings["multiple"] = True
-        settings["help"] = option.help + (" Can be repeated." if "multiple" in settings else "")
-        settings["hidden"] = for_schedule and not option.in_schedules  # The daemon says why not.
-        flags.append(click.option(option.flag or f"--{name.replace('_', '-')}", name, **settings))
-    return combined(command, *flags)
-
-
-def _script_or_argv(
-    ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
-) -> str | bytes | list[str]:
-    if ctx.resilient_parsing:  # Completion must not read stdin or print.
-        return list(words)
-    if words == ("-",):
-        return sys.stdin.buffer.read()
-    if len(words) > 1 and (variable := re.match(r"[A-Za-z_]\w*=", words[0])):
-        tell(
-            f"several arguments are an exact argv, so {variable[0]}... is taken for a program. "
-            f"To set a variable, give --env {variable[0]}VALUE, or quote the whole command."
-        )
-    return words[0] if len(words) == 1 else list(words)

@@ -24,11 +24,12 @@ _SECTIONS = {
     "Run a project's Procfile": {"project": "up down"},
     "Look at jobs": {"list": "list top", "show": "show logs download", "events": "events"},
     "Steer jobs": {"steer": "cancel restart pause resume signal", "send": "send attach"},
-    "Choose when jobs start": {"queue": "queue schedule"},
+    "Choose when jobs start": {"queue": "queue", "schedule": "schedule"},
     "Serve agents": {"agents": "mcp hook", "setup": "setup"},
     "Look after the box": {
         "idle": "idle",
-        "daemon": "clean status daemon shutdown activate service doctor completion",
+        "daemon": "clean status daemon shutdown activate",
+        "installation": "service doctor completion",
     },
     "Join many boxes": {"fleet": "relay fleet", "remote": "remote"},
 }

@@ -12,6 +12,7 @@ from supervisord_agent_client import Client, Invalid, Job, State
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from . import options
+from .completion import job_ids, queue_names
 from .display.printing import given, hint, tell
 from .options import Command, Decorator, find_job, repeated_option
 
@@ -118,13 +119,13 @@ def selects_jobs(*, changes: bool) -> Decorator:
     whose = "Select other owners' jobs too." if changes else "The default, unless --owner is given."
 
     def decorate(command: Command) -> Command:
-        @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=options.job_ids)
+        @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=job_ids)
         @click.option("-a", "--all", "everything", is_flag=True, help="Select with no filter.")
         @options.choices_option("--state", "states", State, "Select by state")
         @options.pairs_option("--label", "labels", "Select jobs that have every such label.")
         @repeated_option("--name", "names", "Select all jobs with this name, not only the newest.")
         @repeated_option(
-            "--queue", "queues", "Select this queue's jobs.", shell_complete=options.queue_names
+            "--queue", "queues", "Select this queue's jobs.", shell_complete=queue_names
         )
         @click.option("--all-owners", is_flag=True, help=whose)
         @functools.wraps(command)

@@ -15,10 +15,11 @@ from supervisord_agent_client import Client, Invalid, Job, SvaError
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .. import options
+from ..completion import job_ids
 from ..display import render
 from ..display.printing import given, tell
 from ..exit_codes import SVA_FAILED
-from ..options import find_job, job_ids, repeated_option
+from ..options import find_job, repeated_option
 from ..selection import MOST_LISTED, WITH_LEFTOVERS, Selection, list_all, selects_jobs
 
 Found = list[tuple[str | None, Job]]

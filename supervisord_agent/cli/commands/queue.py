@@ -1,22 +1,13 @@
-"""`sva queue` and `sva schedule`, which decide when jobs start."""
-
-from datetime import datetime
-from typing import Any
+"""`sva queue`: list, make, resize and pause queues, and reorder their jobs."""
 
 import click
 
-from supervisord_agent_client import Client, Queue, Schedule
+from supervisord_agent_client import Client, Queue
 
-from ..display import phrases, render
-from ..display.printing import given, print_result
-from ..options import (
-    ListByDefault,
-    WithClient,
-    id_argument,
-    job_arguments,
-    queue_names,
-    schedule_names,
-)
+from ..completion import queue_names
+from ..display import render
+from ..display.printing import print_result
+from ..options import ListByDefault, WithClient, id_argument
 
 _name_argument = click.argument("name", default="default", shell_complete=queue_names)
 
@@ -39,7 +30,7 @@ def queue() -> None:
 def list_queues(client: Client) -> None:
     """List the queues. Plain `sva queue` does too."""
     queues = client.queues()
-    render.print_listing(queues, map(_queue_row, queues))
+    render.print_listing(queues, map(_row, queues))
 
 
 @queue.command("set", cls=WithClient)
@@ -63,7 +54,7 @@ def reset(client: Client, name: str) -> None:
     A queue that the settings file lacks takes no new jobs, and runs those it has one at a time.
     """
     left = client.reset_queue(name)
-    rows = [] if left is None else [_queue_row(left)]
+    rows = [] if left is None else [_row(left)]
     render.print_listing(left, rows, if_none=f"There is now no queue {name!r}.")
 
 
@@ -99,10 +90,10 @@ def resume(client: Client, name: str) -> None:
 
 
 def _print_queue(each: Queue) -> None:
-    render.print_listing(each, [_queue_row(each)])
+    render.print_listing(each, [_row(each)])
 
 
-def _queue_row(each: Queue) -> dict[str, object]:
+def _row(each: Queue) -> dict[str, object]:
     return {
         "QUEUE": each.name,
         "STATE": "paused" if each.paused else "open",
@@ -110,64 +101,4 @@ def _queue_row(each: Queue) -> dict[str, object]:
         "RUNNING": each.running,
         "QUEUED": each.queued,
         "NOTE": "slots from `sva queue set`" if each.overridden else "",
-    }
-
-
-@click.group(cls=ListByDefault)
-def schedule() -> None:
-    """Run a command at set times.
-
-    \b
-      sva schedule add nightly '0 3 * * *' --timezone Europe/Oslo -- make check
-    """
-
-
-@schedule.command(cls=WithClient)
-@click.argument("name")
-@click.argument("cron")
-@click.option("--timezone", metavar="ZONE", help="Such as Europe/Oslo. [default: the daemon's]")
-@job_arguments(for_schedule=True)
-def add(client: Client, **arguments: Any) -> None:
-    """Start COMMAND as a job at each instant of CRON.
-
-    CRON is one quoted argument, such as '0 9 * * MON-FRI'. Put `--` before a COMMAND that has
-    flags of its own. The jobs get this directory and this environment.
-    """
-    added = client.add_schedule(**arguments)
-    if added.next_due is None:
-        outlook = "has no instant left to run at"
-    else:
-        when = f"{datetime.fromisoformat(added.next_due):%a %Y-%m-%d %H:%M:%S} UTC"
-        outlook = f"runs next in {phrases.until(added.next_due)}, on {when}"
-    print_result(added, f"Schedule {added.name} {outlook}.")
-
-
-@schedule.command("list", cls=WithClient)
-def list_schedules(client: Client) -> None:
-    """List the schedules. Plain `sva schedule` does too.
-
-    It shows every owner's, unless --owner names one.
-    """
-    schedules = client.schedules(all_owners=not given.owner)
-    render.print_listing(schedules, map(_schedule_row, schedules), "no schedules found.")
-
-
-@schedule.command(cls=WithClient)
-@click.argument("name", shell_complete=schedule_names)
-def remove(client: Client, name: str) -> None:
-    """Remove one of your schedules. A job that it started goes on."""
-    removed = client.remove_schedule(name)
-    print_result(removed, f"Removed schedule {removed.name}.")
-
-
-def _schedule_row(each: Schedule) -> dict[str, object]:
-    return {
-        "SCHEDULE": each.name,
-        "CRON": each.cron,
-        "ZONE": each.timezone,
-        "NEXT IN": each.next_due and phrases.until(each.next_due),
-        "LAST JOB": each.last_job_id,
-        "OWNER": each.owner,
-        "COMMAND": each.command,
-        "NOTE": each.problem,
     }

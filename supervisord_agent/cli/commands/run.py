@@ -16,7 +16,8 @@ from ..display import phrases
 from ..display.printing import given, hint, print_bytes, print_result, tell
 from ..display.streaming import Gaps, Show, stream, tail_has_a_gap
 from ..exit_codes import EXIT_CODES, collect, interrupted
-from ..options import WithClient, job_arguments, wait_option
+from ..job_options import job_arguments
+from ..options import WithClient, wait_option
 
 # As with `env` and `timeout`, flags after the command's first word belong to the command.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}

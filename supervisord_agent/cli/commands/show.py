@@ -8,11 +8,12 @@ import click
 
 from supervisord_agent_client import Client, Invalid, Job
 
+from ..completion import paths
 from ..display import render
 from ..display.logs import Log, Part
 from ..display.printing import print_bytes, print_result, print_tail
 from ..exit_codes import SVA_FAILED
-from ..options import WithClient, id_argument, json_option, paths
+from ..options import WithClient, id_argument, json_option
 from ..selection import UNFINISHED, Selection, selects_jobs
 
 

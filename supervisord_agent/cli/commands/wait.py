@@ -12,11 +12,12 @@ import click
 from supervisord_agent_client import Client, Job, NotFound
 from supervisord_agent_client.text import one_line
 
+from ..completion import job_ids
 from ..display import phrases, render
 from ..display.printing import given, hint, print_bytes, print_result, print_tail, report, tell
 from ..display.streaming import tail_has_a_gap
 from ..exit_codes import EXIT_CODES, NEVER_STARTED, STILL_GOING, acknowledge, collect, interrupted
-from ..options import DURATION, JobId, WithClient, find_job, id_argument, job_ids, wait_option
+from ..options import DURATION, JobId, WithClient, find_job, id_argument, wait_option
 from ..selection import IN_OWN_INBOX, UNFINISHED, Selection, list_all, selects_jobs
 
 # `wait_any` looks up every job that it is given and returns one, so give it only a few.

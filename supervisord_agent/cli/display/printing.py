@@ -3,7 +3,6 @@
 import os
 import select
 import sys
-from types import SimpleNamespace
 
 import click
 import msgspec
@@ -12,16 +11,27 @@ from supervisord_agent_client import Job, SvaError
 from supervisord_agent_client.hosts import shown
 from supervisord_agent_client.protocol import wire
 
-given = SimpleNamespace(json=False, host=None, home=None, owner=None)
-"""The flags that most commands share. Click's context would hide them from other threads."""
+
+class _SharedFlags:
+    """Parsing sets them, once. Click's context would hide them from other threads."""
+
+    json: bool = False
+    host: str | None = None
+    home: str | None = None
+    owner: str | None = None
+
+
+given = _SharedFlags()
 
 
 def hint(command: str, *arguments: str, flags: tuple[str, ...] = ("host", "home", "owner")) -> str:
     """A command to suggest, with the flags that the user gave to reach these jobs."""
     import shlex
 
-    values = vars(given)
-    words = [word for name in flags if values[name] for word in (f"--{name}", shown(values[name]))]
+    words = []
+    for name in flags:
+        if value := getattr(given, name):
+            words += [f"--{name}", shown(value)]
     return f"`{shlex.join(['sva', command, *words, *arguments])}`"
 
 
