@@ -4,6 +4,8 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import pytest
+
 from tests.harness import SVA
 
 
@@ -25,6 +27,12 @@ def test_help_loads_every_command_and_a_typo_gets_a_suggestion(box):
     assert "remote" not in listed
     assert box.cli("help", "queue", "pause").stdout.startswith("Usage: sva queue pause")
     assert "Did you mean 'list'?" in box.cli("lisst").stderr
+
+
+@pytest.mark.parametrize("command", ["relay", "service install"])
+def test_help_gives_a_default_once(box, command):
+    words = box.cli(*command.split(), "--help").stdout.split()
+    assert "] [default:" not in " ".join(words)
 
 
 def test_closed_streams_read_as_dev_null(sva):

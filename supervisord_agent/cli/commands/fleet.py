@@ -32,7 +32,7 @@ relay_options = combined(
         "--keep-awake",
         type=DURATION,
         default="10m",
-        help="How long a result that is not yet relayed keeps the box busy. [default: 10m]",
+        help="How long a result that is not yet relayed keeps the box busy.",
     ),
 )
 

@@ -70,7 +70,7 @@ class ClaudeCode(Plugin):
         return [Settings(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))]
 
     def server_name(self) -> str:
-        self.settings_with_servers(), _settings()
+        self.settings_with_servers(), _settings()  # Read only to raise before anything changes.
         return NAME  # A plugin's servers have a namespace of their own.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
