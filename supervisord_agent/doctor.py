@@ -8,11 +8,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 from msgspec import Struct
-from msgspec.structs import replace
 
 from supervisord_agent import prerequisites
 from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
@@ -25,6 +24,8 @@ from supervisord_agent_client import Client, Status, SvaError, Unavailable, __ve
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.hosts import shown
 
+Level = Literal["ok", "warn", "fail"]
+
 _TIMEOUT = 5.0
 _TROUBLES_SHOWN = 5
 _LOW_BYTES, _FULL_BYTES = 1 << 30, 1 << 20
@@ -33,16 +34,24 @@ _MEND_THE_CAUSE = "Mend the cause, and run `sva doctor` again."
 _LEAVE_THE_VIEW = "Run sva outside this sandbox, or give the sandbox write access to the home."
 
 
-class Check(Struct, frozen=True):
-    status: Literal["ok", "warn", "fail"]
+class Finding(NamedTuple):
+    status: Level
     detail: str
     fix: str | None = None
-    name: str = ""
+
+
+class Check(Struct, frozen=True):
+    """As `--json` prints it."""
+
+    name: str
+    status: Level
+    detail: str
+    fix: str | None
 
 
 def examine(home: Home) -> list[Check]:
     reached, daemon = _contact_daemon(home)
-    probes: dict[str, Callable[[], Check]] = {
+    probes: dict[str, Callable[[], Finding]] = {
         "permissions": partial(_permissions, home),
         "socket": lambda: reached,
         "version": partial(_version, daemon),
@@ -62,48 +71,51 @@ def examine(home: Home) -> list[Check]:
     }
     if host := os.environ.get("SVA_HOST"):
         note = f"These checks are of this machine, but SVA_HOST sends the rest to {shown(host)}."
-        probes["host"] = partial(Check, "warn", note, "Run `sva doctor` there, or unset SVA_HOST.")
+        fix = "Run `sva doctor` there, or unset SVA_HOST."
+        probes["host"] = partial(Finding, "warn", note, fix)
     for name, plugin in plugins().items():
         if plugin.folder.exists():
             probes[name] = partial(_plugin, plugin)
-    return [replace(_run_probe(probe), name=name) for name, probe in probes.items()]
+    return [Check(name, *_run_probe(probe)) for name, probe in probes.items()]
 
 
-def _run_probe(probe: Callable[[], Check]) -> Check:
+def _run_probe(probe: Callable[[], Finding]) -> Finding:
     try:
         return probe()
-    except (OSError, SvaError) as error:
-        return Check("fail", str(error), _MEND_THE_CAUSE)
+    except SvaError as error:
+        return Finding("fail", str(error), _MEND_THE_CAUSE)
+    except OSError as error:
+        return Finding("fail", f"Cannot check: {error}", _MEND_THE_CAUSE)
 
 
-def _permissions(home: Home) -> Check:
+def _permissions(home: Home) -> Finding:
     existing, quoted = _nearest_existing(home), shlex.quote(str(home))
     elsewhere = "set SVA_HOME to a folder of your own"
     if not existing.is_dir():
-        return Check("fail", f"{existing} is not a folder.", f"Move it, or {elsewhere}.")
+        return Finding("fail", f"{existing} is not a folder.", f"Move it, or {elsewhere}.")
     if existing != home.path:
         if os.access(existing, os.W_OK | os.X_OK):
-            return Check("ok", f"{home} will be made on first use.")
-        return Check("fail", f"You may not make {home}.", f"Have it made, or {elsewhere}.")
+            return Finding("ok", f"{home} will be made on first use.")
+        return Finding("fail", f"You may not make {home}.", f"Have it made, or {elsewhere}.")
     mode = home.path.stat().st_mode
     if mode & stat.S_ISVTX:
-        return Check("fail", f"{home} is a shared folder.", f"Leave it alone, and {elsewhere}.")
+        return Finding("fail", f"{home} is a shared folder.", f"Leave it alone, and {elsewhere}.")
     inside = home.path.iterdir() if os.access(home.path, os.R_OK) else ()
     for path in (home.path, *inside):
         if os.path.exists(path) and (owner := path.stat().st_uid) != os.geteuid():
-            return Check(
+            return Finding(
                 "fail",
                 f"{path} belongs to user {owner}.",
                 f"Run sva as that user, {elsewhere}, or run "
                 f"`sudo chown -R {os.geteuid()} {quoted}`.",
             )
     if stat.S_IMODE(mode) != 0o700:
-        return Check(
+        return Finding(
             "fail",
             f"{home} has mode {stat.S_IMODE(mode):o}, and its mode is all that guards the jobs.",
             f"Run `chmod 700 {quoted}`.",
         )
-    return Check("ok", f"{home} is private.")
+    return Finding("ok", f"{home} is private.")
 
 
 def _nearest_existing(home: Home) -> Path:
@@ -114,16 +126,16 @@ def _client(home: Home) -> Client:
     return Client(home=home.path, host=False, autostart=False, patience=_TIMEOUT)
 
 
-def _contact_daemon(home: Home) -> tuple[Check, Status | None]:
+def _contact_daemon(home: Home) -> tuple[Finding, Status | None]:
     try:
         listens = home.daemon_listens()
     except Unavailable as error:
-        return Check("fail", str(error), "Mend the permissions."), None
+        return Finding("fail", str(error), "Mend the permissions."), None
     if listens:
         try:
             with _client(home) as client:
                 daemon = client.status()
-            return Check("ok", f"Process {daemon.pid} answers."), daemon
+            return Finding("ok", f"Process {daemon.pid} answers."), daemon
         except Unavailable:
             trouble = f"A daemon listens, but gave no answer in {_TIMEOUT:g} s."
         except SvaError as error:
@@ -132,9 +144,9 @@ def _contact_daemon(home: Home) -> tuple[Check, Status | None]:
         trouble = "A daemon holds the home, but its socket is gone."
     holder = _lock_holder(home)
     if holder is None and not listens:
-        return Check("ok", "No daemon is running. The next command starts one."), None
+        return Finding("ok", "No daemon is running. The next command starts one."), None
     advice = "End the daemon" if holder is None else f"Run `kill -9 {holder}`"
-    return Check("fail", trouble, f"{advice}. Jobs run on, and the next one adopts them."), None
+    return Finding("fail", trouble, f"{advice}. Jobs run on, and the next one adopts them."), None
 
 
 def _lock_holder(home: Home) -> int | None:
@@ -147,10 +159,10 @@ def _lock_holder(home: Home) -> int | None:
     return None
 
 
-def _version(daemon: Status | None) -> Check:
+def _version(daemon: Status | None) -> Finding:
     if daemon is None or daemon.version == __version__:
-        return Check("ok", f"This is version {__version__}.")
-    return Check(
+        return Finding("ok", f"This is version {__version__}.")
+    return Finding(
         "warn",
         f"This is version {__version__}, but the daemon is {daemon.version}.",
         "With the newer sva, run `sva list`, or `sva service install` if you use the service. "
@@ -158,9 +170,9 @@ def _version(daemon: Status | None) -> Check:
     )
 
 
-def _troubles(daemon: Status | None) -> Check:
+def _troubles(daemon: Status | None) -> Finding:
     if daemon is None or not daemon.troubles:
-        return Check("ok", "No daemon reports any.")
+        return Finding("ok", "No daemon reports any.")
     sentences = []
     for each in daemon.troubles[:_TROUBLES_SHOWN]:
         job = f"Job {each.job_id}: " if each.job_id else ""
@@ -169,30 +181,30 @@ def _troubles(daemon: Status | None) -> Check:
         )
     if len(daemon.troubles) > _TROUBLES_SHOWN:
         sentences.append("`sva status --json` lists more.")
-    return Check("fail", " ".join(sentences), _MEND_THE_CAUSE)
+    return Finding("fail", " ".join(sentences), _MEND_THE_CAUSE)
 
 
-def _settings() -> Check:
+def _settings() -> Finding:
     try:
         load_settings()
     except SvaError as error:
-        return Check("fail", str(error), "Correct the file. No daemon can start until then.")
-    return Check("ok", "They are valid.")
+        return Finding("fail", str(error), "Correct the file. No daemon can start until then.")
+    return Finding("ok", "They are valid.")
 
 
-def _database(home: Home) -> Check:
+def _database(home: Home) -> Finding:
     if not home.database.exists():
-        return Check("ok", "There is none yet.")
+        return Finding("ok", "There is none yet.")
     try:
-        return Check("ok", f"It is sound, at schema version {database.verify(home)}.")
+        return Finding("ok", f"It is sound, at schema version {database.verify(home)}.")
     except sqlite3.Error as error:
         # SQLite makes files beside it, even to read.
         if isinstance(error, sqlite3.OperationalError) and mounts.is_read_only_view(home.path):
-            return Check("warn", "It cannot be checked on a read-only mount.", _LEAVE_THE_VIEW)
+            return Finding("warn", "It cannot be checked on a read-only mount.", _LEAVE_THE_VIEW)
         raise database.explain(home, error) from error
 
 
-def _schedules(home: Home, daemon: Status | None) -> Check:
+def _schedules(home: Home, daemon: Status | None) -> Finding:
     found = []
     # If the database cannot be read, the `database` check says so.
     with suppress(sqlite3.Error), closing(database.open_read_only(home)) as db:
@@ -201,19 +213,19 @@ def _schedules(home: Home, daemon: Status | None) -> Check:
         with suppress(SvaError), _client(home) as client:
             found = client.schedules(all_owners=True)
     if not (broken := [each for each in found if each.problem]):
-        return Check("ok", "None has a problem.")
+        return Finding("ok", "None has a problem.")
     name, owner = shlex.quote(broken[0].name), shlex.quote(broken[0].owner)
     others = f" `sva schedule list` shows {len(broken) - 1} more." if broken[1:] else ""
-    return Check(
+    return Finding(
         "fail",
         f"The schedule {name} of {owner} cannot fire. {broken[0].problem}{others}",
         f"Mend the cause, and it resumes. Or run `sva schedule remove --owner={owner} -- {name}`.",
     )
 
 
-def _disk(home: Home, daemon: Status | None) -> Check:
+def _disk(home: Home, daemon: Status | None) -> Finding:
     if mounts.is_read_only_view(existing := _nearest_existing(home)):
-        return Check(
+        return Finding(
             "warn" if daemon else "fail",
             "The disk is writable, but this process has a read-only mount of it, as in a sandbox. "
             "No daemon can start from here.",
@@ -221,101 +233,101 @@ def _disk(home: Home, daemon: Status | None) -> Check:
         )
     disk = os.statvfs(existing)
     if disk.f_flag & os.ST_RDONLY:
-        return Check("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
+        return Finding("fail", "The disk is read-only.", "Remount it, or move SVA_HOME.")
     free = disk.f_bavail * disk.f_frsize
     files = disk.f_favail if disk.f_files else _LOW_FILES  # Some file systems report no inodes.
     detail = f"{free >> 20:,} MiB are free"
     if files < _LOW_FILES:
         detail += f", but only {files} inodes"
     if free >= _LOW_BYTES and files >= _LOW_FILES:
-        return Check("ok", f"{detail}.")
-    return Check(
+        return Finding("ok", f"{detail}.")
+    return Finding(
         "fail" if free < _FULL_BYTES or files < _FULL_FILES else "warn",
         f"{detail}. On a full disk, starts are refused and output is lost.",
         "Make room. `sva clean --max-disk 1G` removes old jobs' files.",
     )
 
 
-def _service(home: Home, daemon: Status | None) -> Check:
+def _service(home: Home, daemon: Status | None) -> Finding:
     if (unit := systemd.unit_serving(home)) is None:
-        return Check("ok", "No unit serves this home, so the daemon starts on demand.")
+        return Finding("ok", "No unit serves this home, so the daemon starts on demand.")
     answer = unit.systemctl("show", "--property=ActiveState,MainPID", unit.name)
     start = f"{'sudo ' if unit.user else ''}systemctl {unit.scope} restart {unit.name}"
     if answer.returncode:
-        return Check(
+        return Finding(
             "warn",
             f"{unit.name} is installed, but systemd cannot be reached: {answer.stderr.strip()}",
             f"Run `sudo loginctl enable-linger {os.geteuid()}`.",
         )
     state = dict(line.split("=", 1) for line in answer.stdout.splitlines())
     if state["ActiveState"] == "failed":
-        return Check(
+        return Finding(
             "fail",
             f"{unit.name} has failed.",
             f"`journalctl {unit.scope} -u {unit.name}` says why. Then run `{start}`, or "
             "`sva service install` if sva has moved.",
         )
     if daemon is not None and state["MainPID"] != str(daemon.pid):
-        return Check(
+        return Finding(
             "warn", f"The daemon runs outside {unit.name}.", f"Run `{start}`. Jobs run on."
         )
-    return Check("ok", f"{unit.name} is {state['ActiveState']}.")
+    return Finding("ok", f"{unit.name} is {state['ActiveState']}.")
 
 
-def _lingering(home: Home) -> Check:
+def _lingering(home: Home) -> Finding:
     unit = systemd.unit_serving(home)
     if unit is None and not cgroups.BOOTED.is_dir():
-        return Check("ok", "It does not apply without systemd.")
+        return Finding("ok", "It does not apply without systemd.")
     if lingers(str(os.geteuid())):
-        return Check("ok", "It is on.")
+        return Finding("ok", "It is on.")
     affected = "the service and its jobs" if unit and not unit.user else "jobs with limits"
-    return Check(
+    return Finding(
         "warn",
         f"It is off, so {affected} end at logout.",
         f"Run `sudo loginctl enable-linger {os.geteuid()}`.",
     )
 
 
-def _limits() -> Check:
+def _limits() -> Finding:
     if not cgroups.BOOTED.is_dir():
-        return Check("ok", "Without systemd, jobs that ask for limits are refused.")
+        return Finding("ok", "Without systemd, jobs that ask for limits are refused.")
     if (found := cgroups.obstacle(list(cgroups.CONTROLLERS))) is None:
-        return Check("ok", "memory, cpu and max_processes can be enforced.")
-    return Check("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)
+        return Finding("ok", "memory, cpu and max_processes can be enforced.")
+    return Finding("warn", f"{found.cause} Jobs that need it for a limit are refused.", found.fix)
 
 
-def _sandbox() -> Check:
+def _sandbox() -> Finding:
     """Never a warning, because most users ask for no sandbox."""
     if (obstacle := sandbox_probe.obstacle(offline=True)) is None:
-        return Check("ok", "bubblewrap works, so jobs can have a sandbox.")
-    return Check("ok", f"Jobs that ask for a sandbox are refused: {obstacle}")
+        return Finding("ok", "bubblewrap works, so jobs can have a sandbox.")
+    return Finding("ok", f"Jobs that ask for a sandbox are refused: {obstacle}")
 
 
-def _prerequisite(found: prerequisites.Found, is_optional: bool = False) -> Check:
+def _prerequisite(found: prerequisites.Found, is_optional: bool = False) -> Finding:
     if not found.version and is_optional:
-        return Check("ok", "There is none. Only the service and limits need it.")
+        return Finding("ok", "There is none. Only the service and limits need it.")
     if not found.version:
         fault = f"Jobs need {found.name}, and {found.path} does not run."
-        return Check("fail", fault, f"Install {found.name}.")
+        return Finding("fail", fault, f"Install {found.name}.")
     if found.is_too_old:
-        return Check("warn" if is_optional else "fail", str(found), found.fix)
-    return Check("ok", str(found))
+        return Finding("warn" if is_optional else "fail", str(found), found.fix)
+    return Finding("ok", str(found))
 
 
-def _kernel() -> Check:
+def _kernel() -> Finding:
     if (obstacle := linux.obstacle()) is not None:
-        return Check("warn", obstacle, "A daemon that was started outside still serves you.")
+        return Finding("warn", obstacle, "A daemon that was started outside still serves you.")
     if weaknesses := linux.weaknesses():
-        return Check("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
-    return Check("ok", "It has all that sva uses.")
+        return Finding("warn", " ".join(weaknesses), "None is needed. The other promises hold.")
+    return Finding("ok", "It has all that sva uses.")
 
 
-def _plugin(plugin: Plugin) -> Check:
+def _plugin(plugin: Plugin) -> Finding:
     try:
         fault = plugin.fault()
     except (SvaError, OSError, ValueError, KeyError) as error:
         fault = f"Cannot check: {error}"
     if fault is None:
-        return Check("ok", "Its plugin is installed and enabled.")
+        return Finding("ok", "Its plugin is installed and enabled.")
     fix = f"Run `sva setup {plugin.name} --install` with your options, or `--uninstall`."
-    return Check("fail", fault, fix)
+    return Finding("fail", fault, fix)

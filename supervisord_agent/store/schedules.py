@@ -134,7 +134,8 @@ def fire_due(tx: Transaction) -> bool:
     now = timestamp()
     # The inner query reads only an index, and so passes over the other schedules' environments.
     rows = _rows(tx.db, f"rowid IN (SELECT rowid FROM schedules WHERE {_NEXT_DUE} <= ?)", now)
-    return None in [_advance(tx, row, now) for row in sorted(rows, key=lambda row: row.next_due)]
+    instants = [_advance(tx, row, now) for row in sorted(rows, key=lambda row: row.next_due)]
+    return None in instants
 
 
 def _advance(tx: Transaction, row: _Row, now: str) -> str | None:

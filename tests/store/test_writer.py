@@ -73,6 +73,30 @@ async def test_a_rollback_frees_the_slot_and_restores_the_queues(tmp_path):
         assert (await store.run(admission.accept, a_job("next"))).job.state == "running"
 
 
+def test_after_a_rollback_the_memory_is_what_a_new_daemon_would_load(store):
+    def remembered(tx):
+        memory = tx.memory
+        return dict(memory.unfinished), +memory.running, +memory.queued, memory.paused, memory.slots
+
+    def change_and_raise(tx):
+        lifecycle.lose(tx, first.id, "Gone.", None, 0, 0)
+        queues.set_priority(tx, next_in_line.id, 5)
+        queues.fill_slots(tx)
+        queues.set_slots(tx, "heavy", 2)
+        admission.accept(tx, store.submission(queue="heavy"))
+        raise Invalid("Too late.")
+
+    store.open(max_running=1)
+    first, next_in_line = store.start(), store.start()
+    store.start(after=[first.id])
+    before = store.run(remembered)
+    with pytest.raises(Invalid, match="Too late"):
+        store.run(change_and_raise)
+    assert store.run(remembered) == before
+    store.open(max_running=1)
+    assert store.run(remembered) == before
+
+
 async def an_unread_job(store):
     job = (await store.run(admission.accept, a_job("unread", delay=60))).job
     return await store.run(lifecycle.cancel_queued, job.id)

@@ -37,7 +37,14 @@ def test_a_fresh_machine_is_healthy_and_left_untouched(box):
         *("schedules", "disk", "service", "lingering", "limits", "sandbox", "kernel"),
         *("bash", "sqlite", "systemd"),
     ]
+    assert {tuple(each) for each in report["checks"]} == {("name", "status", "detail", "fix")}
     assert not box.home.exists()
+
+
+def test_a_check_that_cannot_be_made_says_so(monkeypatch):
+    monkeypatch.setattr(doctor, "_disk", lambda home, daemon: os.statvfs("/missing"))
+    found = check("disk")
+    assert (found.status, found.detail.startswith("Cannot check: ")) == ("fail", True), found
 
 
 def test_a_fault_is_printed_with_its_fix(box):
