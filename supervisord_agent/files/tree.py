@@ -43,21 +43,26 @@ class Walk:
             status, subfolders = trail[-1]
             if not subfolders:
                 trail.pop()
+                above, subfolders = trail[-1]
                 self._move_to("..")
-                if not os.path.samestat(trail[-1][0], os.fstat(self._here)):
+                if not os.path.samestat(above, os.fstat(self._here)):
                     raise OSError("a folder was moved meanwhile")
-                self._visit(trail[-1][1].pop())
+                self._visit(subfolders.pop())
             elif self._enter(subfolders[-1], status):
-                trail.append((os.fstat(self._here), []))
-                with os.scandir(self._here) as entries:
-                    for entry in entries:
-                        if entry.is_dir(follow_symlinks=False):
-                            trail[-1][1].append(entry.name)
-                        else:
-                            self._visit(entry.name)
-                        yield
+                found: list[str] = []
+                trail.append((os.fstat(self._here), found))
+                yield from self._visit_files(found)
             else:
                 self._visit(subfolders.pop())
+
+    def _visit_files(self, subfolders: list[str]) -> Iterator[None]:
+        with os.scandir(self._here) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    subfolders.append(entry.name)
+                else:
+                    self._visit(entry.name)
+                yield
 
     def _enter(self, name: str, above: os.stat_result) -> bool:
         try:

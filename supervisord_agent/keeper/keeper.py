@@ -293,9 +293,9 @@ class Keeper:
         return dict(poller.poll(1000 * max(0, min(due - time.monotonic(), longest))))
 
     def _set_paused(self, paused: bool) -> str | None:
-        """The job and its time limit. Returns the reason, if it cannot."""
+        """Pause or resume the job, and its time limit with it. Returns the reason, if it cannot."""
         refusal = self._tree.pause() if paused else None
-        if refusal or not paused:
+        if not paused:
             self._tree.resume()
         if self._tree.is_paused() and self._time_left is None:
             self._deadline, self._time_left = NEVER, self._deadline - time.monotonic()

@@ -159,12 +159,13 @@ class ProcessTree:
                 os.killpg(self.pid, number)
 
     def pause(self) -> str | None:
-        """Stop every process. If it returns a reason why it cannot, `resume` must follow."""
+        """Stop every process, or else none. Returns the reason, if it stopped none."""
         if self.is_stopping():
             return "it is being cancelled, or has timed out. Wait for its end."
         self._pause = self._pause or processes.Pause()
         if (foreign := self._pause.stop(lambda: self._without_helpers(self.members()))) is None:
             return None
+        self.resume()
         return f"its process {foreign} runs as another user, as under sudo. Try again after that."
 
     def resume(self) -> None:

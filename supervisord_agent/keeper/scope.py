@@ -38,8 +38,10 @@ class Scope:
 
     def wrap(self, argv: str, environment: str) -> tuple[str, str]:
         """What to spawn in place of the job's own `argv` and `environment`."""
-        files = [_FILES[name] for name in self._limits]
-        properties = [p.format(n) for name, n in self._limits.items() for p in _PROPERTIES[name]]
+        files, properties = [], []
+        for name, limit in self._limits.items():
+            files.append(_FILES[name])
+            properties += [template.format(limit) for template in _PROPERTIES[name]]
         order = marshal.dumps((self._name, files, *spawn.for_execve(argv, environment)))
         self._order_size = os.write(self._exchange, order)
         return _tool(
