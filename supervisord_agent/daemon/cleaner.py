@@ -57,7 +57,9 @@ class Cleaner:
         self._attempts: dict[tuple[str, range], Kept] = {}
         """The earlier attempts of unfinished jobs."""
         self._used = 0
-        """The bytes of finished jobs, less those that the last clean-up was unable to take."""
+        """The bytes of finished jobs."""
+        self._stuck: Counter[str] = Counter()
+        """The bytes of each job that cannot go yet. They are no cause for another clean-up."""
         self._oldest = ""
         """The time of whatever will expire first. Empty until the totals have been read."""
         store.listeners.append(self._on_event)
@@ -70,6 +72,8 @@ class Cleaner:
             yield
         finally:
             self._being_read -= Counter([job_id])
+            if job_id not in self._being_read:
+                del self._stuck[job_id]
 
     def _on_event(self, event: NewEvent) -> None:
         if event.at < self._oldest:  # The clock was set back.
@@ -85,12 +89,12 @@ class Cleaner:
 
     def _is_too_large(self) -> bool:
         attempts = sum(each.disk for each in self._attempts.values())
-        return self._used + attempts > self._settings.max_disk
+        return self._used + attempts - self._stuck.total() > self._settings.max_disk
 
     async def run(self) -> None:
-        await self.may_run.wait()
         pause = _FIRST_RECHECK
-        with closing(WallAlarm(self._due.set)) as alarm:
+        with closing(WallAlarm(self._due.set)) as alarm:  # Later there may be no descriptor for it.
+            await self.may_run.wait()
             while True:
                 self._due.clear()
                 try:
@@ -142,6 +146,9 @@ class Cleaner:
                 disk = (await self._measured(kept)).disk
                 await self._store.run(retention.set_disk, kept, disk)
                 self._used += disk - kept.disk
+                del self._stuck[kept.job_id]
+                if kept.job_id in self._undeletable:
+                    self._stuck[kept.job_id] = disk
         return any(kept.job_id in in_use for kept in unmeasured)
 
     async def clean(self, op: wire.Clean, *, spare_newest: bool = False) -> Cleaned:
@@ -152,18 +159,8 @@ class Cleaner:
         max_disk = self._settings.max_disk if op.max_disk is None else op.max_disk
         async with self._turn:
             await self._measure()
-            in_use = {*await asyncio.to_thread(leftovers.find, self._home), *self._being_read}
-            kept = [*self._attempts.values(), *await self._kept()]
-            cutoff, cutoff_if_unread = timestamp(-keep_for), timestamp(-keep_unread)
-            # What cannot go must not cost other jobs their files.
-            stuck = in_use | self._undeletable
-            chosen: list[Kept] = []
-            fresh: list[Kept] = []
-            for each in kept:
-                if each.job_id not in in_use:
-                    limit = cutoff_if_unread if each.unread else cutoff
-                    has_expired = each.finished_at and each.finished_at <= limit
-                    (chosen if has_expired or each.job_id in stuck else fresh).append(each)
+            cutoff = timestamp(-keep_for)
+            chosen, fresh = await self._due_and_fresh(cutoff, timestamp(-keep_unread))
             spared = fresh[-1] if spare_newest and fresh and fresh[-1].finished_at else None
             chosen += [each for each in retention.evicted(fresh, max_disk) if each is not spared]
             last_event = await self._last_event_before(cutoff)
@@ -177,10 +174,29 @@ class Cleaner:
                 await asyncio.to_thread(sessions.remove_unused, self._home, unused)
                 await self._read_totals()
                 # What has outlived this clean-up, such as an unread result, is no cause for more.
-                self._used -= sum(each.disk for each in kept if each.job_id in stuck)
-                self._oldest = max(self._oldest, cutoff)
+                self._oldest = max(self._oldest, min(cutoff, timestamp(-self._settings.retention)))
             jobs = (each.job_id for each in chosen if each.finished_at)
             return Cleaned([each for each in jobs if each not in self._undeletable], freed, events)
+
+    async def _due_and_fresh(self, cutoff: str, if_unread: str) -> tuple[list[Kept], list[Kept]]:
+        """What cannot go is never among the fresh, lest it cost other jobs their files."""
+        finished = await self._kept()
+        # A job that has ended since it was measured is among the finished, with all its attempts.
+        attempts = [each for each in self._attempts.values() if each.job_id in self._live]
+        in_use = {*await asyncio.to_thread(leftovers.find, self._home), *self._being_read}
+        due: list[Kept] = []
+        fresh: list[Kept] = []
+        self._stuck.clear()
+        for each in attempts + finished:
+            limit = if_unread if each.unread else cutoff
+            has_expired = each.finished_at and each.finished_at <= limit
+            if each.job_id in in_use:
+                self._stuck[each.job_id] += each.disk
+            elif has_expired or each.job_id in self._undeletable:
+                due.append(each)
+            else:
+                fresh.append(each)
+        return due, fresh
 
     async def _delete(self, chosen: list[Kept]) -> int:
         """Returns the bytes freed. A job whose files will not go is tried again each time."""

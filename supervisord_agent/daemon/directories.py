@@ -89,7 +89,8 @@ async def _look_up(mount_id: int, point: bytes, path: bytes, call: Callable[[], 
     ours = None
     while ours is None:
         if mount_id not in _in_progress:
-            ours = asyncio.create_task(worker.call(call))
+            # Time spent behind the worker's other calls would be blamed on this mount.
+            ours = asyncio.create_task(worker.call_at_once(call))
             ours.add_done_callback(forget)
             _in_progress[mount_id] = ours, Deadline(_TIMEOUT)
         task, deadline = _in_progress[mount_id]

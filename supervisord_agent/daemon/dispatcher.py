@@ -42,12 +42,12 @@ class Dispatcher:
             self._due.set()  # No schedule falls due because of a job.
 
     async def run(self) -> None:
-        while self._store.embargo:
-            troubles.report(_START_STORED_WORK, self._store.embargo)
-            await self._due.wait()
-            self._due.clear()
-        troubles.clear(_START_STORED_WORK)
-        with closing(WallAlarm(self.wake)) as alarm:
+        with closing(WallAlarm(self.wake)) as alarm:  # Later there may be no descriptor for it.
+            while self._store.embargo:
+                troubles.report(_START_STORED_WORK, self._store.embargo)
+                await self._due.wait()
+                self._due.clear()
+            troubles.clear(_START_STORED_WORK)
             while True:
                 self._due.clear()
                 try:
@@ -75,14 +75,17 @@ class Dispatcher:
             self._schedules_are_due = True
             times.append(timestamp(_SUSPENDED_RETRY))
         if is_locked and not self._watching_hold:
-            self._watching_hold = True
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._watch_hold, args=[loop], daemon=True).start()
+            self._watching_hold = True  # Only now, as the user may be out of processes.
         return min(filter(None, times), default=None)
 
     def _watch_hold(self, loop: asyncio.AbstractEventLoop) -> None:
         """Waiting for a `flock` blocks, so this has a thread, and one that cannot delay an exit."""
         with suppress(OSError, RuntimeError):
             hold.wait_for_unlock(self._home)
-            self._watching_hold = False
-            loop.call_soon_threadsafe(self.wake)
+            loop.call_soon_threadsafe(self._on_unlock)
+
+    def _on_unlock(self) -> None:
+        self._watching_hold = False
+        self.wake()

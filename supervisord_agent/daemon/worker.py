@@ -71,6 +71,11 @@ class Worker:
 
     async def call(self, function: Callable[[*Args], T], *args: *Args) -> T:
         """`function`, its arguments and its result are pickled."""
+        async with self._turns:
+            return await self.call_at_once(function, *args)
+
+    async def call_at_once(self, function: Callable[[*Args], T], *args: *Args) -> T:
+        """It waits for no turn, so the caller must keep such calls few."""
         result: T
         try:
             result, error = pickle.loads(await self._exchange(pickle.dumps((function, args))))
@@ -84,15 +89,14 @@ class Worker:
 
     async def _exchange(self, request: bytes) -> bytes:
         loop, reply = asyncio.get_running_loop(), bytearray()
-        async with self._turns:
-            ours, theirs = socket.socketpair()
-            with ours:
-                with theirs:
-                    socket.send_fds(_fork_server, [self._name.encode()], [theirs.fileno()])
-                ours.setblocking(False)
-                await loop.sock_sendall(ours, request)
-                while piece := await loop.sock_recv(ours, 1 << 18):
-                    reply += piece
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(_fork_server, [self._name.encode()], [theirs.fileno()])
+            ours.setblocking(False)
+            await loop.sock_sendall(ours, request)
+            while piece := await loop.sock_recv(ours, 1 << 18):
+                reply += piece
         return bytes(reply)
 
 

@@ -19,10 +19,15 @@ _MODULES = ("__init__.py", "system/*.py", "files/*.py", "keeper/**/*.py")
 # A keeper passes the text of these to a new Python.
 _SCRIPTS = ("enter_scope.py", "init.py")
 _PYC_HEADER = MAGIC_NUMBER + bytes(12)
-_PROGRAM = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from supervisord_agent.keeper.launcher import main; main()"
-)
+# It exits with the `errno` of a failure, so that the daemon can tell a shortage and wait it out.
+_PROGRAM = """import errno, sys
+sys.path.append(sys.argv.pop(1))
+try:
+    from supervisord_agent.keeper.launcher import main
+    main()
+except (OSError, MemoryError) as error:
+    print("The launcher failed:", type(error).__name__, error, file=sys.stderr)
+    sys.exit(getattr(error, "errno", errno.ENOMEM) or 1)"""
 
 
 def pack() -> list[str]:

@@ -112,12 +112,19 @@ _Queued = tuple[_Work, asyncio.Future[Any]]
 
 
 class _Thread(aiosqlite.Connection):
+    stopping: asyncio.Future[Any] | None = None
+
     def post(self, task: Callable[[], None]) -> None:
         """Run a whole function on the thread, and ignore its result or failure.
 
         aiosqlite has no public way to do that, and `execute` switches threads for every statement.
         """
         self._tx.put_nowait((None, task))
+
+    def stop(self) -> asyncio.Future[Any] | None:
+        """aiosqlite calls this if it cannot connect, and does not wait for the result."""
+        self.stopping = super().stop()
+        return self.stopping
 
 
 class Store:
@@ -152,6 +159,9 @@ class Store:
             await self._thread
         except sqlite3.Error as error:
             raise database.explain(self._home, error) from error
+        finally:
+            if self._thread.stopping:  # Its last word must find the event loop still open.
+                await self._thread.stopping
         return self
 
     async def __aexit__(self, *exception: object) -> None:

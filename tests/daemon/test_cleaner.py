@@ -195,3 +195,48 @@ async def test_a_job_that_finishes_while_the_totals_are_read_is_cleaned(tmp_path
         cleaning = asyncio.create_task(cleaner.run())
         await asyncio.to_thread(until, lambda: not Path(second.dir).exists())
         cleaning.cancel()
+
+
+def finished_job(tx, key, disk):
+    spec = wire.JobSpec(command="true", key=key, cwd="/", env={})
+    job = admission.accept(tx, validation.prepare("me", spec, None, Settings())).job
+    lifecycle.finish(tx, job.id, lifecycle.cancelled_unstarted())
+    lifecycle.acknowledge(tx, "me", [job.id])
+    Path(job.dir, "output").write_bytes(b"x" * disk)
+    tx.db.execute("UPDATE jobs SET measured = 0 WHERE id = ?", (job.id,))
+    return job
+
+
+async def test_a_job_counts_again_once_its_reader_has_gone(tmp_path):
+    settings = Settings(max_disk=1 << 20)
+    async with Store(Home(tmp_path), settings) as store:
+        cleaner = Cleaner(str(tmp_path), store, settings, {})
+        read = await store.run(finished_job, "read", 2 << 20)
+        with cleaner.sparing(read.id):
+            assert (await cleaner.clean(wire.Clean())).jobs == []
+        newest = await store.run(finished_job, "newest", 0)
+        await cleaner._clean_if_due()
+    assert kept(read, newest) == [False, True]
+
+
+async def test_the_attempts_of_a_job_that_ends_during_a_clean_up_count_once(tmp_path):
+    async def measure_and_then_end():
+        await measure()
+        cleaner._attempts[job.id, range(1, 2)] = retention.Kept(job.id, "me", range(1, 2), 600_000)
+
+    settings = Settings(max_disk=1 << 20)
+    async with Store(Home(tmp_path), settings) as store:
+        cleaner = Cleaner(str(tmp_path), store, settings, {})
+        job = await store.run(finished_job, "retried", 600_000)
+        measure, cleaner._measure = cleaner._measure, measure_and_then_end
+        assert (await cleaner.clean(wire.Clean())).bytes == 0
+
+
+async def test_a_clean_up_with_its_own_retention_puts_off_no_later_one(tmp_path):
+    async with Store(Home(tmp_path), Settings()) as store:
+        cleaner = Cleaner(str(tmp_path), store, Settings(), {})
+        job = await store.run(finished_job, "in use", 0)
+        finished_at = (await store.run(queries.by_id, job.id)).finished_at
+        with cleaner.sparing(job.id):
+            await cleaner.clean(wire.Clean(retention=0))
+        assert cleaner._oldest == finished_at

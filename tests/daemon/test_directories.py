@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -112,3 +114,21 @@ def test_the_daemon_stops_and_is_replaced_while_a_lookup_hangs(box, mount):
     assert box.daemon.returncode == 0
     mount.start_daemon()
     assert box.client().run("true", wait=None).ok
+
+
+BUSY_WORKER = """
+import asyncio, time
+from supervisord_agent.daemon import directories, worker
+
+async def main():
+    busy = [asyncio.create_task(directories.worker.call(time.sleep, 99)) for _ in range(100)]
+    print(await directories.why_unreachable(b"/usr"))
+
+directories.mounts.remote = lambda: {b"/usr": 1}
+worker.start_fork_server()
+asyncio.run(main())
+"""
+
+
+def test_a_mount_is_not_blamed_for_a_worker_that_is_busy(box):
+    assert subprocess.check_output([sys.executable, "-c", BUSY_WORKER], text=True) == "None\n"

@@ -3,10 +3,11 @@
 import asyncio
 import threading
 from contextlib import asynccontextmanager
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 from supervisord_agent.daemon import dispatcher
 from supervisord_agent.daemon.supervision.supervisor import Supervisor
+from supervisord_agent.files import hold
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import admission, lifecycle, schedules, validation
 from supervisord_agent.store.writer import Store
@@ -86,3 +87,37 @@ async def test_a_slot_that_is_freed_just_after_a_pass_is_filled(tmp_path, monkey
         turnstile.release()
         await changed
         assert second.job.state == "running"
+
+
+async def test_a_hold_is_watched_although_there_was_no_thread_for_that_at_first(
+    tmp_path, monkeypatch
+):
+    loop, watched = asyncio.get_running_loop(), asyncio.Event()
+
+    def thread(**options):
+        monkeypatch.setattr(dispatcher, "threading", threading)
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(dispatcher, "threading", Mock(Thread=thread))
+    monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_A_BUG", 0.01)
+    monkeypatch.setattr(dispatcher.queues, "fill_slots", lambda tx: watched.is_set())
+    monkeypatch.setattr(hold, "wait_for_unlock", lambda _: loop.call_soon_threadsafe(watched.set))
+    async with (
+        Store(Home(tmp_path), Settings()) as store,
+        running_dispatcher(Home(tmp_path), store),
+        asyncio.timeout(5),
+    ):
+        await watched.wait()
+
+
+async def test_work_starts_after_an_embargo_although_no_descriptor_is_left(tmp_path, monkeypatch):
+    loop, fired = asyncio.get_running_loop(), asyncio.Event()
+    monkeypatch.setattr(schedules, "fire_due", lambda tx: not loop.call_soon_threadsafe(fired.set))
+    async with Store(Home(tmp_path), Settings()) as store, asyncio.timeout(5):
+        store.embargo = "this home is a copy"
+        async with running_dispatcher(Home(tmp_path), store) as (_, dispatching):
+            await asyncio.sleep(0)
+            monkeypatch.setattr(dispatcher, "WallAlarm", Mock(side_effect=OSError))
+            store.embargo = None
+            dispatching.wake()
+            await fired.wait()

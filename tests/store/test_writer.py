@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -136,3 +137,16 @@ def test_a_lock_on_the_database_is_named_and_does_not_hold_up_an_empty_queue(sto
         store.dispatch()
         with pytest.raises(StorageError, match="locked by another process"):
             store.start()
+
+
+@pytest.mark.parametrize("error", [sqlite3.DatabaseError("Broken."), StorageError("Too new.")])
+async def test_a_store_that_cannot_open_waits_for_its_thread(tmp_path, monkeypatch, error):
+    def refuse(home):
+        store._thread.post(lambda: slept.append(time.sleep(0.1)))
+        raise error
+
+    monkeypatch.setattr(writer.database, "refuse_emptied", refuse)
+    store, slept = Store(Home(tmp_path), Settings()), []
+    with pytest.raises(StorageError):
+        await store.__aenter__()
+    assert slept

@@ -127,7 +127,7 @@ class KeeperPool:
             self._launcher = None
             launcher.close()
             code = os.waitstatus_to_exitcode((await asyncio.to_thread(os.waitpid, pid, 0))[1])
-            self._failure = OSError(f"it exited with {code}. See daemon.log") if code > 0 else None
+            self._failure = _failure_of(code)
 
     def _spawn(self, stdin: socket.socket) -> int:
         append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -144,6 +144,13 @@ class KeeperPool:
             setpgroup=0,  # Out of reach of a Ctrl-C that is meant for the daemon.
             setsigmask=(),
         )
+
+
+def _failure_of(exit_code: int) -> OSError | None:
+    """A launcher exits with the `errno` of its failure, if that has one. A kill says nothing."""
+    if exit_code in troubles.SHORTAGES:
+        return OSError(exit_code, os.strerror(exit_code))
+    return OSError(f"it exited with {exit_code}. See daemon.log") if exit_code > 0 else None
 
 
 async def _writable(connection: socket.socket) -> None:

@@ -93,3 +93,15 @@ def test_a_launcher_that_exits_fails_jobs_and_leaves_its_cause_in_the_log(box):
     job = serve_from(box, root).run("true", wait=None)
     assert (job.state, "exited with 1. See daemon.log" in job.reason) == ("failed", True)
     assert "No space left on device" in (box.home / "daemon.log").read_text()
+
+
+@pytest.mark.parametrize("error", ["OSError(errno.ENFILE, 'Nein')", "MemoryError"])
+def test_a_shortage_that_ends_the_launcher_as_it_starts_is_waited_out(box, error):
+    root, package = install(box)
+    launcher = package / "keeper/launcher.py"
+    (deaths := box.root / "deaths").mkdir()
+    launcher.write_text(
+        f"import errno, os\nif len(os.listdir({str(deaths)!r})) < 6:\n"
+        f"    os.mkdir(f'{deaths}/{{os.getpid()}}')\n    raise {error}\n" + launcher.read_text()
+    )
+    assert serve_from(box, root).run("true", wait=None).ok
