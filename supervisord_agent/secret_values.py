@@ -33,7 +33,7 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(rf"({_WORD}|KEYS?|_(AUTH|SIG|PASS))(_|\d*$)")
 _HARMLESS_NAME = re.compile(
-    r"_(SORT|CACHE|PARTITION|FOREIGN|ROUTING|IDEMPOTENCY|PUBLIC|PUBLISHABLE)_?KEY|^_(OLD)?PWD$"
+    r"_(SORT|CACHE|PARTITION|FOREIGN|ROUTING|IDEMPOTENCY|PUBLIC|PUBLISHABLE)_?KEY"
     r"|_(FILE|PATH|DIR|UR[LI]|ENDPOINT|HOST|SOCK|NAME|USER(NAME)?|ID|ARN|TYPE|METHOD|ALGORITHM"
     r"|PREFIX|HEADER|REGION|VERSION|TTL|TIMEOUT|LIMIT|LENGTH|EXPIR[A-Z]+)$"
 )
@@ -67,7 +67,8 @@ def has_hint(text: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     name = f"_{name.upper()}"
-    if _HARMLESS_NAME.search(name):
+    # In a connection string, `PWD` is the password.
+    if _HARMLESS_NAME.search(name) or (name in ("_PWD", "_OLDPWD") and value.startswith("/")):
         return False
     is_likely = _LIKELY_NAME.search(name) and not _WORDS.fullmatch(value[:200])
     return bool(is_likely or _SURE_NAME.search(name))

@@ -4,8 +4,6 @@ import codecs
 import itertools
 import re
 
-EARLIER_CUT = "earlier output cut"
-"""Starts the note on a cut tail's first line. The daemon writes it, and the tools reword it."""
 MENU_QUESTION = re.compile(r"^\s*\? |\w[?:]\s*$|\w\? ")
 
 # Text; a line end, a backspace, saving or restoring the cursor; a move or erasure with its count.

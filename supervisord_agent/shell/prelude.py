@@ -34,10 +34,11 @@ __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
 _BEFORE_EACH_COMMAND = """trap '{{ {} "$_" || trap - DEBUG; }} 2>/dev/null' DEBUG"""
 _LOADS_VARIABLES = re.compile(
-    rb"""(?m)(?:^|[;&|{]|\b(?:if|then|else|do) )[ \t]*+(?:(?:source|\.|eval) |export +["`$])"""
+    rb"(?m)(?:^|[;&|{)!]|\b(?:if|then|else|do|time) )[ \t]*+"
+    rb"""(?:(?:source|\.|eval)[ \t]|export +["`$])"""
 )
 _LONGEST_SEARCHED = 64 << 10
-_ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=)")
+_ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=|read [\w -]++)")
 # An interactive bash with no terminal complains as it starts. It would also cut the history file.
 # The script stays out of the function, where state.py would take one of its `}` for the end.
 _LOGIN_COMMAND = f"""

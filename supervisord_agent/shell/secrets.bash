@@ -17,7 +17,7 @@ __sva_digest_new() {
         case $__sva_each in '' | _ | __sva_* | BASH_* | PWD | OLDPWD | *[![:alnum:]_]*) continue ;; esac
         __sva_each=$__sva_each=${!__sva_each}
         builtin printf '%s;' "$__sva_each"
-        [[ $__sva_known == *"$__sva_each;"* ]] || __sva_new+=("$__sva_each")
+        [[ ";$__sva_known" == *";$__sva_each;"* ]] || __sva_new+=("$__sva_each")
     done
     builtin printf ';'
     # The first call only notes what the job began with, which the daemon knows.
@@ -48,5 +48,6 @@ __sva_note() {
 }
 
 # Each trap passes `$_` on, so that it keeps its value, and drops stderr to hide from `set -x`.
-# RETURN runs after each `source`. DEBUG would be too late for a subshell that comes next.
-trap '{ __sva_look "$_"; } 2>/dev/null' RETURN
+# RETURN runs after each `source`. DEBUG would be too late for a subshell that comes next, and does
+# not run at all if that is the last command.
+trap '{ __sva_look "$_"; } 2>/dev/null' RETURN EXIT

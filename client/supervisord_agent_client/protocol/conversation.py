@@ -5,6 +5,7 @@ each answer says what it shows, as a `Seen`. The client returns that in a `Recei
 handed the result over. Until then it sends it along with its requests, as `unsaved`.
 """
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal, TypeVar
 
@@ -39,6 +40,10 @@ OUTPUT_LIMIT = 20_000
 SUMMARY_LIMIT = 2_000
 """Characters of output in one notification."""
 NOTICES_PER_ANSWER = 8
+MASK = "[masked ${}]"
+"""What a model is shown in place of a secret, with its variable's name."""
+ANY_MASK = re.compile(r"\[masked \\?\$\w+\]")
+"""Also as a heredoc would escape it."""
 _ENTRIES = Meta(max_length=100_000)
 
 
@@ -250,6 +255,7 @@ class Summarize(ToolQuery[Notice], tag="summarize"):
     id: Name
     tail: Annotated[str, Meta(max_length=MAX_TEXT)] | None = None
     """The one that the caller has. It stands in for output that has been deleted since."""
+    tail_partial: bool = False
 
 
 class Receipt(Op[None], tag="receipt"):

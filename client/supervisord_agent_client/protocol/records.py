@@ -135,6 +135,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """Those that run now. `None` if nobody looked, as in an event."""
     failed_stages: list[FailedStage] = []
     tail: str | None = None
+    tail_partial: bool = False
+    """Whether `tail` lacks some of the output. Its first line then says why."""
 
     @property
     def done(self) -> bool:

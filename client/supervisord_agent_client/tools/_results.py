@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from .. import passages
 from ..protocol.conversation import (
+    ANY_MASK,
     OUTPUT_LIMIT,
     SUMMARY_LIMIT,
     Listing,
@@ -47,8 +48,6 @@ class ToolResult:
 
 def message(text: str, *, is_error: bool = False) -> ToolResult:
     text = _inert(text)
-    if "[masked $" in text:
-        text += f"\n{_MASKED}"
     return ToolResult(text, {"message": text}, is_error)
 
 
@@ -64,8 +63,6 @@ def job_result(
         remarks.insert(0, "It printed only blank space.")
     before, output = _inert(status(job)), _inert(output)
     after = [*map(_inert, [*remarks, *on_call, *_remarks.on_job(job)]), *next_step]
-    if any("[masked $" in part for part in (before, output, *after)):
-        after.append(_MASKED)
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -160,6 +157,13 @@ def _listed(headline: str, jobs: list[Job]) -> Iterator[str]:
     for job in jobs:
         state, command = " ".join([status(job), *_remarks.leftovers(job)]), abridged(job.command)
         yield f"- {state} Command: `{one_line(command)}` in {one_line(job.cwd)}"
+
+
+def with_masks_explained(result: ToolResult) -> ToolResult:
+    if not ANY_MASK.search(result.text):
+        return result
+    structured = result.structured | {"message": f"{result.structured['message']} {_MASKED}"}
+    return replace(result, text=f"{result.text}\n{_MASKED}", structured=structured)
 
 
 def with_notifications(result: ToolResult, notices: list[Notice], held_back: int) -> ToolResult:

@@ -145,7 +145,7 @@ class AgentTools:
 
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
-        notice = await self._ask(ops.Summarize(job.id, job.tail))
+        notice = await self._ask(ops.Summarize(job.id, job.tail, job.tail_partial))
         return notification(notice.job, notice.summary)
 
     async def mask(self, text: str) -> str:
@@ -275,6 +275,8 @@ class AgentTools:
             result = _results.job_result(report, asked, lines, next_step)
         else:
             result = message("\n".join(lines))
+        if self.mask_secrets:
+            result = _results.with_masks_explained(result)
         self.note(seen := answer.seen or Seen())
         owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
         notices = list(self._take(answer))

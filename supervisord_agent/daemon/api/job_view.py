@@ -13,7 +13,7 @@ from supervisord_agent_client import FailedStage, Job, text
 
 from .. import troubles
 from ..output import renderer
-from ..output.read import output_size
+from ..output.read import Tail, output_size
 from ..supervision import usage
 from ..supervision.supervisor import Supervisor
 
@@ -29,7 +29,7 @@ class JobViews:
         is_whole = job.done and job.output_bytes == len(output) and job.attempt == 1
         is_plain = not any(control in output for control in b"\r\b\x1b")  # So it is cheap to clean.
         if is_whole and is_plain and not job.leftover_pids:
-            return await self._with_tail(job, text.clean(output))
+            return await self._with_tail(job, Tail(text.clean(output)))
         return (await self.many([job], tails=True, measured=measured))[0]
 
     async def many(
@@ -69,11 +69,12 @@ class JobViews:
         views = await asyncio.to_thread(describe_all) if jobs else []
         return [await self._with_tail(job) for job in views] if tails else views
 
-    async def _with_tail(self, job: Job, tail: str | None = None) -> Job:
+    async def _with_tail(self, job: Job, tail: Tail | None = None) -> Job:
         folder = JobFolder(self._home, job.id, job.attempt)
         if "|" in job.command:
             job = replace(job, failed_stages=await asyncio.to_thread(_stages, job, folder))
-        return replace(job, tail=await renderer.tail(job, folder) if tail is None else tail)
+        tail = tail or await renderer.tail(job, folder)
+        return replace(job, tail=tail.text, tail_partial=tail.is_partial)
 
 
 def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:

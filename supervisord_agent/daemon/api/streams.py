@@ -142,7 +142,8 @@ async def mask_job(call: Call, op: wire.MaskJob) -> Job:
         if not events or (job := events[0].job).id != op.id:
             raise CursorInvalid(f"Event {op.seq} is not about job {op.id}. Replay it again.")
         if op.tail:
-            job = replace(job, tail=(await views.one(job)).tail)
+            view = await views.one(job)
+            job = replace(job, tail=view.tail, tail_partial=view.tail_partial)
     return await secrets.masked(job, await secrets.of(call.owner, job, environment=op.env))
 
 

@@ -57,6 +57,8 @@ class StoredState:
             # A shell that was stopped runs its trap too, but half-way through the script.
             is_whole = even_if_stopped or job.state in ("succeeded", "failed")
             new = old.after(record or "") if is_whole and job.signal is None else None
+            if old.is_lost and new is None:  # The next command must still be refused.
+                return old, "none"
             if old.is_new or new not in (None, old):
                 self._write(new or State())
             else:

@@ -18,13 +18,13 @@ from msgspec.structs import asdict, replace
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.secret_values import OUTLINE, SHORTEST, hash_of
 from supervisord_agent_client import Invalid, text
+from supervisord_agent_client.protocol.conversation import ANY_MASK, MASK
 
 T = TypeVar("T")
 
 _DIGEST = re.compile(r"(\w{1,100}) ([89]|[1-9]\d{1,5}) ([0-3]{8}) ([0-9a-f]{1,32}) (\w{8})")
 _FIRST_STAND_IN = 0x108000
 _STAND_IN = re.compile("[\U00108000-\U0010fff0]")
-_MASK = re.compile(r"\[masked \\?\$\w+\]")
 _MOST_NAMES = 30_000
 _LARGEST_FILE = 256 << 10
 # A reader finds the job by these, and we chose them.
@@ -109,7 +109,7 @@ class Mask:
 
     def _spell_out(self, stand_in: re.Match[str]) -> str:
         at = ord(stand_in[0]) - _FIRST_STAND_IN
-        return f"[masked ${self._names[at]}]" if at < len(self._names) else stand_in[0]
+        return MASK.format(self._names[at]) if at < len(self._names) else stand_in[0]
 
     def _find(self, data: bytes, is_unfinished: bool = False) -> Iterator[tuple[int, int, str]]:
         """The start, end and stand-in of each secret, in order and with no overlap."""
@@ -145,7 +145,7 @@ def gained_in(folder: JobFolder) -> list[str]:
 
 
 def refuse_masks(command_or_input: str) -> None:
-    if found := _MASK.search(command_or_input):
+    if found := ANY_MASK.search(command_or_input):
         raise Invalid(
             f"Nothing was done, because this holds {found[0]}, which stands for a secret only in "
             "what you are shown. It would take the place of the real value. Use the variable, or "

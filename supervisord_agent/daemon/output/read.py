@@ -32,6 +32,11 @@ class Slice(NamedTuple):
     size: int
 
 
+class Tail(NamedTuple):
+    text: str
+    is_partial: bool = False
+
+
 def output_size(folder: JobFolder) -> int:
     try:
         return os.stat(folder.file("output")).st_size
@@ -169,7 +174,7 @@ class Log:
         return max((hole.stop for hole in self.holes if hole.stop <= offset), default=0)
 
 
-def read_tail(folder: JobFolder, mask: Mask, clean: Callable[[bytes], str] = text.clean) -> str:
+def read_tail(folder: JobFolder, mask: Mask, clean: Callable[[bytes], str] = text.clean) -> Tail:
     """The end of the output as clean text, with a first line that states any cut."""
     log = Log(folder, mask)
     for window in _TAIL_WINDOWS:
@@ -177,7 +182,7 @@ def read_tail(folder: JobFolder, mask: Mask, clean: Callable[[bytes], str] = tex
         shown = log.mask.text(clean(end.data))
         if len(log.last_stretch) <= window or len(shown.encode()) > TAIL_BYTES:
             break
-    cut = f"{text.EARLIER_CUT}: this is the end of {log.size:,} bytes"
+    cut = f"earlier output cut: this is the end of {log.size:,} bytes"
     if lost := log.size - log.last_stretch.stop:
         cut = f"output cut: the last {lost:,} of {log.size:,} bytes were dropped from disk"
     elif log.holes:
@@ -185,13 +190,13 @@ def read_tail(folder: JobFolder, mask: Mask, clean: Callable[[bytes], str] = tex
     return within_tail(folder, shown, cut, is_whole=end.offset == 0 and not log.holes)
 
 
-def within_tail(folder: JobFolder, shown: str, cut: str, is_whole: bool = True) -> str:
+def within_tail(folder: JobFolder, shown: str, cut: str, is_whole: bool = True) -> Tail:
     """`cut` is what the first line says, if anything is missing."""
     if len(encoded := shown.encode()) <= TAIL_BYTES and is_whole:
-        return shown
+        return Tail(shown)
     notice = f"[{cut}; see {folder.file('output')}]\n"
     kept = encoded[-(TAIL_BYTES - len(notice.encode())) :]
     # Drop the partial first line, unless it is a long one.
     if len(kept) < len(encoded):
         kept = kept[kept.find(b"\n", 0, min(1000, len(kept) - 1)) + 1 :]
-    return notice + kept.decode(errors="ignore")
+    return Tail(notice + kept.decode(errors="ignore"), is_partial=True)

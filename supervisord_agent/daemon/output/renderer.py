@@ -17,7 +17,7 @@ from supervisord_agent_client import Job, Screen, SvaError, text
 from ..worker import Worker
 from . import screen
 from .masking import NO_MASK, Mask
-from .read import read_tail
+from .read import Tail, read_tail
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class _Costly(Exception):
     """This is work for the worker."""
 
 
-async def tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
+async def tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> Tail:
     """It never fails, because the job's result must get through."""
     try:
         awaits_retry = job.attempt > 1 and job.started_at is None
@@ -45,8 +45,9 @@ async def tail(job: Job, folder: JobFolder, mask: Mask = NO_MASK) -> str:
         return await _shared(screen.terminal_tail if job.pty else read_tail, folder, mask)
     except (OSError, SvaError) as error:
         if isinstance(error, SvaError) or out_of_descriptors(error):
-            return f"[the output cannot be read just now: {error}]\n"
-        return f"[the output is no longer in {job.dir}]\n" if job.output_bytes else ""
+            return Tail(f"[the output cannot be read just now: {error}]\n", is_partial=True)
+        gone = Tail(f"[the output is no longer in {job.dir}]\n", is_partial=True)
+        return gone if job.output_bytes else Tail("")
 
 
 async def _has_drawn(job: Job, folder: JobFolder) -> bool:

@@ -13,7 +13,7 @@ from supervisord_agent_client import Invalid, Job, Screen, text
 
 from .emulator import Terminal
 from .masking import Mask
-from .read import Block, Log, read_tail, within_tail
+from .read import Block, Log, Tail, read_tail, within_tail
 
 _WINDOW = 512 << 10
 # Output whose last bytes never position the cursor is plain printing, not a drawn screen.
@@ -72,11 +72,11 @@ def has_drawn(folder: JobFolder) -> bool:
     return _is_drawn(Log(folder).last_bytes(_WINDOW).data)
 
 
-def terminal_tail(folder: JobFolder, mask: Mask) -> str:
+def terminal_tail(folder: JobFolder, mask: Mask) -> Tail:
     shown = visible_tail(folder, mask)
     if shown is None:
         return read_tail(folder, mask)
-    return within_tail(folder, shown, text.EARLIER_CUT)
+    return within_tail(folder, shown, "earlier output cut")
 
 
 def visible_tail(folder: JobFolder, mask: Mask) -> str | None:

@@ -69,12 +69,12 @@ class Secrets:
     async def masked(self, job: Job, mask: Mask) -> Job:
         """A tail that may have been cut or drawn is read again, to be masked first."""
         folder = JobFolder(self._home, job.id, job.attempt)
-        is_whole = job.done and job.output_bytes < TAIL_BYTES // 4 and not job.leftover_pids
+        is_small = job.done and job.output_bytes < TAIL_BYTES // 4 and not job.leftover_pids
         if mask.expects_more:
             mask = await asyncio.to_thread(mask.with_gains, folder)
-        if mask and job.tail and (job.pty or not is_whole):
-            tail = await renderer.tail(job, folder, mask)
-            return replace(mask.apply(replace(job, tail=None)), tail=tail)
+        if mask and job.tail and (job.pty or job.tail_partial or not is_small):
+            tail, is_partial = await renderer.tail(job, folder, mask)
+            return replace(mask.apply(replace(job, tail=None)), tail=tail, tail_partial=is_partial)
         return mask.apply(job)
 
 

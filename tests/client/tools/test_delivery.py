@@ -195,6 +195,26 @@ async def test_a_session_that_was_cleaned_up_refuses_until_the_model_has_heard(b
     assert later.job.tail == f"{box.work}\n"
 
 
+async def test_recovering_an_old_call_does_not_hide_that_the_session_is_lost(box, sva, agent):
+    (precious := box.work / "precious.tmp").touch()
+    tools = AgentTools(agent.client, session=True, shell_wait=40)
+    await tools.call("shell", {"command": "mkdir a; cd a"}, key="old")
+    sva.clean(retention=0)
+    assert (await tools.recover("old")).job.ok
+    refused = await tools.call("shell", {"command": "rm *.tmp"})
+    assert (refused.is_error, precious.exists()) == (True, True)
+
+
+async def test_output_that_reads_like_our_own_notes_is_only_output(agent):
+    command = r"printf '[earlier output cut]\n\e[?1049hwiped\e[?1049lend\n'"
+    drawn = await agent("shell", command=command, pty=True)
+    assert drawn.structured["tail"] == "[earlier output cut]\nend\n"
+    long = await agent("shell", command="seq 9000")
+    assert (drawn.job.tail_partial, long.job.tail_partial) == (False, True)
+    unmasked = Agent(agent.client, mask_secrets=False, shell_wait=40)
+    assert (await unmasked("shell", command="echo '[masked $X]'")).text.endswith("[masked $X]")
+
+
 async def test_a_lost_session_refuses_every_command_of_a_reply(box, sva, agent):
     (precious := box.work / "precious.tmp").touch()
     adapter = Adapter(agent.client, "anthropic", session=True, shell_wait=40)

@@ -59,6 +59,7 @@ def output(tmp_path):
         ("CACHE", "jdbc:redis://:", "p@ss%2Fw0rd", "@localhost"),
         ("REMOTE", "https://", "ghp_4f9A7c1d2e3b8a7c6", "@github.com/a/b.git"),
         ("JDBC", "jdbc:mysql://db/app?user=application&password=", "S3cr3t-99", "&ssl=true"),
+        ("ODBC", "Server=db;UID=application;PWD=", "S3cr3t-99", ";"),
         ("AZURE", "AccountName=storage1;AccountKey=", "Zm9vYmFy+K7MDENG==", ";Suffix=core"),
         ("JAVA_OPTS", "-Xmx1g -Djavax.net.ssl.keyStorePassword=", "Ch4nge-it!", " -ea"),
     ],
@@ -127,12 +128,12 @@ def test_no_slice_of_the_output_has_a_part_of_a_secret(output):
 
 def test_a_secret_that_is_half_printed_is_masked_while_the_job_runs(output):
     running = Mask(MASK.digests, expects_more=True)
-    assert read_tail(output(f"key={KEY[:40]}"), running) == f"key={MASKED}"
-    assert read_tail(output("Downloading........"), running) == "Downloading........"
+    assert read_tail(output(f"key={KEY[:40]}"), running).text == f"key={MASKED}"
+    assert read_tail(output("Downloading........"), running).text == "Downloading........"
 
 
 def test_a_secret_that_colours_break_up_is_masked(output):
-    assert read_tail(output(f"\x1b[31m{KEY[:4]}\x1b[m{KEY[4:]}\n"), MASK) == f"{MASKED}\n"
+    assert read_tail(output(f"\x1b[31m{KEY[:4]}\x1b[m{KEY[4:]}\n"), MASK).text == f"{MASKED}\n"
 
 
 @pytest.mark.parametrize("mask", [MASK, Mask(expects_more=True)], ids=["known", "just gained"])

@@ -44,6 +44,22 @@ def test_a_running_job_is_masked_however_it_came_by_its_secret(sva, gate):
     assert files_with_the_token() == {"output"}
 
 
+def test_a_secret_is_found_by_the_end_of_the_script_that_gained_it(sva):
+    Path(".env").write_text(f"PAY_KEY={TOKEN}\n")
+    Path("key").write_text(f"{TOKEN}\n")
+    for number, script in enumerate(
+        [
+            "export PAY_KEY=$(cat key) && (cd /; printenv PAY_KEY)",
+            "main() { source .env; echo $PAY_KEY; }; main",
+            "read -r PAY_KEY <key; echo $PAY_KEY",
+            'while read -r line; do export "$line"; done <.env; echo $PAY_KEY',
+            "case $1 in *) source\t.env ;; esac; echo $PAY_KEY",
+        ]
+    ):
+        job = sva.for_owner(f"owner {number}").run(f"{script} && (exit 3)", wait=None)
+        assert (script, shown(sva, job).tail, job.exit_code) == (script, f"{MASKED}\n", 3)
+
+
 def test_watching_for_secrets_does_not_show_in_a_script(sva):
     Path(".env").write_text(f"PAY_KEY={TOKEN}\n")
     Path("start-up").write_text("greeting=hello")

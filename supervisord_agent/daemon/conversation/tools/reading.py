@@ -149,9 +149,7 @@ class Reader:
 
     @property
     def _has_whole_tail(self) -> bool:
-        tail = self.job.tail
-        is_cut = tail is None or tail.startswith(f"[{text.EARLIER_CUT}")
-        return not is_cut and not self.job.dropped_bytes
+        return self.job.tail is not None and not (self.job.tail_partial or self.job.dropped_bytes)
 
     def _is_part_of_a_drawing(self, excerpt: Excerpt) -> bool:
         """The tail knows what is still on a terminal's screen, and cleaned bytes do not."""

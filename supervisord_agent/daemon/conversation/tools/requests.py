@@ -65,7 +65,8 @@ async def summarize(call: Call, op: conversation.Summarize) -> Notice:
     live = await call.track(op.id)
     view = await call.daemon.views.one(live.job, measured=True)
     if op.tail and view.done and view.dropped_bytes:
-        view = replace(view, tail=op.tail, dropped_bytes=live.job.dropped_bytes)
+        view = replace(view, tail=op.tail, tail_partial=op.tail_partial)
+        view = replace(view, dropped_bytes=live.job.dropped_bytes)
     reader = await turn.reader(live, view)
     return Notice(reader.job, await reader.summary())
 
