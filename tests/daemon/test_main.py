@@ -1,5 +1,6 @@
 """The daemon as a process: starting, refusing to, stopping and resting."""
 
+import resource
 import shutil
 import signal
 import sqlite3
@@ -31,6 +32,16 @@ def test_a_bad_setting_reaches_whoever_tried_to_start_the_daemon(box):
     box.configure(max_runing=3)
     with pytest.raises(Unavailable, match="unknown setting 'max_runing'"):
         box.client(autostart=True).idle()
+
+
+def test_a_file_size_limit_too_small_for_the_keepers_code_is_named(box):
+    limit = (256 << 10, 256 << 10)
+    refused = box.cli(
+        "run", "true", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    )
+    assert refused.returncode == 125
+    assert "File too large" in refused.stderr
+    assert "ulimit -f" in refused.stderr
 
 
 @pytest.mark.parametrize("fault", ["newer", "corrupt"])

@@ -10,6 +10,7 @@ from typing import Any
 from supervisord_agent import prerequisites
 from supervisord_agent.keeper import archive, protocol
 from supervisord_agent.system import linux
+from supervisord_agent_client import StorageError
 from supervisord_agent_client.home import Home
 
 from .. import troubles
@@ -68,7 +69,13 @@ class KeeperPool:
         self._launcher: socket.socket | None = None
         self._failure: OSError | None = None
         """Why the last launcher could not start or fork."""
-        self._command = archive.pack()
+        try:
+            self._command = archive.pack()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot pack the keepers' code into a file in memory: {error}. "
+                "Raise `ulimit -f` if it is set, and check that sva's files can be read."
+            ) from None
         self._turn = asyncio.Lock()
         self._shell = prerequisites.bash().path
         # The daemon needs a descriptor for each running job. Jobs get the usual limit back.
