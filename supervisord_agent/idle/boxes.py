@@ -27,6 +27,7 @@ class RemoteBox:
     def __init__(self, host: str, link: RemoteLink) -> None:
         self._host = shown(host)
         self._link = link
+        self._was_asked = False
 
     def ask(self, question: Question) -> Idle:
         answer = msgspec.convert(self._call(Kind.IDLE, msgspec.json.encode(question)), Idle)
@@ -43,7 +44,8 @@ class RemoteBox:
         return nullcontext()  # The far end checks and holds in one step.
 
     def _call(self, kind: Kind, *details: bytes) -> Any:
-        pending = self._link.ask(kind, *details)
+        pending = self._link.ask(kind, *details, follows_up=self._was_asked)
+        self._was_asked = True
         pending.wait()
         return msgspec.json.decode(pending.result())
 

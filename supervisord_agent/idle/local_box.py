@@ -34,7 +34,6 @@ class LocalBox:
 
     def ask(self, question: Question) -> Idle:
         """Ask a question that has a `hold` only within `no_starts`."""
-        deadline = time.monotonic() + question.wait
         try:
             answer = self._ask_about_jobs(question)
             if question.users and (signs := signs_of_use(self.home, question.quiet)):
@@ -42,9 +41,7 @@ class LocalBox:
         except (OSError, sqlite3.Error) as error:
             why = f"it cannot be read ({error}). Check the path and user"
             raise offline.cannot_tell(self.home, why) from None
-        if not answer.idle:
-            time.sleep(max(0, deadline - time.monotonic()))
-        elif question.hold:
+        if answer.idle and question.hold:
             return replace(answer, held_until=hold.begin(str(self.home), question.hold))
         return answer
 

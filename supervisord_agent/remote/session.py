@@ -4,6 +4,7 @@ import asyncio
 import signal
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import msgspec
 
@@ -50,7 +51,10 @@ class Session:
                     self._answer(int(data), Look(self._origin, self._home.daemon_listens()))
                 case Kind.IDLE | Kind.RELEASE | Kind.SHUTDOWN:
                     number, _, details = data.partition(b" ")
-                    self._loop.run_in_executor(None, self._act_on_box, kind, int(number), details)
+                    answer = partial(self._answer_with, int(number))
+                    work = self._loop.run_in_executor(None, self._act_on_box, kind, details)
+                    work.add_done_callback(answer)
+                    self._send_heartbeats(work)
                 case Kind.PING:
                     self.send(Kind.PING, b"")
                 case Kind.CLOSE:
@@ -73,27 +77,34 @@ class Session:
                 self._loop.remove_reader(descriptor)
             daemon.close()
 
-    def _act_on_box(self, kind: str, number: int, details: bytes) -> None:
+    def _act_on_box(self, kind: str, details: bytes) -> object:
         """This runs on a thread, since it can take many seconds."""
         from supervisord_agent.idle.local_box import LocalBox  # Few sessions need all that.
 
         box = LocalBox(self._home)
-        try:
-            result: object = None
-            if kind == Kind.IDLE:
-                question = msgspec.json.decode(details, type=Question)
-                with box.no_starts() if question.hold else nullcontext():
-                    result = box.ask(question)
-            elif kind == Kind.RELEASE:
-                box.release()
-            else:
-                result = box.shut_down()
-            self._loop.call_soon_threadsafe(self._answer, number, result)
-        except _FAILURES as error:
-            self._loop.call_soon_threadsafe(self.refuse, str(error))
+        if kind == Kind.IDLE:
+            question = msgspec.json.decode(details, type=Question)
+            with box.no_starts() if question.hold else nullcontext():
+                return box.ask(question)
+        if kind == Kind.SHUTDOWN:
+            return box.shut_down()
+        box.release()
+        return None
 
-    def _answer(self, number: int, result: object) -> None:
-        """Reply as the daemon would."""
+    def _send_heartbeats(self, work: asyncio.Future[object]) -> None:
+        """Without them, the client would take slow work for a dead daemon."""
+        if not work.done():
+            self._answer(None, None)
+            self._loop.call_later(wire.HEARTBEAT_INTERVAL, self._send_heartbeats, work)
+
+    def _answer_with(self, number: int, work: asyncio.Future[object]) -> None:
+        if (error := work.exception()) is None:
+            self._answer(number, work.result())
+        else:
+            self.refuse(str(error) if isinstance(error, _FAILURES) else repr(error))
+
+    def _answer(self, number: int | None, result: object) -> None:
+        """Reply as the daemon would. With no number, that is a heartbeat."""
         reply = {"v": wire.VERSION, "id": number, "result": result}
         self.send(Kind.FRAME, msgspec.json.encode(reply))
 

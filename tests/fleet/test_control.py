@@ -3,15 +3,20 @@
 import json
 import os
 import signal
+import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 
+from supervisord_agent.idle.boxes import open_boxes
 from supervisord_agent_client import AsyncClient, Invalid, KeySealed, NotFound, Unavailable
+from supervisord_agent_client._remote.tunnel import Question
 from tests.client.tools.conftest import round_trips_of_each_tool
-from tests.harness import SVA, pause, until
+from tests.harness import SVA, pause, printed, until
+from tests.idle.test_users import SERVER
 
 
 def test_jobs_work_as_they_do_locally_whatever_their_size(box, site, gate):
@@ -56,6 +61,32 @@ def test_boxes_are_held_all_together_or_not_at_all(box, sva, site):
     assert box.json("idle", host, "--hold=1h")["held_until"] == far.idle().held_until is not None
     assert box.cli("idle", host, "--release").returncode == 0
     assert far.idle().held_until is None
+
+
+def test_a_box_that_has_answered_sva_idle_is_waited_for_while_its_relay_restarts(sva, site):
+    site.start_control()
+    question = Question(strict=False, quiet=0, users=False)
+    with open_boxes([site.fleet.host("one")], [None]) as (far,), ThreadPoolExecutor() as pool:
+        assert far.ask(question).idle
+        site.stop_relay()
+        until(lambda: site.servers.use(_is_absent))
+        asking_again = pool.submit(far.ask, question)
+        site.start_control()
+        assert asking_again.result().idle
+
+
+def test_people_on_a_box_keep_it_busy(box, sva, site):
+    def connections():
+        reasons = box.json("idle", f"--host={site.fleet.host('one')}", "--users")["reasons"]
+        return [each.partition(" on nats:")[0] for each in reasons if "input on" not in each]
+
+    site.start_control()
+    web = sva.start([sys.executable, "-c", SERVER], service=True, name="web")
+    port = int(printed(web, "listening").split()[0])
+    with socket.create_connection(("127.0.0.1", port)):
+        printed(web, "accepted 1")
+        assert connections() == [f"1 connection to port {port} of service {web.id} (web)"]
+    assert connections() == []
 
 
 async def test_the_mcp_server_works_on_a_box(box, bare_site):

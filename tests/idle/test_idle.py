@@ -207,3 +207,12 @@ def test_releasing_a_home_that_is_not_there_is_an_error_in_json_too(box):
 def test_a_failure_while_jobs_may_start_is_not_taken_for_a_hold(tmp_path):
     with pytest.raises(BlockingIOError), hold.permit(str(tmp_path)):
         raise BlockingIOError
+
+
+def test_a_wait_for_a_long_task_is_one_request_to_the_daemon(box, monkeypatch):
+    asked = []
+    ask = local_box.LocalBox.ask
+    monkeypatch.setattr(local_box.LocalBox, "ask", lambda *both: asked.append(1) or ask(*both))
+    box.serve(idle_grace=0).start("sleep 2.5")
+    assert idle.main(["--until-idle"], standalone_mode=False) == 0
+    assert len(asked) == 1

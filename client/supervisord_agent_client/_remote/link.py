@@ -61,10 +61,15 @@ class RemoteLink(Link):
         self._origin = origin
         return origin
 
-    def ask(self, kind: Kind, *details: bytes) -> Pending:
-        """Ask the far end itself. That never starts a daemon."""
+    def ask(self, kind: Kind, *details: bytes, follows_up: bool = False) -> Pending:
+        """Ask the far end itself. That never starts a daemon.
+
+        A question that `follows_up` an earlier one is no new call, so it waits for an absent box.
+        """
         with self._lock:
             pending = self._expect(next(self._numbers))
+            if follows_up:
+                self._reached = pending.number
             self._questions[pending.number] = b" ".join([b"%d" % pending.number, *details]), kind
             if self._tunnel is not None and self._connection is not None:
                 self._tunnel.send(*self._questions[pending.number])

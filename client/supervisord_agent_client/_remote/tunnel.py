@@ -71,8 +71,8 @@ class Question(Struct):
     strict: bool
     quiet: float
     users: bool
-    wait: float = 0
-    """For how long to wait for it to become idle."""
+    wait: float | None = 0
+    """For how long its daemon may wait for its jobs to be done. `None` sets no limit."""
     hold: float | None = None
 
 

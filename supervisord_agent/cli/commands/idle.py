@@ -1,6 +1,7 @@
 """`sva idle`: whether the box can be paused, and pausing it safely. It never starts a daemon."""
 
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -79,8 +80,11 @@ def idle(
             box.release()
         print_result({"released": True})
         return 0
-    wait = _RECHECK_INTERVAL if until_idle else 0
+    # A host waits on a thread, which nothing could end if we left, so it waits only briefly.
+    longest_wait = _RECHECK_INTERVAL if hosts else None
+    wait = longest_wait if until_idle else 0
     while True:
+        recheck_at = time.monotonic() + _RECHECK_INTERVAL
         answer = ask_all(boxes, Question(strict, quiet, users, wait=wait))
         # Block starts only once the answer is idle, so that checking a busy box delays no job.
         if answer.idle and (pause or held or (until_idle and len(boxes) > 1)):
@@ -94,6 +98,7 @@ def idle(
         if answer.idle or not until_idle:
             _report(answer)
             return 0 if answer.idle else BUSY
+        time.sleep(max(0, recheck_at - time.monotonic()))
 
 
 def _pause(command: str, boxes: Sequence[Box], held: bool) -> int:
