@@ -50,6 +50,8 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{16,}")
 _LOGIN = re.compile(r"://([^/:@\s]*+)(?::([^/\s]{0,4096}))?@")
 _SETTING = re.compile(r"(?i)\b(\w++)=[\"']?([^&;\s\"']++)|\b(authorization): *+\w++ ([^\s\"']++)")
 
+_OPTION_OR_HEADER = re.compile(r"(?<![\w-])(--[\w-]++|[\w-]++:)(?= ++[\"']?([^\s\"';]++))")
+
 
 def secrets_in(name: str, value: str) -> set[str]:
     """Each line counts alone, since a result may number the lines or show only some."""
@@ -93,7 +95,13 @@ def digests_of(variables: Iterable[tuple[str, str]], salt: str = SALT) -> list[s
 def digests_in_command(command: str) -> list[str]:
     """For a secret that the caller's shell has put there. Much else in a script only looks so."""
     start = command[:_MOST_OF_A_COMMAND]
-    found = _embedded(start) if has_hint(start) else ()
+    if not has_hint(start):
+        return []
+    found = list(_embedded(start))
+    for label, value in _OPTION_OR_HEADER.findall(start):  # `--token VALUE`, `X-Api-Key: VALUE`
+        name = label.strip("-:").replace("-", "_").upper()
+        if _SURE_NAME.search(name) and not _WORDS.fullmatch(value[:200]):
+            found.append((name, value))
     return [_digest(name, value, SALT) for name, value in found if _RANDOM.fullmatch(value)]
 
 

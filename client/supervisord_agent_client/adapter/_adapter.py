@@ -140,9 +140,8 @@ class Adapter:
                     by_id[call.id] = [ToolResult(given[call.id], {})]
                 elif call not in calls[:position]:
                     key = step.key(call.id, repeat=len(by_id[call.id]))
-                    by_id[call.id].append(
-                        result := await outcome(call.name, call.arguments, key=key)
-                    )
+                    result = await outcome(call.name, call.arguments, key=key)
+                    by_id[call.id].append(result)
                     if result.is_error and not result.job and result.seen.positions:
                         # A lost session refuses the whole reply, which was written for it.
                         refusals.add(Seen(result.seen.positions))

@@ -260,9 +260,8 @@ class AgentTools:
                 cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
                 return self._result(cancelled, _remarks.on_cancel(cancelled))
             case tools.JobList():
-                return self._result(
-                    jobs := await self._ask(ops.ListJobs()), _results.job_list(jobs)
-                )
+                listing = await self._ask(ops.ListJobs())
+                return self._result(listing, _results.job_list(listing))
 
     def _result(
         self, answer: Answer, lines: Iterable[str] = (), asked: tools.JobOutput | None = None

@@ -117,6 +117,17 @@ def test_a_secret_in_a_command_is_found_but_code_is_left_alone():
     assert mask.text(command) == command.replace(KEY, "[masked $TOKEN]")
 
 
+def test_a_secret_in_an_option_or_a_header_is_found():
+    key = "4f9A7c1d2e3b8a7c6"
+    for command, expected in {
+        f"curl -H 'X-Api-Key: {key}'": "curl -H 'X-Api-Key: [masked $X_API_KEY]'",
+        f"deploy --yes --token {key};": "deploy --yes --token [masked $TOKEN];",
+        f"sva run --key {key}": f"sva run --key {key}",
+        "fetch --secret shop-database-2024": "fetch --secret shop-database-2024",
+    }.items():
+        assert Mask(tuple(secret_values.digests_in_command(command))).text(command) == expected
+
+
 def test_no_slice_of_the_output_has_a_part_of_a_secret(output):
     folder = output(text := f"one {KEY} two")
     for cut in range(len(text)):
