@@ -30,7 +30,7 @@ INSTANCES = {
     "adapter": [adapter.Adapter],
     "tools": [tools.AgentTools],
 }
-FLAGS_OF_OTHER_PROGRAMS = {"--data-binary", "--init", "--whole-cluster"}
+FLAGS_OF_OTHER_PROGRAMS = {"--data-binary", "--init", "--token", "--whole-cluster"}
 
 
 def none_stale(checked):

@@ -4,6 +4,7 @@ The fields are found by walking the wire types, so a new one is tested as soon a
 """
 
 import os
+from functools import cache
 
 import psutil
 import pytest
@@ -52,6 +53,11 @@ def smallest(kind):
     return values[type(kind)]
 
 
+@cache
+def names(count):
+    return [f"k{number}" for number in range(count)]
+
+
 def excesses(kind, path=(), stated=None):
     """Yields a field's path with a value of `kind` that is just past one limit of that field."""
     match kind:
@@ -85,7 +91,7 @@ def excesses(kind, path=(), stated=None):
                 yield where, value if value is NO_LIMIT else [value]
         case types.DictType():
             most, item = kind.max_length, smallest(kind.value_type)
-            yield path, NO_LIMIT if most is None else {f"k{n}": item for n in range(most + 1)}
+            yield path, NO_LIMIT if most is None else dict.fromkeys(names(most + 1), item)
             for where, key in excesses(kind.key_type, path, stated):
                 yield where, key if key is NO_LIMIT else {key: item}
             for where, value in excesses(kind.value_type, path, stated):
