@@ -12,6 +12,7 @@ from . import actors
 from .features import clean_up, restart_policies, services
 from .features.job_input import Reader
 from .features.pauses import Paused
+from .features.slow_runs import Dump
 from .orders import FOREVER, Order
 
 
@@ -211,6 +212,13 @@ def amid_input(rig, trap):
 def around_a_pause(rig, trap):
     sprung = spring(rig, trap)
     rig.submit([Paused(f"{len(rig.orders)} {trap}")])
+    sprung()
+    rig.finish()
+
+
+def in_a_gap(rig, trap):
+    sprung = spring(rig, trap)
+    rig.submit([Dump(f"{len(rig.orders)} {trap}")])
     sprung()
     rig.finish()
 

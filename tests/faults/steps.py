@@ -14,6 +14,7 @@ STEPS = {
     ("spawn", "keeper"): "listen, write .exit, spawn, write .running, truncate .running, "
     "tell running, write output",
     ("spawn", "daemon"): "hear running",
+    ("gap", "keeper"): "free output",
     ("exit", "keeper"): f"{_WRITE_EXIT}, tell ended",
     ("exit", "daemon"): "hear ended",
     ("exit alone", "keeper"): f"{_WRITE_EXIT}, sync exit, unlink socket",

@@ -19,7 +19,7 @@ from .features.pauses import Paused
 from .features.result_files import Producer
 from .features.slow_runs import Dump
 from .features.working_leftovers import Worker
-from .orders import FOREVER
+from .orders import FOREVER, Order
 from .rig import PROJECT, Rig
 
 pytestmark = pytest.mark.slow
@@ -212,6 +212,20 @@ def complaints(root, source, scene):
 
 @pytest.mark.parametrize("scene", dict.fromkeys(MUTANTS.values()))
 def test_the_true_product_gets_no_complaint(tmp_path, scene):
+    assert complaints(tmp_path / "sound", PROJECT, scene) == []
+
+
+def test_a_sweep_for_room_may_take_the_first_of_three_attempts(tmp_path):
+    def scene(rig):
+        with scenes.closed_gate(rig) as gate:
+            options = {"retries": 2, "retry_delay": 0.01}
+            order = Order("third", failures=2, pause=f"((attempt < 3)) || {gate}", options=options)
+            rig.submit([order])
+            until(lambda: any(mark.attempt == 3 for mark in order.marks(rig.root)), actors.TIMEOUT)
+            rig.start_chore(clean_up.sweeper, {"max_disk": 0})
+            rig.finish_chores()
+            assert sorted(path.suffix for path in rig.home.path.glob("jobs/*")) == [".2", ".3"]
+
     assert complaints(tmp_path / "sound", PROJECT, scene) == []
 
 

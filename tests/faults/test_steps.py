@@ -16,6 +16,7 @@ SCENES = {
     "start": scenes.from_the_queue,
     "claim": scenes.on_the_way_in,
     "spawn": scenes.on_the_way_in,
+    "gap": scenes.in_a_gap,
     "exit": scenes.straight_through,
     "exit alone": scenes.with_no_daemon,
     "commit": scenes.straight_through,

@@ -238,6 +238,7 @@ def wire_launcher():
     sys.path.insert(0, sys.argv[1])
     from supervisord_agent.files import job_folder
     from supervisord_agent.keeper import spawn
+    from supervisord_agent.system import linux
 
     _become("launcher")
     os.register_at_fork(after_in_child=lambda: _become("keeper"))
@@ -246,5 +247,6 @@ def wire_launcher():
     _wrap(os, "fork", "fork")
     _wrap(os, "wait4", "reap")
     _wrap(os, "killpg", "signal job")
+    _wrap(linux, "punch_hole", lambda file, _: f"free {_file(file)}")
     _wrap(spawn, "in_new_session", "spawn")
     _wrap(job_folder.JobFolder, "listen", "listen")

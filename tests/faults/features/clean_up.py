@@ -75,13 +75,24 @@ def _folders_kept(sweeps, cases):
     times = [sweep["answered"] for sweep in sweeps.notes]
     listings = [set(sweep["folders"]) for sweep in sweeps.notes]
     for case in cases:
-        end = sweeps.first_that_may_delete(case.job)
         for mark in (mark for mark in case.marks if mark.what == "started"):
             name = case.folder_name(mark.attempt)
+            end = _first_that_may_delete(sweeps, case, mark.attempt)
             if any(
                 name not in listing for listing in listings[bisect_right(times, mark.time) : end]
             ):
                 yield Violation("early clean-up", f"{name} was unfinished or too young: {case}")
+
+
+def _first_that_may_delete(sweeps, case, attempt):
+    """Before its job ends, an attempt goes only to make room, and once two newer ones exist."""
+    first = sweeps.first_that_may_delete(case.job)
+    requeued = [event.at for event in case.history[1:] if event.type == "job.queued"]
+    if attempt < len(requeued):
+        for index, sweep in enumerate(sweeps.notes[:first]):
+            if "max_disk" in sweep["limits"] and sweep["answered"] >= requeued[attempt]:
+                return index
+    return first
 
 
 def _events_kept(sweeps, events):

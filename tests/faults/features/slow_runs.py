@@ -54,7 +54,10 @@ def check(evidence):
                     yield Violation("short run", f"its reader lived, and missed output of {case}")
                 if entry["exit_code"] == 0:
                     yield Violation("silent loss", f"a run missed output of {case}, and exited 0")
-        if job.dropped_bytes != case.output(1).count("\0"):
+        zeros = case.output(1).count("\0")
+        # A keeper records a gap before it frees it, and it can be killed in between.
+        is_unfreed = job.state == "lost" and zeros < job.dropped_bytes < job.output_bytes
+        if job.dropped_bytes != zeros and not is_unfreed:
             yield Violation("unrecorded loss", f"{job.dropped_bytes} bytes are recorded for {case}")
 
 
