@@ -22,6 +22,9 @@ _ENDS_OF_TURN = ("Stop", "AfterAgent")
 _HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 _PREFACE = "A job that you started with the sva tools has news:"
+_REQUEST_FOR_A_CALL = (
+    'Jobs that you started with the sva tools have news. Call job_wait now, with job_ids=["{}"].'
+)
 # Claude Code shows 10,000 characters. Stop adding at this length, so the last notification fits.
 _BATCH_CHARACTERS = 5_000
 _BATCH_JOBS = 20
@@ -131,9 +134,10 @@ async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
     if waking.detaches and not conversation.turn_has_ended:
         return 0  # The harness would hold the message until this turn ends, when a new hook runs.
     if waking.may_be_dropped or conversation.wakes >= waking.max_wakes:
-        if not await tools.wait_for_news(or_idle=True):
+        if not (jobs := await tools.take_news(1)):
             return None
-        waking.tell(await _request_for_a_call(conversation))  # The results stay unread.
+        # It stays unread. Name it, because a harness may mistake identical calls for a loop.
+        waking.tell(_REQUEST_FOR_A_CALL.format(jobs[0].id))
         return waking.exit_code
 
     if not (news := await tools.take_notifications(_BATCH_JOBS, enough=_BATCH_CHARACTERS)):
@@ -145,10 +149,3 @@ async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
         await tools.acknowledge([job.id for job, _ in news if job.done or job.is_crash_looping])
     # If a detached hook exited, the hook of a quick next turn could find it still holding the lock.
     return None if waking.detaches else waking.exit_code
-
-
-async def _request_for_a_call(conversation: Conversation) -> str:
-    """Name a job, because a harness may mistake several identical calls for a loop."""
-    unread = (await conversation.client.peek_inbox()).jobs
-    which = f', with job_ids=["{unread[0].id}"]' if unread else ""
-    return f"Jobs that you started with the sva tools have news. Call job_wait now{which}."

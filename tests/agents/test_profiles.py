@@ -1,5 +1,6 @@
 """What `--harness` changes: the results, the owners and the way of waking."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -8,7 +9,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from supervisord_agent.harnesses import hook
+from supervisord_agent.harnesses.conversation import Conversation
 from supervisord_agent.harnesses.owners import of_conversation
+from supervisord_agent.harnesses.profiles import Waking
+from supervisord_agent_client import AsyncClient
 from tests.agents.test_harnesses import StandIn
 from tests.harness import SVA, alive, our_processes, until
 
@@ -111,6 +116,22 @@ def test_geminis_hook_only_asks_and_does_not_insist(box, sva):
     assert job.id in json.loads(answer)["reason"]
     assert gemini.hook("AfterAgent", stop_hook_active=True) == (0, "", "")
     assert [each.id for each in mine.inbox()] == [job.id]
+
+
+async def test_a_hook_whose_news_a_call_took_does_not_wait_for_a_service(box, sva, gate):
+    mine, told = sva.for_owner("me"), []
+    mine.start(str(gate), service=True, name="web")
+    job = finish(mine, "true")
+    waking = Waking(told.append, exit_code=0, blocks_harness=True, may_be_dropped=True)
+
+    async def deliver_after_the_call(conversation):
+        mine.ack([job.id])
+        return await hook._deliver(conversation, waking)
+
+    async with AsyncClient("me") as client, asyncio.timeout(30):
+        conversation = Conversation(client, box.root / "notes")
+        assert await hook._wait_and_deliver(conversation, deliver_after_the_call, True) == 0
+    assert (told, mine.inbox()) == ([], [])
 
 
 @pytest.mark.parametrize("exit_code", [0, 1])
