@@ -163,7 +163,7 @@ EDITS = {
     "wrong download": (DOWNLOAD, "draft.write, data", "draft.write, data[:-1]"),
     "broken hold": (HOLD, "yield until(home) is None", "yield True"),
     "stuck hold": (HOLD, "> timestamp():", '> "":'),
-    "early clean-up": (CLEANER, "if each.job_id not in in_use:", "if True:"),
+    "early clean-up": (CLEANER, "if each.job_id in in_use:", "if False:"),
     "missed clean-up": (CLEANER, "op.retention is None", "True"),
     "forgotten key": (RETENTION, "KEY_MEMORY = ", "KEY_MEMORY = 0 * "),
     "short run": (CAPTURE, "return self._paced_until > time.monotonic()", "return False"),
