@@ -14,8 +14,15 @@ from tests.sandboxes import usable
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-# The README's command leaves these folders out, to stay short.
-_LONGER_SUITES = [Path(__file__).parent / folder for folder in ("client/ssh", "faults", "fleet")]
+# The README's command leaves these out, to stay short on a busy machine too.
+_LONGER_SUITES = [
+    Path(__file__).parent / path
+    for path in (
+        *("client/ssh", "compatibility", "daemon/identity", "faults", "fleet"),
+        *("agents/test_typescript.py", "client/adapter/test_example.py"),
+        *("daemon/test_pid_one.py", "system/test_kernel.py"),
+    )
+]
 
 # These are about how a process starts, or what it inherits, so no fork server stands in.
 _REALLY_EXECUTED = [

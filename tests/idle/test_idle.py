@@ -153,6 +153,7 @@ def test_the_hold_ends_when_its_holder_is_killed_and_so_does_the_pause(box, sva)
     until(lambda: pausing not in [process.pid for process in our_processes()])
 
 
+@pytest.mark.slow
 def test_a_pause_never_overlaps_a_task_in_200_races(box):
     """`sva idle` runs in this process. With Python's start-up time, few races would be close."""
     sva, chance = box.serve(idle_grace=0), random.Random(0)

@@ -45,6 +45,7 @@ def test_cancelling_the_head_of_a_long_chain_skips_it_all(store):
     assert (store.get(last.id).state, store.activity().queued) == ("skipped", 0)
 
 
+@pytest.mark.slow
 def test_a_thousand_queued_jobs_run_once_within_their_slots_through_a_kill(box):
     sva = box.serve(queues={"a": {"slots": 3}, "b": {"slots": 1}})
     sva.pause_queue("a"), sva.pause_queue("b")

@@ -33,6 +33,7 @@ def test_new_events_count_from_the_call_and_can_be_one_owners(sva):
     assert [(e.seq, e.job.id) for e in islice(events, 2)] == [(5, mine.id), (6, mine.id)]
 
 
+@pytest.mark.slow
 async def test_subscribers_that_stall_through_5000_events_miss_none(box, gate):
     sva = box.serve(max_running=1)
     unread = sva.events(since=0)
