@@ -231,6 +231,8 @@ class LiveJob:
                         troubles.clear(REACH_KEEPER, self.job.id)
                         await self._note_pause(message.get("paused", False))
                         self._notify()
+                    case _ if self.pid is None:
+                        pass  # A reused keeper's late answer, which is about its last job.
                     case {"walled": True}:
                         self._is_walled_out, self._grace = True, None
                         self._drop_orders()

@@ -1,15 +1,22 @@
-"""Jobs for which no keeper can be had. tests/faults has the shortages that pass."""
+"""Reused keepers, and jobs for which none can be had. tests/faults has the shortages that pass."""
 
+import asyncio
 import os
 import shutil
+import socket
 import sysconfig
 import venv
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import supervisord_agent
+from supervisord_agent.daemon.supervision.keeper_pool import KeeperLink
+from supervisord_agent.daemon.supervision.live_job import LiveJob
+from supervisord_agent.keeper import protocol
+from supervisord_agent_client import Job
 from tests import harness
 
 
@@ -105,3 +112,18 @@ def test_a_shortage_that_ends_the_launcher_as_it_starts_is_waited_out(box, error
         f"    os.mkdir(f'{deaths}/{{os.getpid()}}')\n    raise {error}\n" + launcher.read_text()
     )
     assert serve_from(box, root).run("true", wait=None).ok
+
+
+async def test_a_reused_keepers_late_word_on_its_last_job_does_not_hide_the_next_ones_output():
+    ours, keeper = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    fields = dict.fromkeys(("id", "key", "owner", "command", "cwd", "created_at", "dir"), "next")
+    live = LiveJob("/nowhere", None, Job(**fields, state="running"))
+    with keeper, closing(KeeperLink(ours)) as link:
+        protocol.send(keeper, "output", stream="output", size=1 << 20)
+        protocol.send(keeper, "running", pid=1)
+        following = asyncio.create_task(live.follow(link, None))
+        while live.pid is None:
+            await live.changed
+        live.watch("output", 0)
+        assert protocol.receive(keeper) == {"type": "watch", "stream": "output", "offset": 0}
+    assert await following is None
