@@ -107,7 +107,7 @@ def _fork(call, usual):
 
     ends = (call["p2cread"], call["c2pwrite"], call["errwrite"])
     streams = [number if end == -1 else end for number, end in enumerate(ends)]
-    directory = os.open(call["cwd"] or ".", os.O_PATH)
+    directory = os.open(call["cwd"] or ".", os.O_DIRECTORY)
     answers, answer = os.pipe()
     with open(answers) as reply:
         try:

@@ -82,6 +82,13 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
     check(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
 
 
+def soft_limit(pid: int, kind: int) -> int:
+    """A resource limit of any process of ours, or -1 if it has none."""
+    limits = (ctypes.c_int64 * 2)()
+    check(libc.prlimit(pid, kind, None, limits))
+    return int(limits[0])
+
+
 def _socket_option(descriptor: int, option: int) -> int:
     """Its first field. This needs no socket object, so it suits a library's descriptor."""
     value = (ctypes.c_int * 3)()  # gVisor refuses less room than this.

@@ -135,7 +135,7 @@ def confinement_of(pid: int) -> Confinement:
         if (nice := os.getpriority(os.PRIO_PROCESS, pid)) > 0:
             found["priority"] = str(nice)
         for way, (kind, usual) in _USUAL_LIMITS.items():
-            if 0 <= (limit := resource.prlimit(pid, kind)[0]) < usual:
+            if 0 <= (limit := linux.soft_limit(pid, kind)) < usual:
                 found[way] = str(limit)
     return found
 

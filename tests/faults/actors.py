@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from supervisord_agent import cli
+from supervisord_agent.system import linux
 from supervisord_agent_client import Client, CursorInvalid, OutputExpired
 from supervisord_agent_client.home import Home
 
@@ -118,7 +119,7 @@ def cursor(journal):
 
 def probe(root, name):
     def run_the_command():
-        os.dup2(os.memfd_create("answer"), 1)
+        os.dup2(linux.memfd_create(b"answer"), 1)
         try:
             _sva("idle", "--json")
         except SystemExit as exited:
