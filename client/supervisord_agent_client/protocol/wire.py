@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 import zmq
@@ -305,7 +304,6 @@ class Query(Op[Answer]):
         return True
 
 
-@cache
 def answer_type(op: type[Op[Any]]) -> Any:
     return get_args(vars(op)["__orig_bases__"][0])[0]
 
