@@ -92,10 +92,12 @@ def _serve_in_background(home: Home, serve: Callable[[Callable[[], None]], None]
     reports, report = os.pipe()
     if os.fork():
         os.close(report)
-        # Read only once, because a daemon that is serving keeps the pipe open.
-        if (outcome := os.read(reports, 4096)) != _READY:
-            raise Unavailable(outcome.decode(errors="replace") or f"It died. See {home.log}.")
-        return
+        with open(reports, "rb") as pipe:
+            if (first := pipe.read(1)) == _READY:
+                return
+            # The pipe ends as the daemon exits. Until then, its lock would refuse the next try.
+            cause = (first + pipe.read()).decode(errors="replace")
+        raise Unavailable(cause or f"It died. See {home.log}.")
 
     def tell_starter(outcome: bytes) -> None:
         with suppress(BrokenPipeError):

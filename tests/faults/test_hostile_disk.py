@@ -1,5 +1,6 @@
 """A full disk, deleted folders and a damaged database: a clear error or a true state."""
 
+import fcntl
 import shutil
 import signal
 import sqlite3
@@ -276,6 +277,28 @@ def test_a_damaged_database_is_never_replaced_and_the_way_out_works(box, sva, da
     assert sva.status().store_id != old_store
     assert sva.run("true", wait=None).ok
     assert Path(job.dir, "output").read_text() == "kept\n"
+
+
+SLOW_EXIT = """
+import atexit, os, time
+os.register_at_fork(after_in_child=lambda: atexit.register(time.sleep, 2))
+"""
+
+
+def test_a_daemon_that_cannot_start_frees_the_home_before_it_says_so(box, sva, monkeypatch):
+    box.stop_daemon(signal.SIGTERM)
+    cut_short(box.home / "sva.db")
+    (box.root / "sitecustomize.py").write_text(SLOW_EXIT)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(box.root), prepend=":")
+        with pytest.raises(Unavailable, match="damaged"):
+            box.client(autostart=True).run("true")
+    with (box.home / "daemon.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # It raises if the lock is still held.
+
+    for path in box.home.glob("sva.db*"):
+        path.unlink()
+    assert box.client(autostart=True).run("true", wait=None).ok
 
 
 def test_damage_that_shows_only_in_use_is_named_and_starts_nothing_twice(box, sva):
