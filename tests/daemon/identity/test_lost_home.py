@@ -1,8 +1,8 @@
 """A daemon whose files are deleted under it."""
 
-import shutil
 import signal
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -38,7 +38,8 @@ def test_a_deleted_home_fires_no_more_and_its_task_still_counts(box, sva, gate):
     sva.add_schedule("yearly", "0 3 1 1 *", "true")
     task = sva.start(f"echo started; {gate}")
     printed(task, "started")
-    shutil.rmtree(box.home)
+    # The daemon removes some files itself as it stops, which `shutil.rmtree` does not allow for.
+    subprocess.run(["rm", "-rf", box.home], check=True)
     assert box.daemon.wait(30) == 125
 
     assert box.cli("idle").returncode != 0
