@@ -60,6 +60,7 @@ BASH_TESTS = [
     "client/tools/test_remarks.py::test_a_failed_stage_of_a_pipeline_is_named",
     "client/tools/test_remarks.py::test_a_script_runs_the_same_while_its_pipelines_are_watched",
     "client/tools/test_session.py",
+    "daemon/output/test_secrets.py",
 ]
 
 # Python was linked with a newer SQLite, and names functions that the old one lacks. So load both.

@@ -1,7 +1,7 @@
 # Before each command, see how the last one ended. A pipeline with a failed stage gets a line in the
 # job's folder: its exit codes, a tab, and the first words of the last few commands. The line starts
 # with `=` if the codes have not changed, as happens while the next pipeline starts its stages.
-# This builds on secrets.bash. prelude.py or session.bash sets the DEBUG trap that calls __sva_watch.
+# This builds on secrets.bash. prelude.py sets the DEBUG trap that calls __sva_watch.
 
 __sva_failures=${SVA_ARTIFACTS%/*}/pipelines
 __sva_codes=('') __sva_words=('')
@@ -20,6 +20,7 @@ __sva_watch() {
 
 __sva_end() {
     local __sva_status=$?
+    trap - DEBUG RETURN # Under `set -T`, our functions would run the script's own.
     __sva_watch "$1" || :
     return "$__sva_status"
 }

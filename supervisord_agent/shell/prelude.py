@@ -32,7 +32,11 @@ _SECRETS = f"""
 __sva_digest() {{ {join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])}; }}
 __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
-_BEFORE_EACH_COMMAND = """trap '{{ {} "$_" || trap - DEBUG; }} 2>/dev/null' DEBUG"""
+# It keeps `$_`, and suspends `set -T`, under which our functions would run a script's RETURN trap.
+_BEFORE_EACH_COMMAND = """trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_"); builtin set +T
+{} "$__sva_was" || trap - DEBUG
+[[ ${{__sva_was[1]}} != *T* ]] || builtin set -T; builtin : "${{__sva_was[2]}}"
+}} 2>/dev/null' DEBUG"""
 _LOADS_VARIABLES = re.compile(
     rb"(?m)(?:^|[;&|{)!]|\b(?:if|then|else|do|time) )[ \t]*+"
     rb"""(?:(?:source|\.|eval)[ \t]|export +["`$])"""
@@ -69,7 +73,7 @@ def may_gain_secrets(script: bytes) -> bool:
 
 
 def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
-    step = '__sva_watch "${PIPESTATUS[*]}"' if watch_pipelines else "__sva_note"
+    step = "__sva_watch" if watch_pipelines else "__sva_note"
     watch = [_SECRETS, _PIPELINES if watch_pipelines else "", _BEFORE_EACH_COMMAND.format(step)]
     return "\n".join([_callers_own(withheld), *watch, *_modes(withheld)])
 
@@ -90,6 +94,8 @@ def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
             _SECRETS,
             _PIPELINES,
             _SESSION,
+            _BEFORE_EACH_COMMAND.format("__sva_step"),
+            "builtin :",  # At the end, BASH_COMMAND is this again. A `trap` would cost a fork.
             *_modes(withheld),
         ]
     )

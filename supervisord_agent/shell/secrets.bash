@@ -26,8 +26,30 @@ __sva_digest_new() {
 }
 
 __sva_look() {
-    [[ ! $__sva_is_due ]] || __sva_known=("$(__sva_digest_new)") || :
+    [[ $__sva_is_due ]] || return 0
+    local __sva_options=$-
+    builtin set +T # Or the subshell would inherit the traps, and each look would start another.
+    __sva_known=("$(__sva_digest_new)") || :
+    [[ $__sva_options != *T* ]] || builtin set -T
 }
+
+# Whether the trap that called our caller was sprung outside any function.
+__sva_is_outside_functions() {
+    local __sva_frame
+    for __sva_frame in "${FUNCNAME[@]:2}"; do
+        [[ $__sva_frame == source || $__sva_frame == main ]] || return 1
+    done
+}
+
+# Under `set -T`, RETURN runs after every function too, which is too often to look.
+__sva_after_source() {
+    __sva_is_outside_functions || return 0
+    __sva_keep_trap
+    __sva_is_due=(1)
+    __sva_look
+}
+
+__sva_keep_trap() { :; } # session.bash has a trap to keep.
 
 # This runs before each command. It would slow a long loop several times over, so then it fails.
 __sva_note() {
@@ -50,4 +72,5 @@ __sva_note() {
 # Each trap passes `$_` on, so that it keeps its value, and drops stderr to hide from `set -x`.
 # RETURN runs after each `source`. DEBUG would be too late for a subshell that comes next, and does
 # not run at all if that is the last command.
-trap '{ __sva_look "$_"; } 2>/dev/null' RETURN EXIT
+trap '{ __sva_after_source "$_"; } 2>/dev/null' RETURN
+trap '{ trap - DEBUG RETURN; __sva_look; } 2>/dev/null' EXIT

@@ -3,7 +3,7 @@
 # This builds on pipelines.bash.
 
 __sva_dump() {
-    [[ -e $__sva_record ]] || return 0
+    [[ -e $__sva_record && $BASHPID == "$$" ]] || return 0
     local __sva_cwd=$1
     while [[ $__sva_cwd == /?* && ! -d $__sva_cwd ]]; do __sva_cwd=${__sva_cwd%/*}; done
     {
@@ -17,13 +17,10 @@ __sva_dump() {
 
 __sva_end() {
     local __sva_status=$?
+    trap - DEBUG RETURN # See pipelines.bash.
     __sva_watch "$1" || :
     # Inside a function, its local variables cannot be told from the shell's.
-    local __sva_frame
-    for __sva_frame in "${FUNCNAME[@]:1}"; do
-        [[ $__sva_frame == source || $__sva_frame == main ]] || return "$__sva_status"
-    done
-    __sva_dump "${PWD-}"
+    ! __sva_is_outside_functions || __sva_dump "${PWD-}"
     return "$__sva_status"
 }
 
@@ -42,7 +39,3 @@ __sva_step() {
 }
 
 __sva_dump "$PWD"
-trap '{ __sva_keep_trap "$_"; __sva_look "$_"; } 2>/dev/null' RETURN
-trap '{ __sva_step "${PIPESTATUS[*]}" "$_" || trap - DEBUG; } 2>/dev/null' DEBUG
-# When the shell ends, BASH_COMMAND is this file's last command again. A `trap` would cost a fork.
-builtin :

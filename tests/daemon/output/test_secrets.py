@@ -1,6 +1,7 @@
 """Which secrets a job has, whoever reports it, and that none of them is stored for that."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,26 @@ def test_watching_for_secrets_does_not_show_in_a_script(sva):
     )
     job = sva.run(script, env={"HOME": os.getcwd(), "BASH_ENV": "~/start-${NONE-up}"}, wait=None)
     assert (job.tail, job.exit_code, job.failed_stages) == ("1 0 b hello\nlast\n0\n", 3, [])
+
+
+@pytest.mark.parametrize("options", [{}, {"watch_pipelines": True}, {"session": True}], ids=str)
+def test_a_script_whose_functions_inherit_traps_runs_as_in_plain_bash(sva, gate, options):
+    Path(".env").write_text(f"A=1\nDB=postgres://app:{TOKEN}@db\n")
+    for script in [
+        "set -T; . .env; f() { echo $-; }; f; (f); echo $(f); : last; echo $_",
+        "set -euT; . .env; false | true; echo ${PIPESTATUS[*]}; exit 3",
+        "shopt -s extdebug; . .env; echo one; echo two",
+        ". .env; trap 'echo returned' RETURN; set -T; f() { echo in; }; f; echo done",
+        "set -T; . .env; f() { :; }; for i in {1..20000}; do f; done; echo $i",
+    ]:
+        Path("script").write_text(script)
+        plain = subprocess.run(["bash", "script"], capture_output=True, text=True)
+        job = sva.run(script, wait=None, timeout=20, **options)
+        assert (script, job.tail, job.exit_code) == (script, plain.stdout, plain.returncode)
+
+    job = sva.for_owner("new").start(f"set -T; . .env; echo $DB; {gate}", **options)
+    printed(job, TOKEN)
+    assert shown(sva, job).tail == "postgres://app:[masked $DB]@db\n"
 
 
 def test_a_finished_job_is_masked_after_a_crash_and_after_its_files_are_gone(box, sva):
