@@ -1,6 +1,7 @@
 """A model on loopback that real harnesses can talk to. It streams four APIs' formats."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -13,17 +14,38 @@ class Call(NamedTuple):
 
 
 def offered(request):
-    """The sva tools in a request, by their own names."""
+    """The tools in a request. sva's go by their own names, without the harness's prefix."""
     found = {}
     for entry in request.get("tools", []):
         inside = entry.get("functionDeclarations") or entry.get("tools")
         for tool in inside or [entry.get("function", entry)]:
             where = {"namespace": entry["name"]} if entry.get("type") == "namespace" else {}
             name = tool.get("name", "")
-            for ours in ("shell", "job_wait", "job_list"):
-                if name.endswith(ours) and "sva" in name + where.get("namespace", ""):
-                    found[ours] = {"name": name} | where
+            is_ours = "sva" in name + where.get("namespace", "")
+            if is_ours and (ours := re.search("(shell|job_[a-z]+)$", name)):
+                found[ours[0]] = {"name": name} | where
+            elif name != "shell":
+                found[name] = {"name": name} | where
     return found
+
+
+def results_in(part):
+    """The text of each tool result in a request, in order."""
+    match part:
+        case (
+            {"type": "tool_result", "content": content}
+            | {"role": "tool", "content": content}
+            | {"type": "function_call_output", "output": content}
+        ):
+            blocks = [{"text": content}] if isinstance(content, str) else content
+            return ["\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks)]
+        case {"functionResponse": {"response": response}}:
+            return ["\n".join(map(str, response.values()))]
+        case dict():
+            return results_in(list(part.values()))
+        case list():
+            return [text for each in part for text in results_in(each)]
+    return []
 
 
 def anthropic(move):

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 
-from tests.agents.streaming_model import Call, offered
+from tests.agents.streaming_model import Call, offered, results_in
 
 ASKED_TO_CALL = "Call job_wait now"
 LOAD_THE_SHELL = "select:mcp__plugin_sva_sva__shell"
@@ -16,20 +16,28 @@ class Model:
         self.calls = defaultdict(list)
         self.context = defaultdict(str)
         """By plan, the last request, which holds the whole conversation."""
+        self.results = defaultdict(list)
+        """By plan, the text of each tool result in that request."""
         self.turns_ended = defaultdict(int)
+        self._delegated = set()
         self._asked = defaultdict(int)
 
     def prompt(self, name, *calls):
         self.plans[name] = list(calls)
         return f"Carry out plan-{name} now"
 
+    def delegate(self, name, *calls):
+        """A prompt for a subagent. Its parent's requests have it too, and must not follow it."""
+        self._delegated.add(name)
+        return self.prompt(name, *calls)
+
     def __call__(self, request):
         tools, said = offered(request), json.dumps(request)
         names = re.findall(r"Carry out plan-(\w+) now", said)
         if not names or not request.get("tools"):
             return "A title."
-        name = names[-1]
-        self.context[name] = said
+        name = ([each for each in names if each not in self._delegated] or names)[-1]
+        self.context[name], self.results[name] = said, results_in(request)
         if said.count(ASKED_TO_CALL) > self._asked[name] and self.turns_ended[name]:
             job_id = re.findall(rf"{ASKED_TO_CALL}, with job_ids=\W+(\w+)", said)[-1]
             self.plans[name].append(("job_wait", {"job_ids": [job_id]}))

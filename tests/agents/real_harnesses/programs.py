@@ -20,6 +20,8 @@ def write(path, content):
 class ClaudeCode:
     name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
     terminal, ready = ("claude",), "for shortcuts"
+    reopen, reopened = ("claude", "--continue"), "for shortcuts"
+    own_shell = "Bash"
     headless, resume = ("claude", "-p"), ("claude", "--continue", "-p")
     blocks_typing = False
 
@@ -88,6 +90,8 @@ class Gemini:
 class OpenCode:
     name, package = "opencode", "opencode-ai@1.19.5"
     terminal, ready = ("opencode",), "Ask anything"
+    reopen, reopened = ("opencode", "--continue"), "commands"
+    own_shell = "bash"
     headless, resume = ("opencode", "run"), ("opencode", "run", "--continue")
     blocks_typing = False
 

@@ -1,0 +1,1 @@
+"""Each module has one `Trial`, which names its harnesses and its checks."""
