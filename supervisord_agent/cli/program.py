@@ -25,7 +25,7 @@ _SECTIONS = {
     "Look at jobs": {"list": "list top", "show": "show logs download", "events": "events"},
     "Steer jobs": {"steer": "cancel restart pause resume signal", "send": "send attach"},
     "Choose when jobs start": {"queue": "queue", "schedule": "schedule"},
-    "Serve agents": {"agents": "mcp hook", "setup": "setup"},
+    "Serve agents": {"agents": "mcp hook", "setup": "setup", "builtin": "builtin-shell"},
     "Look after the box": {
         "idle": "idle",
         "daemon": "clean status daemon shutdown activate",

@@ -51,6 +51,10 @@ class LaunchSpec(TypedDict):
     """Whether a reader is about to set the pace, so that nothing may be dropped before it does."""
     limits: NotRequired[dict[str, float]]
     """Those of `memory`, `cpu` and `max_processes` that were asked for."""
+    argv: NotRequired[str]
+    """What to run in place of bash and the job's script, with a NUL after each word."""
+    rlimits: NotRequired[list[tuple[int, int]]]
+    """Each resource whose soft limit is not to be the daemon's, with that limit."""
     prelude: NotRequired[str]
     """What bash runs before the job's script."""
     withheld: NotRequired[list[str]]

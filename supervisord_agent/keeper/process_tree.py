@@ -54,7 +54,7 @@ class ProcessTree:
         folder = self._folder
         if limits := launch_spec.get("limits"):
             self.scope = Scope(folder.job_id, limits)
-        argv = f"{shell}\0{folder.file('command')}\0"
+        argv = launch_spec.get("argv") or f"{shell}\0{folder.file('command')}\0"
         environment = launch_spec["env"] + folder.variables()
         if withheld := launch_spec.get("withheld"):
             entries = environment.split("\0")
@@ -74,7 +74,8 @@ class ProcessTree:
             else:
                 if self.scope is not None:
                     argv, environment = self.scope.wrap(argv, environment)
-                self.pid = spawn.in_new_session(argv, environment, streams)
+                with spawn.soft_limits(launch_spec.get("rlimits", ())):
+                    self.pid = spawn.in_new_session(argv, environment, streams)
             self.shell_runs = self.has_children = True
         finally:
             if prelude is not None:

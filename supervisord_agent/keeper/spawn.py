@@ -5,6 +5,9 @@ It calls the C library, because portable builds of Python, such as conda's, lack
 
 import ctypes
 import os
+import resource
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from supervisord_agent.system.linux import SIGSET_SIZE, libc
 
@@ -53,6 +56,20 @@ def in_new_session(argv: str, environment: str, streams: tuple[int, int, int]) -
     if failure:
         raise OSError(failure, os.strerror(failure), argv.partition("\0")[0])
     return int(_spawned_pid[0])
+
+
+@contextmanager
+def soft_limits(wanted: Iterable[tuple[int, int]]) -> Iterator[None]:
+    """A child inherits them, as far as our hard limits allow. -1 is no limit."""
+    own = {kind: resource.getrlimit(kind) for kind, _ in wanted}
+    try:
+        for kind, soft in wanted:
+            hard = own[kind][1]
+            resource.setrlimit(kind, (soft if hard < 0 or 0 <= soft < hard else hard, hard))
+        yield
+    finally:
+        for kind, limits in own.items():
+            resource.setrlimit(kind, limits)
 
 
 def for_execve(argv: str, environment: str) -> tuple[list[bytes], dict[bytes, bytes]]:

@@ -95,7 +95,8 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         dir=JobFolder(tx.home, job_id).path,
     )
     job, is_held_back = Job(**fields), bool(blockers or spec.delay)
-    at_once = not is_held_back and queues.may_start_at_once(tx, job)
+    has_room = submission.needs_no_slot or queues.has_room_for(tx, job)
+    at_once = has_room and not is_held_back and not queues.is_held(tx)
     if spec.retries or spec.restart or not at_once:
         queues.refuse_under_embargo(tx)
     if at_once:

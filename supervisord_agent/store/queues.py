@@ -53,14 +53,12 @@ def check_known(tx: Transaction, name: str | None) -> None:
         raise _unknown_queue(name, settings)
 
 
-def may_start_at_once(tx: Transaction, job: Job) -> bool:
+def has_room_for(tx: Transaction, job: Job) -> bool:
     """A new job never overtakes a queued job that could take the slot."""
     queue, memory = queue_of(job), tx.memory
     if not free_slots(queue, memory.running, _in_force(tx)) or queue in memory.paused:
         return False
-    if not (job.is_service or tx.embargo) and any(_startable(tx)):
-        return False
-    return not is_held(tx)
+    return bool(job.is_service or tx.embargo) or not any(_startable(tx))
 
 
 def refuse_under_embargo(tx: Transaction) -> None:

@@ -8,7 +8,7 @@ import site
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -39,6 +39,13 @@ _MAX_VARIABLES = 100_000  # The other half holds a pointer to each.
 _MAX_PATH = 4000
 
 
+class HarnessShell(NamedTuple):
+    """How a harness started its own shell for a command. The job is started in the same way."""
+
+    argv: list[str]
+    rlimits: list[tuple[int, int]]
+
+
 class Submission(Struct, frozen=True):
     owner: str
     spec: JobSpec
@@ -52,6 +59,8 @@ class Submission(Struct, frozen=True):
     environment: targets.Variables
     """What the job would see, so with its session's changes to a target."""
     target: targets.Target
+    needs_no_slot: bool = False
+    """A harness's own shell never waits for one, so neither does the job that stands in for it."""
     schedule: str | None = None
     looked_up: bytes | Invalid | None = None
     """After `NeedsLookup`: the directory with its links resolved, or why it cannot be used."""
@@ -171,6 +180,7 @@ def prepare(
     previous_id: str | None = None,
     session: prelude.Session | None = None,
     paced: bool = False,
+    shell: HarnessShell | None = None,
 ) -> Submission:
     _check_options(owner, spec)
     if spec.extra_env:
@@ -196,7 +206,11 @@ def prepare(
     )
     if paced:
         launch_spec["paced"] = True
-    if spec.session or spec.watch_pipelines or prelude.may_gain_secrets(script):
+    if shell is not None:
+        launch_spec["argv"] = "".join(f"{word}\0" for word in shell.argv)
+        launch_spec["rlimits"] = shell.rlimits
+    is_bash = shell is None or os.path.basename(shell.argv[0]) == "bash"
+    if spec.session or spec.watch_pipelines or (is_bash and prelude.may_gain_secrets(script)):
         withheld = {name: escaped(spec.env[name]) for name in prelude.WITHHELD if name in spec.env}
         launch_spec["withheld"] = list(withheld)
         if not spec.session:
@@ -212,7 +226,9 @@ def prepare(
     if session is not None:
         seen = targets.in_session(seen, session.state.exported(targets.is_kept)) | spec.extra_env
     target = _target(seen, spec.extra_env, session and session.state.secrets())
-    return Submission(owner, spec, token, command, script, cwd, encoded, previous_id, seen, target)
+    return Submission(
+        owner, spec, token, command, script, cwd, encoded, previous_id, seen, target, bool(shell)
+    )
 
 
 def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:

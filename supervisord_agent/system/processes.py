@@ -86,6 +86,12 @@ class Process:
                     found[link] = os.readlink(link).removesuffix(" (deleted)")
         return found
 
+    def directory(self) -> str:
+        return os.readlink(f"/proc/{self.pid}/cwd")
+
+    def program(self) -> str:
+        return os.readlink(f"/proc/{self.pid}/exe")
+
     def watches_files(self) -> bool:
         return "anon_inode:inotify" in self.open_files().values()
 

@@ -50,17 +50,18 @@ def results_in(part):
 
 def anthropic(move):
     usage = {"input_tokens": 1, "output_tokens": 1}
-    if isinstance(move, Call):
-        block = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "input": {}} | move.tool
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(move.arguments)}
-    else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": move}
     message = {"id": uuid4().hex, "type": "message", "role": "assistant", "model": "scripted"}
-    stop = "tool_use" if isinstance(move, Call) else "end_turn"
     yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
+    for index, each in enumerate(move if isinstance(move, list) else [move]):
+        if isinstance(each, Call):
+            block = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "input": {}} | each.tool
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(each.arguments)}
+        else:
+            block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": each}
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = "end_turn" if isinstance(move, str) else "tool_use"
     yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
     yield {"type": "message_stop"}
 
@@ -77,12 +78,14 @@ def responses(move):
 
 
 def chat(move):
-    if isinstance(move, Call):
-        function = move.tool | {"arguments": json.dumps(move.arguments)}
-        call = {"index": 0, "id": uuid4().hex, "type": "function", "function": function}
-        delta, stop = {"tool_calls": [call]}, "tool_calls"
-    else:
+    if isinstance(move, str):
         delta, stop = {"content": move}, "stop"
+    else:
+        delta, stop = {"tool_calls": []}, "tool_calls"
+        for index, each in enumerate(move if isinstance(move, list) else [move]):
+            function = each.tool | {"arguments": json.dumps(each.arguments)}
+            call = {"index": index, "id": uuid4().hex, "type": "function", "function": function}
+            delta["tool_calls"].append(call)
     yield {"choices": [{"index": 0, "delta": delta, "finish_reason": stop}]}
 
 

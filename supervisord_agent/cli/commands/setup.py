@@ -32,6 +32,9 @@ _TRUSTS = "The model may now run any command without asking"
 @click.option("--install", is_flag=True, help="Install sva's plugin. It is safe to repeat.")
 @click.option("--uninstall", is_flag=True, help="Remove sva from the harness.")
 @click.option("--trust", is_flag=True, help="Let the model run any command without asking you.")
+@click.option(
+    "--beside", is_flag=True, help="Add sva's tools, and leave the harness's own shell be."
+)
 @sandbox_options
 @connection_options
 @json_option
@@ -40,6 +43,7 @@ def setup(
     install: bool,
     uninstall: bool,
     trust: bool,
+    beside: bool,
     sandbox: str | None,
     writable: tuple[str, ...],
     owner: str | None,
@@ -53,7 +57,10 @@ def setup(
     if install and uninstall:
         raise Invalid("Give --install or --uninstall, not both.")
     host = host or os.environ.get("SVA_HOST")
-    choices = Choices(_connection(owner, home, host), _sandbox(sandbox, writable, host), trust)
+    beside = beside or bool(host)  # A harness's own shell runs on this machine.
+    choices = Choices(
+        _connection(owner, home, host), _sandbox(sandbox, writable, host), trust, beside
+    )
     if not (install or uninstall):
         if harness is None:
             raise Invalid(

@@ -40,8 +40,7 @@ async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.
     )
     if op.job.service and (conditions := validation.ready_when(op.job)):
         await readiness.parse(convert(conditions, wire.CheckReady))
-    await _check_confinement(call, op.job, prepared)
-    started = await directories.submit(daemon.store, admission.accept, prepared)
+    started = await accept(call, prepared)
     job = started.job
     attending = op.attend and started.yours
     if attending:
@@ -56,6 +55,11 @@ async def start_from(call: Call, op: wire.Start, shell: Session | None) -> wire.
         if attending and not job.done:
             daemon.inboxes.reveal(job.id)
     return wire.Started(job, started.yours)
+
+
+async def accept(call: Call, submission: validation.Submission) -> wire.Started:
+    await _check_confinement(call, submission.spec, submission)
+    return await directories.submit(call.daemon.store, admission.accept, submission)
 
 
 async def _once_spawned(call: Call, job: Job) -> Job:

@@ -38,6 +38,9 @@ class Inboxes:
         if job.done:
             self._reveal_later(job.id)
 
+    def is_attended(self, job_id: str) -> bool:
+        return (caller := self._attended.get(job_id)) is not None and caller.still_connected()
+
     def reveal(self, job_id: str) -> None:
         if (timer := self._timers.pop(job_id, None)) is not None:
             timer.cancel()

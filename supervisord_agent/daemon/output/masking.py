@@ -77,6 +77,20 @@ class Mask:
                 blanked[begin : begin + room] = (shown if room >= 4 else b"").ljust(room, b"\0")
         return bytes(blanked[start:stop])
 
+    def stream(self, data: bytes, stop: int) -> tuple[bytes, int]:
+        """`data[:stop]` with masks, and where it really stops, which is outside any secret.
+
+        What is streamed cannot be taken back, so what may be half a secret is left for later.
+        """
+        pieces, start = [], 0
+        for begin, end, stand_in in self._find(data, self.expects_more):
+            if self.expects_more and end == len(data):
+                stop = min(stop, begin)
+            elif begin < stop:
+                pieces += [data[start:begin], _STAND_IN.sub(self._spell_out, stand_in).encode()]
+                start, stop = end, max(stop, end)
+        return b"".join([*pieces, data[start:stop]]), stop
+
     def clean(self, raw: bytes) -> str:
         return self.text(text.clean(raw))
 

@@ -23,6 +23,8 @@ class Choices(NamedTuple):
     """Options for both the server and the hook."""
     sandbox: list[str]
     trust: bool
+    beside: bool = False
+    """Leave the harness's own shell alone."""
     server_name: str = NAME
 
     @property
@@ -38,6 +40,10 @@ class Choices(NamedTuple):
 
     def hook_argv(self, profile: str) -> list[str]:
         return [*SVA, "hook", f"--harness={profile}", *self.connection]
+
+    def builtin_shell_argv(self, profile: str) -> list[str] | None:
+        argv = [*SVA, "builtin-shell", f"--harness={profile}", *self.connection]
+        return None if self.beside else argv
 
     def hook(self, profile: str) -> dict[str, object]:
         return {"type": "command", "command": shlex.join(self.hook_argv(profile))}

@@ -15,6 +15,7 @@ from supervisord_agent_client import Invalid, Unavailable, __version__, whole_fi
 from supervisord_agent_client.home import SVA
 
 from .. import profiles
+from ..builtin import Support
 from ..profiles import Profile
 from .choices import NAME, Choices, require_sdk, runs_sva
 from .settings_file import Settings
@@ -48,6 +49,11 @@ class Plugin(Profile, ABC):
         """Where sva keeps the plugin's files. It exists while the plugin is installed."""
         data = folder_named_by("XDG_DATA_HOME", "~/.local/share")
         return data / "supervisord-agent/plugins" / self.name
+
+    @property
+    def builtin_shell(self) -> Support | None:
+        """None if sva cannot go under this harness's own shell."""
+        return None
 
     def install(self, choices: Choices) -> Iterator[str]:
         self._require_program()

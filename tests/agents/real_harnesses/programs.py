@@ -17,11 +17,15 @@ def write(path, content):
     path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
+def change(path, **settings):
+    write(path, json.loads(Path(path).expanduser().read_text()) | settings)
+
+
 class ClaudeCode:
     name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
     terminal, ready = ("claude",), "for shortcuts"
     reopen, reopened = ("claude", "--continue"), "for shortcuts"
-    own_shell = "Bash"
+    own_shell, asks = "Bash", "Do you want to proceed?"
     headless, resume = ("claude", "-p"), ("claude", "--continue", "-p")
     blocks_typing = False
 
@@ -41,6 +45,27 @@ class ClaudeCode:
         settings = {"permissions": {"defaultMode": "default"}, "env": {"KEEP_ME": "1"}}
         write("~/.claude/settings.json", settings | {"hooks": {"Stop": [{"hooks": [hook]}]}})
         return ["~/.claude/settings.json", "~/.claude.json"]
+
+    def own_call(self, command, **arguments):
+        return "Bash", {"command": command, **arguments}
+
+    def subagent(self, prompt):
+        return "Agent", {
+            "description": "An errand",
+            "prompt": prompt,
+            "subagent_type": "general-purpose",
+        }
+
+    def interrupt(self, terminal):
+        terminal.press("esc")
+
+    def allow_own_shell(self, **rules):
+        """`rules` has the commands to `ask` about, and those to `deny`."""
+        rules = {kind: [f"Bash({command} *)"] for kind, command in rules.items()}
+        change(
+            "~/.claude/settings.json",
+            permissions={"defaultMode": "default", "allow": ["Bash"], **rules},
+        )
 
 
 class Codex:
@@ -91,7 +116,7 @@ class OpenCode:
     name, package = "opencode", "opencode-ai@1.19.5"
     terminal, ready = ("opencode",), "Ask anything"
     reopen, reopened = ("opencode", "--continue"), "commands"
-    own_shell = "bash"
+    own_shell, asks = "bash", "Permission required"
     headless, resume = ("opencode", "run"), ("opencode", "run", "--continue")
     blocks_typing = False
 
@@ -107,6 +132,24 @@ class OpenCode:
         }
         write("~/.config/opencode/opencode.json", settings)
         return ["~/.config/opencode/opencode.json"]
+
+    def own_call(self, command, **arguments):
+        return "bash", {"command": command, "description": "A step", **arguments}
+
+    def subagent(self, prompt):
+        return "task", {"description": "An errand", "prompt": prompt, "subagent_type": "general"}
+
+    def interrupt(self, terminal):
+        terminal.press("esc")
+        terminal.shows("again to interrupt")
+        terminal.press("esc")
+
+    def allow_own_shell(self, **rules):
+        rules = {"*": "allow"} | {f"{command} *": kind for kind, command in rules.items()}
+        change(
+            "~/.config/opencode/opencode.json",
+            permission={"bash": rules, "external_directory": "allow"},
+        )
 
 
 PROGRAMS = {each.name: each for each in (ClaudeCode(), Codex(), Gemini(), OpenCode())}

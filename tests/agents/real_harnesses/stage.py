@@ -126,7 +126,9 @@ class Stage:
 
     def jobs(self):
         """The harness's, oldest first."""
-        return [job for job in self.client.list(all_owners=True) if job.owner != "person"][::-1]
+        return [
+            job for job in self.client.list(all_owners=True, limit=10_000) if job.owner != "person"
+        ][::-1]
 
 
 def end_what_is_left(home):

@@ -41,7 +41,10 @@ async def news(call: Call, op: GetNews) -> Answer:
         unread = await turn.unread(op.limit)
         jobs, more = unread.jobs, unread.total - len(unread.jobs)
         jobs += [job for job in unfinished if turn.marks.has_new_prompt(job) and job not in jobs]
-        left = [job for job in unfinished if ends_by_itself(job) or not op.tasks_only]
+        left = unfinished
+        if op.tasks_only:  # Nobody need be held up for a result that will go to its own caller.
+            is_attended = call.daemon.inboxes.is_attended
+            left = [job for job in left if ends_by_itself(job) and not is_attended(job.id)]
         if jobs or deadline.passed or (op.or_idle and not left and not held_back):
             notices = [await turn.notice(job, summary=op.summaries) for job in jobs[: op.limit]]
             return Answer(notices=notices, more_notices=more)

@@ -1,0 +1,196 @@
+"""A call of a harness's built-in shell, as a job. `harnesses/builtin/shim.py` sends these requests."""
+
+import asyncio
+import os
+import re
+import resource
+
+from msgspec import Struct
+
+from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.store import admission, queries, validation
+from supervisord_agent.system import linux, processes
+from supervisord_agent_client import Invalid, Job, KeyConflict, SvaError
+from supervisord_agent_client.protocol import wire
+
+from ...api import starting
+from ...api.table import Call, handles, shielded
+from ...output.masking import NO_MASK, Mask, refuse_masks
+from ...output.read import Log
+from ...supervision.live_job import LiveJob
+from ...wait_deadline import Deadline
+
+_PIECE = 4 << 20
+# Most commands end within this, and so take one request.
+_GATHERING = 0.05
+_CANCEL_GRACE = 3.0
+_SVA_FAILED = 125
+_REUSED_ID = "The model's provider gave two calls the same id."
+_RLIMITS = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
+
+
+class Harness(Struct):
+    pid: wire.Positive
+    start_ticks: wire.Count
+    had_terminal: bool
+
+    def process(self) -> processes.Process | None:
+        found = processes.inspect(self.pid)
+        return (
+            found if found and found.start_ticks == self.start_ticks and not found.zombie else None
+        )
+
+
+class Piece(Struct):
+    """More of the output, as the harness is to get it. The last piece has the exit code."""
+
+    id: str | None
+    data: bytes
+    next_offset: int = 0
+    exit_code: int | None = None
+
+
+class Show(wire.Op[Piece], kw_only=True):
+    harness: Harness
+    masked: bool
+
+
+class Start(Show, tag="builtin_start"):
+    key: wire.Key
+    token: wire.Name
+    command: str
+    """As the model wrote it. The harness has wrapped it in a script of its own."""
+    shell: wire.Positive
+    """The PID of the harness's shell, which waits for the shim."""
+    env: dict[str, str | None]
+    """Changes to that shell's variables."""
+    umask: int
+    timeout: wire.Seconds | None = None
+    handover: str | None = None
+    """Our line in that script. Without it, errors have the line numbers that they had before."""
+
+
+class Follow(Show, tag="builtin_follow"):
+    id: wire.Name
+    offset: wire.Count
+
+
+class Stop(wire.Op[None], tag="builtin_stop"):
+    key: wire.Key
+    harness: Harness
+
+
+@handles
+async def start(call: Call, op: Start) -> Piece:
+    """An error that names no job tells the shim that none has started."""
+    if not call.caller.peer or not call.caller.peer.pid or call.caller.peer.walls() != []:
+        raise Invalid("Its shell is in a sandbox, and a job would run outside that.")
+    try:
+        refuse_masks(op.command if op.masked else "")
+    except Invalid as refusal:
+        return Piece(None, f"sva: {refusal}\n".encode(), exit_code=1)
+    spec, shell = await asyncio.to_thread(_describe, op)
+    prepared = validation.prepare(call.owner, spec, op.token, call.daemon.settings, shell=shell)
+    try:
+        started = await starting.accept(call, prepared)
+    except KeyConflict:
+        raise Invalid(_REUSED_ID) from None
+    if not started.yours and started.job.done and not await _is_unread(call, started.job):
+        raise Invalid(_REUSED_ID)
+    try:
+        return await _next_piece(call, op, await call.daemon.supervisor.current(started.job), 0)
+    except (SvaError, OSError) as error:
+        raise SvaError(str(error), started.job.id) from error
+
+
+@handles
+async def follow(call: Call, op: Follow) -> Piece:
+    return await _next_piece(call, op, await call.track(op.id), op.offset)
+
+
+@handles
+@shielded
+async def stop(call: Call, op: Stop) -> None:
+    """A harness also stops its shells when its terminal has gone. Then the job goes on."""
+    harness = op.harness.process()
+    if harness and op.harness.had_terminal and not harness.terminal:
+        return
+    if job := await call.daemon.store.run(admission.pick_up, call.owner, op.key, seal=True):
+        call.daemon.inboxes.attend(job, lambda: True)
+        try:
+            await call.daemon.supervisor.cancel(await call.track(job.id), _CANCEL_GRACE)
+        finally:
+            call.daemon.inboxes.receive(call.owner, {job.id: True})
+
+
+def _describe(op: Start) -> tuple[wire.JobSpec, validation.HarnessShell]:
+    """The shell's arguments and variables are those that it began with, before any rc file."""
+    shell = processes.inspect(op.shell)
+    argv = shell.arguments() if shell else []
+    if shell is None or not {*_words(op.command)} <= {*_words(" ".join(argv))}:
+        raise Invalid("A shell took the ticket of another call.")
+    if not os.path.isabs(argv[0]):
+        argv[0] = shell.program()
+    if op.handover:
+        argv[-1] = argv[-1].replace(f"{op.handover}\n", "", 1)
+    variables = (shell.environment() | op.env).items()
+    spec = wire.JobSpec(
+        command=op.command,
+        key=op.key,
+        cwd=wire.to_os_text(shell.directory()),
+        env={name: wire.to_os_text(value) for name, value in variables if value is not None},
+        umask=op.umask,
+        timeout=op.timeout,
+    )
+    limits = [(kind, linux.soft_limit(shell.pid, kind)) for kind in _RLIMITS]
+    return spec, validation.HarnessShell(argv, limits)
+
+
+def _words(script: str) -> list[str]:
+    """These survive any quoting."""
+    return re.findall("[A-Za-z]+", script)
+
+
+async def _is_unread(call: Call, job: Job) -> bool:
+    unread = wire.List(ids=[job.id], unread=True)
+    return bool(await call.daemon.store.run(queries.list_jobs, call.owner, unread, None))
+
+
+async def _next_piece(call: Call, op: Show, live: LiveJob, offset: int) -> Piece:
+    """While the harness lives, it gets the result, so no notification is owed."""
+    inboxes, deadline = call.daemon.inboxes, Deadline(call.wait)
+    inboxes.attend(live.job, lambda: bool(op.harness.process()) and call.caller.still_connected())
+    while True:
+        if not live.job.done:
+            await deadline.wait(live.ended, at_most=_GATHERING)
+        changed, job = live.changed, live.job
+        mask = await call.daemon.supervisor.secrets.of(call.owner, job) if op.masked else NO_MASK
+        data, end, size = b"", offset, offset
+        with live.reading_output():
+            data, end, size = await asyncio.to_thread(_read, live.folder(), offset, mask)
+        if job.done and end >= min(size, job.output_bytes):  # Leftovers may write for ever.
+            if op.harness.process():
+                inboxes.receive(call.owner, {job.id: True})
+            code = _SVA_FAILED if job.exit_code is None else job.exit_code
+            return Piece(job.id, data + _remark(job).encode(), end, code)
+        if end > offset or deadline.passed:
+            return Piece(job.id, data, end)
+        live.watch("output", size)
+        await deadline.wait(changed)
+
+
+def _read(folder: JobFolder, offset: int, mask: Mask) -> tuple[bytes, int, int]:
+    """What follows `offset`, where that ends, and the size of the output."""
+    log = Log(folder, mask)
+    block = log.block(offset, _PIECE + log.mask.longest, raw=True)
+    data, stop = log.mask.stream(block.data, min(_PIECE, len(block.data)))
+    if dropped := block.offset - offset:
+        data = f"\n[sva: {dropped:,} bytes of output were dropped here]\n".encode() + data
+    return data, block.offset + stop, log.size
+
+
+def _remark(job: Job) -> str:
+    """The harness sees only an exit code, which would not tell that the command was cut short."""
+    if job.exit_code is not None and job.state in ("succeeded", "failed"):
+        return ""
+    return f"\nsva: job {job.id} ended as {job.state}. {job.reason or ''}\n"

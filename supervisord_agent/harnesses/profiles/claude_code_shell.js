@@ -1,0 +1,93 @@
+// Makes each approved call of Claude Code's Bash a job. `harnesses/builtin` says how.
+
+// Claude Code cuts the middle out of an error that is longer than this.
+const LONGEST_ERROR = 10000;
+const TICKET_CHECK_MS = 5;
+const TICKET_PATIENCE_MS = 10000;
+const MASK = /\[masked \$\w+\]/g;
+
+const blanks = new Map();
+const agentsOfCalls = new Map();
+const masksShown = new Set();
+let lastCall = Promise.resolve();
+
+async function ask($, agent_id, question) {
+  const stdin = JSON.stringify({ session_id: await $.session.id(), agent_id, ...question });
+  try {
+    return JSON.parse((await $.process.run(SETTINGS.builtin, { stdin })).stdout);
+  } catch {
+    return null; // sva is broken, so Claude Code does without it.
+  }
+}
+
+async function blankTicket($, agent) {
+  const isSandboxed = (await $.settings.read({ key: "sandbox" }))?.enabled;
+  const name = `${await $.session.id()} ${agent} ${isSandboxed}`;
+  if (!blanks.has(name)) {
+    const obstacle = isSandboxed ? "Its sandbox is on, and a job would run outside that." : null;
+    blanks.set(name, ask($, agent, { version: (await $.session.version()).version, obstacle }));
+  }
+  return blanks.get(name);
+}
+
+// SVA_CALL can name only one ticket, so a call must wait until the one before has its shell.
+async function handOver($, call, ticket) {
+  const earlier = lastCall;
+  let announce;
+  lastCall = new Promise((resolve) => (announce = resolve));
+  try {
+    const before = await earlier;
+    for (let ms = 0; before?.isOpen && ms < TICKET_PATIENCE_MS; ms += TICKET_CHECK_MS) {
+      if (!(await $.fs.exists(before.file))) break;
+      await $.clock.sleep(TICKET_CHECK_MS); // A mod cannot watch a file.
+    }
+    await Promise.all([$.fs.write(call.file, JSON.stringify(ticket)), $.env.set("SVA_CALL", call.file)]);
+  } catch {
+    // With no ticket, the shell runs the command itself.
+  } finally {
+    announce(call);
+  }
+}
+
+async function runAsJob($, e, next) {
+  const blank = await blankTicket($, e.agentId);
+  if (!blank) return next(e);
+  const key = e.tool_use_id;
+  const call = { file: `${blank.folder}/${crypto.randomUUID()}`, isOpen: true };
+  await handOver($, call, { ...blank, call: { key, command: e.command, handover: SETTINGS.handover } });
+  const ran = await next(e).finally(() => (call.isOpen = false));
+  if (ran.result?.backgroundTaskId) agentsOfCalls.set(key, e.agentId);
+  const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
+  const excerpt = isCut && !next.signal.aborted && (await ask($, e.agentId, { key }));
+  for (const mask of (excerpt || ran.text)?.match(MASK) ?? []) masksShown.add(mask);
+  if (!excerpt) return ran;
+  if (ran.isError) return { deny: excerpt, context: ran.context };
+  const { persistedOutputPath, persistedOutputSize, stdoutHoldsOutputEnd, ...rest } = ran.result;
+  const stdout = `${excerpt}\nThe whole output is in ${persistedOutputPath}`;
+  return { result: { ...rest, stdout }, context: ran.context };
+}
+
+// Claude Code says that a background command has ended, and nothing of what it printed.
+async function addOutput($, e, next) {
+  let { text } = e;
+  for (const [, key] of e.text.matchAll(/<tool-use-id>(.+?)<\/tool-use-id>/g)) {
+    const result = await ask($, agentsOfCalls.get(key), { key, brief: true });
+    if (result) text += `\n${result}`;
+  }
+  return next({ ...e, text });
+}
+
+function refuseMasks($, e, next) {
+  const mask = (e.content ?? e.new_string)?.match(MASK)?.find((each) => masksShown.has(each));
+  return mask ? { deny: `${mask} stands for a secret, and would take the place of the real value.` } : next(e);
+}
+
+export function registerShell(on) {
+  on("session.start", ($, e, next) => {
+    blankTicket($).catch(() => {}); // Meanwhile the model thinks.
+    return next(e);
+  });
+  on("tool.run", { tool: "Bash" }, runAsJob);
+  on("tool.run", { tool: ["Write", "Edit"] }, refuseMasks);
+  on("prompt.submit", { origin: { kind: "task-notification" } }, addOutput);
+}
