@@ -42,7 +42,7 @@ SUMMARY_LIMIT = 2_000
 NOTICES_PER_ANSWER = 8
 MASK = "[masked ${}]"
 """What a model is shown in place of a secret, with its variable's name."""
-ANY_MASK = re.compile(r"\[masked \\?\$\w+\]")
+ANY_MASK = re.compile(r"\[masked\\* \\*\$\w+\\*\]")
 """Also as a heredoc would escape it."""
 _ENTRIES = Meta(max_length=100_000)
 

@@ -172,8 +172,8 @@ def test_a_secret_that_a_program_wraps_on_its_screen_is_masked(output):
     assert screen.read_screen(folder, MASK).text == f"top\n{' ' * 100}{MASKED}\n"
 
 
-def test_a_mask_is_refused_also_as_a_heredoc_would_escape_it():
+def test_a_mask_is_refused_also_as_a_heredoc_or_a_pattern_would_escape_it():
     refuse_masks("echo [masked] $PW")
-    for command in ("PW=[masked $PW]", r"PW=[masked \$PW]"):
+    for command in ("PW=[masked $PW]", r"PW=[masked \$PW]", r"\[masked\ \$PW\]", r"[masked \\$PW]"):
         with pytest.raises(Invalid, match="real value"):
             refuse_masks(command)
