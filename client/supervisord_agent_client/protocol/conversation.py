@@ -43,7 +43,7 @@ NOTICES_PER_ANSWER = 8
 MASK = "[masked ${}]"
 """What a model is shown in place of a secret, with its variable's name."""
 ANY_MASK = re.compile(r"\[masked\\* \\*\$\w+\\*\]")
-"""Also as a heredoc would escape it."""
+"""Also as a heredoc or a pattern would escape it."""
 _ENTRIES = Meta(max_length=100_000)
 
 
