@@ -92,6 +92,12 @@ def digests_of(variables: Iterable[tuple[str, str]], salt: str = SALT) -> list[s
     return list(dict.fromkeys(found))[:MOST_DIGESTS]
 
 
+def digests_of_secrets(named: Iterable[tuple[str, str]], salt: str = SALT) -> list[str]:
+    """For what `secrets_in` has found. It keeps no value in a cache."""
+    forms = ((name, form) for name, secret in named for form in sorted(_spellings(secret)))
+    return [_digest(name, form, salt) for name, form in list(dict.fromkeys(forms))[:MOST_DIGESTS]]
+
+
 def digests_in_command(command: str) -> list[str]:
     """For a secret that the caller's shell has put there. Much else in a script only looks so."""
     start = command[:_MOST_OF_A_COMMAND]
@@ -107,8 +113,7 @@ def digests_in_command(command: str) -> list[str]:
 
 @lru_cache(maxsize=1024)  # Most jobs have the environment of the one before.
 def _digests(name: str, value: str, salt: str) -> list[str]:
-    forms = {form for secret in secrets_in(name, value) for form in _spellings(secret)}
-    return [_digest(name, form, salt) for form in sorted(forms)]
+    return digests_of_secrets(((name, each) for each in sorted(secrets_in(name, value))), salt)
 
 
 def _spellings(secret: str) -> set[str]:

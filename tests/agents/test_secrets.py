@@ -67,6 +67,14 @@ async def test_every_view_of_a_running_job_is_masked(agent, gate):
     assert is_masked(await agent("job_cancel", job_id=job.id))
 
 
+async def test_an_env_file_that_no_shell_has_loaded_is_masked(agent):
+    assert is_masked(await agent("shell", command="cat .env"))
+    os.mkdir("api")
+    write("api/.env", f"PAY_KEY={KEY[::-1]}\n")
+    result = await agent("shell", command="cd api && (source .env; echo $PAY_KEY)")
+    assert result.structured["tail"] == f"{MASKED}\n"
+
+
 async def test_the_handle_of_a_command_with_no_session_is_masked(agent, gate):
     command = f"source .env && echo $PAY_KEY end && {gate}"
     assert is_masked(await agent("shell", command=command, ready={"log": " end"}))
@@ -116,7 +124,8 @@ async def test_a_fail_pattern_and_a_terminal_show_no_part_of_a_secret(agent):
 
 
 async def test_the_tools_own_secret_is_masked_in_a_job_that_never_had_it(agent, sva):
-    job = sva.run("cat .env", wait=None)
+    os.rename(".env", "unread.sample")  # So that only the tools know it.
+    job = sva.run("cat unread.sample", wait=None)
     tools = Agent(agent.client, extra_env={"PAY_KEY": KEY})
     assert is_masked(await tools("job_output", job_id=job.id))
 

@@ -16,7 +16,7 @@ from supervisord_agent_client import Job
 from supervisord_agent_client.protocol.records import TAIL_BYTES
 from supervisord_agent_client.protocol.wire import OsText
 
-from . import renderer
+from . import env_files, renderer
 from .masking import Mask, gained_in
 
 _MOST_OWNERS = 64
@@ -39,14 +39,17 @@ class Secrets:
         self._store = store
         self._conversations: dict[str | None, _Known] = {}
         """A cache, which only the store's thread uses."""
+        self._in_files: dict[str, list[str]] = {}
+        """By owner: the digests from the env files of its jobs that were shown, newest first."""
 
     async def of(
         self, owner: str | None, *jobs: Job, environment: Mapping[str, OsText] = {}
     ) -> Mask:
         """For these jobs and the latest of `owner` and of their owners. `None` is every owner."""
+        in_files = await self._of_env_files(jobs)
 
         def read(tx: Transaction) -> Mask:
-            digests = {*_of_jobs(tx, jobs), *targets.secrets_of(environment)}
+            digests = {*_of_jobs(tx, jobs), *targets.secrets_of(environment), *in_files}
             for each in {owner, *(job.owner for job in jobs)}:
                 digests.update(self._conversation(tx, each))
             for job in jobs:
@@ -54,6 +57,18 @@ class Secrets:
             return _mask_of(tuple(sorted(digests)), not all(job.done for job in jobs))
 
         return await self._store.read(read)
+
+    async def _of_env_files(self, jobs: Iterable[Job]) -> set[str]:
+        """None without a job, or any caller could have its guesses at a file checked."""
+        digests: set[str] = set()
+        for job in jobs:
+            found = await env_files.digests_for(self._home, job)
+            known = list(dict.fromkeys(found + self._in_files.pop(job.owner, [])))
+            self._in_files[job.owner] = known = known[: secret_values.MOST_DIGESTS]
+            digests.update(known)
+            if len(self._in_files) > _MOST_OWNERS:
+                del self._in_files[next(iter(self._in_files))]
+        return digests
 
     def _conversation(self, tx: Transaction, owner: str | None) -> list[str]:
         known, newest, unfinished = self._conversations.pop(owner, _Known([], "", []))
