@@ -35,6 +35,7 @@ _MOST_LEVELS = 10
 _MOST_FILES = 64
 _MOST_BYTES = 128 << 10  # Of one file.
 _MOST_LOOKUPS = 8
+_MOST_BRACES = 20
 _LONGEST_ENTRY = 16 << 10
 _LONGEST_NAME = _LONGEST_REUSED = 200
 _SAVED, _MOST_SAVED_BYTES = "env-secrets", 256 << 10
@@ -269,6 +270,8 @@ def _readings(texts: list[str]) -> Iterator[tuple[str, str]]:
         bare = (entry["bare"] or "").partition(" #")[0]
         yield name, (written := entry["single"] or entry["double"] or bare)
         yield name, re.split(r"[\s;#]", bare)[0]
+        if written.count("{") > _MOST_BRACES:  # Deep nesting would take seconds to expand.
+            continue
         unset: list[str] = []
         with suppress(dotenv.BadLine, RecursionError):
             value = dotenv.value_of(entry, known, unset) or ""
