@@ -3,7 +3,7 @@
 # with `=` if the codes have not changed, as happens while the next pipeline starts its stages.
 # This builds on secrets.bash. prelude.py sets the DEBUG trap that calls __sva_watch.
 
-__sva_failures=${SVA_ARTIFACTS%/*}/pipelines
+__sva_failures=${__sva_failures:-${SVA_ARTIFACTS%/*}/pipelines}
 __sva_codes=('') __sva_words=('')
 
 __sva_watch() {

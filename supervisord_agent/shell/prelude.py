@@ -89,7 +89,7 @@ def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
             # A function that uses extended patterns cannot be read back without this option.
             f"shopt -s extglob; eval {quote(state.functions)} 2>/dev/null",
             "builtin shopt -u extglob",
-            f"__sva_record={quote(record)}",
+            f"[[ ${{__sva_record-}} ]] || __sva_record={quote(record)}",  # See launched.py.
             _LOGIN_COMMAND if state.is_new else "",
             _SECRETS,
             _PIPELINES,

@@ -2,7 +2,7 @@
 # go to a file in the job's folder. Looking takes a few forks, so it is done only after a command
 # that is likely to have set one. prelude.py defines __sva_digest and __sva_has_hint.
 
-__sva_secrets=${SVA_ARTIFACTS%/*}/secrets
+__sva_secrets=${__sva_secrets:-${SVA_ARTIFACTS%/*}/secrets}
 # Those that change are arrays, which `set -a` cannot put in a program's environment.
 __sva_budget=(1000) __sva_known=('') __sva_called=('') __sva_is_due=('')
 
