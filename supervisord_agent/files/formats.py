@@ -33,6 +33,14 @@ class SandboxSpec(TypedDict):
     """The file that a job in a session writes its shell state to, or ""."""
 
 
+class LauncherSpec(TypedDict):
+    """It stands in a `SandboxSpec`'s place, so an older keeper fails and does not ignore it."""
+
+    cwd: str
+    launcher: list[str]
+    record: str
+
+
 class LaunchSpec(TypedDict):
     """How to start the job. Bytes that are not UTF-8 are surrogate escapes."""
 
@@ -55,7 +63,7 @@ class LaunchSpec(TypedDict):
     """What bash runs before the job's script."""
     withheld: NotRequired[list[str]]
     """The variables in `env` that bash must start without, because the prelude sets them."""
-    sandbox: NotRequired[SandboxSpec]
+    sandbox: NotRequired[SandboxSpec | LauncherSpec]
 
 
 class Marker(TypedDict):

@@ -13,7 +13,8 @@ from supervisord_agent.system.clock import NEVER
 from supervisord_agent.system.processes import Process
 
 from . import spawn
-from .sandbox.sandbox import Sandbox
+from .sandbox.launched import Launched
+from .sandbox.sandbox import Bubblewrap, Sandbox
 from .scope import Scope
 
 _MAX_LISTED_PIDS = 256
@@ -29,7 +30,7 @@ class ProcessTree:
     Where the kernel has no subreapers, the job's orphans go to PID 1. They are then known by their
     environment, and nothing announces their exit, so they are looked for on a timer.
 
-    In a sandbox, two helpers stand between the keeper and the shell. They end by themselves, after
+    In a sandbox, helpers stand between the keeper and the shell. They end by themselves, after
     the job's last process.
     """
 
@@ -63,12 +64,15 @@ class ProcessTree:
         own_umask = os.umask(launch_spec["umask"])
         prelude = None
         try:
+            if "sandbox" in launch_spec:
+                kind = Launched if "launcher" in launch_spec["sandbox"] else Bubblewrap
+                self.sandbox = kind(folder, launch_spec, self.scope)
             if "prelude" in launch_spec:
-                prelude = folder.hand_over_prelude(launch_spec["prelude"])
+                first_lines = self.sandbox.before_prelude() if self.sandbox else ""
+                prelude = folder.hand_over_prelude(first_lines + launch_spec["prelude"])
                 environment += f"BASH_ENV=/proc/self/fd/{prelude}\0"
             self.started = time.monotonic()
-            if "sandbox" in launch_spec:
-                self.sandbox = Sandbox(folder, launch_spec, self.scope)
+            if self.sandbox is not None:
                 self.pid = self.sandbox.start(argv, environment, streams)
                 self.started = time.monotonic()
             else:
@@ -86,7 +90,7 @@ class ProcessTree:
         if self.scope is not None:
             self.scope.close()
         if self.sandbox is not None:
-            self.sandbox.socket.close()
+            self.sandbox.close()
 
     def is_stopping(self) -> bool:
         return self._next_kill < NEVER

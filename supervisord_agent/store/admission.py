@@ -181,6 +181,8 @@ def _difference(
     given, sandbox = submission.spec.extra_env, wire.sandbox_of(submission.spec)
     if (job.sandbox, job.workspace, job.writable) != wire.shown_sandbox(sandbox):
         return "other sandbox options"
+    if job.launcher != submission.spec.launcher:
+        return "another launcher"
     if not is_same_work:
         return "another command or directory"
     if (old := queries.target_of(tx, job.id)) is None:  # The job is from before format 4.

@@ -39,8 +39,9 @@ RECORD_AT_EVENT = (
 
 _NEVER_CHANGE = {
     *("id", "key", "owner", "name", "labels", "command", "cwd", "kind", "timeout", "stderr"),
-    *("stdin", "pty", "sandbox", "workspace", "writable", "queue", "after", "after_any"),
-    *("retries", "restart", "ready_when", "schedule", "previous_id", "created_at", "dir"),
+    *("stdin", "pty", "sandbox", "workspace", "writable", "launcher", "queue", "after"),
+    *("after_any", "retries", "restart", "ready_when", "schedule", "previous_id", "created_at"),
+    "dir",
 }
 # These options are not stored a second time, unless the job shows them in another form.
 _SHOWN_OPTIONS = ("command", "key", "name", "labels", "cwd", "timeout", "stderr", "priority")

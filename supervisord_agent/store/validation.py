@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 import supervisord_agent
 import supervisord_agent_client
-from supervisord_agent.files.formats import LaunchSpec, SandboxSpec
+from supervisord_agent.files.formats import LauncherSpec, LaunchSpec, SandboxSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.rules import restarts, targets
 from supervisord_agent.settings import Settings, settings_file
@@ -160,6 +160,10 @@ def _check_options(owner: str, spec: JobSpec) -> None:
         raise Invalid("workspace and writable describe a sandbox. Give sandbox too.")
     if spec.sandbox is not None:
         check_sandbox_paths(spec.workspace or spec.cwd, *spec.writable)
+    if spec.launcher and spec.sandbox:
+        raise Invalid("A launcher takes the place of sva's sandbox. Give only one of them.")
+    if spec.launcher and (not spec.launcher[0].startswith("/") or "\0" in "".join(spec.launcher)):
+        raise Invalid("Give the launcher as an absolute path and its arguments, without NUL.")
 
 
 def prepare(
@@ -205,9 +209,13 @@ def prepare(
             launch_spec["prelude"] = prelude.for_session(withheld, session, launch_spec["cwd"])
         else:
             raise Invalid("A schedule has no shell state. Leave session out.")
+    record = session.record if session else ""
     if (sandbox := sandbox_of(spec)) is not None:
-        record = session.record if session else ""
         launch_spec["sandbox"] = _sandbox_spec(sandbox, launch_spec["cwd"], record)
+    elif spec.launcher:
+        launch_spec["sandbox"] = LauncherSpec(
+            cwd=launch_spec["cwd"], launcher=spec.launcher, record=record
+        )
     encoded, seen = encode_launch_spec(launch_spec), spec.env
     if session is not None:
         seen = targets.in_session(seen, session.state.exported(targets.is_kept)) | spec.extra_env

@@ -55,6 +55,7 @@ class Options(SandboxOptions, total=False):
     cpu: float | None
     max_processes: int | None
     artifacts: str | Sequence[str] | None
+    launcher: Sequence[str] | None
     session: bool | None
     watch_pipelines: bool | None
 

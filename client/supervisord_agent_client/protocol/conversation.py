@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import astuple
 
 from .records import Excerpt, Job, Leftover, Matches
@@ -22,6 +22,7 @@ from .wire import (
     Ids,
     JobSpec,
     Key,
+    Launcher,
     Masking,
     Name,
     Op,
@@ -225,6 +226,8 @@ class TypeInto(ToolOp[Answer], tag="tool_send"):
     reply_wait: Seconds
     sandbox: Sandbox | None = None
     """The caller's. It may type only into jobs that have the same."""
+    launcher: Launcher = field(default_factory=list)
+    """Likewise."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

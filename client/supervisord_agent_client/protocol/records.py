@@ -92,6 +92,7 @@ class Job(Struct, frozen=True, kw_only=True):
     sandbox: SandboxMode | None = None
     workspace: str | None = None
     writable: list[str] = []
+    launcher: list[str] = []
     queue: str | None = None
     priority: int = 0
     after: list[str] = []

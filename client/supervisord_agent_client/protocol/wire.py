@@ -48,6 +48,7 @@ class Binary(Struct, forbid_unknown_fields=True):
 
 OsText = str | Binary
 Environment = Annotated[dict[str, OsText], Meta(max_length=1 << 18)]
+Launcher = Annotated[list[Annotated[str, Meta(max_length=1 << 16)]], Meta(max_length=64)]
 
 
 def to_os_text(value: str | bytes | os.PathLike[str]) -> OsText:
@@ -205,6 +206,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     writable: Annotated[
         list[OsText], Meta(max_length=64), Option("Let the sandbox write to this path too.", "path")
     ] = []
+    launcher: Launcher = []
+    """Another program's sandbox: a command that runs the words added to it, and confines them."""
     session: bool = False
     """Start with the variables and functions of the owner's shell state, and record the job's."""
     watch_pipelines: bool = False
@@ -235,6 +238,10 @@ class Sandbox(Struct, forbid_unknown_fields=True):
 
 def sandbox_of(spec: JobSpec) -> Sandbox | None:
     return spec.sandbox and Sandbox(spec.sandbox, spec.workspace or spec.cwd, spec.writable)
+
+
+def confinement_of(spec: JobSpec) -> Sandbox | Launcher | None:
+    return spec.launcher or sandbox_of(spec)
 
 
 def shown_sandbox(sandbox: Sandbox | None) -> tuple[SandboxMode | None, str | None, list[str]]:

@@ -37,6 +37,7 @@ _HITS_THE_SANDBOX = re.compile(
     r"(?i)read-only file system|network is unreachable|could not resolve|name resolution"
     r"|could not write config file"
 )
+_HITS_A_LAUNCHER = re.compile(f"{_HITS_THE_SANDBOX.pattern}|operation not permitted")
 _CHANGES_STATE = re.compile(
     r"(cd|pushd|popd|export|unset|source|\.|alias|deactivate|umask"
     r"|(nvm|conda|mamba|micromamba|pyenv) (use|activate|deactivate|shell))( .*)?|(\w+=\S* ?)+"
@@ -64,6 +65,8 @@ def on_job(job: Job) -> Iterator[str]:
             "for one command. Git's config and hooks, and agents' settings, are read-only even "
             "there. Only the user can change that."
         )
+    if job.launcher and job.state == "failed" and _HITS_A_LAUNCHER.search(job.tail or ""):
+        yield "It ran in the sandbox of your own shell tool. Only that tool can ask to leave it."
     if job.state == "timed_out":
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":

@@ -81,6 +81,8 @@ class AgentTools:
         self._unsaved = Seen(dict(positions or {}), dict(prompts or {}))
         self._told_cwd: str | None = None
         """Where the model believes that it is. `None` is where it started."""
+        self._launcher: list[str] | None = None
+        """That of the last `shell` call."""
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
@@ -255,7 +257,7 @@ class AgentTools:
                 read = ops.ReadOutput(job_id, line, tail, offset, grep, context or 0)
                 return self._result(await self._ask(read), asked=asked)
             case tools.JobSend():
-                return self._result(await self._ask(await self._send(asked, options.get("key"))))
+                return self._result(await self._ask(await self._send(asked, options)))
             case tools.JobCancel(job_id):
                 cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
                 return self._result(cancelled, _remarks.on_cancel(cancelled))
@@ -289,6 +291,12 @@ class AgentTools:
             may_run_forever = shell.service or shell.pty
             if why := self._guard(shell.command, may_run_forever, self._shell_wait, shell.timeout):
                 raise Invalid(why)
+        earlier, self._launcher = self._launcher, [*(options.get("launcher") or ())]
+        if self._session and earlier not in (None, self._launcher):
+            raise Invalid(  # In another directory, a command such as `rm -r *` could do harm.
+                "Nothing was run, because your sandbox has changed, and each sandbox has a "
+                "directory and variables of its own. Check them before you go on."
+            )
         origin, start, cwd = await self._client._origin(), self._cwd, None
         if shell.cwd and shell.cwd.startswith(("~", "/")):
             cwd = describe("", {"cwd": shell.cwd, "env": {}}, origin).cwd
@@ -322,15 +330,17 @@ class AgentTools:
             yield from _remarks.on_shell(ran, ran.report.job, shell) if shell else ()
             yield from _remarks.on_state(ran, ran.report.job, self._session, told)
 
-    async def _send(self, send: tools.JobSend, key: str | None) -> ops.TypeInto:
+    async def _send(self, send: tools.JobSend, options: Options) -> ops.TypeInto:
         keys = send.keys or []
         ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
         if not ends_in_a_key if send.enter is None else send.enter:
             keys = [*keys, "enter"]
+        key, launcher = options.get("key"), [*(options.get("launcher") or ())]
         token = key and hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
         sandbox = await self._client.resolve_sandbox(**self._sandbox)
+        token = token or wire.new_token()
         return ops.TypeInto(
-            send.job_id, token or wire.new_token(), send.input, keys, self._shell_wait, sandbox
+            send.job_id, token, send.input, keys, self._shell_wait, sandbox, launcher
         )
 
 

@@ -28,7 +28,7 @@ _SPAWN_TIMEOUT = 5.0
 async def start(call: Call, op: wire.Start) -> wire.Started:
     if not op.job.session:
         return await start_from(call, op, None)
-    stored = StoredState(call.daemon.home, call.owner, wire.sandbox_of(op.job))
+    stored = StoredState(call.daemon.home, call.owner, wire.confinement_of(op.job))
     return await start_from(call, op, await asyncio.to_thread(stored.begin, op.job.key))
 
 
@@ -133,7 +133,7 @@ async def _successor(
     variables = {**await store.run(queries.extra_env_of, old.id), **op.extra_env}
     has_own_env = bool(spec.service and spec.env)
     env = spec.env if has_own_env else op.env
-    shell, stored = None, StoredState(call.daemon.home, old.owner, wire.sandbox_of(spec))
+    shell, stored = None, StoredState(call.daemon.home, old.owner, wire.confinement_of(spec))
     if spec.session:
         shell = Session(await asyncio.to_thread(stored.read), record="")
     if (target := await store.run(queries.target_of, old.id)) is not None:

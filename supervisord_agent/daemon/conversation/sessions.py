@@ -26,9 +26,12 @@ _changing = threading.Lock()
 class StoredState:
     """A session's file, and beside it the records that its jobs write. The methods block."""
 
-    def __init__(self, home: Home, owner: str, sandbox: wire.Sandbox | None) -> None:
-        if sandbox:  # Each has its own state, because a state is code that the next job runs.
+    def __init__(
+        self, home: Home, owner: str, sandbox: wire.Sandbox | wire.Launcher | None
+    ) -> None:
+        if isinstance(sandbox, wire.Sandbox):
             validation.check_sandbox_paths(sandbox.workspace, *sandbox.writable)
+        if sandbox:  # Each has its own state, because a state is code that the next job runs.
             owner += f"\0{msgspec.json.encode(sandbox).decode()}"
         self.path = f"{home}/sessions/{sessions.name_for(owner)}"
 

@@ -9,6 +9,7 @@ import psutil
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
+from supervisord_agent.keeper.sandbox.sandbox import helpers_among, is_init
 from supervisord_agent.store.validation import shown
 from supervisord_agent.system import linux, processes
 from supervisord_agent.system.processes import Process
@@ -29,7 +30,7 @@ _UNBUFFERED = {"--line-buffered", "--unbuffered"}
 
 
 def trees(jobs: list[LiveJob]) -> dict[LiveJob, list[Process]]:
-    """Each job's processes: all those below its keeper, or below its sandbox's PID 1."""
+    """Each job's processes: all those below its keeper, or below its sandbox's `init.py`."""
     parents = {live: parent for live in jobs if (parent := _parent_of(live))}
     children = processes.living_children() if parents else {}
     return {
@@ -43,15 +44,9 @@ def _parent_of(live: LiveJob) -> int | None:
     with suppress(OSError):
         if (marker := live.folder().read_marker()) and not shell_of(marker):
             return None  # Its PID is of another namespace.
-    shell = keeper = processes.inspect(live.pid) if live.pid else None
-    for _ in range(1 + _helpers(live.job)):
-        keeper = keeper and processes.inspect(keeper.parent)
-    return shell.parent if shell and keeper and keeper.name() == "sva-keeper" else None
-
-
-def _helpers(job: Job) -> int:
-    """How many processes stand between the keeper and the job's own."""
-    return 2 if job.sandbox else 0
+    shell = processes.inspect(live.pid) if live.pid else None
+    parent = shell and processes.inspect(shell.parent)
+    return parent.pid if parent and (parent.name() == "sva-keeper" or is_init(parent)) else None
 
 
 def listening(tree: list[Process]) -> set[tuple[str, int]]:
@@ -109,8 +104,8 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
         below = processes.descendants([pid], processes.living_children(), folder.home)
     except OSError:
         return None
-    found = []
-    for process in below[_helpers(job) :][:_MOST_LEFTOVERS]:
+    found, helpers = [], helpers_among(below) if job.sandbox or job.launcher else []
+    for process in below[len(helpers) :][:_MOST_LEFTOVERS]:
         program, *arguments = process.arguments() or [process.name()]
         command = " ".join([os.path.basename(program), *arguments])
         if len(command) > _LONGEST_COMMAND:  # Between words: half a secret cannot be masked.

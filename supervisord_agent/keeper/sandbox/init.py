@@ -2,6 +2,9 @@
 
 bubblewrap's own PID 1 would turn a signal into an exit code, and give the shell no session of its
 own. The job cannot signal this process, and the sandbox lasts until its last child has ended.
+Another program's sandbox has a PID 1 of its own, so there this process is only a subreaper.
+
+Its arguments are the job's directory, and the descriptors that it holds open for the prelude.
 
 Its stdout is a socket to the keeper:
 
@@ -18,9 +21,10 @@ import os
 import sys
 
 _KEEPER = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
-def _become_shell(cwd: str) -> None:
+def _become_shell(cwd: str, held: list[int]) -> None:
     os.setsid()
     try:
         os.chdir(cwd)
@@ -35,10 +39,11 @@ def _become_shell(cwd: str) -> None:
         os.dup2(descriptor, number)
     if terminal:  # A session's leader gains a controlling terminal by opening it.
         os.dup2(os.open(terminal, os.O_RDWR), 0)
-    for descriptor in set(streams) - {0}:
+    for descriptor in {*streams, *held} - {0}:
         os.close(descriptor)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
         _signal.signal(number, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
     os.execve(argv[0], argv, environment)
 
 
@@ -51,10 +56,16 @@ def _has_children() -> bool:
 
 
 def main() -> None:
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # PID 1 gets only the signals that it handles.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())  # As from `pkill python`.
+    if os.getpid() != 1:
+        import ctypes  # Imported late, because it is slow.
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    held = sorted(map(int, sys.argv[2:]))
     if (shell := os.fork()) == 0:
-        _become_shell(sys.argv[1])
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        _become_shell(sys.argv[1], held)
+    for below, above in zip([2, *held], [*held, os.sysconf("SC_OPEN_MAX")], strict=True):
+        os.closerange(below + 1, above)
     cpu_seconds, max_rss = 0.0, 0
     while True:
         try:

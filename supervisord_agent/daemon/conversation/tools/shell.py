@@ -28,7 +28,7 @@ LOGIN = "sva_load_login_files"
 _LOGIN_TIMEOUT = 10.0
 _SHORTEST_LOGIN_TIMEOUT = 5.0
 _LOGIN_GRACE = 1.0
-_AS_FOR_THE_COMMAND = ("cwd", "umask", "sandbox", "workspace", "writable")
+_AS_FOR_THE_COMMAND = ("cwd", "umask", "sandbox", "workspace", "writable", "launcher")
 _BACK_AT_THE_START = "You are back in the directory where you started"
 
 # Variables that keep a command from waiting for a person.
@@ -73,7 +73,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     # Nothing stays in `extra_env`, which would be stored with every command.
     spec = replace(op.job, env=op.job.env | _added_variables(op.job, op.job.pty), extra_env={})
     spec.after = [(await turn.find(each)).job.id for each in spec.after]
-    stored = StoredState(call.daemon.home, call.owner, wire.sandbox_of(spec))
+    stored = StoredState(call.daemon.home, call.owner, wire.confinement_of(spec))
     session = await _begin(turn, op, stored, ran) if spec.session else None
     start_cwd, own_cwd = (os.fsdecode(wire.to_bytes(each)) for each in (spec.cwd, op.cwd or ""))
     spec.cwd = wire.to_os_text(PurePath((session and session.state.cwd) or start_cwd, own_cwd))
@@ -264,7 +264,7 @@ def _was_hidden(job: Job) -> bool:
 
 async def _stored_for(call: Call, job: Job) -> StoredState:
     sandbox = job.sandbox and wire.sandbox_of(await call.daemon.store.read(queries.spec_of, job))
-    return StoredState(call.daemon.home, job.owner, sandbox)
+    return StoredState(call.daemon.home, job.owner, job.launcher or sandbox)
 
 
 @handles

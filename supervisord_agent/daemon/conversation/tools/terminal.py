@@ -31,7 +31,8 @@ async def send(turn: Turn, op: TypeInto) -> Answer:
     live, _ = await turn.target(op.id, op.token)
     job, size = live.job, await asyncio.to_thread(output_size, live.folder())
     # Typing into a shell runs commands with whatever rights that shell has.
-    if op.sandbox and wire.shown_sandbox(op.sandbox) != (job.sandbox, job.workspace, job.writable):
+    ours = (*wire.shown_sandbox(op.sandbox), op.launcher)
+    if any(ours) and ours != (job.sandbox, job.workspace, job.writable, job.launcher):
         raise Invalid(
             f"Nothing was sent, because job {job.id} runs outside your sandbox. "
             "Start your own with shell and pty=true."
