@@ -187,6 +187,8 @@ class RunShell(ToolOp[Ran], tag="tool_shell"):
     """For this job alone. It may be relative to the session's directory."""
     ready: CheckReady | None = None
     fresh: bool = False
+    only_login: bool = False
+    """The session keeps what the login files set, and none of this job's changes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -197,5 +197,14 @@ def _define(kind: type[Arguments]) -> Tool:
     return Tool(kind.tool, description, schema, kind.read_only)
 
 
+def with_named_waits(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+    """The same, with a `job_wait` that needs `job_ids`."""
+    wait = _define(JobWait)
+    ids = wait.schema["properties"]["job_ids"]
+    ids["description"] = "Ids or names of jobs that you started. The first with news is returned."
+    wait.schema["required"] = ["job_ids"]
+    return tuple(wait if each.name == wait.name else each for each in tools)
+
+
 TOOLS = tuple(map(_define, _BY_NAME.values()))
 SESSION_TOOLS = (_define(SessionShell), *TOOLS[1:])

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..protocol.conversation import Cancelled, Ran, Waited
 from ..protocol.records import Excerpt, Job, Leftover
 from ..text import one_line, shorten
-from ._definitions import Shell
+from ._definitions import SessionShell, Shell
 
 _IF_WOKEN = {
     None: "Do not start it again: call job_wait, or do other work until its <task_notification> "
@@ -190,7 +190,8 @@ def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
         yield f"The user's login files printed {first!r} as they loaded (job {ran.login.job.id})."
     elif ran.login:
         why = "took too long" if ran.login.problem == "slow" else "did not finish"
-        yield f"The user's login files {why} (job {ran.login.job.id}). `fresh` tries them again."
+        again = " `fresh` tries them again." if isinstance(shell, SessionShell) else ""
+        yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
     if shell.ready and not (job.ready or job.done):
         yield f"It is NOT READY. {job.reason}"
     if tasks := [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:

@@ -175,6 +175,14 @@ def with_notifications(result: ToolResult, notices: list[Notice], held_back: int
     return replace(result, text="\n\n".join([result.text, *notes]), structured=structured)
 
 
+def with_unread(result: ToolResult, job_ids: list[str]) -> ToolResult:
+    if not job_ids:
+        return result
+    note = f"These jobs have news: {', '.join(job_ids)}. Call job_wait for those that you started."
+    structured = result.structured | {"message": f"{result.structured['message']} {note}"}
+    return replace(result, text=f"{result.text}\n\n{note}", structured=structured)
+
+
 def notification(job: Job, output: str | None) -> str:
     """A `<task_notification>` for a job that has ended or waits for input. Values are escaped.
 

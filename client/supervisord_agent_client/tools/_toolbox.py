@@ -48,6 +48,7 @@ class AgentTools:
         prompts: MutableMapping[str, int] | None = None,
         positions: MutableMapping[str, int] | None = None,
         session: bool = False,
+        shared: bool = False,
         mask_secrets: bool = True,
         is_woken: bool | None = None,
         sandbox: SandboxMode | None = None,
@@ -60,6 +61,9 @@ class AgentTools:
         whether a job's end starts a new turn. The daemon knows what the model has been shown, and
         `prompts` and `positions` get a copy.
 
+        `shared` is for agents that cannot be told apart. Then only a `job_wait` that names a job
+        takes its result, and without `session` each command starts from the login files alone.
+
         With `sandbox`, commands can write only to `cwd` and `writable`, wherever they run.
         """
         self.mask_secrets = mask_secrets
@@ -70,7 +74,8 @@ class AgentTools:
         self._shell_wait = min(parse_duration(shell_wait, "shell_wait"), self._max_wait)
         self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
         self._session = session
-        self._is_woken = is_woken
+        self.is_woken = is_woken
+        self._shared = shared
         self._sandbox = _sandbox_options(client, sandbox, cwd, writable)
         self._guard = None
         if guard:
@@ -87,7 +92,8 @@ class AgentTools:
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
         """`TOOLS`, or with `session`, the same tools with a `shell` that says so."""
-        return tools.SESSION_TOOLS if self._session else tools.TOOLS
+        offered = tools.SESSION_TOOLS if self._session else tools.TOOLS
+        return tools.with_named_waits(offered) if self._shared else offered
 
     async def call(
         self,
@@ -247,6 +253,8 @@ class AgentTools:
             case tools.Shell():
                 ran = await self._ask(await self._shell(asked, options), self._max_wait)
                 return self._result(ran, self._on_shell(ran, asked))
+            case tools.JobWait(None) if self._shared:
+                raise Invalid("Give job_ids, because other agents may have jobs here too.")
             case tools.JobWait(ids, wait, until):
                 seconds = self._max_wait if wait is None else min(wait, self._max_wait)
                 waited = await self._ask(ops.WaitForJob(ids, until, bool(until or wait)), seconds)
@@ -272,12 +280,14 @@ class AgentTools:
         lines = [answer.refusal.message] if answer.refusal else lines
         if report := answer.report:
             is_own = report.job.owner == self._client.owner
-            next_step = _remarks.next_step(report.job, is_own, self._is_woken)
+            next_step = _remarks.next_step(report.job, is_own, self.is_woken)
             result = _results.job_result(report, asked, lines, next_step)
         else:
             result = message("\n".join(lines))
         if self.mask_secrets:
             result = _results.with_masks_explained(result)
+        if self._shared:
+            result = _leave_for_others(answer, result)
         self.note(seen := answer.seen or Seen())
         owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
         notices = list(self._take(answer))
@@ -311,7 +321,7 @@ class AgentTools:
             stdin=shell.service,  # Many watchers exit at the end of their input.
             pty=shell.pty,
             after=shell.after,
-            session=self._session,
+            session=self._session or self._shared,
             watch_pipelines=bool(_HAS_A_PIPE.search(shell.command)),
             **cast(Options, self._sandbox),
         )
@@ -322,6 +332,7 @@ class AgentTools:
             cwd or shell.cwd,
             wire.CheckReady(**asdict(shell.ready)) if shell.ready else None,
             fresh=isinstance(shell, tools.SessionShell) and shell.fresh,
+            only_login=self._shared and not self._session,
         )
 
     def _on_shell(self, ran: Ran, shell: tools.Shell | None = None) -> Iterable[str]:
@@ -342,6 +353,14 @@ class AgentTools:
         return ops.TypeInto(
             send.job_id, token, send.input, keys, self._shell_wait, sandbox, launcher
         )
+
+
+def _leave_for_others(answer: Answer, result: ToolResult) -> ToolResult:
+    """Take from `answer` the news that may be another agent's, and only say that there is some."""
+    if answer.report and answer.report.job.done and not isinstance(answer, Ran | ops.Waited):
+        answer.seen = None
+    unread, answer.notices = [each.job.id for each in answer.notices], []
+    return _results.with_unread(result, unread)
 
 
 def _sandbox_options(

@@ -75,6 +75,8 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     spec.after = [(await turn.find(each)).job.id for each in spec.after]
     stored = StoredState(call.daemon.home, call.owner, wire.confinement_of(spec))
     session = await _begin(turn, op, stored, ran) if spec.session else None
+    if session and op.only_login:
+        session = Session(replace(session.state, cwd=None), record="")
     start_cwd, own_cwd = (os.fsdecode(wire.to_bytes(each)) for each in (spec.cwd, op.cwd or ""))
     spec.cwd = wire.to_os_text(PurePath((session and session.state.cwd) or start_cwd, own_cwd))
     beside = await _tasks_near(turn, spec)
@@ -91,6 +93,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         job = await call.daemon.views.one(live.job, measured=True)
     if session:
         await _keep(stored, job, ran)
+        ran.session_cwd = None if op.only_login else ran.session_cwd
         if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
             _start_over_once_seen(turn, session.state)
             ran.left_directory, ran.session_cwd = True, None
