@@ -6,6 +6,7 @@ refusal leaves the model stuck. So the guard allows a command when in doubt.
 
 import math
 import operator
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ except ModuleNotFoundError:
 _LONGEST_SLEEP = 2
 _LONGEST_WAIT = 10
 _CPU_SECONDS = 0.05  # Of this thread, so that a busy machine changes no verdict.
+_CPU_SECONDS_FOR_RULES = 2
 _MOST_WORDS = 200
 
 
@@ -88,6 +90,34 @@ def _runs(script: str, shell: _Run, deadline: float) -> Iterator[_Run]:
             words, limit = _unwrap(words)
             run = _Run(words, in_loop or shell.in_loop, min(limit, shell.limit))
             yield from _runs(inner, run, deadline) if (inner := _script_in(*words)) else [run]
+
+
+class Script(NamedTuple):
+    commands: list[list[str]]
+    """The words of each, wherever it stands. Those behind a wrapper or a shell are there too."""
+    is_plain: bool
+    """It has only literal words, joined by `&&`, `||`, `;` and `|`."""
+
+
+def read_script(script: str) -> Script | None:
+    """For checking a script against rules. `None` if it is too long to read."""
+    deadline = time.thread_time() + _CPU_SECONDS_FOR_RULES
+    commands: dict[tuple[str, ...], None] = {}
+    scripts, is_plain = [script], True
+    for text in scripts:  # It grows.
+        stack = [_parse(text, deadline)]
+        while stack:
+            if (node := stack.pop()) is None or time.thread_time() > deadline:
+                return None
+            is_plain &= node.type in _PLAIN or text is not script
+            stack += reversed(node.named_children)
+            if node.type == "command" and (words := _words(node, text)):
+                commands[tuple(words)] = None
+                with suppress(GetoptError):
+                    if (inner := _unwrap(words)[0])[0] != os.path.basename(words[0]):
+                        commands[tuple(inner)] = None
+                    scripts += filter(None, [_script_in(*inner)])
+    return Script([*map(list, commands)], is_plain)
 
 
 # What well-known programs do with their arguments. Each lists only the options that do not change
@@ -214,6 +244,10 @@ _BYTES_BETWEEN_CLOCK_CHECKS = 128
 _MOST_PIPES = 500  # A pipeline with a syntax error takes quadratic time, in one parser step.
 _LOOPS = {"while_statement", "for_statement", "c_style_for_statement"}
 _NOT_WAITED_FOR = {"function_definition", "process_substitution", "heredoc_body"}
+_PLAIN = {
+    *("program", "list", "pipeline", "command", "command_name", "comment"),
+    *("word", "number", "string", "string_content", "raw_string", "concatenation"),
+}
 _WAITS = {"wait", "wait $!"}
 _CLOSING_WORDS = {"done", "fi", "esac", "}"}
 _READS_TO_THE_END = re.compile(
@@ -223,15 +257,24 @@ _READS_TO_THE_END = re.compile(
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 
 
-def _awaited_commands(script: str, deadline: float) -> list[_Run]:
-    """In order, and without calls of its own functions. None if the script cannot be read."""
+def _parse(script: str, deadline: float) -> Node | None:
     source = script.encode("ascii", "replace")  # So that the tree's offsets index the script.
 
     def read(offset: int, _point: object) -> bytes:
         is_late = time.thread_time() > deadline
         return b"" if is_late else source[offset : offset + _BYTES_BETWEEN_CLOCK_CHECKS]
 
-    if script.count("|") > _MOST_PIPES or (root := Parser(_BASH).parse(read).root_node).has_error:
+    return Parser(_BASH).parse(read).root_node if script.count("|") <= _MOST_PIPES else None
+
+
+def _words(command: Node, script: str) -> list[str]:
+    words = command.children_by_field_name("name") + command.children_by_field_name("argument")
+    return [_value(word, script) for word in words]
+
+
+def _awaited_commands(script: str, deadline: float) -> list[_Run]:
+    """In order, and without calls of its own functions. None if the script cannot be read."""
+    if (root := _parse(script, deadline)) is None or root.has_error:
         return []
     commands, functions, stack = [], set(), [(root, True, False)]
     while stack:
@@ -243,8 +286,7 @@ def _awaited_commands(script: str, deadline: float) -> list[_Run]:
         if node.type == "function_definition":
             functions.add(_text(node.named_children[0], script))
         elif node.type == "command" and awaited:
-            words = node.children_by_field_name("name") + node.children_by_field_name("argument")
-            commands.append(_Run([_value(word, script) for word in words], in_loop))
+            commands.append(_Run(_words(node, script), in_loop))
         children = _stages(node, script) if node.type == "pipeline" else _children(node, script)
         stack += [
             (child, awaited and waits, in_loop or node.type in _LOOPS)

@@ -50,12 +50,18 @@ sandbox_options = combined(
     default=None,
     help="Carry the directory, variables and functions from each shell call to the next.",
 )
+@click.option(
+    "--ask",
+    is_flag=True,
+    help="Ask the user before a command, unless the harness's own shell would run it unasked.",
+)
 @sandbox_options
 @connection_options
 def mcp(
     harness: str | None,
     max_wait: float | None,
     session: bool | None,
+    ask: bool,
     sandbox: SandboxMode | None,
     writable: tuple[str, ...],
     owner: str | None,
@@ -79,10 +85,11 @@ def mcp(
         "max_wait": profile.max_wait if max_wait is None else max_wait,
         "guard": settings.guard,
         "session": profile.session if session is None else session,
+        "shared": profile.hides_subagents,
         "sandbox": sandbox,
         "writable": writable,
     }
-    uvloop.run(main(conversations))
+    uvloop.run(main(conversations, ask))
 
 
 @click.command()

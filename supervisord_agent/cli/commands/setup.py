@@ -1,6 +1,5 @@
 import os
 import shutil
-from collections.abc import Iterator
 
 import click
 
@@ -20,18 +19,12 @@ _PLUGINS = plugins()
 _NAMES = [*_PLUGINS]
 _NAMES += [name for name in profiles.NAMES if name not in _NAMES and profiles.load(name).has_setup]
 
-_ASKS = (
-    "The harness asks before `shell` and `job_send`. "
-    "A headless run cannot ask, so it needs --trust."
-)
-_TRUSTS = "The model may now run any command without asking"
-
 
 @click.command()
 @click.argument("harness", type=click.Choice(_NAMES, case_sensitive=False), required=False)
 @click.option("--install", is_flag=True, help="Install sva's plugin. It is safe to repeat.")
 @click.option("--uninstall", is_flag=True, help="Remove sva from the harness.")
-@click.option("--trust", is_flag=True, help="Let the model run any command without asking you.")
+@click.option("--trust", is_flag=True, help="Let the model run commands without asking you.")
 @sandbox_options
 @connection_options
 @json_option
@@ -66,13 +59,11 @@ def setup(
             click.echo("\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps))
         return 0
     reports = [
-        _carry_out(plugin, plugin.install(choices) if install else plugin.uninstall())
-        for plugin in _plugins(harness, install)
+        _carry_out(plugin, choices if install else None) for plugin in _plugins(harness, install)
     ]
     if given.json:
         print_json({"harnesses": reports})
     elif install and any(report["error"] is None for report in reports):
-        click.echo(_what_is_granted(choices))
         click.echo("Restart the harness to use sva.")
     return 1 if any(report["error"] for report in reports) else 0
 
@@ -121,29 +112,22 @@ def _plugins(harness: str | None, install: bool) -> list[Plugin]:
     return found
 
 
-def _carry_out(plugin: Plugin, steps: Iterator[str]) -> dict[str, object]:
-    """Run the steps and report on them. It catches a failure, so that other harnesses go on."""
+def _carry_out(plugin: Plugin, choices: Choices | None) -> dict[str, object]:
+    """Install, or with no choices uninstall. A failure does not stop other harnesses."""
     changes: list[str] = []
-    failure = None
+    failure = granted = None
     try:
-        changes.extend(steps)
+        changes.extend(plugin.install(choices) if choices else plugin.uninstall())
+        granted = choices and plugin.what_is_granted(choices)
     except SvaError as error:
         failure = str(error)
     except OSError as error:
         failure = f"{error}. No file is left half written. Mend that, and try again."
     if not given.json:
-        for change in changes:
+        for change in filter(None, [*changes, granted]):
             click.echo(f"{plugin.name}: {one_line(change)}")
         if failure:
             click.echo(f"{plugin.name}: {one_line(failure)}", err=True)
         elif not changes:
             click.echo(f"{plugin.name}: Nothing was changed.")
-    return {"harness": plugin.name, "changes": changes, "error": failure}
-
-
-def _what_is_granted(choices: Choices) -> str:
-    if not choices.trust:
-        return _ASKS
-    if choices.sandbox:
-        return f"{_TRUSTS}, inside sva's sandbox."
-    return f"{_TRUSTS}: as you, outside the harness's sandbox and its rules for its own shell."
+    return {"harness": plugin.name, "changes": changes, "granted": granted, "error": failure}

@@ -9,7 +9,7 @@ from supervisord_agent_client.tools import AgentTools
 from ..conversation import Conversations
 
 
-async def main(conversations: Conversations) -> None:
+async def main(conversations: Conversations, asks: bool) -> None:
     # This also finds a bad option now, and not at the first call.
     definitions = AgentTools(conversations.client, **conversations.tool_options).definitions
     async with conversations.client as client:
@@ -17,7 +17,7 @@ async def main(conversations: Conversations) -> None:
         await asyncio.sleep(0)  # Once the request is made, the client's own thread does the rest.
         from .server import serve
 
-        await serve(conversations, definitions)
+        await serve(conversations, definitions, asks)
     await connecting
 
 

@@ -10,10 +10,11 @@ from mcp.server import ServerRequestContext
 from mcp.server.session import ServerSession
 from mcp.types.version import is_version_at_least
 
-from supervisord_agent_client import Options, SvaError
+from supervisord_agent_client import Invalid, Options, SvaError
 from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
+from .approval import Approval
 from .resources import Resources, as_mcp_error, link_to
 
 _PROGRESS_INTERVAL = 2
@@ -30,8 +31,13 @@ _Handover = tuple[object, AgentTools, ToolResult]
 
 class Calls:
     def __init__(
-        self, conversations: Conversations, tools: Sequence[Tool], resources: Resources | None
+        self,
+        conversations: Conversations,
+        tools: Sequence[Tool],
+        resources: Resources | None,
+        approval: Approval,
     ) -> None:
+        self._approval = approval
         self._conversations = conversations
         self._tools = tools
         self._resources = resources
@@ -74,14 +80,23 @@ class Calls:
 
     async def call(
         self, context: ServerRequestContext, params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         if params.name not in (names := [tool.name for tool in self._tools]):
             problem = f"Unknown tool {params.name!r}. The tools are {', '.join(names)}."
             raise MCPError(types.INVALID_PARAMS, problem)
         conversation = self._conversation_of(params)
+        try:
+            launcher = await self._approval.launcher_for(context, params)
+        except Invalid as refusal:
+            content: list[types.ContentBlock] = [types.TextContent(text=str(refusal))]
+            return types.CallToolResult(content=content, is_error=True)
+        if isinstance(launcher, types.InputRequiredResult):
+            return launcher
+        if self._conversations.tool_options["sandbox"]:  # The user chose that one in its place.
+            launcher = []
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
-            result = await _answer(conversation.tools, params)
+            result = await _answer(conversation.tools, params, launcher)
         except asyncio.CancelledError:
             if self._resources:
                 self._resources.catch_up(context)
@@ -89,7 +104,7 @@ class Calls:
         finally:
             heartbeat.cancel()
         # Do not await below: a cancellation would lose a result that already counts as reported.
-        content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
+        content = [types.TextContent(text=result.text)]
         if self._resources and params.name == "shell" and result.job and not result.job.done:
             self._resources.promoted(context, result.job.id)
             if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITH_LINKS):
@@ -109,12 +124,17 @@ class Calls:
             named = call.arguments.pop(argument, None)
         conversation = self._conversations.get(named if isinstance(named, str) else None)
         conversation.note_tool_call()
+        if self._conversations.profile.is_never_woken(dict(call.meta or {})):
+            conversation.tools.is_woken = False
         return conversation
 
 
-async def _answer(tools: AgentTools, call: types.CallToolRequestParams) -> ToolResult:
+async def _answer(
+    tools: AgentTools, call: types.CallToolRequestParams, launcher: list[str]
+) -> ToolResult:
     if (key := _key_in(call, _PICK_UP)) is None:
-        return await tools.draft(call.name, call.arguments, Options(key=_key_in(call, _KEY)))
+        options = Options(key=_key_in(call, _KEY), launcher=launcher)
+        return await tools.draft(call.name, call.arguments, options)
     if call.name != "shell" or call.arguments:
         # A server that does not know `sva/pickUp` would run the command.
         raise MCPError(types.INVALID_PARAMS, f"Send {_PICK_UP} on a shell call with no arguments.")

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from typing import Any
 
 from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
@@ -12,6 +13,7 @@ from supervisord_agent_client import __version__
 from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations
+from .approval import Approval
 from .calls import Calls
 from .pipes import standard_streams
 from .resources import Resources
@@ -28,15 +30,27 @@ _IN_A_SANDBOX = {
 }
 
 
-async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> None:
+class _Server(Server[Any]):
+    """The SDK takes experimental capabilities for `initialize`, but not for `server/discover`."""
+
+    experimental: Sequence[str] = ()
+
+    def get_capabilities(self, *arguments: Any, **options: Any) -> types.ServerCapabilities:
+        capabilities = super().get_capabilities(*arguments, **options)
+        capabilities.experimental = {name: {} for name in self.experimental} or None
+        return capabilities
+
+
+async def serve(conversations: Conversations, definitions: Sequence[Tool], asks: bool) -> None:
     """Serve until stdin closes. Jobs keep running afterwards."""
     resources, profile = None, conversations.profile
     if not profile.text_only:
         conversation = conversations.get()
         resources = Resources(conversation.client, conversation.tools)
-    calls = Calls(conversations, definitions, resources)
+    approval = Approval(profile, asks=asks, is_local=not conversations.client.host)
+    calls = Calls(conversations, definitions, resources, approval)
     sandbox = conversations.tool_options["sandbox"]
-    server = Server(
+    server = _Server(
         "supervisord-agent",
         version=__version__,
         instructions=INSTRUCTIONS + _IF_WOKEN[profile.is_woken] + _IN_A_SANDBOX[sandbox],
@@ -44,6 +58,7 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> No
         on_call_tool=calls.call,
         **(resources.handlers if resources else {}),
     )
+    server.experimental = profile.capabilities
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:

@@ -7,9 +7,9 @@ with `_` for `-`. Only the file in use is imported, because a hook runs after ev
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -48,6 +48,17 @@ class Waking(NamedTuple):
     """It also only asks after this many wakes with no tool call between them."""
 
 
+class Permit(NamedTuple):
+    """How a harness's own shell would run a command that it does not refuse."""
+
+    launcher: list[str]
+    """What puts it in the harness's sandbox. Empty if that is off."""
+    question: str | None = None
+    """Why one of the user's rules asks first."""
+    doubt: str | None = None
+    """Why the harness asks first of its own accord. `--trust` overrides that."""
+
+
 class Profile:
     """The defaults suit any MCP client that has no hook."""
 
@@ -62,6 +73,10 @@ class Profile:
     """Otherwise, a call belongs to the conversation of the last `SessionStart`."""
     conversation_argument: ClassVar[str | None] = None
     """The tool argument that names the conversation, where `_meta` cannot."""
+    hides_subagents: ClassVar[bool] = False
+    """Nothing tells a subagent's call from its parent's."""
+    capabilities: ClassVar[tuple[str, ...]] = ()
+    """The experimental ones that the MCP server declares."""
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "name"):
@@ -73,6 +88,14 @@ class Profile:
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking | None:
         """`arguments` are the harness's own. None lets the turn end at once."""
         return Waking(blocks_harness=event.headless)
+
+    async def permit(self, script: str, meta: Mapping[str, Any]) -> Permit | None:
+        """Raises `Invalid` if the user's rules forbid it. `None` if the harness does not say."""
+        return None
+
+    def is_never_woken(self, meta: Mapping[str, Any]) -> bool:
+        """Whether this call comes from an agent for which no hook runs."""
+        return False
 
     def printed_setup(self, choices: Choices) -> list[SetupStep]:
         """What to merge into the harness's settings by hand."""

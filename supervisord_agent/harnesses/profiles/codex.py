@@ -19,13 +19,13 @@ from ..setup.plugin import (
     folder_named_by,
 )
 from ..setup.settings_file import Settings
-from . import HookEvent, Waking
+from . import HookEvent, Permit, Waking
 
 _Request = Callable[[str, object], Any]
 
 
-def _server(argv: list[str], trust: bool) -> dict[str, Any]:
-    asking = {tool: {"approval_mode": "prompt"} for tool in GUARDED_TOOLS if not trust}
+def _server(argv: list[str], approves: bool) -> dict[str, Any]:
+    asking = {tool: {"approval_mode": "prompt"} for tool in GUARDED_TOOLS if not approves}
     return {
         "command": argv[0],
         "args": argv[1:],
@@ -41,6 +41,30 @@ class Codex(Plugin):
     servers_key = "mcp_servers"
     unregisters_to_update = False  # That would also delete the user's rules for the plugin.
     calls_name_conversation = True
+    capabilities = ("codex/sandbox-state",)
+
+    async def permit(self, script: str, meta: Mapping[str, Any]) -> Permit | None:
+        from ._codex_rules import permit  # Imported late, because it loads a bash parser.
+
+        return await permit(script, meta)
+
+    def is_never_woken(self, meta: Mapping[str, Any]) -> bool:
+        """A subagent's thread is not that of its session."""
+        return meta.get("sessionId") not in (None, meta.get("threadId"))
+
+    def what_is_granted(self, choices: Choices) -> str:
+        if choices.host:
+            return super().what_is_granted(choices)
+        rules = "Your rules hold: what they forbid is refused, and a `prompt` rule asks you."
+        if choices.sandbox:
+            asks = "without asking" if choices.trust else "once you have approved each"
+            return f"Commands run {asks}, inside sva's sandbox in place of Codex's. {rules}"
+        if choices.trust:
+            return (
+                f"Commands run without asking, inside Codex's sandbox. {rules} With a Codex that "
+                "does not name its sandbox, they run as you, and your rules will not apply."
+            )
+        return f"Commands run inside Codex's sandbox, and ask where its own shell would. {rules}"
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
         is_headless = event.headless or "exec" in arguments or arguments[:1] in (["e"], ["review"])
@@ -60,7 +84,8 @@ class Codex(Plugin):
         # TOML reads JSON's strings, numbers and arrays, but not its escapes for surrogate pairs.
         lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
         text = "\n".join([f"[mcp_servers.{NAME}]", *lines])
-        return [SetupStep("Add this to ~/.codex/config.toml", text)]
+        limit = "Codex's sandbox and rules apply to sva's shell only with --install."
+        return [SetupStep(f"{limit} Add this to ~/.codex/config.toml", text)]
 
     def settings_with_servers(self) -> list[Settings]:
         """Only for reading. Codex makes the changes, and replaces the file whole."""
@@ -76,7 +101,10 @@ class Codex(Plugin):
             "Stop": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT}]}],
         }
         entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
-        servers = {choices.server_name: _server(choices.server(self.name), choices.trust)}
+        # In Codex's sandbox, the server knows which commands need the user. Elsewhere all do.
+        server_asks = not (choices.trust or choices.sandbox or choices.host)
+        argv = [*choices.server(self.name), *(["--ask"] if server_asks else [])]
+        servers = {choices.server_name: _server(argv, choices.trust or server_asks)}
         return {
             ".agents/plugins/marketplace.json": {"name": MARKETPLACE, "plugins": [entry]},
             f"{NAME}/.codex-plugin/plugin.json": MANIFEST | {"mcpServers": "./.mcp.json"},

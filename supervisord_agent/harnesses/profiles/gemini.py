@@ -21,6 +21,8 @@ def _refuse_to_stop(reason: str) -> bool:
 
 class Gemini(Plugin):
     name = program = "gemini"
+    hides_subagents = True
+    session = False  # A subagent's `cd` would move its parent.
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking | None:
         if event.stop_hook_active:  # The model was asked already, and did not make the call.

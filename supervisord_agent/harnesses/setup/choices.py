@@ -29,6 +29,10 @@ class Choices(NamedTuple):
     def approved_tools(self) -> tuple[str, ...]:
         return GUARDED_TOOLS + _HARMLESS_TOOLS if self.trust else _HARMLESS_TOOLS
 
+    @property
+    def host(self) -> bool:
+        return any(each.startswith("--host=") for each in self.connection)
+
     def server(self, profile: str) -> list[str]:
         return [*SVA, "mcp", f"--harness={profile}", *self.connection, *self.sandbox]
 

@@ -79,6 +79,21 @@ class Plugin(Profile, ABC):
         if shutil.which(self.program):
             yield from self.remove_merged_by_hand()
 
+    def what_is_granted(self, choices: Choices) -> str:
+        """The default is for a harness whose rules for its own shell sva cannot follow."""
+        if not choices.trust:
+            return (
+                "It asks before each `shell` and `job_send`. "
+                "A headless run cannot ask, so it needs --trust."
+            )
+        where = (
+            "inside sva's sandbox" if choices.sandbox else "as you, outside the harness's sandbox"
+        )
+        return (
+            f"The model may now run any command without asking, {where}. "
+            "Your rules for the harness's own shell will not apply."
+        )
+
     def fault(self) -> str | None:
         """Why the installed plugin would not work."""
         python, *_ = json.loads((self.folder / RECEIPT).read_bytes())
