@@ -48,7 +48,8 @@ class Trial(Stage):
         return "KEEP_ME" in texts[0] and not any("/gone" in text for text in texts)
 
     def is_refused_without_trust(self):
-        self.run_to_its_end(self.program.headless, "untrusted", ("shell", {"command": "touch ran"}))
+        needs_approval = "shell", {"command": "touch ran; rm -f other"}
+        self.run_to_its_end(self.program.headless, "untrusted", needs_approval)
         assert not Path("ran").exists()
         if self.model.calls["untrusted"] != ["shell"]:  # Gemini does not offer it.
             assert "job_list" in self.model.context["untrusted"]
@@ -63,7 +64,8 @@ class Trial(Stage):
     def work(self):
         model, steps = self.model, [f"step{number}" for number in range(STAGGERED)]
         service = "shell", {"command": "tail -f /dev/null", "service": True, "name": "web"}
-        theirs = shell_at_a_gate("theirs")
+        # Codex's sandbox lets it write only to its own directory.
+        theirs = "shell", {"command": gated("theirs").replace("~/project/runs", "runs")}
         os.mkdir("elsewhere")
         with chdir("elsewhere"):
             self.converse("other", theirs)
@@ -80,7 +82,8 @@ class Trial(Stage):
         heard = model.context["main"]
         assert [heard.count(f"verdict-{each}-42") for each in ["long", *steps]] == [1] * 13
         assert model.calls["main"].count("job_wait") == heard.count(ASKED_TO_CALL)
-        assert sorted(Path("runs").read_text().split()) == sorted(["theirs", "long", *steps])
+        assert sorted(Path("runs").read_text().split()) == sorted(["long", *steps])
+        assert Path("elsewhere/runs").read_text() == "theirs\n"
         passed("a long job")
 
         assert "verdict-theirs-42" not in heard
