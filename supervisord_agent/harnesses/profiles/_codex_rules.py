@@ -5,15 +5,15 @@ import json
 import os
 import re
 import shlex
+import subprocess
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from subprocess import PIPE
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from supervisord_agent_client import Invalid
-from supervisord_agent_client.tools.guard import Script, read_script
+from supervisord_agent_client.tools.guard import read_script
 
 from ..setup.plugin import folder_named_by
 from . import Permit
@@ -23,6 +23,7 @@ SYSTEM_FOLDER = Path("/etc/codex")
 _LAUNCHERS_VARIABLES = ("HOME", "CODEX_HOME", "TMPDIR")
 # A rule matches only the start of a command, and the kernel limits a program's arguments.
 _MOST_WORDS, _LONGEST_WORD = 50, 4000
+_TIMEOUT = 30
 _FORCE = re.compile(r"--force|-[^-]*f.*")
 
 
@@ -36,11 +37,9 @@ async def permit(script: str, meta: Mapping[str, Any]) -> Permit | None:
         case _:
             return None
     try:
-        rules = await asyncio.to_thread(_Rules, codex, Path(unquote(urlsplit(url).path)))
-        if (read := await asyncio.to_thread(read_script, script)) is None:
-            return permit._replace(question="It is too long to check against your rules.")
-        return await _judge(script, read, rules, permit)
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        cwd = Path(unquote(urlsplit(url).path))
+        return await asyncio.to_thread(lambda: _judge(script, _Rules(codex, cwd), permit))
+    except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError) as error:
         raise Invalid(f"Nothing was run, because Codex's rules cannot be read: {error}") from None
 
 
@@ -54,15 +53,17 @@ def _launcher(codex: str, state: Mapping[str, Any]) -> list[str]:
     return ["/usr/bin/env", f"PATH={os.defpath}", *given, *sandbox]
 
 
-async def _judge(script: str, read: Script, rules: "_Rules", permit: Permit) -> Permit:
+def _judge(script: str, rules: "_Rules", permit: Permit) -> Permit:
     """Codex looks only into a plain script. This looks into any, so it finds no less."""
+    if (read := read_script(script)) is None:
+        return permit._replace(question="It is too long to check against your rules.")
     if not read.is_plain:
         whole = ["/bin/bash", "-lc", script]
-        permit, is_allowed = await rules.apply(whole, permit)
+        permit, is_allowed = rules.apply(whole, permit)
         if rules.distrust and not is_allowed:
             permit = permit._replace(doubt=rules.distrust)
     for words in read.commands:
-        permit, is_allowed = await rules.apply(words, permit)
+        permit, is_allowed = rules.apply(words, permit)
         if not is_allowed and (doubt := _danger(words) or (read.is_plain and rules.distrust)):
             permit = permit._replace(doubt=doubt)
     return permit
@@ -77,7 +78,7 @@ def _danger(words: list[str]) -> str | None:
 
 
 class _Rules:
-    """Those of the machine, the user and the project. Finding them blocks."""
+    """Those of the machine, the user and the project. All of this blocks."""
 
     def __init__(self, codex: str, cwd: Path) -> None:
         home, upwards = folder_named_by("CODEX_HOME", "~/.codex"), [cwd, *cwd.parents]
@@ -97,18 +98,17 @@ class _Rules:
         check = [codex, "execpolicy", "check", "--resolve-host-executables", *files, "--"]
         self._check = check if files else None
 
-    async def apply(self, words: list[str], permit: Permit) -> tuple[Permit, bool]:
+    def apply(self, words: list[str], permit: Permit) -> tuple[Permit, bool]:
         """Refuse the command, or add a rule's question. Also says whether a rule allows it."""
         if self._check is None:
             return permit, False
         start = [word[:_LONGEST_WORD] for word in words[:_MOST_WORDS]]
-        process = await asyncio.create_subprocess_exec(
-            *self._check, *start, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/"
+        done = subprocess.run(
+            [*self._check, *start], input=self._required, capture_output=True, timeout=_TIMEOUT
         )
-        output, complaint = await process.communicate(self._required or None)
-        if process.returncode:
-            raise ValueError(complaint.decode(errors="replace").strip()[:1000])
-        match (verdict := json.loads(output)).get("decision"):
+        if done.returncode:
+            raise ValueError(done.stderr.decode(errors="replace").strip()[:1000])
+        match (verdict := json.loads(done.stdout)).get("decision"):
             case None | "allow" as decision:
                 return permit, decision == "allow"
             case "prompt":

@@ -1,6 +1,7 @@
 """sva's `shell` gives no more than Codex's own: the same rules, and the same sandbox."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -164,4 +165,6 @@ class Trial(Stage):
             assert READ_ONLY in self.client.wait(job.id).tail
             assert not Path("~/outside").expanduser().exists()
             os.unlink("inside")
+        assert self.client.cancel(self.client.restart(job.id).id).signal == signal.SIGTERM
+        assert not Path(".agents").exists()  # Codex's stand-in, which it removes if not killed.
         passed("the sandbox after Codex has exited")
