@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import astuple
 
 from .records import Excerpt, Job, Leftover, Matches
@@ -22,6 +22,7 @@ from .wire import (
     Ids,
     JobSpec,
     Key,
+    Launcher,
     Masking,
     Name,
     Op,
@@ -186,6 +187,8 @@ class RunShell(ToolOp[Ran], tag="tool_shell"):
     """For this job alone. It may be relative to the session's directory."""
     ready: CheckReady | None = None
     fresh: bool = False
+    only_login: bool = False
+    """The session keeps what the login files set, and none of this job's changes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -225,6 +228,8 @@ class TypeInto(ToolOp[Answer], tag="tool_send"):
     reply_wait: Seconds
     sandbox: Sandbox | None = None
     """The caller's. It may type only into jobs that have the same."""
+    launcher: Launcher = field(default_factory=list)
+    """Likewise."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..protocol.conversation import Cancelled, Ran, Waited
 from ..protocol.records import Excerpt, Job, Leftover
 from ..text import one_line, shorten
-from ._definitions import Shell
+from ._definitions import SessionShell, Shell
 
 _IF_WOKEN = {
     None: "Do not start it again: call job_wait, or do other work until its <task_notification> "
@@ -37,6 +37,7 @@ _HITS_THE_SANDBOX = re.compile(
     r"(?i)read-only file system|network is unreachable|could not resolve|name resolution"
     r"|could not write config file"
 )
+_HITS_A_LAUNCHER = re.compile(f"{_HITS_THE_SANDBOX.pattern}|operation not permitted")
 _CHANGES_STATE = re.compile(
     r"(cd|pushd|popd|export|unset|source|\.|alias|deactivate|umask"
     r"|(nvm|conda|mamba|micromamba|pyenv) (use|activate|deactivate|shell))( .*)?|(\w+=\S* ?)+"
@@ -64,6 +65,8 @@ def on_job(job: Job) -> Iterator[str]:
             "for one command. Git's config and hooks, and agents' settings, are read-only even "
             "there. Only the user can change that."
         )
+    if job.launcher and job.state == "failed" and _HITS_A_LAUNCHER.search(job.tail or ""):
+        yield "It ran in the sandbox of your own shell tool. Only that tool can ask to leave it."
     if job.state == "timed_out":
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":
@@ -187,7 +190,8 @@ def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
         yield f"The user's login files printed {first!r} as they loaded (job {ran.login.job.id})."
     elif ran.login:
         why = "took too long" if ran.login.problem == "slow" else "did not finish"
-        yield f"The user's login files {why} (job {ran.login.job.id}). `fresh` tries them again."
+        again = " `fresh` tries them again." if isinstance(shell, SessionShell) else ""
+        yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
     if shell.ready and not (job.ready or job.done):
         yield f"It is NOT READY. {job.reason}"
     if tasks := [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:
