@@ -7,6 +7,9 @@ await tools.acknowledge(result.endings)
 """
 
 from ._definitions import INSTRUCTIONS, TOOLS, Tool
+from ._definitions import JobSend as JobSend  # These three are for `sva mcp`, and are not public.
+from ._definitions import Shell as Shell
+from ._definitions import parse as parse
 from ._results import ToolResult
 from ._toolbox import AgentTools
 
