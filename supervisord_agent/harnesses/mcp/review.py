@@ -1,0 +1,141 @@
+"""The request `sva/review`: what a call of `shell` or `job_send` would run, and where.
+
+It runs nothing. OpenCode's plugin sends it before each such call, and has OpenCode judge the
+answer. So a script is split as OpenCode's own `bash` tool splits it, with the same grammar.
+"""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import tree_sitter_bash
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from msgspec import Struct
+from tree_sitter import Language, Node, Parser
+
+from supervisord_agent_client import Invalid
+from supervisord_agent_client.tools import JobSend, Shell, parse
+
+from ..conversation import Conversations
+
+METHOD = "sva/review"
+
+_BASH = Language(tree_sitter_bash.language())
+_CPU_SECONDS = 1.0
+_BYTES_BETWEEN_CLOCK_CHECKS = 128
+_MOST_PIPES = 2000  # A pipeline with a syntax error takes quadratic time, in one parser step.
+_WORDS = {"command_name", "word", "string", "raw_string", "concatenation"}
+_MOVES = {"cd", "chdir", "pushd", "popd"}
+_TAKES_PATHS = _MOVES | {"cat", "chmod", "chown", "cp", "mkdir", "mv", "rm", "touch"}
+_ONLY_A_MOVE = re.compile(r"cd( +[\w./~-]+)?")
+# OpenCode's "always" keeps one to three words, by program. Three never allows more than it would.
+_WORDS_TO_REMEMBER = 3
+_INTERRUPT = re.compile(r"(?i)(\^|c-|(ctrl|control)[-+])[cd]")
+_EDITS_THE_LINE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f]|![^\s=(]|^\^", re.MULTILINE)
+"""Control characters, and bash's history expansion."""
+
+
+class Review(Struct):
+    commands: dict[str, str] = {}
+    """Each simple command, with the pattern that the user's answer "always" would allow."""
+    directories: list[str] = []
+    """Where it runs, and the directories of the files that it plainly names."""
+    is_complete: bool = True
+    """If not, it may run something that is not in `commands`."""
+
+
+class Params(types.RequestParams):
+    conversation: str
+    name: str
+    arguments: dict[str, Any]
+
+
+async def review(
+    conversations: Conversations, context: ServerRequestContext, params: Params
+) -> dict[str, Any]:
+    options = conversations.tool_options
+    try:
+        call = parse(params.name, params.arguments, options["session"])
+    except Invalid as error:
+        raise MCPError(types.INVALID_PARAMS, str(error)) from None
+    if isinstance(call, Shell):
+        session_cwd = None
+        if options["session"] and not getattr(call, "fresh", False):
+            client = conversations.get(params.conversation).client
+            state = await client.shell_state(
+                sandbox=options["sandbox"], writable=options["writable"] or None
+            )
+            session_cwd = state.cwd
+        found = await asyncio.to_thread(of_shell, call, session_cwd or ".")
+    elif isinstance(call, JobSend):
+        found = await asyncio.to_thread(of_typing, call)
+    else:
+        found = Review()
+    return dict(msgspec.to_builtins(found))
+
+
+def of_shell(shell: Shell, start: str) -> Review:
+    return of_script(shell.command, os.path.join(start, os.path.expanduser(shell.cwd or "")))
+
+
+def of_typing(send: JobSend) -> Review:
+    """A shell may be what reads the input. What it would run is known only for whole lines."""
+    keys = [key.strip().lower() for key in send.keys or []]
+    found = of_script(send.input, ".")
+    presses_enter = keys[:1] == ["enter"] or (not keys and send.enter is not False)
+    leaves_a_line_open = send.input[-1:] not in ("", "\n") and not presses_enter
+    has_other_keys = any(key != "enter" and not _INTERRUPT.fullmatch(key) for key in keys)
+    if leaves_a_line_open or has_other_keys or _EDITS_THE_LINE.search(send.input):
+        found.is_complete = False
+    return found
+
+
+def of_script(script: str, cwd: str) -> Review:
+    source, deadline = script.encode(), time.thread_time() + _CPU_SECONDS
+
+    def read(offset: int, _point: object) -> bytes:
+        is_late = time.thread_time() > deadline
+        return b"" if is_late else source[offset : offset + _BYTES_BETWEEN_CLOCK_CHECKS]
+
+    def text(node: Node) -> str:
+        return source[node.start_byte : node.end_byte].decode(errors="replace").strip()
+
+    # The kernel follows a link before `..`, so a path's text alone can hide where it leads.
+    found = Review(directories=[os.path.abspath(cwd), os.path.realpath(cwd)], is_complete=False)
+    if script.count("|") <= _MOST_PIPES:
+        root = Parser(_BASH).parse(read).root_node
+        found.is_complete = not root.has_error and time.thread_time() <= deadline
+        for command, statement in _commands(root):
+            words = [text(child) for child in command.children if child.type in _WORDS] or [""]
+            if words[0] in _TAKES_PATHS:
+                found.directories += _directories(words[1:], cwd)
+            if words[0] not in _MOVES:
+                found.commands[text(statement)] = " ".join([*words[:_WORDS_TO_REMEMBER], "*"])
+    # A script with no command can still do harm, as `> file` does.
+    if not found.commands and (whole := script.strip()) and not _ONLY_A_MOVE.fullmatch(whole):
+        found.commands[whole] = whole
+    return found
+
+
+def _commands(root: Node) -> Iterator[tuple[Node, Node]]:
+    """Each simple command at any depth, and the same with its redirections."""
+    stack = [(root, root)]
+    while stack:
+        node, parent = stack.pop()
+        if node.type == "command":
+            yield node, parent if parent.type == "redirected_statement" else node
+        stack += [(child, node) for child in reversed(node.named_children)]
+
+
+def _directories(arguments: list[str], cwd: str) -> Iterator[str]:
+    for word in arguments:
+        is_quoted = len(word) > 1 and word[0] == word[-1] and word[0] in "'\""
+        before_a_glob = re.split(r"[?*\[]", word[1:-1] if is_quoted else word)[0]
+        if before_a_glob and not word.startswith("-") and not re.search("[$`]", before_a_glob):
+            path = os.path.abspath(os.path.join(cwd, os.path.expanduser(before_a_glob)))
+            yield path if os.path.isdir(path) else os.path.dirname(path)
