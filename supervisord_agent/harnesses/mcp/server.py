@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 from mcp import types
 from mcp.server.lowlevel import NotificationOptions, Server
@@ -12,6 +13,7 @@ from supervisord_agent_client import __version__
 from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations
+from . import review
 from .calls import Calls
 from .pipes import standard_streams
 from .resources import Resources
@@ -44,6 +46,7 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool]) -> No
         on_call_tool=calls.call,
         **(resources.handlers if resources else {}),
     )
+    server.add_request_handler(review.METHOD, review.Params, partial(review.review, conversations))
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:
