@@ -18,7 +18,7 @@ from supervisord_agent_client import Invalid
 from tests.harness import SVA
 from tests.needs import require
 
-NODE, UNSHARE, PATH = shutil.which("node"), shutil.which("unshare"), os.environ["PATH"]
+UNSHARE, PATH = shutil.which("unshare"), os.environ["PATH"]
 
 
 def claude_code(add, settings):
@@ -104,14 +104,12 @@ def test_installing_replaces_a_set_up_by_hand_and_keeps_the_rest(box, user):
     assert f"merged into {settings}" in said
     assert json.loads((user / "linked.json").read_text()) == kept
     assert settings.with_suffix(".json.before-sva").read_text() == before
-    assert plugin_settings(user)["permissions"] == {"sva_shell": "ask", "sva_job_send": "ask"}
     assert doctor_says(box, "opencode") == ["ok"]
 
     said = box.cli("setup", "--install", "--trust", "--sandbox=offline", "--writable=~/bin").stdout
     assert "without asking, inside sva's sandbox" in said
     assert settings.with_suffix(".json.before-sva").read_text() == before
     plugin = plugin_settings(user)
-    assert set(plugin["permissions"].values()) == {"allow"}
     assert plugin["server"]["command"][-2:] == ["--sandbox=offline", f"--writable={user}/bin"]
 
     (user / ".config/opencode/plugins/sva.js").unlink()
@@ -215,7 +213,7 @@ def test_what_is_the_users_own_survives_although_it_is_named_sva(user):
     manifest = json.loads((plugins()["gemini"].folder / "gemini-extension.json").read_text())
     assert (manifest["name"], *manifest["mcpServers"]) == ("sva-jobs", "sva-jobs")
     assert 'mcpName = "sva-jobs"' in next(user.glob(".gemini/policies/*")).read_text()
-    assert '"sva-jobs_shell": "ask"' in (user / ".config/opencode/plugins/sva-jobs.js").read_text()
+    assert '"name": "sva-jobs"' in (user / ".config/opencode/plugins/sva-jobs.js").read_text()
     add_program(user, "codex", 'echo "$@" >> ~/asked')
     for plugin in plugins().values():
         list(plugin.uninstall())
@@ -241,31 +239,6 @@ def test_a_disk_that_fills_up_leaves_the_settings_whole_and_no_draft(box, user):
     done = subprocess.run([*enter, script], capture_output=True, text=True, env=env)
     assert (done.stdout, done.returncode) == ("1 filler settings.json\n", 0)
     assert f"No space left on device: '{user / CLAUDE}'" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("rules", "action"),
-    [
-        ({"*": "allow"}, "ask"),
-        ({"sva_*": "deny"}, None),
-        ({"bash": {"*": "deny", "git status": "allow"}}, "deny"),
-        ({"*": "deny"}, "deny"),
-    ],
-)
-def test_opencodes_plugin_adds_no_rule_that_would_beat_the_users(box, user, rules, action):
-    require(NODE, "Node.js")
-    add_program(user, "opencode")
-    box.cli("setup", "--install")
-    module = shutil.copy(user / ".config/opencode/plugins/sva.js", user / "sva.mjs")
-    config = {"permission": rules, "agent": {"plan": {"permission": {"bash": "deny"}}}}
-    script = f"""
-        const config = {json.dumps(config)};
-        import({json.dumps(str(module))}).then(({{ Sva }}) => Sva({{}}))
-            .then((hooks) => hooks.config(config)).then(() => console.log(JSON.stringify(config)));
-    """
-    config = json.loads(subprocess.check_output([NODE, "-e", script]))
-    assert config["permission"].get("sva_shell") == action
-    assert config["agent"]["plan"]["permission"]["sva_shell"] == "deny"
 
 
 def test_a_harness_that_fails_does_not_stop_the_others(box, user):

@@ -2,13 +2,25 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { join, relative } from "node:path";
 import { createInterface } from "node:readline";
 
 // `opencode run` exits as soon as its session is idle.
 const HEADLESS = process.argv.includes("run");
-const OUR_TOOL = new RegExp(`^${SETTINGS.name}_(shell|job_[a-z]+)$`);
 
-export const Sva = async ({ client, directory }) => {
+export const Sva = async (project) => joinHooks(toolHooks(project), wakingHooks(project));
+
+// Where several parts have the same hook, each runs in turn.
+function joinHooks(...parts) {
+  const hooks = {};
+  for (const [name, hook] of parts.flatMap(Object.entries)) {
+    const earlier = hooks[name];
+    hooks[name] = earlier ? (...args) => earlier(...args).then(() => hook(...args)) : hook;
+  }
+  return hooks;
+}
+
+function wakingHooks({ client, directory }) {
   const lastUserMessages = new Map(); // By session, so that a wake keeps its agent and model.
   const waiters = new Map();
   const placeholders = new Set();
@@ -81,20 +93,10 @@ export const Sva = async ({ client, directory }) => {
   }
 
   return {
-    async config(config) {
-      config.mcp = { ...config.mcp, [SETTINGS.name]: SETTINGS.server };
-      addRules((config.permission ??= {}), SETTINGS.permissions);
-      for (const agent of Object.values(config.agent ?? {})) addRules(agent.permission ?? {}, {});
-    },
-
     async "chat.message"({ sessionID, variant }, { message }) {
       lastUserMessages.set(sessionID, { ...message, variant });
       const waiter = waiters.get(sessionID);
       if (waiter && !waiter.isDelivering) waiter.hook.kill(); // The user has begun a turn.
-    },
-
-    async "tool.execute.before"({ tool, sessionID }, { args }) {
-      if (OUR_TOOL.test(tool)) args.sva_conversation = sessionID;
     },
 
     "experimental.text.complete": keepTheTurnOpen,
@@ -106,19 +108,4 @@ export const Sva = async ({ client, directory }) => {
       }
     },
   };
-};
-
-// The last rule that matches wins, so add one only for a tool that the user has no rule for.
-function addRules(rules, actions) {
-  const shell = rules.bash ?? rules["*"];
-  const patterns = Object.keys(rules).filter((pattern) => pattern !== "*");
-  for (const tool of Object.keys(SETTINGS.permissions)) {
-    const action = (shell?.["*"] ?? shell) === "deny" ? "deny" : actions[tool];
-    if (action && !patterns.some((pattern) => matches(pattern, tool))) rules[tool] = action;
-  }
-}
-
-function matches(wildcard, name) {
-  const source = wildcard.replace(/\W/g, (sign) => ({ "*": ".*", "?": "." })[sign] ?? `\\${sign}`);
-  return new RegExp(`^${source}$`).test(name);
 }

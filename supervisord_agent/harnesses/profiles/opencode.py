@@ -1,4 +1,4 @@
-"""OpenCode. sva is a plugin: one file, which also adds the server and its permission rules."""
+"""OpenCode. sva is a plugin: one file, which offers the tools and wakes the model."""
 
 import json
 import os
@@ -12,16 +12,13 @@ from ..setup.settings_file import Settings
 from . import HookEvent, Waking
 
 _SCRIPT = f"{NAME}.js"
+_PARTS = ("opencode.js", "opencode_server.js", "opencode_tools.js")
+"""They are joined into one module, so the first has the imports of all."""
 _HEADING = b"\n// sva's plugin for OpenCode. `sva setup opencode --install` writes this file"
 
 
 def _server(argv: list[str]) -> dict[str, object]:
     return {"type": "local", "command": argv, "timeout": CALL_TIMEOUT * 1000}
-
-
-def _permissions(choices: Choices) -> dict[str, str]:
-    action = "allow" if choices.trust else "ask"
-    return {f"{choices.server_name}_{tool}": action for tool in GUARDED_TOOLS}
 
 
 def _tell_plugin(text: str) -> bool:
@@ -45,7 +42,9 @@ class OpenCode(Plugin):
 
     def printed_setup(self, choices: Choices) -> list[SetupStep]:
         server = _server(choices.server_without_hook())
-        settings = {"mcp": {NAME: server}, "permission": _permissions(choices)}
+        action = "allow" if choices.trust else "ask"
+        rules = {f"{NAME}_{tool}": action for tool in GUARDED_TOOLS}
+        settings = {"mcp": {NAME: server}, "permission": rules}
         return [merge_into("~/.config/opencode/opencode.json", settings)]
 
     @property
@@ -68,9 +67,10 @@ class OpenCode(Plugin):
             "name": choices.server_name,
             "server": _server(choices.server(self.name)),
             "hook": choices.hook_argv(self.name),
-            "permissions": _permissions(choices),
+            "tools": choices._replace(trust=True).approved_tools,
+            "guarded": GUARDED_TOOLS,
         }
-        script = Path(__file__).with_name("opencode.js").read_text()
+        script = "\n".join(Path(__file__).with_name(part).read_text() for part in _PARTS)
         return {_SCRIPT: f"const SETTINGS = {json.dumps(settings)};\n\n{script}"}
 
     def register(self, choices: Choices) -> Iterator[str]:
