@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from mcp import types
@@ -13,6 +14,7 @@ from supervisord_agent_client import __version__
 from supervisord_agent_client.tools import INSTRUCTIONS, Tool
 
 from ..conversation import Conversations
+from . import review
 from .approval import Approval
 from .calls import Calls
 from .pipes import standard_streams
@@ -59,6 +61,7 @@ async def serve(conversations: Conversations, definitions: Sequence[Tool], asks:
         **(resources.handlers if resources else {}),
     )
     server.experimental = profile.capabilities
+    server.add_request_handler(review.METHOD, review.Params, partial(review.review, conversations))
     server.middleware.clear()  # It only does tracing, which is unused here and slows each call.
     options = server.create_initialization_options(NotificationOptions(resources_changed=True))
     async with AsyncExitStack() as stack:
