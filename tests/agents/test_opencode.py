@@ -132,6 +132,11 @@ def test_what_cannot_be_parsed_is_asked_about_if_a_rule_could_apply(opencode, ru
     ("rules", "agent", "questions"),
     [
         ({"sva_shell": "allow", "bash": "deny"}, {}, {"sva_shell": ["id", "ls"]}),
+        (
+            {"sva_shell": "allow", "bash": {"id *": "deny"}},
+            {},
+            {"sva_shell": ["id", "ls"], "bash": ["id"]},
+        ),
         ({"sva_*": {"id *": "deny"}}, {}, {"sva_shell": ["id"], "bash": ["ls"]}),
         (
             {"sva_shell": "ask"},

@@ -107,7 +107,7 @@ def test_installing_replaces_a_set_up_by_hand_and_keeps_the_rest(box, user):
     assert doctor_says(box, "opencode") == ["ok"]
 
     said = box.cli("setup", "--install", "--trust", "--sandbox=offline", "--writable=~/bin").stdout
-    assert "without asking, inside sva's sandbox" in said
+    assert "They run inside sva's sandbox" in said
     assert settings.with_suffix(".json.before-sva").read_text() == before
     plugin = plugin_settings(user)
     assert plugin["server"]["command"][-2:] == ["--sandbox=offline", f"--writable={user}/bin"]

@@ -18,8 +18,12 @@ class Support(NamedTuple):
     """What sva needs of one harness to go under its shell."""
 
     tested_version: str
-    obstacle_file: Path
-    """It says why the harness last ran a command itself, or is empty."""
+    plugin_folder: Path
+
+    @property
+    def obstacle_file(self) -> Path:
+        """It says why the harness's latest session ran commands itself, or is empty."""
+        return self.plugin_folder / "obstacle"
 
     def version_obstacle(self, text: str) -> str | None:
         """A later patch release counts as known. If it has changed, a ticket just stays unused."""

@@ -1,14 +1,29 @@
 // sva's plugin for OpenCode. `sva setup opencode --install` writes this file, with SETTINGS above.
 
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { join, relative } from "node:path";
+import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
 import { createInterface } from "node:readline";
 
 // `opencode run` exits as soon as its session is idle.
 const HEADLESS = process.argv.includes("run");
 
-export const Sva = async (project) => joinHooks(toolHooks(project), wakingHooks(project));
+const VERSION = /--user-agent=opencode\/([\d.]+)/.exec(process.execArgv.join(" "))?.[1] ?? "";
+
+export const Sva = async (project) =>
+  joinHooks(toolHooks(project), wakingHooks(project), SETTINGS.builtin ? shellHooks(project) : {});
+
+// What a command of sva's answers to this JSON, or null if it says nothing or sva is broken.
+function askSva([program, ...args], cwd, question) {
+  return new Promise((resolve) => {
+    const child = execFile(program, args, { cwd }, (_, answer) => resolve(answer));
+    child.stdin.on("error", () => {}).end(JSON.stringify(question));
+  })
+    .then(JSON.parse)
+    .catch(() => null);
+}
 
 // Where several parts have the same hook, each runs in turn.
 function joinHooks(...parts) {
@@ -65,6 +80,16 @@ function wakingHooks({ client, directory }) {
     }).catch(() => {}); // The results stay unread.
   }
 
+  // A resumed conversation must hear of its jobs before it can start one of them again.
+  async function remindOfJobs(session_id, parts) {
+    const event = { hook_event_name: "SessionStart", session_id };
+    const answer = parts.length && (await askSva(SETTINGS.hook, directory, event));
+    if (!answer) return;
+    const { id, sessionID, messageID } = parts.at(-1);
+    const text = answer.hookSpecificOutput.additionalContext;
+    parts.push({ id: `${id}s`, sessionID, messageID, type: "text", text, synthetic: true });
+  }
+
   // Nobody can wake a headless run or a subagent once it has ended, so its turn is held open.
   async function isHeld(id) {
     return HEADLESS || Boolean((await client.session.get({ path: { id } })).data?.parentID);
@@ -93,7 +118,8 @@ function wakingHooks({ client, directory }) {
   }
 
   return {
-    async "chat.message"({ sessionID, variant }, { message }) {
+    async "chat.message"({ sessionID, variant }, { message, parts }) {
+      if (!lastUserMessages.has(sessionID)) await remindOfJobs(sessionID, parts);
       lastUserMessages.set(sessionID, { ...message, variant });
       const waiter = waiters.get(sessionID);
       if (waiter && !waiter.isDelivering) waiter.hook.kill(); // The user has begun a turn.

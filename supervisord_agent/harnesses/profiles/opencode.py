@@ -6,14 +6,16 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..builtin import Support, handover_script
 from ..setup.choices import CALL_TIMEOUT, GUARDED_TOOLS, NAME, Choices, SetupStep, merge_into
 from ..setup.plugin import NAMES, Plugin, folder_named_by, free_name, write
 from ..setup.settings_file import Settings
 from . import HookEvent, Waking
 
 _SCRIPT = f"{NAME}.js"
-_PARTS = ("opencode.js", "opencode_server.js", "opencode_tools.js")
+_PARTS = ("opencode.js", "opencode_server.js", "opencode_tools.js", "opencode_shell.js")
 """They are joined into one module, so the first has the imports of all."""
+_HANDOVER = "shell/.zshenv"
 _HEADING = b"\n// sva's plugin for OpenCode. `sva setup opencode --install` writes this file"
 
 
@@ -33,6 +35,17 @@ class OpenCode(Plugin):
     unregisters_to_update = False
     calls_name_conversation = True
     conversation_argument = "sva_conversation"
+
+    @property
+    def builtin_shell(self) -> Support:
+        return Support("1.19.5", self.folder)
+
+    def what_is_granted(self, choices: Choices) -> str:
+        where = " They run inside sva's sandbox." if choices.sandbox else ""
+        return (
+            "Commands follow your rules for `bash` and `external_directory`, with or without "
+            f"--trust. OpenCode's default is to ask about none.{where}"
+        )
 
     def read_hook_input(self) -> bytes:
         return sys.stdin.buffer.readline()  # The plugin keeps stdin open for its answer.
@@ -69,9 +82,15 @@ class OpenCode(Plugin):
             "hook": choices.hook_argv(self.name),
             "tools": choices._replace(trust=True).approved_tools,
             "guarded": GUARDED_TOOLS,
+            "builtin": choices.builtin_shell_argv(self.name),
+            "handover": str(self.folder / _HANDOVER),
         }
         script = "\n".join(Path(__file__).with_name(part).read_text() for part in _PARTS)
-        return {_SCRIPT: f"const SETTINGS = {json.dumps(settings)};\n\n{script}"}
+        handover = Path(__file__).with_name("opencode_shell.sh").read_text()
+        return {
+            _SCRIPT: f"const SETTINGS = {json.dumps(settings)};\n\n{script}",
+            _HANDOVER: handover.replace("@HANDOVER@", handover_script()),
+        }
 
     def register(self, choices: Choices) -> Iterator[str]:
         script, *_ = self._our_scripts() or [

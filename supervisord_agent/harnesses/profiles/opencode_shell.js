@@ -1,63 +1,47 @@
-// Makes each approved call of OpenCode's bash a job. `harnesses/builtin` says how.
+// Makes each approved call of OpenCode's `bash` a job. `harnesses/builtin` says how.
 
-import { execFile } from "node:child_process";
-import { randomUUID } from "node:crypto";
-import { existsSync, rmSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
-
-const DEFAULT_LIMIT_MS = Number(process.env.OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS) || 120000;
-// The shim must return before OpenCode kills it, and OpenCode must stop a job before its keeper.
-const MARGIN_SECONDS = 0.5;
+const OWN_LIMIT_MS = Number(process.env.OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS) || 120_000;
+// How much sooner than OpenCode's limit the shim returns, and how much later the job's own comes.
+const MARGIN_MS = 500;
 const MASK = /\[masked \$\w+\]/g;
 
-export const SvaShell = async ({ client, directory }) => {
+function shellHooks({ directory }) {
   const blanks = new Map();
   const calls = new Map();
   const masksShown = new Set();
 
-  function ask(session_id, question) {
-    const [program, ...args] = SETTINGS.builtin;
-    return new Promise((resolve) => {
-      const child = execFile(program, args, { cwd: directory }, (_, answer) => resolve(answer));
-      child.stdin.on("error", () => {}).end(JSON.stringify({ session_id, ...question }));
-    })
-      .then(JSON.parse)
-      .catch(() => null); // sva is broken, so OpenCode does without it.
-  }
+  const ask = (session_id, question) =>
+    askSva(SETTINGS.builtin, directory, { session_id, ...question });
 
   function blankTicket(session) {
-    if (!blanks.has(session)) {
-      const health = client._client.get({ url: "/global/health" });
-      blanks.set(session, health.then(({ data }) => ask(session, { version: data?.version })).catch(() => null));
-    }
+    if (!blanks.has(session)) blanks.set(session, ask(session, { version: VERSION }));
     return blanks.get(session);
   }
 
-  // Bash reads BASH_ENV before a command, and zsh reads .zshenv in ZDOTDIR. The script that they
-  // find there first gives both variables their own values again.
+  // OpenCode calls this after approval. Through these variables, its shell reads our script first.
   async function leaveTicket({ sessionID, callID }, { env }) {
     const call = calls.get(`${sessionID} ${callID}`);
     const blank = call && (await blankTicket(sessionID));
     if (!blank || !existsSync(SETTINGS.handover)) return;
     const { BASH_ENV = null, ZDOTDIR = null } = { ...process.env, ...env };
-    const { command, timeout } = call.args;
+    const { command, timeout: limit } = call.args;
+    const timeout = limit ? (limit + MARGIN_MS) / 1000 : blank.shell_timeout;
     const ticket = {
       ...blank,
-      // Some providers number their calls anew in each message.
-      call: { key: call.key, command, timeout: timeout ? timeout / 1000 + 2 * MARGIN_SECONDS : blank.shell_timeout },
-      wait: timeout === undefined ? DEFAULT_LIMIT_MS / 1000 - MARGIN_SECONDS : null,
+      call: { key: call.key, command, timeout },
+      wait: limit ? null : (OWN_LIMIT_MS - MARGIN_MS) / 1000,
       env: { ...blank.env, BASH_ENV, ZDOTDIR, SVA_BASH_ENV: null, SVA_ZDOTDIR: null },
     };
     try {
-      writeFileSync((call.file = `${blank.folder}/${randomUUID()}`), JSON.stringify(ticket));
+      writeFileSync((call.file = join(blank.folder, randomUUID())), JSON.stringify(ticket));
     } catch {
-      return;
+      return; // With no ticket, the shell runs the command itself.
     }
     Object.assign(env, {
       SVA_CALL: call.file,
       SVA_BASH_ENV: BASH_ENV ?? "",
       SVA_ZDOTDIR: ZDOTDIR ?? "",
-      BASH_ENV: SETTINGS.handover.replace(/[$`\\]/g, "\\$&"),
+      BASH_ENV: SETTINGS.handover.replace(/[$`\\]/g, "\\$&"), // Bash expands it.
       ZDOTDIR: dirname(SETTINGS.handover),
     });
   }
@@ -65,14 +49,13 @@ export const SvaShell = async ({ client, directory }) => {
   async function showTheCause({ sessionID, callID }, result) {
     const call = calls.get(`${sessionID} ${callID}`);
     calls.delete(`${sessionID} ${callID}`);
-    if (!call?.file) return;
-    const { truncated, outputPath, exit } = result.metadata;
-    if (existsSync(call.file) && exit !== null) {
-      rmSync(call.file);
+    if (!call?.file || result.metadata.exit === null) return;
+    if (existsSync(call.file)) {
+      rmSync(call.file, { force: true });
       blanks.set(sessionID, ask(sessionID, { obstacle: "Its shell is neither bash nor zsh." }));
     }
-    const excerpt = truncated && exit !== null && (await ask(sessionID, { key: call.key }));
-    if (excerpt) result.output = `${excerpt}\nThe whole output is in ${outputPath}`;
+    const excerpt = result.metadata.truncated && (await ask(sessionID, { key: call.key }));
+    if (excerpt) result.output = `${excerpt}\nThe whole output is in ${result.metadata.outputPath}`;
     for (const mask of result.output.match(MASK) ?? []) masksShown.add(mask);
   }
 
@@ -83,14 +66,15 @@ export const SvaShell = async ({ client, directory }) => {
 
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
       if (tool === "bash") {
+        // Some providers number their calls anew in each message.
         calls.set(`${sessionID} ${callID}`, { args, key: `${callID}/${randomUUID().slice(0, 8)}` });
       }
-      const written = args.content ?? args.newString ?? args.patchText;
-      const mask = String(written).match(MASK)?.find((each) => masksShown.has(each));
-      if (mask) throw new Error(`${mask} stands for a secret, and would take the place of the real value.`);
+      const written = String(args?.content ?? args?.newString ?? args?.patchText);
+      const mask = written.match(MASK)?.find((each) => masksShown.has(each));
+      if (mask) throw new Error(`${mask} stands for a secret, and would replace the real value.`);
     },
 
     "shell.env": leaveTicket,
     "tool.execute.after": showTheCause,
   };
-};
+}

@@ -9,8 +9,7 @@ const fullName = (tool) => `${SETTINGS.name}_${tool}`;
 
 function toolHooks({ client, directory, worktree }) {
   const server = new Server(directory);
-  const version = /--user-agent=opencode\/([\d.]+)/.exec(process.execArgv.join(" "))?.[1] ?? "0";
-  const canAsk = version.localeCompare(OLDEST_VERSION, "en", { numeric: true }) >= 0;
+  const canAsk = VERSION.localeCompare(OLDEST_VERSION, "en", { numeric: true }) >= 0;
   let config;
 
   // The agent's own rules come first, because they override the others.
@@ -39,7 +38,9 @@ function toolHooks({ client, directory, worktree }) {
     const name = fullName(tool);
     const rules = rulesFor(context.agent);
     const commands = Object.entries(review.commands);
-    const forBash = commands.filter(([each]) => !isOwnRule(decidingRule(rules, name, each), name));
+    const forBash = commands.filter(
+      ([each]) => !isOwnRule(decidingRule(rules, name, each), name) || isDeniedByName(rules, each),
+    );
     await ask(context, "bash", Object.fromEntries(forBash), { command });
     // A rule for the tool itself also holds for a call with no command, such as a key.
     const forTool = (commands.length ? commands : [["*", "*"]]).filter(([each]) =>
@@ -162,6 +163,12 @@ function decidingRule(ruleSets, name, command) {
     const rule = fitting.findLast((each) => isOwnRule(each, name)) ?? fitting.findLast(isForBash);
     if (rule) return rule;
   }
+}
+
+// Denying all of `bash` may only choose the tool. Denying one command holds for every tool.
+function isDeniedByName(ruleSets, command) {
+  const rule = decidingRule(ruleSets, "bash", command);
+  return rule?.action === "deny" && rule.pattern !== "*";
 }
 
 function listRules(rules = {}) {

@@ -1,4 +1,4 @@
-"""A call of a harness's built-in shell, as a job. `harnesses/builtin/shim.py` sends these requests."""
+"""A call of a harness's built-in shell, as a job. `harnesses/builtin/shim.py` is the client."""
 
 import asyncio
 import os

@@ -48,8 +48,11 @@ class Trial(Stage):
         return "KEEP_ME" in texts[0] and not any("/gone" in text for text in texts)
 
     def is_refused_without_trust(self):
+        if self.program.name == "opencode":  # By default, it asks about no command.
+            write("opencode.json", {"permission": {"bash": "ask"}})
         needs_approval = "shell", {"command": "touch ran; rm -f other"}
         self.run_to_its_end(self.program.headless, "untrusted", needs_approval)
+        Path("opencode.json").unlink(missing_ok=True)
         assert not Path("ran").exists()
         if self.model.calls["untrusted"] != ["shell"]:  # Gemini does not offer it.
             assert "job_list" in self.model.context["untrusted"]
