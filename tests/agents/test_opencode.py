@@ -80,7 +80,7 @@ def opencode(box):
     require(NODE, "Node.js")
 
     def play(*calls, rules=None, agent=None, server=None, sandbox=(), **scene):
-        (script,) = OpenCode().files(Choices([], list(sandbox), trust=True)).values()
+        script = OpenCode().files(Choices([], list(sandbox), trust=True))["sva.js"]
         if server:
             script += f"\nSETTINGS.server.command = {json.dumps(server)};"
         (plugin := box.root / "sva.mjs").write_text(script)
