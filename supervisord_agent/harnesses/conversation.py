@@ -2,8 +2,10 @@
 
 import fcntl
 import hashlib
+import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from .harness_process import find_harness, restore_environment
 from .profiles import Profile
 
 _END_OF_TURN, _WAKE = b"e", b"w"
+_MOVED_AWAY = ""
 
 
 class Conversation:
@@ -48,10 +51,21 @@ class Conversation:
     def note_wake(self) -> None:
         self._note(_WAKE)
 
-    def try_lock_waiter(self) -> bool:
-        """Return False if another hook is waiting. The lock is held until this process exits."""
+    @contextmanager
+    def try_lock_waiter(self) -> Iterator[bool]:
+        """Yields False if another hook is waiting."""
         with owners.locked(self._turns.parent):
-            return owners.lock_until_exit(self._turns.with_suffix(".lock"), fcntl.LOCK_EX)
+            descriptor = owners.hold(self._turns.with_suffix(".lock"), fcntl.LOCK_EX)
+        try:
+            yield descriptor is not None
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def dismiss_waiter(self) -> None:
+        """Let another hook wait, although one still holds the lock."""
+        with owners.locked(self._turns.parent):
+            self._turns.with_suffix(".lock").unlink(missing_ok=True)
 
     def _note(self, letter: bytes) -> None:
         with suppress(OSError), self._turns.open("ab") as file:  # The disk may be full.
@@ -81,22 +95,89 @@ class Conversations:
         self._folder = self._local.path / "harnesses"
         self._by_owner: dict[str, Conversation] = {}
 
-    def begin(self, conversation_id: str) -> None:
+    def begin(self, conversation_id: str, moved_from: str | None = None) -> None:
         """Record the new conversation's id. Most harnesses give it only to hooks, not to MCP."""
-        owners.announce(self._folder / "current", self.harness, conversation_id)
+        if moved_from:
+            self._move(moved_from, conversation_id)
+        owners.remember(self._folder / "current", repr(tuple(self.harness)), conversation_id)
 
-    def get(self, conversation_id: str | None = None) -> Conversation:
-        """By default, the one that this harness began last."""
-        if not conversation_id and self.profile.name:
-            conversation_id = owners.announced(self._folder / "current", self.harness)
-        owner = self._named_owner or (
-            owners.of_conversation(conversation_id) if conversation_id else self._slot
-        )
+    @property
+    def has_moved_away(self) -> bool:
+        """Whether this harness's conversation now goes on in another process."""
+        return self._current_id() == _MOVED_AWAY
+
+    def get(
+        self,
+        conversation_id: str | None = None,
+        agent_id: str | None = None,
+        cwd: str | None = None,
+    ) -> Conversation:
+        """By default, the one that this harness began last. `cwd` is where its shell starts."""
+        owner = self._owner(conversation_id)
+        if agent_id:
+            if not (file := self._subagent_file(owner, agent_id)).exists():
+                with owners.locked(file.parent):
+                    owners.prune(file.parent, owners.is_locked)
+                    file.write_text(agent_id)
+            owner = owners.of_subagent(owner, agent_id)
         if owner not in self._by_owner:
-            self._by_owner[owner] = self._open(owner)
+            self._by_owner[owner] = self._open(owner, cwd)
         return self._by_owner[owner]
 
-    def _open(self, owner: str) -> Conversation:
+    def note_call(self, call_id: str, agent_id: str, cwd: str | None) -> None:
+        """Tell the server which subagent is about to make this call."""
+        owners.remember(self._folder / "calls", call_id, json.dumps([agent_id, cwd]))
+
+    def of_call(self, meta: Mapping[str, object]) -> Conversation:
+        """The one that a call with this `_meta` comes from."""
+        call_id = meta.get(self.profile.call_id_key or "")
+        if isinstance(call_id, str) and (note := owners.recall(self._folder / "calls", call_id)):
+            return self.get(None, *json.loads(note))
+        return self.get()
+
+    def subagents(self, conversation_id: str | None = None) -> dict[str, Conversation]:
+        """By their ids, those of this conversation that may have jobs."""
+        pattern = f"{owners.digest(self._owner(conversation_id))}.*"
+        with owners.locked(folder := self._folder / "subagents"):
+            ids = [file.read_text() for file in folder.glob(pattern)]
+        return {each: self.get(conversation_id, each) for each in ids if each}
+
+    def forget_subagent(self, conversation_id: str | None, agent_id: str) -> None:
+        file = self._subagent_file(self._owner(conversation_id), agent_id)
+        with owners.locked(file.parent):
+            file.unlink(missing_ok=True)
+
+    def _subagent_file(self, parent: str, agent_id: str) -> Path:
+        return self._folder / "subagents" / f"{owners.digest(parent)}.{owners.digest(agent_id)}"
+
+    def _current_id(self) -> str | None:
+        return owners.recall(self._folder / "current", repr(tuple(self.harness)))
+
+    def _first_id(self, conversation_id: str) -> str:
+        return owners.recall(self._folder / "moved", conversation_id) or conversation_id
+
+    def _owner(self, conversation_id: str | None) -> str:
+        if self._named_owner:
+            return self._named_owner
+        if not conversation_id and self.profile.name:
+            conversation_id = self._current_id()
+        if conversation_id:
+            return owners.of_conversation(self._first_id(conversation_id))
+        return self._slot
+
+    def _move(self, old_id: str, new_id: str) -> None:
+        """Keep the owner. The old process may live on, but nobody would read what it is told."""
+        with owners.locked(self._folder / "moving"):  # Two hooks are told of each move.
+            if self._first_id(new_id) == new_id:
+                owners.remember(self._folder / "moved", new_id, self._first_id(old_id))
+                owners.replace_notes(self._folder / "current", old_id, _MOVED_AWAY)
+                for each in self.get(new_id), *self.subagents(new_id).values():
+                    each.dismiss_waiter()
+
+    def _open(self, owner: str, cwd: str | None) -> Conversation:
+        # On a host this path means nothing, and in a sandbox it would become the workspace.
+        if self.client.host or self.tool_options.get("sandbox"):
+            cwd = None
         job_env = {} if self.client.host else {"SVA_HOME": str(self._local)}
         if self.profile.name:
             # Not SVA_OWNER, or a harness that the job starts would take this one's results.
@@ -104,6 +185,7 @@ class Conversations:
         return Conversation(
             self.client.for_owner(owner),
             self._folder / "notes",
+            cwd=cwd,
             extra_env=job_env,
             mask_secrets=load_settings().mask_secrets,
             is_woken=self.profile.is_woken,

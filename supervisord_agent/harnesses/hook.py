@@ -7,21 +7,23 @@ import asyncio
 import json
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from itertools import starmap
 
 from supervisord_agent_client import SvaError, Unavailable
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .conversation import Conversation, Conversations
 from .harness_process import Harness
-from .profiles import HookEvent, Profile, Waking
+from .profiles import ONLY_WAITS, HookEvent, Profile, Waking
 
-_ENDS_OF_TURN = ("Stop", "AfterAgent")
+_ENDS_OF_TURN = ("Stop", "SubagentStop", "AfterAgent")
 # A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
 _HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
 _PREFACE = "A job that you started with the sva tools has news:"
+_SUBAGENTS_PREFACE = "A job that one of your subagents left behind has news:"
 _REQUEST_FOR_A_CALL = (
     'Jobs that you started with the sva tools have news. Call job_wait now, with job_ids=["{}"].'
 )
@@ -35,35 +37,79 @@ _Deliver = Callable[[Conversation], Awaitable[int | None]]
 def handle(event: HookEvent, conversations: Conversations) -> int:
     """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
+    agent_id = event.agent_id if profile.call_id_key else None
+    if event.hook_event_name == "PreToolUse" and agent_id and event.tool_use_id:
+        conversations.note_call(event.tool_use_id, agent_id, event.cwd)
+        return 0
     if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
-        conversations.begin(event.session_id)
+        conversations.begin(event.session_id, profile.moved_from(event))
     # Choose the conversation as the MCP server does. Gemini CLI can change its id in mid-turn,
     # with no SessionStart.
     conversation_id = event.session_id if profile.calls_name_conversation else None
-    conversation = conversations.get(conversation_id)
-    if event.hook_event_name == "SessionStart":
+    conversation = conversations.get(conversation_id, agent_id)
+    if event.hook_event_name == "SessionStart" and ONLY_WAITS not in os.environ:
         return asyncio.run(_list_jobs(conversation, profile))
     if event.hook_event_name == "Pending":
         return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
 
-    if ends_turn := event.hook_event_name in _ENDS_OF_TURN:
+    ends_turn = event.hook_event_name in _ENDS_OF_TURN
+    left_behind: dict[str, Conversation] = {}
+    if ends_turn and not agent_id:
         conversation.note_end_of_turn()
+    if profile.call_id_key and not agent_id:
+        left_behind = _ended_subagents(event, conversations.subagents(conversation_id))
     waking = profile.waking(event, harness.arguments())
     # Blocking the harness after a tool call would keep a slow job in the foreground.
     if waking is None or (waking.blocks_harness and not ends_turn):
         return 0
+    delivering, has_told = asyncio.Lock(), False
 
-    async def deliver(to: Conversation) -> int | None:
-        """Deliver nothing after `/clear`, or the harness would show it to the new conversation."""
-        return await _deliver(to, waking) if conversations.get(conversation_id) is to else 0
+    def should_tell(source: Conversation) -> bool:
+        if has_told or conversations.has_moved_away:
+            return False
+        if conversations.get(conversation_id, agent_id) is not conversation:
+            return False  # After `/clear`, the harness would show it to the new conversation.
+        return source is conversation or source.turn_has_ended  # A subagent can be resumed.
+
+    async def deliver(source: Conversation) -> int | None:
+        nonlocal has_told
+        async with delivering:  # The harness takes one message from each hook.
+            if not should_tell(source):
+                return 0
+            exit_code = await _deliver(source, waking, conversation)
+            has_told = exit_code is not None
+            return exit_code
+
+    async def wait_for(source: Conversation) -> int:
+        # A hook that marks nothing as read needs no lock, and an interrupted one may still have it.
+        # Nor does a subagent's, whose parent may have had the lock since it last ended.
+        with source.try_lock_waiter() as is_first:
+            if is_first or waking.may_be_dropped or agent_id:
+                return await _wait_and_deliver(source, deliver, waking.blocks_harness)
+        return 0
+
+    async def wait_for_subagent(its_id: str, subagent: Conversation) -> int:
+        if await _has_jobs(subagent):
+            return await wait_for(subagent)
+        conversations.forget_subagent(conversation_id, its_id)
+        return 0
 
     if waking.detaches:
         _go_to_the_background()
-    # A hook that marks nothing as read takes no lock, as an interrupted one may still be alive.
-    should_wait = waking.may_be_dropped or conversation.try_lock_waiter()
-    if not should_wait or not harness.is_alive():
+    if not harness.is_alive():
         return 0
-    return asyncio.run(_wake(conversation, harness, deliver, waking.blocks_harness))
+    waits = [wait_for(conversation), *starmap(wait_for_subagent, left_behind.items())]
+    return asyncio.run(_wake(harness, waits))
+
+
+def _ended_subagents(
+    event: HookEvent, subagents: dict[str, Conversation]
+) -> dict[str, Conversation]:
+    """Their news goes to the parent. One that was stopped ran no hook, so the parent notes it."""
+    if event.hook_event_name == "Stop":
+        for agent_id in subagents.keys() - {task.id for task in event.background_tasks}:
+            subagents[agent_id].note_end_of_turn()
+    return {agent_id: each for agent_id, each in subagents.items() if each.turn_has_ended}
 
 
 def _go_to_the_background() -> None:
@@ -77,8 +123,7 @@ def _go_to_the_background() -> None:
 
 async def _list_jobs(conversation: Conversation, profile: Profile) -> int:
     """Tell a new, resumed or compacted context of its jobs, if any are unfinished or unread."""
-    client = conversation.client
-    if await client.list(UNFINISHED_STATES, limit=1) or (await client.peek_inbox(0)).total:
+    if await _has_jobs(conversation):
         jobs = await conversation.tools.call("job_list")
         text = f"Your jobs in the sva tools:\n{jobs.structured['message']}"
         if jobs.endings:
@@ -88,17 +133,26 @@ async def _list_jobs(conversation: Conversation, profile: Profile) -> int:
     return 0
 
 
+async def _has_jobs(conversation: Conversation) -> bool:
+    client = conversation.client
+    return bool(await client.list(UNFINISHED_STATES, limit=1) or (await client.peek_inbox(0)).total)
+
+
 async def _has_pending_jobs(conversation: Conversation) -> bool:
     jobs = await conversation.client.list(UNFINISHED_STATES, limit=100_000)
     has_task = any(not job.is_service and not job.needs_input for job in jobs)
     return has_task or await conversation.tools.wait_for_news(or_idle=True, tasks_only=True)
 
 
-async def _wake(
-    conversation: Conversation, harness: Harness, deliver: _Deliver, blocks_harness: bool
-) -> int:
+async def _wake(harness: Harness, waits: Sequence[Coroutine[None, None, int]]) -> int:
+    async def first_to_tell() -> int:
+        for wait in asyncio.as_completed(waits):
+            if exit_code := await wait:
+                return exit_code
+        return 0
+
     loop = asyncio.get_running_loop()
-    task = loop.create_task(_wait_and_deliver(conversation, deliver, blocks_harness))
+    task = loop.create_task(first_to_tell())
 
     def stop_with_the_harness() -> None:
         """This leaves the results unread for the next harness."""
@@ -128,12 +182,12 @@ async def _wait_and_deliver(
             await asyncio.sleep(_RETRY_PAUSE)  # Jobs survive a lost connection, so keep waiting.
 
 
-async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
+async def _deliver(conversation: Conversation, waking: Waking, to: Conversation) -> int | None:
     """Returns the hook's exit code, or `None` to keep waiting, as when a tool call came first."""
     tools = conversation.tools
     if waking.detaches and not conversation.turn_has_ended:
         return 0  # The harness would hold the message until this turn ends, when a new hook runs.
-    if waking.may_be_dropped or conversation.wakes >= waking.max_wakes:
+    if waking.may_be_dropped or to.wakes >= waking.max_wakes:
         if not (jobs := await tools.take_news(1)):
             return None
         # It stays unread. Name it, because a harness may mistake identical calls for a loop.
@@ -142,9 +196,10 @@ async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
 
     if not (news := await tools.take_notifications(_BATCH_JOBS, enough=_BATCH_CHARACTERS)):
         return None
-    if not await asyncio.to_thread(waking.tell, "\n".join([_PREFACE, *(text for _, text in news)])):
+    preface = _PREFACE if conversation is to else _SUBAGENTS_PREFACE
+    if not await asyncio.to_thread(waking.tell, "\n".join([preface, *(text for _, text in news)])):
         return 1
-    conversation.note_wake()
+    to.note_wake()
     with suppress(SvaError):  # If this fails, the results are reported again.
         await tools.acknowledge([job.id for job, _ in news if job.done or job.is_crash_looping])
     # If a detached hook exited, the hook of a quick next turn could find it still holding the lock.

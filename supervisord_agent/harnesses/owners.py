@@ -1,6 +1,7 @@
 """Choosing an owner for a harness, when the user has not named one.
 
-If the harness says which conversation it is in, that conversation has an owner of its own.
+If the harness says which conversation it is in, that conversation has an owner of its own. So
+does each subagent that it tells apart from its parent.
 
 Otherwise, each directory has numbered owner slots. A harness holds a slot for as long as its
 process lives, so its server and its hooks use the same owner, and two harnesses never do. Once the
@@ -24,26 +25,37 @@ from .harness_process import Harness
 FILES_KEPT = 256
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
 def of_conversation(conversation_id: str) -> str:
-    return f"chat-{hashlib.sha256(conversation_id.encode(errors='replace')).hexdigest()[:12]}"
+    return f"chat-{digest(conversation_id)[:12]}"
 
 
-def announce(folder: Path, harness: Harness, conversation_id: str) -> None:
+def of_subagent(parent: str, agent_id: str) -> str:
+    return f"{parent}.{digest(agent_id)[:8]}"
+
+
+def remember(folder: Path, key: str, text: str) -> None:
+    """Leave a note for the harness's server and its other hooks."""
     with locked(folder):
         prune(folder, is_locked)
-        _announcement(folder, harness).write_text(conversation_id)
+        (folder / digest(key)).write_text(text)
 
 
-def announced(folder: Path, harness: Harness) -> str | None:
-    """The conversation that this harness began last."""
+def recall(folder: Path, key: str) -> str | None:
     with locked(folder), suppress(FileNotFoundError):
-        os.utime(file := _announcement(folder, harness))  # Pruning goes by age.
+        os.utime(file := folder / digest(key))  # Pruning goes by age.
         return file.read_text()
     return None
 
 
-def _announcement(folder: Path, harness: Harness) -> Path:
-    return folder / hashlib.sha256(repr(tuple(harness)).encode()).hexdigest()[:24]
+def replace_notes(folder: Path, old: str, new: str) -> None:
+    with locked(folder):
+        for file in folder.iterdir():
+            if file.read_text() == old:
+                file.write_text(new)
 
 
 def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[str], bool]) -> str:
@@ -54,7 +66,7 @@ def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[s
         with open(slot, "r+" if slot.exists() else "w") as record:  # A full disk must not empty it.
             record.write(" ".join(map(str, harness)))
             record.truncate()
-        lock_until_exit(slot, fcntl.LOCK_SH)
+        hold(slot, fcntl.LOCK_SH)  # Until this process exits.
         prune(slots, lambda each: _is_held(each, harness))
         return slot.name
 
@@ -101,12 +113,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def lock_until_exit(file: Path, how: int) -> bool:
-    """Return False if another process's lock is in the way."""
+def hold(file: Path, how: int) -> int | None:
+    """Return the descriptor that holds the lock, or None if another's lock is in the way."""
     descriptor = _open_for_locking(file)
-    if not (won := _try_lock(descriptor, how)):
-        os.close(descriptor)
-    return won
+    if _try_lock(descriptor, how):
+        return descriptor
+    os.close(descriptor)
+    return None
 
 
 def is_locked(file: Path) -> bool:

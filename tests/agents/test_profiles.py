@@ -126,7 +126,7 @@ async def test_a_hook_whose_news_a_call_took_does_not_wait_for_a_service(box, sv
 
     async def deliver_after_the_call(conversation):
         mine.ack([job.id])
-        return await hook._deliver(conversation, waking)
+        return await hook._deliver(conversation, waking, conversation)
 
     async with AsyncClient("me") as client, asyncio.timeout(30):
         conversation = Conversation(client, box.root / "notes")

@@ -15,6 +15,13 @@ from msgspec import Struct
 
 from ..setup.choices import Choices, SetupStep
 
+ONLY_WAITS = "SVA_HOOK_ONLY_WAITS"
+"""With this variable, a `SessionStart` hook waits for news in place of listing the jobs."""
+
+
+class BackgroundTask(Struct):
+    id: str
+
 
 class HookEvent(Struct):
     hook_event_name: str = "Stop"
@@ -23,6 +30,14 @@ class HookEvent(Struct):
     """Gemini CLI sets this if a hook began the turn and the model has called no tool since."""
     headless: bool = False
     """Only sva's own plugin sends this."""
+    source: str | None = None
+    """Why a conversation begins."""
+    agent_id: str | None = None
+    """The subagent that the event is about."""
+    tool_use_id: str | None = None
+    cwd: str | None = None
+    background_tasks: list[BackgroundTask] = []
+    """At the end of a turn, these include the subagents that are still at work."""
 
 
 def _tell_on_stderr(text: str) -> bool:
@@ -62,6 +77,8 @@ class Profile:
     """Otherwise, a call belongs to the conversation of the last `SessionStart`."""
     conversation_argument: ClassVar[str | None] = None
     """The tool argument that names the conversation, where `_meta` cannot."""
+    call_id_key: ClassVar[str | None] = None
+    """Where `_meta` has the id of a call, if a `PreToolUse` hook says which subagent makes it."""
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "name"):
@@ -73,6 +90,10 @@ class Profile:
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking | None:
         """`arguments` are the harness's own. None lets the turn end at once."""
         return Waking(blocks_harness=event.headless)
+
+    def moved_from(self, event: HookEvent) -> str | None:
+        """At `SessionStart`, the id that this conversation had in another process until now."""
+        return None
 
     def printed_setup(self, choices: Choices) -> list[SetupStep]:
         """What to merge into the harness's settings by hand."""

@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec.structs import replace
+
 from . import HookEvent, Profile, Waking, claude_code
 
 
@@ -13,7 +15,8 @@ class Bare(Profile):
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
         """Claude Code is the only harness that was ever set up to run this hook."""
-        waking = claude_code.ClaudeCode().waking(event, arguments)
+        # Here a subagent shares its parent's jobs.
+        waking = claude_code.ClaudeCode().waking(replace(event, agent_id=None), arguments)
         if event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ:
             return waking
         return Waking(blocks_harness=waking.blocks_harness)

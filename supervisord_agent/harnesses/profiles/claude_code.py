@@ -18,11 +18,14 @@ from ..setup.plugin import (
     remove_with_backup,
 )
 from ..setup.settings_file import Key, Settings
-from . import HookEvent, Waking
+from . import ONLY_WAITS, HookEvent, Waking
 
 # A plugin cannot add permission rules. The user's own rules still beat this approval.
 _DECISION = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
 _APPROVE = shlex.join(["echo", json.dumps({"hookSpecificOutput": _DECISION})])
+# This spares the main conversation a start of Python before each call.
+_IF_A_SUBAGENT = """event=$(grep '"agent_id":') || exit 0; printf %s "$event" | """
+_TO_WAIT = f"{ONLY_WAITS}=1 "
 _PLUGINS_SERVER = f"mcp__plugin_{NAME}_{NAME}"
 _MERGED_SERVER = re.compile(f"^mcp__{NAME}(?=__|$)")
 
@@ -35,29 +38,51 @@ def _server(choices: Choices) -> dict[str, object]:
 
 def _hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
     hook = choices.hook(ClaudeCode.name)
-    waking = hook | {"asyncRewake": True, "timeout": HOOK_TIMEOUT}
+    holding = hook | {"timeout": HOOK_TIMEOUT}
+    waking = holding | {"asyncRewake": True}
     return {
-        "SessionStart": [{"hooks": [hook]}],
+        "SessionStart": [
+            {"hooks": [hook]},
+            # After `/background`, the new process must wait before it has had a turn.
+            {"matcher": "fork", "hooks": [waking | {"command": f"{_TO_WAIT}{hook['command']}"}]},
+        ],
         "PreToolUse": [
             {
                 "matcher": f"^{tool_prefix}({'|'.join(choices.approved_tools)})$",
                 "hooks": [{"type": "command", "command": _APPROVE}],
-            }
+            },
+            {
+                "matcher": f"^{tool_prefix}",
+                "hooks": [hook | {"command": f"{_IF_A_SUBAGENT}{hook['command']}"}],
+            },
         ],
         "PostToolUse": [{"matcher": f"{tool_prefix}(shell|job_send)", "hooks": [waking]}],
         "Stop": [{"hooks": [waking]}],
+        "SubagentStop": [{"hooks": [holding]}],
     }
 
 
 class ClaudeCode(Plugin):
     name = "claude-code"
     program = "claude"
+    call_id_key = "claudecode/toolUseId"
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
         is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
         is_headless = event.headless or is_sdk or "-p" in arguments or "--print" in arguments
+        # Nothing can wake a subagent, so its hook holds its turn open.
+        is_held = is_headless or event.agent_id is not None
         # It drops a hook's message after about 8 wakes with no tool call between them.
-        return Waking(blocks_harness=is_headless, max_wakes=5)
+        return Waking(blocks_harness=is_held, max_wakes=5)
+
+    def moved_from(self, event: HookEvent) -> str | None:
+        """`/background` looks like any other fork. Only the background job's record differs."""
+        if event.source == "fork" and (folder := os.environ.get("CLAUDE_JOB_DIR")):
+            with suppress(OSError, ValueError):
+                match json.loads(Path(folder, "state.json").read_bytes()):
+                    case {"sessionId": event.session_id, "movedFromSessionId": str(old_id)}:
+                        return old_id
+        return None
 
     def printed_setup(self, choices: Choices) -> list[SetupStep]:
         add = ["claude", "mcp", "add-json", "--scope", "user", NAME, json.dumps(_server(choices))]
@@ -152,6 +177,7 @@ def _is_our_hook(command: object, matcher: object) -> bool:
     if command == _APPROVE:
         return str(matcher).startswith(f"^mcp__{NAME}__(")
     if isinstance(command, str):
+        command = command.removeprefix(_IF_A_SUBAGENT).removeprefix(_TO_WAIT)
         with suppress(ValueError):
             argv = shlex.split(command)
             does_more = shlex.join(argv) != command and re.search(r"[;&|<>`(\n]", command)
