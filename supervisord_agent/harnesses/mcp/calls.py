@@ -107,7 +107,10 @@ class Calls:
         named = dict(call.meta or {}).get("threadId")  # Codex sends this.
         if (argument := self._conversations.profile.conversation_argument) and call.arguments:
             named = call.arguments.pop(argument, None)
-        conversation = self._conversations.get(named if isinstance(named, str) else None)
+        if isinstance(named, str):
+            conversation = self._conversations.get(named)
+        else:
+            conversation = self._conversations.of_call(dict(call.meta or {}))
         conversation.note_tool_call()
         return conversation
 
