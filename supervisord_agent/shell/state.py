@@ -7,6 +7,7 @@ changes nothing cannot undo another that ran beside it.
 import codecs
 import re
 from collections.abc import Callable
+from itertools import starmap
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,6 +44,8 @@ class State(Struct, frozen=True):
     """There was a state, but a clean-up or a power cut has taken it."""
     version: int = 0
     """It differs each time that the state is stored."""
+    is_altered: bool = False
+    """A job after the first, which loads the login files, has changed what commands do."""
 
     def after(self, record: str) -> "State | None":
         """This state plus a job's recorded changes. `None` if its shell did not record its end."""
@@ -51,16 +54,19 @@ class State(Struct, frozen=True):
             return None
         old_cwd, old_variables, old_functions, *_, cwd, variables, functions = fields
         state = replace(self, is_new=False, cwd=self.cwd if cwd == old_cwd else cwd)
+        is_altered = False
         # Most commands change nothing, and parsing is slow if there is much, as with nvm.
         if _VOLATILE.sub("", variables) != _VOLATILE.sub("", old_variables):
             start, end = _parse(old_variables), _parse(variables)
             unset = dict.fromkeys(start.keys() - end.keys(), "")
-            state = replace(
-                state, variables=self.variables | unset | dict(end.items() - start.items())
-            )
+            changes = unset | dict(end.items() - start.items())
+            state = replace(state, variables=self.variables | changes)
+            is_altered = any(starmap(_affects_commands, changes.items()))
         if functions != old_functions:
             before, now = (_OUR_FUNCTION.sub("", each) for each in (old_functions, functions))
             state = state if now == before else replace(state, functions=now)
+        if not self.is_new and (is_altered or state.functions != self.functions):
+            return replace(state, is_altered=True)
         return state
 
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
@@ -85,7 +91,13 @@ class State(Struct, frozen=True):
         return self.cwd and _printable(self.cwd)
 
     def describe(self) -> ShellState:
-        return ShellState(self.shown_cwd, self.is_new, self.secrets())
+        return ShellState(self.shown_cwd, self.is_new, self.secrets(), not self.is_altered)
+
+
+def _affects_commands(name: str, declaration: str) -> bool:
+    """Even those that do not name the variable. A loop's counter, for example, does not."""
+    is_exported = not declaration or "x" in declaration.split(" ", 2)[1]
+    return name in ("PATH", "HOME", "CDPATH") or (is_exported and name != "OLDPWD")
 
 
 def _parse(variables: str) -> dict[str, str]:

@@ -260,6 +260,8 @@ class ShellState(Struct, frozen=True):
     is_new: bool
     secrets: dict[str, str]
     """Those of its variables that hold a secret."""
+    is_plain: bool = False
+    """Its environment and functions are still as its first job, usually the login, left them."""
 
 
 class Queue(Struct, frozen=True):
