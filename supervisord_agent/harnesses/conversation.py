@@ -27,6 +27,7 @@ _MOVED_AWAY = ""
 class Conversation:
     def __init__(self, client: AsyncClient, folder: Path, **tool_options: Any) -> None:
         self.client = client
+        self.cwd: str | None = tool_options.get("cwd")
         self.tools = AgentTools(client, **tool_options)
         with owners.locked(folder):
             owners.prune(folder, owners.is_locked)

@@ -14,6 +14,7 @@ from supervisord_agent_client import Options, SvaError
 from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
+from .place import PLACE_OF, place_of
 from .resources import Resources, as_mcp_error, link_to
 
 _PROGRESS_INTERVAL = 2
@@ -78,6 +79,9 @@ class Calls:
         if params.name not in (names := [tool.name for tool in self._tools]):
             problem = f"Unknown tool {params.name!r}. The tools are {', '.join(names)}."
             raise MCPError(types.INVALID_PARAMS, problem)
+        if question := (params.arguments or {}).get(PLACE_OF):
+            place = await place_of(question, self._conversations)
+            return types.CallToolResult(content=[types.TextContent(text=place)])
         conversation = self._conversation_of(params)
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
