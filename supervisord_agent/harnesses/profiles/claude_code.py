@@ -26,6 +26,7 @@ _APPROVE = shlex.join(["echo", json.dumps({"hookSpecificOutput": _DECISION})])
 # This spares the main conversation a start of Python before each call.
 _IF_A_SUBAGENT = """event=$(grep '"agent_id":') || exit 0; printf %s "$event" | """
 _TO_WAIT = f"{ONLY_WAITS}=1 "
+_MOD = "register.js"
 _PLUGINS_SERVER = f"mcp__plugin_{NAME}_{NAME}"
 _MERGED_SERVER = re.compile(f"^mcp__{NAME}(?=__|$)")
 
@@ -99,6 +100,10 @@ class ClaudeCode(Plugin):
         return NAME  # A plugin's servers have a namespace of their own.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
+        # Only the mod acts on --trust, because only it can apply the user's rules.
+        hooks = _hooks(choices._replace(trust=False), f"{_PLUGINS_SERVER}__")
+        settings = {"trust": choices.trust, "hasSandbox": bool(choices.sandbox)}
+        script = Path(__file__).with_name("claude_code.js").read_text()
         return {
             ".claude-plugin/marketplace.json": {
                 "name": MARKETPLACE,
@@ -107,7 +112,8 @@ class ClaudeCode(Plugin):
             },
             f"{NAME}/.claude-plugin/plugin.json": MANIFEST,
             f"{NAME}/.mcp.json": {"mcpServers": {NAME: _server(choices)}},
-            f"{NAME}/hooks/hooks.json": {"hooks": _hooks(choices, f"{_PLUGINS_SERVER}__")},
+            f"{NAME}/hooks/hooks.json": {"hooks": hooks, "modules": [f"./{_MOD}"]},
+            f"{NAME}/hooks/{_MOD}": f"const SETTINGS = {json.dumps(settings)};\n\n{script}",
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
