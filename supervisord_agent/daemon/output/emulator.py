@@ -14,7 +14,9 @@ _CPU_SECONDS = 2.0
 _LAST_BYTES = 8 << 10
 
 # Colours and queries change no text, and pyte trips over some of them.
-_IRRELEVANT = re.compile(rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1bP[^\x1b]*\x1b\\")
+_IRRELEVANT = re.compile(
+    rb"\x1b\[[0-?]*[ -/]*[mnpqtu]|\x1b\[[<=>][0-?]*[@-~]|\x1b[P_][^\x1b]*\x1b\\"
+)
 _PIECE = re.compile(rb"(?s).[^\x1b]{0,255}")  # Each escape starts a new one.
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(\[[0-?]*)?\Z")
 

@@ -81,3 +81,8 @@ def test_output_that_would_take_minutes_is_skipped_up_to_its_end(costly, monkeyp
     monkeypatch.setattr(emulator, "_LAST_BYTES", 20)
     written = costly * 200_000 + b"\x1b[H\x1b[2Jend"
     assert emulator.Terminal(40, 120).show(written, len(written)) == "end\n"
+
+
+def test_a_query_about_graphics_leaves_nothing_on_the_screen():
+    written = b"a\x1b_Gi=31,a=q;AAAA\x1b\\b"
+    assert emulator.Terminal(40, 120).show(written, len(written)) == "ab\n"
