@@ -8,6 +8,7 @@ from tests.agents.streaming_model import Call, offered, results_in
 
 ASKED_TO_CALL = "Call job_wait now"
 LOAD_THE_SHELL = "select:mcp__plugin_sva_sva__shell"
+STILL_CONNECTING = "No matching deferred tools found. Some MCP servers are still connecting"
 
 
 class Model:
@@ -46,7 +47,8 @@ class Model:
             tool, arguments = self.plans[name].pop(0)
             self.calls[name].append(tool)
             return Call(tools[tool], arguments)
-        if self.plans[name] and "plugin:sva:sva" in said and LOAD_THE_SHELL not in said:
+        has_waited = said.count(LOAD_THE_SHELL) > said.count(STILL_CONNECTING)
+        if self.plans[name] and "plugin:sva:sva" in said and not has_waited:
             # Claude Code says that the server is still starting, and that this call waits for it.
             return Call({"name": "ToolSearch"}, {"query": LOAD_THE_SHELL})
         self.turns_ended[name] += 1

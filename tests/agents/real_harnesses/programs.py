@@ -33,6 +33,7 @@ class ClaudeCode:
         )
         first_run = {
             "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
             "customApiKeyResponses": {"approved": [KEY]},
             "projects": {os.getcwd(): {"hasTrustDialogAccepted": True}},
         }
