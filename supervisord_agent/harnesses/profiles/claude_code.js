@@ -17,6 +17,7 @@ export function register(on) {
     return own.decision === "deny" ? own : ask("sva could not check your rules for Bash.");
   });
 
+  // A hook's refusal beats an approval, as it does for Bash.
   on("tool.run", GUARDED, async ($, e, next) => {
     const commands = awaitingApproval.get(e.tool_use_id) ?? [];
     awaitingApproval.delete(e.tool_use_id);
