@@ -20,9 +20,9 @@ from supervisord_agent.harnesses.conversation import Conversations
 from supervisord_agent.harnesses import profiles
 
 conversation = Conversations(profiles.load(None), None, None, None).get()
-conversation.try_lock_waiter()
-print(conversation.client.owner, flush=True)
-sys.stdin.read()
+with conversation.try_lock_waiter():
+    print(conversation.client.owner, flush=True)
+    sys.stdin.read()
 """
 HARNESS = ["/bin/sh", "-c", 'cat | "$@"', "sh", sys.executable, "-c", SERVER]
 
