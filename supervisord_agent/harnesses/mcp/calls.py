@@ -15,6 +15,7 @@ from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
 from .approval import Approval
+from .place import PLACE_OF, place_of
 from .resources import Resources, as_mcp_error, link_to
 
 _PROGRESS_INTERVAL = 2
@@ -84,6 +85,9 @@ class Calls:
         if params.name not in (names := [tool.name for tool in self._tools]):
             problem = f"Unknown tool {params.name!r}. The tools are {', '.join(names)}."
             raise MCPError(types.INVALID_PARAMS, problem)
+        if question := (params.arguments or {}).get(PLACE_OF):
+            place = await place_of(question, self._conversations)
+            return types.CallToolResult(content=[types.TextContent(text=place)])
         conversation = self._conversation_of(params)
         try:
             launcher = await self._approval.launcher_for(context, params)
@@ -122,7 +126,10 @@ class Calls:
         named = dict(call.meta or {}).get("threadId")  # Codex sends this.
         if (argument := self._conversations.profile.conversation_argument) and call.arguments:
             named = call.arguments.pop(argument, None)
-        conversation = self._conversations.get(named if isinstance(named, str) else None)
+        if isinstance(named, str):
+            conversation = self._conversations.get(named)
+        else:
+            conversation = self._conversations.of_call(dict(call.meta or {}))
         conversation.note_tool_call()
         if self._conversations.profile.is_never_woken(dict(call.meta or {})):
             conversation.tools.is_woken = False

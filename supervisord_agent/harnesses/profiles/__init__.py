@@ -15,6 +15,13 @@ from msgspec import Struct
 
 from ..setup.choices import Choices, SetupStep
 
+ONLY_WAITS = "SVA_HOOK_ONLY_WAITS"
+"""With this variable, a `SessionStart` hook waits for news in place of listing the jobs."""
+
+
+class BackgroundTask(Struct):
+    id: str
+
 
 class HookEvent(Struct):
     hook_event_name: str = "Stop"
@@ -23,6 +30,14 @@ class HookEvent(Struct):
     """Gemini CLI sets this if a hook began the turn and the model has called no tool since."""
     headless: bool = False
     """Only sva's own plugin sends this."""
+    source: str | None = None
+    """Why a conversation begins."""
+    agent_id: str | None = None
+    """The subagent that the event is about."""
+    tool_use_id: str | None = None
+    cwd: str | None = None
+    background_tasks: list[BackgroundTask] = []
+    """At the end of a turn, these include the subagents that are still at work."""
 
 
 def _tell_on_stderr(text: str) -> bool:
@@ -77,6 +92,8 @@ class Profile:
     """Nothing tells a subagent's call from its parent's."""
     capabilities: ClassVar[tuple[str, ...]] = ()
     """The experimental ones that the MCP server declares."""
+    call_id_key: ClassVar[str | None] = None
+    """Where `_meta` has the id of a call, if a `PreToolUse` hook says which subagent makes it."""
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "name"):
@@ -96,6 +113,10 @@ class Profile:
     def is_never_woken(self, meta: Mapping[str, Any]) -> bool:
         """Whether this call comes from an agent for which no hook runs."""
         return False
+
+    def moved_from(self, event: HookEvent) -> str | None:
+        """At `SessionStart`, the id that this conversation had in another process until now."""
+        return None
 
     def printed_setup(self, choices: Choices) -> list[SetupStep]:
         """What to merge into the harness's settings by hand."""

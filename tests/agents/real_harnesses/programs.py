@@ -37,6 +37,7 @@ class ClaudeCode:
         )
         first_run = {
             "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
             "customApiKeyResponses": {"approved": [KEY]},
             "projects": {os.getcwd(): {"hasTrustDialogAccepted": True}},
         }
