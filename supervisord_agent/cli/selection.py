@@ -88,6 +88,18 @@ class Selection(NamedTuple):
             self.check_queues(client)
         return sorted(found.values(), key=lambda job: job.created_at)
 
+    def passes(self, job: Job, owner: str) -> bool:
+        """Whether the filters select a job that came too late for `jobs`."""
+        queue = None if job.is_service else job.queue or "default"
+        return (
+            (self.all_owners or job.owner == owner)
+            and (not self.states or job.state in self.states)
+            and (not self.names or job.name in self.names)
+            and (not self.queues or queue in self.queues)
+            and self.labels.items() <= job.labels.items()
+            and job.id != os.environ.get("SVA_JOB_ID")
+        )
+
     def check_queues(self, client: Client) -> None:
         """A misspelt queue must not pass for an empty one."""
         known = [queue.name for queue in client.queues()] if self.queues else []

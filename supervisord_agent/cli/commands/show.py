@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import click
@@ -10,8 +11,8 @@ from supervisord_agent_client import Client, Invalid, Job
 
 from ..completion import paths
 from ..display import render
-from ..display.logs import Log, Part
-from ..display.printing import print_bytes, print_result, print_tail
+from ..display.logs import EARLIER_LINES, Later, Log, Part
+from ..display.printing import print_bytes, print_result, print_tail, tell
 from ..exit_codes import SVA_FAILED
 from ..options import WithClient, id_argument, json_option
 from ..selection import UNFINISHED, Selection, selects_jobs
@@ -49,7 +50,9 @@ def download(client: Client, id: str, path: str | None, to: str) -> None:
 
 @click.command(cls=WithClient, without=[json_option])
 @selects_jobs(changes=False)
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the jobs end.")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Keep printing until the jobs end, or with --all for good."
+)
 @click.option(
     "-n", "--tail", type=click.IntRange(min=0), metavar="N", help="Start N lines before the end."
 )
@@ -65,8 +68,13 @@ def logs(
     """Print jobs' output.
 
     One job's output is printed byte for byte. With several IDs or a filter, each line starts with
-    its job's name or id. -f follows a service through restarts, and with only --all or --queue it
-    leaves out finished jobs.
+    its job's name or id. -f follows a service through restarts. With a filter, it also picks up
+    jobs that start later, and shows each command above its output.
+
+    \b
+      sva logs -f --all                 follow along with all that runs, until Ctrl-C
+      sva logs -f --all --queue heavy   the same, for one queue
+      sva logs -f --label batch=7       a whole batch, until its last job has ended
     """
     try:
         pattern = None if grep is None else re.compile(grep)
@@ -81,14 +89,28 @@ def logs(
         (job,) = selection.jobs(client)
         print_bytes(client.screen(job.id).text.rstrip().encode() + b"\n")
         return 0
-    default = UNFINISHED if follow and not selection.is_batch else {}
-    if not (jobs := selection.jobs(client, default, without_replaced=follow)):
-        selection.tell_none("unfinished" if default else "")
+    later = None
+    if follow and not selection.ids:
+        # Subscribe before listing, so that no job falls between the two.
+        passes = partial(selection.passes, owner=client.owner)
+        later = Later(client.events(), passes, is_endless=selection.everything)
+    if later and later.is_endless:
+        listed = selection.jobs(client, UNFINISHED, without_replaced=True)
+        jobs = [job for job in listed if not job.done]
+        part = part._replace(tail=EARLIER_LINES if part.tail is None else part.tail)
+        earlier = f" Those that run already begin at their last {part.tail} lines." if jobs else ""
+        tell(f"showing jobs as they run, until Ctrl-C.{earlier}")
+    else:
+        default = UNFINISHED if follow and not selection.is_batch else {}
+        if not (jobs := selection.jobs(client, default, without_replaced=follow)):
+            selection.tell_none("unfinished" if default else "")
+            if later:
+                tell("with --all, -f waits for jobs that start later.")
     uses = Counter(job.name for job in jobs)
 
     def name_of(job: Job) -> str:
-        return job.name if job.name and uses[job.name] == 1 else job.id
+        return job.name if job.name and uses[job.name] <= 1 else job.id
 
-    log = Log(client, jobs, part, None if selection.is_one_job else name_of)
+    log = Log(client, jobs, part, None if selection.is_one_job else name_of, later)
     log.print(follow)
     return SVA_FAILED if log.gaps.found else 0

@@ -3,14 +3,15 @@
 import os
 import re
 import sys
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from itertools import cycle, takewhile
 from queue import Empty, Queue
-from threading import Thread, current_thread, main_thread
 from typing import NamedTuple, TypeVar
 
 import click
@@ -24,6 +25,9 @@ from .printing import print_bytes, tell
 from .streaming import Gaps
 
 T = TypeVar("T")
+
+EARLIER_LINES = 10
+"""How much to show of a job that was running before the user began to follow along."""
 
 _BLOCK = 1 << 16
 # A longer line is handled in parts, so that output with no newline cannot fill the memory.
@@ -45,6 +49,16 @@ class Part(NamedTuple):
     attempt: int | None = None
     tail: int | None = None
     pattern: re.Pattern[str] | None = None
+
+
+class Later(NamedTuple):
+    """How to pick up the jobs that were not there to be selected."""
+
+    events: Iterable[Event]
+    """They must begin before the selection was made."""
+    passes: Callable[[Job], bool]
+    is_endless: bool
+    """Whether to wait for more once every job has ended."""
 
 
 def read_log(
@@ -129,18 +143,27 @@ class Log:
     """
 
     def __init__(
-        self, client: Client, jobs: Sequence[Job], part: Part, name_of: Callable[[Job], str] | None
+        self,
+        client: Client,
+        jobs: Sequence[Job],
+        part: Part,
+        name_of: Callable[[Job], str] | None,
+        later: Later | None = None,
     ) -> None:
         self.gaps = Gaps()
         self._client, self._jobs, self._part, self._name_of = client, jobs, part, name_of
-        names = [one_line(name_of(job)) for job in jobs] if name_of else []
-        self._width = max(map(len, names), default=0)
-        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        self._colours = dict(zip(names, cycle(_COLOURS))) if coloured else {}
+        self._later = later
+        self._width = max((len(one_line(name_of(job))) for job in jobs if name_of), default=0)
+        self._is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        self._colours = defaultdict[str, str](cycle(_COLOURS).__next__)
+        self._names: dict[str, str] = {}
+        """What the lines of each job that is being read start with."""
         self._calls: Queue[Callable[[], object]] = Queue(maxsize=8)
         self._known = {job.id for job in jobs}
         self._queued: set[str] = set()
-        self._readers: dict[str, Thread] = {}
+        self._readers: dict[str, threading.Thread] = {}
+        self._unended = {job.id for job in jobs if later and not job.done}
+        """We wait for the last event of each, to pick up every job that came before it."""
         self._services = {
             (job.owner, job.name): job.id for job in jobs if job.is_service and job.name
         }
@@ -150,34 +173,65 @@ class Log:
     def print(self, follow: bool) -> None:
         """With `follow`, it returns once every job has ended and no service has been restarted."""
         # Subscribe before looking at the jobs again, so that no start or restart is missed.
-        needs_events = follow and any(job.is_service or job.state == "queued" for job in self._jobs)
-        events: Iterable[Event] = self._client.events() if needs_events else ()
+        may_change = follow and any(job.is_service or job.state == "queued" for job in self._jobs)
+        events = self._later.events if self._later else None
+        if is_late := events is None and may_change:
+            events = self._client.events()
         for job in self._jobs:
             if job.done or not follow:
-                self._print_job(job, self._part, follow=False)
+                self._print_job(job, self._name(job), self._part, follow=False)
             elif job.state == "queued" and self._client.get(job.id).state == "queued":
                 self._queued.add(job.id)  # There may be thousands, so they get no thread yet.
             else:
                 self._start_reader(job, whole=job.state == "queued")
-        if needs_events:
+        if is_late:
             for owner, name in list(self._services):
                 self._on_change(self._client.for_owner(owner).get(name))
+        if events is not None:
             self._spawn(partial(self._watch, events))
         with suppress(Empty):
-            while self._readers or self._queued or time.monotonic() < self._restart_deadline:
+            while self._expects_more() or time.monotonic() < self._restart_deadline:
                 left = max(0, self._restart_deadline - time.monotonic())
-                self._calls.get(timeout=None if self._readers or self._queued else left)()
+                self._calls.get(timeout=None if self._expects_more() else left)()
 
-    def _print_job(self, job: Job, part: Part, follow: bool) -> None:
+    def _expects_more(self) -> bool:
+        is_endless = self._later is not None and self._later.is_endless
+        return is_endless or bool(self._readers or self._queued or self._unended)
+
+    def _name(self, job: Job) -> str:
+        """What the job's lines start with. A later job may have the name of one that still runs."""
+        if self._name_of is None:
+            return ""
+        name = one_line(self._name_of(job))
+        return job.id if name in self._names.values() else name
+
+    def _prefix(self, name: str, mark: str) -> str:
+        self._width = max(self._width, len(name))
+        text = f"{name:{self._width}} {mark} "
+        return click.style(text, fg=self._colours[name]) if self._is_coloured else text
+
+    def _command(self, job: Job, name: str) -> bytes:
+        """Output is marked with `|`, so a job cannot print what passes for a command."""
+        lines = [one_line(line) for line in job.command.strip("\n").split("\n")]
+        if self._is_coloured:
+            lines = [click.style(line, bold=True) for line in lines]
+        if job.owner != self._client.owner:
+            lines[0] += f"  # {job.owner}"
+        continued = "\n" + self._prefix(name, ">")
+        return f"{self._prefix(name, '$')}{continued.join(lines)}\n".encode()
+
+    def _print_job(self, job: Job, name: str, part: Part, follow: bool) -> None:
         def note(remark: str) -> None:
             self._on_main(tell, f"job {phrases.label(job)}: {remark}" if self._name_of else remark)
 
+        if self._later and not part.pattern:
+            # A log that ends may feed a program, which expects only output on stdout.
+            show = partial(print_bytes, to_stderr=not self._later.is_endless)
+            self._on_main(show, self._command(job, name))
         try:
             blocks = read_log(self._client, job, part, follow, self.gaps, note)
             if self._name_of:
-                name = one_line(self._name_of(job))
-                text, colour = f"{name:{self._width}} | ", self._colours.get(name)
-                blocks = _prefixed(click.style(text, fg=colour) if colour else text, blocks)
+                blocks = _prefixed(self._prefix(name, "|"), blocks)
             for block in blocks:
                 self._on_main(print_bytes, block)
         except (Invalid, NotFound, OutputExpired) as error:
@@ -189,6 +243,12 @@ class Log:
     def _watch(self, events: Iterable[Event]) -> None:
         for event in events:
             self._on_main(self._on_change, event.job)
+            if event.job.done:  # Print all of its output before a job that started after its end.
+                handled = threading.Event()
+                self._on_main(threading.Event.set, handled)
+                handled.wait()
+                if reader := self._readers.get(event.job.id):
+                    reader.join()
 
     def _on_change(self, job: Job) -> None:
         service = job.owner, job.name or ""
@@ -201,32 +261,46 @@ class Log:
             self._known.add(job.id)
             self._start_reader(job, whole=True, replaces=self._services[service])
             self._services[service] = job.id
+        elif self._later and job.id not in self._known and self._later.passes(job):
+            self._known.add(job.id)
+            self._unended.add(job.id)
+            if job.state == "queued":
+                self._queued.add(job.id)
+            else:
+                self._start_reader(job, whole=not job.done)
+        if job.done:
+            self._unended.discard(job.id)
 
     def _start_reader(self, job: Job, whole: bool, replaces: str = "") -> None:
+        self._names.pop(replaces, None)
+        name = self._names[job.id] = self._name(job)
+        part = self._part._replace(tail=None) if whole else self._part
+
         def read() -> None:
             if earlier := self._readers.get(replaces):
                 earlier.join()
             if replaces:
                 self._on_main(tell, f"{job.name} goes on as job {job.id}.")
-            self._print_job(job, self._part._replace(tail=None) if whole else self._part, True)
+            self._print_job(job, name, part, follow=True)
             self._on_main(self._on_end, self._client.get(job.id))
 
         self._readers[job.id] = self._spawn(read)
 
     def _on_end(self, job: Job) -> None:
         del self._readers[job.id]
+        self._names.pop(job.id, None)
         if job.is_service:
             self._restart_deadline = time.monotonic() + _RESTART_TIMEOUT
         if job.done and (job.is_service or self._name_of):
             tell(phrases.named_summary(job))
 
     def _on_main(self, call: Callable[[T], object], argument: T) -> None:
-        if current_thread() is main_thread():
+        if threading.current_thread() is threading.main_thread():
             call(argument)
         else:
             self._calls.put(partial(call, argument))
 
-    def _spawn(self, work: Callable[[], None]) -> Thread:
+    def _spawn(self, work: Callable[[], None]) -> threading.Thread:
         def fail(error: Exception) -> None:
             raise error
 
@@ -236,6 +310,6 @@ class Log:
             except Exception as error:
                 self._on_main(fail, error)
 
-        thread = Thread(target=run, daemon=True)
+        thread = threading.Thread(target=run, daemon=True)
         thread.start()
         return thread
