@@ -1,6 +1,7 @@
 """Finding the harness that started this process, and reading its environment.
 
-A harness that drives another host may run on a Mac, so only psutil is used outside Linux.
+A harness that drives another host may run on a Mac, so only psutil is used outside Linux. On
+Linux it is not loaded, because that would delay every hook.
 """
 
 import os
@@ -8,17 +9,17 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-import psutil
-
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client.platforms import IS_LINUX
 
 if IS_LINUX:
     from supervisord_agent.system import processes
+else:
+    import psutil
 
 # A harness strips the environment to keep secrets from its servers. So sva restores only the
 # variables that say where things are or which one is meant, and the user's name, shell and locale.
-_RESTORED_VARIABLES = re.compile(
+_RESTORED_VARIABLES = (
     r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
     r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ|(?i:\w+_PROXY)|\w*(CONFIG|DISPLAY)"
     r"|\w+_(HOST|CONTEXT|PROFILE|PROJECT|REGION|NAMESPACE|WORKSPACE|DEVICES|ENV|VERSION|TOOLCHAIN)"
@@ -41,9 +42,19 @@ class Harness(NamedTuple):
         return _identify(self.pid) == self
 
     def arguments(self) -> list[str]:
+        if IS_LINUX:
+            return process.arguments()[1:] if (process := processes.inspect(self.pid)) else []
         with suppress(psutil.Error):
             return psutil.Process(self.pid).cmdline()[1:]
         return []
+
+    def environment(self) -> dict[str, str]:
+        """Empty if the harness is another user's, or hides its memory."""
+        if IS_LINUX:
+            return process.environment() if (process := processes.inspect(self.pid)) else {}
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).environ()
+        return {}
 
     def wait_for_exit(self) -> None:
         while self.is_alive():
@@ -68,25 +79,33 @@ def _identify(pid: int) -> Harness | None:
 
 def find_harness() -> Harness:
     """Return the nearest ancestor that is not a wrapper, such as `sh -c` or `uvx`."""
-    process = psutil.Process()
-    with suppress(psutil.Error):  # An ancestor can be hidden from this user.
-        while _is_wrapper(process) and (parent := process.parent()) is not None:
-            process = parent
-    if (harness := _identify(process.pid)) is None:
+    pid = os.getpid()
+    while parent := _parent_of_wrapper(pid):
+        pid = parent
+    if (harness := _identify(pid)) is None:
         raise Unavailable("The harness that started sva has exited. Start it again.")
     return harness
 
 
-def _is_wrapper(process: psutil.Process) -> bool:
-    """A wrapper shares our stdin. Only Linux shows that, so elsewhere go by the name."""
+def _parent_of_wrapper(pid: int) -> int | None:
+    """None if this process is no wrapper, or if its parent is hidden from this user.
+
+    A wrapper shares our stdin. Only Linux shows that, so elsewhere go by the name.
+    """
     if IS_LINUX:
-        return processes.stdin_of(process.pid) == processes.stdin_of(os.getpid())
-    return process.pid == os.getpid() or process.name() in _WRAPPER_NAMES
+        is_wrapper = processes.stdin_of(pid) == processes.stdin_of(os.getpid())
+        if is_wrapper and (found := processes.inspect(pid)) and processes.inspect(found.parent):
+            return found.parent
+        return None
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if (pid == os.getpid() or process.name() in _WRAPPER_NAMES) and (up := process.parent()):
+            return up.pid
+    return None
 
 
 def restore_environment(harness: Harness) -> None:
     """Copy variables that the harness left out, so that the user's daemon and tools are found."""
-    with suppress(psutil.Error):  # The harness may be another user's, or hide its memory.
-        for name, value in psutil.Process(harness.pid).environ().items():
-            if _RESTORED_VARIABLES.fullmatch(name):
-                os.environ.setdefault(name, value)
+    for name, value in harness.environment().items():
+        if name not in os.environ and re.fullmatch(_RESTORED_VARIABLES, name):
+            os.environ[name] = value
