@@ -58,7 +58,7 @@ else:
     __all__ += ["AsyncClient", "__version__"]
 
     def __getattr__(name: str) -> object:
-        # Importing asyncio takes longer than a whole job, and blocking callers never need it.
+        # Blocking callers, such as each `sva` command, need not wait for it to load.
         if name == "AsyncClient":
             from ._client.asynchronous import AsyncClient
 

@@ -1,6 +1,9 @@
-"""`AsyncClient`, which runs each call as a coroutine."""
+"""`AsyncClient`, which runs each call as a coroutine.
 
-import asyncio
+asyncio is imported on first use. It is slow to load, and `sva hook` makes a client that it seldom
+calls.
+"""
+
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing, suppress
 from functools import wraps
@@ -14,6 +17,8 @@ from .streams import Items
 
 
 async def _settled(pending: Pending) -> None:
+    import asyncio
+
     loop = asyncio.get_running_loop()
     settled = asyncio.Event()
 
@@ -81,6 +86,8 @@ class AsyncClient(Calls, Awaiting):
 
     async def close(self) -> None:
         """Close the connection. Jobs keep running."""
+        import asyncio
+
         await asyncio.to_thread(self._close)
 
     async def __aenter__(self) -> Self:
