@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import stat
 from contextlib import closing, suppress
 from functools import partial
@@ -39,6 +38,8 @@ class Draft:
                 raise
 
     def _resemble(self, model: Path) -> None:
+        import shutil  # Imported late, because it loads three compressors.
+
         wanted, own = model.stat(), self._path.stat()
         if (wanted.st_uid, wanted.st_gid) != (own.st_uid, own.st_gid):
             os.fchown(self._file.fileno(), wanted.st_uid, wanted.st_gid)

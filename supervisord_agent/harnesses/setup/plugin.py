@@ -1,11 +1,11 @@
-"""What the installers have in common. Each step yields a sentence about what it changed."""
+"""What the installers have in common. Each step yields a sentence about what it changed.
+
+Each hook loads this file with its profile, so slow modules are imported only where they are used.
+"""
 
 import json
 import os
 import shlex
-import shutil
-import subprocess
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -50,6 +50,8 @@ class Plugin(Profile, ABC):
         return data / "supervisord-agent/plugins" / self.name
 
     def install(self, choices: Choices) -> Iterator[str]:
+        import tempfile
+
         self._require_program()
         require_sdk()
         choices = choices._replace(server_name=self.server_name())
@@ -71,6 +73,8 @@ class Plugin(Profile, ABC):
         yield from self.remove_merged_by_hand()
 
     def uninstall(self) -> Iterator[str]:
+        import shutil
+
         if self.folder.exists():
             if shutil.which(self.program):
                 self.unregister()
@@ -128,6 +132,8 @@ class Plugin(Profile, ABC):
 
     def run(self, *arguments: str, check: bool = True, env: Mapping[str, str] = {}) -> str:
         """Run the harness's own command, away from any project's settings."""
+        import subprocess
+
         argv = [self.program, *arguments]
         try:
             done = subprocess.run(
@@ -148,6 +154,8 @@ class Plugin(Profile, ABC):
         return done.stdout or done.stderr
 
     def _require_program(self) -> None:
+        import shutil
+
         if not shutil.which(self.program):
             raise Unavailable(f"`{self.program}` is not on PATH. Install it, and try again.")
 
