@@ -6,17 +6,18 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from supervisord_agent.settings import load_settings
 from supervisord_agent_client import AsyncClient, Client, SvaError
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
-from supervisord_agent_client.tools import AgentTools
 
 from . import owners
 from .harness_process import find_harness, restore_environment
 from .profiles import Profile
+
+if TYPE_CHECKING:
+    from supervisord_agent_client.tools import AgentTools
 
 _END_OF_TURN, _WAKE = b"e", b"w"
 
@@ -24,12 +25,21 @@ _END_OF_TURN, _WAKE = b"e", b"w"
 class Conversation:
     def __init__(self, client: AsyncClient, folder: Path, **tool_options: Any) -> None:
         self.client = client
-        self.tools = AgentTools(client, **tool_options)
+        self._tool_options = tool_options
         with owners.locked(folder):
             owners.prune(folder, owners.is_locked)
         name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
+
+    @cached_property
+    def tools(self) -> "AgentTools":
+        # Imported late, because a hook with nothing to say needs neither.
+        from supervisord_agent.settings import load_settings
+        from supervisord_agent_client.tools import AgentTools
+
+        mask_secrets = load_settings().mask_secrets
+        return AgentTools(self.client, mask_secrets=mask_secrets, **self._tool_options)
 
     @property
     def wakes(self) -> int:
@@ -105,10 +115,23 @@ class Conversations:
             self.client.for_owner(owner),
             self._folder / "notes",
             extra_env=job_env,
-            mask_secrets=load_settings().mask_secrets,
             is_woken=self.profile.is_woken,
             **self.tool_options,
         )
+
+    def surely_has_no_jobs(self, conversation: Conversation) -> bool:
+        """None that is unfinished or unread. A quick look, which starts no daemon and no login."""
+        if self.client.host:
+            return False
+        owner, home = conversation.client.owner, self._local.path
+        with suppress(SvaError), Client(owner, home=home, autostart=False, patience=2) as sva:
+            if not sva.daemon_listens():
+                return not self._local.database.exists()
+            # In this order, so that a job which ends in between is found. Unlike the inbox, this
+            # list has the results that are held back for a caller's receipt.
+            unfinished = sva.list(UNFINISHED_STATES, limit=1, without_usage=True)
+            return not (unfinished or sva.list(unread=True, limit=1))
+        return False
 
     @cached_property
     def _slot(self) -> str:

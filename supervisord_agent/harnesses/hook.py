@@ -1,9 +1,10 @@
 """`sva hook`, which a harness runs when a conversation begins and when a turn ends.
 
 A result counts as read only after its delivery has succeeded.
+
+Most hooks have nothing to say, so asyncio is imported only where it is used. It is slow to load.
 """
 
-import asyncio
 import json
 import os
 import threading
@@ -41,13 +42,18 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
     # with no SessionStart.
     conversation_id = event.session_id if profile.calls_name_conversation else None
     conversation = conversations.get(conversation_id)
+    if ends_turn := event.hook_event_name in _ENDS_OF_TURN:
+        conversation.note_end_of_turn()
+    if conversations.surely_has_no_jobs(conversation):
+        return 1 if event.hook_event_name == "Pending" else 0
+
+    import asyncio
+
     if event.hook_event_name == "SessionStart":
         return asyncio.run(_list_jobs(conversation, profile))
     if event.hook_event_name == "Pending":
         return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
 
-    if ends_turn := event.hook_event_name in _ENDS_OF_TURN:
-        conversation.note_end_of_turn()
     waking = profile.waking(event, harness.arguments())
     # Blocking the harness after a tool call would keep a slow job in the foreground.
     if waking is None or (waking.blocks_harness and not ends_turn):
@@ -97,6 +103,8 @@ async def _has_pending_jobs(conversation: Conversation) -> bool:
 async def _wake(
     conversation: Conversation, harness: Harness, deliver: _Deliver, blocks_harness: bool
 ) -> int:
+    import asyncio
+
     loop = asyncio.get_running_loop()
     task = loop.create_task(_wait_and_deliver(conversation, deliver, blocks_harness))
 
@@ -114,6 +122,8 @@ async def _wake(
 async def _wait_and_deliver(
     conversation: Conversation, deliver: _Deliver, blocks_harness: bool
 ) -> int:
+    import asyncio
+
     tools = conversation.tools
     while True:
         try:
@@ -130,6 +140,8 @@ async def _wait_and_deliver(
 
 async def _deliver(conversation: Conversation, waking: Waking) -> int | None:
     """Returns the hook's exit code, or `None` to keep waiting, as when a tool call came first."""
+    import asyncio
+
     tools = conversation.tools
     if waking.detaches and not conversation.turn_has_ended:
         return 0  # The harness would hold the message until this turn ends, when a new hook runs.
