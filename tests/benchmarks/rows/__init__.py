@@ -23,6 +23,7 @@ ROWS = {
     "wake-up": waking.waiter,
     "subscribers": waking.subscribers,
     "cli": calls.cli,
+    "start-up": calls.start_up,
     "list": listing.table,
     "mcp": calls.mcp,
     "mcp-peer": tools.peer,

@@ -1,6 +1,7 @@
 """What it costs to run a command that does nothing."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -67,6 +68,31 @@ def cli(bench):
     times = each(median, time_in_turns(calls, bench.scale(30, quick=2)))
     measure = '`sva run true`, to `python -c "import zmq, msgspec"`'
     yield ratio(measure, times["sva"], times["imports"], at_most(1.4))
+
+
+def start_up(bench):
+    """Whole processes in turn, with the daemon running. Each hook's owner has no jobs. The least
+    time of each, since a busy machine only ever adds to it."""
+    run = partial(subprocess.run, env=bench.sva().environment, capture_output=True, check=True)
+    sva = Path(sys.executable).with_name("sva")
+    libraries = "import gc, os; gc.disable(); import click, msgspec, zmq; os._exit(0)"
+    calls = {
+        "floor": partial(run, [sys.executable, "-I", "-S", "-c", "pass"]),
+        "libraries": partial(run, [sys.executable, "-c", libraries]),
+        "`sva run true`": partial(run, [sva, "run", "true"], input=b""),
+    }
+    for harness in ("claude-code", "codex", "gemini", "opencode"):
+        for event in ("SessionStart", "AfterAgent" if harness == "gemini" else "Stop"):
+            given = json.dumps({"hook_event_name": event, "session_id": "s"}).encode()
+            hook = partial(run, [sva, "hook", "--harness", harness], input=given)
+            calls[f"`sva hook` at {harness}'s {event}"] = hook
+    rounds = bench.scale(60, quick=1)
+    times = each(min, in_turns(calls, rounds, lambda call: [milliseconds(call)]))
+    floor = times.pop("floor")
+    measure = "importing click, msgspec and zmq, to `python -I -S -c pass`"
+    yield ratio(measure, times.pop("libraries"), floor)
+    for name, taken in times.items():
+        yield ratio(f"{name}, to the same", taken, floor, at_most(7))
 
 
 def mcp(bench):
