@@ -3,12 +3,10 @@
 A command is imported only when it is used, to keep start-up fast.
 """
 
-import atexit
 import gc
 import os
 import signal
 import sys
-import threading
 from importlib import import_module
 from itertools import takewhile
 from typing import NoReturn
@@ -129,7 +127,7 @@ def run() -> NoReturn:
     # Guess whether to report errors as JSON. Parsing the `--json` option replaces the guess.
     given.json = "--json" in takewhile(lambda word: word != "--", sys.argv)
     try:
-        _exit(sva.main(prog_name="sva", standalone_mode=False))
+        sys.exit(sva.main(prog_name="sva", standalone_mode=False))
     except click.Abort:
         if given.json:
             report(Unavailable("Interrupted. What was already asked for may go on."))
@@ -155,16 +153,6 @@ def run() -> NoReturn:
         sys.excepthook(type(error), error, error.__traceback__)
         report(SvaError(f"sva itself failed: {error!r}. Its traceback is on stderr."))
     sys.exit(SVA_FAILED)
-
-
-def _exit(status: int | None) -> NoReturn:
-    """Like `sys.exit`, but skips freeing each module, which takes as long as a short job."""
-    if all(each.daemon for each in threading.enumerate() if each is not threading.main_thread()):
-        atexit._run_exitfuncs()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status or 0)
-    sys.exit(status)
 
 
 def _open_closed_streams() -> None:
