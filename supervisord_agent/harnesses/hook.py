@@ -1,9 +1,10 @@
 """`sva hook`, which a harness runs when a conversation begins and when a turn ends.
 
 A result counts as read only after its delivery has succeeded.
+
+Most hooks have nothing to say, so asyncio is imported only where it is used. It is slow to load.
 """
 
-import asyncio
 import json
 import os
 import threading
@@ -47,17 +48,22 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
     # with no SessionStart.
     conversation_id = event.session_id if profile.calls_name_conversation else None
     conversation = conversations.get(conversation_id, agent_id)
-    if event.hook_event_name == "SessionStart" and ONLY_WAITS not in os.environ:
-        return asyncio.run(_list_jobs(conversation, profile))
-    if event.hook_event_name == "Pending":
-        return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
-
     ends_turn = event.hook_event_name in _ENDS_OF_TURN
     left_behind: dict[str, Conversation] = {}
     if ends_turn and not agent_id:
         conversation.note_end_of_turn()
     if profile.call_id_key and not agent_id:
         left_behind = _ended_subagents(event, conversations.subagents(conversation_id))
+    if not left_behind and conversations.surely_has_no_jobs(conversation):
+        return 1 if event.hook_event_name == "Pending" else 0
+
+    import asyncio
+
+    if event.hook_event_name == "SessionStart" and ONLY_WAITS not in os.environ:
+        return asyncio.run(_list_jobs(conversation, profile))
+    if event.hook_event_name == "Pending":
+        return 0 if asyncio.run(_has_pending_jobs(conversation)) else 1
+
     waking = profile.waking(event, harness.arguments())
     # Blocking the harness after a tool call would keep a slow job in the foreground.
     if waking is None or (waking.blocks_harness and not ends_turn):
@@ -145,6 +151,8 @@ async def _has_pending_jobs(conversation: Conversation) -> bool:
 
 
 async def _wake(harness: Harness, waits: Sequence[Coroutine[None, None, int]]) -> int:
+    import asyncio
+
     async def first_to_tell() -> int:
         for wait in asyncio.as_completed(waits):
             if exit_code := await wait:
@@ -168,6 +176,8 @@ async def _wake(harness: Harness, waits: Sequence[Coroutine[None, None, int]]) -
 async def _wait_and_deliver(
     conversation: Conversation, deliver: _Deliver, blocks_harness: bool
 ) -> int:
+    import asyncio
+
     tools = conversation.tools
     while True:
         try:
@@ -184,6 +194,8 @@ async def _wait_and_deliver(
 
 async def _deliver(conversation: Conversation, waking: Waking, to: Conversation) -> int | None:
     """Returns the hook's exit code, or `None` to keep waiting, as when a tool call came first."""
+    import asyncio
+
     tools = conversation.tools
     if waking.detaches and not conversation.turn_has_ended:
         return 0  # The harness would hold the message until this turn ends, when a new hook runs.
