@@ -14,7 +14,7 @@ import psutil
 from msgspec import Struct
 
 from supervisord_agent import prerequisites
-from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
+from supervisord_agent.harnesses.setup.plugin import OWN_SHELL_IS_APART, Plugin, plugins
 from supervisord_agent.keeper.sandbox import probe as sandbox_probe
 from supervisord_agent.settings import load_settings
 from supervisord_agent.store import database, schedules
@@ -324,7 +324,9 @@ def _kernel() -> Finding:
 
 def _plugin(plugin: Plugin) -> Finding:
     try:
-        fault = plugin.fault()
+        if not (fault := plugin.fault()) and (obstacle := plugin.builtin_shell_obstacle()):
+            fix = f"Mend that and restart it, or run `sva setup {plugin.name} --install --beside`."
+            return Finding("warn", f"{OWN_SHELL_IS_APART} {obstacle}", fix)
     except (SvaError, OSError, ValueError, KeyError) as error:
         fault = f"Cannot check: {error}"
     if fault is None:

@@ -23,7 +23,7 @@ _ENDS_OF_TURN = ("Stop", "SubagentStop", "AfterAgent")
 # A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
 _HEAD_START = 0.5
 _RETRY_PAUSE = 5.0
-_PREFACE = "A job that you started with the sva tools has news:"
+_PREFACE = "A command that you started has news:"
 _SUBAGENTS_PREFACE = "A job that one of your subagents left behind has news:"
 _REQUEST_FOR_A_CALL = (
     'Jobs that you started with the sva tools have news. Call job_wait now, with job_ids=["{}"].'
@@ -131,7 +131,7 @@ async def _list_jobs(conversation: Conversation, profile: Profile) -> int:
     """Tell a new, resumed or compacted context of its jobs, if any are unfinished or unread."""
     if await _has_jobs(conversation):
         jobs = await conversation.tools.call("job_list")
-        text = f"Your jobs in the sva tools:\n{jobs.structured['message']}"
+        text = f"Your commands, as jobs in the sva tools:\n{jobs.structured['message']}"
         if jobs.endings:
             text += "\nSome results are unread. Call job_wait for them."
         context = {"hookEventName": "SessionStart", "additionalContext": text}

@@ -33,7 +33,7 @@ class Question(Struct):
 async def answer(
     question: Question, support: Support, conversations: Conversations, home: Home
 ) -> object:
-    conversation = conversations.get(question.session_id)
+    conversation = conversations.get(question.session_id, question.agent_id)
     async with conversations.client:
         if question.key is not None:
             return await _result(conversation, question.key, question.brief)

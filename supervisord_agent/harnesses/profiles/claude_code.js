@@ -30,6 +30,8 @@ export function register(on) {
     return NOT_RUN;
   }).catch(() => NOT_RUN);
   on("tool.run", REHEARSAL, () => NOT_RUN); // In case the hook above is ever skipped.
+
+  if (SETTINGS.builtin) registerShell(on);
 }
 
 async function judge($, e, next) {

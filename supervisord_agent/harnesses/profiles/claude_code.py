@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ..builtin import Support, handover_script
 from ..setup.choices import HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into, runs_sva
 from ..setup.plugin import (
     MANIFEST,
@@ -27,6 +28,8 @@ _APPROVE = shlex.join(["echo", json.dumps({"hookSpecificOutput": _DECISION})])
 _IF_A_SUBAGENT = """event=$(grep '"agent_id":') || exit 0; printf %s "$event" | """
 _TO_WAIT = f"{ONLY_WAITS}=1 "
 _MOD = "register.js"
+_PARTS = ("claude_code.js", "claude_code_shell.js")
+_SECONDS_TO_LOAD_A_MOD = 30
 _PLUGINS_SERVER = f"mcp__plugin_{NAME}_{NAME}"
 _MERGED_SERVER = re.compile(f"^mcp__{NAME}(?=__|$)")
 
@@ -37,7 +40,7 @@ def _server(choices: Choices) -> dict[str, object]:
     return {"type": "stdio", "command": command, "args": arguments, "alwaysLoad": True}
 
 
-def _hooks(choices: Choices, tool_prefix: str) -> dict[str, object]:
+def _hooks(choices: Choices, tool_prefix: str) -> dict[str, list[object]]:
     hook = choices.hook(ClaudeCode.name)
     holding = hook | {"timeout": HOOK_TIMEOUT}
     waking = holding | {"asyncRewake": True}
@@ -67,6 +70,29 @@ class ClaudeCode(Plugin):
     name = "claude-code"
     program = "claude"
     call_id_key = "claudecode/toolUseId"
+
+    @property
+    def builtin_shell(self) -> Support:
+        return Support("2.1.358", self.folder)
+
+    @property
+    def _last_start(self) -> Path:
+        return self.folder / "started"
+
+    def builtin_shell_obstacle(self) -> str | None:
+        """A hook runs at each start, and so does the mod unless it is blocked."""
+        started, answered = (
+            each.stat().st_mtime if each.exists() else 0
+            for each in (self._last_start, self.builtin_shell.obstacle_file)
+        )
+        if started > answered + _SECONDS_TO_LOAD_A_MOD:
+            return "It did not load sva's mod, which an administrator can block."
+        return super().builtin_shell_obstacle()
+
+    def what_is_granted(self, choices: Choices) -> str:
+        where = " It runs inside sva's sandbox." if choices.sandbox else ""
+        others = "runs anything else without asking" if choices.trust else "asks about the rest"
+        return f"sva's `shell` follows your rules and hooks for Bash, and {others}.{where}"
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
         is_sdk = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
@@ -102,8 +128,20 @@ class ClaudeCode(Plugin):
     def files(self, choices: Choices) -> Mapping[str, object]:
         # Only the mod acts on --trust, because only it can apply the user's rules.
         hooks = _hooks(choices._replace(trust=False), f"{_PLUGINS_SERVER}__")
-        settings = {"trust": choices.trust, "hasSandbox": bool(choices.sandbox)}
-        script = Path(__file__).with_name("claude_code.js").read_text()
+        settings = {
+            "trust": choices.trust,
+            "hasSandbox": bool(choices.sandbox),
+            "builtin": choices.builtin_shell_argv(self.name),
+            "handover": (handover := handover_script()),
+        }
+        if not choices.beside:  # Claude Code puts that file in front of each command.
+            add = f'printf "%s\\n" {shlex.quote(handover)} >>"$CLAUDE_ENV_FILE"'
+            note = f"touch {shlex.quote(str(self._last_start))} || true"
+            hooks["SessionStart"] += [
+                {"hooks": [{"type": "command", "command": add}]},
+                {"matcher": "startup", "hooks": [{"type": "command", "command": note}]},
+            ]
+        script = "\n".join(Path(__file__).with_name(part).read_text() for part in _PARTS)
         return {
             ".claude-plugin/marketplace.json": {
                 "name": MARKETPLACE,

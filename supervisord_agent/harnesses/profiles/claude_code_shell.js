@@ -41,7 +41,10 @@ async function handOver($, call, ticket) {
       if (!(await $.fs.exists(before.file))) break;
       await $.clock.sleep(TICKET_CHECK_MS); // A mod cannot watch a file.
     }
-    await Promise.all([$.fs.write(call.file, JSON.stringify(ticket)), $.env.set("SVA_CALL", call.file)]);
+    await Promise.all([
+      $.fs.write(call.file, JSON.stringify(ticket)),
+      $.env.set("SVA_CALL", call.file),
+    ]);
   } catch {
     // With no ticket, the shell runs the command itself.
   } finally {
@@ -54,7 +57,8 @@ async function runAsJob($, e, next) {
   if (!blank) return next(e);
   const key = e.tool_use_id;
   const call = { file: `${blank.folder}/${crypto.randomUUID()}`, isOpen: true };
-  await handOver($, call, { ...blank, call: { key, command: e.command, handover: SETTINGS.handover } });
+  const { handover } = SETTINGS;
+  await handOver($, call, { ...blank, call: { key, command: e.command, handover } });
   const ran = await next(e).finally(() => (call.isOpen = false));
   if (ran.result?.backgroundTaskId) agentsOfCalls.set(key, e.agentId);
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
@@ -79,10 +83,11 @@ async function addOutput($, e, next) {
 
 function refuseMasks($, e, next) {
   const mask = (e.content ?? e.new_string)?.match(MASK)?.find((each) => masksShown.has(each));
-  return mask ? { deny: `${mask} stands for a secret, and would take the place of the real value.` } : next(e);
+  if (!mask) return next(e);
+  return { deny: `${mask} stands for a secret, and would replace the real value.` };
 }
 
-export function registerShell(on) {
+function registerShell(on) {
   on("session.start", ($, e, next) => {
     blankTicket($).catch(() => {}); // Meanwhile the model thinks.
     return next(e);

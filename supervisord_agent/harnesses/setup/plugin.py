@@ -29,6 +29,9 @@ MANIFEST = {
 }
 COMMAND_TIMEOUT = 120
 RECEIPT = "installed-by.json"
+OWN_SHELL_IS_APART = "Commands of its own shell are not jobs."
+_OWN_SHELL_MAKES_JOBS = "Each command of its own shell is now a job, once it has been approved."
+_BESIDE = "beside"
 NAMES = (NAME, f"{NAME}-jobs")
 """The second is for where something of the user's own has the first."""
 
@@ -67,6 +70,8 @@ class Plugin(Profile, ABC):
             draft = Path(scratch, self.name)
             for name, content in {**self.files(choices), RECEIPT: SVA}.items():
                 write(draft / name, content)
+            if choices.beside:
+                (draft / _BESIDE).touch()
             if self.folder.exists():
                 if self.unregisters_to_update:
                     self.unregister()
@@ -77,6 +82,9 @@ class Plugin(Profile, ABC):
             yield f"You have another server named {NAME}, so this one is {choices.server_name}."
         yield from self.register(choices)
         yield from self.remove_merged_by_hand()
+        if self.builtin_shell and not choices.beside:
+            obstacle = self.builtin_shell_obstacle()
+            yield f"{OWN_SHELL_IS_APART} {obstacle}" if obstacle else _OWN_SHELL_MAKES_JOBS
 
     def uninstall(self) -> Iterator[str]:
         import shutil
@@ -88,6 +96,14 @@ class Plugin(Profile, ABC):
             yield "Removed the plugin. Jobs and their output are kept."
         if shutil.which(self.program):
             yield from self.remove_merged_by_hand()
+
+    def builtin_shell_obstacle(self) -> str | None:
+        """Why the harness's own shell runs commands that should be jobs."""
+        if (support := self.builtin_shell) is None or (self.folder / _BESIDE).exists():
+            return None
+        if obstacle := support.version_obstacle(self.run("--version")):
+            return obstacle
+        return support.obstacle_file.read_text() if support.obstacle_file.exists() else None
 
     def what_is_granted(self, choices: Choices) -> str:
         """The default is for a harness whose rules for its own shell sva cannot follow."""

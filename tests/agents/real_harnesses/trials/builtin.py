@@ -188,9 +188,11 @@ class Trial(Stage):
         open_gate(name)
         job = self.client.wait(self.job_of(f"gate-{name}").id, PATIENCE)
         assert (job.state, job.exit_code) == ("failed", 3)
-        self.converse(resumed := f"{name}_resumed", resume=True).close()
+        run = self.converse(resumed := f"{name}_resumed", resume=True)
         # The model must hear before its first move, or it would run the command again.
-        assert self.model.first_context[resumed].count(f"verdict-{name}-42") == 1
+        assert f"{job.id} failed with exit code 3" in self.model.first_context[resumed]
+        until(lambda: f"verdict-{name}-42" in self.model.context[resumed], seconds=PATIENCE)
+        run.close()
         assert Path("runs").read_text().split().count(name) == 1
 
     def sandbox_confines(self):
