@@ -11,7 +11,7 @@ const client = { session: { get: async () => ({ data: {} }) } };
 const hooks = await (await import(plugin)).Sva({ client, directory, worktree: "/" });
 await hooks.config(config);
 const message = { agent: "build" };
-await hooks["chat.message"]({ sessionID: "one" }, { message });
+await hooks["chat.message"]({ sessionID: "one" }, { message, parts: [] });
 
 const outcomes = [];
 for (const [tool, args] of calls) {

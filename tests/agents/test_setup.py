@@ -74,7 +74,9 @@ def user(box, monkeypatch):
 
 
 def add_program(user, name, script=""):
-    (program := user / "bin" / name).write_text(f"#!/bin/sh\n{script}")
+    version = {"claude": "2.1.358", "opencode": "1.19.5"}.get(name, "1.0.0")
+    answer = f'[ "$1" != --version ] || {{ echo {version}; exit; }}'
+    (program := user / "bin" / name).write_text(f"#!/bin/sh\n{answer}\n{script}")
     program.chmod(0o755)
 
 
@@ -272,3 +274,37 @@ def test_a_mistake_changes_nothing_and_names_the_next_step(box, user, arguments,
 def test_each_harness_is_found_by_the_name_of_its_file():
     assert {"claude-code", "cursor", "other"} < set(profiles.NAMES)
     assert [profiles.load(name).name for name in profiles.NAMES] == profiles.NAMES
+
+
+def doctors_detail(box, harness):
+    checks = json.loads(box.cli("doctor", "--json").stdout)["checks"]
+    return next((each["status"], each["detail"]) for each in checks if each["name"] == harness)
+
+
+def test_setup_and_doctor_say_when_the_harnesss_own_shell_makes_no_jobs(box, user):
+    add_program(user, "opencode")
+    assert "own shell is now a job" in box.cli("setup", "--install").stdout
+    assert plugin_settings(user)["builtin"][4] == "builtin-shell"
+
+    (user / "bin/opencode").write_text("#!/bin/sh\necho 2.0.0")
+    assert "not jobs. Its version is 2.0.0" in box.cli("setup", "--install").stdout
+    status, detail = doctors_detail(box, "opencode")
+    assert (status, "Its version is 2.0.0" in detail) == ("warn", True)
+
+    for option in ("--beside", "--host=elsewhere"):
+        assert "jobs" not in box.cli("setup", "--install", option).stdout
+        assert plugin_settings(user)["builtin"] is None
+        assert doctor_says(box, "opencode") == ["ok"]
+
+
+def test_doctor_says_when_claude_code_has_started_without_the_mod(box, user):
+    add_program(user, "claude", """echo '[{"id": "sva@supervisord-agent", "enabled": true}]'""")
+    box.cli("setup", "--install")
+    assert doctor_says(box, "claude-code") == ["ok"]
+    folder = user / ".local/share/supervisord-agent/plugins/claude-code"
+    *_, at_start = json.loads((folder / "sva/hooks/hooks.json").read_text())["hooks"][
+        "SessionStart"
+    ]
+    subprocess.run(at_start["hooks"][0]["command"], shell=True, env={"PATH": PATH}, check=True)
+    status, detail = doctors_detail(box, "claude-code")
+    assert (status, "did not load sva's mod" in detail) == ("warn", True)

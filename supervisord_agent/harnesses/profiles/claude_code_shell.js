@@ -11,7 +11,7 @@ const agentsOfCalls = new Map();
 const masksShown = new Set();
 let lastCall = Promise.resolve();
 
-async function ask($, agent_id, question) {
+async function askSva($, agent_id, question) {
   const stdin = JSON.stringify({ session_id: await $.session.id(), agent_id, ...question });
   try {
     return JSON.parse((await $.process.run(SETTINGS.builtin, { stdin })).stdout);
@@ -25,7 +25,7 @@ async function blankTicket($, agent) {
   const name = `${await $.session.id()} ${agent} ${isSandboxed}`;
   if (!blanks.has(name)) {
     const obstacle = isSandboxed ? "Its sandbox is on, and a job would run outside that." : null;
-    blanks.set(name, ask($, agent, { version: (await $.session.version()).version, obstacle }));
+    blanks.set(name, askSva($, agent, { version: (await $.session.version()).version, obstacle }));
   }
   return blanks.get(name);
 }
@@ -62,7 +62,7 @@ async function runAsJob($, e, next) {
   const ran = await next(e).finally(() => (call.isOpen = false));
   if (ran.result?.backgroundTaskId) agentsOfCalls.set(key, e.agentId);
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
-  const excerpt = isCut && !next.signal.aborted && (await ask($, e.agentId, { key }));
+  const excerpt = isCut && !next.signal.aborted && (await askSva($, e.agentId, { key }));
   for (const mask of (excerpt || ran.text)?.match(MASK) ?? []) masksShown.add(mask);
   if (!excerpt) return ran;
   if (ran.isError) return { deny: excerpt, context: ran.context };
@@ -75,7 +75,7 @@ async function runAsJob($, e, next) {
 async function addOutput($, e, next) {
   let { text } = e;
   for (const [, key] of e.text.matchAll(/<tool-use-id>(.+?)<\/tool-use-id>/g)) {
-    const result = await ask($, agentsOfCalls.get(key), { key, brief: true });
+    const result = await askSva($, agentsOfCalls.get(key), { key, brief: true });
     if (result) text += `\n${result}`;
   }
   return next({ ...e, text });

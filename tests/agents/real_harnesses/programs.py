@@ -25,7 +25,7 @@ class ClaudeCode:
     name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
     terminal, ready = ("claude",), "for shortcuts"
     reopen, reopened = ("claude", "--continue"), "for shortcuts"
-    own_shell, asks = "Bash", "Do you want to proceed?"
+    asks = "Do you want to proceed?"
     headless, resume = ("claude", "-p"), ("claude", "--continue", "-p")
     blocks_typing = False
 
@@ -50,6 +50,9 @@ class ClaudeCode:
     def own_call(self, command, **arguments):
         return "Bash", {"command": command, **arguments}
 
+    def write_call(self, path, content):
+        return "Write", {"file_path": path, "content": content}
+
     def subagent(self, prompt):
         return "Agent", {
             "description": "An errand",
@@ -65,7 +68,7 @@ class ClaudeCode:
         rules = {kind: [f"Bash({command} *)"] for kind, command in rules.items()}
         change(
             "~/.claude/settings.json",
-            permissions={"defaultMode": "default", "allow": ["Bash"], **rules},
+            permissions={"defaultMode": "default", "allow": ["Bash", "Write"], **rules},
         )
 
 
@@ -117,7 +120,7 @@ class OpenCode:
     name, package = "opencode", "opencode-ai@1.19.5"
     terminal, ready = ("opencode",), "Ask anything"
     reopen, reopened = ("opencode", "--continue"), "commands"
-    own_shell, asks = "bash", "Permission required"
+    asks = "Permission required"
     headless, resume = ("opencode", "run"), ("opencode", "run", "--continue")
     blocks_typing = False
 
@@ -136,6 +139,9 @@ class OpenCode:
 
     def own_call(self, command, **arguments):
         return "bash", {"command": command, "description": "A step", **arguments}
+
+    def write_call(self, path, content):
+        return "write", {"filePath": path, "content": content}
 
     def subagent(self, prompt):
         return "task", {"description": "An errand", "prompt": prompt, "subagent_type": "general"}

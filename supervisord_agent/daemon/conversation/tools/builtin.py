@@ -35,10 +35,10 @@ class Harness(Struct):
     had_terminal: bool
 
     def process(self) -> processes.Process | None:
+        """None as soon as it is dying. Its other threads can take a while to follow the first."""
         found = processes.inspect(self.pid)
-        return (
-            found if found and found.start_ticks == self.start_ticks and not found.zombie else None
-        )
+        is_alive = found and found.start_ticks == self.start_ticks and found.state not in b"ZX"
+        return found if is_alive else None
 
 
 class Piece(Struct):

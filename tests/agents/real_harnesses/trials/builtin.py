@@ -2,9 +2,9 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -13,19 +13,28 @@ import psutil
 from tests.harness import until
 
 from ..programs import change, write
-from ..stage import PATIENCE, Stage, gated, open_gate, passed, sva
+from ..stage import PATIENCE, Stage, Terminal, gated, open_gate, passed, sva
 
 # 450 KB, with the cause in the middle.
 FAILING_BUILD = """
 seq -f 'cc -c src/unit%g.c' 11000; echo "src/x.c:12: error: 'total' undeclared"
 seq -f 'cc -c lib/unit%g.c' 11000; echo 'make: *** [all] Error 1'; exit 2
 """
+WHOSE = "echo ${SVA_JOB_OWNER-no job}"
 
 
 class Trial(Stage):
     harnesses = ("claude-code", "opencode")
     checks = (
-        *("a job", "450 KB log", "deny, ask, allow", "in parallel", "one wake-up", "time limit"),
+        *(
+            "a job",
+            "450 KB log",
+            "deny, ask, allow",
+            "in parallel",
+            "a secret",
+            "one wake-up",
+            "time limit",
+        ),
         *("Esc", "subagent", "kill -9", "closed terminal", "sandbox", "--beside", "sva removed"),
     )
 
@@ -37,15 +46,17 @@ class Trial(Stage):
         sva("setup", self.program.name, "--install")
         self.is_a_job()
         self.rules_hold()
+        self.keeps_a_secret()
         self.wakes_once()
         self.stops_at_its_limit()
         if self.mode == "terminal":
             self.stops_at_esc()
         self.subagent_has_its_own()
-        self.survives("killed", lambda run: os.kill(self.harness_of(run).pid, signal.SIGKILL))
+        run = self.begin("killed", self.own(gated("killed")))
+        self.survives("killed", run, self.harness_of)
         passed("kill -9")
         if self.mode == "terminal":
-            self.survives("hungup", self.close_terminal)
+            self.survives_a_closed_terminal()
             passed("closed terminal")
         if self.is_claude:
             self.sandbox_confines()
@@ -98,6 +109,7 @@ class Trial(Stage):
         if self.mode == "terminal":
             run.shows(self.program.asks)
             assert len(self.jobs()) == before
+            time.sleep(1)  # Claude Code ignores a key that comes too soon to be meant.
             run.press("enter")
             assert self.client.wait(self.job_of("mkdir three").id).ok
         else:
@@ -108,6 +120,18 @@ class Trial(Stage):
             ["three"] if self.mode == "terminal" else []
         )
         passed("deny, ask, allow")
+
+    def keeps_a_secret(self):
+        """The model must not write back what it was shown."""
+        write(".env", real := "PAY_TOKEN=x7Kq2mVb9LpTz4Rw8NcY3dHs6JfA1uEo\n")
+        rewrite = self.program.write_call(
+            os.path.abspath("new.env"), "PAY_TOKEN=[masked $PAY_TOKEN]"
+        )
+        shown, refusal = self.results("secret", self.own("cat .env"), rewrite)
+        assert shown.strip() == "PAY_TOKEN=[masked $PAY_TOKEN]"
+        assert "stands for a secret" in refusal
+        assert (Path(".env").read_text(), Path("new.env").exists()) == (real, False)
+        passed("a secret")
 
     def wakes_once(self):
         """Claude Code has a background of its own. OpenCode would have killed the command."""
@@ -154,19 +178,25 @@ class Trial(Stage):
         assert job.state == "cancelled"
         run.enter(self.model.prompt("onward", self.own("echo onward")))
         until(lambda: self.model.turns_ended["onward"], seconds=PATIENCE)
-        assert "task_notification>" not in self.model.context["onward"].partition("plan-esc")[2]
+        assert job.id not in self.model.context["onward"]
         assert not self.client.for_owner(job.owner).inbox()
         run.close()
         passed("Esc")
 
     def subagent_has_its_own(self):
-        errand = self.model.delegate("child", self.own("cd /usr; echo from-the-child"))
+        calls = [self.own("cd /usr; echo from-the-child")]
+        if self.is_claude:
+            calls.append(self.own("sleep 2; echo errand-$((6*7))", run_in_background=True))
+        errand = self.model.delegate("child", *calls)
         run = self.converse("parent", self.program.subagent(errand), self.own("pwd # parent"))
         child, parent = self.job_of("from-the-child"), self.job_of("# parent")
         assert child.owner != parent.owner
         assert self.model.results["parent"][-1].strip() == os.getcwd()
         until(lambda: self.model.results["child"], seconds=PATIENCE)
         assert self.model.results["child"][0].startswith("from-the-child")
+        if self.is_claude:
+            until(lambda: "errand-42" in self.model.context["child"], seconds=PATIENCE)
+            assert self.model.context["child"].count("errand-42") == 1
         run.close()
         passed("subagent")
 
@@ -175,15 +205,18 @@ class Trial(Stage):
         family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
         return next(each for each in family if each.name().startswith(self.program.terminal[0]))
 
-    def close_terminal(self, run):
-        """The terminal's other end is in the keeper."""
-        psutil.Process(run.pid).parent().kill()
+    def survives_a_closed_terminal(self):
+        """`script` holds the other end of the harness's terminal, as sshd would."""
+        argv = ["script", "-qfc", f"bash -ic '{self.program.terminal[0]}; exit'", "/dev/null"]
+        prompt = self.model.prompt("hungup", self.own(gated("hungup")))
+        run = Terminal(self.client, argv, self.program.ready, prompt)
+        self.stack.callback(run.close)
+        self.survives("hungup", run, lambda run: psutil.Process(run.pid))
 
-    def survives(self, name, blow):
-        run = self.begin(name, self.own(gated(name)))
+    def survives(self, name, run, victim_of):
         self.await_run(name)
         harness = self.harness_of(run)
-        blow(run)
+        victim_of(run).kill()
         until(lambda: not harness.is_running() or harness.status() == "zombie", seconds=PATIENCE)
         open_gate(name)
         job = self.client.wait(self.job_of(f"gate-{name}").id, PATIENCE)
@@ -210,9 +243,7 @@ class Trial(Stage):
 
     def stays_beside(self):
         sva("setup", self.program.name, "--install", "--beside")
-        said, listed = self.results(
-            "beside", self.own("echo ${SVA_JOB_ID-no job}"), ("job_list", {})
-        )
+        said, *_, listed = self.results("beside", self.own(WHOSE), ("job_list", {}))
         assert said.strip() == "no job"
         assert "no jobs" in listed
         passed("--beside")
@@ -225,9 +256,9 @@ class Trial(Stage):
         (packages / "sva.pth").write_text("\n".join(filter(os.path.isdir, sys.path)))
         setup = ["-m", "supervisord_agent", "setup", self.program.name, "--install"]
         subprocess.run([folder / "bin/python", *setup], check=True)
-        say = self.own("echo ${SVA_JOB_ID-no job}")
+        say = self.own(WHOSE)
         first, _, last = self.results("removing", say, self.own(f"rm -r {folder}"), say)
-        assert first.strip() in [job.id for job in self.jobs()]
+        assert first.strip() in [job.owner for job in self.jobs()]
         assert last.strip() == "no job"
         assert [each.strip() for each in self.results("removed", say)] == ["no job"]
         shutil.rmtree(Path("~/.local/share/supervisord-agent").expanduser())

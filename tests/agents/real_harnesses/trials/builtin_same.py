@@ -79,7 +79,7 @@ INTENDED = {
     "seq 40000; echo 'error: the cause'; seq 40000; exit 1": "error: the cause",
     "seq 40000; echo 'error: ignored'; seq 40000": "error: ignored",
 }
-TIMED_CALLS = 60
+ROUNDS, TIMED_CALLS = 3, 40
 
 
 class Trial(Stage):
@@ -96,7 +96,6 @@ class Trial(Stage):
         Path("~/tools/own-tool").expanduser().chmod(0o755)
         commands, shells = [*SAME, *INTENDED], ("bash", "zsh")
         without = {shell: self.results_of(f"{shell}_without", commands) for shell in shells}
-        plain_time = self.time_of_a_call("plain")
         assert not self.jobs()
         sva("setup", self.program.name, "--install")
         for shell in shells:
@@ -104,8 +103,9 @@ class Trial(Stage):
             self.compare(commands, without[shell], self.results_of(f"{shell}_with", commands))
             assert [job.command for job in self.jobs()[before:]] == commands
             passed(shell, f"{len(SAME)} same, {len(INTENDED)} as intended")
-        added = self.time_of_a_call("jobs") - plain_time
-        passed("time added", f"{added * 1000:.0f} ms, {added / python_start():.1f}x")
+        added, python = zip(*map(self.time_added, range(ROUNDS)), strict=True)
+        added, python = statistics.median(added), statistics.median(python)
+        passed("time added", f"{added * 1000:.0f} ms, {added / python:.1f}x")
 
     def results_of(self, name, commands):
         os.environ["SHELL"] = shutil.which(name.partition("_")[0])
@@ -123,6 +123,13 @@ class Trial(Stage):
                 wrong.append(command)
                 print(f"DIFFERENT {command[:200]!r}\nwithout: {old[:4000]!r}\nwith: {new[:4000]!r}")
         assert not wrong
+
+    def time_added(self, number):
+        sva("setup", self.program.name, "--uninstall")
+        plain = self.time_of_a_call(f"plain{number}")
+        python = python_start()
+        sva("setup", self.program.name, "--install")
+        return self.time_of_a_call(f"jobs{number}") - plain, python
 
     def time_of_a_call(self, name):
         """From the model's answer to its next request."""
