@@ -7,7 +7,6 @@ const TICKET_PATIENCE_MS = 10000;
 const MASK = /\[masked \$\w+\]/g;
 
 const blanks = new Map();
-const agentsOfCalls = new Map();
 const masksShown = new Set();
 let lastCall = Promise.resolve();
 
@@ -60,7 +59,6 @@ async function runAsJob($, e, next) {
   const { handover } = SETTINGS;
   await handOver($, call, { ...blank, call: { key, command: e.command, handover } });
   const ran = await next(e).finally(() => (call.isOpen = false));
-  if (ran.result?.backgroundTaskId) agentsOfCalls.set(key, e.agentId);
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
   const excerpt = isCut && !next.signal.aborted && (await askSva($, e.agentId, { key }));
   for (const mask of (excerpt || ran.text)?.match(MASK) ?? []) masksShown.add(mask);
@@ -73,12 +71,12 @@ async function runAsJob($, e, next) {
 
 // Claude Code says that a background command has ended, and nothing of what it printed.
 async function addOutput($, e, next) {
-  let { text } = e;
-  for (const [, key] of e.text.matchAll(/<tool-use-id>(.+?)<\/tool-use-id>/g)) {
-    const result = await askSva($, agentsOfCalls.get(key), { key, brief: true });
-    if (result) text += `\n${result}`;
+  const content = [...e.message.content];
+  for (const [, key] of JSON.stringify(content).matchAll(/<tool-use-id>(.+?)</g)) {
+    const text = await askSva($, e.agentId, { key, brief: true });
+    if (text) content.push({ type: "text", text });
   }
-  return next({ ...e, text });
+  return next({ ...e, message: { ...e.message, content } });
 }
 
 function refuseMasks($, e, next) {
@@ -94,5 +92,5 @@ function registerShell(on) {
   });
   on("tool.run", { tool: "Bash" }, runAsJob);
   on("tool.run", { tool: ["Write", "Edit"] }, refuseMasks);
-  on("prompt.submit", { origin: { kind: "task-notification" } }, addOutput);
+  on("session.append", { origin: { kind: "task-notification" } }, addOutput);
 }

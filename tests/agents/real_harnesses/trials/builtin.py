@@ -186,7 +186,10 @@ class Trial(Stage):
     def subagent_has_its_own(self):
         calls = [self.own("cd /usr; echo from-the-child")]
         if self.is_claude:
-            calls.append(self.own("sleep 2; echo errand-$((6*7))", run_in_background=True))
+            # One result comes in the middle of its turn, and one after the end.
+            for name, seconds in ("early", 0), ("late", 4):
+                later = f"sleep {seconds}; echo {name}-$((6*7))"
+                calls += [self.own(later, run_in_background=True), self.own("sleep 1; true")]
         errand = self.model.delegate("child", *calls)
         run = self.converse("parent", self.program.subagent(errand), self.own("pwd # parent"))
         child, parent = self.job_of("from-the-child"), self.job_of("# parent")
@@ -195,8 +198,9 @@ class Trial(Stage):
         until(lambda: self.model.results["child"], seconds=PATIENCE)
         assert self.model.results["child"][0].startswith("from-the-child")
         if self.is_claude:
-            until(lambda: "errand-42" in self.model.context["child"], seconds=PATIENCE)
-            assert self.model.context["child"].count("errand-42") == 1
+            until(lambda: "late-42" in self.model.context["child"], seconds=PATIENCE)
+            heard = self.model.context["child"]
+            assert (heard.count("early-42"), heard.count("late-42")) == (1, 1)
         run.close()
         passed("subagent")
 
