@@ -44,7 +44,7 @@ def handover_script() -> str:
     """On one line, because a harness may put it in front of the command."""
     # An import uses cached bytecode, which a script would not.
     folder = Path(__file__).parent
-    program = f"import sys; sys.path.append({str(folder)!r}); import shim; sys.exit(shim.main())"
+    program = f"import sys; sys.path.append({str(folder)!r}); import shim; shim.main()"
     command = shlex.join([sys.executable, "-IS", "-c", program])
     lines = map(str.strip, (folder / "handover.sh").read_text().splitlines())
     return " ".join(line for line in lines if line[0] != "#").replace("@SHIM@", command)

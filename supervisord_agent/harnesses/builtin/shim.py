@@ -10,7 +10,7 @@ import _json
 import _signal
 import _socket
 import binascii
-import os
+import posix
 import sys
 import time
 
@@ -124,7 +124,7 @@ def _show(data: bytes) -> None:
 
 
 def _decline(ticket: "dict[str, Any]", why: str) -> int:
-    os.write(3, b"back")
+    posix.write(3, b"back")
     with open(ticket["obstacle_file"], "w") as file:
         file.write(why)
     return _SVA_FAILED
@@ -135,8 +135,8 @@ def _run(daemon: Daemon, ticket: "dict[str, Any]", deadline: float | None) -> in
         return deadline and max(0, deadline - time.monotonic())
 
     viewer = {"harness": ticket["harness"], "masked": ticket["masked"]}
-    start = {"op": "builtin_start", "shell": int(sys.argv[1]), "token": os.urandom(12).hex()}
-    start |= {"env": ticket["env"], "umask": os.umask(0o077)}
+    start = {"op": "builtin_start", "shell": int(sys.argv[1]), "token": posix.urandom(12).hex()}
+    start |= {"env": ticket["env"], "umask": posix.umask(0o077)}
     try:
         piece = daemon.ask(start | viewer | ticket["call"], left())
     except Refused as refusal:
@@ -152,9 +152,9 @@ def _run(daemon: Daemon, ticket: "dict[str, Any]", deadline: float | None) -> in
         piece = daemon.ask(follow | viewer, left())
 
 
-def main() -> int:
-    with open(file := os.environ["SVA_CALL"], "rb") as opened:
-        os.unlink(file)  # Only one shell can do this. The plugin then knows that it has started.
+def _take_call() -> int:
+    with open(file := posix.environ[b"SVA_CALL"], "rb") as opened:
+        posix.unlink(file)  # Only one shell can do this. The plugin then knows that it has started.
         ticket = _decode(opened.read())
     deadline = ticket.get("wait") and time.monotonic() + ticket["wait"]
     daemon = Daemon(ticket)
@@ -165,7 +165,7 @@ def main() -> int:
     try:
         for number in _signal.SIGTERM, _signal.SIGINT:
             _signal.signal(number, _stop)
-        os.write(3, b"sent")
+        posix.write(3, b"sent")
         return _run(daemon, ticket, deadline)
     except Stopped:
         if deadline is None or time.monotonic() < deadline:  # Past it, the job goes on.
@@ -175,3 +175,7 @@ def main() -> int:
     except (OSError, Refused) as error:
         _show(_UNKNOWN.format(error).encode())
     return _SVA_FAILED
+
+
+def main() -> None:
+    posix._exit(_take_call())  # Nothing is buffered, and Python's own clean-up takes 2 ms.
