@@ -20,8 +20,9 @@ async function askSva($, agent_id, question) {
 }
 
 async function blankTicket($, agent) {
-  const isSandboxed = (await $.settings.read({ key: "sandbox" }))?.enabled;
-  const name = `${await $.session.id()} ${agent} ${isSandboxed}`;
+  const [id, sandbox] = await Promise.all([$.session.id(), $.settings.read({ key: "sandbox" })]);
+  const isSandboxed = sandbox?.enabled;
+  const name = `${id} ${agent} ${isSandboxed}`;
   if (!blanks.has(name)) {
     const obstacle = isSandboxed ? "Its sandbox is on, and a job would run outside that." : null;
     blanks.set(name, askSva($, agent, { version: (await $.session.version()).version, obstacle }));
