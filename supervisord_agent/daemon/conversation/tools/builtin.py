@@ -4,8 +4,9 @@ import asyncio
 import os
 import re
 import resource
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.store import admission, queries, validation
@@ -27,6 +28,7 @@ _CANCEL_GRACE = 3.0
 _SVA_FAILED = 125
 _REUSED_ID = "The model's provider gave two calls the same id."
 _RLIMITS = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
+_Text = Annotated[str, Meta(max_length=wire.MAX_COMMAND)]
 
 
 class Harness(Struct):
@@ -50,27 +52,26 @@ class Piece(Struct):
     exit_code: int | None = None
 
 
-class Show(wire.Op[Piece], kw_only=True):
+class Start(wire.Op[Piece], tag="builtin_start"):
     harness: Harness
     masked: bool
-
-
-class Start(Show, tag="builtin_start"):
     key: wire.Key
     token: wire.Name
-    command: str
+    command: _Text
     """As the model wrote it. The harness has wrapped it in a script of its own."""
     shell: wire.Positive
     """The PID of the harness's shell, which waits for the shim."""
-    env: dict[str, str | None]
+    env: Annotated[dict[wire.Name, _Text | None], Meta(max_length=64)]
     """Changes to that shell's variables."""
-    umask: int
+    umask: Annotated[int, Meta(ge=0, le=0o777)]
     timeout: wire.Seconds | None = None
-    handover: str | None = None
+    handover: _Text | None = None
     """Our line in that script. Without it, errors have the line numbers that they had before."""
 
 
-class Follow(Show, tag="builtin_follow"):
+class Follow(wire.Op[Piece], tag="builtin_follow"):
+    harness: Harness
+    masked: bool
     id: wire.Name
     offset: wire.Count
 
@@ -156,7 +157,7 @@ async def _is_unread(call: Call, job: Job) -> bool:
     return bool(await call.daemon.store.run(queries.list_jobs, call.owner, unread, None))
 
 
-async def _next_piece(call: Call, op: Show, live: LiveJob, offset: int) -> Piece:
+async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int) -> Piece:
     """While the harness lives, it gets the result, so no notification is owed."""
     inboxes, deadline = call.daemon.inboxes, Deadline(call.wait)
     inboxes.attend(live.job, lambda: bool(op.harness.process()) and call.caller.still_connected())
