@@ -56,8 +56,9 @@ def meta(box, monkeypatch):
         "bash -c \"eval 'git push'\"",
         "git push; if then (",
         "cat <<EOF\n" + "é" * 200_000 + "\nEOF\ngit push",
+        "true | " * 600 + "git push",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_a_forbidden_command_is_found_anywhere_in_a_script(meta, script):
     with pytest.raises(Invalid, match=r"forbid `git push`\. Ask Ada\."):
@@ -71,7 +72,8 @@ async def test_a_forbidden_command_is_found_anywhere_in_a_script(meta, script):
         ("rm -f allowed", False, False),
         ("rm -f allowed; sudo rm a -rf", False, True),
         ("ls && mkdir a", True, False),
-        pytest.param("true | " * 600 + "git push", True, False, id="too long"),
+        pytest.param("cat > a.md <<EOF\n" + "| a | b |\n" * 200 + "EOF", False, False, id="table"),
+        pytest.param("true | " * 3000 + "git push", True, False, id="too long"),
     ],
 )
 async def test_it_asks_where_codex_would(meta, script, has_question, has_doubt):

@@ -25,6 +25,7 @@ NO_PUSH = {"bash": {"git push *": "deny"}}
     ("script", "commands"),
     [
         ("ls && git push | cat; é", ["ls", "git push", "cat", "é"]),
+        ("echo 'é' é > é; git push é", ["echo 'é' é > é", "git push é"]),
         ("echo $(git push) `id`", ["echo $(git push) `id`", "git push", "id"]),
         ("f() { git push; }; export A=$(id)", ["git push", "id"]),
         ("cd src && make > log", ["make"]),

@@ -25,7 +25,7 @@ except ModuleNotFoundError:
 _LONGEST_SLEEP = 2
 _LONGEST_WAIT = 10
 _CPU_SECONDS = 0.05  # Of this thread, so that a busy machine changes no verdict.
-_CPU_SECONDS_FOR_RULES = 2
+CPU_SECONDS_FOR_RULES = 2
 _MOST_WORDS = 200
 
 
@@ -101,11 +101,11 @@ class Script(NamedTuple):
 
 def read_script(script: str) -> Script | None:
     """For checking a script against rules. `None` if it is too long to read."""
-    deadline = time.thread_time() + _CPU_SECONDS_FOR_RULES
+    deadline = time.thread_time() + CPU_SECONDS_FOR_RULES
     commands: dict[tuple[str, ...], None] = {}
     scripts, is_plain = [script], True
     for text in scripts:  # It grows.
-        stack = [_parse(text, deadline)]
+        stack = [syntax_tree(text, deadline)]
         while stack:
             if (node := stack.pop()) is None or time.thread_time() > deadline:
                 return None
@@ -241,7 +241,8 @@ _UNKNOWN = "${_}"
 """Stands for a value that is known only at run time. It stays unknown when parsed again."""
 _BASH = Language(tree_sitter_bash.language())
 _BYTES_BETWEEN_CLOCK_CHECKS = 128
-_MOST_PIPES = 500  # A pipeline with a syntax error takes quadratic time, in one parser step.
+# A pipeline with a syntax error takes quadratic time, in one parser step.
+_MOST_PIPES, _MOST_PIPES_FOR_RULES = 500, 2000
 _LOOPS = {"while_statement", "for_statement", "c_style_for_statement"}
 _NOT_WAITED_FOR = {"function_definition", "process_substitution", "heredoc_body"}
 _PLAIN = {
@@ -257,14 +258,17 @@ _READS_TO_THE_END = re.compile(
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 
 
-def _parse(script: str, deadline: float) -> Node | None:
+def syntax_tree(
+    script: str, deadline: float, most_pipes: int = _MOST_PIPES_FOR_RULES
+) -> Node | None:
+    """Once `time.thread_time()` has passed `deadline`, the rest of the script is left out."""
     source = script.encode("ascii", "replace")  # So that the tree's offsets index the script.
 
     def read(offset: int, _point: object) -> bytes:
         is_late = time.thread_time() > deadline
         return b"" if is_late else source[offset : offset + _BYTES_BETWEEN_CLOCK_CHECKS]
 
-    return Parser(_BASH).parse(read).root_node if script.count("|") <= _MOST_PIPES else None
+    return Parser(_BASH).parse(read).root_node if script.count("|") <= most_pipes else None
 
 
 def _words(command: Node, script: str) -> list[str]:
@@ -274,7 +278,7 @@ def _words(command: Node, script: str) -> list[str]:
 
 def _awaited_commands(script: str, deadline: float) -> list[_Run]:
     """In order, and without calls of its own functions. None if the script cannot be read."""
-    if (root := _parse(script, deadline)) is None or root.has_error:
+    if (root := syntax_tree(script, deadline, _MOST_PIPES)) is None or root.has_error:
         return []
     commands, functions, stack = [], set(), [(root, True, False)]
     while stack:

@@ -12,23 +12,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import tree_sitter_bash
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from msgspec import Struct
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.tools import JobSend, Shell, parse
+from supervisord_agent_client.tools.guard import CPU_SECONDS_FOR_RULES, syntax_tree
 
 from ..conversation import Conversations
 
 METHOD = "sva/review"
 
-_BASH = Language(tree_sitter_bash.language())
-_CPU_SECONDS = 1.0
-_BYTES_BETWEEN_CLOCK_CHECKS = 128
-_MOST_PIPES = 2000  # A pipeline with a syntax error takes quadratic time, in one parser step.
 _WORDS = {"command_name", "word", "string", "raw_string", "concatenation"}
 _MOVES = {"cd", "chdir", "pushd", "popd"}
 _TAKES_PATHS = _MOVES | {"cat", "chmod", "chown", "cp", "mkdir", "mv", "rm", "touch"}
@@ -96,19 +92,13 @@ def of_typing(send: JobSend) -> Review:
 
 
 def of_script(script: str, cwd: str) -> Review:
-    source, deadline = script.encode(), time.thread_time() + _CPU_SECONDS
-
-    def read(offset: int, _point: object) -> bytes:
-        is_late = time.thread_time() > deadline
-        return b"" if is_late else source[offset : offset + _BYTES_BETWEEN_CLOCK_CHECKS]
-
     def text(node: Node) -> str:
-        return source[node.start_byte : node.end_byte].decode(errors="replace").strip()
+        return script[node.start_byte : node.end_byte].strip()
 
     # The kernel follows a link before `..`, so a path's text alone can hide where it leads.
     found = Review(directories=[os.path.abspath(cwd), os.path.realpath(cwd)], is_complete=False)
-    if script.count("|") <= _MOST_PIPES:
-        root = Parser(_BASH).parse(read).root_node
+    deadline = time.thread_time() + CPU_SECONDS_FOR_RULES
+    if root := syntax_tree(script, deadline):
         found.is_complete = not root.has_error and time.thread_time() <= deadline
         for command, statement in _commands(root):
             words = [text(child) for child in command.children if child.type in _WORDS] or [""]
