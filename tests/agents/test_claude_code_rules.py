@@ -119,3 +119,11 @@ def test_a_session_is_plain_until_it_changes_what_commands_do(box, command, is_p
     claude = begin(box)
     shell(claude, command)
     assert place(claude)[1] == is_plain
+
+
+def test_arguments_are_read_as_the_call_will_read_them(box):
+    box.serve(shell_wait=40)
+    claude = begin(box)
+    shell(claude, "cd /usr; export GIT_DIR=/elsewhere")
+    assert place(claude, fresh="", cwd=[]) == ("/usr", False)
+    assert place(claude, description="The call refuses this, so nobody is asked.") == (None, True)

@@ -13,6 +13,7 @@ from supervisord_agent.harnesses.mcp.review import of_script, of_typing
 from supervisord_agent.harnesses.profiles.opencode import OpenCode
 from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent_client.tools import JobSend
+from tests.client.ssh.sshd import far as far
 from tests.needs import require
 
 NODE = shutil.which("node")
@@ -198,3 +199,9 @@ def test_an_older_opencode_gets_an_mcp_server_and_asks_each_time(opencode, versi
     assert not played["offers_tools"]
     assert "mcp" in played["config"]["mcp"]["sva"]["command"]
     assert played["config"]["permission"] == {"sva_job_*": "deny", "sva_shell": "ask"}
+
+
+def test_a_directory_on_a_host_is_not_judged_as_one_of_this_machine(opencode, far):
+    server = Choices([f"--host={far.host}"], [], False).server("opencode")
+    played = opencode(shell("cd /usr"), shell("cat /etc/passwd", cwd="lib"), server=server)
+    assert asked(played) == [{}, {"bash": ["cat /etc/passwd"]}]

@@ -15,8 +15,8 @@ from supervisord_agent_client.tools import AgentTools, Tool, ToolResult
 
 from ..conversation import Conversation, Conversations
 from .approval import Approval
-from .place import PLACE_OF, place_of
 from .resources import Resources, as_mcp_error, link_to
+from .review import PLACE_OF, place_of
 
 _PROGRESS_INTERVAL = 2
 # A client ignores the result of a call that it has cancelled, and the two can cross on the way.

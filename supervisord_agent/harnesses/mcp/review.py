@@ -1,15 +1,19 @@
-"""The request `sva/review`: what a call of `shell` or `job_send` would run, and where.
+"""What a call of `shell` or `job_send` would run, and where. Nothing here runs it.
 
-It runs nothing. OpenCode's plugin sends it before each such call, and has OpenCode judge the
-answer. So a script is split as OpenCode's own `bash` tool splits it, with the same grammar.
+OpenCode's plugin sends `sva/review` before each such call, and has OpenCode judge the answer. So a
+script is split as OpenCode's own `bash` tool splits it, with the same grammar.
+
+Claude Code's mod asks only where. A mod can call only the tools that the model has, so it asks with
+an argument that none of them has.
 """
 
 import asyncio
+import json
 import os
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from mcp import MCPError, types
@@ -21,9 +25,10 @@ from supervisord_agent_client import Invalid
 from supervisord_agent_client.tools import JobSend, Shell, parse
 from supervisord_agent_client.tools.guard import CPU_SECONDS_FOR_RULES, syntax_tree
 
-from ..conversation import Conversations
+from ..conversation import Conversation, Conversations
 
 METHOD = "sva/review"
+PLACE_OF = "sva_place_of"
 
 _WORDS = {"command_name", "word", "string", "raw_string", "concatenation"}
 _MOVES = {"cd", "chdir", "pushd", "popd"}
@@ -51,32 +56,55 @@ class Params(types.RequestParams):
     arguments: dict[str, Any]
 
 
+class _Question(Struct):
+    meta: dict[str, object]
+    call: dict[str, object]
+
+
 async def review(
     conversations: Conversations, context: ServerRequestContext, params: Params
 ) -> dict[str, Any]:
-    options = conversations.tool_options
     try:
-        call = parse(params.name, params.arguments, options["session"])
+        call = parse(params.name, params.arguments, conversations.tool_options["session"])
     except Invalid as error:
         raise MCPError(types.INVALID_PARAMS, str(error)) from None
+    found, conversation = Review(), conversations.get(params.conversation)
     if isinstance(call, Shell):
-        session_cwd = None
-        if options["session"] and not getattr(call, "fresh", False):
-            client = conversations.get(params.conversation).client
-            state = await client.shell_state(
-                sandbox=options["sandbox"], writable=options["writable"] or None
-            )
-            session_cwd = state.cwd
-        found = await asyncio.to_thread(of_shell, call, session_cwd or ".")
+        directory, _ = await _place(call, conversation, conversations.tool_options)
+        found = await asyncio.to_thread(of_script, call.command, directory or ".")
     elif isinstance(call, JobSend):
         found = await asyncio.to_thread(of_typing, call)
-    else:
-        found = Review()
+    if conversation.client.host:
+        found.directories = []
     return dict(msgspec.to_builtins(found))
 
 
-def of_shell(shell: Shell, start: str) -> Review:
-    return of_script(shell.command, os.path.join(start, os.path.expanduser(shell.cwd or "")))
+async def place_of(asked: object, conversations: Conversations) -> str:
+    """The answer to Claude Code's mod, as JSON."""
+    question, options = msgspec.convert(asked, _Question), conversations.tool_options
+    try:
+        call = cast(Shell, parse("shell", question.call, options["session"]))
+    except Invalid:  # The call will run nothing, so the user need not be asked.
+        return json.dumps({"directory": None, "is_plain": True})
+    directory, is_plain = await _place(call, conversations.of_call(question.meta), options)
+    directory = directory and await asyncio.to_thread(os.path.realpath, directory)
+    return json.dumps({"directory": directory, "is_plain": is_plain})
+
+
+async def _place(
+    call: Shell, conversation: Conversation, options: dict[str, Any]
+) -> tuple[str | None, bool]:
+    """Its directory, and whether it would do there what it does in a new shell."""
+    if conversation.client.host:  # The rules about directories are for this machine's.
+        return None, False
+    start, is_plain = conversation.cwd or ".", True
+    if options["session"] and not getattr(call, "fresh", False):
+        state = await conversation.client.shell_state(
+            sandbox=options["sandbox"], workspace=".", writable=options["writable"]
+        )
+        start, is_plain = state.cwd or start, state.is_plain
+    own = await asyncio.to_thread(os.path.expanduser, call.cwd or "")
+    return os.path.join(start, own), is_plain
 
 
 def of_typing(send: JobSend) -> Review:
