@@ -205,3 +205,7 @@ def test_a_directory_on_a_host_is_not_judged_as_one_of_this_machine(opencode, fa
     server = Choices([f"--host={far.host}"], [], False).server("opencode")
     played = opencode(shell("cd /usr"), shell("cat /etc/passwd", cwd="lib"), server=server)
     assert asked(played) == [{}, {"bash": ["cat /etc/passwd"]}]
+
+
+def test_setup_says_that_trust_does_not_stop_the_question_about_other_directories():
+    assert "outside the project" in OpenCode().what_is_granted(Choices([], [], trust=True))

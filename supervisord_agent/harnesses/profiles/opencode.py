@@ -44,7 +44,7 @@ class OpenCode(Plugin):
         where = " They run inside sva's sandbox." if choices.sandbox else ""
         return (
             "Commands follow your rules for `bash` and `external_directory`, with or without "
-            f"--trust. OpenCode's default is to ask about none.{where}"
+            f"--trust. By default, OpenCode asks only about paths outside the project.{where}"
         )
 
     def read_hook_input(self) -> bytes:
