@@ -59,6 +59,11 @@ def test_setup_quotes_the_command_in_each_format(box, harness, argv_in):
     assert "Serve the agent tools" in subprocess.check_output([*argv, "--help"], text=True)
 
 
+def test_a_printed_set_up_with_trust_says_that_the_users_rules_will_not_apply(box):
+    said = [box.cli("setup", "claude-code", *trust).stdout for trust in ([], ["--trust"])]
+    assert ["will not apply" in each for each in said] == [False, True]
+
+
 @pytest.fixture
 def user(box, monkeypatch):
     """A home folder, and a PATH with no harness on it."""

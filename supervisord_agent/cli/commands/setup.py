@@ -62,6 +62,8 @@ def setup(
             print_json({"steps": [step._asdict() for step in steps]})
         else:
             click.echo("\n\n".join(f"# {step.instruction}:\n{step.text}" for step in steps))
+            if trust:
+                click.echo("\n# Your rules for the harness's own shell will not apply to sva's.")
         return 0
     reports = [
         _carry_out(plugin, choices if install else None) for plugin in _plugins(harness, install)
