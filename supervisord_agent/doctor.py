@@ -323,13 +323,15 @@ def _kernel() -> Finding:
 
 
 def _plugin(plugin: Plugin) -> Finding:
+    fix = f"Run `sva setup {plugin.name} --install` with your options, or `--uninstall`."
     try:
-        if not (fault := plugin.fault()) and (obstacle := plugin.builtin_shell_obstacle()):
+        if not (fault := plugin.fault()) and plugin.is_outdated:
+            return Finding("warn", "Another version of sva wrote its plugin.", fix)
+        if not fault and (obstacle := plugin.builtin_shell_obstacle()):
             fix = f"Mend that and restart it, or run `sva setup {plugin.name} --install --beside`."
             return Finding("warn", f"{OWN_SHELL_IS_APART} {obstacle}", fix)
     except (SvaError, OSError, ValueError, KeyError) as error:
         fault = f"Cannot check: {error}"
     if fault is None:
         return Finding("ok", "Its plugin is installed and enabled.")
-    fix = f"Run `sva setup {plugin.name} --install` with your options, or `--uninstall`."
     return Finding("fail", fault, fix)

@@ -302,6 +302,13 @@ def test_setup_and_doctor_say_when_the_harnesss_own_shell_makes_no_jobs(box, use
         assert doctor_says(box, "opencode") == ["ok"]
 
 
+def test_doctor_says_when_an_older_sva_wrote_the_plugin(box, user):
+    add_program(user, "opencode")
+    box.cli("setup", "--install")
+    (plugins()["opencode"].folder / "sva-version").unlink()
+    assert doctors_detail(box, "opencode") == ("warn", "Another version of sva wrote its plugin.")
+
+
 def test_doctor_says_when_claude_code_has_started_without_the_mod(box, user):
     add_program(user, "claude", """echo '[{"id": "sva@supervisord-agent", "enabled": true}]'""")
     box.cli("setup", "--install")

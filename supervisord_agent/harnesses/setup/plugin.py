@@ -32,6 +32,7 @@ RECEIPT = "installed-by.json"
 OWN_SHELL_IS_APART = "Commands of its own shell are not jobs."
 _OWN_SHELL_MAKES_JOBS = "Each command of its own shell is now a job, once it has been approved."
 _BESIDE = "beside"
+_VERSION = "sva-version"
 NAMES = (NAME, f"{NAME}-jobs")
 """The second is for where something of the user's own has the first."""
 
@@ -70,6 +71,7 @@ class Plugin(Profile, ABC):
             draft = Path(scratch, self.name)
             for name, content in {**self.files(choices), RECEIPT: SVA}.items():
                 write(draft / name, content)
+            (draft / _VERSION).write_text(__version__)
             if choices.beside:
                 (draft / _BESIDE).touch()
             if self.folder.exists():
@@ -129,6 +131,11 @@ class Plugin(Profile, ABC):
         if python == SVA[0]:
             require_sdk()
         return self.registration_fault()
+
+    @property
+    def is_outdated(self) -> bool:
+        file = self.folder / _VERSION  # 0.3.0 wrote none.
+        return not file.exists() or file.read_text() != __version__
 
     def server_name(self) -> str:
         """One that no server of the user's has. It raises if the settings cannot be read."""
