@@ -39,8 +39,9 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
     """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
     agent_id = event.agent_id if profile.call_id_key else None
-    if event.hook_event_name == "PreToolUse" and agent_id and event.tool_use_id:
-        conversations.note_call(event.tool_use_id, agent_id, event.cwd)
+    if event.hook_event_name == "PreToolUse" and profile.call_id_key:
+        if agent_id and event.tool_use_id:
+            conversations.note_call(event.tool_use_id, agent_id, event.cwd)
         return 0
     if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
         conversations.begin(event.session_id, profile.moved_from(event))

@@ -98,6 +98,12 @@ def test_only_a_subagents_call_starts_python(box):
         assert len(list(box.home.glob("harnesses/calls/*"))) == notes
 
 
+def test_a_parents_call_with_an_argument_named_agent_id_is_not_held_up(box):
+    sva, claude = box.serve(), begin(box)
+    finish(sva.for_owner(PARENT), "echo built")
+    assert claude.hook("PreToolUse", tool_use_id="a", tool_input={"agent_id": "kid"}) == (0, "", "")
+
+
 def background(box, old_id, new_id, **env):
     (job := box.root / new_id).mkdir()
     (job / "state.json").write_text(json.dumps({"sessionId": new_id, "movedFromSessionId": old_id}))
