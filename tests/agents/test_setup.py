@@ -59,6 +59,11 @@ def test_setup_quotes_the_command_in_each_format(box, harness, argv_in):
     assert "Serve the agent tools" in subprocess.check_output([*argv, "--help"], text=True)
 
 
+def test_a_printed_set_up_with_trust_says_that_the_users_rules_will_not_apply(box):
+    said = [box.cli("setup", "claude-code", *trust).stdout for trust in ([], ["--trust"])]
+    assert ["will not apply" in each for each in said] == [False, True]
+
+
 @pytest.fixture
 def user(box, monkeypatch):
     """A home folder, and a PATH with no harness on it."""
@@ -295,6 +300,13 @@ def test_setup_and_doctor_say_when_the_harnesss_own_shell_makes_no_jobs(box, use
         assert "jobs" not in box.cli("setup", "--install", option).stdout
         assert plugin_settings(user)["builtin"] is None
         assert doctor_says(box, "opencode") == ["ok"]
+
+
+def test_doctor_says_when_an_older_sva_wrote_the_plugin(box, user):
+    add_program(user, "opencode")
+    box.cli("setup", "--install")
+    (plugins()["opencode"].folder / "sva-version").unlink()
+    assert doctors_detail(box, "opencode") == ("warn", "Another version of sva wrote its plugin.")
 
 
 def test_doctor_says_when_claude_code_has_started_without_the_mod(box, user):
