@@ -63,6 +63,8 @@ class LaunchSpec(TypedDict):
     """What to run in place of bash and the job's script, with a NUL after each word."""
     rlimits: NotRequired[list[tuple[int, int]]]
     """Each resource whose soft limit is not to be the daemon's, with that limit."""
+    ends_with_output: NotRequired[bool]
+    """After its shell has exited, the job goes on while any of its processes can still print."""
     prelude: NotRequired[str]
     """What bash runs before the job's script."""
     withheld: NotRequired[list[str]]

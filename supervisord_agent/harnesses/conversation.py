@@ -184,6 +184,15 @@ class Conversations:
                 owners.replace_notes(self._folder / "current", old_id, _MOVED_AWAY)
                 for each in self.get(new_id), *self.subagents(new_id).values():
                     each.dismiss_waiter()
+                    self._inherit_calls(each)
+
+    def _inherit_calls(self, conversation: Conversation) -> None:
+        """Or the hook would report a background command that the harness reports too."""
+        from supervisord_agent_client.protocol.conversation import InheritCalls  # Rarely needed.
+
+        if not self.client.host:
+            with suppress(SvaError), Client(conversation.client.owner, home=self._home) as sva:
+                sva._request(InheritCalls(self.harness.pid))
 
     def _open(self, owner: str, cwd: str | None) -> Conversation:
         # On a host this path means nothing, and in a sandbox it would become the workspace.

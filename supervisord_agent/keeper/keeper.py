@@ -76,7 +76,7 @@ class Keeper:
         """The daemon that last spoke for the readers."""
         self._receipts = protocol.Receipts()
         self._exit_record: ExitRecord | None = None
-        self._recorded = self._has_leftovers = False
+        self._recorded = self._has_leftovers = self._ends_with_output = False
         self._leftover_work: LeftoverWork | None = None
 
     def run(self, shell: str) -> ExitRecord:
@@ -93,8 +93,10 @@ class Keeper:
         except OSError:  # The marker's lock still shows that it runs.
             pass
         self._send_state(self._daemon)
-        while tree.shell_runs:
+        self._ends_with_output = launch_spec.get("ends_with_output", False)
+        while self._job_runs():
             self._step()
+        self._ends_with_output = False
         ended, self._prompts = time.monotonic(), None
         self._set_paused(False)  # If a paused shell was killed, its leftovers must go on.
         if tree.has_children:
@@ -112,6 +114,11 @@ class Keeper:
         for capture in self._captures.values():
             capture.leave_room_for_the_result()
         return self._make_exit_record(launch_spec, ended - tree.started)
+
+    def _job_runs(self) -> bool:
+        if self._ends_with_output and self._open_pipes and not self._tree.is_stopping():
+            return self._tree.has_children
+        return self._tree.shell_runs
 
     def report_and_linger(self, exit_record: ExitRecord) -> None:
         """Report the exit, then stay until it is safely stored and no leftover process remains."""
@@ -250,7 +257,7 @@ class Keeper:
                 self._tell_all("output", stream=stream, size=capture.size)
         if time.monotonic() >= self._deadline:
             self._deadline = NEVER
-            if tree.shell_runs and self._why == "exited":
+            if self._job_runs() and self._why == "exited":
                 self._why = "timed_out"
                 tree.stop(_TIMEOUT_GRACE)
         stopped = tree.continue_stopping(reaped)
@@ -334,7 +341,7 @@ class Keeper:
             case {"type": "recorded"}:
                 self._recorded = self._exit_record is not None
             case {"type": "stop", "grace": grace} as order:
-                if tree.shell_runs and self._why == "exited":
+                if self._job_runs() and self._why == "exited":
                     self._why, self._reason = "cancelled", order.get("reason")
                 tree.stop(grace, order.get("signal"))
                 self._set_paused(False)
@@ -359,7 +366,7 @@ class Keeper:
             case {"type": "pace", "stream": stream, "offset": offset} if stream in self._captures:
                 self._pacer = peer
                 self._captures[stream].pace(offset)
-            case {"type": "pause", "token": token, "paused": paused} if tree.shell_runs:
+            case {"type": "pause", "token": token, "paused": paused} if self._job_runs():
                 protocol.send(peer, "steered", token=token, refusal=self._set_paused(paused))
 
     def _send_state(self, peer: _socket.socket) -> None:

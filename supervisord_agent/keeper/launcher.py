@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 
 from supervisord_agent.files import tree
 from supervisord_agent.files.job_folder import WARM_UP_PREFIX, JobFolder, encode_launch_spec
-from supervisord_agent.system import linux
+from supervisord_agent.system import linux, processes
 
 from . import protocol
 from .keeper import Keeper, serve
@@ -47,6 +47,7 @@ def main() -> None:
     for name in _IGNORED:
         _signal.signal(getattr(_signal, f"SIG{name}"), _signal.SIG_IGN)
     linux.set_name(b"sva-launcher")
+    processes.set_title(b"sva (launcher or keeper)")
     gc.disable()  # A collection writes to every object, which would unshare a keeper's memory.
 
     _warm_up(home, shell)

@@ -44,6 +44,7 @@ class HarnessShell(NamedTuple):
 
     argv: list[str]
     rlimits: list[tuple[int, int]]
+    ends_with_output: bool
 
 
 class Submission(Struct, frozen=True):
@@ -213,6 +214,7 @@ def prepare(
     if shell is not None:
         launch_spec["argv"] = "".join(f"{word}\0" for word in shell.argv)
         launch_spec["rlimits"] = shell.rlimits
+        launch_spec["ends_with_output"] = shell.ends_with_output
     is_bash = shell is None or os.path.basename(shell.argv[0]) == "bash"
     if spec.session or spec.watch_pipelines or (is_bash and prelude.may_gain_secrets(script)):
         withheld = {name: escaped(spec.env[name]) for name in prelude.WITHHELD if name in spec.env}

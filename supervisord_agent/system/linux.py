@@ -116,6 +116,10 @@ def set_name(name: bytes) -> None:
     check(libc.prctl(_PR_SET_NAME, name, 0, 0, 0))
 
 
+def overwrite(address: int, data: bytes) -> None:
+    ctypes.memmove(address, data, len(data))
+
+
 def die_with_parent() -> None:
     check(libc.prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0))
 

@@ -6,14 +6,19 @@ import pty
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 from uuid import uuid4
 
+import psutil
 import pytest
 
 from supervisord_agent.harnesses import profiles
-from supervisord_agent.harnesses.builtin import Support, handover_script
+from supervisord_agent.harnesses.builtin import Support
+from supervisord_agent.harnesses.setup.choices import Choices
+from supervisord_agent.harnesses.setup.plugin import write
 from supervisord_agent.system import processes
-from tests.harness import kill, until
+from supervisord_agent_client.protocol.conversation import InheritCalls
+from tests.harness import keeper_of, kill, until
 
 SECRET = "ghp_x7Kq2mVb9LpTz4Rw8NcY3dHs6JfA1uEo5GiB"
 WHERE = "echo ${SVA_JOB_ID-no job}"
@@ -24,6 +29,8 @@ class Harness:
         self.box = box
         self.support = profiles.load("claude-code").builtin_shell
         self.support.obstacle_file.parent.mkdir(parents=True)
+        for name, target in self.support.links.items():
+            (self.support.plugin_folder / name).symlink_to(target)
         box.start_daemon()
         self.blank = self.ask(version=self.support.tested_version)
         self.sva = box.client(self.blank["owner"])
@@ -34,7 +41,7 @@ class Harness:
         return json.loads(done.stdout)
 
     def call(self, command, key=None, ticket={}, wrapper=(), before=":", handover=None):  # noqa: B006
-        handover = handover or handover_script()
+        handover = handover or self.support.handover_script()
         call = {"key": key or uuid4().hex, "command": command, "handover": handover}
         with open(file := f"{self.blank['folder']}/{uuid4().hex}", "w") as opened:
             json.dump(self.blank | {"call": call} | ticket, opened)
@@ -46,6 +53,23 @@ class Harness:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+        )
+        return self.box.cleanup.enter_context(shell)
+
+    def call_as_opencode(self, command, **call):
+        """Its shell reads the plugin's start-up file, and gets the command as it is."""
+        plugin = profiles.load("opencode")
+        for name, text in plugin.files(Choices([], [], trust=False)).items():
+            write(plugin.folder / name, text)
+        for name, target in plugin.builtin_shell.links.items():
+            (plugin.folder / name).symlink_to(target)
+        own = dict.fromkeys(["BASH_ENV", "SVA_BASH_ENV", "SVA_ZDOTDIR", "SVA_COMMAND"])
+        call |= {"key": "k", "command": command, "is_bare": True, "env": own}
+        write(file := Path(self.blank["folder"], "k"), self.blank | {"call": call})
+        ours = {"SVA_CALL": file, "SVA_COMMAND": command, "SVA_BASH_ENV": "", "SVA_ZDOTDIR": ""}
+        env = os.environ | ours | {"BASH_ENV": plugin.folder / "shell/.zshenv"}
+        shell = subprocess.Popen(
+            ["/bin/bash", "-c", command], env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
         )
         return self.box.cleanup.enter_context(shell)
 
@@ -147,6 +171,79 @@ def test_a_signal_from_the_harness_cancels_the_job_and_wakes_nobody(harness, gat
     assert harness.sva.list(unread=True) == []
 
 
+def test_a_command_that_kills_every_python_does_not_reach_the_shim_or_the_keeper(harness, gate):
+    shell, job = harness.begin(f"{gate}; exit 3")
+    (shim,) = psutil.Process(shell.pid).children()
+    for process in shim, psutil.Process(keeper_of(job)):
+        assert "python" not in " ".join([process.name(), *process.cmdline()])
+    shim.terminate()
+    gate.open()
+    assert outcome(shell) == ("", 3)
+
+
+def test_a_killed_shim_gives_no_false_result(harness, gate):
+    shell, job = harness.begin(f"{gate}; exit 3")
+    psutil.Process(shell.pid).children()[0].kill()
+    output, code = outcome(shell)
+    assert ("This is not the result" in output, code) == (True, 125)
+    gate.open()
+    assert [(each.id, each.exit_code) for each in harness.sva.inbox(wait=30)] == [(job.id, 3)]
+
+
+def test_a_script_that_the_harness_passes_in_a_variable_is_a_job_too(harness):
+    hiding = ["bash", "-c", """SCRIPT=$3 exec "$1" -c 'eval "$SCRIPT"'""", "bash"]
+    assert harness.run(WHERE, wrapper=hiding) == (f"{harness.sva.list()[0].id}\n", 0)
+
+
+def test_in_opencode_no_process_has_the_command_among_its_arguments(harness):
+    assert outcome(harness.call_as_opencode(f"pgrep -f {uuid4().hex}")) == ("", 1)
+    assert harness.sva.pick_up("k").exit_code == 1
+
+
+def test_in_opencode_a_call_lasts_until_its_output_is_closed(harness):
+    command = "(sleep 0.5; echo late) & sleep 600 &>/dev/null & exit 3"
+    assert outcome(harness.call_as_opencode(command)) == ("late\n", 3)
+
+
+def test_in_opencode_the_time_limit_holds_for_what_keeps_the_output_open(harness):
+    output, _ = outcome(harness.call_as_opencode("sleep 600 &", timeout=0.5))
+    assert "ended as timed_out" in output
+
+
+def test_in_opencode_the_shell_runs_the_command_itself_if_the_daemon_refuses(harness):
+    command = "echo $0 $# ${SVA_JOB_ID-no job} ${SVA_COMMAND-} ${BASH_ENV-}; exit 3"
+    assert outcome(harness.call_as_opencode(command, timeout=0)) == ("/bin/bash 0 no job\n", 3)
+
+
+def test_a_call_that_waits_for_a_hold_says_so(harness):
+    assert harness.sva.idle(hold=600).idle
+    shell = harness.call("echo ran")
+    assert b"hold" in shell.stdout.readline()
+    harness.sva.release()
+    assert outcome(shell) == ("ran\n", 0)
+
+
+def test_a_call_returns_although_its_result_cannot_be_stored(harness, box, gate):
+    shell, _ = harness.begin(f"{gate}; exit 3")
+    daemon = psutil.Process(box.daemon.pid)
+    usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (1, usual[1]))
+    gate.open()
+    output, code = outcome(shell)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert ("Its record waits" in output, code) == (True, 3)
+
+
+def test_a_harness_that_takes_over_a_conversation_gets_its_results(harness, gate):
+    process, ticket = harness.another_process()
+    shell, _ = harness.begin(str(gate), ticket=ticket)
+    kill(process.pid)
+    harness.sva._request(InheritCalls(os.getpid()))
+    gate.open()
+    assert outcome(shell) == ("", 0)
+    assert harness.sva.list(unread=True) == []
+
+
 def test_the_job_goes_on_if_the_harness_stops_it_for_want_of_a_terminal(harness, gate):
     ours, theirs = pty.openpty()
 
@@ -224,7 +321,7 @@ def test_the_shell_runs_the_command_itself_if_no_daemon_can_start(harness, box):
 
 
 def test_the_shell_runs_the_command_itself_if_sva_is_gone(harness):
-    gone = handover_script().replace("-IS", "-IS -c 'import gone'")
+    gone = harness.support.handover_script().replace("-IS", "-IS -c 'import gone'")
     assert harness.run(f"{WHERE}; exit 3", handover=gone, before="set -e") == ("no job\n", 3)
     assert os.listdir(harness.blank["folder"]) == []
 

@@ -23,9 +23,10 @@ register((event, matcher, hook) => {
 });
 const $ = {
   session: { cwd: async () => "/project" },
-  settings: { read: async () => ({ sandbox: CASE.sandbox }) },
+  settings: { read: async () => ({ sandbox: CASE.sandbox, permissions: CASE.permissions }) },
   mcp: { call: async () => ({ content: [{ text: JSON.stringify(CASE.place) }] }) },
   tool: {
+    list: async () => (CASE.off ? [] : [{ name: "Bash" }]),
     check: async () => CASE.bash,
     call: (call) => hooks["classic.PreToolUse"].hook($, call, async () => CASE.hooks),
   },
@@ -57,6 +58,13 @@ def plugin_files(trust):
         ({"bash": ASK | {"rule": "Bash(make)"}, "own": ALLOW}, "ask", "ask"),
         ({"bash": ASK | {"setting": "a block on reads"}}, "ask", "ask"),
         ({"bash": DENY, "own": ALLOW}, "deny", "deny"),
+        ({"off": True}, "deny", "deny"),
+        ({"off": True, "own": ALLOW | {"rule": "ours"}}, "allow", "allow"),
+        (
+            {"off": True, "own": ALLOW | {"rule": "ours"}, "permissions": {"deny": ["Bash(rm)"]}},
+            "ask",
+            "ask",
+        ),
         ({"own": DENY}, "deny", "deny"),
         ({"own": ASK | {"hook": "PreToolUse"}}, "ask", "ask"),
         ({"tool": "job_send"}, "ask", "allow"),

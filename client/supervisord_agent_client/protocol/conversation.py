@@ -265,3 +265,9 @@ class Summarize(ToolQuery[Notice], tag="summarize"):
 
 class Receipt(Op[None], tag="receipt"):
     seen: Seen
+
+
+class InheritCalls(Op[None], tag="inherit_calls"):
+    """This process now waits for the owner's running calls of a harness's own shell."""
+
+    pid: Positive

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from supervisord_agent.store import lifecycle
 from supervisord_agent.store.writer import NewEvent, Store
+from supervisord_agent.system.processes import Process
 from supervisord_agent_client import InboxHead, Job
 from supervisord_agent_client.protocol import wire
 
@@ -28,6 +29,8 @@ class _Caller(NamedTuple):
 class Inboxes:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.heirs: dict[str, Process] = {}
+        """By owner, the harness that has taken over a conversation with its running calls."""
         self._attended: dict[str, _Caller] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._changes: WeakValueDictionary[str, asyncio.Future[None]] = WeakValueDictionary()

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.keeper.protocol import STEERING, level_of
 from supervisord_agent.rules import restarts
@@ -50,6 +51,8 @@ class LiveJob:
         """Whether the last input left its line unfinished."""
         self.small_output = b""
         """All that the last attempt printed, if its keeper has sent that."""
+        self.ending: ExitRecord | None = None
+        """How the last attempt ended, even if that cannot be stored yet."""
         self.cpu_sample: tuple[float, float, float] | None = None
         self.attendant: bytes | None = None
         """The connection that started the job, and may go on to set its pace."""
@@ -78,6 +81,10 @@ class LiveJob:
     def kept_attempts(self) -> range:
         return restarts.kept_attempts(self.job.attempt, self.job.restart is not None)
 
+    def note_ending(self, ending: ExitRecord) -> None:
+        self.ending = ending
+        self._notify()
+
     def update(self, job: Job) -> None:
         if job.done or job.attempt != self.job.attempt:
             self.pid, self.cpu_sample = job.pid, None
@@ -87,7 +94,7 @@ class LiveJob:
             self._written.clear()
             self._drop_orders()
         if job.attempt != self.job.attempt:
-            self.small_output = b""
+            self.small_output, self.ending = b"", None
         self.job = job
         if job.done:
             self.ended.set_result(job)

@@ -26,6 +26,7 @@ _GRACE = 5.0
 async def record(live: LiveJob, ending: ExitRecord, this_boot: bool = True) -> None:
     job, folder, files, remark = live.job, live.folder(), None, None
     state, reason = states.outcome(job, ending)
+    live.note_ending(ending)
     if restarts.is_restarted(job, ending, this_boot):
         # What the attempt left may hold its port.
         survivors = await stop_leftovers([folder], _GRACE) if ending.get("leftover_pids") else []

@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+_PYTHON, _SOURCE = "sva-shim", "shim-source"
+
 
 class Support(NamedTuple):
     """What sva needs of one harness to go under its shell."""
@@ -24,6 +26,20 @@ class Support(NamedTuple):
     def obstacle_file(self) -> Path:
         """It says why the harness's latest session ran commands itself, or is empty."""
         return self.plugin_folder / "obstacle"
+
+    @property
+    def links(self) -> dict[str, Path]:
+        """Through these, the shim runs under no name that a model's `pkill python` would match."""
+        return {_PYTHON: Path(sys.executable), _SOURCE: Path(__file__).parent}
+
+    def handover_script(self) -> str:
+        """On one line, because a harness may put it in front of the command."""
+        # An import uses cached bytecode, which a script would not.
+        source = str(self.plugin_folder / _SOURCE)
+        program = f"import sys; sys.path.append({source!r}); import shim; shim.main()"
+        command = shlex.join([str(self.plugin_folder / _PYTHON), "-IS", "-c", program])
+        lines = map(str.strip, Path(__file__).with_name("handover.sh").read_text().splitlines())
+        return " ".join(line for line in lines if line[0] != "#").replace("@SHIM@", command)
 
     def version_obstacle(self, text: str) -> str | None:
         """A later patch release counts as known. If it has changed, a ticket just stays unused."""
@@ -38,13 +54,3 @@ class Support(NamedTuple):
 
 def _version_in(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", text)[:3]]
-
-
-def handover_script() -> str:
-    """On one line, because a harness may put it in front of the command."""
-    # An import uses cached bytecode, which a script would not.
-    folder = Path(__file__).parent
-    program = f"import sys; sys.path.append({str(folder)!r}); import shim; shim.main()"
-    command = shlex.join([sys.executable, "-IS", "-c", program])
-    lines = map(str.strip, (folder / "handover.sh").read_text().splitlines())
-    return " ".join(line for line in lines if line[0] != "#").replace("@SHIM@", command)

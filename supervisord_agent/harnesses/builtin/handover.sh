@@ -1,9 +1,15 @@
 # Bash or zsh reads this before a call's command, and may have the user's aliases and options.
-# The lines are joined into one, so each ends in a semicolon.
+# The lines are joined into one, so each command ends in a semicolon.
 if \builtin [ -e "${SVA_CALL-}" ]; then
   __sva_code=0;
-  { __sva_job=$(@SHIM@ $$ 3>&1 >&4 4>&- 2>/dev/null) || __sva_code=$?; } 4>&1;
-  \builtin [ "$__sva_job" != sent ] || \builtin exit "$__sva_code";
+  { __sva_job=$(\exec @SHIM@ $$ 3>&1 >&4 4>&- 2>/dev/null) || __sva_code=$?; } 4>&1;
+  case $__sva_job in
+  sentdone) \builtin exit "$__sva_code" ;;
+  sent)
+    \builtin printf '\n%s\n' 'sva: This is not the result. The command may have started, and may
+      still be running. Call job_list before you run it again.';
+    \builtin exit 125 ;;
+  esac;
   \command rm -f -- "$SVA_CALL";
 fi;
 \builtin unset SVA_CALL __sva_code __sva_job

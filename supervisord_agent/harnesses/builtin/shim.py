@@ -1,6 +1,8 @@
 """What a harness waits for in place of its shell. It shows a job's output, and exits as that did.
 
-On descriptor 3 it tells `handover.sh` "sent" before a job can start, and "back" if none did.
+Descriptor 3 is a pipe to the harness's shell, which waits in `handover.sh`. The shim writes "sent"
+there before a job can start, and then "back" if none did, or else "done". The pipe closes when the
+harness stops that shell, as it does for Esc or at a time limit. Signals to the shim mean nothing.
 
 It runs for each call, under `python -IS`. Importing pyzmq, or even `json`, would take longer than
 all the rest, so it uses only modules that are written in C, and frames its own ZeroMQ messages.
@@ -11,6 +13,7 @@ import _signal
 import _socket
 import binascii
 import posix
+import select
 import sys
 import time
 
@@ -23,7 +26,8 @@ _GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
 _READY = b"\x04\x1c\x05READY\x0bSocket-Type\0\0\0\x06DEALER"
 _LONG_FRAME = 0x02
 
-_SILENCE = 10.0
+_SHELL = 3
+_SILENCE_MS = 10_000
 """A daemon that holds a request sends a heartbeat each second."""
 _RECONNECTS = 3
 _SVA_FAILED = 125
@@ -31,14 +35,10 @@ _STILL_RUNNING = (
     "\nJob {} is STILL RUNNING. This is not its result. Do not start it again: do other work or "
     "end your turn, and its <task_notification> will wake you. job_cancel stops it.\n"
 )
-_UNKNOWN = (
-    "\nsva: {} The command may have started, and may still be running. Call job_list before you "
-    "run it again.\n"
-)
 
 
 class Stopped(Exception):
-    """The harness has signalled its shell, as it does for Esc or at a time limit."""
+    """The harness has stopped its shell."""
 
 
 class Refused(Exception):
@@ -68,10 +68,11 @@ def _encode(value: object) -> str:
 class Daemon:
     def __init__(self, ticket: "dict[str, Any]") -> None:
         self._ticket = ticket
+        self.minds_the_shell = True
 
     def connect(self) -> None:
         self._socket = socket = _socket.socket(_socket.AF_UNIX)
-        socket.settimeout(_SILENCE)
+        socket.settimeout(_SILENCE_MS / 1000)
         if socket.connect_ex(self._ticket["socket"]):
             import subprocess
 
@@ -105,17 +106,19 @@ class Daemon:
         return self._read(int.from_bytes(self._read(8 if is_long else 1)))
 
     def _read(self, size: int) -> bytes:
-        data = bytearray()
+        data, poller = bytearray(), select.poll()
+        poller.register(self._socket, select.POLLIN)
+        if self.minds_the_shell:
+            poller.register(_SHELL, 0)
         while len(data) < size:
+            if not (ready := dict(poller.poll(_SILENCE_MS))):
+                raise TimeoutError("it does not answer")
+            if _SHELL in ready:
+                raise Stopped
             if not (piece := self._socket.recv(size - len(data))):
                 raise ConnectionError("The daemon hung up.")
             data += piece
         return bytes(data)
-
-
-def _stop(number: int, frame: object) -> None:
-    _signal.signal(number, _signal.SIG_IGN)
-    raise Stopped
 
 
 def _show(data: bytes) -> None:
@@ -124,7 +127,7 @@ def _show(data: bytes) -> None:
 
 
 def _decline(ticket: "dict[str, Any]", why: str) -> int:
-    posix.write(3, b"back")
+    posix.write(_SHELL, b"back")
     with open(ticket["obstacle_file"], "w") as file:
         file.write(why)
     return _SVA_FAILED
@@ -136,11 +139,8 @@ def _run(daemon: Daemon, ticket: "dict[str, Any]", deadline: float | None) -> in
 
     viewer = {"harness": ticket["harness"], "masked": ticket["masked"]}
     start = {"op": "builtin_start", "shell": int(sys.argv[1]), "token": posix.urandom(12).hex()}
-    start |= {"env": ticket["env"], "umask": posix.umask(0o077)}
-    try:
-        piece = daemon.ask(start | viewer | ticket["call"], left())
-    except Refused as refusal:
-        return _decline(ticket, str(refusal))
+    start["umask"] = posix.umask(0o077)
+    piece = daemon.ask(start | viewer | ticket["call"], left())
     while True:
         _show(binascii.a2b_base64(piece["data"]))
         if piece["exit_code"] is not None:
@@ -149,7 +149,10 @@ def _run(daemon: Daemon, ticket: "dict[str, Any]", deadline: float | None) -> in
             _show(_STILL_RUNNING.format(piece["id"]).encode())
             return 0
         follow = {"op": "builtin_follow", "id": piece["id"], "offset": piece["next_offset"]}
-        piece = daemon.ask(follow | viewer, left())
+        try:
+            piece = daemon.ask(follow | viewer, left())
+        except Refused as refusal:
+            raise ConnectionError(refusal) from None
 
 
 def _take_call() -> int:
@@ -162,18 +165,23 @@ def _take_call() -> int:
         daemon.connect()
     except OSError as error:
         return _decline(ticket, f"The daemon could not be reached: {error}.")
+    for number in _signal.SIGTERM, _signal.SIGINT:
+        _signal.signal(number, _signal.SIG_IGN)
+    posix.write(_SHELL, b"sent")
     try:
-        for number in _signal.SIGTERM, _signal.SIGINT:
-            _signal.signal(number, _stop)
-        posix.write(3, b"sent")
-        return _run(daemon, ticket, deadline)
+        exit_code = _run(daemon, ticket, deadline)
+        posix.write(_SHELL, b"done")
+        return exit_code
+    except Refused as refusal:
+        return _decline(ticket, str(refusal))
     except Stopped:
         if deadline is None or time.monotonic() < deadline:  # Past it, the job goes on.
-            daemon.connect()  # The signal may have come in the middle of a frame.
+            daemon.minds_the_shell = False
+            daemon.connect()  # The last frame may be half read.
             key, harness = ticket["call"]["key"], ticket["harness"]
             daemon.ask({"op": "builtin_stop", "key": key, "harness": harness})
-    except (OSError, Refused) as error:
-        _show(_UNKNOWN.format(error).encode())
+    except OSError as error:
+        _show(f"\nsva: {error}".encode())
     return _SVA_FAILED
 
 

@@ -51,18 +51,17 @@ async def answer(
 def _blank_ticket(
     conversations: Conversations, conversation: Conversation, home: Home, obstacle_file: Path
 ) -> dict[str, object]:
-    """The plugin adds the `call`, and may add to `env` or give a `wait`."""
-    harness, settings, owner = conversations.harness, load_settings(), conversation.client.owner
+    """The plugin adds the `call`, and may give a `wait`."""
+    harness, settings = conversations.harness, load_settings()
     process = processes.inspect(harness.pid)
     return {
         "folder": str(_tidy_folder(home.path / "harnesses/tickets")),
-        "owner": owner,
+        "owner": conversation.client.owner,
         "harness": {
             "pid": harness.pid,
             "start_ticks": harness.start_time,
             "had_terminal": bool(process and process.terminal),
         },
-        "env": {"SVA_CALL": None, "SVA_HOME": str(home), "SVA_JOB_OWNER": owner},
         "masked": settings.mask_secrets,
         "shell_timeout": settings.shell_timeout,
         "socket": home.endpoint("control").removeprefix("ipc://"),
@@ -86,7 +85,6 @@ async def _result(conversation: Conversation, key: str, brief: bool) -> str | No
     if (job := await conversation.client.pick_up(key)) is None or not job.done:
         return None
     if brief:
-        await conversation.client.ack([job.id])  # The shim's harness may have been another.
         return await conversation.tools.notification(job)
     result = await conversation.tools.recover(key)
     return result.text if result else None

@@ -37,11 +37,20 @@ export function register(on) {
 async function judge($, e, next) {
   const own = await next(e);
   if (own.decision === "deny") return own;
+  if (!(await $.tool.list()).some(({ name }) => name === "Bash")) return withoutBash($, own);
   const { commands, isLikeBash } = await asBash($, e);
   const verdict = await byTheRules($, own, commands, isLikeBash);
   if (verdict.decision === "allow") return (await hooksObjection($, commands)) ?? verdict;
   if (verdict.decision === "ask") awaitingApproval.set(e.tool_use_id, commands);
   return verdict;
+}
+
+// The user has turned Bash off, either to have no shell or to have only ours. A rule says which.
+async function withoutBash($, own) {
+  if (!own.rule) return { decision: "deny", reason: "Bash is off, and no rule allows this tool." };
+  const { deny = [], ask: asked = [] } = (await $.settings.read()).permissions ?? {};
+  const hasRules = [...deny, ...asked].some((rule) => rule.startsWith("Bash("));
+  return hasRules ? ask("sva cannot check your rules for Bash while Bash is off.") : own;
 }
 
 // What Bash must be allowed to run. Only if `isLikeBash` would that do all that our call does.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..builtin import Support, handover_script
+from ..builtin import Support
 from ..setup.choices import HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into, runs_sva
 from ..setup.plugin import (
     MANIFEST,
@@ -132,10 +132,13 @@ class ClaudeCode(Plugin):
             "trust": choices.trust,
             "hasSandbox": bool(choices.sandbox),
             "builtin": choices.builtin_shell_argv(self.name),
-            "handover": (handover := handover_script()),
+            "handover": (handover := self.builtin_shell.handover_script()),
         }
-        if not choices.beside:  # Claude Code puts that file in front of each command.
-            add = f'printf "%s\\n" {shlex.quote(handover)} >>"$CLAUDE_ENV_FILE"'
+        if not choices.beside:
+            # Claude Code puts these files in front of each command, that of a Setup hook first.
+            # The user's own lines must come after ours, or they would run twice.
+            files = '"$CLAUDE_ENV_FILE" "${CLAUDE_ENV_FILE%/*}/setup-hook-999.sh"'
+            add = f'printf "%s\\n" {shlex.quote(handover)} | tee {files} >/dev/null'
             note = f"touch {shlex.quote(str(self._last_start))} || true"
             hooks["SessionStart"] += [
                 {"hooks": [{"type": "command", "command": add}]},

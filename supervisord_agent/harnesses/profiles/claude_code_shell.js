@@ -7,6 +7,7 @@ const TICKET_PATIENCE_MS = 10000;
 const MASK = /\[masked \$\w+\]/g;
 
 const blanks = new Map();
+const sessionsOfTasks = new Map(); // A background command outlasts `/clear`.
 const masksShown = new Set();
 let lastCall = Promise.resolve();
 
@@ -60,6 +61,7 @@ async function runAsJob($, e, next) {
   const { handover } = SETTINGS;
   await handOver($, call, { ...blank, call: { key, command: e.command, handover } });
   const ran = await next(e).finally(() => (call.isOpen = false));
+  if (ran.result?.backgroundTaskId) sessionsOfTasks.set(key, await $.session.id());
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
   const excerpt = isCut && !next.signal.aborted && (await askSva($, e.agentId, { key }));
   for (const mask of (excerpt || ran.text)?.match(MASK) ?? []) masksShown.add(mask);
@@ -74,7 +76,8 @@ async function runAsJob($, e, next) {
 async function addOutput($, e, next) {
   const content = [...e.message.content];
   for (const [, key] of JSON.stringify(content).matchAll(/<tool-use-id>(.+?)</g)) {
-    const text = await askSva($, e.agentId, { key, brief: true });
+    const session_id = sessionsOfTasks.get(key) ?? (await $.session.id());
+    const text = await askSva($, e.agentId, { session_id, key, brief: true });
     if (text) content.push({ type: "text", text });
   }
   return next({ ...e, message: { ...e.message, content } });

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shlex
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..builtin import Support, handover_script
+from ..builtin import Support
 from ..setup.choices import CALL_TIMEOUT, GUARDED_TOOLS, NAME, Choices, SetupStep, merge_into
 from ..setup.plugin import NAMES, Plugin, folder_named_by, free_name, write
 from ..setup.settings_file import Settings
@@ -15,7 +17,12 @@ from . import HookEvent, Waking
 _SCRIPT = f"{NAME}.js"
 _PARTS = ("opencode.js", "opencode_server.js", "opencode_tools.js", "opencode_shell.js")
 """They are joined into one module, so the first has the imports of all."""
-_HANDOVER = "shell/.zshenv"
+_STARTUP_FILE, _STAND_IN = "shell/.zshenv", "shell/stand-in.sh"
+# Bash reads this as its BASH_ENV, and zsh as its .zshenv. Only the call's own shell may act on it.
+_STARTUP = """unset BASH_ENV
+[ "${BASH_EXECUTION_STRING-${ZSH_EXECUTION_STRING-}}" != "${SVA_COMMAND-none}" ] ||
+  exec @STAND_IN@ "${ZSH_ARGZERO-$0}"
+"""
 _HEADING = b"\n// sva's plugin for OpenCode. `sva setup opencode --install` writes this file"
 
 
@@ -83,13 +90,16 @@ class OpenCode(Plugin):
             "tools": choices._replace(trust=True).approved_tools,
             "guarded": GUARDED_TOOLS,
             "builtin": choices.builtin_shell_argv(self.name),
-            "handover": str(self.folder / _HANDOVER),
+            "startupFile": str(self.folder / _STARTUP_FILE),
         }
         script = "\n".join(Path(__file__).with_name(part).read_text() for part in _PARTS)
-        handover = Path(__file__).with_name("opencode_shell.sh").read_text()
+        stand_in = Path(__file__).with_name("opencode_shell.sh").read_text()
+        bash = shutil.which("bash") or "/bin/bash"
+        command = shlex.join([bash, str(self.folder / _STAND_IN)])
         return {
             _SCRIPT: f"const SETTINGS = {json.dumps(settings)};\n\n{script}",
-            _HANDOVER: handover.replace("@HANDOVER@", handover_script()),
+            _STARTUP_FILE: _STARTUP.replace("@STAND_IN@", command),
+            _STAND_IN: stand_in.replace("@HANDOVER@", self.builtin_shell.handover_script()),
         }
 
     def register(self, choices: Choices) -> Iterator[str]:

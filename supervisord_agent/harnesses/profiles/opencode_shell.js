@@ -22,15 +22,15 @@ function shellHooks({ directory }) {
   async function leaveTicket({ sessionID, callID }, { env }) {
     const call = calls.get(`${sessionID} ${callID}`);
     const blank = call && (await blankTicket(sessionID));
-    if (!blank || !existsSync(SETTINGS.handover)) return;
+    if (!blank || !existsSync(SETTINGS.startupFile)) return;
     const { BASH_ENV = null, ZDOTDIR = null } = { ...process.env, ...env };
     const { command, timeout: limit } = call.args;
     const timeout = limit ? (limit + MARGIN_MS) / 1000 : blank.shell_timeout;
+    const own = { BASH_ENV, ZDOTDIR, SVA_BASH_ENV: null, SVA_ZDOTDIR: null, SVA_COMMAND: null };
     const ticket = {
       ...blank,
-      call: { key: call.key, command, timeout },
+      call: { key: call.key, command, timeout, env: own, is_bare: true },
       wait: limit ? null : (OWN_LIMIT_MS - MARGIN_MS) / 1000,
-      env: { ...blank.env, BASH_ENV, ZDOTDIR, SVA_BASH_ENV: null, SVA_ZDOTDIR: null },
     };
     try {
       writeFileSync((call.file = join(blank.folder, randomUUID())), JSON.stringify(ticket));
@@ -39,10 +39,11 @@ function shellHooks({ directory }) {
     }
     Object.assign(env, {
       SVA_CALL: call.file,
+      SVA_COMMAND: command,
       SVA_BASH_ENV: BASH_ENV ?? "",
       SVA_ZDOTDIR: ZDOTDIR ?? "",
-      BASH_ENV: SETTINGS.handover.replace(/[$`\\]/g, "\\$&"), // Bash expands it.
-      ZDOTDIR: dirname(SETTINGS.handover),
+      BASH_ENV: SETTINGS.startupFile.replace(/[$`\\]/g, "\\$&"), // Bash expands it.
+      ZDOTDIR: dirname(SETTINGS.startupFile),
     });
   }
 

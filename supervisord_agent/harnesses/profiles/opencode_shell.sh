@@ -1,13 +1,9 @@
-# Bash reads this as its BASH_ENV, and zsh as its .zshenv. It ends by reading the user's own.
-unset BASH_ENV ZDOTDIR
-[ -z "${SVA_BASH_ENV-}" ] || export BASH_ENV="$SVA_BASH_ENV"
-[ -z "${SVA_ZDOTDIR-}" ] || export ZDOTDIR="$SVA_ZDOTDIR"
-unset SVA_BASH_ENV SVA_ZDOTDIR
+# This stands in for OpenCode's shell, whose path is $1. So no process has the command among its
+# arguments, where the command's own `pgrep -f` or `pkill -f` would find it.
 @HANDOVER@
-if [ -n "${ZSH_VERSION-}" ]; then
-  [ ! -r "${ZDOTDIR:-$HOME}/.zshenv" ] || . "${ZDOTDIR:-$HOME}/.zshenv"
-elif [ -n "${BASH_ENV-}" ]; then
-  eval "__sva_own=\"${BASH_ENV/#\~/\$HOME}\"" # Bash expands it.
-  [ ! -r "$__sva_own" ] || . "$__sva_own"
-  unset __sva_own
-fi
+set -- "$1" "$SVA_COMMAND"
+unset ZDOTDIR
+[ -z "$SVA_BASH_ENV" ] || export BASH_ENV="$SVA_BASH_ENV"
+[ -z "$SVA_ZDOTDIR" ] || export ZDOTDIR="$SVA_ZDOTDIR"
+unset SVA_COMMAND SVA_BASH_ENV SVA_ZDOTDIR
+exec "$1" -c "$2"

@@ -29,7 +29,7 @@ MANIFEST = {
 }
 COMMAND_TIMEOUT = 120
 RECEIPT = "installed-by.json"
-OWN_SHELL_IS_APART = "Commands of its own shell are not jobs."
+OWN_SHELL_IS_APART = "Its own shell runs commands that are not jobs."
 _OWN_SHELL_MAKES_JOBS = "Each command of its own shell is now a job, once it has been approved."
 _BESIDE = "beside"
 _VERSION = "sva-version"
@@ -74,6 +74,9 @@ class Plugin(Profile, ABC):
             (draft / _VERSION).write_text(__version__)
             if choices.beside:
                 (draft / _BESIDE).touch()
+            elif self.builtin_shell:
+                for name, target in self.builtin_shell.links.items():
+                    (draft / name).symlink_to(target)
             if self.folder.exists():
                 if self.unregisters_to_update:
                     self.unregister()

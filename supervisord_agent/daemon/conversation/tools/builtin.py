@@ -1,19 +1,19 @@
 """A call of a harness's built-in shell, as a job. `harnesses/builtin/shim.py` is the client."""
 
 import asyncio
-import os
 import re
 import resource
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.store import admission, queries, validation
 from supervisord_agent.system import linux, processes
 from supervisord_agent_client import Invalid, Job, KeyConflict, SvaError
-from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol import conversation, wire
 
+from ... import troubles
 from ...api import starting
 from ...api.table import Call, handles, shielded
 from ...output.masking import NO_MASK, Mask, refuse_masks
@@ -24,6 +24,7 @@ from ...wait_deadline import Deadline
 _PIECE = 4 << 20
 # Most commands end within this, and so take one request.
 _GATHERING = 0.05
+_LONGEST_COMMIT = 1.0
 _CANCEL_GRACE = 3.0
 _SVA_FAILED = 125
 _REUSED_ID = "The model's provider gave two calls the same id."
@@ -61,10 +62,13 @@ class Start(wire.Op[Piece], tag="builtin_start"):
     """As the model wrote it. The harness has wrapped it in a script of its own."""
     shell: wire.Positive
     """The PID of the harness's shell, which waits for the shim."""
-    env: Annotated[dict[wire.Name, _Text | None], Meta(max_length=64)]
-    """Changes to that shell's variables."""
     umask: Annotated[int, Meta(ge=0, le=0o777)]
     timeout: wire.Seconds | None = None
+    env: Annotated[dict[wire.Name, _Text | None], Meta(max_length=64)] = field(default_factory=dict)
+    """Changes to that shell's variables."""
+    is_bare: bool = False
+    """The harness runs `SHELL -c COMMAND`, and reads until its output is closed. The shell that
+    waits is a stand-in, whose last argument is SHELL."""
     handover: _Text | None = None
     """Our line in that script. Without it, errors have the line numbers that they had before."""
 
@@ -99,9 +103,16 @@ async def start(call: Call, op: Start) -> Piece:
     if not started.yours and started.job.done and not await _is_unread(call, started.job):
         raise Invalid(_REUSED_ID)
     try:
-        return await _next_piece(call, op, await call.daemon.supervisor.current(started.job), 0)
+        live = await call.daemon.supervisor.current(started.job)
+        if live.job.state == "queued" and started.yours:
+            (job,) = await call.daemon.views.many([live.job])
+            return Piece(job.id, f"sva: The command waits for {job.waiting_for}.\n".encode())
+        piece = await _next_piece(call, op, live, 0)
     except (SvaError, OSError) as error:
         raise SvaError(str(error), started.job.id) from error
+    if live.job.state == "failed" and live.job.pid is None:
+        raise Invalid(f"A job could not start. {live.job.reason}")
+    return piece
 
 
 @handles
@@ -124,32 +135,44 @@ async def stop(call: Call, op: Stop) -> None:
             call.daemon.inboxes.receive(call.owner, {job.id: True})
 
 
+@handles
+async def inherit(call: Call, op: conversation.InheritCalls) -> None:
+    heirs = call.daemon.inboxes.heirs
+    for owner in [owner for owner, heir in heirs.items() if not heir.is_alive()]:
+        del heirs[owner]
+    if harness := processes.inspect(op.pid):
+        heirs[call.owner] = harness
+
+
 def _describe(op: Start) -> tuple[wire.JobSpec, validation.HarnessShell]:
     """The shell's arguments and variables are those that it began with, before any rc file."""
-    shell = processes.inspect(op.shell)
-    argv = shell.arguments() if shell else []
-    if shell is None or not {*_words(op.command)} <= {*_words(" ".join(argv))}:
+    if (shell := processes.inspect(op.shell)) is None:
+        raise Invalid("Its shell has gone.")
+    argv, variables = shell.arguments(), shell.environment()
+    # Claude Code puts some scripts in a variable, to keep them from `pkill -f`.
+    if not _words(op.command) <= _words(" ".join([*argv, *variables.values()])):
         raise Invalid("A shell took the ticket of another call.")
-    if not os.path.isabs(argv[0]):
-        argv[0] = shell.program()
-    if op.handover:
-        argv[-1] = argv[-1].replace(f"{op.handover}\n", "", 1)
-    variables = (shell.environment() | op.env).items()
+    if op.is_bare:
+        argv = [argv[-1], "-c", op.command]
+    elif op.handover:
+        argv = [word.replace(f"{op.handover}\n", "") for word in argv]
+        variables = {name: text.replace(f"{op.handover}\n", "") for name, text in variables.items()}
+    changed = (variables | op.env | {"SVA_CALL": None}).items()
     spec = wire.JobSpec(
         command=op.command,
         key=op.key,
         cwd=wire.to_os_text(shell.directory()),
-        env={name: wire.to_os_text(value) for name, value in variables if value is not None},
+        env={name: wire.to_os_text(value) for name, value in changed if value is not None},
         umask=op.umask,
         timeout=op.timeout,
     )
     limits = [(kind, linux.soft_limit(shell.pid, kind)) for kind in _RLIMITS]
-    return spec, validation.HarnessShell(argv, limits)
+    return spec, validation.HarnessShell(argv, limits, ends_with_output=op.is_bare)
 
 
-def _words(script: str) -> list[str]:
+def _words(script: str) -> set[str]:
     """These survive any quoting."""
-    return re.findall("[A-Za-z]+", script)
+    return set(re.findall("[A-Za-z]+", script))
 
 
 async def _is_unread(call: Call, job: Job) -> bool:
@@ -160,7 +183,12 @@ async def _is_unread(call: Call, job: Job) -> bool:
 async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int) -> Piece:
     """While the harness lives, it gets the result, so no notification is owed."""
     inboxes, deadline = call.daemon.inboxes, Deadline(call.wait)
-    inboxes.attend(live.job, lambda: bool(op.harness.process()) and call.caller.still_connected())
+
+    def harness_lives() -> bool:
+        heir = inboxes.heirs.get(call.owner)
+        return bool(op.harness.process() or (heir and heir.is_alive()))
+
+    inboxes.attend(live.job, lambda: harness_lives() and call.caller.still_connected())
     while True:
         if not live.job.done:
             await deadline.wait(live.ended, at_most=_GATHERING)
@@ -170,12 +198,18 @@ async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int
         with live.reading_output():
             data, end, size = await asyncio.to_thread(_read, live.folder(), offset, mask)
         if job.done and end >= min(size, job.output_bytes):  # Leftovers may write for ever.
-            if op.harness.process():
+            if harness_lives():
                 inboxes.receive(call.owner, {job.id: True})
             code = _SVA_FAILED if job.exit_code is None else job.exit_code
             return Piece(job.id, data + _remark(job).encode(), end, code)
         if end > offset or deadline.passed:
             return Piece(job.id, data, end)
+        if live.ending and not job.done:
+            await deadline.wait(live.ended, at_most=_LONGEST_COMMIT)
+            if trouble := troubles.holding_up(job):  # The model may be the one to free the disk.
+                said = f"\nsva: The command has ended. Its record waits for {trouble}.\n"
+                return Piece(job.id, said.encode(), end, live.ending.get("exit_code", _SVA_FAILED))
+            continue
         live.watch("output", size)
         await deadline.wait(changed)
 

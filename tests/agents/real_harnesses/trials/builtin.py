@@ -20,7 +20,7 @@ FAILING_BUILD = """
 seq -f 'cc -c src/unit%g.c' 11000; echo "src/x.c:12: error: 'total' undeclared"
 seq -f 'cc -c lib/unit%g.c' 11000; echo 'make: *** [all] Error 1'; exit 2
 """
-WHOSE = "echo ${SVA_JOB_OWNER-no job}"
+WHOSE = "grep -q sva-keeper /proc/$PPID/comm && echo a job || echo no job"
 
 
 class Trial(Stage):
@@ -51,6 +51,9 @@ class Trial(Stage):
         self.stops_at_its_limit()
         if self.mode == "terminal":
             self.stops_at_esc()
+        if self.mode == "terminal" and self.is_claude:
+            self.wakes_once_after("/clear")
+            self.wakes_once_after("/background")
         self.subagent_has_its_own()
         run = self.begin("killed", self.own(gated("killed")))
         self.survives("killed", run, self.harness_of)
@@ -153,6 +156,25 @@ class Trial(Stage):
         heard = self.model.context["later"] or self.model.context["slow"]
         assert heard.count("verdict-slow-42") == 1
         passed("one wake-up")
+
+    def wakes_once_after(self, command):
+        name = command.strip("/")
+        run = self.converse(name, self.own(gated(name), run_in_background=True))
+        run.enter(command)
+        if name == "clear":
+            run.enter(self.model.prompt(plan := "cleared"))
+            until(lambda: self.model.turns_ended[plan], seconds=PATIENCE)
+        else:
+            plan = name
+            until(lambda: not run.is_open(), seconds=PATIENCE)
+            time.sleep(5)  # The new process shows nothing when it is ready.
+        turns = self.model.turns_ended[plan]
+        open_gate(name)
+        until(lambda: f"verdict-{name}-42" in self.model.context[plan], seconds=PATIENCE)
+        time.sleep(10)  # A second wake-up would have come by now.
+        assert self.model.context[plan].count(f"verdict-{name}-42") == 1
+        assert self.model.turns_ended[plan] == turns + 1
+        run.close()
 
     def stops_at_its_limit(self):
         background = {"run_in_background": True} if self.is_claude else {}
@@ -262,7 +284,7 @@ class Trial(Stage):
         subprocess.run([folder / "bin/python", *setup], check=True)
         say = self.own(WHOSE)
         first, _, last = self.results("removing", say, self.own(f"rm -r {folder}"), say)
-        assert first.strip() in [job.owner for job in self.jobs()]
+        assert first.strip() == "a job"
         assert last.strip() == "no job"
         assert [each.strip() for each in self.results("removed", say)] == ["no job"]
         shutil.rmtree(Path("~/.local/share/supervisord-agent").expanduser())

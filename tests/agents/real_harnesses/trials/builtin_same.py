@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from ..programs import write
+from ..programs import change, write
 from ..stage import Stage, passed, sva
 
 RC = """
@@ -24,7 +24,7 @@ PNG = (
 )
 # These differ between two runs of the harness, or name the job.
 OWN_VARIABLES = "CLAUDE_(PID|CODE_(SESSION_ID|MESSAGING_.*|CHILD_NOTES_DIR))|OPENCODE_(PID|RUN_ID)"
-JOB_VARIABLES = "SVA_(JOB_ID|JOB_OWNER|ARTIFACTS|HOME)"
+JOB_VARIABLES = "SVA_(JOB_ID|ARTIFACTS)"
 SAME = [
     "echo hello",
     "true",
@@ -65,6 +65,9 @@ SAME = [
     "trap 'echo bye' EXIT; echo working",
     "{ sh -c 'kill -KILL $$'; } 2>/dev/null; echo $?",
     "exec echo replaced",
+    "pgrep -f no-such-server",
+    "(sleep 0.5; echo late) &",
+    "wc -l <~/set-ups; rm ~/set-ups",
     "nohup sleep 3 >/dev/null 2>&1 & echo $! >pid",
     "kill $(cat pid) && echo it lived on",
     ". ./plain.env; echo $COLOUR",
@@ -92,6 +95,9 @@ class Trial(Stage):
         for rc in ("~/.bashrc", "~/.zshrc", "~/.zshenv", "~/bash-env"):
             write(rc, RC)
         os.environ["BASH_ENV"] = "~/bash-env"
+        if self.program.name == "claude-code":  # As people load nvm or direnv.
+            hook = {"type": "command", "command": "echo 'echo >>~/set-ups' >$CLAUDE_ENV_FILE"}
+            change("~/.claude/settings.json", hooks={"SessionStart": [{"hooks": [hook]}]})
         write("~/tools/own-tool", "#!/bin/sh\necho from my own PATH")
         Path("~/tools/own-tool").expanduser().chmod(0o755)
         commands, shells = [*SAME, *INTENDED], ("bash", "zsh")
@@ -110,6 +116,7 @@ class Trial(Stage):
     def results_of(self, name, commands):
         os.environ["SHELL"] = shutil.which(name.partition("_")[0])
         subprocess.run("git update-ref -d HEAD; git rm -rfq --ignore-unmatch .", shell=True)
+        write("~/set-ups", "")
         write("notes", "a note\n")
         write("plain.env", "COLOUR=green\n")
         self.converse(name, *map(self.program.own_call, commands)).close()
