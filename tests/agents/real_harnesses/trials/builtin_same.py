@@ -65,7 +65,7 @@ SAME = [
     "trap 'echo bye' EXIT; echo working",
     "{ sh -c 'kill -KILL $$'; } 2>/dev/null; echo $?",
     "exec echo replaced",
-    "pgrep -f no-such-server",
+    f"pgrep -f no-such-server-{os.getpid()} >/dev/null",
     "(sleep 0.5; echo late) &",
     "wc -l <~/set-ups; rm ~/set-ups",
     "nohup sleep 3 >/dev/null 2>&1 & echo $! >pid",
