@@ -270,6 +270,16 @@ def test_the_result_stays_unread_if_the_harness_has_died(harness, gate):
     assert [each.id for each in harness.sva.inbox(wait=30)] == [job.id]
 
 
+def test_the_job_goes_on_if_the_shell_is_killed_with_its_harness(harness, gate):
+    process, ticket = harness.another_process()
+    shell, job = harness.begin(f"{gate}; exit 3", ticket=ticket)
+    kill(process.pid)
+    shell.kill()
+    outcome(shell)
+    gate.open()
+    assert [(each.id, each.exit_code) for each in harness.sva.inbox(wait=30)] == [(job.id, 3)]
+
+
 def test_after_its_wait_a_call_returns_and_the_job_goes_on(harness, gate):
     output, code = harness.run(f"{gate}; exit 3", ticket={"wait": 0.5})
     (job,) = harness.sva.list()

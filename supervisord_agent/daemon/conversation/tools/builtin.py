@@ -37,12 +37,6 @@ class Harness(Struct):
     start_ticks: wire.Count
     had_terminal: bool
 
-    def process(self) -> processes.Process | None:
-        """None as soon as it is dying. Its other threads can take a while to follow the first."""
-        found = processes.inspect(self.pid)
-        is_alive = found and found.start_ticks == self.start_ticks and found.state not in b"ZX"
-        return found if is_alive else None
-
 
 class Piece(Struct):
     """More of the output, as the harness is to get it. The last piece has the exit code."""
@@ -123,9 +117,10 @@ async def follow(call: Call, op: Follow) -> Piece:
 @handles
 @shielded
 async def stop(call: Call, op: Stop) -> None:
-    """A harness also stops its shells when its terminal has gone. Then the job goes on."""
-    harness = op.harness.process()
-    if harness and op.harness.had_terminal and not harness.terminal:
+    """A shell also ends with its harness, or with the harness's terminal. Then the job goes on."""
+    if (harness := _waiter(call, op)) is None:
+        return
+    if harness.pid == op.harness.pid and op.harness.had_terminal and not harness.terminal:
         return
     if job := await call.daemon.store.run(admission.pick_up, call.owner, op.key, seal=True):
         call.daemon.inboxes.attend(job, lambda: True)
@@ -142,6 +137,15 @@ async def inherit(call: Call, op: conversation.InheritCalls) -> None:
         del heirs[owner]
     if harness := processes.inspect(op.pid):
         heirs[call.owner] = harness
+
+
+def _waiter(call: Call, op: Start | Follow | Stop) -> processes.Process | None:
+    """The harness that will get the result. One whose first thread has exited is dying."""
+    for known in op.harness, call.daemon.inboxes.heirs.get(call.owner):
+        now = known and processes.inspect(known.pid)
+        if known and now and now.start_ticks == known.start_ticks and now.state not in b"ZX":
+            return now
+    return None
 
 
 def _describe(op: Start) -> tuple[wire.JobSpec, validation.HarnessShell]:
@@ -183,12 +187,7 @@ async def _is_unread(call: Call, job: Job) -> bool:
 async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int) -> Piece:
     """While the harness lives, it gets the result, so no notification is owed."""
     inboxes, deadline = call.daemon.inboxes, Deadline(call.wait)
-
-    def harness_lives() -> bool:
-        heir = inboxes.heirs.get(call.owner)
-        return bool(op.harness.process() or (heir and heir.is_alive()))
-
-    inboxes.attend(live.job, lambda: harness_lives() and call.caller.still_connected())
+    inboxes.attend(live.job, lambda: bool(_waiter(call, op)) and call.caller.still_connected())
     while True:
         if not live.job.done:
             await deadline.wait(live.ended, at_most=_GATHERING)
@@ -198,7 +197,7 @@ async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int
         with live.reading_output():
             data, end, size = await asyncio.to_thread(_read, live.folder(), offset, mask)
         if job.done and end >= min(size, job.output_bytes):  # Leftovers may write for ever.
-            if harness_lives():
+            if _waiter(call, op):
                 inboxes.receive(call.owner, {job.id: True})
             code = _SVA_FAILED if job.exit_code is None else job.exit_code
             return Piece(job.id, data + _remark(job).encode(), end, code)
