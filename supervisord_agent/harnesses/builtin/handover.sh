@@ -2,7 +2,11 @@
 # The lines are joined into one, so each command ends in a semicolon.
 if \builtin [ -e "${SVA_CALL-}" ]; then
   __sva_code=0;
-  { __sva_job=$(\exec @SHIM@ $$ 3>&1 >&4 4>&- 2>/dev/null) || __sva_code=$?; } 4>&1;
+  # Claude Code has zsh hide its arguments from `pkill -f`. That erases them, so the shim has a copy.
+  \builtin [ -z "${ZSH_VERSION-}" ] || \builtin jobs -Z _;
+  { __sva_job=$(\builtin export SVA_ZSH="${ZSH_ARGZERO-}" SVA_SCRIPT="${ZSH_EXECUTION_STRING-}";
+    SHLVL=$((SHLVL - 1));
+    \exec @SHIM@ $$ 3>&1 >&4 4>&- 2>/dev/null) || __sva_code=$?; } 4>&1;
   case $__sva_job in
   sentdone) \builtin exit "$__sva_code" ;;
   sent)

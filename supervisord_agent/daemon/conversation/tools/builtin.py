@@ -88,7 +88,7 @@ async def start(call: Call, op: Start) -> Piece:
         refuse_masks(op.command if op.masked else "")
     except Invalid as refusal:
         return Piece(None, f"sva: {refusal}\n".encode(), exit_code=1)
-    spec, shell = await asyncio.to_thread(_describe, op)
+    spec, shell = await asyncio.to_thread(_describe, op, call.caller.peer.pid)
     prepared = validation.prepare(call.owner, spec, op.token, call.daemon.settings, shell=shell)
     try:
         started = await starting.accept(call, prepared)
@@ -148,11 +148,16 @@ def _waiter(call: Call, op: Start | Follow | Stop) -> processes.Process | None:
     return None
 
 
-def _describe(op: Start) -> tuple[wire.JobSpec, validation.HarnessShell]:
+def _describe(op: Start, shim_pid: int) -> tuple[wire.JobSpec, validation.HarnessShell]:
     """The shell's arguments and variables are those that it began with, before any rc file."""
-    if (shell := processes.inspect(op.shell)) is None:
+    shell, shim = processes.inspect(op.shell), processes.inspect(shim_pid)
+    if shell is None or shim is None:
         raise Invalid("Its shell has gone.")
-    argv, variables = shell.arguments(), shell.environment()
+    variables = shim.environment()
+    if zsh := variables.pop("SVA_ZSH", ""):  # See handover.sh.
+        argv = [zsh, "-c", variables.pop("SVA_SCRIPT", "")]
+    else:
+        argv, variables = shell.arguments(), shell.environment()
     # Claude Code puts some scripts in a variable, to keep them from `pkill -f`.
     if not _words(op.command) <= _words(" ".join([*argv, *variables.values()])):
         raise Invalid("A shell took the ticket of another call.")
