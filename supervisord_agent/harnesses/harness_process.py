@@ -56,6 +56,9 @@ class Harness(NamedTuple):
             return psutil.Process(self.pid).environ()
         return {}
 
+    def has_terminal(self) -> bool:
+        return IS_LINUX and bool((process := processes.inspect(self.pid)) and process.terminal)
+
     def wait_for_exit(self) -> None:
         while self.is_alive():
             if not IS_LINUX:

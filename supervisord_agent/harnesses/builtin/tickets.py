@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from supervisord_agent.settings import load_settings
-from supervisord_agent.system import processes
 from supervisord_agent_client import SvaError
 from supervisord_agent_client.home import SVA, Home
 
@@ -53,14 +52,13 @@ def _blank_ticket(
 ) -> dict[str, object]:
     """The plugin adds the `call`, and may give a `wait`."""
     harness, settings = conversations.harness, load_settings()
-    process = processes.inspect(harness.pid)
     return {
         "folder": str(_tidy_folder(home.path / "harnesses/tickets")),
         "owner": conversation.client.owner,
         "harness": {
             "pid": harness.pid,
             "start_ticks": harness.start_time,
-            "had_terminal": bool(process and process.terminal),
+            "had_terminal": harness.has_terminal(),
         },
         "masked": settings.mask_secrets,
         "shell_timeout": settings.shell_timeout,
