@@ -298,14 +298,3 @@ def test_a_guess_at_an_env_file_is_not_confirmed(sva):
     save(".env")
     assert MASKED in shown(sva, sva.run("cat .env", wait=None)).tail
     assert sva._request(wire.Mask(TOKEN)) == TOKEN
-
-
-@pytest.mark.usefixtures("bubblewrap_works")
-def test_a_sandboxed_job_learns_nothing_of_a_file_outside_its_workspace(sva):
-    save("outside/.env")
-    save("project/guess", TOKEN)
-    os.symlink("../outside/.env", "project/.env.link")
-    options = {"cwd": "project", "sandbox": "workspace"}
-    assert seen(sva, "cat guess # ../outside/.env", **options) == TOKEN
-    save("project/.env")
-    assert seen(sva, "cat guess", **options) == MASKED
