@@ -4,11 +4,10 @@
 const LONGEST_ERROR = 10000;
 const TICKET_CHECK_MS = 5;
 const TICKET_PATIENCE_MS = 10000;
-const MASK = /\[masked \$\w+\]/g;
+const MASK = /\[masked \$\w+\]/;
 
 const blanks = new Map();
 const sessionsOfTasks = new Map(); // A background command outlasts `/clear`.
-const masksShown = new Set();
 let lastCall = Promise.resolve();
 
 async function askSva($, agent_id, question) {
@@ -64,7 +63,6 @@ async function runAsJob($, e, next) {
   if (ran.result?.backgroundTaskId) sessionsOfTasks.set(key, await $.session.id());
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
   const excerpt = isCut && !next.signal.aborted && (await askSva($, e.agentId, { key }));
-  for (const mask of (excerpt || ran.text)?.match(MASK) ?? []) masksShown.add(mask);
   if (!excerpt) return ran;
   if (ran.isError) return { deny: excerpt, context: ran.context };
   const { persistedOutputPath, persistedOutputSize, stdoutHoldsOutputEnd, ...rest } = ran.result;
@@ -83,9 +81,9 @@ async function addOutput($, e, next) {
   return next({ ...e, message: { ...e.message, content } });
 }
 
-function refuseMasks($, e, next) {
-  const mask = (e.content ?? e.new_string)?.match(MASK)?.find((each) => masksShown.has(each));
-  if (!mask) return next(e);
+async function refuseMasks($, e, next) {
+  const mask = (e.content ?? e.new_string)?.match(MASK)?.[0];
+  if (!mask || (await blankTicket($, e.agentId))?.masked === false) return next(e);
   return { deny: `${mask} stands for a secret, and would replace the real value.` };
 }
 

@@ -3,12 +3,11 @@
 const OWN_LIMIT_MS = Number(process.env.OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS) || 120_000;
 // How much sooner than OpenCode's limit the shim returns, and how much later the job's own comes.
 const MARGIN_MS = 500;
-const MASK = /\[masked \$\w+\]/g;
+const MASK = /\[masked \$\w+\]/;
 
 function shellHooks({ directory }) {
   const blanks = new Map();
   const calls = new Map();
-  const masksShown = new Set();
 
   const ask = (session_id, question) =>
     askSva(SETTINGS.builtin, directory, { session_id, ...question });
@@ -57,7 +56,6 @@ function shellHooks({ directory }) {
     }
     const excerpt = result.metadata.truncated && (await ask(sessionID, { key: call.key }));
     if (excerpt) result.output = `${excerpt}\nThe whole output is in ${result.metadata.outputPath}`;
-    for (const mask of result.output.match(MASK) ?? []) masksShown.add(mask);
   }
 
   return {
@@ -70,9 +68,10 @@ function shellHooks({ directory }) {
         // Some providers number their calls anew in each message.
         calls.set(`${sessionID} ${callID}`, { args, key: `${callID}/${randomUUID().slice(0, 8)}` });
       }
-      const written = String(args?.content ?? args?.newString ?? args?.patchText);
-      const mask = written.match(MASK)?.find((each) => masksShown.has(each));
-      if (mask) throw new Error(`${mask} stands for a secret, and would replace the real value.`);
+      const mask = String(args?.content ?? args?.newString ?? args?.patchText).match(MASK)?.[0];
+      if (mask && (await blankTicket(sessionID))?.masked !== false) {
+        throw new Error(`${mask} stands for a secret, and would replace the real value.`);
+      }
     },
 
     "shell.env": leaveTicket,

@@ -64,7 +64,7 @@ class Start(wire.Op[Piece], tag="builtin_start"):
     """The harness runs `SHELL -c COMMAND`, and reads until its output is closed. The shell that
     waits is a stand-in, whose last argument is SHELL."""
     handover: _Text | None = None
-    """Our line in that script. Without it, errors have the line numbers that they had before."""
+    """Our line in the harness's script. The job runs without it, so errors keep their lines."""
 
 
 class Follow(wire.Op[Piece], tag="builtin_follow"):

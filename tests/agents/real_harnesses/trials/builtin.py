@@ -133,6 +133,8 @@ class Trial(Stage):
         shown, refusal = self.results("secret", self.own("cat .env"), rewrite)
         assert shown.strip() == "PAY_TOKEN=[masked $PAY_TOKEN]"
         assert "stands for a secret" in refusal
+        # It may have seen the mask anywhere else, as in a notification or before a resume.
+        assert "stands for a secret" in self.results("rewrite", rewrite)[0]
         assert (Path(".env").read_text(), Path("new.env").exists()) == (real, False)
         passed("a secret")
 
