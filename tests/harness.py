@@ -191,7 +191,7 @@ class Box:
             if self.listening() or named("sva-keeper"):
                 self._cancel_everything()
             self.cleanup.close()
-            until(lambda: not our_processes(), seconds=15)
+            until(self._is_empty, seconds=15)
         finally:
             for process in our_processes():
                 with suppress(psutil.NoSuchProcess):
@@ -200,6 +200,11 @@ class Box:
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
+
+    def _is_empty(self):
+        if self.listening():  # A client that was still waiting has started another daemon.
+            self._cancel_everything()
+        return not our_processes()
 
     def _cancel_everything(self):
         with Client(home=self.home, host=False) as client:
