@@ -37,6 +37,7 @@ _BEFORE_EACH_COMMAND = """trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_"); b
 {} "$__sva_was" || trap - DEBUG
 [[ ${{__sva_was[1]}} != *T* ]] || builtin set -T; builtin : "${{__sva_was[2]}}"
 }} 2>/dev/null' DEBUG"""
+_INHERITED = "# What this job inherits ends here."
 _LOADS_VARIABLES = re.compile(
     rb"(?m)(?:^|[;&|{)!]|\b(?:if|then|else|do|time) )[ \t]*+"
     rb"""(?:(?:source|\.|eval)[ \t]|export +["`$])"""
@@ -80,23 +81,42 @@ def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
     state, record = session
-    variables = "".join(f"unset -v {name}\n{text}" for name, text in state.variables.items())
     return "\n".join(
         [
             _callers_own(withheld),
             f"[[ $PWD == {quote(cwd)} ]] || cd -- {quote(cwd)} 2>/dev/null",  # It may be a link.
-            f"eval {quote(variables)} 2>/dev/null",
-            # A function that uses extended patterns cannot be read back without this option.
-            f"shopt -s extglob; eval {quote(state.functions)} 2>/dev/null",
-            "builtin shopt -u extglob",
+            _load(state),
             f"[[ ${{__sva_record-}} ]] || __sva_record={quote(record)}",  # See launched.py.
             _LOGIN_COMMAND if state.is_new else "",
             _SECRETS,
             _PIPELINES,
             _SESSION,
+            _INHERITED,
             _BEFORE_EACH_COMMAND.format("__sva_step"),
             "builtin :",  # At the end, BASH_COMMAND is this again. A `trap` would cost a fork.
             *_modes(withheld),
+        ]
+    )
+
+
+def inheriting(prelude: str, changes: State) -> str:
+    """A session's prelude, which now begins its job with what an earlier job changed.
+
+    They come after the shell's first record of itself, and so count as this job's changes too.
+    """
+    before, mark, after = prelude.rpartition(_INHERITED)
+    enter = f"cd -- {quote(changes.cwd)} || exit\n" if changes.cwd else ""
+    return f"{before}{enter}{_load(changes)}\n{mark}{after}"
+
+
+def _load(state: State) -> str:
+    variables = "".join(f"unset -v {name}\n{text}" for name, text in state.variables.items())
+    return "\n".join(
+        [
+            f"eval {quote(variables)} 2>/dev/null",
+            # A function that uses extended patterns cannot be read back without this option.
+            f"shopt -s extglob; eval {quote(state.functions)} 2>/dev/null",
+            "builtin shopt -u extglob",
         ]
     )
 

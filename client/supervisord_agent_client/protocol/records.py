@@ -39,6 +39,8 @@ class Usage(Struct, frozen=True):
     watches_files: bool = False
     held_by: str | None = None
     """A program such as `tail`, which reads from a pipe and holds back what it has read."""
+    program: str | None = None
+    """The command line of the process that does the work, or that the others wait for."""
 
 
 class Leftover(Struct, frozen=True):

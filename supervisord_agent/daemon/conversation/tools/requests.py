@@ -12,7 +12,7 @@ from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Li
 from ...api import jobs
 from ...api.table import Call, handles
 from ...wait_deadline import Deadline
-from .shell import LOGIN
+from .login import LOGIN
 from .turn import Turn, tool
 
 _CANCEL_GRACE = 5.0

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import shlex
 from pathlib import PurePath
-from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
@@ -13,7 +11,7 @@ from supervisord_agent.shell.state import State
 from supervisord_agent.store import admission, queries, validation
 from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, ShellState
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.conversation import Login, Ran, Recover, RunShell, Seen
+from supervisord_agent_client.protocol.conversation import Ran, Recover, RunShell, Seen
 
 from ...api import jobs, starting
 from ...api.table import Call, handles
@@ -21,41 +19,12 @@ from ...output.masking import refuse_masks
 from ...supervision import readiness
 from ...wait_deadline import Deadline
 from ..sessions import StoredState
+from .login import log_in
 from .terminal import await_reply, wanted_a_terminal
 from .turn import Turn, ends_by_itself, tool
+from .variables import added_variables
 
-LOGIN = "sva_load_login_files"
-_LOGIN_TIMEOUT = 10.0
-_SHORTEST_LOGIN_TIMEOUT = 5.0
-_LOGIN_GRACE = 1.0
-_AS_FOR_THE_COMMAND = ("cwd", "umask", "sandbox", "workspace", "writable", "launcher")
 _BACK_AT_THE_START = "You are back in the directory where you started"
-
-# Variables that keep a command from waiting for a person.
-_ON_A_TERMINAL = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GH_PAGER": "cat",
-    "MANPAGER": "cat",
-    "SYSTEMD_PAGER": "cat",
-    "AWS_PAGER": "",
-    "PYTHONUNBUFFERED": "1",
-    "PYTHON_BASIC_REPL": "1",  # The newer REPL indents what is typed, and redraws every key.
-}
-"""These leave prompts on, because the model asks for a terminal in order to answer them."""
-_UNATTENDED = _ON_A_TERMINAL | {
-    "EDITOR": "true",
-    "VISUAL": "true",
-    "GIT_EDITOR": "echo >&2 'No editor was opened, so git goes on with this file unchanged:'",
-    "GIT_TERMINAL_PROMPT": "0",
-    "GCM_INTERACTIVE": "never",
-    "GH_PROMPT_DISABLED": "1",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "PIP_NO_INPUT": "1",
-    "DEBIAN_FRONTEND": "noninteractive",
-}
-
-_logins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 @tool
@@ -71,7 +40,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     if op.ready:
         await readiness.parse(op.ready)
     # Nothing stays in `extra_env`, which would be stored with every command.
-    spec = replace(op.job, env=op.job.env | _added_variables(op.job, op.job.pty), extra_env={})
+    spec = replace(op.job, env=op.job.env | added_variables(op.job, op.job.pty), extra_env={})
     spec.after = [(await turn.find(each)).job.id for each in spec.after]
     stored = StoredState(call.daemon.home, call.owner, wire.confinement_of(spec))
     session = await _begin(turn, op, stored, ran) if spec.session else None
@@ -120,21 +89,6 @@ async def recover(call: Call, op: Recover) -> Ran:
         ran.report = await reader.result(from_start=True)
         turn.marks.shown.add(Seen.of([reader.job]))
     return ran
-
-
-def _added_variables(spec: wire.JobSpec, pty: bool) -> dict[str, wire.OsText]:
-    if pty:
-        return {**spec.extra_env, **_ON_A_TERMINAL}
-    inherited, added = spec.env | spec.extra_env, {**spec.extra_env, **_UNATTENDED}
-    # Unlike GIT_SEQUENCE_EDITOR, a setting leaves `git -c` and GIT_EDITOR free to script a rebase.
-    count = inherited.get("GIT_CONFIG_COUNT", "")
-    position = int(count) if isinstance(count, str) and count.isdecimal() else 0
-    added["GIT_CONFIG_COUNT"] = str(position + 1)
-    added[f"GIT_CONFIG_KEY_{position}"] = "sequence.editor"
-    added[f"GIT_CONFIG_VALUE_{position}"] = """eval "$(git var GIT_EDITOR)" '"$@"' #"""
-    if "GIT_SEQUENCE_EDITOR" in inherited:  # It would beat the setting.
-        added["GIT_SEQUENCE_EDITOR"] = _UNATTENDED["GIT_EDITOR"]
-    return added
 
 
 async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
@@ -222,35 +176,8 @@ async def _begin(turn: Turn, op: RunShell, stored: StoredState, ran: Ran) -> Ses
             f"{_BACK_AT_THE_START}. Set up again what the command needs."
         )
     if state.is_new:
-        ran.login = await asyncio.shield(_log_in(turn, op.job, stored))
+        ran.login = await asyncio.shield(log_in(turn, op.job, stored))
     return await asyncio.to_thread(stored.begin, op.job.key)
-
-
-async def _log_in(turn: Turn, given: wire.JobSpec, stored: StoredState) -> Login | None:
-    call, daemon, kept = turn.call, turn.daemon, _added_variables(given, pty=False)
-    spec = wire.JobSpec(
-        command=shlex.join([LOGIN, *kept]),
-        key=wire.new_token(),
-        env=given.env | kept,
-        timeout=2 * _LOGIN_TIMEOUT,
-        session=True,
-        **{name: getattr(given, name) for name in _AS_FOR_THE_COMMAND},
-    )
-    wait = min(_LOGIN_TIMEOUT, max(_SHORTEST_LOGIN_TIMEOUT, call.wait or 0))
-    async with _logins.setdefault(stored.path, asyncio.Lock()):
-        if not (await asyncio.to_thread(stored.read)).is_new:
-            return None
-        start = wire.Start(spec, spec.key, attend=True)
-        job = (await starting.start(call._replace(wait=wait), start)).job
-        live = await daemon.supervisor.current(job)
-        if is_slow := not job.done:  # Its shell then exits with what it has loaded so far.
-            await daemon.supervisor.cancel(live, _LOGIN_GRACE)
-        daemon.inboxes.receive(call.owner, {job.id: True})
-        _, changes = await asyncio.to_thread(stored.keep, live.job, even_if_stopped=True)
-    job = (await turn.reader(live)).job
-    if is_slow or changes != "kept" or not job.ok:
-        return Login(job, "slow" if is_slow else "unfinished")
-    return Login(job, "noise") if (job.tail or "").strip() else None
 
 
 async def _keep(stored: StoredState, job: Job, ran: Ran) -> None:
