@@ -28,7 +28,7 @@ from .api.callers import Callers
 from .api.sockets import ControlServer, Publisher
 from .api.table import Daemon, request_type
 from .cleaner import Cleaner
-from .conversation.tools import builtin, requests, shell, terminal, waiting
+from .conversation.tools import builtin, listing, requests, shell, terminal, waiting
 from .dispatcher import Dispatcher
 from .identity import embargo
 from .identity.home_lock import HomeLock, loss, watch
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # Importing these fills the table of handlers.
 _HANDLING = (jobs, machine, starting, steering, streams)
-_HANDLING_TOOLS = (builtin, requests, shell, terminal, waiting)
+_HANDLING_TOOLS = (builtin, listing, requests, shell, terminal, waiting)
 
 _OWN_DESCRIPTORS = 40
 _THREADS = 8

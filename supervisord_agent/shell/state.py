@@ -7,6 +7,7 @@ changes nothing cannot undo another that ran beside it.
 import codecs
 import re
 from collections.abc import Callable
+from hashlib import sha256
 from itertools import starmap
 
 from msgspec import Struct
@@ -68,6 +69,22 @@ class State(Struct, frozen=True):
         if not self.is_new and (is_altered or state.functions != self.functions):
             return replace(state, is_altered=True)
         return state
+
+    def plus(self, changes: "State") -> "State":
+        """`changes` is a job's record, on top of an empty state."""
+        return replace(
+            self,
+            cwd=changes.cwd or self.cwd,
+            variables=self.variables | changes.variables,
+            functions=changes.functions or self.functions,
+            is_altered=self.is_altered or changes.is_altered,
+        )
+
+    def marks(self) -> set[str]:
+        """A digest of each part that bears on later commands."""
+        parts = [f"{n} {text}" for n, text in self.variables.items() if _affects_commands(n, text)]
+        texts = filter(None, [self.cwd, self.functions, *parts])
+        return {sha256(each.encode(errors="surrogateescape")).hexdigest()[:12] for each in texts}
 
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
         """What it makes of these environment variables. `None` stands for one that it removes."""

@@ -14,7 +14,7 @@ from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent_client import Invalid, Job, Queue
 
-from . import dependencies, lifecycle, queries
+from . import dependencies, lifecycle, queries, sessions
 from .records import DEFAULT_QUEUE, DUE, SERVICES, queue_of
 from .writer import Transaction
 
@@ -109,7 +109,7 @@ def write_start_file(tx: Transaction, job: Job, script: bytes, launch_spec: byte
     # No keeper hears of the start file before the commit, so a rollback can delete it.
     folder = JobFolder(tx.home, job.id, job.attempt)
     tx.undo.append(partial(shutil.rmtree, folder.path, ignore_errors=True))
-    folder.prepare(script, launch_spec)
+    folder.prepare(script, sessions.with_inheritance(tx, job, launch_spec))
 
 
 def explain(tx: Transaction, jobs: list[Job]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import pty
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from uuid import uuid4
 
@@ -18,7 +19,7 @@ from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent.harnesses.setup.plugin import write
 from supervisord_agent.system import processes
 from supervisord_agent_client.protocol.conversation import InheritCalls
-from tests.harness import keeper_of, kill, until
+from tests.harness import keeper_of, kill, printed, until
 
 SECRET = "ghp_x7Kq2mVb9LpTz4Rw8NcY3dHs6JfA1uEo5GiB"
 WHERE = "echo ${SVA_JOB_ID-no job}"
@@ -387,3 +388,17 @@ def test_only_the_tested_version_and_its_patches_are_known(version, is_known, tm
 def test_an_unknown_version_gets_no_ticket(harness):
     assert harness.ask(version="9.0.0") is None
     assert "9.0.0" in harness.support.obstacle_file.read_text()
+
+
+def test_the_new_error_of_a_server_in_the_background_follows_the_next_output(harness, gate):
+    listen = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); print('up', flush=1)"
+    server = (
+        f'{sys.executable} -c "{listen}; time.sleep(999)" & {gate}; echo "Error: $GITHUB_TOKEN"'
+    )
+    _, job = harness.begin(f"{server}; wait")
+    printed(job, "up")
+    gate.open()
+    printed(job, "Error")
+    logged = f"sva: The server {job.id} has logged: Error: [masked $GITHUB_TOKEN]"
+    assert harness.run("echo 500") == (f"500\n\n{logged}\n", 0)
+    assert harness.run("echo 500") == ("500\n", 0)

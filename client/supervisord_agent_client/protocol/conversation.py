@@ -41,6 +41,8 @@ OUTPUT_LIMIT = 20_000
 SUMMARY_LIMIT = 2_000
 """Characters of output in one notification."""
 NOTICES_PER_ANSWER = 8
+SILENT_ENOUGH_TO_WAKE = 60
+"""Seconds of silence after which a task is news."""
 MASK = "[masked ${}]"
 """What a model is shown in place of a secret, with its variable's name."""
 ANY_MASK = re.compile(r"\[masked\\* \\*\$\w+\\*\]")
@@ -59,6 +61,8 @@ class Seen(Struct, omit_defaults=True):
     """Jobs in the inbox: true for a result, and false for a crash loop."""
     targets: Annotated[dict[Key, Name], _ENTRIES] = {}
     """For each call that acts on a job, by its token, that job."""
+    silences: Annotated[dict[Name, Count], _ENTRIES] = {}
+    """For each job, the longest that it was said to have been silent, in seconds."""
 
     def add(self, other: "Seen") -> None:
         """The newest entries come last."""
@@ -77,12 +81,38 @@ class Seen(Struct, omit_defaults=True):
         return cls(
             prompts={job.id: job.prompts for job in jobs if job.needs_input},
             endings={job.id: job.done for job in jobs if job.done or job.is_crash_looping},
+            silences={job.id: int(job.usage.quiet_seconds) for job in jobs if job.usage},
         )
 
 
 # Answers. All their text is masked, unless the request says otherwise.
 
 View = Literal["end", "new", "nothing_new", "screen", "bytes", "lines", "grep", "until", "tail"]
+
+
+class Changed(Struct):
+    """Files that changed after a job began. With no `count`, there were too many to look at."""
+
+    first: list[str]
+    count: int
+
+
+class Since(Struct, omit_defaults=True):
+    """What a model must know beside the result of a job that it did not see end."""
+
+    changed: Changed | None = None
+    session: Literal["took", "did_not_take"] | None = None
+    """What became of the directory and variables that the job left, if it changed any."""
+    session_cwd: str | None = None
+
+
+class LoggedError(Struct):
+    server: str
+    line: str
+
+    @property
+    def sentence(self) -> str:
+        return f"The server {self.server} has logged: {self.line}"
 
 
 class Report(Struct, omit_defaults=True):
@@ -105,6 +135,7 @@ class Notice(Struct):
 
     job: Job
     summary: str | None = None
+    since: Since | None = None
 
 
 class Answer(Struct, omit_defaults=True):
@@ -113,6 +144,9 @@ class Answer(Struct, omit_defaults=True):
     """With a report, it says that the job had ended before its input could be sent."""
     seen: Seen | None = None
     """What `report` or `refusal` shows."""
+    since: Since | None = None
+    """About the job of `report` or `refusal`."""
+    errors: list[LoggedError] = []
     notices: list[Notice] = []
     more_notices: int = 0
 
@@ -136,10 +170,12 @@ class Ran(Answer):
     beside: list[Job] = []
     """Tasks that were running near the job's directory when it started."""
     wanted_a_terminal: bool = False
+    replaced: str | None = None
+    """The service of this name that was stopped to make way."""
 
 
 class Waited(Answer):
-    outcome: Literal["news", "stalled", "timeout"] = "news"
+    outcome: Literal["news", "silent", "stalled", "timeout"] = "news"
     """`stalled`: no job will end or show a new prompt unless somebody acts."""
     jobs: list[Job] = []
     """The first of the jobs, if there is no single one to report."""
@@ -159,6 +195,10 @@ class Listing(Answer):
     unfinished_count: int = 0
     with_leftovers: list[Job] = []
     finished: list[Job] = []
+    """Each job's `tail` is only its last line, here and in `unfinished`."""
+    outdated: list[str] = []
+    """The jobs whose project has changed since they ended."""
+    session_cwd: str | None = None
 
 
 # Requests. `wait` is the longest that the whole call may take.
@@ -244,11 +284,14 @@ class CancelJob(ToolOp[Cancelled], tag="tool_cancel"):
 
 
 class ListJobs(ToolQuery[Listing], tag="tool_list"):
-    pass
+    session: bool = False
 
 
 class GetNews(ToolQuery[Answer], tag="news"):
-    """Unread results, and then new prompts. It waits for one, or with `or_idle` for no job left."""
+    """Unread results, then new prompts, then a task that has fallen silent.
+
+    It waits for one, or with `or_idle` for no job left.
+    """
 
     limit: Count | None = None
     summaries: bool = False

@@ -53,7 +53,7 @@ class Shell(Arguments):
     name: Annotated[str | None, _about("A name to use as its job id.")] = None
     after: Annotated[list[str] | None, _about("Jobs that must succeed first.")] = None
     service: Annotated[
-        bool, _about("For a server or watcher. Needs a `name`. Starts unless it is running.")
+        bool, _about("For a server or watcher. Needs a `name`. A new command replaces it.")
     ] = False
     ready: Annotated[Ready | None, _about("Return once these signs show.")] = None
     pty: Annotated[bool, _about("Run on a terminal, for a REPL, prompt or menu. See job_send.")] = (
@@ -64,14 +64,14 @@ class Shell(Arguments):
 class SessionShell(Shell):
     """Run a bash command, with no input, and return its exit code and output. The directory,
     variables and functions carry over between calls. Long output is cut to its start, errors and
-    end. A slow command goes on as a job, carries nothing over and its result comes later, so use
+    end. A slow command goes on as a job and its result comes later, so use
     no `&`, `nohup` or `sleep`, and never start it twice."""
 
     fresh: Annotated[bool, _about("First forget all that has carried over.")] = False
 
 
 class JobWait(Arguments):
-    """Wait until a job ends, asks for input or prints a pattern, and return its state and new
+    """Wait until a job ends, asks for input, falls silent or prints a pattern, and return its new
     output. Use it in place of sleeping or polling."""
 
     tool = "job_wait"
@@ -114,14 +114,14 @@ class JobSend(Arguments):
 
 
 class JobCancel(Arguments):
-    """Stop a job and every process that it started, and return its last output."""
+    """Interrupt and stop a job and all that it started, and return its last output."""
 
     tool = "job_cancel"
     job_id: JobId
 
 
 class JobList(Arguments):
-    """List your running jobs and the latest finished ones."""
+    """List your running jobs, and the finished ones that matter."""
 
     tool = "job_list"
     read_only = True

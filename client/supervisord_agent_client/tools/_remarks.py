@@ -1,11 +1,14 @@
-"""Single sentences that tell a model what a job's state and output do not."""
+"""Single sentences that tell a model what a job's state and output do not.
+
+Each must change what the model should do next. Advice about a job is given only once.
+"""
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from ..protocol.conversation import Cancelled, Ran, Waited
+from ..protocol.conversation import Cancelled, Ran, Since, Waited
 from ..protocol.records import Excerpt, Job, Leftover
 from ..text import one_line, shorten
 from ._definitions import SessionShell, Shell
@@ -18,13 +21,14 @@ _IF_WOKEN = {
     False: "Do not start it again: call job_wait before you end your turn, because nothing will "
     "wake you.",
 }
+IF_IT_HANGS = "If it hangs, job_cancel interrupts it, which makes most programs say where."
 _MOST_NAMED = 3
 _MOST_FILES = 10
 _COMMAND_LIMIT = 300
 _COMMAND_SHOWN = 60
-_QUIET_SECONDS = 10
-_QUIET_SECONDS_OF_A_WATCHER = 2
-_IDLE_CPU_PERCENT = 5
+_MOST_REMEMBERED = 2000
+_QUIET_SECONDS_OF_A_SERVER = 2
+_QUIET_SECONDS_WORTH_TELLING = 5
 _SHORT_SCRIPT = 2000
 _NOISE_SHOWN = 200  # An error from bash begins with the path of its file.
 _LOSSES = {
@@ -44,7 +48,21 @@ _CHANGES_STATE = re.compile(
 )
 
 
-def on_job(job: Job) -> Iterator[str]:
+class Said:
+    """The advice that a conversation has had."""
+
+    def __init__(self) -> None:
+        self._said: dict[tuple[object, str], None] = {}
+
+    def once(self, about: object, sentences: Iterable[str]) -> list[str]:
+        new = [each for each in sentences if (about, each) not in self._said]
+        self._said |= dict.fromkeys((about, each) for each in new)
+        while len(self._said) > _MOST_REMEMBERED:
+            del self._said[next(iter(self._said))]
+        return new
+
+
+def failed_stages(job: Job) -> Iterator[str]:
     if stages := [
         f"{_quoted(each.program) if each.program else f'stage {each.position}'} "
         f"failed with exit code {each.exit_code}"
@@ -52,6 +70,10 @@ def on_job(job: Job) -> Iterator[str]:
         if (each.program, each.exit_code) not in _NO_MATCH
     ]:
         yield f"Inside a pipeline, {' and '.join(stages[:_MOST_NAMED])}."
+
+
+def on_job(job: Job) -> Iterator[str]:
+    yield from failed_stages(job)
     if job.usage and job.usage.held_by and not job.pty:
         yield (
             f"Its output is piped to {_quoted(job.usage.held_by)}, which holds it back until the "
@@ -112,11 +134,11 @@ def next_step(job: Job, is_own: bool = True, is_woken: bool | None = None) -> It
             "cause, or stop it with job_cancel."
         )
     elif job.ready or job.is_service:
-        yield "It keeps running: read it with job_output, and stop it with job_cancel."
-    elif sign := _may_never_end(job):
+        return
+    elif _serves(job):
         yield (
-            f"{sign}, so it may never end: if it is a server or a watcher, use it as it is and "
-            "stop it with job_cancel, and otherwise call job_wait. Do not start it again."
+            "If it is a server or a watcher, it will not end: use it as it is, and stop it with "
+            "job_cancel. Otherwise call job_wait. Do not start it again."
         )
     elif is_own:
         yield f"This is not its result. {_IF_WOKEN[is_woken]}"
@@ -127,17 +149,28 @@ def next_step(job: Job, is_own: bool = True, is_woken: bool | None = None) -> It
         )
 
 
-def _may_never_end(job: Job) -> str | None:
-    """Why a task looks like a server or a watcher, if it does."""
-    if (usage := job.usage) is None or usage.held_by:
-        return None
-    if usage.ports:
-        return "It listens on a port"
-    quiet = f"It has gone quiet for {usage.quiet_seconds:.0f} s"
-    if usage.watches_files and usage.quiet_seconds >= _QUIET_SECONDS_OF_A_WATCHER:
-        return f"{quiet} and is watching files"
-    is_idle = usage.quiet_seconds >= _QUIET_SECONDS and usage.cpu_percent < _IDLE_CPU_PERCENT
-    return quiet if is_idle else None
+def _serves(job: Job) -> bool:
+    if (usage := job.usage) is None or usage.quiet_seconds < _QUIET_SECONDS_OF_A_SERVER:
+        return False
+    return bool(usage.ports or usage.watches_files)
+
+
+def on_silence(job: Job) -> Iterator[str]:
+    if (usage := job.usage) and usage.quiet_seconds >= _QUIET_SECONDS_WORTH_TELLING:
+        where = f", in {_quoted(usage.program)}" if usage.program else ""
+        yield f"Silent for {span(usage.quiet_seconds)}, at {usage.cpu_percent:.0f}% CPU{where}."
+
+
+def on_since(since: Since | None) -> Iterator[str]:
+    if since and (changed := since.changed):
+        more = changed.count - len(changed.first)
+        names = [f"a deletion in {each}" if each.endswith("/") else each for each in changed.first]
+        if files := one_line(", ".join(names)) + (f" and {more} more" if more else ""):
+            yield f"Files changed after it began, so it may be OUT OF DATE: {files}."
+        else:
+            yield "There are too many files to tell whether any changed after it began."
+    if since and since.session == "did_not_take":
+        yield "Its directory and variables do not carry over, because you have gone on since."
 
 
 def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
@@ -155,7 +188,9 @@ def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
         yield f"Some {', and some '.join(lost)}: to see the bytes, run `cat -v {job.dir}/output`."
 
 
-def on_wait(waited: Waited, pattern: str | None) -> Iterator[str]:
+def on_wait(waited: Waited, pattern: str | None, said: Said) -> Iterator[str]:
+    if waited.report and waited.outcome == "silent":
+        yield from said.once(waited.report.job.id, [IF_IT_HANGS])
     if found := waited.report and waited.report.matches:
         if len(found.lines) == 1:
             yield f"That line matches {pattern!r}."
@@ -184,7 +219,7 @@ def on_cancel(cancelled: Cancelled) -> Iterator[str]:
         yield "It had already ended, so nothing was stopped."
 
 
-def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
+def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
     if ran.login and ran.login.problem == "noise":
         first = (ran.login.job.tail or "").strip().partition("\n")[0][:_NOISE_SHOWN]
         yield f"The user's login files printed {first!r} as they loaded (job {ran.login.job.id})."
@@ -194,9 +229,11 @@ def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
         yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
     if shell.ready and not (job.ready or job.done):
         yield f"It is NOT READY. {job.reason}"
-    if tasks := [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:
-        jobs = " and job ".join(f"{it.id} ({it.name or _quoted(it.command)})" for it in tasks)
-        yield f"This started while job {jobs} ran; to wait for a job, use `after`."
+    if ran.replaced:
+        yield f"It replaces job {ran.replaced}, which was stopped."
+    for task in [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:
+        label = f"{task.id} ({task.name or _quoted(task.command)})"
+        yield from said.once(task.id, [f"This started while job {label} ran. `after` would wait."])
     if (timeout := shell.timeout) and timeout >= 5000 and timeout % 1000 == 0:
         yield f"`timeout` is in seconds, so {timeout:.0f} is {timeout / 3600:.1f} hours."
     if ran.wanted_a_terminal:
@@ -206,9 +243,8 @@ def on_shell(ran: Ran, job: Job, shell: Shell) -> Iterator[str]:
         )
 
 
-def _serves(job: Job) -> bool:
-    use = job.usage
-    return bool(use and use.quiet_seconds >= _QUIET_SECONDS and (use.ports or use.watches_files))
+def now_in(cwd: str | None) -> str:
+    return f"The directory is now {one_line(cwd or 'the one where you started')}."
 
 
 def on_state(ran: Ran, job: Job, session: bool, told_cwd: str | None) -> Iterator[str]:
@@ -216,24 +252,20 @@ def on_state(ran: Ran, job: Job, session: bool, told_cwd: str | None) -> Iterato
     if ran.left_directory:
         yield "You are back in the directory where you started."
     elif ran.session_cwd != told_cwd:
-        yield f"The directory is now {one_line(ran.session_cwd or 'the one where you started')}."
+        yield now_in(ran.session_cwd)
     if ran.lost_changes:
         yield "Any change that it made to the directory or variables was not kept."
-    # Nobody expects a server's or a terminal's `cd` to carry over.
-    is_at_work = not (job.done or job.is_service or job.ready or job.pty)
-    if session and is_at_work and any(_state_changes(job.command)):
-        yield "It outlasted this call, so its directory and variables will not carry over."
     is_silent = job.ok and not job.output_bytes  # A `source` may have been run for what it prints.
-    if not session and is_silent and (changes := _state_changes(job.command)) and all(changes):
+    if not session and is_silent and _only_changes_state(job.command):
         yield "Each call is a fresh shell, so this does not last: put it in the same command."
 
 
-def _state_changes(script: str) -> list[bool]:
-    """For each command, whether it changes the shell's state. Empty if that is hard to tell."""
+def _only_changes_state(script: str) -> bool:
     if len(script) < _SHORT_SCRIPT:
+        commands = [each for each in re.split(r"&&|[;\n]", script) if each.strip()]
         with suppress(ValueError):
-            return [_changes_state(each) for each in re.split(r"&&|[;\n]", script) if each.strip()]
-    return []
+            return bool(commands) and all(map(_changes_state, commands))
+    return False
 
 
 def _changes_state(command: str) -> bool:
@@ -250,3 +282,9 @@ def abridged(text: str, width: int = _COMMAND_LIMIT) -> str:
     if len(text) <= width:
         return text
     return f"{text[: width + 1].rpartition(' ')[0] or text[:width]}…"
+
+
+def span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(0, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -15,13 +15,14 @@ from ..protocol.conversation import (
     Notice,
     Report,
     Seen,
+    Since,
     Waited,
 )
 from ..protocol.records import Excerpt, Job
 from ..text import collapse, one_line, shorten
 from . import _remarks
 from ._definitions import JobOutput
-from ._remarks import abridged
+from ._remarks import Said, abridged, span
 
 _NOTHING_NEW = "No new output since your last read."
 _NO_JOBS = "You have no jobs, running or finished."
@@ -52,9 +53,13 @@ def message(text: str, *, is_error: bool = False) -> ToolResult:
 
 
 def job_result(
-    report: Report, asked: JobOutput | None, on_call: Iterable[str], next_step: Iterable[str]
+    report: Report,
+    asked: JobOutput | None,
+    on_call: Iterable[str],
+    next_step: Iterable[str],
+    said: Said,
 ) -> ToolResult:
-    job, (output, remarks) = report.job, _output_of(report, asked)
+    job, (output, remarks) = report.job, _output_of(report, asked, said)
     if output is None:
         output = _last(job.tail or "", job, OUTPUT_LIMIT)
         if not output:
@@ -62,7 +67,9 @@ def job_result(
     if output.isspace():
         remarks.insert(0, "It printed only blank space.")
     before, output = _inert(status(job)), _inert(output)
-    after = [*map(_inert, [*remarks, *on_call, *_remarks.on_job(job)]), *next_step]
+    about = job.id, job.state, job.attempt, job.prompts
+    after = [*map(_inert, [*remarks, *on_call, *said.once(about, _remarks.on_job(job))])]
+    after += said.once(about, next_step)
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
@@ -81,7 +88,7 @@ def _inert(text: str) -> str:
     return _OPENS_OUR_TAG.sub("&lt;", text)
 
 
-def _output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, list[str]]:
+def _output_of(report: Report, asked: JobOutput | None, said: Said) -> tuple[str | None, list[str]]:
     """The output to show, or `None` for the job's tail, and the remarks on it."""
     job, excerpt = report.job, report.excerpt
     if report.view == "nothing_new":
@@ -91,7 +98,7 @@ def _output_of(report: Report, asked: JobOutput | None) -> tuple[str | None, lis
         return collapse("\n".join(shorten(line, width) for line in report.matches.lines)), []
     if excerpt is None:
         return None, []
-    remarks = list(_remarks.on_excerpt(excerpt, job))
+    remarks = said.once(job.id, _remarks.on_excerpt(excerpt, job))
     match report.view:
         case "screen":
             return excerpt.text, ["That is its screen now."]
@@ -138,36 +145,52 @@ def still_running(waited: Waited, remarks: list[str]) -> list[str]:
         return ["You have no running job and no unread result: nothing to wait for."]
     count = waited.unfinished
     headline = f"{count} {'job is' if count == 1 else 'jobs are'} STILL RUNNING."
-    advice = remarks or ["Do not start them again: call job_wait, or do other work."]
-    return [*_listed(headline, waited.jobs), *advice]
+    return [*_listed(headline, waited.jobs), *remarks]
 
 
-def job_list(jobs: Listing) -> Iterator[str]:
+def job_list(jobs: Listing, cwd: str | None) -> Iterator[str]:
+    """`cwd` is the session's."""
+    if cwd:
+        yield f"Your shell is in {one_line(cwd)}."
     headline = f"Unfinished jobs ({jobs.unfinished_count}). Do not start them again: use job_wait."
-    yield from _listed(headline, jobs.unfinished)
-    yield from _listed("Finished, with processes still running:", jobs.with_leftovers)
+    yield from _listed(headline, jobs.unfinished, cwd)
+    yield from _listed("Finished, with processes still running:", jobs.with_leftovers, cwd)
     if not (jobs.unfinished or jobs.with_leftovers):
         yield "None of your jobs is running." if jobs.finished else _NO_JOBS
-    yield from _listed("Latest finished, newest first:", jobs.finished)
+    headline = "The latest finished, and the failed, named and slow ones, newest first:"
+    yield from _listed(headline, jobs.finished, cwd, jobs.outdated)
 
 
-def _listed(headline: str, jobs: list[Job]) -> Iterator[str]:
+def _listed(
+    headline: str, jobs: list[Job], cwd: str | None = None, outdated: Collection[str] = ()
+) -> Iterator[str]:
     if jobs:
         yield headline
     for job in jobs:
-        state, command = " ".join([status(job), *_remarks.leftovers(job)]), abridged(job.command)
-        yield f"- {state} Command: `{one_line(command)}` in {one_line(job.cwd)}"
+        facts = [status(job), *_remarks.failed_stages(job), *_remarks.leftovers(job)]
+        if job.finished_at:
+            since = ", and files have changed since" if job.id in outdated else ""
+            facts.append(f"It ended {span(_age(job.finished_at))} ago{since}.")
+        place = "" if job.cwd == cwd else f" in {one_line(job.cwd)}"
+        yield f"- {' '.join(facts)} Command: `{one_line(abridged(job.command))}`{place}"
+        if job.tail:
+            yield f"  Last line: {one_line(job.tail)}"
 
 
-def with_masks_explained(result: ToolResult) -> ToolResult:
-    if not ANY_MASK.search(result.text):
+def with_remarks(result: ToolResult, sentences: Iterable[str]) -> ToolResult:
+    if not (added := [*map(_inert, sentences)]):
         return result
-    structured = result.structured | {"message": f"{result.structured['message']} {_MASKED}"}
-    return replace(result, text=f"{result.text}\n{_MASKED}", structured=structured)
+    said = " ".join([str(result.structured["message"]), *added])
+    text = "\n".join([result.text, *added])
+    return replace(result, text=text, structured=result.structured | {"message": said})
+
+
+def on_masks(result: ToolResult) -> list[str]:
+    return [_MASKED] if ANY_MASK.search(result.text) else []
 
 
 def with_notifications(result: ToolResult, notices: list[Notice], held_back: int) -> ToolResult:
-    if not (notes := [notification(each.job, each.summary) for each in notices]):
+    if not (notes := [notification(each.job, each.summary, each.since) for each in notices]):
         return result
     if held_back:
         notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
@@ -179,16 +202,22 @@ def with_unread(result: ToolResult, job_ids: list[str]) -> ToolResult:
     if not job_ids:
         return result
     note = f"These jobs have news: {', '.join(job_ids)}. Call job_wait for those that you started."
-    structured = result.structured | {"message": f"{result.structured['message']} {note}"}
-    return replace(result, text=f"{result.text}\n\n{note}", structured=structured)
+    return with_remarks(result, [note])
 
 
-def notification(job: Job, output: str | None) -> str:
-    """A `<task_notification>` for a job that has ended or waits for input. Values are escaped.
+def notification(job: Job, output: str | None, since: Since | None = None) -> str:
+    """A `<task_notification>` for a job that has news. Values are escaped.
 
     It has the end of the job's tail, unless other `output` is given. "" says that nothing is new.
     """
-    note = " ".join(filter(None, [job.reason, *_remarks.on_job(job), *_remarks.next_step(job)]))
+    notes = [job.reason, *_remarks.on_job(job), *_remarks.on_since(since)]
+    if since and since.session == "took" and since.session_cwd not in (None, job.cwd):
+        notes.append(_remarks.now_in(since.session_cwd))
+    if job.done or job.needs_input or job.is_service:
+        notes += _remarks.next_step(job)
+    else:
+        notes += [*_remarks.on_silence(job), _remarks.IF_IT_HANGS]
+    note = " ".join(filter(None, notes))
     # Escape before cutting, because escaping could push the text over the limit.
     summary = _last(_escaped(job.tail or ""), job, SUMMARY_LIMIT)
     if output is not None:
@@ -234,8 +263,12 @@ def status(job: Job) -> str:
     listens = f", listening on port {ports}" if ports else ""
     if job.ready or job.is_service:
         return f"{subject} is {'READY and ' if job.ready else ''}running as a {job.kind}{listens}."
-    age = datetime.now(UTC) - datetime.fromisoformat(job.started_at or job.created_at)
-    return f"{subject} is STILL RUNNING after {max(0, age.total_seconds()):.0f} s{listens}."
+    running = f"{subject} is STILL RUNNING after {span(_age(job.started_at or job.created_at))}"
+    return " ".join([f"{running}{listens}.", *_remarks.on_silence(job)])
+
+
+def _age(moment: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
 
 
 def _last(text: str, job: Job, limit: int) -> str:

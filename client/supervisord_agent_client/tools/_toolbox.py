@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar, cast, get_args
 
-from msgspec.structs import asdict
+from msgspec import structs
 
 from .. import AsyncClient, Options, SandboxOptions
 from .._client.options import describe, listed
@@ -88,6 +88,7 @@ class AgentTools:
         """Where the model believes that it is. `None` is where it started."""
         self._launcher: list[str] | None = None
         """That of the last `shell` call."""
+        self._said = _remarks.Said()
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
@@ -143,6 +144,7 @@ class AgentTools:
     def withdraw(self, seen: Seen) -> None:
         """The model has not got this, so it is still news."""
         self._unsaved.remove(seen)
+        self._said = _remarks.Said()
         if self._session:
             self._told_cwd = ""  # So that the next result names the directory.
 
@@ -154,7 +156,7 @@ class AgentTools:
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
         notice = await self._ask(ops.Summarize(job.id, job.tail, job.tail_partial))
-        return notification(notice.job, notice.summary)
+        return notification(notice.job, notice.summary, notice.since)
 
     async def mask(self, text: str) -> str:
         """Hide secrets in a text, as in every result."""
@@ -179,7 +181,8 @@ class AgentTools:
 
     async def acknowledge(self, ids: Collection[str]) -> None:
         """Call this after saving what was reported. It takes the jobs `ids` out of the inbox."""
-        self.confirm(Seen(dict(self._unsaved.positions), dict(self._unsaved.prompts)))
+        read = self._unsaved
+        self.confirm(Seen(dict(read.positions), dict(read.prompts), silences=dict(read.silences)))
         try:
             if ids:
                 await self._client._request(wire.Ack([ids] if isinstance(ids, str) else [*ids]))
@@ -188,7 +191,7 @@ class AgentTools:
                 self._unsaved.endings.pop(job_id, None)
 
     async def take_news(self, limit: int | None = None) -> list[Job]:
-        """The jobs not reported yet: those in the inbox, and then those that wait for input.
+        """The jobs not reported yet: those in the inbox, then those that wait for input or hang.
 
         They now count as reported. Once you have saved them, `acknowledge` those that are `done` or
         `is_crash_looping`.
@@ -201,7 +204,8 @@ class AgentTools:
         """`take_news`, with each job's `notification`. It stops once it has `enough` characters."""
         taken, length = [], 0
         for notice in self._take(await self._ask(ops.GetNews(limit, summaries=True))):
-            taken.append((notice.job, text := notification(notice.job, notice.summary)))
+            text = notification(notice.job, notice.summary, notice.since)
+            taken.append((notice.job, text))
             if enough is not None and (length := length + len(text)) >= enough:
                 break
         return taken
@@ -226,6 +230,8 @@ class AgentTools:
     def _is_unreported(self, job: Job) -> bool:
         if job.done or job.is_crash_looping:
             return self._unsaved.endings.get(job.id) != job.done
+        if job.usage and not job.needs_input:
+            return self._unsaved.silences.get(job.id, 0) < ops.SILENT_ENOUGH_TO_WAKE
         return self._unsaved.prompts.get(job.id) != job.prompts
 
     def _take(self, answer: Answer) -> Iterable[Notice]:
@@ -258,7 +264,7 @@ class AgentTools:
             case tools.JobWait(ids, wait, until):
                 seconds = self._max_wait if wait is None else min(wait, self._max_wait)
                 waited = await self._ask(ops.WaitForJob(ids, until, bool(until or wait)), seconds)
-                remarks = list(_remarks.on_wait(waited, until))
+                remarks = list(_remarks.on_wait(waited, until, self._said))
                 lines = remarks if waited.report else _results.still_running(waited, remarks)
                 return self._result(waited, lines)
             case tools.JobOutput(job_id, line, tail, offset, grep, context):
@@ -270,26 +276,45 @@ class AgentTools:
                 cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
                 return self._result(cancelled, _remarks.on_cancel(cancelled))
             case tools.JobList():
-                listing = await self._ask(ops.ListJobs())
-                return self._result(listing, _results.job_list(listing))
+                listing, cwd = await self._ask(ops.ListJobs(self._session)), None
+                if self._shared:  # A last line may be another agent's result.
+                    for jobs in listing.unfinished, listing.finished:
+                        jobs[:] = [structs.replace(job, tail=None) for job in jobs]
+                if self._session:
+                    self._told_cwd = listing.session_cwd
+                    cwd = listing.session_cwd or await self._starting_directory()
+                return self._result(listing, _results.job_list(listing, cwd))
+
+    async def _starting_directory(self) -> str | None:
+        with suppress(Invalid):  # It has been deleted.
+            start = describe("", {"cwd": self._cwd, "env": {}}, await self._client._origin()).cwd
+            return wire.to_bytes(start).decode(errors="backslashreplace")
+        return None
 
     def _result(
         self, answer: Answer, lines: Iterable[str] = (), asked: tools.JobOutput | None = None
     ) -> ToolResult:
         """`lines` follow the report of a job. If there is none, they are the whole text."""
-        lines = [answer.refusal.message] if answer.refusal else lines
+        lines = [answer.refusal.message] if answer.refusal else [*lines]
+        lines += _remarks.on_since(since := answer.since)
+        if since and since.session == "took" and since.session_cwd != self._told_cwd:
+            lines.append(_remarks.now_in(since.session_cwd))
+            self._told_cwd = since.session_cwd
         if report := answer.report:
             is_own = report.job.owner == self._client.owner
             next_step = _remarks.next_step(report.job, is_own, self.is_woken)
-            result = _results.job_result(report, asked, lines, next_step)
+            result = _results.job_result(report, asked, lines, next_step, self._said)
         else:
             result = message("\n".join(lines))
+        result = _results.with_remarks(result, (each.sentence for each in answer.errors))
         if self.mask_secrets:
-            result = _results.with_masks_explained(result)
+            result = _results.with_remarks(result, self._said.once(None, _results.on_masks(result)))
         if self._shared:
             result = _leave_for_others(answer, result)
         self.note(seen := answer.seen or Seen())
-        owed = [] if isinstance(answer, Ran) and answer.is_own_result else list(seen.endings)
+        owed = list(seen.endings)
+        if report and isinstance(answer, Ran) and answer.is_own_result:
+            owed.remove(report.job.id)
         notices = list(self._take(answer))
         seen.add(news := Seen.of(jobs := tuple(each.job for each in notices)))
         result = _results.with_notifications(result, notices, answer.more_notices)
@@ -330,7 +355,7 @@ class AgentTools:
             wire.new_token(),
             self._shell_wait,
             cwd or shell.cwd,
-            wire.CheckReady(**asdict(shell.ready)) if shell.ready else None,
+            wire.CheckReady(**structs.asdict(shell.ready)) if shell.ready else None,
             fresh=isinstance(shell, tools.SessionShell) and shell.fresh,
             only_login=self._shared and not self._session,
         )
@@ -338,7 +363,7 @@ class AgentTools:
     def _on_shell(self, ran: Ran, shell: tools.Shell | None = None) -> Iterable[str]:
         if ran.report:
             told, self._told_cwd = self._told_cwd, ran.session_cwd
-            yield from _remarks.on_shell(ran, ran.report.job, shell) if shell else ()
+            yield from _remarks.on_shell(ran, ran.report.job, shell, self._said) if shell else ()
             yield from _remarks.on_state(ran, ran.report.job, self._session, told)
 
     async def _send(self, send: tools.JobSend, options: Options) -> ops.TypeInto:

@@ -11,11 +11,11 @@ from supervisord_agent.rules import targets
 from supervisord_agent.shell.prelude import Session
 from supervisord_agent.store import admission, dependencies, queries, schedules, validation
 from supervisord_agent.store.activity import label
+from supervisord_agent.store.sessions import StoredState
 from supervisord_agent_client import DuplicateJob, Invalid, Job, NotFound, Restarted, Schedule
 from supervisord_agent_client.protocol import wire
 
 from .. import directories
-from ..conversation.sessions import StoredState
 from ..supervision import readiness
 from .jobs import outcome
 from .table import Call, handles, shielded

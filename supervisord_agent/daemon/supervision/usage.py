@@ -69,25 +69,50 @@ def _measure(live: LiveJob, tree: list[Process]) -> Usage:
     if now - then >= _SHORTEST_SPAN:
         percent = round(100 * max(0, cpu_seconds - cpu_then) / (now - then), 1)
         live.cpu_sample = (now, cpu_seconds, percent)
-    last_output = started
-    for stream in ("output", "stderr"):
-        with suppress(OSError):
-            last_output = max(last_output, os.stat(live.folder().file(stream)).st_mtime)
     return Usage(
         cpu_seconds=round(cpu_seconds, 2),
         cpu_percent=percent,
         memory=sum(process.memory() for process in tree),
         processes=len(tree),
         ports=sorted({port for _, port in listening(tree)}),
-        quiet_seconds=round(max(0, now - last_output), 3),
+        quiet_seconds=round(silence(live)[0], 3),
         watches_files=any(process.watches_files() for process in tree),
         held_by=next(filter(None, map(_holds_output, reversed(tree))), None),
+        program=_command_of(max(tree, key=_how_telling)) if len(tree) > 1 else None,
     )
+
+
+def silence(live: LiveJob) -> tuple[float, bool]:
+    """For how many seconds the job has printed nothing, and whether it has ever printed."""
+    writes = []
+    for stream in ("output", "stderr"):
+        with suppress(OSError):
+            if (found := os.stat(live.folder().file(stream))).st_size:
+                writes.append(found.st_mtime)
+    started = datetime.fromisoformat(live.job.started_at or live.job.created_at).timestamp()
+    return max(0, time.time() - max(writes, default=started)), bool(writes)
+
+
+def _how_telling(process: Process) -> tuple[bool, bool, int, int]:
+    """One that runs, or else the newest that does not just wait for a pipeline's earlier stage."""
+    return process.state in b"RD", not _reads_a_pipe(process), process.start_ticks, process.pid
+
+
+def _reads_a_pipe(process: Process) -> bool:
+    return (processes.stdin_of(process.pid) or "").startswith("pipe:")
+
+
+def _command_of(process: Process) -> str:
+    program, *arguments = process.arguments() or [process.name()]
+    command = " ".join([os.path.basename(program), *arguments])
+    if len(command) > _LONGEST_COMMAND:  # Between words: half a secret cannot be masked.
+        command = command[:_LONGEST_COMMAND].rpartition(" ")[0]
+    return shown(os.fsencode(command))
 
 
 def _holds_output(process: Process) -> str | None:
     name = process.name()
-    if name in _HOLDS_OUTPUT and (processes.stdin_of(process.pid) or "").startswith("pipe:"):
+    if name in _HOLDS_OUTPUT and _reads_a_pipe(process):
         return None if _UNBUFFERED.intersection(process.arguments()) else name
     return None
 
@@ -104,11 +129,8 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
         below = processes.descendants([pid], processes.living_children(), folder.home)
     except OSError:
         return None
-    found, helpers = [], helpers_among(below) if job.sandbox or job.launcher else []
-    for process in below[len(helpers) :][:_MOST_LEFTOVERS]:
-        program, *arguments = process.arguments() or [process.name()]
-        command = " ".join([os.path.basename(program), *arguments])
-        if len(command) > _LONGEST_COMMAND:  # Between words: half a secret cannot be masked.
-            command = command[:_LONGEST_COMMAND].rpartition(" ")[0]
-        found.append(Leftover(process.pid, shown(os.fsencode(command)), process.session != job.pid))
-    return found
+    helpers = helpers_among(below) if job.sandbox or job.launcher else []
+    return [
+        Leftover(process.pid, _command_of(process), process.session != job.pid)
+        for process in below[len(helpers) :][:_MOST_LEFTOVERS]
+    ]

@@ -102,7 +102,8 @@ async def _place(
         state = await conversation.client.shell_state(
             sandbox=options["sandbox"], workspace=".", writable=options["writable"]
         )
-        start, is_plain = state.cwd or start, state.is_plain
+        # The jobs in `after` may yet leave it another directory and other variables.
+        start, is_plain = state.cwd or start, state.is_plain and not call.after
     own = await asyncio.to_thread(os.path.expanduser, call.cwd or "")
     return os.path.join(start, own), is_plain
 

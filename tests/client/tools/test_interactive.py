@@ -105,7 +105,7 @@ async def test_a_service_is_awaited_started_once_and_its_death_is_told(agent):
     rival = await agent("shell", **web | {"name": "rival", "command": f"{command} # again"})
     assert rival.job.state == "failed"
     assert "Address already in use" in rival.text
-    assert "another command" in (await agent("shell", **web | {"command": "true"})).text
+    assert "another command or directory" in (await agent("shell", **web, cwd="/usr")).text
     signs = {"log": "listening", "fail": "^error"}
     stuck = await agent(
         "shell", command="echo error; tail -f /dev/null", service=True, name="api", ready=signs

@@ -82,28 +82,37 @@ async def test_a_script_runs_the_same_while_its_pipelines_are_watched(agent, mon
 
 
 async def test_output_that_a_pipe_holds_back_is_explained(hasty, gate):
-    await hasty("shell", command=f"{{ echo step 1; {gate}; }} | tail -5", name="piped")
+    piped = await hasty("shell", command=f"{{ echo step 1; {gate}; }} | tail -5", name="piped")
     await hasty("shell", command=f"echo step 1; {gate}", name="plain")
-    assert "piped to `tail`, which holds" in await eventually(hasty, "piped", "holds")
+    assert "piped to `tail`, which holds" in await eventually(hasty, "piped", "holds", piped)
     assert "holds" not in (await hasty("job_output", job_id="plain")).text
 
 
-async def eventually(agent, name, text):
+async def eventually(agent, name, text, result=None):
     for _ in range(100):
-        if text in (result := await agent("job_wait", job_ids=[name], wait=0.3)).text:
+        if result and text in result.text:
             break
+        result = await agent("job_wait", job_ids=[name], wait=0.3)
     return result.text
 
 
-async def test_a_task_that_serves_or_watches_is_not_awaited_for_ever(hasty):
+@pytest.mark.parametrize("command", [SERVER, "timeout 99 tail -f log"])
+async def test_a_task_that_serves_or_watches_is_not_awaited_for_ever(hasty, command):
     write("log", "Watching\n")
-    await hasty("shell", command=SERVER, name="server")
-    await hasty("shell", command="timeout 99 tail -f log", name="watcher")
-    await hasty("shell", command="echo Watching; flock . flock . :", name="quiet")
-    for name, sign in [("server", "listens on a port"), ("watcher", "files"), ("quiet", "quiet")]:
-        text = await eventually(hasty, name, "may never end")
-        assert re.search(f"{sign}.*may never end.*job_cancel.*Do not start it again", text)
-        assert "not its result" not in text
+    await hasty("shell", command=command, name="it")
+    text = await eventually(hasty, "it", "will not end")
+    assert re.search("will not end.*job_cancel.*Do not start it again", text)
+    assert "not its result" not in text
+
+
+async def test_advice_about_a_job_comes_once(agent, hasty, gate, monkeypatch):
+    monkeypatch.setenv("DEMO_API_TOKEN", TOKEN)
+    handle = await hasty("shell", command=f"{{ echo step 1; {gate}; }} | tail -5", name="build")
+    texts = list({handle.text, await eventually(hasty, "build", "holds", handle)})
+    texts += [(await hasty("job_wait", wait=0)).text for _ in range(3)]
+    texts += [(await agent("shell", command="echo $DEMO_API_TOKEN")).text for _ in range(3)]
+    for advice in "not its result", "holds it back", "`after`", "Secrets are masked":
+        assert "".join(texts).count(advice) == 1, advice
 
 
 async def test_after_orders_two_calls_and_an_overlap_is_pointed_out(agent, hasty, gate):

@@ -158,16 +158,6 @@ async def test_a_venv_can_be_activated_and_deactivated(shell):
     assert said(await shell("echo $PATH$VIRTUAL_ENV")) == before
 
 
-async def test_a_background_job_never_moves_the_model(box, shell, new_agent, gate):
-    await shell("A=1")
-    handle = await new_agent(shell_wait=0.01)("shell", command=f"cd /; A=hunter$((1+1)); {gate}")
-    assert "will not carry over" in handle.text
-    gate.open()
-    assert (await new_agent()("job_wait", job_ids=[handle.job.id])).job.ok
-    assert said(await shell("echo $A; pwd")) == f"1\n{box.work}\n"
-    assert files_with(box, b"hunter2") == []
-
-
 async def test_calls_that_overlap_keep_each_others_changes(box, shell, gate):
     await shell("true")
     slow = asyncio.create_task(shell(f"B=2; touch began; {gate}"))

@@ -20,6 +20,7 @@ from ...output.masking import NO_MASK, Mask, refuse_masks
 from ...output.read import Log
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
+from .turn import Turn
 
 _PIECE = 4 << 20
 # Most commands end within this, and so take one request.
@@ -205,7 +206,8 @@ async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int
             if _waiter(call, op):
                 inboxes.receive(call.owner, {job.id: True})
             code = _SVA_FAILED if job.exit_code is None else job.exit_code
-            return Piece(job.id, data + _remark(job).encode(), end, code)
+            remarks = _remark(job) + await _server_errors(call, op.masked)
+            return Piece(job.id, data + remarks.encode(), end, code)
         if end > offset or deadline.passed:
             return Piece(job.id, data, end)
         if live.ending and not job.done:
@@ -233,3 +235,12 @@ def _remark(job: Job) -> str:
     if job.exit_code is not None and job.state in ("succeeded", "failed"):
         return ""
     return f"\nsva: job {job.id} ended as {job.state}. {job.reason or ''}\n"
+
+
+async def _server_errors(call: Call, masked: bool) -> str:
+    """A harness's shell gives no receipt, so these count as read at once."""
+    turn = await Turn.begin(call, conversation.ToolQuery(masked=masked))
+    errors = await turn.server_errors(but=None)
+    if turn.marks.shown.positions:
+        await turn.file.add(turn.marks.shown)
+    return "".join(f"\nsva: {each.sentence}\n" for each in errors)

@@ -4,11 +4,11 @@ import asyncio
 import shlex
 from weakref import WeakValueDictionary
 
+from supervisord_agent.store.sessions import StoredState
 from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.conversation import Login
 
 from ...api import starting
-from ..sessions import StoredState
 from .turn import Turn
 from .variables import added_variables
 

@@ -5,25 +5,26 @@ import asyncio
 from msgspec.structs import replace
 
 from supervisord_agent.store import lifecycle, queries
-from supervisord_agent_client import InboxHead, Job
+from supervisord_agent_client import InboxHead
 from supervisord_agent_client.protocol import conversation, wire
-from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Listing, Notice
+from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Notice
 
-from ...api import jobs
 from ...api.table import Call, handles
 from ...wait_deadline import Deadline
-from .login import LOGIN
 from .turn import Turn, tool
 
 _CANCEL_GRACE = 5.0
-_UNFINISHED_LISTED = 50
-_FINISHED_LISTED = 10
 
 
 @tool
 async def output(turn: Turn, op: conversation.ReadOutput) -> Answer:
     reader = await turn.reader(await turn.find(op.id))
-    return Answer(await reader.part(op))
+    answer = Answer(await reader.part(op))
+    if (job := reader.live.job).done:
+        unread = await turn.unread(1, first=job.id)
+        if any(each.id == job.id for each in unread.jobs):  # This takes its notification's place.
+            answer.since = await turn.since(job, is_awaited=True)
+    return answer
 
 
 @tool
@@ -36,27 +37,8 @@ async def cancel(turn: Turn, op: conversation.CancelJob) -> Cancelled:
     stopped = [each for each in job.leftovers or () if each.pid not in surviving]
     had_processes = job.leftover_pids and job.leftovers != []
     had_ended = job.done and not had_processes and not is_repeat
-    return Cancelled(await reader.result(), stopped=stopped, had_ended=had_ended)
-
-
-@tool
-async def list_jobs(turn: Turn, op: conversation.ListJobs) -> Listing:
-    async def asked_for(op: wire.List) -> list[Job]:
-        """A login that went well is not the model's business, even if it left an ssh-agent."""
-        found = await jobs.list_jobs(turn.call, op)
-        shown = [job for job in found if not (job.ok and job.command.partition(" ")[0] == LOGIN)]
-        return (await turn.mask(*shown)).apply(shown)
-
-    unfinished = [live.job for live in turn.unfinished()]
-    leaving = await asked_for(wire.List(limit=_UNFINISHED_LISTED, with_leftovers=True))
-    listed = {job.id for job in unfinished + leaving}
-    newest = await asked_for(wire.List(limit=len(listed) + _FINISHED_LISTED, without_usage=True))
-    return Listing(
-        unfinished=await turn.described(unfinished[:_UNFINISHED_LISTED]),
-        unfinished_count=len(unfinished),
-        with_leftovers=leaving,
-        finished=[job for job in newest if job.done and job.id not in listed][:_FINISHED_LISTED],
-    )
+    since = await turn.since(ended, is_awaited=False) if had_ended else None
+    return Cancelled(await reader.result(), since=since, stopped=stopped, had_ended=had_ended)
 
 
 @handles
@@ -68,7 +50,7 @@ async def summarize(call: Call, op: conversation.Summarize) -> Notice:
         view = replace(view, tail=op.tail, tail_partial=op.tail_partial)
         view = replace(view, dropped_bytes=live.job.dropped_bytes)
     reader = await turn.reader(live, view)
-    return Notice(reader.job, await reader.summary())
+    return Notice(reader.job, await reader.summary(), await turn.since(live.job, is_awaited=False))
 
 
 @handles

@@ -8,22 +8,24 @@ from msgspec.structs import asdict, replace
 
 from supervisord_agent.shell.prelude import Session
 from supervisord_agent.shell.state import State
-from supervisord_agent.store import admission, queries, validation
+from supervisord_agent.store import admission, validation
+from supervisord_agent.store.sessions import StoredState, of_job
 from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, ShellState
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.conversation import Ran, Recover, RunShell, Seen
+from supervisord_agent_client.protocol.conversation import Ran, Recover, RunShell, Seen, Since
 
 from ...api import jobs, starting
 from ...api.table import Call, handles
 from ...output.masking import refuse_masks
 from ...supervision import readiness
 from ...wait_deadline import Deadline
-from ..sessions import StoredState
 from .login import log_in
+from .staleness import changed_files
 from .terminal import await_reply, wanted_a_terminal
 from .turn import Turn, ends_by_itself, tool
 from .variables import added_variables
 
+_GRACE = 5.0
 _BACK_AT_THE_START = "You are back in the directory where you started"
 
 
@@ -50,7 +52,14 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     spec.cwd = wire.to_os_text(PurePath((session and session.state.cwd) or start_cwd, own_cwd))
     beside = await _tasks_near(turn, spec)
     wait = 0 if op.ready or spec.pty else min(op.shell_wait, deadline.left)
-    started = await _start(turn, op, spec, session, wait)
+    try:
+        started = await _start(turn, op, spec, session, wait)
+    except DuplicateJob as error:
+        if not _is_replaced((twin := await call.track(error.job_id or "")).job, call.owner, spec):
+            return await _refuse_twin(turn, error, twin.job, spec)
+        ran.replaced = (await call.daemon.supervisor.cancel(twin, _GRACE)).id
+        turn.marks.unsaved.endings[ran.replaced] = turn.marks.shown.endings[ran.replaced] = True
+        started = await _start(turn, op, spec, session, wait)
     live, job = await call.daemon.supervisor.current(started.job), started.job
     if op.ready:
         signs, mask = wire.WaitReady(**asdict(op.ready), id=job.id), await turn.mask(job)
@@ -61,7 +70,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
             await await_reply(live, 0, op.shell_wait, prompt=True)
         job = await call.daemon.views.one(live.job, measured=True)
     if session:
-        await _keep(stored, job, ran)
+        await _keep(stored, job, ran, None if op.ready or op.only_login else session.state)
         ran.session_cwd = None if op.only_login else ran.session_cwd
         if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
             _start_over_once_seen(turn, session.state)
@@ -84,7 +93,8 @@ async def recover(call: Call, op: Recover) -> Ran:
     if found := await call.daemon.store.run(admission.pick_up, call.owner, op.key, seal=True):
         reader = await turn.reader(await call.daemon.supervisor.current(found))
         if op.session:
-            await _keep(await _stored_for(call, found), found, ran)
+            stored = await call.daemon.store.read(of_job, found)
+            await _keep(stored, found, ran, await asyncio.to_thread(stored.read))
             ran.session_cwd = reader.mask.apply(ran.session_cwd)
         ran.report = await reader.result(from_start=True)
         turn.marks.shown.add(Seen.of([reader.job]))
@@ -109,8 +119,6 @@ async def _start(
     call, start = turn.call._replace(wait=wait), wire.Start(spec, op.token, attend=wait > 0)
     try:
         return await starting.start_from(call, start, session)
-    except DuplicateJob as error:
-        raise await _explain_twin(call, error, spec) from None
     except KeyConflict:
         if session is None:
             raise
@@ -131,22 +139,33 @@ async def _start(
         ) from None
 
 
-async def _explain_twin(call: Call, error: DuplicateJob, spec: wire.JobSpec) -> Exception:
-    twin = (await call.track(error.job_id or "")).job
-    if twin.owner != call.owner:
-        return DuplicateJob(
+def _is_replaced(twin: Job, owner: str, spec: wire.JobSpec) -> bool:
+    """Not one in another directory, which may be another server, nor one that a person keeps up."""
+    command, cwd = validation.command_and_script(spec)[0], wire.to_bytes(spec.cwd)
+    is_namesake = twin.is_service and spec.service and (twin.owner, twin.name) == (owner, spec.name)
+    is_new_version = twin.cwd == validation.shown(cwd) and twin.command != validation.shown(command)
+    return is_namesake and is_new_version and twin.stdin and not twin.restart
+
+
+async def _refuse_twin(turn: Turn, error: DuplicateJob, twin: Job, spec: wire.JobSpec) -> Ran:
+    changed = (await changed_files([twin], str(turn.daemon.home))).get(twin.id)
+    follow = f'job_wait and job_ids=["{twin.id}"]'
+    why = f"Not started: this command is already running in this directory, as job {twin.id}."
+    if twin.owner != turn.call.owner:
+        why = (
             f"Not started: someone else is running this command in this directory, as job "
             f"{twin.id}. Do not cancel it. No notification of it will reach you, so "
-            f'follow it with job_wait and job_ids=["{twin.id}"].',
-            twin.id,
+            f"follow it with {follow}."
         )
-    if spec.service:
-        return error  # Its name may be what is taken, and the error says which.
-    return DuplicateJob(
-        f"Not started: this command is already running in this directory, as job {twin.id}. Get "
-        f'its result with job_wait and job_ids=["{twin.id}"], or stop it with job_cancel first.',
-        twin.id,
-    )
+    elif spec.service:  # Its name may be what is taken, and the error says which.
+        why = str(error)
+    elif changed and changed.count:
+        why += " To run it on the files as they are now, stop it with job_cancel first."
+    else:
+        why += f" Get its result with {follow}, or stop it with job_cancel first."
+    mask = await turn.mask(twin)
+    refusal = wire.Failure(error.code, mask.text(why), twin.id)
+    return Ran(refusal=refusal, since=mask.apply(Since(changed)))
 
 
 async def _earlier_job(call: Call, spec: wire.JobSpec) -> Job | None:
@@ -180,8 +199,17 @@ async def _begin(turn: Turn, op: RunShell, stored: StoredState, ran: Ran) -> Ses
     return await asyncio.to_thread(stored.begin, op.job.key)
 
 
-async def _keep(stored: StoredState, job: Job, ran: Ran) -> None:
-    state, changes = await asyncio.to_thread(stored.keep, job)
+async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | None) -> None:
+    """With `began_with`, the changes of a task that has not ended can be collected later."""
+
+    def keep() -> tuple[State, str]:
+        if job.done:  # This may be a repeat of a call that the job outlasted.
+            stored.collect(job, is_awaited=True)
+        elif began_with and ends_by_itself(job) and not (job.ready or job.pty):
+            stored.outlasts_its_call(job, began_with)
+        return stored.keep(job)
+
+    state, changes = await asyncio.to_thread(keep)
     ran.session_cwd = state.shown_cwd
     ran.lost_changes = changes == "lost" and job.exit_code is not None
 
@@ -190,11 +218,6 @@ def _was_hidden(job: Job) -> bool:
     """A sandbox always shows its writable paths, but may hide where the last one went."""
     is_shown = any(map(PurePath(job.cwd).is_relative_to, [job.workspace or "/", *job.writable]))
     return not is_shown and job.state == "failed" and job.pid is None
-
-
-async def _stored_for(call: Call, job: Job) -> StoredState:
-    sandbox = job.sandbox and wire.sandbox_of(await call.daemon.store.read(queries.spec_of, job))
-    return StoredState(call.daemon.home, job.owner, job.launcher or sandbox)
 
 
 @handles
@@ -206,7 +229,8 @@ async def shell_state(call: Call, op: wire.GetShellState) -> ShellState:
 @handles
 async def keep_shell_state(call: Call, op: wire.KeepShellState) -> ShellState | None:
     job = (await call.track(op.id)).job
-    state, changes = await asyncio.to_thread((await _stored_for(call, job)).keep, job)
+    stored = await call.daemon.store.read(of_job, job)
+    state, changes = await asyncio.to_thread(stored.keep, job)
     return state.describe() if changes == "kept" else None
 
 

@@ -11,15 +11,18 @@ from msgspec.structs import astuple, replace
 
 from supervisord_agent.files import sessions
 from supervisord_agent.store import queries
+from supervisord_agent.store.sessions import of_job
 from supervisord_agent_client import InboxHead, Job, SvaError
 from supervisord_agent_client.protocol import conversation, wire
-from supervisord_agent_client.protocol.conversation import Answer, Notice, Seen, ToolOp
+from supervisord_agent_client.protocol.conversation import Answer, Notice, Seen, Since, ToolOp
 
 from ...api.table import Call, handles
 from ...output.masking import NO_MASK, Mask
 from ...output.read import output_size
 from ...supervision.live_job import LiveJob
 from .reading import Marks, Reader
+from .server_errors import new_errors
+from .staleness import changed_files
 
 _EVERYTHING = 1 << 32
 _OWNERS_IN_MEMORY = 64
@@ -76,7 +79,7 @@ def _seen_by(home: str, owner: str) -> SeenFile:
 async def receipt(call: Call, op: conversation.Receipt) -> None:
     """It takes effect before the next request is looked at, and is answered once saved."""
     saved = call.daemon.inboxes.receive(call.owner, op.seen.endings)
-    if op.seen.positions or op.seen.prompts:
+    if op.seen.positions or op.seen.prompts or op.seen.silences:
         await _seen_by(str(call.daemon.home), call.owner).add(replace(op.seen, endings={}))
     await saved
 
@@ -86,7 +89,7 @@ class Turn:
         self.call = call
         self.daemon = call.daemon
         self.marks = Marks(saved, op.unsaved or Seen())
-        self._file = file
+        self.file = file
         self._op = op
 
     @classmethod
@@ -112,7 +115,7 @@ class Turn:
         if (earlier := self.marks.saved.targets.get(key := f"{token}/{id_or_name}")) is not None:
             return await self.call.track(earlier), True
         live = await self.find(id_or_name)
-        await self._file.add(Seen(targets={key: live.job.id}))
+        await self.file.add(Seen(targets={key: live.job.id}))
         return live, False
 
     async def mask(self, *jobs: Job) -> Mask:
@@ -146,9 +149,29 @@ class Turn:
         op = wire.PeekInbox(_EVERYTHING if limit is None else limit, but, first)
         return await self.daemon.inboxes.read(queries.peek_unread, self.call.owner, op)
 
+    async def since(self, job: Job, *, is_awaited: bool) -> Since | None:
+        """For the result of a job that outlasted its call. The session may take its changes now."""
+        if not job.done:
+            return None
+        since = Since((await changed_files([job], str(self.daemon.home))).get(job.id))
+        if job.owner == self.call.owner:
+            stored = await self.daemon.store.read(of_job, job)
+            with suppress(OSError):  # On a full disk, the result matters more.
+                if found := await asyncio.to_thread(stored.collect, job, is_awaited):
+                    since.session = "took" if found[1] else "did_not_take"
+                    since.session_cwd = found[0].shown_cwd
+        return (await self.mask(job)).apply(since)
+
     async def notice(self, job: Job, *, summary: bool = True) -> Notice:
         reader = await self.reader(await self.daemon.supervisor.current(job))
-        return Notice(reader.job, await reader.summary() if summary else None)
+        if not summary:
+            return Notice(reader.job)
+        since = await self.since(reader.live.job, is_awaited=False)
+        return Notice(reader.job, await reader.summary(), since)
+
+    async def server_errors(self, but: str | None) -> list[conversation.LoggedError]:
+        jobs = [live for live in self.unfinished() if live.job.id != but]
+        return await new_errors(self.daemon, jobs, self.marks, self._op.masked)
 
     async def add_notices(self, answer: Answer) -> None:
         subject, most = answer.report and answer.report.job, conversation.NOTICES_PER_ANSWER
@@ -160,6 +183,9 @@ class Turn:
             self.marks.shown.endings[subject.id] = True
         if subject and subject.needs_input:
             self.marks.shown.prompts[subject.id] = subject.prompts
+        if subject and subject.usage:
+            self.marks.shown.silences |= Seen.of([subject]).silences
+        answer.errors = await self.server_errors(but=subject.id if subject else None)
         answer.notices = await asyncio.gather(*map(self.notice, shown))
         answer.more_notices = unread.total - len(shown) - is_unread
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from supervisord_agent_client import Matches, text
 from supervisord_agent_client.protocol.conversation import (
+    SILENT_ENOUGH_TO_WAKE,
     Answer,
     GetNews,
     Report,
@@ -17,11 +18,13 @@ from ...output.search import Pattern
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
 from .reading import read_before
+from .silence import first_silent
 from .turn import Turn, ends_by_itself, tool
 
 # Characters shown of a running job's output. Few, or repeated waits would fill the model's context.
 _PROGRESS_LIMIT = 2_000
 _LISTED = 20
+_SILENCE_THAT_ENDS_A_WAIT = 20
 _MATCHES = 100
 # Even a wait of 0 must leave a search the time to find what is there already.
 _SHORTEST_SEARCH = 0.25
@@ -41,14 +44,17 @@ async def news(call: Call, op: GetNews) -> Answer:
         unread = await turn.unread(op.limit)
         jobs, more = unread.jobs, unread.total - len(unread.jobs)
         jobs += [job for job in unfinished if turn.marks.has_new_prompt(job) and job not in jobs]
-        left = unfinished
-        if op.tasks_only:  # Nobody need be held up for a result that will go to its own caller.
-            is_attended = call.daemon.inboxes.is_attended
-            left = [job for job in left if ends_by_itself(job) and not is_attended(job.id)]
+        # Nobody need be held up for a result that will go to its own caller.
+        is_attended = call.daemon.inboxes.is_attended
+        tasks = {job.id for job in unfinished if ends_by_itself(job) and not is_attended(job.id)}
+        left = tasks if op.tasks_only else unfinished
+        watched = [live for live in turn.unfinished() if live.job.id in tasks and not jobs]
+        silent, soonest = await first_silent(turn, watched, SILENT_ENOUGH_TO_WAKE, once=True)
+        jobs += [silent.job] if silent and not silent.job.done else []
         if jobs or deadline.passed or (op.or_idle and not left and not held_back):
             notices = [await turn.notice(job, summary=op.summaries) for job in jobs[: op.limit]]
             return Answer(notices=notices, more_notices=more)
-        await deadline.wait(changed)
+        await deadline.wait(changed, at_most=soonest)
 
 
 @tool
@@ -67,7 +73,7 @@ async def wait(turn: Turn, op: WaitForJob) -> Waited:
             if not (reader := await turn.reader(live)).job.done:
                 return Waited(await reader.new())
             turn.marks.advance(reader.job, 1, "/end")
-            return Waited(await reader.result())
+            return Waited(await reader.result(), since=await turn.since(live.job, is_awaited=True))
         can_end = any(ends_by_itself(job) and not job.paused for job in unfinished)
         if is_stalled := not unfinished or not (op.keep_waiting or can_end):
             break
@@ -78,7 +84,10 @@ async def wait(turn: Turn, op: WaitForJob) -> Waited:
                         return Waited(report)
         if deadline.passed and sum(not live.job.done for live in jobs) == len(unfinished):
             break
-        await deadline.wait(*changes)
+        silent, soonest = await first_silent(turn, jobs, _SILENCE_THAT_ENDS_A_WAIT)
+        if silent and not silent.job.done:
+            return Waited(await (await turn.reader(silent)).new(_PROGRESS_LIMIT), outcome="silent")
+        await deadline.wait(*changes, at_most=soonest)
     answer = Waited(outcome="stalled" if is_stalled else "timeout", unfinished=len(unfinished))
     for search in searches[:_LISTED]:
         answer.old_matches |= await search.old_match()

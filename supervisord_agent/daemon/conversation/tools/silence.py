@@ -1,0 +1,38 @@
+"""When a task has been silent for so long that it may be stuck."""
+
+import asyncio
+import math
+
+from ...supervision import usage
+from ...supervision.live_job import LiveJob
+from .turn import Turn, ends_by_itself
+
+# Each report makes the next wait longer, so a job that is quiet by nature costs few calls.
+_GROWTH = 3
+_CPU_SAMPLE = 0.3
+
+
+async def first_silent(
+    turn: Turn, jobs: list[LiveJob], least: float, *, once: bool = False
+) -> tuple[LiveJob | None, float]:
+    """A task that has been silent for `least` seconds. If none has, how soon one may have.
+
+    `once` is for waking a model. One silence is worth that, and a server's or watcher's is not.
+    """
+    soonest = math.inf
+    for live in jobs:
+        job = live.job
+        told = max(each.silences.get(job.id, 0) for each in (turn.marks.saved, turn.marks.unsaved))
+        if not ends_by_itself(job) or job.ready or job.paused or (once and told >= least):
+            continue
+        quiet, has_printed = await asyncio.to_thread(usage.silence, live)
+        left = least  # A queued job can start at any moment, and any job can begin to print.
+        if job.state == "running" and (has_printed or "|" in job.command):  # It may be held back.
+            left = max(least, 0 if once else _GROWTH * told) - quiet
+        if left <= 0:
+            (view,) = await turn.daemon.views.many([job], measured=True)
+            if view.usage and not (once and (view.usage.ports or view.usage.watches_files)):
+                await asyncio.sleep(_CPU_SAMPLE)  # So that its report has the CPU's use of now.
+                return live, 0
+        soonest = min(soonest, left if left > 0 else least)
+    return None, soonest

@@ -1,0 +1,74 @@
+"""Whether a job's result is about the code that is there now."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+
+from supervisord_agent.files import project
+from supervisord_agent.store.validation import shown
+from supervisord_agent.system import mounts
+from supervisord_agent_client import Job, SvaError
+from supervisord_agent_client.protocol.conversation import Changed
+
+from ... import directories
+from ...worker import Worker
+
+_SEARCH_SECONDS = 1.0
+_PATIENCE = 3.0
+_MOST_NAMED = 5
+_CD = re.compile(r"""\s*\(?\s*cd +["']?([^;&|\n"'$`]+?)["']? *(?:&&|[;\n])""")
+_OUTPUT_FILE = re.compile(r"""(?:>|\btee (?:-a )?|\s-o |\s--[\w-]+=) *["']?([^\s;&|()"']+)""")
+
+_worker = Worker("sva-changes")
+
+
+async def changed_files(
+    jobs: Collection[Job], home: str, *, ended: bool = False
+) -> dict[str, Changed]:
+    """By id, the tasks whose project has changed since they began, or else since they `ended`."""
+    moments: dict[str, dict[str, float]] = {}
+    for job in jobs:
+        moment = job.finished_at if ended else job.started_at
+        if moment and job.state not in ("cancelled", "lost", "skipped") and not job.is_service:
+            since = datetime.fromisoformat(moment).timestamp()
+            moments.setdefault(_directory_of(job), {})[job.id] = since
+    searches = (_search(each, min(times.values()), home) for each, times in moments.items())
+    by_id, found = {job.id: job for job in jobs}, {}
+    for changes, times in zip(await asyncio.gather(*searches), moments.values(), strict=True):
+        for job_id, since in times.items():
+            paths = _not_its_own(
+                by_id[job_id], [p for p, at in changes.times.items() if at > since]
+            )
+            if paths or not changes.is_complete:
+                found[job_id] = Changed(paths[:_MOST_NAMED], len(paths))
+    return found
+
+
+def _directory_of(job: Job) -> str:
+    """Models begin most commands with a `cd`. In a sandbox, that may not show what it hides."""
+    if job.sandbox or not (cd := _CD.match(job.command[:4096])):
+        return job.cwd
+    return os.path.join(job.cwd, re.sub("^~/", lambda _: os.path.expanduser("~/"), cd[1]))
+
+
+async def _search(directory: str, since: float, home: str) -> project.Changes:
+    avoid = {home, *map(os.fsdecode, mounts.remote())}
+    with suppress(TimeoutError, SvaError, OSError):
+        async with asyncio.timeout(_PATIENCE):
+            if not await directories.why_unreachable(os.fsencode(directory)):
+                return await _worker.call(project.changes, directory, since, _SEARCH_SECONDS, avoid)
+    return project.Changes({}, is_complete=False)
+
+
+def _not_its_own(job: Job, paths: list[str]) -> list[str]:
+    """Nobody knows who wrote a file. But a job writes many of one kind, so rare kinds lead."""
+    own = set(map(os.path.basename, _OUTPUT_FILE.findall(job.command[:4096])))
+    paths = [path for path in paths if os.path.basename(path) not in own]
+    kinds = Counter(os.path.splitext(path)[1] for path in paths)
+    paths.sort(key=lambda path: (kinds[os.path.splitext(path)[1]], path))
+    inside = os.path.join(job.cwd, "")
+    return [shown(os.fsencode(path.removeprefix(inside) or "./")) for path in paths]

@@ -1,0 +1,70 @@
+"""A job that is stuck says so early, and says where."""
+
+import asyncio
+import os
+import re
+import sys
+import time
+
+import pytest
+
+from tests.client.tools.conftest import Agent
+from tests.client.tools.test_remarks import SERVER
+from tests.harness import named, printed, until
+
+
+def fell_silent(job, seconds_ago):
+    os.utime(f"{job.dir}/output", (moment := time.time() - seconds_ago, moment))
+
+
+async def start(hasty, command, **arguments):
+    job = (await hasty("shell", command=command, **arguments)).job
+    printed(job, "up")
+    return job
+
+
+@pytest.mark.parametrize(
+    ("program", "cpu"), [("time.sleep(999)", "0"), ("[0 for _ in iter(int, 1) if 0]", r"[1-9]\d*")]
+)
+async def test_a_wait_ends_when_a_job_falls_silent(hasty, program, cpu):
+    script = f"import time; print('up'); {program}"
+    job = await start(hasty, f'{sys.executable} -c "{script}" | tee log')
+    fell_silent(job, 19)
+    result = await Agent(hasty.client, max_wait=600)("job_wait")
+    assert re.search(rf"RUNNING.* Silent for \d+ s, at {cpu}% CPU, in `python\S* -c", result.text)
+    assert "job_cancel interrupts it" in result.text
+
+
+async def test_each_report_makes_the_next_wait_longer(hasty, gate):
+    job, patient = await start(hasty, f"echo up; {gate}"), Agent(hasty.client, max_wait=600)
+    fell_silent(job, 100)
+    assert re.search(r"Silent for 1\d\d s, at 0% CPU, in `flock", (await patient("job_wait")).text)
+    fell_silent(job, 200)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(Agent(hasty.client)("job_wait"), 0.7)
+    fell_silent(job, 600)
+    again = await patient("job_wait")
+    assert ("Silent for 10 min" in again.text, "If it hangs" in again.text) == (True, False)
+
+
+async def test_a_quiet_test_is_not_said_to_be_endless(hasty, gate):
+    fell_silent(await start(hasty, f"echo up; {gate}"), 14)
+    text = (await Agent(hasty.client)("job_wait", wait=0)).text
+    assert "Silent for 1" in text
+    assert not re.search("n(ot|ever) end", text)
+
+
+async def test_a_long_silence_wakes_the_model_once_but_a_servers_does_not(hasty, gate):
+    quiet = [await start(hasty, SERVER), await start(hasty, f"{SERVER} 2", service=True, name="a")]
+    stuck = await start(hasty, f"echo up; {gate}")
+    until(lambda: named("flock"))
+    for job in *quiet, stuck:
+        fell_silent(job, 61)
+    hook = Agent(hasty.client).tools
+    assert await hook.wait_for_news()
+    ((job, text),) = await hook.take_notifications()
+    assert job.id == stuck.id
+    assert re.search("(?s)<status>running.*<note>Silent for 6.*flock.*job_cancel", text)
+    await hook.acknowledge([])
+    fell_silent(stuck, 3600)
+    assert await hook.take_news() == await Agent(hasty.client).tools.take_news() == []
