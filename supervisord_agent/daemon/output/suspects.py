@@ -106,3 +106,11 @@ def _lines_with_keywords(data: bytes) -> Iterator[tuple[int, int]]:
         while (found := lowered.find(keyword, stop)) >= 0:
             stop = data.find(b"\n", found) + 1 or len(data)
             yield data.rfind(b"\n", 0, found) + 1, stop
+
+
+def is_marked(line: str) -> bool:
+    return bool(_marker_of(line))
+
+
+def shape_of(line: str) -> str:
+    return _NUMBERS_AND_NAMES.sub("", line)[:200]
