@@ -26,9 +26,8 @@ HINTS = ("KEY", "TOKEN", "SECRET", "PASS", "PW", "CRED", "AUTH", "_PAT=", "_PAT_
 SALT = os.urandom(6).hex()
 """One for each daemon, so that the jobs which share a secret share its digest."""
 
-_MOST_OF_A_COMMAND = 64 << 10
 _WORD = r"(TOKENS?|SECRETS?|PASSW(OR)?DS?|PASSPHRASE|CREDENTIALS?|APIKEY|\wPWD|_(PW|PASS|PAT))"
-_SURE_NAME = re.compile(
+SURE_NAME = re.compile(
     rf"({_WORD}|(API|ACCESS|PRIVATE|SIGNING|ENCRYPTION)_?KEY)(_(KEY|BASE|\d+))*$"
 )
 _LIKELY_NAME = re.compile(rf"({_WORD}|KEYS?|_(AUTH|SIG|PASS))(_|\d*$)")
@@ -38,7 +37,7 @@ _HARMLESS_NAME = re.compile(
     r"|PREFIX|HEADER|REGION|VERSION|TTL|TIMEOUT|LIMIT|LENGTH|EXPIR[A-Z]+)$"
 )
 # Hiding a short value, a plain word or a path would garble output that has nothing to do with it.
-_ORDINARY = re.compile(
+ORDINARY = re.compile(
     r".{0,7}|[a-z]{0,12}|-----[A-Z ]+-----|/[\w-]+\.[a-z]{2,4}"
     r"|(~|\.\.?|/[a-z][a-z_.-]{2,}\d?|/Users)(/[\w.@ -]+)+/?"
 )
@@ -50,21 +49,24 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{16,}")
 _LOGIN = re.compile(r"://([^/:@\s]*+)(?::([^/\s]{0,4096}))?@")
 _SETTING = re.compile(r"(?i)\b(\w++)=[\"']?([^&;\s\"']++)|\b(authorization): *+\w++ ([^\s\"']++)")
 
-_OPTION_OR_HEADER = re.compile(r"(?<![\w-])(--[\w-]++|[\w-]++:)(?= ++[\"']?([^\s\"';]++))")
-
 
 def secrets_in(name: str, value: str) -> set[str]:
     """Each line counts alone, since a result may number the lines or show only some."""
     if not has_hint(f"{name}={value}"):
         return set()
     found = [value] if _is_secret(name, value) else []
-    found += (secret for _, secret in _embedded(value))
+    found += _embedded(value)
     lines = {line.strip() for secret in found for line in secret.splitlines()}
-    return {line for line in lines if not _ORDINARY.fullmatch(line) and line not in name}
+    return {line for line in lines if not ORDINARY.fullmatch(line) and line not in name}
 
 
 def has_hint(text: str) -> bool:
     return any(map(text.upper().__contains__, HINTS))
+
+
+def may_name_a_secret(name: str) -> bool:
+    """For a name in upper case, after a `_`."""
+    return bool(_LIKELY_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -73,18 +75,18 @@ def _is_secret(name: str, value: str) -> bool:
     if _HARMLESS_NAME.search(name) or (name in ("_PWD", "_OLDPWD") and value.startswith("/")):
         return False
     is_likely = _LIKELY_NAME.search(name) and not _WORDS.fullmatch(value[:200])
-    return bool(is_likely or _SURE_NAME.search(name))
+    return bool(is_likely or SURE_NAME.search(name))
 
 
-def _embedded(text: str) -> Iterator[tuple[str, str]]:
-    """The secrets in URLs, connection strings, options and headers, each with a name."""
+def _embedded(text: str) -> Iterator[str]:
+    """The secrets in URLs, connection strings, options and headers."""
     for user, password in _LOGIN.findall(text):
-        yield from (("PASSWORD", password), ("PASSWORD", unquote(password)))
+        yield from (password, unquote(password))
         if _RANDOM.fullmatch(user) and not _WORDS.fullmatch(user[:200]):
-            yield "TOKEN", user
+            yield user
     for name, value, header, credentials in _SETTING.findall(text):
         if header or _is_secret(name, value):
-            yield from ((name or "TOKEN", value or credentials), (name or "TOKEN", unquote(value)))
+            yield from (value or credentials, unquote(value))
 
 
 def digests_of(variables: Iterable[tuple[str, str]], salt: str = SALT) -> list[str]:
@@ -93,22 +95,9 @@ def digests_of(variables: Iterable[tuple[str, str]], salt: str = SALT) -> list[s
 
 
 def digests_of_secrets(named: Iterable[tuple[str, str]], salt: str = SALT) -> list[str]:
-    """For what `secrets_in` has found. It keeps no value in a cache."""
+    """For values that are known to be secrets. It keeps no value in a cache."""
     forms = ((name, form) for name, secret in named for form in sorted(_spellings(secret)))
     return [_digest(name, form, salt) for name, form in list(dict.fromkeys(forms))[:MOST_DIGESTS]]
-
-
-def digests_in_command(command: str) -> list[str]:
-    """For a secret that the caller's shell has put there. Much else in a script only looks so."""
-    start = command[:_MOST_OF_A_COMMAND]
-    if not has_hint(start):
-        return []
-    found = list(_embedded(start))
-    for label, value in _OPTION_OR_HEADER.findall(start):  # `--token VALUE`, `X-Api-Key: VALUE`
-        name = label.strip("-:").replace("-", "_").upper()
-        if _SURE_NAME.search(name) and not _WORDS.fullmatch(value[:200]):
-            found.append((name, value))
-    return [_digest(name, value, SALT) for name, value in found if _RANDOM.fullmatch(value)]
 
 
 @lru_cache(maxsize=1024)  # Most jobs have the environment of the one before.

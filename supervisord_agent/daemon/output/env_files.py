@@ -26,6 +26,7 @@ from supervisord_agent_client import Invalid, Job, SvaError
 from supervisord_agent_client.home import xdg_folder
 
 from .. import directories
+from . import labels
 
 _MOST_OF_A_COMMAND = 64 << 10
 _MOST_PATHS = 100
@@ -107,18 +108,26 @@ async def digests_for(home: str, job: Job) -> list[str]:
     return digests
 
 
+def saved_for(home: str, job: Job) -> list[str]:
+    """Those of each earlier look, newest first. It blocks."""
+    attempts = dict.fromkeys([job.attempt, max(1, job.attempt - 1)])  # A tail is from either.
+    return [each for at in attempts for each in _saved_in(JobFolder(home, job.id, at))[::-1]]
+
+
+def _saved_in(folder: JobFolder) -> list[str]:
+    with suppress(OSError):
+        return folder.read_start(_SAVED, _MOST_SAVED_BYTES).decode(errors="replace").splitlines()
+    return []
+
+
 def _save(home: str, job: Job, digests: list[str]) -> list[str]:
     """Keep them with the output, which outlives the files. Returns them and the earlier ones."""
-    saved: list[str] = []
-    with suppress(OSError):  # A job may have no folder yet, or none any more.
-        for attempt in sorted({max(1, job.attempt - 1), job.attempt}):  # A tail is from either.
-            folder = JobFolder(home, job.id, attempt)
-            own = folder.read_start(_SAVED, _MOST_SAVED_BYTES).decode(errors="replace").splitlines()
-            saved = own[::-1] + saved
-        if (new := {*digests} - {*own}) and len(own) < secret_values.MOST_DIGESTS:
-            with open(folder.file(_SAVED), "a", opener=_open_privately) as file:
-                print(*new, sep="\n", file=file)
-    return list(dict.fromkeys(digests + saved))[: secret_values.MOST_DIGESTS]
+    own = _saved_in(folder := JobFolder(home, job.id, job.attempt))
+    if (new := {*digests} - {*own}) and len(own) < secret_values.MOST_DIGESTS:
+        # A job may have no folder yet, or none any more.
+        with suppress(OSError), open(folder.file(_SAVED), "a", opener=_open_privately) as file:
+            print(*new, sep="\n", file=file)
+    return list(dict.fromkeys(digests + saved_for(home, job)))[: secret_values.MOST_DIGESTS]
 
 
 def _open_privately(path: str, flags: int) -> int:
@@ -245,7 +254,7 @@ def _digests_in(entry: _Entry) -> list[str]:
     if not _ENV_NAME.fullmatch(entry.name):  # In code or a manual, much only looks like a secret.
         code = [line for line in lines if line and not line.startswith("#")]
         if 2 * sum(bool(_ASSIGNMENT.match(line)) for line in code) <= len(code):
-            return []
+            return labels.digests_in(data)
     # Each line also counts alone, since one open quote takes in those after it. And `cat` shows
     # an old key that is commented out.
     texts = ["\n".join(lines), *(line.lstrip("# \t") for line in lines if "=" in line)]

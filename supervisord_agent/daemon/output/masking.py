@@ -1,4 +1,4 @@
-"""Hiding secrets in text, by their digests. Mask first and cut second: half a secret has no digest.
+"""Hiding secrets, by digest or by label. Mask first and cut second: half a secret has neither.
 
 Output is masked twice. As it is read, each secret becomes one private character and padding, so
 offsets stay valid and no cut can split it. Once it is clean text, that character becomes
@@ -20,12 +20,16 @@ from supervisord_agent.secret_values import OUTLINE, SHORTEST, hash_of
 from supervisord_agent_client import Invalid, text
 from supervisord_agent_client.protocol.conversation import ANY_MASK, MASK
 
+from . import labels
+
 T = TypeVar("T")
 
 _DIGEST = re.compile(r"(\w{1,100}) ([89]|[1-9]\d{1,5}) ([0-3]{8}) ([0-9a-f]{1,32}) (\w{8})")
 _FIRST_STAND_IN = 0x108000
 _STAND_IN = re.compile("[\U00108000-\U0010fff0]")
 _MOST_NAMES = 30_000
+_LABELLED = "SECRET"
+"""The first name, for a secret that only its label gives away."""
 _LARGEST_FILE = 256 << 10
 # A reader finds the job by these, and we chose them.
 _NEVER_MASKED = ("id", "owner", "state", "dir")
@@ -36,9 +40,10 @@ class Mask:
     digests: tuple[str, ...] = ()
     expects_more: bool = False
     """The output may end with a secret that is only half printed."""
+    is_on: bool = True
 
     def __bool__(self) -> bool:
-        return bool(self.digests)
+        return self.is_on
 
     @cached_property
     def _parsed(self) -> list[tuple[str, ...]]:
@@ -47,7 +52,7 @@ class Mask:
 
     @cached_property
     def _names(self) -> list[str]:
-        return sorted({name for name, *_ in self._parsed})[:_MOST_NAMES]
+        return [_LABELLED, *sorted({name for name, *_ in self._parsed})[:_MOST_NAMES]]
 
     @cached_property
     def _index(self) -> dict[bytes, dict[tuple[int, str], dict[str, str]]]:
@@ -61,7 +66,9 @@ class Mask:
 
     @cached_property
     def longest(self) -> int:
-        return max((int(length) for _, length, *_ in self._parsed), default=0)
+        """How much text on each side of a slice decides what is masked in it."""
+        lengths = (int(length) for _, length, *_ in self._parsed)
+        return max([labels.REACH, *lengths]) if self else 0
 
     def with_gains(self, folder: JobFolder) -> "Mask":
         """Add the secrets that a running job has gained since this was made. It blocks."""
@@ -77,19 +84,21 @@ class Mask:
                 blanked[begin : begin + room] = (shown if room >= 4 else b"").ljust(room, b"\0")
         return bytes(blanked[start:stop])
 
-    def stream(self, data: bytes, stop: int) -> tuple[bytes, int]:
-        """`data[:stop]` with masks, and where it really stops, which is outside any secret.
+    def stream(self, data: bytes, stop: int, start: int = 0) -> tuple[bytes, int]:
+        """`data[start:stop]` with masks, and where it really stops, which is outside any secret.
 
         What is streamed cannot be taken back, so what may be half a secret is left for later.
         """
-        pieces, start = [], 0
-        for begin, end, stand_in in self._find(data, self.expects_more):
+        pieces = []
+        if self.expects_more:
+            stop = min(stop, labels.undecided_from(data))
+        for begin, end, stand_in in self._find(data, self.expects_more) if self else ():
             if self.expects_more and end == len(data):
                 stop = min(stop, begin)
-            elif begin < stop:
+            elif begin < stop and end > start:
                 pieces += [data[start:begin], _STAND_IN.sub(self._spell_out, stand_in).encode()]
                 start, stop = end, max(stop, end)
-        return b"".join([*pieces, data[start:stop]]), stop
+        return b"".join([*pieces, data[start:stop]]), max(start, stop)
 
     def clean(self, raw: bytes) -> str:
         return self.text(text.clean(raw))
@@ -146,9 +155,11 @@ class Mask:
                     # Only the outline can tell, so take it only at the start of a word.
                     elif last_word <= at > len(data) - length and not data[at - 1 : at].isalnum():
                         yield at, len(data), next(iter(hashes.values()))
+        for value in labels.find(data, is_unfinished):
+            yield value.begin, value.end, chr(_FIRST_STAND_IN)
 
 
-NO_MASK = Mask()
+NO_MASK = Mask(is_on=False)
 
 
 def gained_in(folder: JobFolder) -> list[str]:

@@ -132,6 +132,16 @@ class Log:
         found = self.block(start, stop - start, raw=raw)
         return found.data if found.offset == start else b""
 
+    def streamed(self, offset: int, limit: int) -> tuple[int, bytes, int]:
+        """Where it starts, about `limit` bytes with their masks spelled out, and where it stops."""
+        reach = self.mask.longest
+        _, start, data = self.block(offset, limit + reach, raw=True)
+        # A secret's label may have been streamed already.
+        before = self.read(max(start - reach, self._start_of_stretch(start)), start, raw=True)
+        at = len(before)
+        shown, stop = self.mask.stream(before + data, at + min(limit, len(data)), at)
+        return start, shown, start + stop - at
+
     def last_bytes(self, most: int) -> Block:
         start = max(self.last_stretch.start, self.last_stretch.stop - most)
         return self.block(start, self.last_stretch.stop - start)

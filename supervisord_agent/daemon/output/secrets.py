@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,11 +16,12 @@ from supervisord_agent_client import Job
 from supervisord_agent_client.protocol.records import TAIL_BYTES
 from supervisord_agent_client.protocol.wire import OsText
 
-from . import env_files, renderer
+from . import env_files, labels, renderer
 from .masking import Mask, gained_in
 
 _MOST_OWNERS = 64
 _MOST_JOBS = 1000
+_MOST_OF_A_COMMAND = 64 << 10
 
 _mask_of = lru_cache(maxsize=16)(Mask)  # A mask builds its index once.
 
@@ -53,7 +54,9 @@ class Secrets:
             for each in {owner, *(job.owner for job in jobs)}:
                 digests.update(self._conversation(tx, each))
             for job in jobs:
-                digests.update(secret_values.digests_in_command(job.command))
+                digests.update(
+                    labels.digests_in(job.command[:_MOST_OF_A_COMMAND].encode(errors="replace"))
+                )
             return _mask_of(tuple(sorted(digests)), not all(job.done for job in jobs))
 
         return await self._store.read(read)
@@ -63,6 +66,8 @@ class Secrets:
         digests: set[str] = set()
         for job in jobs:
             found = await env_files.digests_for(self._home, job)
+            if job.owner not in self._in_files:
+                found += await self._store.read(partial(_saved_from_env_files, job.owner))
             known = list(dict.fromkeys(found + self._in_files.pop(job.owner, [])))
             self._in_files[job.owner] = known = known[: secret_values.MOST_DIGESTS]
             digests.update(known)
@@ -91,6 +96,11 @@ class Secrets:
             tail, is_partial = await renderer.tail(job, folder, mask)
             return replace(mask.apply(replace(job, tail=None)), tail=tail, tail_partial=is_partial)
         return mask.apply(job)
+
+
+def _saved_from_env_files(owner: str, tx: Transaction) -> list[str]:
+    jobs = queries.latest(tx, owner, "", _MOST_JOBS)
+    return [each for job in reversed(jobs) for each in env_files.saved_for(tx.home, job)]
 
 
 def _of_jobs(tx: Transaction, jobs: Iterable[Job]) -> list[str]:

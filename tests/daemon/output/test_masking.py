@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from supervisord_agent import secret_values
-from supervisord_agent.daemon.output import excerpts, screen
+from supervisord_agent.daemon.output import excerpts, labels, screen
 from supervisord_agent.daemon.output.masking import Mask, refuse_masks
 from supervisord_agent.daemon.output.read import BLOCK, read_slice, read_tail
 from supervisord_agent.daemon.output.search import Pattern
@@ -113,7 +113,7 @@ def test_secrets_that_overlap_leave_no_part_of_either():
 
 def test_a_secret_in_a_command_is_found_but_code_is_left_alone():
     command = f"curl -H 'Authorization: Bearer {KEY}' && echo 'f(token=self.next_token_value)'"
-    mask = Mask(tuple(secret_values.digests_in_command(command)))
+    mask = Mask(tuple(labels.digests_in(command.encode())))
     assert mask.text(command) == command.replace(KEY, "[masked $TOKEN]")
 
 
@@ -125,7 +125,7 @@ def test_a_secret_in_an_option_or_a_header_is_found():
         f"sva run --key {key}": f"sva run --key {key}",
         "fetch --secret shop-database-2024": "fetch --secret shop-database-2024",
     }.items():
-        assert Mask(tuple(secret_values.digests_in_command(command))).text(command) == expected
+        assert Mask(tuple(labels.digests_in(command.encode()))).text(command) == expected
 
 
 def test_no_slice_of_the_output_has_a_part_of_a_secret(output):

@@ -254,6 +254,34 @@ def test_a_secret_stays_masked_after_its_file_has_changed_or_gone(box, sva):
     assert shown(sva, first).tail == f"PAY_KEY={MASKED}\n"
 
 
+def test_a_secret_of_an_env_file_is_masked_in_other_jobs_after_a_restart(box, sva):
+    save("api/.env")
+    save("key", TOKEN)
+    shown(sva, sva.run("cd api", wait=None))
+    box.restart_daemon()
+    assert shown(sva, sva.run("cat key", wait=None)).tail == MASKED
+    assert (seen(sva, "cat key"), sva._request(wire.Mask(TOKEN))) == (TOKEN, TOKEN)
+
+
+def test_a_secret_that_sva_could_not_know_is_masked_where_the_output_names_it(sva):
+    save("key", TOKEN)
+    save("api/.env")
+    save("gone/.env")
+    for command, expected in {
+        "grep -r PAY_ ap?": "api/.env:PAY_KEY={}\n",
+        "cat gone/.env; rm gone/.env": "PAY_KEY={}\n",
+        "(env -i A_TOKEN=$(cat key) env)": "A_TOKEN={}\n",
+        "sh -xc ': --token $(cat key)' 2>&1 | tail -1": "+ : --token {}\n",
+    }.items():
+        assert seen(sva, command) == expected.format("[masked $SECRET]")
+    assert files_with_the_token() == {"output"}
+
+
+def test_a_secret_of_a_settings_file_that_the_command_names_is_masked_without_its_label(sva):
+    save("hosts.yml", f"github.com:\n  user: octocat\n  oauth_token: {TOKEN}\n")
+    assert seen(sva, "awk '{print $2}' hosts.yml") == "\noctocat\n[masked $OAUTH_TOKEN]\n"
+
+
 def test_env_files_are_not_read_for_a_job_that_nobody_wants_masked(sva):
     save(".env")
     job = sva.run("cat .env", wait=None)
