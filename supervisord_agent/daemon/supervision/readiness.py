@@ -20,8 +20,9 @@ from .. import troubles
 from ..output.masking import NO_MASK, Mask
 from ..output.search import Pattern
 from ..wait_deadline import Deadline
-from . import usage
 from .live_job import LiveJob
+from .patience import Patience
+from .ports import Lookout
 
 _CHECK = "check whether it is ready"
 _FIRST_PAUSE = 0.02
@@ -29,9 +30,6 @@ _USUAL_PAUSE = 0.5
 # A service may never become ready, so a pause can grow to a hundredth of the time waited.
 _LONGEST_PAUSE = 5.0
 _HTTP_TIMEOUT = 10.0
-# A server that goes on giving such an answer is up, and waiting longer will not change it.
-_REFUSALS = set(range(400, 500)) - {408, 425, 429}
-_REFUSAL_PATIENCE = 1.5
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -73,22 +71,27 @@ async def wait_ready(
 ) -> str | None:
     """`None` once it is ready, and otherwise why it is not.
 
-    With `minds_refusals`, it gives up on a server that keeps answering with a status such as 401.
+    With `minds_refusals`, it does not wait for a server that keeps answering with a status such as
+    401, whose port is taken, or that has settled on other ports.
     """
     url, log, fail = await parse(op)
-    if live.job.sandbox == "offline" and (op.port or url):
+    ports = [op.port] if op.port else []
+    if url is not None:
+        ports.append(url.port or (443 if url.scheme == "https" else 80))
+    if live.job.sandbox == "offline" and ports:
         raise Invalid(
             f"Job {live.job.id} is offline, so nothing can reach its ports. Wait for a line of its "
             "log, or start it with the sandbox `workspace`.",
             live.job.id,
         )
     deadline, pause, first_attempt = Deadline(wait), _FIRST_PAUSE, live.job.attempt
-    began = time.monotonic()
-    last_chance: Deadline | None = None
+    began, lookout, patience = time.monotonic(), Lookout(live, ports), Patience()
     while True:
-        changed, job, status = live.changed, live.job, 0
+        changed, job, seen, status = live.changed, live.job, None, 0
         if job.done:
-            return job.reason or f"It exited with code {job.exit_code}, so it is not ready."
+            why = job.reason or f"It exited with code {job.exit_code}, so it is not ready."
+            holder = ports and (await asyncio.to_thread(lookout.look)).holder
+            return f"{why} {holder}." if holder else why
         # Under a policy, a pause is no bad sign in itself: one follows every reboot.
         awaits_retry = job.state == "queued" and job.attempt > 1 and not job.restart
         if job.attempt > first_attempt or awaits_retry:
@@ -98,21 +101,24 @@ async def wait_ready(
             lacking = "it has not started" if job.attempt == 1 else "it waits for its restart"
         elif job.paused:
             lacking = "it is paused"
+        elif ports and (seen := await asyncio.to_thread(lookout.look)).missing:
+            lacking = seen.lacking
         elif log and await log.look(live) is None:
             lacking = f"no line of its output matches {op.log!r}"
+        elif url and seen:
+            lacking, status = await _ask(op, url, seen.hosts[ports[-1]], ports[-1], deadline)
         else:
-            lacking, status = await _probe(live, op, url, deadline)
+            lacking = ""
         # Check this last, so that a failure printed together with the ready line is not missed.
         if fail and (line := await fail.look(live, mask)) is not None:
             return f"A line of its output matches the fail pattern: {line}"
         if live.job.attempt == job.attempt and not live.job.done:
             if not lacking:
                 return None
-            is_refused = minds_refusals and status in _REFUSALS
-            last_chance = (last_chance or Deadline(_REFUSAL_PATIENCE)) if is_refused else None
-            if deadline.passed or (last_chance and last_chance.passed):
+            is_hopeless = minds_refusals and patience.is_spent(time.monotonic(), seen, status)
+            if deadline.passed or is_hopeless:
                 return f"Not ready yet: {lacking}."
-        if (op.port or url) and job.state == "running":
+        if ports and job.state == "running":
             await deadline.wait(live.ended, at_most=pause)
             waited = time.monotonic() - began
             pause = min(1.5 * pause, max(_USUAL_PAUSE, waited / 100), _LONGEST_PAUSE)
@@ -152,28 +158,13 @@ def _parse_url(http: str, port: int | None) -> SplitResult:
     raise Invalid("The http option is no URL. Give one like http://localhost:3000/health.")
 
 
-async def _probe(
-    live: LiveJob, op: wire.WaitReady, url: SplitResult | None, deadline: Deadline
+async def _ask(
+    op: wire.WaitReady, url: SplitResult, host: str, port: int, deadline: Deadline
 ) -> tuple[str, int]:
-    """Why the port or the URL is not ready, or "" if it is. And the URL's status, or 0."""
-    ports = [op.port] if op.port else []
-    if url is not None:
-        ports.append(url.port or (443 if url.scheme == "https" else 80))
-    if not ports:
-        return "", 0
-    tree = (await asyncio.to_thread(usage.trees, [live])).get(live, [])
-    addresses = await asyncio.to_thread(usage.listening, tree)
-    hosts = {port: host for host, port in sorted(addresses, reverse=True)}
-    for port in ports:
-        if port not in hosts:
-            others = f" (it has {', '.join(map(str, sorted(hosts)))})" if hosts else ""
-            return f"none of its processes listens on port {port}{others}", 0
-    if url is None:
-        return "", 0
-    host = hosts[ports[-1]]
+    """Why the URL is not ready, or "" if it is. And its status, or 0."""
     try:
         async with asyncio.timeout(min(_HTTP_TIMEOUT, max(1, deadline.left))):
-            status = await _status(url, _LOOPBACK_FOR.get(host, host), ports[-1])
+            status = await _status(url, _LOOPBACK_FOR.get(host, host), port)
     except (OSError, ValueError, IndexError):
         return f"{op.http} gives no HTTP answer", 0
     wanted = status == op.status if op.status else status < 400
