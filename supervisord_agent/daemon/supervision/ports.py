@@ -41,19 +41,25 @@ class Lookout:
 
     def look(self) -> Sighting:
         live = self._live
-        tree = [] if live.job.done else usage.trees([live]).get(live, [])
-        hosts, missing, holder = _hosts_of(tree), None, ""
-        for port in (each for each in self._wanted if each not in hosts):
-            holders = [self._holder_of(each) for each in sorted(sockets.listening_on(port))]
-            if not live.job.done:
-                # A daemon such as Gradle's starts the job's program, with the job's variables.
-                hosts |= _hosts_of([each for each in holders if each and self._is_own(each)])
-            if port not in hosts:
-                missing = port
-                holder = f"Port {port} is held by {self._told(holders[0])}" if holders else ""
-                break
-        cpu_seconds = sum(each.cpu_seconds() for each in tree)
+        own = [] if live.job.done else usage.trees([live]).get(live, [])
+        own += self._started_for(own)
+        hosts = {port: host for host, port in sorted(usage.listening(own), reverse=True)}
+        missing, holder = next((port for port in self._wanted if port not in hosts), None), ""
+        if missing and (taken := sockets.listening_on(missing)):
+            holder = f"Port {missing} is held by {self._told(self._holder_of(min(taken)))}"
+        cpu_seconds = sum(each.cpu_seconds() for each in own)
         return Sighting(hosts, missing, holder, cpu_seconds, self._output_size())
+
+    def _started_for(self, tree: list[Process]) -> list[Process]:
+        """A daemon such as Gradle's starts the job's program, and gives it the job's variables.
+
+        Each attempt has a folder of its own, so no older server has this one.
+        """
+        mark = f"SVA_ARTIFACTS={self._live.folder().artifacts}"
+        pids, began = {each.pid for each in tree}, min((it.start_ticks for it in tree), default=0)
+        others = processes.every_process() if tree else ()
+        newer = (each for each in others if each.start_ticks >= began and each.pid not in pids)
+        return [each for each in newer if each.has_variable(mark)]
 
     def _output_size(self) -> int:
         with suppress(OSError):
@@ -65,11 +71,6 @@ class Lookout:
         if socket not in self._holders or (known and socket not in known.open_files().values()):
             self._holders[socket] = sockets.holder_of(socket)
         return self._holders[socket]
-
-    def _is_own(self, process: Process) -> bool:
-        """Each attempt has a folder of its own, so no older server can pass."""
-        folder = self._started_in(process)
-        return folder is not None and folder.name == self._live.folder().name
 
     def _started_in(self, process: Process | None) -> JobFolder | None:
         """The folder of the attempt whose variables it, or its nearest ancestor, has."""
@@ -87,16 +88,13 @@ class Lookout:
         first, *_ = process.arguments() or [process.name()]
         program = os.path.basename(first.partition(" ")[0])[:_LONGEST_PROGRAM]
         who, job = f"{program!r} (PID {process.pid})", self._live.job
-        if self._is_own(process):
-            return f"{who}, which this job left running"
         if folder := self._started_in(process):
-            is_earlier = folder.job_id == job.id
-            return f"{who} of {'an earlier attempt of ' if is_earlier else ''}job {folder.job_id}"
+            if folder.job_id != job.id:
+                return f"{who} of job {folder.job_id}"
+            if folder.name != self._live.folder().name:
+                return f"{who} of an earlier attempt of job {job.id}"
+            return f"{who}, which this job left running" if job.done else who
         began = datetime.fromisoformat(job.started_at or job.created_at)
         if process.age() > time.time() - began.timestamp():
             return f"{who}, which is older than this job"
         return f"{who}, which started after this job and may be serving for it"
-
-
-def _hosts_of(tree: list[Process]) -> dict[int, str]:
-    return {port: host for host, port in sorted(usage.listening(tree), reverse=True)}

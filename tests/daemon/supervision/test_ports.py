@@ -68,6 +68,7 @@ def test_a_server_that_a_daemon_starts_with_the_jobs_variables_counts(sva):
     with outside(web_server(port), SVA_ARTIFACTS=printed(job, "\n").strip()):
         assert sva.wait_ready(job.id, port=port, http="/").ready
         assert sva.wait(after.id).ok
+        assert f"(it has {port})" in sva.wait_ready(job.id, port=free_port(), wait=0).reason
 
 
 def test_the_server_of_an_earlier_attempt_does_not_count(sva):
