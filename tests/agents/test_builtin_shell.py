@@ -138,6 +138,13 @@ def test_a_secret_is_masked_even_if_it_comes_in_two_halves(harness, gate):
     assert SECRET in harness.sva.get(job.id).tail
 
 
+def test_a_secret_is_masked_though_its_label_was_streamed_before_it(harness, gate):
+    shell, _ = harness.begin(f"printf 'token: q7X'; {gate}; echo zR3Ky9Z4f9A7c1d2e")
+    assert shell.stdout.read(7) == b"token: "
+    gate.open()
+    assert outcome(shell) == ("[masked $SECRET]\n", 0)
+
+
 def test_a_secret_that_the_command_gains_is_masked(harness):
     command = "export NEW_TOKEN=$(rev <<<$GITHUB_TOKEN); echo $NEW_TOKEN"
     assert harness.run(command) == ("[masked $NEW_TOKEN]\n", 0)

@@ -223,11 +223,10 @@ async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int
 def _read(folder: JobFolder, offset: int, mask: Mask) -> tuple[bytes, int, int]:
     """What follows `offset`, where that ends, and the size of the output."""
     log = Log(folder, mask)
-    block = log.block(offset, _PIECE + log.mask.longest, raw=True)
-    data, stop = log.mask.stream(block.data, min(_PIECE, len(block.data)))
-    if dropped := block.offset - offset:
+    start, data, stop = log.streamed(offset, _PIECE)
+    if dropped := start - offset:
         data = f"\n[sva: {dropped:,} bytes of output were dropped here]\n".encode() + data
-    return data, block.offset + stop, log.size
+    return data, stop, log.size
 
 
 def _remark(job: Job) -> str:
