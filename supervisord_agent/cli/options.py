@@ -129,6 +129,7 @@ owner_option = _single_option(
 grace_option = click.option(
     "--grace", type=DURATION, default="5s", help="The time between TERM and KILL."
 )
+reason_option = click.option("--reason", help="Say why. The job's result has this for its owner.")
 id_argument = click.argument("id", type=JobId(), shell_complete=job_ids)
 
 

@@ -101,6 +101,15 @@ class SandboxPaths(TypedDict):
     hidden: list[str]
 
 
+class Cancellation(TypedDict, total=False):
+    """What is known of a client's request to cancel or restart a job."""
+
+    by: str
+    reason: str
+    next_id: str
+    """The id that a restart gives its new job."""
+
+
 class ExitRecord(TypedDict):
     """A job that never had a process has only `why`, `finished_at` and perhaps `error`."""
 
@@ -109,6 +118,7 @@ class ExitRecord(TypedDict):
     error: NotRequired[str]
     reason: NotRequired[str]
     """Why it was cancelled, if no client asked for that."""
+    cancellation: NotRequired[Cancellation]
     exit_code: NotRequired[int]
     signal: NotRequired[int | None]
     pid: NotRequired[int]

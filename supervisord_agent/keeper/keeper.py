@@ -12,7 +12,7 @@ import select
 import time
 from contextlib import suppress
 
-from supervisord_agent.files.formats import ExitRecord, LaunchSpec, Why, from_json
+from supervisord_agent.files.formats import Cancellation, ExitRecord, LaunchSpec, Why, from_json
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import linux, processes, walls
 from supervisord_agent.system.clock import NEVER, timestamp
@@ -72,6 +72,7 @@ class Keeper:
         """Of the time limit, while the job is paused."""
         self._why: Why = "exited"
         self._reason: str | None = None
+        self._cancellation: Cancellation | None = None
         self._pacer: _socket.socket | None = None
         """The daemon that last spoke for the readers."""
         self._receipts = protocol.Receipts()
@@ -201,6 +202,8 @@ class Keeper:
         }
         if self._reason:
             exit_record["reason"] = self._reason
+        if self._cancellation is not None:
+            exit_record["cancellation"] = self._cancellation
         if self._receipts:
             exit_record["obeyed"] = self._receipts.newest()
         if tree.sandbox is not None:
@@ -343,6 +346,7 @@ class Keeper:
             case {"type": "stop", "grace": grace} as order:
                 if self._job_runs() and self._why == "exited":
                     self._why, self._reason = "cancelled", order.get("reason")
+                    self._cancellation = order.get("cancellation")
                 tree.stop(grace, order.get("signal"))
                 self._set_paused(False)
             case {"type": "signal", "signal": number, "token": token} if tree.pid:

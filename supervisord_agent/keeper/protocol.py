@@ -4,7 +4,8 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
 
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
-    stop      grace, reason, signal running    pid, level, paused   also greets a new connection
+    stop      grace, signal,        running    pid, level, paused   also greets a new connection
+              reason, cancellation
     pause     token, paused         steered    token, refusal
                                     paused     paused    it has changed, for whatever cause
     signal    signal, token         signalled  token
@@ -18,6 +19,7 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
                                     stopped    survivors leftovers were stopped
                                     walled     walled, survivors   the order was refused
 
+The `reason` and `cancellation` of the first `stop` go into the exit record.
 The `hex` of `ended` is the whole output, if that is small.
 `quiet` is the seconds since the job's leftovers last worked, or null if they never have.
 A process that is walled in more tightly than the keeper may only `watch` and `recall`. A keeper of

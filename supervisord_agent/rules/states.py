@@ -8,9 +8,10 @@ restart policy. A final state never changes.
 
 import signal
 
-from supervisord_agent.files.formats import ExitRecord
+from supervisord_agent.files.formats import Cancellation, ExitRecord
 from supervisord_agent_client import Job, State
 from supervisord_agent_client.protocol.records import EventType
+from supervisord_agent_client.text import one_line
 
 TRANSITIONS: dict[State | None, set[State]] = {
     None: {"queued", "running"},
@@ -46,13 +47,8 @@ def keeps_launch_spec(job: Job) -> bool:
 def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
     """The final state, and the reason where the exit code does not say it all."""
     match exit_record["why"]:
-        case "cancelled" if "pid" not in exit_record and job.restart and job.attempt > 1:
-            return "cancelled", "Cancelled while it waited for its restart."
-        case "cancelled" if "pid" not in exit_record:
-            what = "it" if job.attempt == 1 else "its retry"
-            return "cancelled", f"Cancelled before {what} started."
         case "cancelled":
-            return "cancelled", exit_record.get("reason", "Cancelled on request.")
+            return "cancelled", exit_record.get("reason") or _why_cancelled(job, exit_record)
         case "timed_out":
             return "timed_out", f"Stopped at its time limit of {job.timeout:g} s."
         case "not_started":
@@ -62,3 +58,23 @@ def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
     if (number := exit_record.get("signal")) is not None:
         return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
     return ("succeeded" if exit_record.get("exit_code") == 0 else "failed"), None
+
+
+def _why_cancelled(job: Job, exit_record: ExitRecord) -> str:
+    cancellation = exit_record.get("cancellation", {})
+    if "pid" in exit_record:
+        when = "" if "by" in cancellation else " on request"
+    elif job.restart and job.attempt > 1:
+        when = " while it waited for its restart"
+    else:
+        when = f" before {'it' if job.attempt == 1 else 'its retry'} started"
+    return in_words("Cancelled", cancellation, when)
+
+
+def in_words(verb: str, cancellation: Cancellation, when: str = "") -> str:
+    """As in: Cancelled by ann with `sva restart`, to run again as job jq4n8w2c0e."""
+    by, reason, next_id = map(cancellation.get, ("by", "reason", "next_id"))
+    who = f" by {one_line(str(by))}" if by else ""
+    sequel = f", to run again as job {next_id}" if next_id else ""
+    why = f' The reason given: "{one_line(str(reason))}".' if reason else ""
+    return f"{verb}{who}{when}{sequel}.{why}"

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import Cancellation
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import states, targets
 from supervisord_agent.system.clock import timestamp
@@ -50,6 +51,19 @@ def accept(tx: Transaction, submission: Submission) -> wire.Started:
     return wire.Started(create(tx, submission, digest), yours=True)
 
 
+def accept_restart(tx: Transaction, submission: Submission, restart: Cancellation) -> Job:
+    """The old job has ended. If its result has named the new one, that gets this id."""
+    old = queries.by_id(tx, submission.previous_id or "")
+    new = accept(tx, replace(submission, promised_id=old.next_id)).job
+    if old.next_id is None:
+        lifecycle.note_restart(tx, old, restart | {"next_id": new.id})
+    return new
+
+
+def new_id() -> str:
+    return "j" + os.urandom(9).translate(_ID_LETTERS).decode()
+
+
 def precheck(tx: Transaction, submission: Submission) -> wire.Started | None:
     """Before a restart: raise what `accept` would raise. Returns the key's job, if it has one."""
     if (earlier := by_key(tx, submission)) is None:
@@ -72,7 +86,7 @@ def check(tx: Transaction, submission: Submission, digest: bytes) -> None:
 def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
     spec = submission.spec
     after, after_any, blockers = dependencies.look_up(tx, submission.owner, spec)
-    job_id, now = "j" + os.urandom(9).translate(_ID_LETTERS).decode(), timestamp()
+    job_id, now = submission.promised_id or new_id(), timestamp()
     _, workspace, writable = wire.shown_sandbox(wire.sandbox_of(spec))
     fields = {name: getattr(spec, name) for name in _OPTIONS_SHOWN}
     fields.update(
@@ -110,7 +124,7 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
             "Wait for some to finish, cancel some, or raise max_queued in the settings."
         )
     if not _insert(tx, job, submission, digest):
-        return create(tx, submission, digest)
+        return create(tx, replace(submission, promised_id=None), digest)
     if at_once:
         queues.write_start_file(tx, job, submission.script, submission.launch_spec)
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import ExitRecord
+from supervisord_agent.files.formats import Cancellation, ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.settings import Settings
@@ -82,10 +82,12 @@ def enqueue(tx: Transaction, job: Job, blockers: Sequence[Job] = ()) -> None:
     tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", waits)
 
 
-def cancel_queued(tx: Transaction, job_id: str) -> Job:
+def cancel_queued(tx: Transaction, job_id: str, cancellation: Cancellation | None = None) -> Job:
     """Cancel the job if it is still queued, and return it as it is now."""
     job = queries.by_id(tx, job_id)
-    return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
+    ending = cancelled_unstarted()
+    ending["cancellation"] = cancellation or {}
+    return finish(tx, job_id, ending) if job.state == "queued" else job
 
 
 def cancelled_unstarted() -> ExitRecord:
@@ -109,10 +111,13 @@ def finish(
         pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
         return _queue_next_attempt(tx, job, reason, pause)
     files, shortfall, is_partial = artifacts or ResultFiles([], None, is_partial=False)
+    cancellation = exit_record.get("cancellation", {})
     finished = replace(
         job,
         state=state,
         reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
+        cancelled_by=cancellation.get("by"),
+        next_id=cancellation.get("next_id"),
         started_at=job.started_at if "pid" in exit_record else None,
         **{name: value for name, value in exit_record.items() if name in _FROM_THE_EXIT_RECORD},
         artifacts=files,
@@ -214,6 +219,12 @@ def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: 
     job = queries.by_id(tx, job_id)
     output_bytes = max(output_bytes, job.output_bytes)
     return amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
+
+
+def note_restart(tx: Transaction, old: Job, restart: Cancellation) -> None:
+    """For a job that had ended before its restart. Its result may still be unread."""
+    reason = " ".join(filter(None, (old.reason, states.in_words("Later restarted", restart))))
+    amend(tx, replace(old, reason=reason, next_id=restart["next_id"]))
 
 
 def note_shown(tx: Transaction, services: list[Job]) -> None:

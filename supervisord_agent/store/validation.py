@@ -63,6 +63,7 @@ class Submission(Struct, frozen=True):
     needs_no_slot: bool = False
     """A harness's own shell never waits for one, so neither does the job that stands in for it."""
     schedule: str | None = None
+    promised_id: str | None = None
     looked_up: bytes | Invalid | None = None
     """After `NeedsLookup`: the directory with its links resolved, or why it cannot be used."""
 

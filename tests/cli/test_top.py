@@ -44,6 +44,7 @@ def test_it_follows_jobs_and_pauses_cancels_restarts_and_filters_them(sva, gate,
     terminal.shows(f"Cancel job {new.id}")
     terminal.type("y")
     assert sva.wait(new.id).state == "cancelled"
+    assert all("with `sva top`" in sva.get(job.id).reason for job in (live, new))
     terminal.shows(without="running")
     terminal.type("q")
     assert (terminal.exit_code(), terminal.restored) == (0, True)

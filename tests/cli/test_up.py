@@ -96,6 +96,7 @@ def test_two_projects_of_one_name_each_have_a_web_and_owners_keep_to_their_own(b
     assert [job.state for job in sva.list()] == ["running", "running"]
     box.cli("down", "web", "--owner", "agent", "--all-owners", cwd=first)
     assert [job.state for job in sva.list()] == ["running", "cancelled"]
+    assert sva.get(older.id).cancelled_by.endswith("with `sva down`")
 
 
 def test_nothing_starts_if_a_later_line_a_name_or_the_port_is_wrong(box):

@@ -239,30 +239,43 @@ class Calls(BaseClient):
         key: str | None = None,
         extra_env: Mapping[str, str] | None = None,
         with_skipped: bool = False,
+        reason: str | None = None,
+        by: str | None = None,
     ) -> Steps[records.Restarted]:
         """Cancel a job and start a new one like it, with its name and a `previous_id`.
 
         A service keeps its environment. A task keeps its `extra_env` and the variables that choose
         a target, such as `AWS_PROFILE`, on top of the caller's. The new job waits for no other, and
         its `warnings` say if a dependency never succeeded. `with_skipped` also queues again the
-        jobs that were skipped because of the old one.
+        jobs that were skipped because of the old one. `reason` and `by` are as for `cancel`.
         """
         seconds = parse_duration(grace, "grace")
         caller = yield from self._describe("", {"key": key, "cwd": "/"})
         added = describe("", {"env": extra_env or {}, "cwd": "/"})
         op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
+        op.by, op.reason = by or None, reason or None
         return (yield from self._ask_by_id(op))
 
     @call
     def cancel(
-        self, id: JobId, grace: Duration = 5.0, *, signal: int | str | None = None
+        self,
+        id: JobId,
+        grace: Duration = 5.0,
+        *,
+        signal: int | str | None = None,
+        reason: str | None = None,
+        by: str | None = None,
     ) -> Steps[Job]:
         """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
 
         With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+        The job's own `reason` will have yours, and say that it was cancelled `by` that name.
         """
         first = None if signal is None else _signal_number(signal)
-        return self._ask_by_id(wire.Cancel(id, parse_duration(grace, "grace"), first))
+        seconds = parse_duration(grace, "grace")
+        return self._ask_by_id(
+            wire.Cancel(id, seconds, first, by=by or None, reason=reason or None)
+        )
 
     @call
     def signal(self, id: JobId, sig: int | str) -> Steps[Job]:

@@ -85,6 +85,8 @@ class Job(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     reason: str | None = None
+    cancelled_by: str | None = None
+    """Who cancelled it. `None` if its owner did, and gave no other name."""
     pid: int | None = None
     leftover_pids: list[int] = []
     timeout: float | None = None
@@ -130,6 +132,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """How many times the job has emitted `job.needs_input`."""
     attempt: int = 1
     previous_id: str | None = None
+    next_id: str | None = None
+    """The job that its first restart made."""
     artifacts: list[Artifact] = []
     artifacts_partial: bool = False
     """Whether some result files may not be listed. `reason` says why."""

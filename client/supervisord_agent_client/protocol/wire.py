@@ -34,6 +34,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Key = Annotated[str, Meta(min_length=1, max_length=1024)]
 Ids = Annotated[list[Name], Meta(max_length=20_000)]
 Text = Annotated[str, Meta(min_length=1, max_length=4096)]
+Reason = Annotated[str, Meta(min_length=1, max_length=500)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
 SignalNumber = Annotated[int, Meta(ge=1, le=64)]
@@ -464,7 +465,14 @@ class MaskJob(Masking[Job], tag="mask_job"):
     seq: Positive | None = None
 
 
-class Restart(Op[records.Restarted], tag="restart"):
+class Stopping(Op[Answer], kw_only=True):
+    """The job's own `reason` will say who stopped it, and why."""
+
+    by: Name | None = None
+    reason: Reason | None = None
+
+
+class Restart(Stopping[records.Restarted], tag="restart"):
     id: Name
     key: Key
     env: Environment
@@ -473,7 +481,7 @@ class Restart(Op[records.Restarted], tag="restart"):
     with_skipped: bool = False
 
 
-class Cancel(Op[Job], tag="cancel"):
+class Cancel(Stopping[Job], tag="cancel"):
     id: Name
     grace: Seconds = 5.0
     signal: SignalNumber | None = None

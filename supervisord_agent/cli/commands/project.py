@@ -18,6 +18,7 @@ import click
 from supervisord_agent_client import Client, DuplicateJob, Invalid, Job, NotFound
 from supervisord_agent_client.text import one_line
 
+from ..display import phrases
 from ..display.logs import Log, Part
 from ..display.printing import given, hint, print_result, tell
 from ..exit_codes import STILL_GOING, acknowledge
@@ -58,8 +59,8 @@ def _project_jobs(client: Client, filters: Filters) -> list[Job]:
     return [job for job in reversed(jobs) if job.labels.keys() >= {SERVICE, PORT, DEFINITION}]
 
 
-def _stop(client: Client, jobs: list[Job], grace: float) -> list[Job]:
-    answers = cancel_in_parallel(client, jobs, grace)
+def _stop(client: Client, jobs: list[Job], grace: float, command: str) -> list[Job]:
+    answers = cancel_in_parallel(client, jobs, grace=grace, by=phrases.caller(command))
     stopped = [answers[job.id].result() for job in jobs]
     acknowledge(client, stopped)  # Whoever stopped them need not find them in the inbox.
     return stopped
@@ -205,7 +206,7 @@ def _bring_up(
             free_port = next(port for port in map(str, count(service.port)) if port not in in_use)
             job, did = service.start(client, f"{stem}.{service.name}", free_port), "started"
         elif job.labels[DEFINITION] != service.definition:
-            _stop(client, [job], grace)
+            _stop(client, [job], grace, "up")
             job = service.start(client, job.name, job.labels[PORT])
             did = "changed, so it was started anew"
         elif job.paused:
@@ -245,7 +246,7 @@ def down(client: Client, names: tuple[str, ...], all_owners: bool, grace: float)
         raise NotFound(f"No service {unknown[0]!r} is up in {_project()}. Up: {are_up}.")
     jobs = [job for job in jobs if not names or {job.labels[SERVICE], job.name} & set(names)]
     chosen = [job for job in jobs if all_owners or job.owner == client.owner]
-    stopped = _stop(client, chosen, grace)
+    stopped = _stop(client, chosen, grace, "down")
     print_result(stopped)
     for job in stopped:
         tell(f"{job.name} stopped: job {job.id}.")

@@ -11,7 +11,7 @@ from supervisord_agent_client import Client, Job, SvaError, Unavailable
 from ..display import phrases
 from ..display.printing import print_result, report, tell
 from ..exit_codes import SVA_FAILED
-from ..options import WithClient, grace_option, id_argument, pairs_option
+from ..options import WithClient, grace_option, id_argument, pairs_option, reason_option
 from ..selection import RUNNING, UNFINISHED, WITH_LEFTOVERS, Selection, selects_jobs
 
 
@@ -37,19 +37,19 @@ def _for_each(selection: Selection, kind: str, jobs: list[Job], act: Callable[[J
 @grace_option
 @click.option(
     "--signal",
-    "sig",
     metavar="SIGNAL",
     help="Send this, such as INT, to the main process first. The rest get TERM once it has "
     "exited, or after --grace.",
 )
-def cancel(client: Client, selection: Selection, grace: float, sig: str | None) -> int:
+@reason_option
+def cancel(client: Client, selection: Selection, **options: Any) -> int:
     """Stop jobs, with every process that they started.
 
     --all and the filters select queued and running jobs, services too, and finished jobs that have
     left processes running.
     """
     jobs = selection.jobs(client, UNFINISHED, WITH_LEFTOVERS)
-    answers = cancel_in_parallel(client, jobs, grace, sig)
+    answers = cancel_in_parallel(client, jobs, by=phrases.caller("cancel"), **options)
 
     def print_outcome(job: Job) -> None:
         ended = answers[job.id].result()
@@ -59,16 +59,14 @@ def cancel(client: Client, selection: Selection, grace: float, sig: str | None) 
     return _for_each(selection, "unfinished", jobs, print_outcome)
 
 
-def cancel_in_parallel(
-    client: Client, jobs: list[Job], grace: float, sig: str | None = None
-) -> dict[str, Future[Job]]:
+def cancel_in_parallel(client: Client, jobs: list[Job], **options: Any) -> dict[str, Future[Job]]:
     """Return each job's pending result, by its id."""
     # Threads let the grace periods overlap. After a Ctrl-C, closing the client ends them.
     pool = ThreadPoolExecutor(max_workers=64)
     answers = {}
     # Queued jobs go first, from the newest, so that the end of one job does not start another.
     for job in sorted(jobs, key=lambda job: (job.state == "queued", job.created_at), reverse=True):
-        answers[job.id] = pool.submit(client.cancel, job.id, grace, signal=sig)
+        answers[job.id] = pool.submit(client.cancel, job.id, **options)
         if job.state == "queued" and isinstance(error := answers[job.id].exception(), Unavailable):
             raise error
     return answers
@@ -124,6 +122,7 @@ def _print_change(old: Job, change: Callable[[str], Job]) -> None:
 @click.option(
     "--with-skipped", is_flag=True, help="Also queue again the jobs skipped because of it."
 )
+@reason_option
 def restart(client: Client, selection: Selection, **options: Any) -> int:
     """Stop jobs and start them anew, and print the new ids.
 
@@ -146,7 +145,7 @@ def restart(client: Client, selection: Selection, **options: Any) -> int:
     def restart_one(old: Job) -> None:
         if old.id in replaced:
             return
-        job = client.restart(old.id, **options)
+        job = client.restart(old.id, by=phrases.caller("restart"), **options)
         for warning in job.warnings:
             tell(warning)
         if requeued := list(map(client.get, job.requeued)):

@@ -1,5 +1,8 @@
 """Times, sizes and the state of a job, in words. Callers must escape the text with `one_line`."""
 
+import os
+import pwd
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from supervisord_agent_client import Job, Usage
@@ -102,6 +105,16 @@ def _attempts(job: Job) -> str:
         return f"attempt {job.attempt}, {job.crashes} crashes in a row"
     in_a_loop = job.state == "queued" and job.quick_exits > 1
     return f"attempt {job.attempt}" + (f", {job.quick_exits} quick exits" if in_a_loop else "")
+
+
+def caller(command: str) -> str:
+    """Who runs this command, for the result of a job that it stops."""
+    who = f"user {os.getuid()}"
+    with suppress(KeyError):
+        who = f"user {pwd.getpwuid(os.getuid()).pw_name}"
+    if job_id := os.environ.get("SVA_JOB_ID"):  # A script or a model, and not a person.
+        who = f"job {job_id}"
+    return f"{who} with `sva {command}`"
 
 
 def label(job: Job) -> str:

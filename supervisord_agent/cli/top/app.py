@@ -246,9 +246,9 @@ class Top(App[SvaError]):
             elif not await self.push_screen_wait(Confirm(verb, job)):
                 return
             elif verb == "Cancel":
-                await self._client.cancel(job.id)
+                await self._client.cancel(job.id, by=phrases.caller("top"))
             else:
-                new = await self._client.restart(job.id)
+                new = await self._client.restart(job.id, by=phrases.caller("top"))
                 self._jobs.setdefault(new.id, new)  # Its event may not have come yet.
                 self._draw(select=new.id)
         except SvaError as error:

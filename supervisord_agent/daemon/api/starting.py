@@ -18,6 +18,7 @@ from .. import directories
 from ..conversation.sessions import StoredState
 from ..supervision import readiness
 from .jobs import outcome
+from .steering import cancellation_of
 from .table import Call, handles, shielded
 
 # How long `start` waits for the job's PID.
@@ -88,6 +89,8 @@ async def restart(call: Call, op: wire.Restart) -> Restarted:
     """
     live, store = await call.track(op.id), call.daemon.store
     old, warnings, requeued = live.job, [], []
+    cancellation = cancellation_of(call, old, op.by, op.reason)
+    accept_restart = partial(admission.accept_restart, restart=cancellation)
     # Check first, so that a refusal leaves the old job running.
     submission, is_new = await _successor(call, op, old, [], [])
     if is_new:
@@ -96,8 +99,10 @@ async def restart(call: Call, op: wire.Restart) -> Restarted:
             for later in await store.run(dependencies.waiting_for, old.id)
             if old.id in later.after_any
         ]
-        await call.daemon.supervisor.cancel(live, op.grace)
-    new = (await directories.submit(store, admission.accept, submission)).job
+        # Those who wait for the old job hear of its end at once, so the new id is chosen now.
+        promise = cancellation | {"next_id": admission.new_id()}
+        await call.daemon.supervisor.cancel(live, op.grace, promise)
+    new = await directories.submit(store, accept_restart, submission)
     for earlier in await store.run(dependencies.never_met, old):
         awaited = "is not ready" if earlier.is_service else "has not succeeded"
         warnings.append(
@@ -110,7 +115,7 @@ async def restart(call: Call, op: wire.Restart) -> Restarted:
             after, after_any = await store.run(dependencies.stand_ins, skipped)
             try:
                 submission, _ = await _successor(call, again, skipped, after, after_any)
-                job = (await directories.submit(store, admission.accept, submission)).job
+                job = await directories.submit(store, accept_restart, submission)
             except (Invalid, NotFound, DuplicateJob) as refusal:  # It must not stop the others.
                 warnings.append(f"Job {label(skipped)} was not queued again. {refusal}")
                 continue

@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import Cancellation
 from supervisord_agent.keeper.protocol import STEERING
 from supervisord_agent.store import queues
 from supervisord_agent_client import Invalid, Job, Screen
@@ -23,8 +24,19 @@ async def cancel(call: Call, op: wire.Cancel) -> Job:
     is_spawned = live.job.state == "running" and live.pid is not None
     if op.signal is not None and is_spawned and live.keeper_level < STEERING:
         raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
-    job = await call.daemon.supervisor.cancel(live, op.grace, op.signal)
+    cancellation = cancellation_of(call, live.job, op.by, op.reason)
+    job = await call.daemon.supervisor.cancel(live, op.grace, cancellation, op.signal)
     return await call.daemon.views.one(job)
+
+
+def cancellation_of(
+    call: Call, job: Job, by: str | None = None, reason: str | None = None
+) -> Cancellation:
+    """A caller that gives no name is known by its owner, which the job's own need not be told."""
+    cancellation = Cancellation(reason=reason) if reason else Cancellation()
+    if by or call.owner != job.owner:
+        cancellation["by"] = by or f"owner {call.owner!r}"
+    return cancellation
 
 
 @handles

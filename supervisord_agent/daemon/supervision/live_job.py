@@ -8,7 +8,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import ExitRecord
+from supervisord_agent.files.formats import Cancellation, ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.keeper.protocol import STEERING, level_of
 from supervisord_agent.rules import restarts
@@ -56,6 +56,8 @@ class LiveJob:
         self.cpu_sample: tuple[float, float, float] | None = None
         self.attendant: bytes | None = None
         """The connection that started the job, and may go on to set its pace."""
+        self.cancellation: Cancellation = {}
+        """Of the first request to stop it."""
         self.keeper_level = 0
         self._link: KeeperLink | None = None
         self._is_walled_out = False
@@ -144,11 +146,13 @@ class LiveJob:
         while self._orders:
             self._orders.popitem()[1][2].set_result(None)
 
-    def stop(self, grace: float, first_signal: int | None = None) -> None:
+    def stop(self, grace: float, cancellation: Cancellation, first_signal: int | None) -> None:
         self.require_access()
+        if self._grace is None:
+            self.cancellation = cancellation
         self._grace = grace if self._grace is None else min(grace, self._grace)
         self._first_signal = first_signal
-        self._send("stop", grace=self._grace, signal=first_signal)
+        self._send("stop", grace=self._grace, signal=first_signal, cancellation=self.cancellation)
 
     async def order(self, kind: str, token: str, **fields: object) -> Message | None:
         """The keeper's answer, or `None` if the attempt ends first."""
@@ -293,7 +297,7 @@ class LiveJob:
         for stream, slowest in self._slowest_readers.items():
             self.pace(stream, slowest)
         if self._grace is not None:
-            self.stop(self._grace, self._first_signal)
+            self.stop(self._grace, self.cancellation, self._first_signal)
 
     def _send(self, kind: str, **fields: object) -> None:
         if self._link is not None:

@@ -25,6 +25,8 @@ _GRACE = 5.0
 
 async def record(live: LiveJob, ending: ExitRecord, this_boot: bool = True) -> None:
     job, folder, files, remark = live.job, live.folder(), None, None
+    if ending["why"] == "cancelled":  # It may have had no keeper, or one of an older release.
+        ending.setdefault("cancellation", live.cancellation)
     state, reason = states.outcome(job, ending)
     live.note_ending(ending)
     if restarts.is_restarted(job, ending, this_boot):

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, assert_never
 
-from supervisord_agent.files.formats import ExitRecord, Marker
+from supervisord_agent.files.formats import Cancellation, ExitRecord, Marker
 from supervisord_agent.files.job_folder import JobFolder, folders_with_sockets, make_spare
 from supervisord_agent.files.observe import Evidence, homeless_tasks, observe, shell_of
 from supervisord_agent.rules.recovery import Verdict, judge
@@ -100,12 +100,18 @@ class Supervisor:
             job = await self._store.read(queries.by_id, job.id)
         return self.live.get(job.id) or LiveJob(self._home, self._store, job)
 
-    async def cancel(self, live: LiveJob, grace: float, first_signal: int | None = None) -> Job:
-        live.stop(grace, first_signal)
+    async def cancel(
+        self,
+        live: LiveJob,
+        grace: float,
+        cancellation: Cancellation | None = None,
+        first_signal: int | None = None,
+    ) -> Job:
+        live.stop(grace, cancellation or {}, first_signal)
         while not live.job.done:  # A loop, because a failing attempt can put it back in the queue.
             changed = live.changed
             if live.job.state == "queued":
-                await self._store.run(lifecycle.cancel_queued, live.job.id)
+                await self._store.run(lifecycle.cancel_queued, live.job.id, live.cancellation)
             elif live.pid is None and await asyncio.to_thread(live.folder().withdraw):
                 live.hang_up()  # No keeper can start it now, so stop waiting for one.
             await asyncio.shield(changed)
