@@ -55,6 +55,7 @@ class LaunchSpec(TypedDict):
     input: NotRequired[Literal["pipe", "pty"] | None]
     artifacts: NotRequired[bool]
     """Whether the job has patterns for result files."""
+    interrupt_at_timeout: NotRequired[bool]
     paced: NotRequired[bool]
     """Whether a reader is about to set the pace, so that nothing may be dropped before it does."""
     limits: NotRequired[dict[str, float]]

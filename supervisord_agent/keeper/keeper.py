@@ -11,6 +11,7 @@ import os
 import select
 import time
 from contextlib import suppress
+from typing import Any
 
 from supervisord_agent.files.formats import Cancellation, ExitRecord, LaunchSpec, Why, from_json
 from supervisord_agent.files.job_folder import JobFolder
@@ -24,7 +25,7 @@ from .input.sources import Pipe, Terminal
 from .leftover_work import LeftoverWork
 from .process_tree import ProcessTree
 
-_TIMEOUT_GRACE = 5.0
+_GRACE = 5.0
 _STRAGGLER_GRACE = 0.1
 _LONGEST_SLEEP = 86400.0
 _ORPHAN_CHECK_INTERVAL = 60.0
@@ -78,6 +79,7 @@ class Keeper:
         self._receipts = protocol.Receipts()
         self._exit_record: ExitRecord | None = None
         self._recorded = self._has_leftovers = self._ends_with_output = False
+        self._interrupt_at_timeout = False
         self._leftover_work: LeftoverWork | None = None
 
     def run(self, shell: str) -> ExitRecord:
@@ -179,6 +181,7 @@ class Keeper:
             self._prompts = PromptDetector(folder, self._tree, self._input, launch_spec["kind"])
         if launch_spec["timeout"] is not None:
             self._deadline = self._tree.started + launch_spec["timeout"]
+            self._interrupt_at_timeout = launch_spec.get("interrupt_at_timeout", False)
         return launch_spec
 
     def _make_exit_record(self, launch_spec: LaunchSpec, duration: float) -> ExitRecord:
@@ -262,7 +265,7 @@ class Keeper:
             self._deadline = NEVER
             if self._job_runs() and self._why == "exited":
                 self._why = "timed_out"
-                tree.stop(_TIMEOUT_GRACE)
+                self._stop({"grace": _GRACE, "interrupt": self._interrupt_at_timeout})
         stopped = tree.continue_stopping(reaped)
         if self._exit_record is not None and (reaped or stopped):
             members = tree.members()
@@ -343,20 +346,14 @@ class Keeper:
                 protocol.send(peer, "walled", walled=True, survivors=survivors)
             case {"type": "recorded"}:
                 self._recorded = self._exit_record is not None
-            case {"type": "stop", "grace": grace} as order:
-                if self._job_runs() and self._why == "exited":
-                    self._why, self._reason = "cancelled", order.get("reason")
-                    self._cancellation = order.get("cancellation")
-                tree.stop(grace, order.get("signal"))
-                self._set_paused(False)
-            case {"type": "signal", "signal": number, "token": token} if tree.pid:
+            case {"type": "stop", "grace": _} as order:
+                self._stop(order)
+            case {"type": "signal", "signal": number, "token": token} as order if tree.pid:
                 # A client sends again if the daemon dies, so obey each token only once.
                 if token not in self._receipts:
                     self._receipts.add(token, self._captures["output"].size)
-                    if number == _signal.SIGCONT:  # Or it would run on with no time limit.
-                        self._set_paused(False)
-                    tree.signal_group(number)
-                protocol.send(peer, "signalled", token=token)
+                    self._signal(number, order)
+                protocol.send(peer, "signalled", token=token, offset=self._receipts[token])
             case {"type": "send", "token": token, "hex": data, "eof": eof} if self._input:
                 if token in self._receipts:
                     protocol.send(peer, "sent", token=token, offset=self._receipts[token])
@@ -372,6 +369,27 @@ class Keeper:
                 self._captures[stream].pace(offset)
             case {"type": "pause", "token": token, "paused": paused} if self._job_runs():
                 protocol.send(peer, "steered", token=token, refusal=self._set_paused(paused))
+
+    def _stop(self, order: dict[str, Any]) -> None:
+        if self._job_runs() and self._why == "exited":
+            self._why, self._reason = "cancelled", order.get("reason")
+            self._cancellation = order.get("cancellation")
+        # A program that waits at a prompt has nothing to report, and would only ask again.
+        if order.get("interrupt") and not (self._prompts and self._prompts.waiting):
+            self._tree.interrupt(order["grace"])
+        else:
+            self._tree.stop(order["grace"], order.get("signal"))
+        self._set_paused(False)
+
+    def _signal(self, number: int, order: dict[str, Any]) -> None:
+        if number == _signal.SIGCONT:  # Or it would run on with no time limit.
+            self._set_paused(False)
+        if not order.get("ctrl_c"):
+            self._tree.signal_group(number)
+        elif self._tree.has_pipeline():  # A Ctrl-C would end it too, but lose what is in the pipe.
+            self._stop(order | {"grace": _GRACE, "interrupt": True})
+        else:
+            self._tree.press_ctrl_c()
 
     def _send_state(self, peer: _socket.socket) -> None:
         if (ending := self._exit_record) is not None:

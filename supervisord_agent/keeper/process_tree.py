@@ -4,6 +4,7 @@ import _signal
 import os
 import select
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
@@ -12,13 +13,14 @@ from supervisord_agent.system import linux, processes
 from supervisord_agent.system.clock import NEVER
 from supervisord_agent.system.processes import Process
 
-from . import spawn
+from . import interruption, spawn
 from .sandbox.launched import Launched
 from .sandbox.sandbox import Bubblewrap, Sandbox
 from .scope import Scope
 
 _MAX_LISTED_PIDS = 256
 _KILL_INTERVAL = 0.1
+_INTERRUPTION_INTERVAL = 0.05
 # What survives KILL this long belongs to another user, or is stuck in the kernel.
 _KILL_TIMEOUT = 5.0
 _FIRST_CHECK, _LONGEST_CHECK = 0.02, 2.0
@@ -50,6 +52,7 @@ class ProcessTree:
         self._main: list[Process] | None = None
         """Those that have had a cancel's first signal, while the TERM waits for them."""
         self._main_signalled_at = self._grace = NEVER
+        self._interruption: Iterator[bool] | None = None
 
     def start(self, launch_spec: LaunchSpec, shell: str, streams: tuple[int, int, int]) -> None:
         folder = self._folder
@@ -104,6 +107,8 @@ class ProcessTree:
         poller.register(self._child_ended, select.POLLIN)
         if self.sandbox is not None and self.shell_runs:
             poller.register(self.sandbox.socket, select.POLLIN)
+        if self._interruption is not None:  # It waits for processes that are not our children.
+            return min(self._next_kill, time.monotonic() + _INTERRUPTION_INTERVAL)
         return min(self._next_kill, self._next_check)
 
     def reap(self, ready: dict[int, int]) -> bool:
@@ -153,6 +158,9 @@ class ProcessTree:
         helpers = [each.pid for each in self.sandbox.helpers] if self.sandbox else []
         return [each for each in members if each.pid not in helpers]
 
+    def _job_members(self) -> list[Process]:
+        return self._without_helpers(self.members())
+
     def living_pids(self, members: list[Process]) -> list[int]:
         """Those of `members` to show to the user."""
         pids = [each.pid for each in self._without_helpers(members) if not each.zombie]
@@ -163,12 +171,19 @@ class ProcessTree:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
+    def has_pipeline(self) -> bool:
+        return bool(interruption.pipe_readers(self._job_members()))
+
+    def press_ctrl_c(self) -> None:
+        for process in interruption.in_foreground(self._job_members(), self.pid):
+            processes.send_signals(process, _signal.SIGINT)
+
     def pause(self) -> str | None:
         """Stop every process, or else none. Returns the reason, if it stopped none."""
         if self.is_stopping():
             return "it is being cancelled, or has timed out. Wait for its end."
         self._pause = self._pause or processes.Pause()
-        if (foreign := self._pause.stop(lambda: self._without_helpers(self.members()))) is None:
+        if (foreign := self._pause.stop(self._job_members)) is None:
             return None
         self.resume()
         return f"its process {foreign} runs as another user, as under sudo. Try again after that."
@@ -193,12 +208,20 @@ class ProcessTree:
             self._main, self._next_kill = None, NEVER
         if not self.is_stopping():
             # In this order, no paused process goes on with its work before its TERM.
-            members = self._without_helpers(self.members())
+            members = self._job_members()
             self._signal(members, _signal.SIGTERM)
             self.resume()
             self._signal(members, _signal.SIGCONT)  # A stopped process cannot act on TERM.
             if self._next_check < NEVER:
                 self._next_check, self._check_pause = time.monotonic(), _FIRST_CHECK
+        self._next_kill = min(self._next_kill, time.monotonic() + grace)
+
+    def interrupt(self, grace: float) -> None:
+        """Like `stop`, but with an INT before the TERM."""
+        if not self.is_stopping():
+            self._interruption = interruption.interrupt(self._job_members, self.pid)
+            self._next_kill = time.monotonic() + grace
+            self._pause = None  # It lets each process go on in its turn.
         self._next_kill = min(self._next_kill, time.monotonic() + grace)
 
     def _signal_main(self, number: int) -> None:
@@ -215,6 +238,8 @@ class ProcessTree:
 
     def continue_stopping(self, reaped: bool) -> bool:
         """Returns whether the stop has just come to its end."""
+        if self._interruption is not None and not next(self._interruption, False):
+            self._interruption, reaped = None, True
         if not self.is_stopping() or not (reaped or time.monotonic() >= self._next_kill):
             return False
         if self._main is not None:
@@ -226,6 +251,7 @@ class ProcessTree:
         now = time.monotonic()
         if now >= self._give_up_at or not (self.shell_runs or self.members()):
             self._next_kill = self._give_up_at = NEVER
+            self._interruption = None
         elif now >= self._next_kill:
             # Repeated, because a process can fork between being listed and being killed.
             members = self.members()

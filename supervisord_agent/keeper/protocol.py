@@ -5,10 +5,12 @@ Keepers outlive upgrades, so each side ignores the types and fields that it does
     to the keeper                   from the keeper
     start     job                   refused              it lost the race for the start file
     stop      grace, signal,        running    pid, level, paused   also greets a new connection
-              reason, cancellation
+              interrupt, reason,
+              cancellation
     pause     token, paused         steered    token, refusal
                                     paused     paused    it has changed, for whatever cause
-    signal    signal, token         signalled  token
+    signal    signal, token,        signalled  token, offset
+              ctrl_c, cancellation
     send      token, hex, eof       sent       token, offset   null once the input is closed
     recall    token                 recalled   token, offset   null if it was never sent
     resize    token, size           resized    token

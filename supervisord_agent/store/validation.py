@@ -212,6 +212,8 @@ def prepare(
     )
     if paced:
         launch_spec["paced"] = True
+    if spec.interrupt_at_timeout and not spec.service:
+        launch_spec["interrupt_at_timeout"] = True
     if shell is not None:
         launch_spec["argv"] = "".join(f"{word}\0" for word in shell.argv)
         launch_spec["rlimits"] = shell.rlimits

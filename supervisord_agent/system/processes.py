@@ -27,6 +27,7 @@ _STOP_TIMEOUT = 2.0
 # The kernel tells only a process's parent that it has stopped.
 _STOP_CHECK_INTERVAL = 0.001
 _AT_REST = b"TtZX"
+_SHELLS = ("bash", "dash", "zsh", "ksh", "sh")
 
 
 class Process:
@@ -88,6 +89,19 @@ class Process:
 
     def directory(self) -> str:
         return os.readlink(f"/proc/{self.pid}/cwd")
+
+    def pipes_written(self) -> Iterator[str]:
+        for link, target in self.open_files().items():
+            with suppress(OSError):  # The link's permissions show how the file was opened.
+                if target.startswith("pipe:") and os.lstat(link).st_mode & 0o200:
+                    yield target
+
+    def is_shell(self) -> bool:
+        """A script's `name` is that of its file, and BusyBox's `sh` has only its name to show."""
+        program = ""
+        with suppress(OSError):
+            program = os.readlink(f"/proc/{self.pid}/exe").removesuffix(" (deleted)")
+        return os.path.basename(program) in _SHELLS or self.name() in _SHELLS
 
     def watches_files(self) -> bool:
         return "anon_inode:inotify" in self.open_files().values()

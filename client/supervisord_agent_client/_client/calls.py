@@ -263,19 +263,20 @@ class Calls(BaseClient):
         grace: Duration = 5.0,
         *,
         signal: int | str | None = None,
+        interrupt: bool = False,
         reason: str | None = None,
         by: str | None = None,
     ) -> Steps[Job]:
         """Stop the job's process tree (TERM, then KILL after `grace`) and return the finished job.
 
         With `signal`, the main process gets that first, and up to `grace` to exit before the TERM.
+        With `interrupt`, its programs get INT first, so that a test runner prints its report.
         The job's own `reason` will have yours, and say that it was cancelled `by` that name.
         """
         first = None if signal is None else _signal_number(signal)
-        seconds = parse_duration(grace, "grace")
-        return self._ask_by_id(
-            wire.Cancel(id, seconds, first, by=by or None, reason=reason or None)
-        )
+        op = wire.Cancel(id, parse_duration(grace, "grace"), first, interrupt)
+        op.by, op.reason = by or None, reason or None
+        return self._ask_by_id(op)
 
     @call
     def signal(self, id: JobId, sig: int | str) -> Steps[Job]:

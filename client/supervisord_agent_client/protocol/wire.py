@@ -213,6 +213,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     """Start with the variables and functions of the owner's shell state, and record the job's."""
     watch_pipelines: bool = False
     """Report `failed_stages`."""
+    interrupt_at_timeout: bool = False
+    """At a task's time limit, send INT before TERM, so that its programs can say where they are."""
 
 
 def job_options() -> Iterator[tuple[str, Any, Option]]:
@@ -485,6 +487,7 @@ class Cancel(Stopping[Job], tag="cancel"):
     id: Name
     grace: Seconds = 5.0
     signal: SignalNumber | None = None
+    interrupt: bool = False
 
 
 class Pause(Op[Job], tag="pause"):

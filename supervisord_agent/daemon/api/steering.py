@@ -1,6 +1,7 @@
 """The requests that act on an unfinished job: they stop it, steer it, or use its input."""
 
 import asyncio
+from signal import SIGINT
 
 from msgspec.structs import replace
 
@@ -13,19 +14,22 @@ from supervisord_agent_client.protocol import wire
 from ..output.read import output_size
 from ..output.renderer import read_screen
 from ..output.screen import encode_keys
-from ..supervision.live_job import LiveJob
+from ..supervision.live_job import LiveJob, Message
 from .table import Call, handles, shielded
 
 
 @handles
 @shielded
 async def cancel(call: Call, op: wire.Cancel) -> Job:
+    if op.interrupt and op.signal is not None:
+        raise Invalid("interrupt and signal each say what comes before TERM. Give only one.")
     live = await call.track(op.id)
     is_spawned = live.job.state == "running" and live.pid is not None
     if op.signal is not None and is_spawned and live.keeper_level < STEERING:
         raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
     cancellation = cancellation_of(call, live.job, op.by, op.reason)
-    job = await call.daemon.supervisor.cancel(live, op.grace, cancellation, op.signal)
+    first_step = {"signal": op.signal, "interrupt": op.interrupt}
+    job = await call.daemon.supervisor.cancel(live, op.grace, cancellation, first_step)
     return await call.daemon.views.one(job)
 
 
@@ -42,13 +46,23 @@ def cancellation_of(
 @handles
 async def signal(call: Call, op: wire.Signal) -> Job:
     live = await call.track(op.id)
+    await _signal(live, op.token or wire.new_token(), signal=op.signal)
+    return await call.daemon.views.one(live.job)
+
+
+async def press_ctrl_c(call: Call, live: LiveJob, token: str) -> Message | None:
+    """For a job with no terminal. Returns the keeper's answer, unless the job ended first."""
+    cancellation = cancellation_of(call, live.job)  # A pipeline ends with it.
+    return await _signal(live, token, signal=SIGINT, ctrl_c=True, cancellation=cancellation)
+
+
+async def _signal(live: LiveJob, token: str, **fields: object) -> Message | None:
     if live.job.state == "queued":
         raise Invalid(
             f"Job {live.job.id} is queued, so it has no process. Wait for it, or cancel it.",
             live.job.id,
         )
-    await live.order_once("signal", op.token or wire.new_token(), signal=op.signal)
-    return await call.daemon.views.one(live.job)
+    return await live.order_once("signal", token, **fields)
 
 
 @handles

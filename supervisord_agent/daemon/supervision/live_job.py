@@ -63,7 +63,7 @@ class LiveJob:
         self._is_walled_out = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
-        self._first_signal: int | None = None
+        self._first_step: Message = {}
         self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
         self._watches: dict[str, int] = {}
         self._written: dict[str, int] = {}
@@ -146,13 +146,14 @@ class LiveJob:
         while self._orders:
             self._orders.popitem()[1][2].set_result(None)
 
-    def stop(self, grace: float, cancellation: Cancellation, first_signal: int | None) -> None:
+    def stop(self, grace: float, cancellation: Cancellation, first_step: Message) -> None:
+        """`first_step` has the fields of the keeper's order that say what comes before TERM."""
         self.require_access()
         if self._grace is None:
             self.cancellation = cancellation
         self._grace = grace if self._grace is None else min(grace, self._grace)
-        self._first_signal = first_signal
-        self._send("stop", grace=self._grace, signal=first_signal, cancellation=self.cancellation)
+        self._first_step = first_step
+        self._send("stop", grace=self._grace, cancellation=self.cancellation, **first_step)
 
     async def order(self, kind: str, token: str, **fields: object) -> Message | None:
         """The keeper's answer, or `None` if the attempt ends first."""
@@ -297,7 +298,7 @@ class LiveJob:
         for stream, slowest in self._slowest_readers.items():
             self.pace(stream, slowest)
         if self._grace is not None:
-            self.stop(self._grace, self.cancellation, self._first_signal)
+            self.stop(self._grace, self.cancellation, self._first_step)
 
     def _send(self, kind: str, **fields: object) -> None:
         if self._link is not None:

@@ -32,7 +32,7 @@ from ..troubles import SHORTAGES, back_off
 from . import readiness, results
 from .keeper_pool import START_KEEPERS, KeeperLink, KeeperPool, NoKeeper
 from .kill_lost import stop_leftovers
-from .live_job import REACH_KEEPER, LiveJob
+from .live_job import REACH_KEEPER, LiveJob, Message
 
 _RECOVERY_TIMEOUT = 1.0
 # Races with a keeper or a cancel fail a round or two, and are not worth a report.
@@ -105,9 +105,9 @@ class Supervisor:
         live: LiveJob,
         grace: float,
         cancellation: Cancellation | None = None,
-        first_signal: int | None = None,
+        first_step: Message | None = None,
     ) -> Job:
-        live.stop(grace, cancellation or {}, first_signal)
+        live.stop(grace, cancellation or {}, first_step or {})
         while not live.job.done:  # A loop, because a failing attempt can put it back in the queue.
             changed = live.changed
             if live.job.state == "queued":

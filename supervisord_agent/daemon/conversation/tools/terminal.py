@@ -19,7 +19,9 @@ from ...wait_deadline import Deadline
 from .reading import Reader, read_before, read_bytes
 from .turn import Turn, tool
 
-_INTERRUPT = re.compile(r"(?i)(\^|c-|(ctrl|control)[-+])[cd]")
+_CTRL = r"(\^|c-|(ctrl|control)[-+])"
+_INTERRUPT = re.compile(f"{_CTRL}[cd]")
+_CTRL_C = re.compile(f"{_CTRL}c|\x03")
 _MOVES_UP = re.compile(rb"\x1b\[\d*[AF]")
 _LONGEST_REDRAW = 64 << 10
 
@@ -37,15 +39,26 @@ async def send(turn: Turn, op: TypeInto) -> Answer:
             f"Nothing was sent, because job {job.id} runs outside your sandbox. "
             "Start your own with shell and pty=true."
         )
-    if (offset := await _type(turn.call, live, op, size)) is None:
+    names = [key.strip().lower() for key in op.keys]
+    is_signal = not job.pty and _are_ctrl_c([*op.text, *names])
+    if is_signal:
+        answer = await steering.press_ctrl_c(turn.call, live, op.token)
+        offset = answer.get("offset", size) if answer else None
+    else:
+        offset = await _type(turn.call, live, op, size)
+    if offset is None:
         refusal = wire.Failure(Invalid.code, "Nothing was sent.", job.id)
         return Answer(await (await turn.reader(live)).result(), refusal)
-    names = [key.strip().lower() for key in op.keys]
     ends_a_line = "enter" in names or "\n" in op.text or "\r" in op.text
     interrupts = any(map(_INTERRUPT.fullmatch, names)) or "\x03" in op.text or "\x04" in op.text
-    prompt = interrupts or (ends_a_line and job.needs_input)
-    await await_reply(live, offset, op.reply_wait, prompt=prompt, output=ends_a_line, typed=op.text)
+    prompt = not is_signal and (interrupts or (ends_a_line and job.needs_input))
+    output = is_signal or ends_a_line
+    await await_reply(live, offset, op.reply_wait, prompt=prompt, output=output, typed=op.text)
     return Answer(await _reply(await turn.reader(live), offset, is_repeat=offset < size))
+
+
+def _are_ctrl_c(keys: list[str]) -> bool:
+    return bool(keys) and all(map(_CTRL_C.fullmatch, keys))
 
 
 async def _type(call: Call, live: LiveJob, op: TypeInto, size: int) -> int | None:
@@ -68,7 +81,10 @@ async def _type(call: Call, live: LiveJob, op: TypeInto, size: int) -> int | Non
                 raise
             return None
     if not job.stdin:
-        raise Invalid(f"Job {job.id} takes no input. To type into a command, run it with pty=true.")
+        raise Invalid(
+            f"Job {job.id} takes no input, and no key but ctrl-c. To type into a command, run it "
+            "with pty=true."
+        )
     if (text := await _with_tabs_protected(live, op.text, size)) is not None:
         return await type_once(text, op.keys)
     if (earlier := await type_once("", [])) < size:  # It is busy with this very input.
