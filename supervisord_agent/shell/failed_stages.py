@@ -2,15 +2,23 @@
 
 import re
 import signal
+from contextlib import suppress
 
+from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import FailedStage
 
 _MOST = 10
 # A stage gets SIGPIPE when the next one has read enough, as `head` does. That is no failure.
 _HARMLESS = (0, 128 + signal.SIGPIPE)
-_ARGUMENTS = r"""(?:'[^']*+'|"[^"]*+"|[<>]&|&>|\\\n|[^|;&\n'"]){0,1000}+"""
+_ARGUMENTS = r"""(?:'[^']*+'|"[^"]*+"|[<>]&|&>|\\\r?\n|[^|;&\n'"]){0,1000}+"""
 _PIPE = r"\|(?!\|)&?\s*+"
 _LINE = re.compile(r"^(=?)(\d{1,3}(?: \d{1,3}){1,15})\t(.*)", re.MULTILINE)
+
+
+def read(folder: JobFolder, script: str) -> list[FailedStage]:
+    with suppress(OSError):
+        return parse(folder.read_start("pipelines"), script)
+    return []
 
 
 def parse(written: bytes, script: str) -> list[FailedStage]:

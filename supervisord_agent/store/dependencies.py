@@ -13,13 +13,13 @@ WAIT = "FROM dependencies WHERE after_id = ? AND job_id = ?"
 _MOST_NAMED = 3
 
 
-def is_met(earlier: Job, however_it_ends: bool) -> bool:
+def is_met(earlier: Job, however_it_ends: bool, strict: bool) -> bool:
     """Whether a job that waits for this one may start."""
     if however_it_ends:
         return earlier.done
     if earlier.is_service and (earlier.ready_when or not earlier.done):
         return earlier.ready
-    return earlier.ok
+    return earlier.ok and not (strict and earlier.broken_stages)
 
 
 def look_up(
@@ -37,7 +37,8 @@ def look_up(
                 "ready_port, ready_http or ready_log (as flags, --ready-port and so on).",
                 job.id,
             )
-    blockers = [job for job in (after | after_any).values() if not is_met(job, job.id in after_any)]
+    awaited = (after | after_any).values()
+    blockers = [job for job in awaited if not is_met(job, job.id in after_any, spec.strict_after)]
     return list(after), list(after_any), blockers
 
 
@@ -60,7 +61,8 @@ def release(tx: Transaction, earlier: Job) -> list[Job]:
     """End the waits for this job that it has met. Returns the jobs that still wait for it."""
     still_waiting = []
     for later in waiting_for(tx, earlier.id):
-        if is_met(earlier, earlier.id in later.after_any):
+        strict = bool(earlier.broken_stages) and queries.spec_of(tx, later).strict_after
+        if is_met(earlier, earlier.id in later.after_any, strict):
             tx.db.execute(f"DELETE {WAIT}", (earlier.id, later.id))
             tx.db.execute("UPDATE waiting SET blockers = blockers - 1 WHERE job_id = ?", [later.id])
         else:
@@ -92,10 +94,10 @@ def never_met(tx: Transaction, job: Job) -> list[Job]:
     """The jobs that kept this one from starting, unless a restart of theirs has made up for it."""
     if job.started_at is not None or job.attempt > 1:
         return []
-    unmet = []
+    unmet, strict = [], queries.spec_of(tx, job).strict_after
     for earlier_id in job.after + job.after_any:
         runs = queries.runs_of(tx, earlier_id)
-        if not any(is_met(run, earlier_id in job.after_any) for run in runs):
+        if not any(is_met(run, earlier_id in job.after_any, strict) for run in runs):
             unmet += [run for run in runs if run.id == earlier_id]
     return unmet
 

@@ -10,8 +10,9 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import Artifact, Invalid, Job
+from supervisord_agent_client import Artifact, FailedStage, Invalid, Job
 from supervisord_agent_client.protocol.records import EventType
+from supervisord_agent_client.text import one_line
 
 from . import dependencies, queries, records
 from .records import UNFINISHED
@@ -101,6 +102,7 @@ def finish(
     exit_record: ExitRecord,
     artifacts: ResultFiles | None = None,
     remark: str | None = None,
+    stages: Sequence[FailedStage] = (),
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
@@ -120,6 +122,7 @@ def finish(
         next_id=cancellation.get("next_id"),
         started_at=job.started_at if "pid" in exit_record else None,
         **{name: value for name, value in exit_record.items() if name in _FROM_THE_EXIT_RECORD},
+        failed_stages=list(stages),
         artifacts=files,
         artifacts_partial=is_partial,
     )
@@ -158,17 +161,29 @@ def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) ->
 
 
 def lose(
-    tx: Transaction, job_id: str, reason: str, pid: int | None, size: int, dropped: int
+    tx: Transaction,
+    job_id: str,
+    reason: str,
+    pid: int | None,
+    size: int,
+    dropped: int,
+    stages: Sequence[FailedStage] = (),
 ) -> Job:
     job, now = queries.by_id(tx, job_id), timestamp()
     lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
-    return _finish_with_dependants(tx, replace(lost, dropped_bytes=dropped))
+    return _finish_with_dependants(
+        tx, replace(lost, dropped_bytes=dropped, failed_stages=list(stages))
+    )
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:
     reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
     if failed.ready_when:
         reason = f"It was to run once job {failed.id} was ready, but that ended as {failed.state}."
+    elif failed.ok and (stages := failed.broken_stages):
+        reason = (
+            f"It was to run after job {failed.id}, in whose pipeline {one_line(str(stages[0]))}."
+        )
     return move(tx, replace(job, state="skipped", reason=reason, finished_at=timestamp()))
 
 

@@ -50,6 +50,12 @@ def test_it_follows_jobs_and_pauses_cancels_restarts_and_filters_them(sva, gate,
     assert (terminal.exit_code(), terminal.restored) == (0, True)
 
 
+def test_it_shows_a_failed_stage(sva, terminal):
+    sva.run("false | cat", watch_pipelines=True, wait=None)
+    terminal.run("top")
+    terminal.shows("! succeeded", "`false` failed")
+
+
 def test_it_says_what_it_lacks(box):
     assert "needs a terminal" in box.cli("top").stderr
     without = "import sys; sys.modules['textual'] = None; import supervisord_agent.__main__"

@@ -58,6 +58,7 @@ class Options(SandboxOptions, total=False):
     launcher: Sequence[str] | None
     session: bool | None
     watch_pipelines: bool | None
+    strict_after: bool | None
     interrupt_at_timeout: bool | None
 
 

@@ -25,6 +25,7 @@ RestartPolicy = Literal["always", "on-failure"]
 
 CRASHES_IN_A_LOOP = 5
 TAIL_BYTES = 30_000
+_SEARCHERS = ("grep", "egrep", "fgrep", "zgrep", "rg")
 
 
 class Usage(Struct, frozen=True):
@@ -57,6 +58,10 @@ class FailedStage(Struct, frozen=True):
     position: int
     exit_code: int
     program: str | None
+
+    def __str__(self) -> str:
+        who = f"`{self.program[:60]}`" if self.program else f"stage {self.position}"
+        return f"{who} failed with exit code {self.exit_code}"
 
 
 class Artifact(TypedDict):
@@ -164,6 +169,15 @@ class Job(Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.state == "succeeded"
+
+    @property
+    def broken_stages(self) -> list[FailedStage]:
+        """Its `failed_stages`, less each `grep` that only found no match."""
+        return [
+            each
+            for each in self.failed_stages
+            if each.exit_code != 1 or (each.program or "").rpartition("/")[2] not in _SEARCHERS
+        ]
 
 
 class Restarted(Job, frozen=True, kw_only=True):

@@ -213,6 +213,8 @@ class JobSpec(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
     """Start with the variables and functions of the owner's shell state, and record the job's."""
     watch_pipelines: bool = False
     """Report `failed_stages`."""
+    strict_after: bool = False
+    """A job in `after` has not succeeded if it has `broken_stages`."""
     interrupt_at_timeout: bool = False
     """At a task's time limit, send INT before TERM, so that its programs can say where they are."""
 

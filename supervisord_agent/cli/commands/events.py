@@ -201,4 +201,5 @@ def _line(event: Event) -> str:
     job = event.job
     state = job.state if job.exit_code is None else f"{job.state} {job.exit_code}"
     line = f"{event.seq:>6}  {phrases.utc(event.at)}  {event.type:15}  {job.id}  {state:13}"
-    return f"{line}  {job.owner}  {job.command[:200]}"
+    note = f"  # {stage}" if (stage := phrases.broken_stage(job)) else ""
+    return f"{line}  {job.owner}  {job.command[:200]}{note}"

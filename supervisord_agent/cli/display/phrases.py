@@ -84,6 +84,11 @@ def obstacle(job: Job) -> str:
     return f"waiting for {job.waiting_for}" if job.waiting_for else ""
 
 
+def broken_stage(job: Job) -> str:
+    """The job's state and exit code do not show this."""
+    return f"{stages[0]} in a pipeline" if (stages := job.broken_stages) else ""
+
+
 def note(job: Job) -> str:
     """Details to show beside the job's state, such as "ready" or its CPU use. May be empty."""
     return _join_nonempty(
@@ -92,6 +97,7 @@ def note(job: Job) -> str:
         f"priority {job.priority}" if job.priority and job.state == "queued" else "",
         _attempts(job) if job.attempt > 1 else "",
         obstacle(job),
+        broken_stage(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
         counted(len(job.leftovers), "leftover process", "es") if job.leftovers else "",
@@ -146,6 +152,8 @@ def outcome(job: Job) -> str:
     line = job.state.replace("_", " ")
     if job.exit_code is not None:
         line += f", exit code {job.exit_code}, after {took(job)}"
+    if stage := broken_stage(job):
+        line += f", {'but' if job.ok else 'and'} {stage}"
     if job.attempt > 1:
         line += f", on attempt {job.attempt}"
     line += f". {job.reason}" if job.reason else "."

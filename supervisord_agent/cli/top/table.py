@@ -56,8 +56,11 @@ def _column_widths(total: int) -> dict[str, int]:
 
 def _cells(job: Job) -> dict[str, Text]:
     usage, printed = job.usage, phrases.last_line(job.tail or "")
-    latest = (job.needs_input and job.prompt) or phrases.obstacle(job) or printed or job.reason
-    mark, colour = _MARKS.get(substate(job), ("✗", RED))
+    stage = phrases.broken_stage(job) if job.ok else ""
+    latest = (
+        (job.needs_input and job.prompt) or phrases.obstacle(job) or stage or printed or job.reason
+    )
+    mark, colour = ("!", AMBER) if stage else _MARKS.get(substate(job), ("✗", RED))
     code = f" {job.exit_code}" if job.state == "failed" and job.exit_code is not None else ""
     name = f"{one_line(job.name)} " if job.name else ""
     return {

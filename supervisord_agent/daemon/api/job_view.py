@@ -1,7 +1,6 @@
 """Jobs as clients see them: the stored record, plus output, usage and `waiting_for`."""
 
 import asyncio
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,7 +8,7 @@ from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.shell import failed_stages
 from supervisord_agent.store import queues
 from supervisord_agent.store.writer import Store
-from supervisord_agent_client import FailedStage, Job, text
+from supervisord_agent_client import Job, text
 
 from .. import troubles
 from ..output import renderer
@@ -58,6 +57,8 @@ class JobViews:
                     pid, use = pids.get(job.id), uses.get(job.id)
                     job = replace(job, pid=pid, output_bytes=output_size(folder), usage=use)
                     job = replace(job, dropped_bytes=folder.count_dropped())
+                    if "|" in job.command:  # They are stored only when it ends.
+                        job = replace(job, failed_stages=failed_stages.read(folder, job.command))
                 elif tails and job.done:  # The file may have been deleted or cut short since.
                     missing = job.output_bytes - output_size(folder)
                     job = replace(job, dropped_bytes=max(job.dropped_bytes, missing))
@@ -71,13 +72,5 @@ class JobViews:
 
     async def _with_tail(self, job: Job, tail: Tail | None = None) -> Job:
         folder = JobFolder(self._home, job.id, job.attempt)
-        if "|" in job.command:
-            job = replace(job, failed_stages=await asyncio.to_thread(_stages, job, folder))
         tail = tail or await renderer.tail(job, folder)
         return replace(job, tail=tail.text, tail_partial=tail.is_partial)
-
-
-def _stages(job: Job, folder: JobFolder) -> list[FailedStage]:
-    with suppress(OSError):
-        return failed_stages.parse(folder.read_start("pipelines"), job.command)
-    return []

@@ -105,9 +105,10 @@ async def restart(call: Call, op: wire.Restart) -> Restarted:
     new = await directories.submit(store, accept_restart, submission)
     for earlier in await store.run(dependencies.never_met, old):
         awaited = "is not ready" if earlier.is_service else "has not succeeded"
+        how = earlier.broken_stages[0] if earlier.ok and earlier.broken_stages else earlier.state
         warnings.append(
             f"Job {new.id} runs although it was to come after job {label(earlier)}, which "
-            f"{awaited if earlier.id in old.after else 'has not ended'} ({earlier.state})."
+            f"{awaited if earlier.id in old.after else 'has not ended'} ({how})."
         )
     if op.with_skipped:
         for skipped in await store.run(dependencies.skipped_because_of, new):

@@ -12,7 +12,9 @@ from datetime import datetime
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.tree import Walk
 from supervisord_agent.rules import restarts, states
+from supervisord_agent.shell import failed_stages
 from supervisord_agent.store import lifecycle, queries
+from supervisord_agent_client import FailedStage
 
 from ..output import artifacts
 from ..output.read import output_size
@@ -39,7 +41,7 @@ async def record(live: LiveJob, ending: ExitRecord, this_boot: bool = True) -> N
         remark = _not_restarted(survivors)
     if ending.get("artifacts") and not states.is_retried(job, state):
         files = await artifacts.collect(folder, live.store.run(queries.spec_of, job), ending)
-    await live.record("its result", lifecycle.finish, ending, files, remark)
+    await live.record("its result", lifecycle.finish, ending, files, remark, await _stages(live))
 
 
 async def lose(live: LiveJob, this_boot: bool) -> None:
@@ -67,7 +69,13 @@ async def lose(live: LiveJob, this_boot: bool) -> None:
         return
     sequel = _not_restarted(survivors) if job.restart else "It will not be run again."
     reason = f"{cause}, so nobody knows how it ended. {sequel}"
-    await live.record("its result", lifecycle.lose, reason, pid, size, dropped)
+    await live.record("its result", lifecycle.lose, reason, pid, size, dropped, await _stages(live))
+
+
+async def _stages(live: LiveJob) -> list[FailedStage]:
+    if "|" not in live.job.command:
+        return []
+    return await asyncio.to_thread(failed_stages.read, live.folder(), live.job.command)
 
 
 def _not_restarted(survivors: list[int]) -> str:
