@@ -17,7 +17,7 @@ import supervisord_agent
 import supervisord_agent_client
 from supervisord_agent.files.formats import LauncherSpec, LaunchSpec, SandboxSpec
 from supervisord_agent.files.job_folder import encode_launch_spec
-from supervisord_agent.rules import restarts, targets
+from supervisord_agent.rules import line_ends, restarts, targets
 from supervisord_agent.settings import Settings, settings_file
 from supervisord_agent.shell import prelude
 from supervisord_agent.system import cgroups, mounts
@@ -251,7 +251,8 @@ def command_and_script(spec: JobSpec) -> tuple[bytes, bytes]:
         command = shlex.join(words).encode(errors="surrogateescape")
         script = b"exec -- " + command + b"\n"
     else:
-        command = script = to_bytes(spec.command)
+        command = to_bytes(spec.command)
+        script = line_ends.for_bash(command) if len(command) <= MAX_COMMAND else command
         empty = not command.strip()
     if empty:
         raise Invalid("The command is empty. Give a bash script, or a program and its arguments.")
