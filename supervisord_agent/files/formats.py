@@ -134,5 +134,7 @@ class ExitRecord(TypedDict):
     sandbox: NotRequired[SandboxPaths]
     obeyed: NotRequired[dict[str, int]]
     """The tokens of the last inputs and signals, each with the output's size at the time."""
+    oom_kills: NotRequired[int]
+    """How many processes on the machine the kernel killed for lack of memory while it ran."""
     memory_limit_hit: NotRequired[int]
     """The limit in bytes, if the kernel killed the job for it."""

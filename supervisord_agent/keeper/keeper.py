@@ -15,7 +15,7 @@ from typing import Any
 
 from supervisord_agent.files.formats import Cancellation, ExitRecord, LaunchSpec, Why, from_json
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import linux, processes, walls
+from supervisord_agent.system import linux, oom, processes, walls
 from supervisord_agent.system.clock import NEVER, timestamp
 
 from . import protocol, spawn
@@ -203,6 +203,8 @@ class Keeper:
             "leftover_pids": tree.living_pids(members),
             "artifacts": launch_spec.get("artifacts") or self._folder.has_artifacts(),
         }
+        if tree.earlier_oom_kills is not None and (kills := oom.count_kills()) is not None:
+            exit_record["oom_kills"] = kills - tree.earlier_oom_kills
         if self._reason:
             exit_record["reason"] = self._reason
         if self._cancellation is not None:

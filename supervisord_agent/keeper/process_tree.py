@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from supervisord_agent.files.formats import LaunchSpec
 from supervisord_agent.files.job_folder import JobFolder
-from supervisord_agent.system import linux, processes
+from supervisord_agent.system import linux, oom, processes
 from supervisord_agent.system.clock import NEVER
 from supervisord_agent.system.processes import Process
 
@@ -42,6 +42,7 @@ class ProcessTree:
         self.shell_runs = self.has_children = False
         self.started = self.cpu_seconds = 0.0
         self.status = self.max_rss = 0
+        self.earlier_oom_kills: int | None = None
         self.scope: Scope | None = None
         self.sandbox: Sandbox | None = None
         self._folder = folder
@@ -65,6 +66,7 @@ class ProcessTree:
             environment = "\0".join(each for each in entries if each.split("=")[0] not in withheld)
         os.chdir(launch_spec.get("sandbox", launch_spec)["cwd"])
         own_umask = os.umask(launch_spec["umask"])
+        self.earlier_oom_kills, own_score = oom.count_kills(), oom.expose_children()
         prelude = None
         try:
             if "sandbox" in launch_spec:
@@ -87,6 +89,8 @@ class ProcessTree:
         finally:
             if prelude is not None:
                 os.close(prelude)
+            if own_score is not None:
+                oom.set_score(own_score)
             os.umask(own_umask)
             os.chdir("/")
 

@@ -21,6 +21,7 @@ TRANSITIONS: dict[State | None, set[State]] = {
 _EVENT_ON_ENTERING: dict[State, EventType] = {"queued": "job.queued", "running": "job.started"}
 
 LONGEST_RETRY_PAUSE = 600.0
+_KILLED = 128 + signal.SIGKILL
 
 
 def event_for(old: State | None, new: State) -> EventType:
@@ -55,9 +56,27 @@ def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
             return "failed", f"Could not start: {exit_record.get('error')}"
     if (limit := exit_record.get("memory_limit_hit")) is not None:
         return "failed", f"Out of memory: killed at its limit of {limit / 2**20:g} MiB."
+    code = exit_record.get("exit_code")
+    state: State = "succeeded" if code == 0 else "failed"
     if (number := exit_record.get("signal")) is not None:
-        return "failed", f"Ended by signal {number} ({signal.strsignal(number)})."
-    return ("succeeded" if exit_record.get("exit_code") == 0 else "failed"), None
+        on_memory = f" {_on_memory(exit_record)}" if number == signal.SIGKILL else ""
+        return state, f"Ended by signal {number} ({signal.strsignal(number)}).{on_memory}"
+    if _KILLED in (code, *(stage.exit_code for stage in job.failed_stages)):
+        return state, f"Exit code {_KILLED} usually means SIGKILL. {_on_memory(exit_record)}"
+    return state, None
+
+
+def _on_memory(exit_record: ExitRecord) -> str:
+    """The kernel does not say whom it killed, and programs such as earlyoom go uncounted."""
+    match exit_record.get("oom_kills"):
+        case None:
+            cause = "A common cause is a lack of memory"
+        case 0:
+            cause = "This machine's out-of-memory killer did not send it"
+        case _:
+            cause = "It probably ran out of memory, as the kernel killed a process for that"
+    peak = exit_record.get("max_rss", 0) / 2**20
+    return f"{cause}. Its largest process peaked at {peak:,.0f} MiB." if peak else f"{cause}."
 
 
 def _why_cancelled(job: Job, exit_record: ExitRecord) -> str:

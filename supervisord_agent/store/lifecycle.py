@@ -106,7 +106,8 @@ def finish(
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
-    state, reason = states.outcome(job, exit_record)
+    ended = replace(job, failed_stages=list(stages))
+    state, reason = states.outcome(ended, exit_record)
     if states.is_retried(job, state):
         cause = reason or f"Exit code {exit_record.get('exit_code')}."
         reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
@@ -115,14 +116,13 @@ def finish(
     files, shortfall, is_partial = artifacts or ResultFiles([], None, is_partial=False)
     cancellation = exit_record.get("cancellation", {})
     finished = replace(
-        job,
+        ended,
         state=state,
         reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
         cancelled_by=cancellation.get("by"),
         next_id=cancellation.get("next_id"),
         started_at=job.started_at if "pid" in exit_record else None,
         **{name: value for name, value in exit_record.items() if name in _FROM_THE_EXIT_RECORD},
-        failed_stages=list(stages),
         artifacts=files,
         artifacts_partial=is_partial,
     )
