@@ -15,13 +15,15 @@ from collections.abc import Callable, Iterator
 from supervisord_agent.system import processes
 from supervisord_agent.system.processes import Process
 
-_TIME_TO_REPORT = 3.0
-_TIME_TO_FLUSH = 1.0
+# Parts of the grace period. The rest is for the last TERM to act.
+_TO_REPORT, _TO_FLUSH = 0.6, 0.2
 # Their child would get a second INT, which cuts its report short.
 _PASS_INT_ON = ("uv", "timeout")
 
 
-def interrupt(list_members: Callable[[], list[Process]], group: int) -> Iterator[bool]:
+def interrupt(
+    list_members: Callable[[], list[Process]], group: int, grace: float
+) -> Iterator[bool]:
     """Yields whenever it has to wait, and ends once every process has had its TERM."""
     readers = pipe_readers(list_members())
 
@@ -56,11 +58,11 @@ def interrupt(list_members: Callable[[], list[Process]], group: int) -> Iterator
             terminate([each for each in shells if each.pid not in parents])
             yield True
 
-    yield from await_exit(reporting, _TIME_TO_REPORT)
+    yield from await_exit(reporting, grace * _TO_REPORT)
     # What a shell starts from now on is its clean-up, which is spared as in any cancel.
     members = list_members()
     terminate([each for each in members if each.pid not in spared])
-    yield from await_exit([each for each in members if each.pid in readers], _TIME_TO_FLUSH)
+    yield from await_exit([each for each in members if each.pid in readers], grace * _TO_FLUSH)
     terminate(members)
 
 

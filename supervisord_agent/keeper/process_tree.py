@@ -223,8 +223,7 @@ class ProcessTree:
     def interrupt(self, grace: float) -> None:
         """Like `stop`, but with an INT before the TERM."""
         if not self.is_stopping():
-            self._interruption = interruption.interrupt(self._job_members, self.pid)
-            self._next_kill = time.monotonic() + grace
+            self._interruption = interruption.interrupt(self._job_members, self.pid, grace)
             self._pause = None  # It lets each process go on in its turn.
         self._next_kill = min(self._next_kill, time.monotonic() + grace)
 

@@ -59,8 +59,8 @@ def hung(sva, command, **options):
     return job
 
 
-def cancel(sva, job):
-    job = sva.cancel(job.id, interrupt=True)
+def cancel(sva, job, grace=60):
+    job = sva.cancel(job.id, grace, interrupt=True)
     assert job.state == "cancelled"
     return job.tail
 
@@ -136,7 +136,7 @@ def test_nothing_waits_for_a_program_that_ignores_int(sva):
         return processes.descendants([keeper], processes.living_children(), None)
 
     keeper = keeper_of(job)
-    assert list(interruption.interrupt(members, job.pid)) == []
+    assert list(interruption.interrupt(members, job.pid, grace=5)) == []
     assert (sva.wait(job.id).exit_code, named("sleep")) == (143, [])
 
 
@@ -147,7 +147,7 @@ def test_term_and_kill_follow_and_a_pipe_still_gives_up_what_it_has(sva):
         "for each in 2, 15: signal.signal(each, lambda n, _: print('got', n, flush=True))\n"
         "open('hung', 'w').close(); time.sleep(99)",
     )
-    assert "got 2\ngot 15" in cancel(sva, job := hung(sva, RUN))
+    assert "got 2\ngot 15" in cancel(sva, job := hung(sva, RUN), grace=5)
     assert not alive(job.pid)
     os.unlink("hung")
     command = "trap '' INT; (echo so far; touch hung; sleep 99) | tail"

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent.rules import states
+from tests.agents.test_builtin_shell import harness, outcome  # noqa: F401
 from tests.harness import keeper_of, printed
 
 KILLED = f"{sys.executable} -Sc 'import os; held = b\"x\" * (64 << 20); os.kill(os.getpid(), 9)'"
@@ -25,6 +26,11 @@ def test_a_job_is_picked_before_its_keeper_and_the_daemon(box, sva, bubblewrap_w
         assert int(printed(job, "\n")) == min(own + 250, 1000)
         assert score_of(keeper_of(job)) == score_of(box.daemon.pid) == own
         sva.cancel(job.id)
+
+
+def test_so_is_a_command_of_a_harnesss_own_shell(harness):  # noqa: F811
+    score, _ = outcome(harness.call("cat /proc/self/oom_score_adj"))
+    assert int(score) == min(score_of(os.getpid()) + 250, 1000)
 
 
 @pytest.mark.parametrize("command", [f"exec {KILLED}", f"{KILLED}; exit", f"{KILLED} | cat"])

@@ -9,6 +9,7 @@ import pytest
 
 from supervisord_agent_client import AsyncClient, Invalid
 from supervisord_agent_client.tools import AgentTools
+from tests.agents.test_builtin_shell import harness, outcome  # noqa: F401
 from tests.harness import kill, printed, until
 
 USER = f"user {pwd.getpwuid(os.getuid()).pw_name}"
@@ -18,6 +19,7 @@ async def test_the_model_hears_who_restarted_its_job_and_then_how_the_new_one_en
     async with AsyncClient("model", autostart=False) as client:
         tools = AgentTools(client, shell_wait=0.01)
         old = (await tools.call("shell", {"command": str(gate)})).job
+        until(lambda: sva.get(old.id).pid)
         new = box.json("restart", "--reason", "<b>stale\ncache", old.id)["id"]
         told = await tools.call("job_list", {})
         assert (
@@ -31,10 +33,20 @@ async def test_the_model_hears_who_restarted_its_job_and_then_how_the_new_one_en
     assert (event.job.cancelled_by, event.job.next_id) == (f"{USER} with `sva restart`", new)
 
 
+def test_so_does_a_model_that_uses_its_harnesss_own_shell(box, harness, gate):  # noqa: F811
+    shell, job = harness.begin(str(gate))
+    new = box.json("restart", "--reason", "stale cache", job.id)["id"]
+    said = f'{USER} with `sva restart`, to run again as job {new}. The reason given: "stale cache"'
+    assert said in outcome(shell)[0]
+    gate.open()
+    assert [each.id for each in harness.sva.inbox(wait=30)] == [new]
+
+
 def test_only_somebody_other_than_the_owner_is_named(box, sva):
     def cancelled(cancel):
-        cancel(job_id := sva.start("sleep 99").id)
-        return (job := sva.get(job_id)).cancelled_by, job.reason
+        printed(job := sva.start("echo up; sleep 99"), "up")
+        cancel(job.id)
+        return (job := sva.get(job.id)).cancelled_by, job.reason
 
     def from_a_job(job_id):
         box.cli("cancel", job_id, env=os.environ | {"SVA_JOB_ID": "jscript"})
