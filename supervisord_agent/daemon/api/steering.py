@@ -1,9 +1,11 @@
 """The requests that act on an unfinished job: they stop it, steer it, or use its input."""
 
 import asyncio
+from signal import SIGINT
 
 from msgspec.structs import replace
 
+from supervisord_agent.files.formats import Cancellation
 from supervisord_agent.keeper.protocol import STEERING
 from supervisord_agent.store import queues
 from supervisord_agent_client import Invalid, Job, Screen
@@ -12,31 +14,55 @@ from supervisord_agent_client.protocol import wire
 from ..output.read import output_size
 from ..output.renderer import read_screen
 from ..output.screen import encode_keys
-from ..supervision.live_job import LiveJob
+from ..supervision.live_job import LiveJob, Message
 from .table import Call, handles, shielded
 
 
 @handles
 @shielded
 async def cancel(call: Call, op: wire.Cancel) -> Job:
+    if op.interrupt and op.signal is not None:
+        raise Invalid("interrupt and signal each say what comes before TERM. Give only one.")
     live = await call.track(op.id)
     is_spawned = live.job.state == "running" and live.pid is not None
     if op.signal is not None and is_spawned and live.keeper_level < STEERING:
         raise _older_keeper(live.job, "give it a first signal. Signal it, and then cancel it")
-    job = await call.daemon.supervisor.cancel(live, op.grace, op.signal)
+    cancellation = cancellation_of(call, live.job, op.by, op.reason)
+    first_step = {"signal": op.signal, "interrupt": op.interrupt}
+    job = await call.daemon.supervisor.cancel(live, op.grace, cancellation, first_step)
     return await call.daemon.views.one(job)
+
+
+def cancellation_of(
+    call: Call, job: Job, by: str | None = None, reason: str | None = None
+) -> Cancellation:
+    """A caller that gives no name is known by its owner, which the job's own need not be told."""
+    cancellation = Cancellation(reason=reason) if reason else Cancellation()
+    if by or call.owner != job.owner:
+        cancellation["by"] = by or f"owner {call.owner!r}"
+    return cancellation
 
 
 @handles
 async def signal(call: Call, op: wire.Signal) -> Job:
     live = await call.track(op.id)
+    await _signal(live, op.token or wire.new_token(), signal=op.signal)
+    return await call.daemon.views.one(live.job)
+
+
+async def press_ctrl_c(call: Call, live: LiveJob, token: str) -> Message | None:
+    """For a job with no terminal. Returns the keeper's answer, unless the job ended first."""
+    cancellation = cancellation_of(call, live.job)  # A pipeline ends with it.
+    return await _signal(live, token, signal=SIGINT, ctrl_c=True, cancellation=cancellation)
+
+
+async def _signal(live: LiveJob, token: str, **fields: object) -> Message | None:
     if live.job.state == "queued":
         raise Invalid(
             f"Job {live.job.id} is queued, so it has no process. Wait for it, or cancel it.",
             live.job.id,
         )
-    await live.order_once("signal", op.token or wire.new_token(), signal=op.signal)
-    return await call.daemon.views.one(live.job)
+    return await live.order_once("signal", token, **fields)
 
 
 @handles
