@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -409,3 +410,12 @@ def test_the_new_error_of_a_server_in_the_background_follows_the_next_output(har
     logged = f"sva: The server {job.id} has logged: Error: [masked $GITHUB_TOKEN]"
     assert harness.run("echo 500") == (f"500\n\n{logged}\n", 0)
     assert harness.run("echo 500") == ("500\n", 0)
+
+
+@pytest.mark.parametrize("way", ["call", "call_as_opencode"])
+def test_a_failed_stage_and_a_kill_are_told(harness, way):
+    output, code = outcome(getattr(harness, way)("echo | grep x | cat; sh -c 'kill -9 $$' | cat"))
+    assert code == 0
+    assert re.search(
+        r"sva: .*memory.* Inside a pipeline, `sh` failed with exit code 137\.\n$", output
+    )

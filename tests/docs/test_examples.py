@@ -102,7 +102,7 @@ def transcript(text):
 def without_what_varies(text):
     """Ids, times, how far a job has counted, and its usage."""
     text = re.sub(r"\bj[a-z0-9]{9}\b", "ID", re.sub(r"  # .*", "", text))
-    return re.sub(r"\b[\d.]+s\b|(?<=line )\d+", "N", text).split()
+    return re.sub(r"\b[\d.]+s\b|(?<=line )\d+|(?<=by user )\S+", "N", text).split()
 
 
 @pytest.mark.parametrize("page", ["README.md", "guide.md"])

@@ -36,7 +36,6 @@ _LOSSES = {
     "cr": "lines end in a lone CR, so each one hides the one before it",
     "encoding": "bytes that are not UTF-8 are shown as \ufffd",
 }
-_NO_MATCH = {("grep", 1), ("rg", 1)}
 _HITS_THE_SANDBOX = re.compile(
     r"(?i)read-only file system|network is unreachable|could not resolve|name resolution"
     r"|could not write config file"
@@ -63,13 +62,8 @@ class Said:
 
 
 def failed_stages(job: Job) -> Iterator[str]:
-    if stages := [
-        f"{_quoted(each.program) if each.program else f'stage {each.position}'} "
-        f"failed with exit code {each.exit_code}"
-        for each in job.failed_stages
-        if (each.program, each.exit_code) not in _NO_MATCH
-    ]:
-        yield f"Inside a pipeline, {' and '.join(stages[:_MOST_NAMED])}."
+    if stages := " and ".join(map(str, job.broken_stages[:_MOST_NAMED])):
+        yield f"Inside a pipeline, {one_line(stages)}."
 
 
 def on_job(job: Job) -> Iterator[str]:
@@ -228,7 +222,7 @@ def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
         again = " `fresh` tries them again." if isinstance(shell, SessionShell) else ""
         yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
     if shell.ready and not (job.ready or job.done):
-        yield f"It is NOT READY. {job.reason}"
+        yield f"It is NOT READY: {(job.reason or '').removeprefix('Not ready yet: ')}"
     if ran.replaced:
         yield f"It replaces job {ran.replaced}, which was stopped."
     for task in [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:

@@ -86,14 +86,14 @@ async def check_ready(call: Call, op: wire.CheckReady) -> None:
 
 @handles
 async def await_ready(
-    call: Call, op: wire.WaitReady, mask: Mask = NO_MASK, *, minds_refusals: bool = False
+    call: Call, op: wire.WaitReady, mask: Mask = NO_MASK, *, gives_up_early: bool = False
 ) -> Job:
     live, views = await call.track(op.id), call.daemon.views
     has_conditions = op.log or op.port or op.http
     if not has_conditions:
         op = replace(readiness.own_conditions(live.job), status=op.status, fail=op.fail)
     why_not = await readiness.wait_ready(
-        live, op, call.wait, mask=mask, minds_refusals=minds_refusals
+        live, op, call.wait, mask=mask, gives_up_early=gives_up_early
     )
     if why_not is not None:
         return await views.one(replace(live.job, ready=False, reason=why_not))

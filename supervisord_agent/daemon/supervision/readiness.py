@@ -67,11 +67,11 @@ async def wait_ready(
     op: wire.WaitReady,
     wait: float | None,
     mask: Mask = NO_MASK,
-    minds_refusals: bool = False,
+    gives_up_early: bool = False,
 ) -> str | None:
     """`None` once it is ready, and otherwise why it is not.
 
-    With `minds_refusals`, it does not wait for a server that keeps answering with a status such as
+    With `gives_up_early`, it does not wait for a server that keeps answering with a status such as
     401, whose port is taken, or that has settled on other ports.
     """
     url, log, fail = await parse(op)
@@ -115,7 +115,7 @@ async def wait_ready(
         if live.job.attempt == job.attempt and not live.job.done:
             if not lacking:
                 return None
-            is_hopeless = minds_refusals and patience.is_spent(time.monotonic(), seen, status)
+            is_hopeless = gives_up_early and patience.is_spent(time.monotonic(), seen, status)
             if deadline.passed or is_hopeless:
                 return f"Not ready yet: {lacking}."
         if ports and job.state == "running":

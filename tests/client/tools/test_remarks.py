@@ -266,3 +266,21 @@ async def test_a_paused_job_is_called_paused_and_is_not_waited_for(agent, sva):
     assert f"`sva resume {job.id}`" in waited.text
     assert (waited.structured["state"], waited.structured["paused"]) == ("running", True)
     assert "is PAUSED" in (await agent("job_list")).text
+
+
+async def test_after_does_not_go_on_from_a_failed_stage(agent, hasty, gate):
+    await hasty("shell", command=f"{gate}; sh -c 'exit 2' | tail", name="make")
+    await hasty("shell", command="touch deployed", after="make", name="deploy")
+    gate.open()
+    skipped = await agent("job_wait", job_ids=["deploy"])
+    assert re.search("was skipped.*`sh` failed with exit code 2", skipped.text)
+    assert not os.path.exists("deployed")
+
+
+async def test_the_model_hears_what_a_person_did_to_its_job(box, agent, hasty, gate):
+    job = (await hasty("shell", command=f"echo 'error: old'; seq 3000; {gate}", name="it")).job
+    printed(job, "3000")
+    new = box.json("restart", "--reason", "wrong branch", job.id)
+    (note,) = (await agent("job_list")).structured["notifications"]
+    assert re.search(f"by user .* `sva restart`.* job {new['id']}.*wrong branch", note)
+    assert "error: old" not in note.partition("<summary>")[2]

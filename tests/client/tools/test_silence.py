@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.client.tools.conftest import Agent
+from tests.client.tools.conftest import Agent, write
 from tests.client.tools.test_remarks import SERVER
 from tests.harness import named, printed, until
 
@@ -68,3 +68,15 @@ async def test_a_long_silence_wakes_the_model_once_but_a_servers_does_not(hasty,
     await hook.acknowledge([])
     fell_silent(stuck, 3600)
     assert await hook.take_news() == await Agent(hasty.client).tools.take_news() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [{}, {"keys": ["ctrl-c"]}])
+async def test_stopping_a_hung_suite_gets_its_report_out(hasty, agent, stop):
+    write("pytest.ini", "")
+    hangs = "def test_b():\n    open('hung', 'w'); time.sleep(999)\n"
+    write("test_it.py", f"import time\ndef test_a(): assert 1 == 2\n{hangs}")
+    await hasty("shell", command=f"{sys.executable} -m pytest -q 2>&1 | tail -20", name="suite")
+    until(lambda: os.path.exists("hung"))
+    text = (await agent("job_send" if stop else "job_cancel", job_id="suite", **stop)).text
+    assert re.search(r"(?s)assert 1 == 2.*test_it.py:4: KeyboardInterrupt", text)

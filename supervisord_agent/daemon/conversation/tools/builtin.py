@@ -1,8 +1,10 @@
 """A call of a harness's built-in shell, as a job. `harnesses/builtin/shim.py` is the client."""
 
 import asyncio
+import os
 import re
 import resource
+import signal
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -10,7 +12,7 @@ from msgspec import Meta, Struct, field
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.store import admission, queries, validation
 from supervisord_agent.system import linux, processes
-from supervisord_agent_client import Invalid, Job, KeyConflict, SvaError
+from supervisord_agent_client import Invalid, Job, KeyConflict, SvaError, text
 from supervisord_agent_client.protocol import conversation, wire
 
 from ... import troubles
@@ -28,6 +30,7 @@ _GATHERING = 0.05
 _LONGEST_COMMIT = 1.0
 _CANCEL_GRACE = 3.0
 _SVA_FAILED = 125
+_KILLED = 128 + signal.SIGKILL
 _REUSED_ID = "The model's provider gave two calls the same id."
 _RLIMITS = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
 _Text = Annotated[str, Meta(max_length=wire.MAX_COMMAND)]
@@ -166,7 +169,7 @@ def _describe(op: Start, shim_pid: int) -> tuple[wire.JobSpec, validation.Harnes
         argv = [argv[-1], "-c", op.command]
     elif op.handover:
         argv = [word.replace(f"{op.handover}\n", "") for word in argv]
-        variables = {name: text.replace(f"{op.handover}\n", "") for name, text in variables.items()}
+        variables = {name: it.replace(f"{op.handover}\n", "") for name, it in variables.items()}
     changed = (variables | op.env | {"SVA_CALL": None}).items()
     spec = wire.JobSpec(
         command=op.command,
@@ -175,6 +178,8 @@ def _describe(op: Start, shim_pid: int) -> tuple[wire.JobSpec, validation.Harnes
         env={name: wire.to_os_text(value) for name, value in changed if value is not None},
         umask=op.umask,
         timeout=op.timeout,
+        interrupt_at_timeout=True,
+        watch_pipelines="|" in op.command and os.path.basename(argv[0]) == "bash",
     )
     limits = [(kind, linux.soft_limit(shell.pid, kind)) for kind in _RLIMITS]
     return spec, validation.HarnessShell(argv, limits, ends_with_output=op.is_bare)
@@ -206,7 +211,7 @@ async def _next_piece(call: Call, op: Start | Follow, live: LiveJob, offset: int
             if _waiter(call, op):
                 inboxes.receive(call.owner, {job.id: True})
             code = _SVA_FAILED if job.exit_code is None else job.exit_code
-            remarks = _remark(job) + await _server_errors(call, op.masked)
+            remarks = mask.text(_remark(job)) + await _server_errors(call, op.masked)
             return Piece(job.id, data + remarks.encode(), end, code)
         if end > offset or deadline.passed:
             return Piece(job.id, data, end)
@@ -230,10 +235,13 @@ def _read(folder: JobFolder, offset: int, mask: Mask) -> tuple[bytes, int, int]:
 
 
 def _remark(job: Job) -> str:
-    """The harness sees only an exit code, which would not tell that the command was cut short."""
-    if job.exit_code is not None and job.state in ("succeeded", "failed"):
-        return ""
-    return f"\nsva: job {job.id} ended as {job.state}. {job.reason or ''}\n"
+    """What the exit code, which is all that the harness sees, would not tell."""
+    stages = [f"Inside a pipeline, {text.one_line(str(each))}." for each in job.broken_stages[:3]]
+    said = " ".join(filter(None, [job.reason, *stages]))
+    if job.exit_code is None or job.state not in ("succeeded", "failed"):
+        return f"\nsva: job {job.id} ended as {job.state}. {said}\n"
+    is_killed = _KILLED in (job.exit_code, *(each.exit_code for each in job.failed_stages))
+    return f"\nsva: {said}\n" if is_killed or stages else ""
 
 
 async def _server_errors(call: Call, masked: bool) -> str:

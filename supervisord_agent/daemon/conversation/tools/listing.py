@@ -69,7 +69,7 @@ def _those_that_matter(newest: list[Job]) -> list[Job]:
     last = [each[0] for each in runs.values()]
     weighty = [each[0] for each in runs.values() if any(map(_is_weighty, each))]
     # Of many failures, a suite's says more than that of a `grep` or a typing error.
-    failed = [job for job in last if not job.ok or job.failed_stages][: 4 * _OF_EACH_KIND]
+    failed = [job for job in last if not job.ok or job.broken_stages][: 4 * _OF_EACH_KIND]
     failed.sort(key=lambda job: job.output_bytes, reverse=True)
     chosen = {job.id for job in last[:_LATEST] + weighty[:_OF_EACH_KIND] + failed[:_OF_EACH_KIND]}
     return [job for job in last if job.id in chosen]

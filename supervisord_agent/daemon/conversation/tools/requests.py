@@ -9,11 +9,10 @@ from supervisord_agent_client import InboxHead
 from supervisord_agent_client.protocol import conversation, wire
 from supervisord_agent_client.protocol.conversation import Answer, Cancelled, Notice
 
+from ...api import steering
 from ...api.table import Call, handles
 from ...wait_deadline import Deadline
 from .turn import Turn, tool
-
-_CANCEL_GRACE = 5.0
 
 
 @tool
@@ -31,13 +30,13 @@ async def output(turn: Turn, op: conversation.ReadOutput) -> Answer:
 async def cancel(turn: Turn, op: conversation.CancelJob) -> Cancelled:
     live, is_repeat = await turn.target(op.id, op.token)
     (job,) = await turn.described([live.job]) if live.job.done else [live.job]
-    ended = await asyncio.shield(turn.daemon.supervisor.cancel(live, _CANCEL_GRACE))
-    reader = await turn.reader(live, await turn.daemon.views.one(ended))
+    ended = await steering.cancel(turn.call, wire.Cancel(job.id, interrupt=not job.is_service))
+    reader = await turn.reader(live, ended)
     surviving = {each.pid for each in reader.job.leftovers or ()}
     stopped = [each for each in job.leftovers or () if each.pid not in surviving]
     had_processes = job.leftover_pids and job.leftovers != []
     had_ended = job.done and not had_processes and not is_repeat
-    since = await turn.since(ended, is_awaited=False) if had_ended else None
+    since = await turn.since(live.job, is_awaited=False) if had_ended else None
     return Cancelled(await reader.result(), since=since, stopped=stopped, had_ended=had_ended)
 
 

@@ -14,7 +14,7 @@ from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, Sh
 from supervisord_agent_client.protocol import wire
 from supervisord_agent_client.protocol.conversation import Ran, Recover, RunShell, Seen, Since
 
-from ...api import jobs, starting
+from ...api import jobs, starting, steering
 from ...api.table import Call, handles
 from ...output.masking import refuse_masks
 from ...supervision import readiness
@@ -25,7 +25,6 @@ from .terminal import await_reply, wanted_a_terminal
 from .turn import Turn, ends_by_itself, tool
 from .variables import added_variables
 
-_GRACE = 5.0
 _BACK_AT_THE_START = "You are back in the directory where you started"
 
 
@@ -43,6 +42,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         await readiness.parse(op.ready)
     # Nothing stays in `extra_env`, which would be stored with every command.
     spec = replace(op.job, env=op.job.env | added_variables(op.job, op.job.pty), extra_env={})
+    spec.strict_after = spec.interrupt_at_timeout = True
     spec.after = [(await turn.find(each)).job.id for each in spec.after]
     stored = StoredState(call.daemon.home, call.owner, wire.confinement_of(spec))
     session = await _begin(turn, op, stored, ran) if spec.session else None
@@ -55,16 +55,16 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     try:
         started = await _start(turn, op, spec, session, wait)
     except DuplicateJob as error:
-        if not _is_replaced((twin := await call.track(error.job_id or "")).job, call.owner, spec):
-            return await _refuse_twin(turn, error, twin.job, spec)
-        ran.replaced = (await call.daemon.supervisor.cancel(twin, _GRACE)).id
+        if not _is_replaced(twin := (await call.track(error.job_id or "")).job, call.owner, spec):
+            return await _refuse_twin(turn, error, twin, spec)
+        ran.replaced = (await steering.cancel(call, wire.Cancel(twin.id))).id
         turn.marks.unsaved.endings[ran.replaced] = turn.marks.shown.endings[ran.replaced] = True
         started = await _start(turn, op, spec, session, wait)
     live, job = await call.daemon.supervisor.current(started.job), started.job
     if op.ready:
         signs, mask = wire.WaitReady(**asdict(op.ready), id=job.id), await turn.mask(job)
         waiting = call._replace(wait=deadline.left)
-        job = await jobs.await_ready(waiting, signs, mask, minds_refusals=True)
+        job = await jobs.await_ready(waiting, signs, mask, gives_up_early=True)
     elif not job.done:
         if spec.pty:
             await await_reply(live, 0, op.shell_wait, prompt=True)
