@@ -5,7 +5,7 @@ from .text import repeated
 
 
 def as_summary(excerpt: Excerpt) -> str:
-    """The passages, with a note in place of each gap."""
+    """The passages, with a note in place of each gap. A line that matches has its number."""
     if excerpt.text is not None:
         return excerpt.text
     pieces = []
@@ -14,14 +14,14 @@ def as_summary(excerpt: Excerpt) -> str:
         first, last = passage[0], passage[-1]
         if first.offset > offset:
             pieces.append(_gap(offset, number, first))
-        pieces.append(_written(passage, numbered=any(line.matches for line in passage)))
+        pieces.append(_written(passage, numbers_context=False))
         offset, number = last.next_offset, last.number and last.number + last.count
     return "".join(f"{piece}\n" for piece in pieces)
 
 
 def as_matches(excerpt: Excerpt, *, has_context: bool) -> str:
     """As `grep -n` prints them."""
-    passages = (_written(passage, numbered=True) for passage in _passages(excerpt.lines))
+    passages = (_written(passage, numbers_context=True) for passage in _passages(excerpt.lines))
     return ("\n--\n" if has_context else "\n").join(passages)
 
 
@@ -38,11 +38,11 @@ def _passages(lines: list[Line]) -> list[list[Line]]:
     return passages
 
 
-def _written(passage: list[Line], *, numbered: bool) -> str:
+def _written(passage: list[Line], *, numbers_context: bool) -> str:
     rows = []
     for line in passage:
         mark = ":" if line.matches else "-"
-        if not numbered or line.number is None:
+        if not (line.matches or numbers_context) or line.number is None:
             rows.append(repeated(line.text, line.count))
         elif line.count > 2:
             rows.append(f"{line.number}{mark}{line.text}")

@@ -27,12 +27,16 @@ _UNPRINTABLE_BY_FIRST_BYTE = {
 _HUNK = re.compile(r"^(@@ -\d.*|\d+(,\d+)?[acd]\d+(,\d+)?)(?<!\r)$", re.MULTILINE)
 _CHANGE_WITH_CR = re.compile(r"^[-+<>].*\r$", re.MULTILINE)
 _PROGRESS = re.compile(r"\A\r|\d ?%|\x1b|\x08|  \r|\r\r|[#=.]{3}|B/s|[\u2580-\u259f\u2800-\u28ff]")
+# No frame of a progress bar starts with one of these.
+_SENTENCE_GOES_ON = re.compile(r"""\r[:;,'"`)\]\u2019\u201d\u00bb]""")
 _WORD = re.compile(r"[^\W\d]+|$")
 
 
 def clean(raw: bytes) -> str:
     """Remove escapes and overwritten frames, and replace invalid bytes."""
     text = _printable(_OTHER_ESCAPE.sub("", raw.decode(errors="replace")).encode()).decode()
+    if "\r" in text:
+        text = "\n".join(map(_with_stray_crs_shown, text.split("\n")))
     return _drawn(text) if any(control in text for control in "\r\b\x1b") else text
 
 
@@ -69,8 +73,7 @@ def losses(raw: bytes, *, terminal: bool, ended: bool) -> list[str]:
         colourless = _OTHER_ESCAPE.sub("", text)
         if _HUNK.search(colourless) and _CHANGE_WITH_CR.search(colourless):
             found.append("crlf")
-        *lines, last = text.split("\n")
-        if not terminal and (_has_rows(last, ended) or any(map(_has_rows, lines))):
+        if ended and not terminal and _hides_rows(text.rpartition("\n")[2]):
             found.append("cr")
     try:  # A piece of output can start or end inside a character.
         codecs.utf_8_decode(raw[:3].lstrip(bytes(range(0x80, 0xC0))) + raw[3:], "strict", False)
@@ -79,15 +82,23 @@ def losses(raw: bytes, *, terminal: bool, ended: bool) -> list[str]:
     return found
 
 
-def _has_rows(line: str, ends_output: bool = False) -> bool:
-    """Whether its CRs end rows. A progress bar's frames look alike, and a newline follows them."""
-    if "\r" not in line[:-1] or _PROGRESS.search(line):
-        return False
-    rows = [row for row in line.split("\r", 100)[:100] if any(map(str.isalnum, row))]
-    if ends_output:
-        return len(rows) > 1
-    first_words = {_WORD.findall(row[:100])[0] for row in rows}
-    return len(first_words) > max(2, len(rows) // 2)
+def _with_stray_crs_shown(line: str) -> str:
+    """A CR that redraws nothing is content, as in `set: pipefail␍: invalid option name`."""
+    body = line.rstrip("\r")
+    if "\r" not in body or body.startswith("\r"):
+        return line
+    if _PROGRESS.search(body) and not _SENTENCE_GOES_ON.search(body):
+        return line
+    frames = body.split("\r", 100)[:100]
+    first_words = {_WORD.findall(frame[:100])[0] for frame in frames}
+    look_alike = len(first_words) <= (len(frames) + 1) // 2
+    return line if look_alike else body.replace("\r", "␍") + line[len(body) :]
+
+
+def _hides_rows(last_line: str) -> bool:
+    """Rows that look alike pass for a progress bar, but a newline would have followed that."""
+    rows = _with_stray_crs_shown(last_line).split("\r", 100)[:100]
+    return not _PROGRESS.search(last_line) and sum(any(map(str.isalnum, row)) for row in rows) > 1
 
 
 def shorten(line: str, width: int) -> str:

@@ -2,11 +2,18 @@
 
 A reader asks for a page, for the lines around matches, or for all the output. If all of it is too
 much, it gets the start, the errors and the end.
+
+The errors' share goes to passages that grow side by side: from each suspect line in both
+directions, and back from the end. Each grows at a pace that is its weight.
 """
 
+import bisect
+import heapq
 import itertools
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
 
@@ -16,23 +23,33 @@ from supervisord_agent_client.protocol import wire
 
 from .masking import Mask
 from .read import BLOCK, MOST_COUNTED, Block, Log
-from .suspects import Suspects
+from .suspects import Suspect, Suspects
 
 # Longer output is never shown whole, however much cleaning would shrink it.
 _MOST_CLEANED = 1 << 20
 _WHOLE_WIDTH = 2000
-_EXCERPT_WIDTH = 400
+_EXCERPT_WIDTH = 500
 _MOST_SEARCHED = 256 << 20
 _SEARCH_CPU_SECONDS = 2.0
-_MOST_PASSAGES = 20
-_LINES_BEFORE = 3
-_LINES_AFTER = 8
+_MOST_PASSAGES = 60
+# A passage of weight 1 stops at this many characters, though there may be room for more.
+_REACH = 2000
+# A passage begins as if it had this many characters, so that a weak suspect waits its turn.
+_HANDICAP = 100
+# A line is routine in a passage that has had this many like it. A long run of those is left out.
+_MOST_ALIKE = 3
+_LONG_RUN = 10
+_OFFSET = attrgetter("offset")
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _MOST_CONTEXT = 100
 # Room for the note that says what is left out before a passage.
 _GAP_COST = 60
-# Room for a line's number and its newline, and for the note that says how often it repeats.
-_LINE_OVERHEAD = 10
+# Room for a line's number, and for the note that says how often it repeats.
+_NUMBER_COST = 10
 _REPEAT_OVERHEAD = 45
+
+_Passage = Iterator[tuple[float, Line]]
+"""Its lines in the order in which it grows, each with the time at which its turn comes."""
 
 
 def make(folder: JobFolder, job: Job, op: wire.GetExcerpt, mask: Mask) -> Excerpt:
@@ -45,7 +62,7 @@ def make(folder: JobFolder, job: Job, op: wire.GetExcerpt, mask: Mask) -> Excerp
         last = log.last_lines(start[-1].next_offset if start else op.offset)
         end = _within(last.lines(backward=True), op.end, _width(op.end))[::-1]
         suspects, unsearched_at = _search(log, op.offset, last)
-        lines = _with_errors(log, start + end, suspects, op)
+        lines = _with_errors(log, start + end, last, suspects, op)
         excerpt = replace(_excerpt(log, op.offset, log.size, lines), unsearched_at=unsearched_at)
     return replace(excerpt, losses=text.losses(raw, terminal=job.pty, ended=job.done and is_all))
 
@@ -74,7 +91,7 @@ def around(folder: JobFolder, start: int, found: Matches, op: wire.GetLines, mas
         line = Line(log.number_at(offset), offset, end, match, matches=True)
         context = _context(log, line, op) if op.context else []
         added = [line, *(each for each in context if each.offset not in shown)]
-        if (left := left - sum(map(_cost, added))) < 0 and shown:
+        if (left := left - sum(_cost(each, is_numbered=True) for each in added)) < 0 and shown:
             next_offset = offset
             break
         shown |= {each.offset: each for each in added}
@@ -122,7 +139,9 @@ def _context(log: Log, match: Line, op: wire.GetLines) -> list[Line]:
     after = (line for line in onward.lines(singly=True) if line.offset >= match.next_offset)
     sides = (itertools.islice(side, min(op.context, _MOST_CONTEXT)) for side in (before, after))
     share = max(0, op.limit - _cost(match)) // 2
-    return [line for side in sides for line in _within(side, share, _widest(share))]
+    return [
+        line for side in sides for line in _within(side, share, _widest(share), is_numbered=True)
+    ]
 
 
 def _whole(log: Log, job: Job, op: wire.GetExcerpt) -> Excerpt | None:
@@ -143,7 +162,7 @@ def _whole(log: Log, job: Job, op: wire.GetExcerpt) -> Excerpt | None:
     )
 
 
-def _search(log: Log, offset: int, last: Block) -> tuple[list[int], int | None]:
+def _search(log: Log, offset: int, last: Block) -> tuple[Suspects, int | None]:
     """The suspect lines, and the offset at which the search stopped if that was early."""
     suspects, searched = Suspects(), 0
     # CPU time, so that a busy machine gives the same answer as an idle one.
@@ -152,45 +171,110 @@ def _search(log: Log, offset: int, last: Block) -> tuple[list[int], int | None]:
         is_spent = searched >= _MOST_SEARCHED or time.thread_time() > deadline
         if is_spent and block.offset < last.offset - BLOCK:
             suspects.search(last)
-            return suspects.ranked(), block.offset
+            return suspects, block.offset
         suspects.search(block)
         offset, searched = block.end, searched + len(block.data)
-    return suspects.ranked(), None
+    return suspects, None
 
 
 def _with_errors(
-    log: Log, shown: list[Line], suspects: list[int], op: wire.GetExcerpt
+    log: Log, ends: list[Line], last: Block, suspects: Suspects, op: wire.GetExcerpt
 ) -> list[Line]:
-    """Add a passage around each suspect line, until the share for errors is spent."""
-    left, width = op.errors, _width(op.errors)
+    """Let the passages grow, until they stop or the share for errors is spent."""
+    tail = _plain_tail(last, max(op.limit, op.errors + op.end))
+    # With no label to go by, the end is the best guess, and it takes what the others leave.
+    reach = _REACH if suspects.has_label else op.errors
+    head_start = op.end + op.errors // 4
+    passages = [_paced(filter(None, _unusual(tail)), 1, -head_start, reach)]
+    for suspect in suspects.ranked(tail[-1].offset if tail else log.size)[:_MOST_PASSAGES]:
+        passages += _around(log, suspect, min(_EXCERPT_WIDTH, op.errors // 3))
+    return _grown(ends, passages, op)
 
-    def overlapping(line: Line) -> list[Line]:
-        return [it for it in shown if it.offset < line.next_offset and line.offset < it.next_offset]
 
-    for offset in suspects[:_MOST_PASSAGES]:
-        earlier, later = log.neighbours(offset)
-        if (found := next(onward := later.lines(), None)) is None:
-            continue  # It has been dropped from disk meanwhile.
-        suspect = replace(_shortened(found, width), matches=True)
-        before = itertools.islice(earlier.lines(backward=True), _LINES_BEFORE)
-        after = itertools.islice(onward, _LINES_AFTER)
-        if there := overlapping(suspect):
-            shown[shown.index(there[0])] = replace(there[0], matches=True)
-        elif (left := left - _cost(suspect) - _GAP_COST) >= 0:
-            shown.append(suspect)
+def _grown(ends: list[Line], passages: list[_Passage], op: wire.GetExcerpt) -> list[Line]:
+    shown, left = sorted(ends, key=_OFFSET), op.errors
+    for _, line in heapq.merge(*passages, key=itemgetter(0)):
+        # The lines from `at` to `stop` share bytes with this one.
+        at = bisect.bisect_right(shown, line.offset, key=attrgetter("next_offset"))
+        stop = bisect.bisect_left(shown, line.next_offset, key=_OFFSET)
+        if at < stop:
+            if not line.matches:
+                continue
+            line = replace(shown[at], matches=True)
+            cost, stop = _cost(line) - _cost(shown[at]), at + 1
         else:
-            break
-        # One passage takes a third of the share at most, and more goes to what follows the line.
-        for side, most in ((after, op.errors // 5), (before, op.errors // 8)):
-            for line in _within(side, min(most, left), min(width, most // 2)):
-                if line.offset >= op.offset and not overlapping(line):
-                    shown.append(line)
-                    left -= _cost(line)
+            # A line opens a passage, adds to one, or joins two.
+            beside = shown[max(0, at - 1) : at + 1]
+            joints = sum(
+                line.offset == it.next_offset or line.next_offset == it.offset for it in beside
+            )
+            cost = _cost(line) + _GAP_COST * (1 - joints)
+        if line.offset >= op.offset:
+            if (left := left - cost) < 0:
+                break
+            shown[at:stop] = [line]
     return shown
 
 
+def _plain_tail(last: Block, size: int) -> list[Line]:
+    """The lines that a plain tail of `size` characters would show, last first."""
+    lines, length = [], 0
+    for line in last.lines(backward=True):
+        lines.append(_shortened(line, _EXCERPT_WIDTH))
+        if (length := length + len(lines[-1].text) + 1) >= size:
+            break
+    return lines
+
+
+def _around(log: Log, suspect: Suspect, width: int) -> list[_Passage]:
+    earlier, later = log.neighbours(suspect.offset)
+    onward = _onward(later)
+    if (found := next(onward, None)) is None:
+        return []  # It has been dropped from disk meanwhile.
+    line = replace(_shortened(found, width), matches=True)
+    passages = [_paced([line], max(suspect.before, suspect.after), _HANDICAP, _REACH)]
+    for side, weight in (onward, suspect.after), (earlier.lines(backward=True), suspect.before):
+        unbroken = iter(_unusual(side).__next__, None)
+        passages.append(
+            _paced((_shortened(each, width) for each in unbroken), weight, _HANDICAP, _REACH)
+        )
+    return passages
+
+
+def _onward(block: Block) -> Iterator[Line]:
+    """The block's lines and then more, since one long line can end a block early."""
+    yield from block.lines()
+    if block.data.endswith(b"\n"):
+        yield from block.log.first_lines(block.end).lines()
+
+
+def _paced(lines: Iterable[Line], weight: float, length: int, reach: int) -> _Passage:
+    for line in lines:
+        if length > reach * weight:
+            return
+        yield length / weight, line
+        length += _cost(line)
+
+
+def _unusual(lines: Iterable[Line]) -> Iterator[Line | None]:
+    """The lines, with `None` in place of each long run of routine ones."""
+    seen: Counter[str] = Counter()
+
+    def is_routine(line: Line) -> bool:
+        seen[shape := line.text.translate(_NO_DIGITS)] += 1
+        return seen[shape] > _MOST_ALIKE
+
+    for routine, run in itertools.groupby(lines, is_routine):
+        if not routine:
+            yield from run
+        elif len(first := list(itertools.islice(run, _LONG_RUN))) < _LONG_RUN:
+            yield from first
+        else:
+            yield None
+
+
 def _excerpt(log: Log, start: int, stop: int, lines: Iterable[Line]) -> Excerpt:
-    in_order = sorted(lines, key=lambda line: line.offset)
+    in_order = sorted(lines, key=_OFFSET)
     holes = [hole for hole in log.holes if start < hole.stop and hole.start <= stop]
     return Excerpt(
         offset=start,
@@ -202,9 +286,9 @@ def _excerpt(log: Log, start: int, stop: int, lines: Iterable[Line]) -> Excerpt:
     )
 
 
-def _cost(line: Line) -> int:
+def _cost(line: Line, is_numbered: bool = False) -> int:
     """The most characters that it takes to show the line."""
-    once = len(line.text) + _LINE_OVERHEAD
+    once = len(line.text) + 1 + (_NUMBER_COST if is_numbered or line.matches else 0)
     return once * line.count if line.count <= 2 else once + _REPEAT_OVERHEAD
 
 
@@ -214,11 +298,13 @@ def _shortened(line: Line, width: int) -> Line:
     return replace(line, text=text.shorten(line.text, width), shortened=True)
 
 
-def _within(lines: Iterable[Line], budget: int, width: int) -> list[Line]:
+def _within(
+    lines: Iterable[Line], budget: int, width: int, is_numbered: bool = False
+) -> list[Line]:
     """The first lines that fit in `budget` characters, once they are shortened to `width`."""
     taken = []
     for line in lines:
-        if (budget := budget - _cost(short := _shortened(line, width))) < 0:
+        if (budget := budget - _cost(short := _shortened(line, width), is_numbered)) < 0:
             break
         taken.append(short)
     return taken

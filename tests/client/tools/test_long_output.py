@@ -4,12 +4,16 @@ import os
 import re
 from xml.etree import ElementTree
 
+import pytest
+
 from supervisord_agent_client import AsyncClient
 from tests.client.tools.conftest import Agent
 from tests.harness import printed
 
 NOISE = "seq -f 'cc -Werror -c src/error_%g.c: 0 errors'"
 FAULT = "src/pay.c:7:3: error: 'total' undeclared"
+# No two of these lines are alike, so none is left out as routine.
+VARIED = "printf 'compiling module %s\\n' {a..z}{a..z}{a..c}"
 
 
 def summary_of(notification):
@@ -36,13 +40,13 @@ async def test_a_flood_of_template_errors_shows_the_first(agent, box):
     result = await agent("shell", command="g++ -fsyntax-only bad.cpp")
     assert result.job.output_bytes > 22_000
     assert re.search(r"^2:bad\.cpp:3:36: error: no match for", result.text, re.MULTILINE)
-    assert len(result.text) < 10_000
+    assert len(result.text) < 20_000
 
 
 async def test_a_50000_line_build_shows_its_cause_and_how_to_read_each_gap(agent):
     command = f'{NOISE} 25000; echo "{FAULT}"; {NOISE} 25000; exit 2'
     result = await agent("shell", command=command)
-    assert f"\n25001:{FAULT}\n25002-cc " in result.text
+    assert f"\n25001:{FAULT}\ncc " in result.text
     assert len(result.text) < 5_000
     gaps = re.findall(r"\[lines (\d+)-(\d+) left out: job_output line=\1\]", result.text)
     assert gaps[0][1] == "24997"
@@ -68,6 +72,55 @@ async def test_errors_that_passing_tests_log_do_not_crowd_out_the_cause(agent):
     result = await agent("shell", command=command)
     assert "KeyError: invoice" in result.text
     assert len(result.text) < 10_000
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "  1) test totals add up (Shop.CartTest)\n     left:  3\n     right: 4",
+        "shop/cart.py:3:1: F401 'os' imported but unused",
+        "run.sh: line 4:  4242 Segmentation fault      ./shop",
+        "[error] Cart.scala:10:8: not found: value total\n[error]   total + 1",
+        "==1==ERROR: AddressSanitizer: heap-use-after-free\n    #0 0x4f2 in total cart.c:9",
+        "cart.c:7:3: Fehler: »total« nicht deklariert",
+        "cart.c:7:3: エラー: 'total' が宣言されていません",
+        "Der Saldo stimmt nicht\nThe step 'audit' exited with code 3",
+    ],
+)
+async def test_a_cause_is_shown_near_the_end_and_far_from_it(agent, box, cause):
+    (box.work / "cause").write_text(f"{cause}\n")
+    warnings = "printf 'cart.c:1:1: Warnung: Variable %s wird nicht verwendet\\n' {a..z}{a..z}"
+    for after in f"{VARIED} | tail -c 5000", f"{warnings}; {VARIED}":
+        command = f"echo 'error: harmless'; {warnings}; cat cause; {after}; exit 1"
+        result = await agent("shell", command=command)
+        assert all(line in result.text for line in cause.splitlines())
+        assert len(result.text) <= 20_000
+
+
+async def test_a_cause_with_no_marker_is_shown_if_a_plain_tail_has_it(agent):
+    cause = "echo 'Der Saldo stimmt nicht'"
+    no_label = f"{VARIED}; {cause}; {VARIED} | tail -c 14000; echo 'make: *** [all] Fehler 1'"
+    routine = f"echo 'error: harmless'; {VARIED}; {cause}; {NOISE} 900 | tail -c 19000"
+    for command, most in (no_label, 20_000), (routine, 10_000):
+        result = await agent("shell", command=f"{command}; exit 1")
+        assert "Der Saldo stimmt nicht" in result.text
+        assert len(result.text) <= most
+
+
+async def test_a_log_of_nothing_but_errors_keeps_within_the_limit(agent):
+    errors = "printf '%sError: no\\n\\n.\\n..\\n' {a..z}{a..z}{a..z}"
+    result = await agent("shell", command=f"seq 1000000; {errors}; exit 1")
+    assert "aaaError" in result.text
+    assert len(result.text) <= 20_000
+
+
+@pytest.mark.parametrize("pty", [False, True])
+async def test_the_message_of_a_script_with_crlf_is_whole(agent, box, pty):
+    (box.work / "s.sh").write_bytes(b"set -o pipefail\r\n\r\n")
+    for command in "bash s.sh", f"{NOISE} 900; bash s.sh; {NOISE} 900; exit 1":
+        text = (await agent("shell", command=command, pty=pty)).text
+        assert "s.sh: line 1: set: pipefail␍: invalid option name" in text
+        assert "s.sh: line 2: $'\\r': command not found" in text
 
 
 async def test_output_that_fits_once_it_is_clean_is_whole(agent):
@@ -185,7 +238,8 @@ async def test_cleaning_is_remarked_on_only_when_it_hid_content(agent):
     for command, remark in [
         (f"{diff} old new", "CR LF"),
         (f"{diff} --color old new; seq 9000", "CR LF"),
-        (r"printf 'id,name\r1,ann\r2,bob\r'", "lone CR"),
+        (r"printf 'row 1\rrow 2\rrow 3\r'", "lone CR"),
+        (r"printf 'id,name\r1,ann\r2,bob\r'", None),
         (r"printf 'caf\351\n'", "not UTF-8"),
         (r"printf '\033[31mred\033[0m caf\303\251 \357\277\275\n'", None),
         (r"printf 'HTTP/1.1 200 OK\r\n-- \r\n'", None),

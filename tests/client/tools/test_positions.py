@@ -1,13 +1,14 @@
 """What a model has read is not sent again, and is not news."""
 
 import asyncio
+import re
 
 import pytest
 
 from supervisord_agent.daemon.conversation.tools.turn import SeenFile
 from supervisord_agent_client.protocol.conversation import Seen
 from tests.client.tools.conftest import Agent
-from tests.harness import printed
+from tests.harness import printed, until
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ async def test_the_end_of_a_log_that_was_read_is_what_is_new(restarted, sva, box
         last.open()
     result = await restarted()(tool, job_id=job.id)
     assert result.structured["tail"] == "row 498\nrow 499\nrow 500\nfresh\n"
-    assert "line=1" in result.text
+    assert "left out" not in result.text
     assert "\nrow 1\n" in (await restarted().tools.recover(job.key)).text
 
 
@@ -44,7 +45,31 @@ async def test_a_notification_repeats_only_the_cause_of_a_failure(restarted, sva
     assert "fresh</summary>" in notification
     assert ("100:error: no" in notification) == bool(code)
     assert all(f"row {number}\n" not in notification for number in (50, 150))
-    assert ("line=100" in (await restarted()("job_wait")).text) == bool(code)
+    assert "left out" not in (await restarted()("job_wait")).text
+
+
+@pytest.mark.parametrize("reads_the_gap", [False, True])
+async def test_earlier_output_is_said_to_be_left_out_until_it_is_read(
+    agent, sva, gate, reads_the_gap
+):
+    job = sva.start(f"seq -f 'row %g' 3000; {gate}; echo fresh")
+    printed(job, "row 3000")
+    page = await agent("job_output", job_id=job.id)
+    while reads_the_gap and (following := re.search(r"job_output (?:with )?line=(\d+)", page.text)):
+        page = await agent("job_output", job_id=job.id, line=following[1])
+    gate.open()
+    result = await agent("job_wait")
+    assert result.structured["tail"] == "row 2998\nrow 2999\nrow 3000\nfresh\n"
+    assert ("left out" in result.text) != reads_the_gap
+
+
+async def test_a_failure_shows_a_cause_that_an_earlier_excerpt_left_out(agent, sva, gate):
+    steps = "printf 'step %s\\n' {a..z}{a..z}"
+    job = sva.start(f"seq 9000; echo 'Saldo stimmt nicht'; {steps}; {steps}; {gate}; exit 1")
+    until(lambda: sva.read(job.id, limit=1 << 20).data.count(b"step zz") == 2)
+    assert "Saldo" not in (await agent("job_output", job_id=job.id)).text
+    gate.open()
+    assert "Saldo stimmt nicht" in (await agent("job_wait")).text
 
 
 @pytest.mark.parametrize("reading", [{}, {"tail": 5}, {"until": "OK"}])

@@ -26,13 +26,17 @@ from ...supervision.live_job import LiveJob
 _LEAD_IN_LINES = 3
 _LEAD_IN_BYTES = 400
 # Characters for the start, the errors and the end of an excerpt. A command that succeeded was
-# probably run for its output, so it gets more of its start.
+# probably run for its output, so it gets more of its start. Nobody seeks a cause in the
+# others: a job that still runs, or a service that was stopped.
 _OF_A_SUCCESS = (10_000, 2000, 3000)
+_OF_A_FAILURE = (500, 16_300, 2000)
 _OTHERWISE = (800, 4000, 2000)
-_OF_A_CAUSE = (0, 1100, 500)
+_OF_A_CAUSE = (0, 1500, 440)
+_TWO_NOTES = 120
 
-Purpose = Literal["", "/until", "/end"]
-"""Plain reads; searches and jumps, which skip lines; and `job_wait` having returned its end."""
+Purpose = Literal["", "/whole", "/until", "/end"]
+"""Plain reads; those with nothing left out; searches and jumps, which skip lines; and `job_wait`
+having returned its end."""
 
 
 @dataclass
@@ -69,16 +73,18 @@ class Reader:
 
     async def result(self, *, from_start: bool = False) -> Report:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
+        whole = self.marks.position(self.job, "/whole")
+        # An earlier excerpt may have left out what turns out to be the cause.
+        position = whole if self._has_failed else self.marks.position(self.job)
         try:
-            start = 0 if from_start else await self._lead_in()
+            start = 0 if from_start else await self._lead_in(position)
             excerpt = await self._since(start, OUTPUT_LIMIT)
             if start and self._is_part_of_a_drawing(excerpt):
                 excerpt = await self._since(0, OUTPUT_LIMIT)
-            error_line = await self._error_before(start) if excerpt.offset else None
         except SvaError:  # Its files are gone, but we have the tail.
             self.marks.advance(self.job, self.job.output_bytes)
             return Report(self.job, "tail")
-        return replace(self._show("end", excerpt), error_line=error_line)
+        return self._show("end" if whole < excerpt.offset else "new", excerpt)
 
     async def new(self, limit: int = OUTPUT_LIMIT) -> Report:
         """The output since the last read, or an excerpt of it if there is too much."""
@@ -132,7 +138,7 @@ class Reader:
         if unread <= 0 and not self._went_wrong:
             return "" if job.done else None
         with suppress(SvaError):
-            for scale in (1, 0.5, 0.15):  # Escaping can make text five times as long.
+            for scale in (1, 0.85, 0.5, 0.15):  # Escaping can make text five times as long.
                 if self._went_wrong:
                     excerpt = await self._cause(unread, scale)
                 else:
@@ -146,6 +152,11 @@ class Reader:
     @property
     def _went_wrong(self) -> bool:
         return (self.job.done and not self.job.ok) or bool(self.job.failed_stages)
+
+    @property
+    def _has_failed(self) -> bool:
+        was_stopped = self.job.is_service and self.job.state == "cancelled"
+        return self.job.done and self._went_wrong and not was_stopped
 
     @property
     def _has_whole_tail(self) -> bool:
@@ -163,6 +174,8 @@ class Reader:
         skips = shown.offset > position and not (shown.dropped and shown.dropped[0] <= position)
         if shown.offset < shown.next_offset:
             self.marks.advance(self.job, shown.next_offset, "/until" if skips else "")
+        if shown.offset <= self.marks.position(self.job, "/whole"):
+            self.marks.advance(self.job, _first_gap(shown), "/whole")
         return Report(self.job, view, shown)
 
     async def _since(self, start: int, limit: int) -> Excerpt:
@@ -174,26 +187,22 @@ class Reader:
             if is_faithful and len(whole := text.collapse(tail)) <= limit:
                 lost = ["encoding"] if "\ufffd" in tail else []
                 return Excerpt(offset=0, next_offset=size, size=size, text=whole, losses=lost)
-        shares = _OF_A_SUCCESS if self.job.ok and not self._went_wrong else _OTHERWISE
-        # The rest of the limit is for the notes between the passages.
-        scale = min(1, 0.75 * limit / sum(shares))
+        shares = _OF_A_SUCCESS if self.job.ok else _OTHERWISE
+        shares = _OF_A_FAILURE if self._has_failed else shares
+        # The rest of the limit is for the notes on the gaps, and for what is said of the job.
+        scale = min(1, max(0, 0.95 * limit - _TWO_NOTES) / sum(shares))
         op = wire.GetExcerpt(self.job.id, start, limit, *(int(scale * each) for each in shares))
         return await streams.excerpt_of(self.live, op, self.mask)
 
-    async def _lead_in(self) -> int:
-        """The offset a few lines before the first unread byte."""
-        if not (position := self.marks.position(self.job)):
+    async def _lead_in(self, position: int) -> int:
+        """The offset a few lines before `position`."""
+        if not position:
             return 0
         lines = (await read_before(self.live, position, _LEAD_IN_BYTES)).splitlines(keepends=True)
         whole_lines = lines[1:] if position > _LEAD_IN_BYTES else lines
         return position - sum(map(len, whole_lines[-_LEAD_IN_LINES:]))
 
-    async def _error_before(self, start: int) -> int | None:
-        lines = (await self._cause(self.job.output_bytes)).lines if self._went_wrong else []
-        first = next((line for line in lines if line.matches), None)
-        return first.number if first and first.offset < start else None
-
-    async def _cause(self, unread: int, scale: float = 1) -> Excerpt:
+    async def _cause(self, unread: int, scale: float) -> Excerpt:
         """The first errors, even if already read, and then the end of the unread output."""
         start, errors, end = (int(scale * each) for each in _OF_A_CAUSE)
         end = min(end, max(0, unread) + _LEAD_IN_BYTES // 2)
@@ -221,6 +230,16 @@ async def read_before(live: LiveJob, end: int, limit: int) -> bytes:
     """Nothing, if the bytes just before `end` are no longer on disk."""
     piece = await read_bytes(live, max(0, end - limit), min(end, limit))
     return piece.data if piece.next_offset == end else b""
+
+
+def _first_gap(shown: Excerpt) -> int:
+    """The offset up to which it leaves nothing out."""
+    if shown.text is not None:
+        return shown.next_offset
+    offset = shown.offset
+    for line in shown.lines:
+        offset = line.next_offset if line.offset == offset else offset
+    return offset
 
 
 def _escaped_size(shown: str | None) -> int:
