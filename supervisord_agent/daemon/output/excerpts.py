@@ -33,7 +33,7 @@ _MOST_SEARCHED = 256 << 20
 _SEARCH_CPU_SECONDS = 2.0
 _MOST_PASSAGES = 60
 # A passage of weight 1 stops at this many characters, though there may be room for more.
-_REACH = 2000
+_REACH = 1500
 # A passage begins as if it had this many characters, so that a weak suspect waits its turn.
 _HANDICAP = 100
 # A line is routine in a passage that has had this many like it. A long run of those is left out.
@@ -232,12 +232,11 @@ def _around(log: Log, suspect: Suspect, width: int) -> list[_Passage]:
     if (found := next(onward, None)) is None:
         return []  # It has been dropped from disk meanwhile.
     line = replace(_shortened(found, width), matches=True)
-    passages = [_paced([line], max(suspect.before, suspect.after), _HANDICAP, _REACH)]
+    passages = [_paced([line], max(suspect.before, suspect.after))]
     for side, weight in (onward, suspect.after), (earlier.lines(backward=True), suspect.before):
-        unbroken = iter(_unusual(side).__next__, None)
-        passages.append(
-            _paced((_shortened(each, width) for each in unbroken), weight, _HANDICAP, _REACH)
-        )
+        unbroken = itertools.takewhile(bool, _unusual(side))
+        lines = (_shortened(each, width) for each in unbroken if each)
+        passages.append(_paced(lines, weight))
     return passages
 
 
@@ -248,7 +247,9 @@ def _onward(block: Block) -> Iterator[Line]:
         yield from block.log.first_lines(block.end).lines()
 
 
-def _paced(lines: Iterable[Line], weight: float, length: int, reach: int) -> _Passage:
+def _paced(
+    lines: Iterable[Line], weight: float, length: int = _HANDICAP, reach: int = _REACH
+) -> _Passage:
     for line in lines:
         if length > reach * weight:
             return

@@ -64,7 +64,11 @@ async function runAsJob($, e, next) {
   const isCut = ran.isError ? ran.text?.length > LONGEST_ERROR : ran.result?.persistedOutputPath;
   const excerpt = isCut && !next.signal.aborted && (await askSva($, e.agentId, { key }));
   if (!excerpt) return ran;
-  if (ran.isError) return { deny: excerpt, context: ran.context };
+  if (ran.isError) {
+    if (excerpt.length <= LONGEST_ERROR) return { deny: excerpt, context: ran.context };
+    // As an error it would be cut again. Its first line says that the command failed.
+    return { result: { stdout: excerpt, stderr: "", interrupted: false }, context: ran.context };
+  }
   const { persistedOutputPath, persistedOutputSize, stdoutHoldsOutputEnd, ...rest } = ran.result;
   const stdout = `${excerpt}\nThe whole output is in ${persistedOutputPath}`;
   return { result: { ...rest, stdout }, context: ran.context };

@@ -34,9 +34,9 @@ _OTHERWISE = (800, 4000, 2000)
 _OF_A_CAUSE = (0, 1500, 440)
 _TWO_NOTES = 120
 
-Purpose = Literal["", "/whole", "/until", "/end"]
-"""Plain reads; those with nothing left out; searches and jumps, which skip lines; and `job_wait`
-having returned its end."""
+Purpose = Literal["", "/gap", "/until", "/end"]
+"""Plain reads; the first gap in those, if they have had one; searches and jumps, which skip lines;
+and `job_wait` having returned its end."""
 
 
 @dataclass
@@ -53,6 +53,9 @@ class Marks:
     def position(self, job: Job, purpose: Purpose = "") -> int:
         """Each attempt of a job has its own."""
         return self.get(f"{job.id}/{job.attempt}{purpose}")
+
+    def first_unread(self, job: Job) -> int:
+        return self.position(job, "/gap") or self.position(job)
 
     def advance(self, job: Job, offset: int, purpose: Purpose = "") -> None:
         if offset > self.position(job, purpose):
@@ -73,9 +76,9 @@ class Reader:
 
     async def result(self, *, from_start: bool = False) -> Report:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
-        whole = self.marks.position(self.job, "/whole")
+        unread = self.marks.first_unread(self.job)
         # An earlier excerpt may have left out what turns out to be the cause.
-        position = whole if self._has_failed else self.marks.position(self.job)
+        position = unread if self._has_failed else self.marks.position(self.job)
         try:
             start = 0 if from_start else await self._lead_in(position)
             excerpt = await self._since(start, OUTPUT_LIMIT)
@@ -84,7 +87,7 @@ class Reader:
         except SvaError:  # Its files are gone, but we have the tail.
             self.marks.advance(self.job, self.job.output_bytes)
             return Report(self.job, "tail")
-        return self._show("end" if whole < excerpt.offset else "new", excerpt)
+        return self._show("end" if unread < excerpt.offset else "new", excerpt)
 
     async def new(self, limit: int = OUTPUT_LIMIT) -> Report:
         """The output since the last read, or an excerpt of it if there is too much."""
@@ -174,8 +177,10 @@ class Reader:
         skips = shown.offset > position and not (shown.dropped and shown.dropped[0] <= position)
         if shown.offset < shown.next_offset:
             self.marks.advance(self.job, shown.next_offset, "/until" if skips else "")
-        if shown.offset <= self.marks.position(self.job, "/whole"):
-            self.marks.advance(self.job, _first_gap(shown), "/whole")
+        unread, gap = self.marks.first_unread(self.job), _first_gap(shown)
+        had_gap = self.marks.position(self.job, "/gap")
+        if shown.offset <= unread and (had_gap or gap < shown.next_offset):
+            self.marks.advance(self.job, max(1, unread, gap), "/gap")  # 0 would mean none.
         return Report(self.job, view, shown)
 
     async def _since(self, start: int, limit: int) -> Excerpt:

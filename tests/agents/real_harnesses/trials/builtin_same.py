@@ -81,8 +81,8 @@ INTENDED = {
     "echo $GITHUB_TOKEN": "[masked $GITHUB_TOKEN]",
     "seq 40000; echo 'error: the cause'; seq 40000; exit 1": "error: the cause",
     # Its excerpt is longer than an error that Claude Code would leave whole.
-    "for e in a b c d e; do printf 'step %s\\n' {a..z}{a..z}{a..z}; echo error: $e; done; "
-    "seq 40000; exit 1": "error: c",
+    "for e in a b c d e f g; do printf 'step %s\\n' {a..z}{a..z}{a..z}; echo error: $e; done; "
+    "seq 40000; exit 1": "error: d",
     "seq 40000; echo 'error: ignored'; seq 40000": "error: ignored",
 }
 ROUNDS, TIMED_CALLS = 3, 40
