@@ -31,7 +31,7 @@ _LEAD_IN_BYTES = 400
 _OF_A_SUCCESS = (10_000, 2000, 3000)
 _OF_A_FAILURE = (500, 16_300, 2000)
 _OTHERWISE = (800, 4000, 2000)
-_OF_A_CAUSE = (0, 1500, 440)
+_OF_A_CAUSE = (0, 1560, 430)
 _TWO_NOTES = 120
 
 Purpose = Literal["", "/gap", "/until", "/end"]
