@@ -118,7 +118,7 @@ class LoggedError(Struct):
 class Report(Struct, omit_defaults=True):
     """A job, with a part of its output. `view` says how that part was chosen.
 
-    `end` is what is new and a little before it. `tail` is the job's own, for want of its file.
+    `end` leaves out earlier output that is unread. `tail` is the job's own, for want of its file.
     """
 
     job: Job
@@ -126,8 +126,6 @@ class Report(Struct, omit_defaults=True):
     excerpt: Excerpt | None = None
     matches: Matches | None = None
     """In place of `excerpt`, for the view `until`."""
-    error_line: int | None = None
-    """The first line that looks like an error, if it comes before the excerpt."""
 
 
 class Notice(Struct):

@@ -118,10 +118,8 @@ def _output_of(report: Report, asked: JobOutput | None, said: Said) -> tuple[str
             ]
         case "lines" | "bytes":
             return excerpt.text or passages.as_page(excerpt), [*_on_page(excerpt), *remarks]
-        case "end" if excerpt.offset:
-            line = report.error_line
-            where = f"line={line} has what looks like an error" if line else "line=1 has it"
-            remarks.append(f"Earlier output is left out: job_output with {where}.")
+        case "end":
+            remarks.append("Earlier output is left out: job_output with line=1 has it.")
     text = passages.as_summary(excerpt)
     return text if text or excerpt.offset else None, remarks
 

@@ -136,6 +136,8 @@ class Reader:
         """
         job, position = self.job, self.marks.position(self.job)
         unread = job.output_bytes - position
+        if job.cancelled_by:  # No error in its log is why it ended.
+            return None if unread > 0 else ""
         if not position and self._has_whole_tail and _escaped_size(job.tail) <= SUMMARY_LIMIT:
             return None
         if unread <= 0 and not self._went_wrong:
@@ -154,7 +156,7 @@ class Reader:
 
     @property
     def _went_wrong(self) -> bool:
-        return (self.job.done and not self.job.ok) or bool(self.job.failed_stages)
+        return (self.job.done and not self.job.ok) or bool(self.job.broken_stages)
 
     @property
     def _has_failed(self) -> bool:
