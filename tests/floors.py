@@ -35,6 +35,7 @@ PACKAGE_TESTS = [
     "client/adapter/test_example.py",  # anthropic, openai
     "client/test_alone.py::test_it_starts_the_sva_on_the_path_and_needs_none_once_a_daemon_runs",
     "client/tools/test_guard.py",  # tree-sitter, hypothesis
+    "client/tools/test_staleness.py::test_ignored_files_do_not_count",  # pathspec
     "client/tools/test_terminals.py::test_a_menu_is_a_prompt_and_is_shown_as_it_stands",  # pyte
     "daemon/output/test_search.py",  # google-re2
     "fleet/test_access.py::test_a_credentials_file_works",  # nats-py, nkeys
