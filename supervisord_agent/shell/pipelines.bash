@@ -10,7 +10,10 @@ __sva_watch() {
     local IFS=' ' __sva_mark=
     if [[ $1 == *[1-9]*' '* ]]; then
         [[ $1 != "$__sva_codes" ]] || __sva_mark='='
-        builtin printf '%s\t%s\n' "$__sva_mark$1" "${__sva_words[*]}" >>"$__sva_failures" || :
+        (
+            builtin trap '' XFSZ # Or `ulimit -f 0` would kill it.
+            builtin printf '%s\t%s\n' "$__sva_mark$1" "${__sva_words[*]}" >>"$__sva_failures"
+        ) || :
     fi
     __sva_codes=$1
     ((${#__sva_words[@]} < 16)) || __sva_words=("${__sva_words[@]:1}")
@@ -25,5 +28,5 @@ __sva_end() {
     return "$__sva_status"
 }
 
-__sva_on_exit='{ __sva_end "${PIPESTATUS[*]}" "$_" && :; } 2>/dev/null'
+__sva_on_exit='{ __sva_end "${PIPESTATUS[*]}" "$_" && \:; } 2>/dev/null'
 trap -- "$__sva_on_exit" EXIT

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from shlex import join, quote
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 from supervisord_agent import secret_values
 
+from . import hooks
+from .record import NOT_KEPT
 from .state import State
 
 _POSIX_VARIABLES = ("POSIXLY_CORRECT", "POSIX_PEDANTIC")
@@ -21,22 +24,27 @@ So bash starts without them, and the prelude sets them and does what bash would 
 """
 
 # Read now, because an upgrade can replace the files under a running daemon. Comments cost time.
-_WATCH_SECRETS, _PIPELINES, _SESSION, _LOGIN = (
+_WATCH_SECRETS, _PIPELINES, _SESSION, _HOOKS, _LOGIN = (
     re.sub(r"(?m)^ *#.*\n", "", Path(__file__).with_name(f"{name}.bash").read_text())
-    for name in ("secrets", "pipelines", "session", "login")
+    for name in ("secrets", "pipelines", "session", "hooks", "login")
 )
 _PYTHON = os.path.realpath(sys.executable)
-_DIGESTER = f"exec({Path(secret_values.__file__).read_text()!r})"  # One line: see state.py.
+_DIGESTER = f"exec({Path(secret_values.__file__).read_text()!r})"  # One line: see record.py.
 _HINTS = "|".join(f"*{hint}*" for hint in secret_values.HINTS)
 _SECRETS = f"""
 __sva_digest() {{ {join([_PYTHON, "-IS", "-c", _DIGESTER, secret_values.SALT])}; }}
 __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
 # It keeps `$_`, and suspends `set -T`, under which our functions would run a script's RETURN trap.
-_BEFORE_EACH_COMMAND = """trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_"); builtin set +T
-{} "$__sva_was" || trap - DEBUG
-[[ ${{__sva_was[1]}} != *T* ]] || builtin set -T; builtin : "${{__sva_was[2]}}"
-}} 2>/dev/null' DEBUG"""
+# Bash reads a trap anew each time, so backslashes keep the user's aliases out of it.
+_BEFORE_EACH_COMMAND = r"""builtin trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_")
+\builtin set +T; {} "$__sva_was" || \builtin trap - "${{__sva_traps[@]}}"
+[[ ${{__sva_was[1]}} != *T* ]] || \builtin set -T; \builtin : "${{__sva_was[2]}}"
+}} {} 2>/dev/null' DEBUG"""
+# With no input, `rm -i` would delete nothing and succeed.
+_ASKS_FIRST = re.compile(r"\b(?:rm|cp|mv|ln)(?: +-[\w=-]+)+")
+_ASKING = re.compile(r" +(?:-[iI]+|--interactive[=\w]*)(?![\w-])|(?<= )(-[a-zA-Z]*?)[iI]+")
+_FEW_NAMES = 500
 _INHERITED = "# What this job inherits ends here."
 _LOADS_VARIABLES = re.compile(
     rb"(?m)(?:^|[;&|{)!]|\b(?:if|then|else|do|time) )[ \t]*+"
@@ -45,14 +53,14 @@ _LOADS_VARIABLES = re.compile(
 _LONGEST_SEARCHED = 64 << 10
 _ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=|read [\w -]++)")
 # An interactive bash with no terminal complains as it starts. It would also cut the history file.
-# The script stays out of the function, where state.py would take one of its `}` for the end.
+# The script stays out of the function, where record.py would take one of its `}` for the end.
 _LOGIN_COMMAND = f"""
 __sva_login={quote(_LOGIN)}
 sva_load_login_files() {{
     unset {" ".join(_POSIX_VARIABLES)}
     export -n {" ".join(_OPTION_LISTS)}
     HISTFILE=/dev/null exec "$BASH" --noprofile --norc +o history -i \\
-        -c "$(declare -f __sva_{{dump,digest,digest_new,has_hint}}
+        -c "$(declare -f __sva_{{dump,write,list,digest,digest_new,has_hint}}
             declare -p __sva_{{record,secrets,known}})"$'\\n'"$__sva_login" \\
         bash "$@" 2>/dev/null
 }}
@@ -75,25 +83,31 @@ def may_gain_secrets(script: bytes) -> bool:
 
 def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
     step = "__sva_watch" if watch_pipelines else "__sva_note"
-    watch = [_SECRETS, _PIPELINES if watch_pipelines else "", _BEFORE_EACH_COMMAND.format(step)]
+    watch = [_SECRETS, _PIPELINES if watch_pipelines else "", _BEFORE_EACH_COMMAND.format(step, "")]
     return "\n".join([_callers_own(withheld), *watch, *_modes(withheld)])
 
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
     state, record = session
+    watch = [_BEFORE_EACH_COMMAND.format("__sva_step", "")]
+    if loaders := hooks.that_load(state.variables, state.definitions):
+        trap = _BEFORE_EACH_COMMAND.format("__sva_step_with_hooks", "9>&2")
+        watch = [f"__sva_hooks=({join(loaders)})", _HOOKS, trap]
     return "\n".join(
         [
             _callers_own(withheld),
             f"[[ $PWD == {quote(cwd)} ]] || cd -- {quote(cwd)} 2>/dev/null",  # It may be a link.
-            _load(state),
             f"[[ ${{__sva_record-}} ]] || __sva_record={quote(record)}",  # See launched.py.
             _LOGIN_COMMAND if state.is_new else "",
             _SECRETS,
             _PIPELINES,
             _SESSION,
+            _load(state),
+            "__sva_dump start",
             _INHERITED,
-            _BEFORE_EACH_COMMAND.format("__sva_step"),
-            "builtin :",  # At the end, BASH_COMMAND is this again. A `trap` would cost a fork.
+            *watch,
+            "((! ${#BASH_ALIASES[@]})) || builtin shopt -s expand_aliases",
+            r"\builtin :",  # At the end, BASH_COMMAND is this again. A `trap` would cost a fork.
             *_modes(withheld),
         ]
     )
@@ -105,20 +119,45 @@ def inheriting(prelude: str, changes: State) -> str:
     They come after the shell's first record of itself, and so count as this job's changes too.
     """
     before, mark, after = prelude.rpartition(_INHERITED)
-    enter = f"cd -- {quote(changes.cwd)} || exit\n" if changes.cwd else ""
-    return f"{before}{enter}{_load(changes)}\n{mark}{after}"
+    enter = f"builtin cd -- {quote(changes.cwd)} || exit\n" if changes.cwd else ""
+    return f"{before}{enter}{_load(changes)}\n__sva_dump inherited\n{mark}{after}"
 
 
 def _load(state: State) -> str:
-    variables = "".join(f"unset -v {name}\n{text}" for name, text in state.variables.items())
+    variables = state.without(lambda name: bool(NOT_KEPT.fullmatch(name))).variables
+    declared = "".join(f"unset -v {name}\n{text}" for name, text in variables.items())
+    kinds: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for key, command in state.definitions.items():
+        kind, _, name = key.partition(" ")
+        kinds[kind][name] = command
+    functions, aliases = kinds.pop("function", {}), kinds.pop("alias", {}).values()
+    settings = [command for commands in kinds.values() for command in commands.values()]
+    unattended = [it for each in aliases if (it := _ASKS_FIRST.sub(_without_asking, each)) != each]
     return "\n".join(
         [
-            f"eval {quote(variables)} 2>/dev/null",
+            _quietly(declared),
             # A function that uses extended patterns cannot be read back without this option.
-            f"shopt -s extglob; eval {quote(state.functions)} 2>/dev/null",
-            "builtin shopt -u extglob",
+            "__sva_undo=(-u); ! builtin shopt -q extglob || __sva_undo=(-s)",
+            "builtin shopt -s extglob",
+            _quietly(state.functions, *functions.values()),
+            'builtin shopt "$__sva_undo" extglob',
+            _quietly(*(f"builtin {command}" for command in (*aliases, *settings))),
+            f"[[ -t 0 ]] || {_quietly(*unattended)}",
+            *(  # See __sva_list.
+                f"__sva_{kind}+=({join(names)})"
+                for kind, names in (("variables", variables), ("functions", functions))
+                if len(names) > _FEW_NAMES
+            ),
         ]
     )
+
+
+def _without_asking(command: re.Match[str]) -> str:
+    return _ASKING.sub(r"\1", command[0])
+
+
+def _quietly(*commands: str) -> str:
+    return f"builtin eval {quote(''.join(commands))} 2>/dev/null"
 
 
 def _callers_own(withheld: Mapping[str, str]) -> str:
@@ -143,7 +182,7 @@ def _modes(withheld: Mapping[str, str]) -> list[str]:
         ("shopt -s", _split(withheld.get("BASHOPTS", ""))),
         ("shopt -so", options - {"posix"}),  # Last, so that xtrace shows none of our work.
     ]
-    return [f"builtin {name} -- {join(sorted(words))} 2>&-" for name, words in commands if words]
+    return [rf"\builtin {name} -- {join(sorted(words))} 2>&-" for name, words in commands if words]
 
 
 def _set_options(withheld: Mapping[str, str]) -> set[str]:

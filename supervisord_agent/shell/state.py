@@ -4,10 +4,9 @@ Only changes are kept. So a new value in the caller's environment still arrives,
 changes nothing cannot undo another that ran beside it.
 """
 
-import codecs
 import re
 from collections.abc import Callable
-from itertools import starmap
+from itertools import pairwise, starmap
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,30 +14,32 @@ from msgspec.structs import replace
 from supervisord_agent import secret_values
 from supervisord_agent_client import ShellState
 
-_DECLARATION = re.compile(
-    r"""^declare -\S+ (\w+)((?:[^\n"'$]++|"(?:[^"\\]++|\\.)*+"|\$'(?:[^'\\]++|\\.)*+'|\$)*+)\n""",
-    re.MULTILINE | re.DOTALL,
+from . import hooks
+from .record import Snapshot, is_exported, snapshots, values
+
+# The user's functions and aliases may count on these, so they are kept from the login files.
+_KEPT_FROM_LOGIN = re.compile(r"\w*glob\w*(?<!noglob)|nocasematch|lastpipe|xpg_echo")
+_WORTH_A_REMARK = re.compile(
+    r"allexport|(inherit_)?errexit|errtrace|noclobber|noglob|nounset|pipefail|posix|xtrace"
+    f"|{_KEPT_FROM_LOGIN.pattern}"
 )
-# Those that bash maintains, that act as shell options, or that serve only an interactive shell.
-_NOT_KEPT = re.compile(
-    r"_|__sva_.*|BASH(_.*|PID|OPTS)?|COMP_.*|EPOCH(SECONDS|REALTIME)|PS[0-4]|S?RANDOM|E?UID"
-    r"|HIST(CMD|CONTROL|FILE|FILESIZE|IGNORE|SIZE|TIMEFORMAT)|OPT(ARG|ERR|IND)|COLUMNS|DIRSTACK"
-    r"|FUNCNAME|GLOBIGNORE|GROUPS|IFS|LINENO|LINES|MAILCHECK|PIPESTATUS|POSIXLY_CORRECT|PPID"
-    r"|POSIX_PEDANTIC|PROMPT_COMMAND|PWD|SECONDS|SHELLOPTS|SHLVL|TMOUT"
-)
-_VOLATILE = re.compile(r"\ndeclare -\S+ (?:__sva_\w+|BASH_\w+|FUNCNAME|PIPESTATUS|_)\b.*")
-_OUR_FUNCTION = re.compile(
-    r"^(__sva_\w+|sva_load_login_files) \(\) \n\{ \n.*?^\}\n", re.MULTILINE | re.DOTALL
-)
+_LOGIN = "sva_load_login_files"
+_SETS_AN_OPTION = re.compile(r"(set|shopt) ")
+_SETS_UP = re.compile(r"(set|shopt|umask|ulimit|cd|export|unset|alias|source|\.) |\w+=\S*$|#")
 
 
 class State(Struct, frozen=True):
     """Bytes that are not UTF-8 are surrogate escapes."""
 
     cwd: str | None = None
+    origin: str | None = None
+    """The directory of the first job."""
     variables: dict[str, str] = {}
     """The `declare` command of each, or "" if it was unset."""
+    definitions: dict[str, str] = {}
+    """The command for each function, alias, option and soft limit, and for the umask."""
     functions: str = ""
+    """As 0.3.0 stored them. `definitions` apply on top."""
     is_new: bool = False
     is_lost: bool = False
     """There was a state, but a clean-up or a power cut has taken it."""
@@ -48,31 +49,54 @@ class State(Struct, frozen=True):
     """A job after the first, which loads the login files, has changed what commands do."""
 
     def after(self, record: str) -> "State | None":
-        """This state plus a job's recorded changes. `None` if its shell did not record its end."""
-        *fields, unfinished = record.split("\0")
-        if unfinished or len(fields) < 6 or len(fields) % 3:
+        """This state plus a job's recorded changes. `None` if they cannot be kept."""
+        if not (taken := snapshots(record)):
             return None
-        old_cwd, old_variables, old_functions, *_, cwd, variables, functions = fields
-        state = replace(self, is_new=False, cwd=self.cwd if cwd == old_cwd else cwd)
-        is_altered = False
-        # Most commands change nothing, and parsing is slow if there is much, as with nvm.
-        if _VOLATILE.sub("", variables) != _VOLATILE.sub("", old_variables):
-            start, end = _parse(old_variables), _parse(variables)
-            unset = dict.fromkeys(start.keys() - end.keys(), "")
-            changes = unset | dict(end.items() - start.items())
-            state = replace(state, variables=self.variables | changes)
-            is_altered = any(starmap(_affects_commands, changes.items()))
-        if functions != old_functions:
-            before, now = (_OUR_FUNCTION.sub("", each) for each in (old_functions, functions))
-            state = state if now == before else replace(state, functions=now)
-        if not self.is_new and (is_altered or state.functions != self.functions):
-            return replace(state, is_altered=True)
-        return state
+        start, end = taken[0], taken[-1]
+        changes = own = end.changes_since(start)
+        for before, prompt in pairwise(taken):
+            if prompt.moment == "prompt":
+                own = before.changes_since(start) | end.changes_since(prompt)
+                # The environment of a directory that the job only visited stays there. But if the
+                # job has built on it, keep it whole, so that the next prompt can unload it.
+                is_visit = end.cwd == start.cwd != (self.cwd or self.origin)
+                if is_visit and not own.keys() & prompt.changes_since(before).keys():
+                    changes = own
+                if self._clashes(changes, start, end):
+                    return None
+        if end.script == _LOGIN:
+            options = end.options_since(start).items()
+            changes |= {
+                f"shopt {n}": f"{it}\n" for n, it in options if _KEPT_FROM_LOGIN.fullmatch(n)
+            }
+        is_altered = not self.is_new and any(starmap(_affects_commands, own.items()))
+        return replace(
+            self,
+            cwd=self.cwd if end.cwd == start.cwd else end.cwd,
+            origin=start.cwd if self.is_new else self.origin,
+            variables=self.variables | {k: text for k, text in changes.items() if " " not in k},
+            definitions=self.definitions | {k: text for k, text in changes.items() if " " in k},
+            is_new=False,
+            is_altered=self.is_altered or is_altered,
+        )
+
+    def _clashes(self, changes: dict[str, str], start: Snapshot, end: Snapshot) -> bool:
+        """Whether a job beside this one has loaded another directory's environment.
+
+        A hook notes in a variable what it has loaded, so it could never unload a mix of the two.
+        """
+        if end.cwd == start.cwd == (self.cwd or self.origin) or end.cwd == self.cwd:
+            return False
+        shared = [name for name in changes.keys() & self.variables.keys() if name != "OLDPWD"]
+        began = start.declared() if shared else {}
+        return any(
+            self.variables[name] not in (began.get(name, ""), changes[name]) for name in shared
+        )
 
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
         """What it makes of these environment variables. `None` stands for one that it removes."""
         return {
-            name: _value(text) if text and "x" in text.split(" ", 2)[1] else None
+            name: _value(text) if is_exported(text) else None
             for name, text in self.variables.items()
             if wanted(name)
         }
@@ -83,8 +107,8 @@ class State(Struct, frozen=True):
 
     def secrets(self) -> dict[str, str]:
         hinted = (each for each in self.variables.items() if secret_values.has_hint(each[1]))
-        values = ((name, _printable(_value(text))) for name, text in hinted)
-        return {name: value for name, value in values if secret_values.secrets_in(name, value)}
+        found = ((name, _printable(_value(text))) for name, text in hinted)
+        return {name: value for name, value in found if secret_values.secrets_in(name, value)}
 
     @property
     def shown_cwd(self) -> str | None:
@@ -94,30 +118,34 @@ class State(Struct, frozen=True):
         return ShellState(self.shown_cwd, self.is_new, self.secrets(), not self.is_altered)
 
 
-def _affects_commands(name: str, declaration: str) -> bool:
-    """Even those that do not name the variable. A loop's counter, for example, does not."""
-    is_exported = not declaration or "x" in declaration.split(" ", 2)[1]
-    return name in ("PATH", "HOME", "CDPATH") or (is_exported and name != "OLDPWD")
+def unkept(record: str) -> list[str]:
+    """The options that a job set for later commands, in vain. One like `set -o pipefail` each.
+
+    A script that sets an option and then goes to work has had what it wanted.
+    """
+    if not (taken := snapshots(record)):
+        return []
+    options, script = taken[-1].options_since(taken[0]), taken[-1].script
+    commands = [each.strip() for each in re.split(r"&&|[;\n]", script) if each.strip()]
+    if script == _LOGIN:
+        options = {name: it for name, it in options.items() if not _KEPT_FROM_LOGIN.fullmatch(name)}
+    elif not (
+        commands and (_SETS_AN_OPTION.match(commands[-1]) or all(map(_SETS_UP.match, commands)))
+    ):
+        return []
+    return [command for name, command in options.items() if _WORTH_A_REMARK.fullmatch(name)]
 
 
-def _parse(variables: str) -> dict[str, str]:
-    found = _DECLARATION.finditer(variables)
-    return {each[1]: _writable(each[0]) for each in found if not _NOT_KEPT.fullmatch(each[1])}
-
-
-def _writable(declaration: str) -> str:
-    """Drop the read-only flag, so that a script which sets it can run a second time."""
-    _, flags, rest = declaration.split(" ", 2)
-    return f"declare -{flags[1:].replace('r', '') or '-'} {rest}"
+def _affects_commands(key: str, command: str) -> bool:
+    """Even those that do not name it. A loop's counter, for example, does not."""
+    if " " in key or key in ("PATH", "HOME", "CDPATH") or hooks.HOLDS_HOOKS.fullmatch(key):
+        return True
+    return key != "OLDPWD" and (not command or is_exported(command))
 
 
 def _value(declaration: str) -> str:
     """An array's value counts as empty."""
-    quoted = declaration.partition("=")[2].removesuffix("\n")
-    if quoted.startswith("$'"):
-        raw = quoted[2:-1].replace("\\E", "\\033").encode(errors="surrogateescape")
-        return codecs.escape_decode(raw, "replace")[0].decode(errors="replace")
-    return re.sub(r'\\([$`"\\])', r"\1", quoted[1:-1]) if quoted.startswith('"') else ""
+    return "" if declaration.partition("=")[2].startswith("(") else "".join(values(declaration))
 
 
 def _printable(text: str) -> str:

@@ -277,7 +277,7 @@ async def test_login_and_rc_files_load_once(box, user, shell, new_agent, profile
         ("echo Welcome", "printed 'Welcome'"),
         ("if then", "syntax error"),
         ("exit 3", "did not finish"),
-        ("exec true", "did not finish"),
+        ("builtin exec true", "did not finish"),
         ("flock ~ flock ~ :", "took too long"),
     ],
 )

@@ -1,0 +1,25 @@
+# Run the prompt's hooks that load a directory's environment: at the start, and again after a `cd`,
+# so that `cd project && tool` works. prelude.py sets __sva_hooks. This builds on session.bash.
+
+__sva_prompt() {
+    local - IFS=$' \t\n' HISTFILE=/dev/null __sva_each __sva_on_interrupt=$(\builtin trap -p INT)
+    builtin set +aefuxC
+    __sva_expect_secrets
+    for __sva_each in "${__sva_hooks[@]}"; do
+        builtin eval -- "$__sva_each" </dev/null >/dev/null 2>&9 9>&-
+    done
+    builtin eval -- "$__sva_on_interrupt" # direnv resets it.
+    __sva_look
+    __sva_prompted=("${PWD-}")
+}
+
+# A command such as `direnv allow` is followed by a prompt too, since `_direnv_hook` names it.
+__sva_step_with_hooks() {
+    if [[ ${PWD-} != "$__sva_prompted" || ${__sva_hooks[*]} == *_"${__sva_words[-1]}"_* ]]; then
+        __sva_prompt
+    fi
+    __sva_step "$1"
+}
+
+__sva_prompt 9>&2
+__sva_dump prompt
