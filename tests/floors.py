@@ -59,7 +59,9 @@ BASH_TESTS = [
     "cli/test_run.py::test_a_command_is_a_script_an_argv_or_stdin",
     "client/tools/test_remarks.py::test_a_failed_stage_of_a_pipeline_is_named",
     "client/tools/test_remarks.py::test_a_script_runs_the_same_while_its_pipelines_are_watched",
+    "client/tools/test_directory_environments.py",
     "client/tools/test_session.py",
+    "client/tools/test_users_shell.py",
     "daemon/output/test_secrets.py",
 ]
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from shlex import join, quote
 from typing import NamedTuple
@@ -25,7 +25,7 @@ So bash starts without them, and the prelude sets them and does what bash would 
 
 # Read now, because an upgrade can replace the files under a running daemon. Comments cost time.
 _WATCH_SECRETS, _PIPELINES, _SESSION, _HOOKS, _LOGIN = (
-    re.sub(r"(?m)^ *#.*\n", "", Path(__file__).with_name(f"{name}.bash").read_text())
+    re.sub(r"(?m)^ *(#.*\n)?", "", Path(__file__).with_name(f"{name}.bash").read_text())
     for name in ("secrets", "pipelines", "session", "hooks", "login")
 )
 _PYTHON = os.path.realpath(sys.executable)
@@ -37,7 +37,7 @@ __sva_has_hint() {{ case ${{1^^}} in {_HINTS}) ;; *) return 1 ;; esac; }}
 {_WATCH_SECRETS}"""
 # It keeps `$_`, and suspends `set -T`, under which our functions would run a script's RETURN trap.
 # Bash reads a trap anew each time, so backslashes keep the user's aliases out of it.
-_BEFORE_EACH_COMMAND = r"""builtin trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_")
+_BEFORE_EACH_COMMAND = r"""\builtin trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-" "$_")
 \builtin set +T; {} "$__sva_was" || \builtin trap - "${{__sva_traps[@]}}"
 [[ ${{__sva_was[1]}} != *T* ]] || \builtin set -T; \builtin : "${{__sva_was[2]}}"
 }} {} 2>/dev/null' DEBUG"""
@@ -89,10 +89,8 @@ def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
     state, record = session
-    watch = [_BEFORE_EACH_COMMAND.format("__sva_step", "")]
-    if loaders := hooks.that_load(state.variables, state.definitions):
-        trap = _BEFORE_EACH_COMMAND.format("__sva_step_with_hooks", "9>&2")
-        watch = [f"__sva_hooks=({join(loaders)})", _HOOKS, trap]
+    loaders = hooks.that_load(state.variables, state.definitions)
+    step = ("__sva_step_with_hooks", "9>&2") if loaders else ("__sva_step", "")
     return "\n".join(
         [
             _callers_own(withheld),
@@ -102,12 +100,12 @@ def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
             _SECRETS,
             _PIPELINES,
             _SESSION,
-            _load(state),
+            *_load(state),
             "__sva_dump start",
             _INHERITED,
-            *watch,
+            f"__sva_hooks=({join(loaders)})\n{_HOOKS}" if loaders else "",
             "((! ${#BASH_ALIASES[@]})) || builtin shopt -s expand_aliases",
-            r"\builtin :",  # At the end, BASH_COMMAND is this again. A `trap` would cost a fork.
+            _BEFORE_EACH_COMMAND.format(*step),
             *_modes(withheld),
         ]
     )
@@ -119,44 +117,37 @@ def inheriting(prelude: str, changes: State) -> str:
     They come after the shell's first record of itself, and so count as this job's changes too.
     """
     before, mark, after = prelude.rpartition(_INHERITED)
-    enter = f"builtin cd -- {quote(changes.cwd)} || exit\n" if changes.cwd else ""
-    return f"{before}{enter}{_load(changes)}\n__sva_dump inherited\n{mark}{after}"
+    enter = f"builtin cd -- {quote(changes.cwd)} || exit" if changes.cwd else ""
+    return "\n".join([before, enter, *_load(changes), "__sva_dump inherited", mark + after])
 
 
-def _load(state: State) -> str:
-    variables = state.without(lambda name: bool(NOT_KEPT.fullmatch(name))).variables
-    declared = "".join(f"unset -v {name}\n{text}" for name, text in variables.items())
+def _load(state: State) -> Iterator[str]:
+    variables = {name: it for name, it in state.variables.items() if not NOT_KEPT.fullmatch(name)}
     kinds: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for key, command in state.definitions.items():
         kind, _, name = key.partition(" ")
         kinds[kind][name] = command
-    functions, aliases = kinds.pop("function", {}), kinds.pop("alias", {}).values()
-    settings = [command for commands in kinds.values() for command in commands.values()]
-    unattended = [it for each in aliases if (it := _ASKS_FIRST.sub(_without_asking, each)) != each]
-    return "\n".join(
-        [
-            _quietly(declared),
-            # A function that uses extended patterns cannot be read back without this option.
-            "__sva_undo=(-u); ! builtin shopt -q extglob || __sva_undo=(-s)",
-            "builtin shopt -s extglob",
-            _quietly(state.functions, *functions.values()),
-            'builtin shopt "$__sva_undo" extglob',
-            _quietly(*(f"builtin {command}" for command in (*aliases, *settings))),
-            f"[[ -t 0 ]] || {_quietly(*unattended)}",
-            *(  # See __sva_list.
-                f"__sva_{kind}+=({join(names)})"
-                for kind, names in (("variables", variables), ("functions", functions))
-                if len(names) > _FEW_NAMES
-            ),
-        ]
-    )
+    functions = kinds.pop("function", {})
+    if variables:
+        yield _quietly(f"unset -v {name}\n{text}" for name, text in variables.items())
+    if functions or state.functions:  # One with extended patterns cannot be read without extglob.
+        yield "__sva_undo=-u; ! builtin shopt -q extglob || __sva_undo=-s; builtin shopt -s extglob"
+        yield _quietly([state.functions, *functions.values()])
+        yield "builtin shopt $__sva_undo extglob"
+    for commands in kinds.values():
+        yield _quietly(f"builtin {command}" for command in commands.values())
+    for alias in filter(_ASKS_FIRST.search, kinds["alias"].values()):
+        yield f"[[ -t 0 ]] || builtin {_ASKS_FIRST.sub(_without_asking, alias)}"
+    for kind, names in ("variables", variables), ("functions", functions):
+        if len(names) > _FEW_NAMES:  # See __sva_list.
+            yield f"__sva_{kind}+=({join(names)})"
 
 
 def _without_asking(command: re.Match[str]) -> str:
     return _ASKING.sub(r"\1", command[0])
 
 
-def _quietly(*commands: str) -> str:
+def _quietly(commands: Iterable[str]) -> str:
     return f"builtin eval {quote(''.join(commands))} 2>/dev/null"
 
 

@@ -17,7 +17,7 @@ NOT_KEPT = re.compile(
     r"|POSIX_PEDANTIC|PWD|SECONDS|SHELLOPTS|SHLVL|TMOUT|GPG_TTY"
 )
 """The variables that bash maintains, that act as options, or that are about one terminal."""
-_VOLATILE = re.compile(r"\ndeclare -\S+ (?:__sva_\w+|BASH_\w+|FUNCNAME|PIPESTATUS|_)\b.*")
+_VOLATILE = re.compile(r"\ndeclare -\S+ (?:__sva_\w+|BASH_\w+|BASHPID|FUNCNAME|PIPESTATUS|_)\b.*")
 # A heredoc can have a line that looks like a function's first or last, but hardly both in a row.
 _FUNCTION = re.compile(
     r"^(?:function )?(\S+) \(\) \n(?:.*\n)+?\}.*\n(?:declare -f.*\n)?"

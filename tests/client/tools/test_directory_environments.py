@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from supervisord_agent.prerequisites import bash
 from supervisord_agent.shell import hooks, prelude
 from supervisord_agent.shell.state import State
 from tests.client.tools.test_session import new_agent, remarks, said, shell, user  # noqa: F401
@@ -179,7 +180,9 @@ def test_an_heir_has_the_settings_and_the_environment_that_it_inherits(box, hook
         (box.root / "prelude").write_text(prelude.inheriting(text, changes) if changes else text)
         (box.root / "script").write_text(script)
         environment = os.environ | {"BASH_ENV": str(box.root / "prelude")}
-        ran = subprocess.run(["bash", box.root / "script"], env=environment, capture_output=True)
+        ran = subprocess.run(
+            [bash().path, box.root / "script"], env=environment, capture_output=True
+        )
         return ran.stdout.decode(), record.read_text()
 
     state = State(is_new=True).after(run(f". {rc}; old() {{ :; }}", State())[1])

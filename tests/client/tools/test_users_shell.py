@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from supervisord_agent.prerequisites import bash
 from supervisord_agent.shell import prelude
 from supervisord_agent.shell.state import State, unkept
 from tests.client.tools.test_session import new_agent, remarks, said, shell, user  # noqa: F401
@@ -105,7 +106,9 @@ def record_of(box, script):
     (box.root / "prelude").write_text(prelude.for_session({}, session, str(box.work)))
     (box.root / "script").write_text(script)
     ours = {"BASH_ENV": str(box.root / "prelude"), "SVA_ARTIFACTS": str(box.root / "artifacts")}
-    subprocess.run(["bash", box.root / "script"], env=os.environ | ours, stdin=subprocess.DEVNULL)
+    subprocess.run(
+        [bash().path, box.root / "script"], env=os.environ | ours, stdin=subprocess.DEVNULL
+    )
     return record.read_text()
 
 

@@ -1,0 +1,11 @@
+"""The variable that tells a program which terminal to ask on."""
+
+import os
+
+
+def with_own_terminal(environment: str, stdin: int) -> str:
+    """gpg's pinentry draws on `GPG_TTY`. The caller's is a terminal that the job must not touch."""
+    before, found, rest = f"\0{environment}".partition("\0GPG_TTY=")
+    if found:
+        environment = f"{before}\0"[1:] + rest.partition("\0")[2]
+    return f"{environment}GPG_TTY={os.ttyname(stdin)}\0" if os.isatty(stdin) else environment
