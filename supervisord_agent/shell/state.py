@@ -6,6 +6,7 @@ changes nothing cannot undo another that ran beside it.
 
 import re
 from collections.abc import Callable
+from hashlib import sha256
 from itertools import pairwise, starmap
 
 from msgspec import Struct
@@ -92,6 +93,23 @@ class State(Struct, frozen=True):
         return any(
             self.variables[name] not in (began.get(name, ""), changes[name]) for name in shared
         )
+
+    def plus(self, changes: "State") -> "State":
+        """`changes` is a job's record, on top of an empty state."""
+        return replace(
+            self,
+            cwd=changes.cwd or self.cwd,
+            variables=self.variables | changes.variables,
+            definitions=self.definitions | changes.definitions,
+            is_altered=self.is_altered or changes.is_altered,
+        )
+
+    def marks(self) -> set[str]:
+        """A digest of each part that bears on later commands."""
+        changes = (self.variables | self.definitions).items()
+        parts = [f"{key} {text}" for key, text in changes if _affects_commands(key, text)]
+        texts = filter(None, [self.cwd, *parts])
+        return {sha256(each.encode(errors="surrogateescape")).hexdigest()[:12] for each in texts}
 
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
         """What it makes of these environment variables. `None` stands for one that it removes."""
