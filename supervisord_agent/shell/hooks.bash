@@ -13,13 +13,20 @@ __sva_prompt() {
     __sva_prompted=("${PWD-}")
 }
 
-# A command such as `direnv allow` is followed by a prompt too, since `_direnv_hook` names it.
+# A command such as `direnv allow` is followed by a prompt too, since `_direnv_hook` names it. But
+# not inside a pipeline, where `$_` stays as it was: bash 5.0 would lose the stages' exit codes.
 __sva_step_with_hooks() {
-    if [[ ${PWD-} != "$__sva_prompted" || ${__sva_hooks[*]} == *_"${__sva_words[-1]}"_* ]]; then
+    if [[ ${PWD-} != "$__sva_prompted" ]]; then
+        __sva_prompt
+    elif [[ ${__sva_hooks[*]} == *_"${__sva_words[-1]:- }"_* && ${__sva_was[2]} != "$__sva_last" ]]; then
         __sva_prompt
     fi
+    __sva_last=("${__sva_was[2]}")
     __sva_step "$1"
 }
 
+sva_load_login_files() { :; } # Its second job is there only for this first prompt.
+
+__sva_last=('')
 __sva_prompt 9>&2
 __sva_dump prompt

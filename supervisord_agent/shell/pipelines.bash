@@ -10,10 +10,9 @@ __sva_watch() {
     local IFS=' ' __sva_mark=
     if [[ $1 == *[1-9]*' '* ]]; then
         [[ $1 != "$__sva_codes" ]] || __sva_mark='='
-        (
-            builtin trap '' XFSZ # Or `ulimit -f 0` would kill it.
-            builtin printf '%s\t%s\n' "$__sva_mark$1" "${__sva_words[*]}" >>"$__sva_failures"
-        ) || :
+        builtin trap '' XFSZ # Or `ulimit -f 0` would kill the shell.
+        builtin printf '%s\t%s\n' "$__sva_mark$1" "${__sva_words[*]}" >>"$__sva_failures" || :
+        builtin trap - XFSZ
     fi
     __sva_codes=$1
     ((${#__sva_words[@]} < 16)) || __sva_words=("${__sva_words[@]:1}")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from supervisord_agent import secret_values
 
-from . import hooks
 from .record import NOT_KEPT
 from .state import State
 
@@ -89,7 +88,7 @@ def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
 
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
     state, record = session
-    loaders = hooks.that_load(state.variables, state.definitions)
+    loaders = state.loaders()
     step = ("__sva_step_with_hooks", "9>&2") if loaders else ("__sva_step", "")
     return "\n".join(
         [

@@ -57,7 +57,7 @@ __sva_step() {
     [[ ${__sva_words[-1]} != ?(\\)trap ]] || __sva_keep_trap
     if [[ $BASHPID == "$$" ]]; then
         # After an exec, no trap runs. If the shell is still here, that was not its end.
-        [[ ${__sva_words[-1]} != exec ]] || (__sva_dump alive)
+        [[ ${__sva_words[-1]} != exec ]] || __sva_dump alive
         [[ $BASH_COMMAND != 'exec '* ]] || (__sva_dump end)
     fi
     __sva_watch "$1"

@@ -111,6 +111,10 @@ class State(Struct, frozen=True):
         texts = filter(None, [self.cwd, *parts])
         return {sha256(each.encode(errors="surrogateescape")).hexdigest()[:12] for each in texts}
 
+    def loaders(self) -> list[str]:
+        """The commands of the user's prompt that load a directory's environment."""
+        return hooks.that_load(self.variables, self.definitions)
+
     def exported(self, wanted: Callable[[str], bool]) -> dict[str, str | None]:
         """What it makes of these environment variables. `None` stands for one that it removes."""
         return {

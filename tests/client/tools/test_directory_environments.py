@@ -95,6 +95,18 @@ async def test_calls_that_overlap_never_mix_two_directories(box, hook, shell, ga
     assert said(await shell(f"pwd; {SHOW}")) == f"{box.work}/a\n[tool-a 1 ]\n"
 
 
+@pytest.mark.parametrize("tool", HOOKS)
+async def test_the_first_directory_is_loaded_once_even_for_agents_that_share_a_shell(
+    box, hook, new_agent, tool, monkeypatch
+):
+    hook(tool)
+    monkeypatch.chdir(box.work / "a")
+    agent = new_agent(session=False, shared=True)
+    for _ in range(2):
+        assert said(await agent("shell", command=SHOW)) == "[tool-a 1 ]\n"
+    assert "sva_load" not in (await agent("job_list")).text
+
+
 async def test_a_blocked_envrc_is_seen_once_and_loads_when_it_is_allowed(box, hook, shell):
     hook("direnv")
     (box.work / "a/.envrc").write_text("export IN_a=2")

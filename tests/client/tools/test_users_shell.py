@@ -163,7 +163,7 @@ async def test_a_change_is_never_lost_in_silence(shell, script):
             "trap '' XFSZ; ulimit -f 1; exec bash -c 'trap -p XFSZ'",
         ],
         [
-            "trap 'echo $? ${PIPESTATUS[*]} $_' EXIT; (exit 2) | (exit 3) | true last",
+            "trap 'echo $? ${PIPESTATUS[*]} $_' EXIT; false | (exit 3) | true last",
             "trap 'echo $? ${PIPESTATUS[*]}; exit 5' EXIT; false | true; exit 4",
             "set -e; trap '# Nothing.' EXIT; trap '' EXIT; false",
         ],
