@@ -1,6 +1,8 @@
 # Run the prompt's hooks that load a directory's environment: at the start, and again after a `cd`,
 # so that `cd project && tool` works. prelude.py sets __sva_hooks. This builds on session.bash.
 
+__sva_last=('')
+
 __sva_prompt() {
     local - IFS=$' \t\n' HISTFILE=/dev/null __sva_each __sva_on_interrupt=$(\builtin trap -p INT)
     builtin set +aefuxC
@@ -25,8 +27,14 @@ __sva_step_with_hooks() {
     __sva_step "$1"
 }
 
-sva_load_login_files() { :; } # Its second job is there only for this first prompt.
+# No trap runs in a subshell, or just before one. So for a script that may have one, as in
+# `(cd project && tool)`, `cd` itself runs the hooks. A `cd` of the user's own is left alone.
+if ! builtin declare -F cd >/dev/null && [[ " $(<"$0")" == *[[:space:]\;\&\|]\(* ]]; then
+    cd() {
+        builtin cd "$@" || return
+        { [[ ${FUNCNAME[1]-main} != main ]] || __sva_prompt; } 9>&2 2>/dev/null
+        builtin return 0
+    }
+fi
 
-__sva_last=('')
-__sva_prompt 9>&2
-__sva_dump prompt
+sva_load_login_files() { :; } # Its second job is there only for the first prompt.

@@ -31,7 +31,7 @@ __sva_merge_path() {
 # the prompt's hooks. Under -f, zsh leaves its history alone.
 __sva_print='"$__sva_bash" --posix -pc "$__sva_exports" >&9'
 __sva_in_zsh='
-    __sva_end() { '$__sva_print'; { functions $precmd_functions ""; print -N } >&9; }
+    __sva_end() { emulate -R zsh; '$__sva_print'; { functions $precmd_functions ""; print -N } >&9; }
     exec() { (( ! $# || ! ZSH_SUBSHELL )) || builtin exec "$@"; }
     zshexit_functions+=(__sva_end)
     for __sva_name in zshenv zprofile zshrc zlogin; do
@@ -72,10 +72,16 @@ __sva_exec() {
 }
 
 # Most login files load .bashrc themselves, and it must not run twice. An `exec` that only redirects
-# has to be the real one.
+# has to be the real one. A DEBUG trap of the user's does not expect to run inside functions.
 __sva_rc=~/.bashrc
-__sva_before_each='[[ ! $__sva_rc || ! ${BASH_SOURCE-} -ef $__sva_rc ]] || __sva_rc=
-case $BASH_COMMAND in "exec "[0-9\<\>\&{]*) \unset -f exec ;; *) exec() { __sva_exec "$@"; } ;; esac'
+__sva_before_each='{ [[ ! $__sva_rc || ! ${BASH_SOURCE-} -ef $__sva_rc ]] || __sva_rc=
+    case $BASH_COMMAND in
+    "exec "[0-9\<\>\&{]*) \unset -f exec ;;
+    *"trap "*" DEBUG") \set +T ;;
+    zsh | fish | /*bin/zsh | /*bin/fish) __sva_shell=$BASH_COMMAND ;;
+    *) exec() { __sva_exec "$@"; } ;;
+    esac
+} 2>/dev/null'
 
 __sva_finish() {
     trap - DEBUG EXIT

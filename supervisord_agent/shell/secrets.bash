@@ -29,7 +29,9 @@ __sva_digest_new() {
     for __sva_each in "${__sva_lines[@]}"; do
         [[ $__sva_each == 'declare -'* ]] && __sva_has_hint "${__sva_each::4096}" || continue
         __sva_each=${__sva_each%%=*} __sva_each=${__sva_each##* }
-        case $__sva_each in '' | _ | __sva_* | BASH_* | PWD | OLDPWD | *[![:alnum:]_]*) continue ;; esac
+        case $__sva_each in
+        '' | _ | __sva_* | BASH_* | PWD | OLDPWD | chpwd_* | *[![:alnum:]_]*) continue ;;
+        esac
         __sva_each=$__sva_each=${!__sva_each}
         builtin printf '%s;' "$__sva_each"
         [[ ";$__sva_known" == *";$__sva_each;"* ]] || __sva_new+=("$__sva_each")
@@ -76,7 +78,8 @@ __sva_keep_trap() { :; } # session.bash has a trap to keep.
 __sva_sets_verbose='set *([-+]+([a-zA-Z]) |+([a-z]) )-*([a-zA-Z])@(v*([a-zA-Z])|o verbose) *'
 __sva_withdraw() {
     local __sva_text=${BASH_EXECUTION_STRING-$(<"$0")}
-    ! __sva_has_hint "$__sva_text" && [[ $__sva_text != *eval* ]] || return 0
+    [[ $__sva_text != *@(eval|read)' '* ]] || return 0
+    [[ $__sva_text != *=* ]] || ! __sva_has_hint "${__sva_text%=*}=" || return 0
     [[ $(\builtin trap -p EXIT) != *__sva_* ]] || builtin trap -- "${__sva_their_trap:--}" EXIT
     __sva_budget=(0) __sva_traps=(DEBUG RETURN)
 }

@@ -62,3 +62,30 @@ async def agent(sva):
 def hasty(agent):
     """The same owner, whose `shell` returns a handle at once."""
     return Agent(agent.client, shell_wait=0.01)
+
+
+@pytest.fixture
+def user(box, monkeypatch):
+    """The folder that holds the user's login files."""
+    (folder := box.root / "user").mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def new_agent(agent, user):
+    return lambda **options: Agent(agent.client, **{"shell_wait": 40, "session": True} | options)
+
+
+@pytest.fixture
+def shell(new_agent):
+    agent = new_agent()
+    return lambda command, **arguments: agent("shell", command=command, **arguments)
+
+
+def said(result):
+    return result.structured["tail"]
+
+
+def remarks(result):
+    return result.structured["message"].partition(" s.")[2].strip()

@@ -10,18 +10,11 @@ import pytest
 from supervisord_agent.prerequisites import bash
 from supervisord_agent.shell import hooks, prelude
 from supervisord_agent.shell.state import State
-from tests.client.tools.test_session import new_agent, remarks, said, shell, user  # noqa: F401
+from tests.client.tools.conftest import remarks, said
 from tests.needs import require
 
 TOKEN = "ghp_" + "x7Kq2" * 7
-HOOKS = {
-    "direnv": {"bash": "direnv hook bash", "zsh": "direnv hook zsh", "fish": "direnv hook fish"},
-    "mise": {
-        "bash": "mise activate bash",
-        "zsh": "mise activate zsh",
-        "fish": "mise activate fish",
-    },
-}
+TOOLS = ["direnv", pytest.param("mise", marks=pytest.mark.slow)]
 RC_FILES = {"bash": ".bashrc", "zsh": ".zshrc", "fish": ".config/fish/config.fish"}
 SHOW = 'echo "[$(tool 2>/dev/null) ${IN_a-} ${IN_b-}]"'
 
@@ -37,7 +30,7 @@ def hook(box, user, monkeypatch):
         require(shutil.which(tool) and shutil.which(language), f"{tool} and {language}")
         monkeypatch.setenv("SHELL", shutil.which(language))
         (rc := user / RC_FILES[language]).parent.mkdir(parents=True, exist_ok=True)
-        command = HOOKS[tool][language]
+        command = f"{tool} {'hook' if tool == 'direnv' else 'activate'} {language}"
         rc.write_text(f"{command} | source\n" if language == "fish" else f'eval "$({command})"\n')
         for name in "ab":
             (project := box.work / name).joinpath("bin").mkdir(parents=True)
@@ -61,7 +54,7 @@ def last_line(result):
 @pytest.mark.parametrize(
     "language", ["bash", *(pytest.param(each, marks=pytest.mark.slow) for each in ("zsh", "fish"))]
 )
-@pytest.mark.parametrize("tool", HOOKS)
+@pytest.mark.parametrize("tool", TOOLS)
 async def test_the_environment_follows_the_directory(hook, shell, tool, language):
     hook(tool, language)
     assert remarks(await shell("echo hi")) == ""
@@ -72,7 +65,7 @@ async def test_the_environment_follows_the_directory(hook, shell, tool, language
     assert last_line(await shell(f"set -eu; pushd ..; {SHOW}")) == "[  ]"
 
 
-@pytest.mark.parametrize("tool", HOOKS)
+@pytest.mark.parametrize("tool", TOOLS)
 async def test_the_cwd_argument_has_its_environment_for_one_call(hook, shell, new_agent, tool):
     hook(tool)
     assert last_line(await shell(SHOW, cwd="b")) == "[tool-b  1]"
@@ -85,7 +78,7 @@ async def test_the_cwd_argument_has_its_environment_for_one_call(hook, shell, ne
     assert last_line(await shell(SHOW)) == "[tool-a 1 ]"
 
 
-@pytest.mark.parametrize("tool", HOOKS)
+@pytest.mark.parametrize("tool", TOOLS)
 async def test_calls_that_overlap_never_mix_two_directories(box, hook, shell, gate, tool):
     hook(tool)
     slow = asyncio.create_task(shell(f"cd b; touch ../began; {gate}"))
@@ -95,7 +88,7 @@ async def test_calls_that_overlap_never_mix_two_directories(box, hook, shell, ga
     assert said(await shell(f"pwd; {SHOW}")) == f"{box.work}/a\n[tool-a 1 ]\n"
 
 
-@pytest.mark.parametrize("tool", HOOKS)
+@pytest.mark.parametrize("tool", TOOLS)
 async def test_the_first_directory_is_loaded_once_even_for_agents_that_share_a_shell(
     box, hook, new_agent, tool, monkeypatch
 ):
@@ -105,6 +98,14 @@ async def test_the_first_directory_is_loaded_once_even_for_agents_that_share_a_s
     for _ in range(2):
         assert said(await agent("shell", command=SHOW)) == "[tool-a 1 ]\n"
     assert "sva_load" not in (await agent("job_list")).text
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+async def test_a_subshell_has_the_environment_of_its_directory(hook, shell, tool):
+    hook(tool)
+    assert last_line(await shell(f"(cd b && {SHOW})")) == "[tool-b  1]"
+    assert last_line(await shell(f"cd a && ({SHOW})")) == "[tool-a 1 ]"
+    assert said(await shell(f"! cd missing 2>&- && ({SHOW})")) == "[tool-a 1 ]\n"
 
 
 async def test_a_blocked_envrc_is_seen_once_and_loads_when_it_is_allowed(box, hook, shell):
@@ -120,7 +121,7 @@ async def test_a_secret_that_a_hook_loads_is_masked(box, hook, shell, call):
     hook("direnv")
     (box.root / "vault").write_text(TOKEN)
     (box.work / "a/.envrc").write_text(f"export PAY_KEY=$(cat {box.root}/vault)")
-    subprocess.run(["direnv", "allow", "a"], check=True)
+    await shell("direnv allow a")
     result = await shell(**{"command": "echo $PAY_KEY"} | call)
     assert ("[masked $PAY_KEY]" in result.text, TOKEN in result.text) == (True, False)
 

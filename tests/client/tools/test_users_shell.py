@@ -11,11 +11,12 @@ import pytest
 from supervisord_agent.prerequisites import bash
 from supervisord_agent.shell import prelude
 from supervisord_agent.shell.state import State, unkept
-from tests.client.tools.test_session import new_agent, remarks, said, shell, user  # noqa: F401
+from tests.client.tools.conftest import remarks, said
 from tests.needs import require
 
 RC_FILES = {
-    ".zshrc": "export HISTFILE=~/history PATH=~/bin:$PATH PAGER=less OWN=$'zsh\\n\"rc\"'\n",
+    ".zshrc": "export HISTFILE=~/history PATH=~/bin:$PATH PAGER=less OWN=$'zsh\\n\"rc\"'\n"
+    "setopt nounset; SAVEHIST=1; [[ ! -o interactive ]] || exec tmux",
     ".config/fish/config.fish": "if status is-interactive\n"
     "fish_add_path -g ~/bin; set -gx PAGER less; set -gx OWN fish\\n'\"rc\"'\nend\n",
 }
@@ -33,6 +34,8 @@ async def test_bash_env_is_expanded_as_bash_does(user, shell, monkeypatch):
         ("zsh", "", "zsh"),
         ("fish", "", "fish"),
         ("bash", "exec fish", "fish"),
+        ("bash", "trap : DEBUG; exec fish", "fish"),
+        ("bash", "zsh", "zsh"),
         ("bash", "[ -z $ZSH_VERSION ] && exec -l $(command -v zsh) --login", "zsh"),
         ("zsh", "[[ $TMUX ]] || exec tmux new -A", "zsh"),
     ],
@@ -46,7 +49,7 @@ async def test_what_zsh_or_fish_exports_is_there_and_commands_run_in_bash(
         monkeypatch.delenv(name, raising=False)
     for name, text in {**RC_FILES, "bin/tool": "echo tool", "history": "ls\n" * 1000}.items():
         (user / name).parent.mkdir(parents=True, exist_ok=True)
-        (user / name).write_text(text + "SAVEHIST=1; exec tmux" * (name == ".zshrc"))
+        (user / name).write_text(text)
     (user / "bin/tool").chmod(0o700)
     (user / ".bashrc").write_text(f"export FIRST=1\n{last_line}")
     result = await shell('tool; echo "$FIRST $PAGER ${BASH##*/} $OWN"; exec true')
@@ -170,7 +173,7 @@ async def test_a_change_is_never_lost_in_silence(shell, script):
         [
             "set -v\necho one\necho two | cat",
             "trap 'echo bye' EXIT; set -eu -o verbose\n. /dev/null\nset +v",
-            "set -xv; echo one",
+            "set -xv; echo $PWD",
         ],
     ],
     ids=["ulimit", "trap", "verbose"],
