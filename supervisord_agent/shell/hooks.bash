@@ -18,9 +18,8 @@ __sva_prompt() {
 # A command such as `direnv allow` is followed by a prompt too, since `_direnv_hook` names it. But
 # not inside a pipeline, where `$_` stays as it was: bash 5.0 would lose the stages' exit codes.
 __sva_step_with_hooks() {
-    if [[ ${PWD-} != "$__sva_prompted" ]]; then
-        __sva_prompt
-    elif [[ ${__sva_hooks[*]} == *_"${__sva_words[-1]:- }"_* && ${__sva_was[2]} != "$__sva_last" ]]; then
+    if [[ ${PWD-} != "$__sva_prompted" ||
+        ${__sva_hooks[*]} == *_"${__sva_words[-1]:- }"_* && ${__sva_was[2]} != "$__sva_last" ]]; then
         __sva_prompt
     fi
     __sva_last=("${__sva_was[2]}")
@@ -29,7 +28,8 @@ __sva_step_with_hooks() {
 
 # No trap runs in a subshell, or just before one. So for a script that may have one, as in
 # `(cd project && tool)`, `cd` itself runs the hooks. A `cd` of the user's own is left alone.
-if ! builtin declare -F cd >/dev/null && [[ " $(<"$0")" == *[[:space:]\;\&\|]\(* ]]; then
+if ! builtin declare -F cd >/dev/null &&
+    [[ " $(<"${SVA_ARTIFACTS%/*}/command")" == *[[:space:]\;\&\|]\(* ]]; then
     cd() {
         builtin cd "$@" || return
         { [[ ${FUNCNAME[1]-main} != main ]] || __sva_prompt; } 9>&2 2>/dev/null

@@ -41,7 +41,7 @@ _BEFORE_EACH_COMMAND = r"""\builtin trap '{{ __sva_was=("${{PIPESTATUS[*]}}" "$-
 [[ ${{__sva_was[1]}} != *T* ]] || \builtin set -T; \builtin : "${{__sva_was[2]}}"
 }} {} 2>/dev/null' DEBUG"""
 # With no input, `rm -i` would delete nothing and succeed.
-_ASKS_FIRST = re.compile(r"\b(?:rm|cp|mv|ln)(?: +-[\w=-]+)+")
+_ASKS_FIRST = re.compile(r"='(?:command |sudo )?(?:\\|\S*/)?g?(?:rm|cp|mv|ln)(?: +-[\w=-]+)+")
 _ASKING = re.compile(r" +(?:-[iI]+|--interactive[=\w]*)(?![\w-])|(?<= )(-[a-zA-Z]*?)[iI]+")
 _FEW_NAMES = 500
 _INHERITED = "# What this job inherits ends here."
@@ -52,7 +52,7 @@ _LOADS_VARIABLES = re.compile(
 _LONGEST_SEARCHED = 64 << 10
 _ASSIGNED = re.compile(rb"(?:^|[\s;&|{])(\w++=|read [\w -]++)")
 # An interactive bash with no terminal complains as it starts. It would also cut the history file.
-# The script stays out of the function, where record.py would take one of its `}` for the end.
+# The script stays out of the function, where record.py could take one of its `}` for the end.
 _LOGIN_COMMAND = f"""
 __sva_login={quote(_LOGIN)}
 sva_load_login_files() {{

@@ -2,6 +2,7 @@
 # them. The daemon deletes the file if it has no more use for it, and then nothing more is written.
 # This builds on pipelines.bash.
 
+# A script that has changed an option goes into the snapshot too, if it is short. See `unkept`.
 __sva_write() {
     local __sva_cwd=${PWD-} __sva_text=${__sva_script-}
     while [[ $__sva_cwd == /?* && ! -d $__sva_cwd ]]; do __sva_cwd=${__sva_cwd%/*}; done

@@ -80,10 +80,10 @@ async def test_aliases_and_options_for_patterns_come_from_the_rc_file(user, shel
 
 async def test_an_alias_asks_first_only_on_a_terminal(user, shell):
     (user / ".bashrc").write_text(
-        "alias rm='rm -i' cp='command cp -aiv' mv='/bin/mv -f --interactive' find='grep -i'"
+        "alias rm='rm -i' cp='command cp -aiv' mv='/bin/mv -f --interactive' run='echo --rm -it'"
     )
-    result = await shell("echo A > a; touch b c; cp a b; mv b c; rm a; ls; find a c")
-    assert said(result) == "'a' -> 'b'\nc\nA\n"
+    result = await shell("echo A > a; touch b c; cp a b; mv b c; rm a; ls; cat c; run")
+    assert said(result) == "'a' -> 'b'\nc\nA\n--rm -it\n"
     asked = await shell("rm c", pty=True)
     assert (asked.job.needs_input, os.listdir()) == (True, ["c"])
 
