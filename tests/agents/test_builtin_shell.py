@@ -412,10 +412,12 @@ def test_the_new_error_of_a_server_in_the_background_follows_the_next_output(har
     assert harness.run("echo 500") == ("500\n", 0)
 
 
-@pytest.mark.parametrize("way", ["call", "call_as_opencode"])
 def test_a_failed_stage_and_a_kill_are_told(harness, way):
-    output, code = outcome(getattr(harness, way)("echo | grep x | cat; sh -c 'kill -9 $$' | cat"))
+    output, code = outcome(
+        harness.call_as_opencode("echo | grep x | cat; sh -c 'kill -9 $$' | cat")
+    )
     assert code == 0
     assert re.search(
         r"sva: .*memory.* Inside a pipeline, `sh` failed with exit code 137\.\n$", output
     )
+    assert re.search("sva: .*SIGKILL.*memory", harness.run("sh -c 'kill -9 $$'; exit $?")[0])

@@ -274,7 +274,7 @@ async def test_after_does_not_go_on_from_a_failed_stage(agent, hasty, gate):
     gate.open()
     skipped = await agent("job_wait", job_ids=["deploy"])
     assert re.search("was skipped.*`sh` failed with exit code 2", skipped.text)
-    assert not os.path.exists("deployed")
+    assert skipped.job.pid is None
 
 
 async def test_the_model_hears_what_a_person_did_to_its_job(box, agent, hasty, gate):

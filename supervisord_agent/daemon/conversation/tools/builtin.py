@@ -179,7 +179,8 @@ def _describe(op: Start, shim_pid: int) -> tuple[wire.JobSpec, validation.Harnes
         umask=op.umask,
         timeout=op.timeout,
         interrupt_at_timeout=True,
-        watch_pipelines="|" in op.command and os.path.basename(argv[0]) == "bash",
+        # Other harnesses run the command in an `eval`, which forgets how its last pipeline went.
+        watch_pipelines=op.is_bare and "|" in op.command and os.path.basename(argv[0]) == "bash",
     )
     limits = [(kind, linux.soft_limit(shell.pid, kind)) for kind in _RLIMITS]
     return spec, validation.HarnessShell(argv, limits, ends_with_output=op.is_bare)
