@@ -55,6 +55,7 @@ class LaunchSpec(TypedDict):
     input: NotRequired[Literal["pipe", "pty"] | None]
     artifacts: NotRequired[bool]
     """Whether the job has patterns for result files."""
+    interrupt_at_timeout: NotRequired[bool]
     paced: NotRequired[bool]
     """Whether a reader is about to set the pace, so that nothing may be dropped before it does."""
     limits: NotRequired[dict[str, float]]
@@ -101,6 +102,15 @@ class SandboxPaths(TypedDict):
     hidden: list[str]
 
 
+class Cancellation(TypedDict, total=False):
+    """What is known of a client's request to cancel or restart a job."""
+
+    by: str
+    reason: str
+    next_id: str
+    """The id that a restart gives its new job."""
+
+
 class ExitRecord(TypedDict):
     """A job that never had a process has only `why`, `finished_at` and perhaps `error`."""
 
@@ -109,6 +119,7 @@ class ExitRecord(TypedDict):
     error: NotRequired[str]
     reason: NotRequired[str]
     """Why it was cancelled, if no client asked for that."""
+    cancellation: NotRequired[Cancellation]
     exit_code: NotRequired[int]
     signal: NotRequired[int | None]
     pid: NotRequired[int]
@@ -123,5 +134,7 @@ class ExitRecord(TypedDict):
     sandbox: NotRequired[SandboxPaths]
     obeyed: NotRequired[dict[str, int]]
     """The tokens of the last inputs and signals, each with the output's size at the time."""
+    oom_kills: NotRequired[int]
+    """How many processes on the machine the kernel killed for lack of memory while it ran."""
     memory_limit_hit: NotRequired[int]
     """The limit in bytes, if the kernel killed the job for it."""

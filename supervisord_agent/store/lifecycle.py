@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from supervisord_agent.files.formats import ExitRecord
+from supervisord_agent.files.formats import Cancellation, ExitRecord
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.rules import restarts, states
 from supervisord_agent.settings import Settings
 from supervisord_agent.system.clock import timestamp
-from supervisord_agent_client import Artifact, Invalid, Job
+from supervisord_agent_client import Artifact, FailedStage, Invalid, Job
 from supervisord_agent_client.protocol.records import EventType
+from supervisord_agent_client.text import one_line
 
 from . import dependencies, queries, records
 from .records import UNFINISHED
@@ -82,10 +83,12 @@ def enqueue(tx: Transaction, job: Job, blockers: Sequence[Job] = ()) -> None:
     tx.db.executemany("INSERT INTO dependencies VALUES (?, ?)", waits)
 
 
-def cancel_queued(tx: Transaction, job_id: str) -> Job:
+def cancel_queued(tx: Transaction, job_id: str, cancellation: Cancellation | None = None) -> Job:
     """Cancel the job if it is still queued, and return it as it is now."""
     job = queries.by_id(tx, job_id)
-    return finish(tx, job_id, cancelled_unstarted()) if job.state == "queued" else job
+    ending = cancelled_unstarted()
+    ending["cancellation"] = cancellation or {}
+    return finish(tx, job_id, ending) if job.state == "queued" else job
 
 
 def cancelled_unstarted() -> ExitRecord:
@@ -99,20 +102,25 @@ def finish(
     exit_record: ExitRecord,
     artifacts: ResultFiles | None = None,
     remark: str | None = None,
+    stages: Sequence[FailedStage] = (),
 ) -> Job:
     """Record how an attempt ended, which ends the job unless it is retried."""
     job = queries.by_id(tx, job_id)
-    state, reason = states.outcome(job, exit_record)
+    ended = replace(job, failed_stages=list(stages))
+    state, reason = states.outcome(ended, exit_record)
     if states.is_retried(job, state):
         cause = reason or f"Exit code {exit_record.get('exit_code')}."
         reason = f"Attempt {job.attempt} of {job.retries + 1} failed. {cause}"
         pause = states.retry_pause(queries.spec_of(tx, job).retry_delay, job.attempt)
         return _queue_next_attempt(tx, job, reason, pause)
     files, shortfall, is_partial = artifacts or ResultFiles([], None, is_partial=False)
+    cancellation = exit_record.get("cancellation", {})
     finished = replace(
-        job,
+        ended,
         state=state,
         reason=" ".join(filter(None, (reason, remark, shortfall))) or None,
+        cancelled_by=cancellation.get("by"),
+        next_id=cancellation.get("next_id"),
         started_at=job.started_at if "pid" in exit_record else None,
         **{name: value for name, value in exit_record.items() if name in _FROM_THE_EXIT_RECORD},
         artifacts=files,
@@ -153,17 +161,29 @@ def _queue_next_attempt(tx: Transaction, job: Job, reason: str, pause: float) ->
 
 
 def lose(
-    tx: Transaction, job_id: str, reason: str, pid: int | None, size: int, dropped: int
+    tx: Transaction,
+    job_id: str,
+    reason: str,
+    pid: int | None,
+    size: int,
+    dropped: int,
+    stages: Sequence[FailedStage] = (),
 ) -> Job:
     job, now = queries.by_id(tx, job_id), timestamp()
     lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
-    return _finish_with_dependants(tx, replace(lost, dropped_bytes=dropped))
+    return _finish_with_dependants(
+        tx, replace(lost, dropped_bytes=dropped, failed_stages=list(stages))
+    )
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:
     reason = f"It was to run after job {failed.id}, which ended as {failed.state}."
     if failed.ready_when:
         reason = f"It was to run once job {failed.id} was ready, but that ended as {failed.state}."
+    elif failed.ok and (stages := failed.broken_stages):
+        reason = (
+            f"It was to run after job {failed.id}, in whose pipeline {one_line(str(stages[0]))}."
+        )
     return move(tx, replace(job, state="skipped", reason=reason, finished_at=timestamp()))
 
 
@@ -214,6 +234,12 @@ def note_leftovers(tx: Transaction, job_id: str, pids: list[int], output_bytes: 
     job = queries.by_id(tx, job_id)
     output_bytes = max(output_bytes, job.output_bytes)
     return amend(tx, replace(job, leftover_pids=pids, output_bytes=output_bytes))
+
+
+def note_restart(tx: Transaction, old: Job, restart: Cancellation) -> None:
+    """For a job that had ended before its restart. Its result may still be unread."""
+    reason = " ".join(filter(None, (old.reason, states.in_words("Later restarted", restart))))
+    amend(tx, replace(old, reason=reason, next_id=restart["next_id"]))
 
 
 def note_shown(tx: Transaction, services: list[Job]) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -136,6 +137,13 @@ def test_a_secret_is_masked_even_if_it_comes_in_two_halves(harness, gate):
     gate.open()
     assert outcome(shell) == ("[masked $GITHUB_TOKEN]\n", 0)
     assert SECRET in harness.sva.get(job.id).tail
+
+
+def test_a_secret_is_masked_though_its_label_was_streamed_before_it(harness, gate):
+    shell, _ = harness.begin(f"printf 'token: q7X'; {gate}; echo zR3Ky9Z4f9A7c1d2e")
+    assert shell.stdout.read(7) == b"token: "
+    gate.open()
+    assert outcome(shell) == ("[masked $SECRET]\n", 0)
 
 
 def test_a_secret_that_the_command_gains_is_masked(harness):
@@ -402,3 +410,14 @@ def test_the_new_error_of_a_server_in_the_background_follows_the_next_output(har
     logged = f"sva: The server {job.id} has logged: Error: [masked $GITHUB_TOKEN]"
     assert harness.run("echo 500") == (f"500\n\n{logged}\n", 0)
     assert harness.run("echo 500") == ("500\n", 0)
+
+
+def test_a_failed_stage_and_a_kill_are_told(harness, way):
+    output, code = outcome(
+        harness.call_as_opencode("echo | grep x | cat; sh -c 'kill -9 $$' | cat")
+    )
+    assert code == 0
+    assert re.search(
+        r"sva: .*memory.* Inside a pipeline, `sh` failed with exit code 137\.\n$", output
+    )
+    assert re.search("sva: .*SIGKILL.*memory", harness.run("sh -c 'kill -9 $$'; exit $?")[0])

@@ -44,9 +44,16 @@ def test_it_follows_jobs_and_pauses_cancels_restarts_and_filters_them(sva, gate,
     terminal.shows(f"Cancel job {new.id}")
     terminal.type("y")
     assert sva.wait(new.id).state == "cancelled"
+    assert all("with `sva top`" in sva.get(job.id).reason for job in (live, new))
     terminal.shows(without="running")
     terminal.type("q")
     assert (terminal.exit_code(), terminal.restored) == (0, True)
+
+
+def test_it_shows_a_failed_stage(sva, terminal):
+    sva.run("false | cat", watch_pipelines=True, wait=None)
+    terminal.run("top")
+    terminal.shows("! succeeded", "`false` failed")
 
 
 def test_it_says_what_it_lacks(box):

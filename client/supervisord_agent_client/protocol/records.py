@@ -25,6 +25,7 @@ RestartPolicy = Literal["always", "on-failure"]
 
 CRASHES_IN_A_LOOP = 5
 TAIL_BYTES = 30_000
+_SEARCHERS = ("grep", "egrep", "fgrep", "zgrep", "rg")
 
 
 class Usage(Struct, frozen=True):
@@ -58,6 +59,10 @@ class FailedStage(Struct, frozen=True):
     exit_code: int
     program: str | None
 
+    def __str__(self) -> str:
+        who = f"`{self.program[:60]}`" if self.program else f"stage {self.position}"
+        return f"{who} failed with exit code {self.exit_code}"
+
 
 class Artifact(TypedDict):
     """A result file: `path` is its name for `download`, and `location` is its place on disk."""
@@ -85,6 +90,8 @@ class Job(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     reason: str | None = None
+    cancelled_by: str | None = None
+    """Who cancelled it. `None` if its owner did, and gave no other name."""
     pid: int | None = None
     leftover_pids: list[int] = []
     timeout: float | None = None
@@ -130,6 +137,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """How many times the job has emitted `job.needs_input`."""
     attempt: int = 1
     previous_id: str | None = None
+    next_id: str | None = None
+    """The job that its first restart made."""
     artifacts: list[Artifact] = []
     artifacts_partial: bool = False
     """Whether some result files may not be listed. `reason` says why."""
@@ -160,6 +169,15 @@ class Job(Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.state == "succeeded"
+
+    @property
+    def broken_stages(self) -> list[FailedStage]:
+        """Its `failed_stages`, less each `grep` that only found no match."""
+        return [
+            each
+            for each in self.failed_stages
+            if each.exit_code != 1 or (each.program or "").rpartition("/")[2] not in _SEARCHERS
+        ]
 
 
 class Restarted(Job, frozen=True, kw_only=True):

@@ -1,5 +1,8 @@
 """Times, sizes and the state of a job, in words. Callers must escape the text with `one_line`."""
 
+import os
+import pwd
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from supervisord_agent_client import Job, Usage
@@ -81,6 +84,11 @@ def obstacle(job: Job) -> str:
     return f"waiting for {job.waiting_for}" if job.waiting_for else ""
 
 
+def broken_stage(job: Job) -> str:
+    """The job's state and exit code do not show this."""
+    return f"{stages[0]} in a pipeline" if (stages := job.broken_stages) else ""
+
+
 def note(job: Job) -> str:
     """Details to show beside the job's state, such as "ready" or its CPU use. May be empty."""
     return _join_nonempty(
@@ -89,6 +97,7 @@ def note(job: Job) -> str:
         f"priority {job.priority}" if job.priority and job.state == "queued" else "",
         _attempts(job) if job.attempt > 1 else "",
         obstacle(job),
+        broken_stage(job),
         load(job.usage) if job.usage else "",
         counted(len(job.artifacts), "result file") if job.artifacts else "",
         counted(len(job.leftovers), "leftover process", "es") if job.leftovers else "",
@@ -102,6 +111,16 @@ def _attempts(job: Job) -> str:
         return f"attempt {job.attempt}, {job.crashes} crashes in a row"
     in_a_loop = job.state == "queued" and job.quick_exits > 1
     return f"attempt {job.attempt}" + (f", {job.quick_exits} quick exits" if in_a_loop else "")
+
+
+def caller(command: str) -> str:
+    """Who runs this command, for the result of a job that it stops."""
+    who = f"user {os.getuid()}"
+    with suppress(KeyError):
+        who = f"user {pwd.getpwuid(os.getuid()).pw_name}"
+    if job_id := os.environ.get("SVA_JOB_ID"):  # A script or a model, and not a person.
+        who = f"job {job_id}"
+    return f"{who} with `sva {command}`"
 
 
 def label(job: Job) -> str:
@@ -133,6 +152,8 @@ def outcome(job: Job) -> str:
     line = job.state.replace("_", " ")
     if job.exit_code is not None:
         line += f", exit code {job.exit_code}, after {took(job)}"
+    if stage := broken_stage(job):
+        line += f", {'but' if job.ok else 'and'} {stage}"
     if job.attempt > 1:
         line += f", on attempt {job.attempt}"
     line += f". {job.reason}" if job.reason else "."
