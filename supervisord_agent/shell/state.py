@@ -145,15 +145,14 @@ def unkept(record: str) -> list[str]:
 
     A script that sets an option and then goes to work has had what it wanted.
     """
-    if not (taken := snapshots(record)):
+    if not (taken := snapshots(record)) or not (script := taken[-1].script.strip()):
         return []
-    options, script = taken[-1].options_since(taken[0]), taken[-1].script
+    options = taken[-1].options_since(taken[0])
     commands = [each.strip() for each in re.split(r"&&|[;\n]", script) if each.strip()]
+    is_set_up = all(map(_SETS_UP.match, commands)) or _SETS_AN_OPTION.match(commands[-1])
     if script == _LOGIN:
         options = {name: it for name, it in options.items() if not _KEPT_FROM_LOGIN.fullmatch(name)}
-    elif not (
-        commands and (_SETS_AN_OPTION.match(commands[-1]) or all(map(_SETS_UP.match, commands)))
-    ):
+    elif not is_set_up:
         return []
     return [command for name, command in options.items() if _WORTH_A_REMARK.fullmatch(name)]
 
