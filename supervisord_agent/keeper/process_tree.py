@@ -14,6 +14,7 @@ from supervisord_agent.system.clock import NEVER
 from supervisord_agent.system.processes import Process
 
 from . import interruption, spawn
+from .input.variables import with_own_terminal
 from .sandbox.launched import Launched
 from .sandbox.sandbox import Bubblewrap, Sandbox
 from .scope import Scope
@@ -60,7 +61,7 @@ class ProcessTree:
         if limits := launch_spec.get("limits"):
             self.scope = Scope(folder.job_id, limits)
         argv = launch_spec.get("argv") or f"{shell}\0{folder.file('command')}\0"
-        environment = launch_spec["env"] + folder.variables()
+        environment = with_own_terminal(launch_spec["env"], streams[0]) + folder.variables()
         if withheld := launch_spec.get("withheld"):
             entries = environment.split("\0")
             environment = "\0".join(each for each in entries if each.split("=")[0] not in withheld)

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from supervisord_agent.files import sessions
 from supervisord_agent.files.job_folder import encode_launch_spec
 from supervisord_agent.shell.prelude import Session, inheriting
-from supervisord_agent.shell.state import State
+from supervisord_agent.shell.state import State, unkept
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
@@ -41,6 +41,8 @@ class StoredState:
         if sandbox:  # Each has its own state, because a state is code that the next job runs.
             owner += f"\0{msgspec.json.encode(sandbox).decode()}"
         self.path = f"{home}/sessions/{sessions.name_for(owner)}"
+        self.unkept: list[str] = []
+        """The options that the jobs given to `keep` have set in vain."""
 
     def read(self) -> State:
         try:
@@ -66,6 +68,7 @@ class StoredState:
             if not job.done:
                 return old, "none"
             new = old.after(record or "") if _ran_to_its_end(job, even_if_stopped) else None
+            self.unkept += unkept(record or "")
             if old.is_lost and new is None:  # The next command must still be refused.
                 return old, "none"
             if old.is_new or new not in (None, old):

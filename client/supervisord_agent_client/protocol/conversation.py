@@ -165,6 +165,8 @@ class Ran(Answer):
     left_directory: bool = False
     """The sandbox hides the session's directory, so the session goes back to its start."""
     lost_changes: bool = False
+    unkept_options: list[str] = []
+    """Those that the command or the login files set for later commands, as `set -o pipefail`."""
     beside: list[Job] = []
     """Tasks that were running near the job's directory when it started."""
     wanted_a_terminal: bool = False

@@ -223,6 +223,8 @@ def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
         yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
     if shell.ready and not (job.ready or job.done):
         yield f"It is NOT READY: {(job.reason or '').removeprefix('Not ready yet: ')}"
+    if options := said.once(None, map(_quoted, dict.fromkeys(ran.unkept_options))):
+        yield f"Options last for one call: put {', '.join(options)} in each command that needs it."
     if ran.replaced:
         yield f"It replaces job {ran.replaced}, which was stopped."
     for task in [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:

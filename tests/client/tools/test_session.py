@@ -9,35 +9,8 @@ import pytest
 
 from supervisord_agent_client import Invalid
 from supervisord_agent_client.tools import AgentTools
-from tests.client.tools.conftest import Agent, write
+from tests.client.tools.conftest import Agent, remarks, said, write
 from tests.harness import printed
-
-
-@pytest.fixture
-def user(box, monkeypatch):
-    """The folder that holds the user's login files."""
-    (folder := box.root / "user").mkdir()
-    monkeypatch.setenv("HOME", str(folder))
-    return folder
-
-
-@pytest.fixture
-def new_agent(agent, user):
-    return lambda **options: Agent(agent.client, **{"shell_wait": 40, "session": True} | options)
-
-
-@pytest.fixture
-def shell(new_agent):
-    agent = new_agent()
-    return lambda command, **arguments: agent("shell", command=command, **arguments)
-
-
-def said(result):
-    return result.structured["tail"]
-
-
-def remarks(result):
-    return result.structured["message"].partition(" s.")[2].strip()
 
 
 def files_with(box, secret):
@@ -253,9 +226,11 @@ async def test_login_and_rc_files_load_once(box, user, shell, new_agent, profile
         "export PAGER=less PATH=/mine:/usr/bin:$PATH:/last; declare -A map=([k]=v)"
     )
     command = "tool; echo $FROM_PROFILE $PAGER ${map[k]} $PWD; echo $PATH"
-    for result in (await shell(command), await new_agent()("shell", command=command)):
+    results = await shell(command), await new_agent()("shell", command=command)
+    option = "Options last for one call: put `set -o errexit` in each command that needs it."
+    for result, remark in zip(results, (option, ""), strict=True):
         *lines, path = said(result).splitlines()
-        assert (lines, remarks(result)) == (["tool", f"1 cat v {box.work}"], "")
+        assert (lines, remarks(result)) == (["tool", f"1 cat v {box.work}"], remark)
         assert (path.startswith("/mine:/venv/bin:/usr/bin:/bin"), path[-6:]) == (True, ":/last")
     assert (user / "loads").read_text() == "rc\n"
     assert (user / ".bash_history").read_text() == history
@@ -267,7 +242,7 @@ async def test_login_and_rc_files_load_once(box, user, shell, new_agent, profile
         ("echo Welcome", "printed 'Welcome'"),
         ("if then", "syntax error"),
         ("exit 3", "did not finish"),
-        ("exec true", "did not finish"),
+        ("builtin exec true", "did not finish"),
         ("flock ~ flock ~ :", "took too long"),
     ],
 )

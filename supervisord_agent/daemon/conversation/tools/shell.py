@@ -211,6 +211,7 @@ async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | Non
 
     state, changes = await asyncio.to_thread(keep)
     ran.session_cwd = state.shown_cwd
+    ran.unkept_options = stored.unkept
     ran.lost_changes = changes == "lost" and job.exit_code is not None
 
 

@@ -191,6 +191,7 @@ _COMPLAINT = re.compile(
     r"(?i)(n't|\b(not?|needs?|requires?|must be|without)) (\w+ ){0,4}(tty|terminal)\b"
     r"|\b(tty|terminal) (is )?(required|needed)|failed tty|/dev/tty\b|inappropriate ioctl"
     r"|EOF when reading a line|^EOFError$|raw mode is not supported|[(\[]y(es)?/no?[)\]]"
+    r"|gpg failed to sign"
 )
 
 
