@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,7 @@ from supervisord_agent.shell.state import State, unkept
 from supervisord_agent_client import Job
 from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.conversation import Fate
 
 from . import queries, validation
 from .writer import Transaction
@@ -67,7 +69,9 @@ class StoredState:
             record, old = _take(self._record(job.key)), self.read()
             if not job.done:
                 return old, "none"
-            new = old.after(record or "") if _ran_to_its_end(job, even_if_stopped) else None
+            # A shell that was stopped runs its trap too, but half-way through the script.
+            is_whole = even_if_stopped or job.state in ("succeeded", "failed")
+            new = old.after(record or "") if is_whole and job.signal is None else None
             self.unkept += unkept(record or "")
             if old.is_lost and new is None:  # The next command must still be refused.
                 return old, "none"
@@ -82,35 +86,37 @@ class StoredState:
             sessions.write(late, " ".join(began_with.marks()).encode())
 
     def changes_of(self, job: Job) -> State | None:
-        """Those of a finished job that outlasted its call."""
+        """Those of a finished job that outlasted its call. As after a Ctrl-C, it may be half-way."""
         path = f"{self.path}.{job.id}"
         with _changing, suppress(OSError, ValueError):
             if os.path.exists(f"{path}.late"):
-                record = _take(self._record(job.key))
-                if record and _ran_to_its_end(job) and (changes := State().after(record)):
+                if changes := State().after(_take(self._record(job.key)) or ""):
                     _save(f"{path}.changes", changes)
                 return _load(f"{path}.changes")
         return None
 
-    def collect(self, job: Job, is_awaited: bool) -> tuple[State, bool] | None:
+    def collect(self, job: Job, is_awaited: bool) -> tuple[State, Fate | None]:
         """Take the changes of a job that outlasted its call, unless the session has moved on.
 
         A result that nobody awaits can arrive between two commands, so then any command counts as
-        moving on. Returns the state and whether it has the changes, if there are any that matter.
+        moving on. Returns the state, and the fate of the changes if there are any that matter.
         """
-        if (changes := self.changes_of(job)) is None:
-            return None
-        with _changing, open(f"{self.path}.{job.id}.late") as late:
-            state, known = self.read(), changes.marks() | {*late.read().split()}
-            if state.is_new:
-                return None
+        changes, late = self.changes_of(job), Path(f"{self.path}.{job.id}.late")
+        with _changing:
+            if not late.exists() or (state := self.read()).is_new or job.pid is None:
+                return State(), None
+            if changes is None:
+                return state, "lost"
+            known = changes.marks() | {*late.read_text().split()}
             for earlier in job.after:  # It began with their changes.
                 with suppress(OSError, ValueError):
                     known |= _load(f"{self.path}.{earlier}.changes").marks()
-            is_in_use = os.path.getmtime(self.path) > os.path.getmtime(late.name)
+            is_in_use = os.path.getmtime(self.path) > os.path.getmtime(late)
             if state.marks() <= known and (is_awaited or not is_in_use):
                 self._write(state := state.plus(changes))
-        return (state, changes.marks() <= state.marks()) if changes.marks() else None
+        if not changes.marks():
+            return state, None
+        return state, "took" if changes.marks() <= state.marks() else "did_not_take"
 
     def reset(self, only_cwd: bool) -> State:
         with _changing:
@@ -145,11 +151,6 @@ def with_inheritance(tx: Transaction, job: Job, launch_spec: bytes) -> bytes:
                 changes = replace(changes, cwd=None)
             spec["prelude"] = inheriting(spec["prelude"], changes)
     return encode_launch_spec(spec)
-
-
-def _ran_to_its_end(job: Job, even_if_stopped: bool = False) -> bool:
-    """A shell that was stopped runs its trap too, but half-way through the script."""
-    return job.signal is None and (even_if_stopped or job.state in ("succeeded", "failed"))
 
 
 def _load(path: str) -> State:

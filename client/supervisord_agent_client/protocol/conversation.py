@@ -90,6 +90,9 @@ class Seen(Struct, omit_defaults=True):
 View = Literal["end", "new", "nothing_new", "screen", "bytes", "lines", "grep", "until", "tail"]
 
 
+Fate = Literal["took", "did_not_take", "lost"]
+
+
 class Changed(Struct):
     """Files that changed after a job began. With no `count`, there were too many to look at."""
 
@@ -101,7 +104,7 @@ class Since(Struct, omit_defaults=True):
     """What a model must know beside the result of a job that it did not see end."""
 
     changed: Changed | None = None
-    session: Literal["took", "did_not_take"] | None = None
+    session: Fate | None = None
     """What became of the directory and variables that the job left, if it changed any."""
     session_cwd: str | None = None
 
@@ -109,10 +112,12 @@ class Since(Struct, omit_defaults=True):
 class LoggedError(Struct):
     server: str
     line: str
+    has_others: bool
 
     @property
     def sentence(self) -> str:
-        return f"The server {self.server} has logged: {self.line}"
+        others = ", after other errors" if self.has_others else ""
+        return f"The server {self.server} has logged{others}: {self.line}"
 
 
 class Report(Struct, omit_defaults=True):
@@ -170,6 +175,7 @@ class Ran(Answer):
     beside: list[Job] = []
     """Tasks that were running near the job's directory when it started."""
     wanted_a_terminal: bool = False
+    fell_silent: bool = False
     replaced: str | None = None
     """The service of this name that was stopped to make way."""
 
@@ -226,6 +232,8 @@ class RunShell(ToolOp[Ran], tag="tool_shell"):
     cwd: OsText | None = None
     """For this job alone. It may be relative to the session's directory."""
     ready: CheckReady | None = None
+    longer_wait: Seconds = 0
+    """After `shell_wait`, the call waits on until this, unless the job falls silent."""
     fresh: bool = False
     only_login: bool = False
     """The session keeps what the login files set, and none of this job's changes."""

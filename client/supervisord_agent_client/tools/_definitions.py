@@ -50,6 +50,10 @@ class Shell(Arguments):
     command: Annotated[str, _about("A bash script.")]
     cwd: Annotated[str | None, _about("The directory for this command.")] = None
     timeout: Annotated[_Limit | None, _about("Seconds until it is killed. Rarely needed.")] = None
+    wait: Annotated[
+        _Wait | None,
+        _about("Seconds to wait for a slow command's result, if you have nothing else to do."),
+    ] = None
     name: Annotated[str | None, _about("A name to use as its job id.")] = None
     after: Annotated[list[str] | None, _about("Jobs that must succeed first.")] = None
     service: Annotated[
@@ -169,7 +173,7 @@ def _as_meant(given: object, takes: tuple[str, ...] = ()) -> object:
         value = _as_meant(value)
         if value in (None, "", [], {}) or (name in _NEVER_ZERO and value in (0, "0")):
             continue
-        name = _ALIASES[name] if _ALIASES.get(name) in takes else name
+        name = _ALIASES[name] if name not in takes and _ALIASES.get(name) in takes else name
         if name in _LISTS and isinstance(value, str):
             value = msgspec.json.decode(value) if value.startswith('["') else [value]
         elif name == "job_id" and isinstance(value, list) and len(value) == 1:

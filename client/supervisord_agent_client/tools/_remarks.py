@@ -21,7 +21,8 @@ _IF_WOKEN = {
     False: "Do not start it again: call job_wait before you end your turn, because nothing will "
     "wake you.",
 }
-IF_IT_HANGS = "If it hangs, job_cancel interrupts it, which makes most programs say where."
+IF_IT_HANGS = "If it hangs, job_cancel interrupts it, as Ctrl-C would, and gets its report."
+_NOT_KEPT = "Any change that it made to the directory or variables was not kept."
 _MOST_NAMED = 3
 _MOST_FILES = 10
 _COMMAND_LIMIT = 300
@@ -165,6 +166,8 @@ def on_since(since: Since | None) -> Iterator[str]:
             yield "There are too many files to tell whether any changed after it began."
     if since and since.session == "did_not_take":
         yield "Its directory and variables do not carry over, because you have gone on since."
+    if since and since.session == "lost":
+        yield _NOT_KEPT
 
 
 def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
@@ -225,6 +228,8 @@ def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
         yield f"It is NOT READY: {(job.reason or '').removeprefix('Not ready yet: ')}"
     if options := said.once(None, map(_quoted, dict.fromkeys(ran.unkept_options))):
         yield f"Options last for one call: put {', '.join(options)} in each command that needs it."
+    if ran.fell_silent:
+        yield from said.once(job.id, [IF_IT_HANGS])
     if ran.replaced:
         yield f"It replaces job {ran.replaced}, which was stopped."
     for task in [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:
@@ -250,7 +255,7 @@ def on_state(ran: Ran, job: Job, session: bool, told_cwd: str | None) -> Iterato
     elif ran.session_cwd != told_cwd:
         yield now_in(ran.session_cwd)
     if ran.lost_changes:
-        yield "Any change that it made to the directory or variables was not kept."
+        yield _NOT_KEPT
     is_silent = job.ok and not job.output_bytes  # A `source` may have been run for what it prints.
     if not session and is_silent and _only_changes_state(job.command):
         yield "Each call is a fresh shell, so this does not last: put it in the same command."

@@ -240,7 +240,7 @@ def status(job: Job) -> str:
     if job.done:
         was = "was " if job.state in ("cancelled", "lost", "skipped") else ""
         line = f"{subject} {was}{job.state.replace('_', ' ')}"
-        if job.exit_code is not None:
+        if job.exit_code is not None and job.state != "cancelled":
             line += f" with exit code {job.exit_code}"
         if job.duration is not None:
             line += f" after {job.duration:.1f} s"

@@ -356,6 +356,7 @@ class AgentTools:
             self._shell_wait,
             cwd or shell.cwd,
             wire.CheckReady(**structs.asdict(shell.ready)) if shell.ready else None,
+            longer_wait=min(shell.wait or 0, self._max_wait),
             fresh=isinstance(shell, tools.SessionShell) and shell.fresh,
             only_login=self._shared and not self._session,
         )

@@ -20,7 +20,7 @@ async def after_logging(agent):
         await agent.client.send(job.id, "\n".join([*lines, end := f"end {next(numbers)}", ""]))
         printed(job, end)
         result = await Agent(agent.client)("job_list")
-        return re.findall("The server web has logged: (.*)", result.text)
+        return re.findall("The server web has logged(?:, after other errors)?: (.*)", result.text)
 
     return log
 

@@ -80,3 +80,16 @@ async def test_stopping_a_hung_suite_gets_its_report_out(hasty, agent, stop):
     until(lambda: os.path.exists("hung"))
     text = (await agent("job_send" if stop else "job_cancel", job_id="suite", **stop)).text
     assert re.search(r"(?s)assert 1 == 2.*test_it.py:4: KeyboardInterrupt", text)
+
+
+async def test_shell_can_wait_for_a_slow_result_but_not_through_a_silence(hasty, sva):
+    slow = await hasty("shell", command="sleep 0.5; echo done", wait=40, timeout=99)
+    assert (slow.job.tail, slow.job.timeout, await hasty.client.inbox()) == ("done\n", 99, [])
+    assert not (await hasty("shell", command="flock . flock . :", wait=0.2)).job.done
+    hangs = "echo up; flock . flock . : 2"
+    patient = asyncio.create_task(
+        Agent(hasty.client, shell_wait=2)("shell", command=hangs, wait=40)
+    )
+    job = await asyncio.to_thread(until, lambda: [it for it in sva.list() if it.output_bytes == 3])
+    fell_silent(job[0], 20)
+    assert re.search("(?s)Silent for 2.*If it hangs", (await patient).text)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.client.tools.conftest import Agent
+from tests.harness import named, until
 
 WHERE = 'echo "${PWD##*/} ${VENV-system}"'
 
@@ -69,9 +70,16 @@ async def test_a_notification_between_two_commands_never_moves_the_model(model, 
     assert await where(model) == "app v"
 
 
-async def test_a_job_that_was_stopped_leaves_nothing(model, setup):
-    await model("job_cancel", job_id="setup")
-    await model("job_wait", job_ids=["setup"])
+async def test_a_cancel_leaves_the_shell_where_a_ctrl_c_would(box, model, setup):
+    until(lambda: named("flock"))
+    cancelled = await model("job_cancel", job_id="setup")
+    assert f"The directory is now {box.work}/app." in cancelled.text
+    assert await where(model) == "app v"
+
+
+async def test_a_shell_that_was_killed_is_said_to_leave_nothing(model, setup):
+    await model.client.signal(setup.id, "KILL")
+    assert "was not kept" in (await model("job_wait")).text
     assert await where(model) == "work system"
 
 

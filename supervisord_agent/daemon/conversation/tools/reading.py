@@ -207,6 +207,8 @@ class Reader:
             return 0
         lines = (await read_before(self.live, position, _LEAD_IN_BYTES)).splitlines(keepends=True)
         whole_lines = lines[1:] if position > _LEAD_IN_BYTES else lines
+        if self.job.output_bytes - position > _LEAD_IN_BYTES:  # That is its own context.
+            whole_lines = [line for line in whole_lines[-1:] if not line.endswith(b"\n")]
         return position - sum(map(len, whole_lines[-_LEAD_IN_LINES:]))
 
     async def _cause(self, unread: int, scale: float) -> Excerpt:

@@ -36,7 +36,7 @@ async def cancel(turn: Turn, op: conversation.CancelJob) -> Cancelled:
     stopped = [each for each in job.leftovers or () if each.pid not in surviving]
     had_processes = job.leftover_pids and job.leftovers != []
     had_ended = job.done and not had_processes and not is_repeat
-    since = await turn.since(live.job, is_awaited=False) if had_ended else None
+    since = await turn.since(live.job, is_awaited=True) if had_ended or not job.done else None
     return Cancelled(await reader.result(), since=since, stopped=stopped, had_ended=had_ended)
 
 

@@ -39,9 +39,10 @@ async def new_errors(
                 marks.shown.positions[key] = await asyncio.to_thread(output_size, folder)
                 continue
             mask = await daemon.supervisor.secrets.of(job.owner, job) if masked else NO_MASK
-            line, marks.shown.positions[key] = await asyncio.to_thread(_look, folder, mask, start)
-            if line:
-                found.append(LoggedError(mask.text(job.name or job.id), text.shorten(line, _WIDTH)))
+            lines, marks.shown.positions[key] = await asyncio.to_thread(_look, folder, mask, start)
+            if lines:  # The last one, as a traceback ends with its cause.
+                name, line = mask.text(job.name or job.id), text.shorten(lines[-1], _WIDTH)
+                found.append(LoggedError(name, line, has_others=len(lines) > 1))
     return found
 
 
@@ -52,21 +53,22 @@ async def _is_server(daemon: Daemon, job: Job) -> bool:
     return bool(view.usage and view.usage.ports)
 
 
-def _look(folder: JobFolder, mask: Mask, start: int) -> tuple[str | None, int]:
-    """The last error that is new, as a traceback ends with its cause. And where the look ended."""
+def _look(folder: JobFolder, mask: Mask, start: int) -> tuple[list[str], int]:
+    """The errors that are new, and where the look ended."""
     log = Log(folder, mask)
     start = max(start, log.size - _NEW_BYTES)
-    new = log.block(start, _NEW_BYTES).whole_lines()
-    if not (errors := _errors_in(new.text())):
-        return None, new.end
+    block = log.block(start, _NEW_BYTES).whole_lines()
+    if not (errors := _errors_in(block.text())):
+        return [], block.end
     known: dict[str, set[str]] = {}
     for line in _errors_in(log.block(max(0, start - _OLD_BYTES), min(start, _OLD_BYTES)).text()):
         known.setdefault(shape_of(line := _NUMBER_OR_ID.sub("", line)), set()).add(line)
-    for line in reversed(errors):
+    new = {}
+    for line in errors:
         variants = known.get(shape_of(variant := _NUMBER_OR_ID.sub("", line)), set())
         if variant not in variants and len(variants) < _MOST_VARIANTS:
-            return line, new.end
-    return None, new.end
+            new[variant] = line
+    return [*new.values()], block.end
 
 
 def _errors_in(output: str) -> list[str]:

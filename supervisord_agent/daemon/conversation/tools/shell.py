@@ -20,6 +20,7 @@ from ...output.masking import refuse_masks
 from ...supervision import readiness
 from ...wait_deadline import Deadline
 from .login import log_in
+from .silence import falls_silent
 from .staleness import changed_files
 from .terminal import await_reply, wanted_a_terminal
 from .turn import Turn, ends_by_itself, tool
@@ -52,6 +53,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     spec.cwd = wire.to_os_text(PurePath((session and session.state.cwd) or start_cwd, own_cwd))
     beside = await _tasks_near(turn, spec)
     wait = 0 if op.ready or spec.pty else min(op.shell_wait, deadline.left)
+    patience = Deadline(min(op.longer_wait, deadline.left))
     try:
         started = await _start(turn, op, spec, session, wait)
     except DuplicateJob as error:
@@ -68,6 +70,8 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
     elif not job.done:
         if spec.pty:
             await await_reply(live, 0, op.shell_wait, prompt=True)
+        elif not job.is_service:
+            ran.fell_silent = await falls_silent(turn, live, patience)
         job = await call.daemon.views.one(live.job, measured=True)
     if session:
         await _keep(stored, job, ran, None if op.ready or op.only_login else session.state)

@@ -5,11 +5,13 @@ import math
 
 from ...supervision import usage
 from ...supervision.live_job import LiveJob
+from ...wait_deadline import Deadline
 from .turn import Turn, ends_by_itself
 
 # Each report makes the next wait longer, so a job that is quiet by nature costs few calls.
 _GROWTH = 3
 _CPU_SAMPLE = 0.3
+ENDS_A_WAIT = 20
 
 
 async def first_silent(
@@ -36,3 +38,14 @@ async def first_silent(
                 return live, 0
         soonest = min(soonest, left if left > 0 else least)
     return None, soonest
+
+
+async def falls_silent(turn: Turn, live: LiveJob, deadline: Deadline) -> bool:
+    """Wait until it does, or ends."""
+    while not (live.job.done or deadline.passed):
+        changed = live.changed
+        silent, soonest = await first_silent(turn, [live], ENDS_A_WAIT)
+        if silent:
+            return not live.job.done
+        await deadline.wait(changed, at_most=soonest)
+    return False

@@ -157,9 +157,8 @@ class Turn:
         if job.owner == self.call.owner:
             stored = await self.daemon.store.read(of_job, job)
             with suppress(OSError):  # On a full disk, the result matters more.
-                if found := await asyncio.to_thread(stored.collect, job, is_awaited):
-                    since.session = "took" if found[1] else "did_not_take"
-                    since.session_cwd = found[0].shown_cwd
+                state, since.session = await asyncio.to_thread(stored.collect, job, is_awaited)
+                since.session_cwd = state.shown_cwd
         return (await self.mask(job)).apply(since)
 
     async def notice(self, job: Job, *, summary: bool = True) -> Notice:

@@ -18,13 +18,12 @@ from ...output.search import Pattern
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
 from .reading import read_before
-from .silence import first_silent
+from .silence import ENDS_A_WAIT, first_silent
 from .turn import Turn, ends_by_itself, tool
 
 # Characters shown of a running job's output. Few, or repeated waits would fill the model's context.
 _PROGRESS_LIMIT = 2_000
 _LISTED = 20
-_SILENCE_THAT_ENDS_A_WAIT = 20
 _MATCHES = 100
 # Even a wait of 0 must leave a search the time to find what is there already.
 _SHORTEST_SEARCH = 0.25
@@ -84,7 +83,7 @@ async def wait(turn: Turn, op: WaitForJob) -> Waited:
                         return Waited(report)
         if deadline.passed and sum(not live.job.done for live in jobs) == len(unfinished):
             break
-        silent, soonest = await first_silent(turn, jobs, _SILENCE_THAT_ENDS_A_WAIT)
+        silent, soonest = await first_silent(turn, jobs, ENDS_A_WAIT)
         if silent and not silent.job.done:
             return Waited(await (await turn.reader(silent)).new(_PROGRESS_LIMIT), outcome="silent")
         await deadline.wait(*changes, at_most=soonest)
