@@ -86,7 +86,7 @@ class StoredState:
             sessions.write(late, " ".join(began_with.marks()).encode())
 
     def changes_of(self, job: Job) -> State | None:
-        """Those of a finished job that outlasted its call. As after a Ctrl-C, it may be half-way."""
+        """Those of a finished job that outlasted its call, even if it was stopped half-way."""
         path = f"{self.path}.{job.id}"
         with _changing, suppress(OSError, ValueError):
             if os.path.exists(f"{path}.late"):
