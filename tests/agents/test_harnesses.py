@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -132,8 +133,9 @@ def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
     sva.for_owner("me").start(f"{gate}; echo survived")
     harness = StandIn(box, SVA_OWNER="me")
     hook = harness.start_waiting()
-    # It takes its lock only after it has read the settings.
-    until(lambda: any("/notes/" in file.path for file in hook.open_files()))
+    # It takes its lock, reads the settings, and then connects. Its event loop has two sockets.
+    until(lambda: any(re.search(r"/notes/\w+\.lock", file.path) for file in hook.open_files()))
+    until(lambda: len(hook.net_connections("unix")) > 2)
     box.config.write_text("not toml")
     box.stop_daemon()
     until(hook.children)
