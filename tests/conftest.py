@@ -18,7 +18,7 @@ sys.dont_write_bytecode = False
 _LONGER_SUITES = [
     Path(__file__).parent / path
     for path in (
-        *("client/ssh", "compatibility", "daemon/identity", "faults", "fleet"),
+        *("client/ssh", "client/via", "compatibility", "daemon/identity", "faults", "fleet"),
         *("agents/test_typescript.py", "client/adapter/test_example.py"),
         *("daemon/test_pid_one.py", "system/test_kernel.py"),
     )

@@ -28,7 +28,9 @@ IMPORT_ORDER = """
     supervisord_agent_client.systemd
     supervisord_agent_client._client.connection
     supervisord_agent_client._client.origin
+    supervisord_agent_client._client.file_access
     supervisord_agent_client._client.link
+    supervisord_agent_client._client.callbacks
     supervisord_agent_client._client.local
     supervisord_agent_client._remote
     supervisord_agent_client._client

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ._client.blocking import Client as Client
 from ._client.options import Options as Options, SandboxOptions as SandboxOptions
 from ._version import __version__ as __version__
+from .hosts import Exec as Exec
 from .protocol.errors import (
     CursorInvalid as CursorInvalid,
     DuplicateJob as DuplicateJob,

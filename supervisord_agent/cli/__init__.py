@@ -8,6 +8,10 @@ from supervisord_agent._version import __version__
 
 
 def main() -> NoReturn:
+    if len(sys.argv) > 3 and sys.argv[1] == "piece":  # It cannot wait for the rest to load.
+        from supervisord_agent.remote import piece
+
+        sys.exit(piece.main(*sys.argv[2:]))
     gc.disable()  # Imports leave little garbage. `program.sva` turns collection back on.
     _require_own_client()
     from .program import run

@@ -24,10 +24,11 @@ def _completer(words_of: Callable[[Client], dict[str, str]]) -> Callable[..., li
         from click.shell_completion import CompletionItem
 
         words = {}
-        flags = {name: ctx.params.get(name) for name in ("owner", "home", "host")}
+        flags = {name: ctx.params.get(name) for name in ("owner", "home", "host", "via")}
         with suppress(SvaError), Client(**flags, autostart=False, patience=_CALL_TIMEOUT) as client:
             # Skip remote hosts: ssh could be slow, or ask for a passphrase while the user types.
-            if client.host is None and not ctx.params.get("hosts") and client.daemon_listens():
+            is_remote = client.host or ctx.params.get("hosts") or ctx.params.get("vias")
+            if not is_remote and client.daemon_listens():
                 words = words_of(client)
         return [
             CompletionItem(word, help=escaped(description[:60]))

@@ -120,8 +120,16 @@ json_option = click.option(
 home_option = _single_option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
-host_option = _single_option(
-    "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
+via_option = _single_option(
+    "--via",
+    metavar="CMD",
+    help="Reach a box through a command, like 'docker exec -i box'. [default: $SVA_VIA]",
+)
+host_option = combined(
+    _single_option(
+        "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
+    ),
+    via_option,
 )
 owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"
@@ -146,7 +154,7 @@ class WithClient(click.Command):
                 add_option(self)
 
     def invoke(self, ctx: click.Context) -> Any:
-        flags = {name: ctx.params.pop(name, None) for name in ("owner", "home", "host")}
+        flags = {name: ctx.params.pop(name, None) for name in ("owner", "home", "host", "via")}
         with Client(**flags, autostart=self._autostart) as client:
             for param in self.params:
                 if isinstance(param.type, JobId) and (typed := ctx.params[param.name]):

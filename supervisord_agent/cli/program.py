@@ -24,6 +24,7 @@ _SECTIONS = {
     "Run a project's Procfile": {"project": "up down"},
     "Look at jobs": {"list": "list top", "show": "show logs download", "events": "events"},
     "Steer jobs": {"steer": "cancel restart pause resume signal", "send": "send attach"},
+    "Move files": {"cp": "cp"},
     "Choose when jobs start": {"queue": "queue", "schedule": "schedule"},
     "Serve agents": {"agents": "mcp hook", "setup": "setup", "builtin": "builtin-shell"},
     "Look after the box": {

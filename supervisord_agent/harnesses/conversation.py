@@ -92,15 +92,20 @@ class Conversations:
     """The conversations of one harness process, which may run at once or one after another."""
 
     def __init__(
-        self, profile: Profile, owner: str | None, home: str | None, host: str | None
+        self,
+        profile: Profile,
+        owner: str | None,
+        home: str | None,
+        host: str | None,
+        via: str | None = None,
     ) -> None:
         self.profile = profile
         self.harness = find_harness()
         restore_environment(self.harness)
         self.tool_options: dict[str, Any] = {"guard": False}
         self._named_owner = owner or os.environ.get("SVA_OWNER")
-        self._home, self._host = home, host
-        self.client = AsyncClient(home=home, host=host)
+        self._home, self._host, self._via = home, host, via
+        self.client = AsyncClient(home=home, host=host, via=via)
         self._local = Home(None if self.client.host else home)
         self._local.create()
         self._folder = self._local.path / "harnesses"
@@ -229,7 +234,7 @@ class Conversations:
     def _slot(self) -> str:
         def has_work(slot: str) -> bool:
             try:
-                with Client(slot, home=self._home, host=self._host) as sva:
+                with Client(slot, home=self._home, host=self._host, via=self._via) as sva:
                     return bool(sva.list(UNFINISHED_STATES, limit=1) or sva.peek_inbox(0).total)
             except SvaError:
                 return False  # The first tool call will report the error.

@@ -8,11 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from supervisord_agent_client import Idle
-from supervisord_agent_client._client.link import REMOTE_TIMEOUT
 from supervisord_agent_client._remote.link import RemoteLink
 from supervisord_agent_client._remote.tunnel import Kind, Question
 from supervisord_agent_client.home import Home
-from supervisord_agent_client.hosts import shown
+from supervisord_agent_client.hosts import Route, name_of
 from supervisord_agent_client.platforms import require_linux
 
 if TYPE_CHECKING:
@@ -24,10 +23,9 @@ Box: TypeAlias = "LocalBox | RemoteBox"
 class RemoteBox:
     """The far end of the tunnel passes each call to a `LocalBox`, so it needs no daemon."""
 
-    def __init__(self, host: str, link: RemoteLink) -> None:
-        self._host = shown(host)
+    def __init__(self, host: Route, link: RemoteLink) -> None:
+        self._host = name_of(host)
         self._link = link
-        self._was_asked = False
 
     def ask(self, question: Question) -> Idle:
         answer = msgspec.convert(self._call(Kind.IDLE, msgspec.json.encode(question)), Idle)
@@ -44,14 +42,13 @@ class RemoteBox:
         return nullcontext()  # The far end checks and holds in one step.
 
     def _call(self, kind: Kind, *details: bytes) -> Any:
-        pending = self._link.ask(kind, *details, follows_up=self._was_asked)
-        self._was_asked = True
+        pending = self._link.ask(kind, *details)
         pending.wait()
         return msgspec.json.decode(pending.result())
 
 
 @contextmanager
-def open_boxes(hosts: Sequence[str], homes: Sequence[str | None]) -> Iterator[Sequence[Box]]:
+def open_boxes(hosts: Sequence[Route], homes: Sequence[str | None]) -> Iterator[Sequence[Box]]:
     """Each of the homes on each of the hosts, or on this machine if there is no host."""
     if not hosts:
         require_linux()
@@ -64,7 +61,7 @@ def open_boxes(hosts: Sequence[str], homes: Sequence[str | None]) -> Iterator[Se
         boxes = []
         for host in dict.fromkeys(hosts):
             for home in dict.fromkeys(homes):
-                link = links.enter_context(closing(RemoteLink(host, home, False, REMOTE_TIMEOUT)))
+                link = links.enter_context(closing(RemoteLink(host, home, autostart=False)))
                 boxes.append(RemoteBox(host, link))
         yield boxes
 

@@ -2,17 +2,21 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Any, NoReturn
 
 import msgspec
 
 from supervisord_agent_client import SvaError, __version__
 from supervisord_agent_client._client import connection
+from supervisord_agent_client._client.file_access import AnyStep, remove_abandoned_drafts
 from supervisord_agent_client._client.local import start_daemon
 from supervisord_agent_client._client.origin import Origin, own_origin
-from supervisord_agent_client._remote.ssh import read_messages, write_messages
+from supervisord_agent_client._remote.framing import read_messages, write_messages
 from supervisord_agent_client._remote.tunnel import Kind, Look, Opening, Outbox, Question, race
 from supervisord_agent_client.builds import is_outdated
 from supervisord_agent_client.home import Home
@@ -23,6 +27,13 @@ _NO_DAEMON = "The box is up, but its daemon is not. See the relay's log."
 # A client that falls this far behind loses broadcasts, and gets them back by replay.
 _MAX_BACKLOG = 1000
 _FAILURES = (SvaError, ValueError, OSError, msgspec.DecodeError, connection.Error)
+_HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
+
+_decode_step = msgspec.msgpack.Decoder(AnyStep).decode
+
+
+def is_heartbeat(frame: bytes) -> bool:
+    return frame == _HEARTBEAT
 
 
 class Session:
@@ -37,6 +48,11 @@ class Session:
         self._loop = asyncio.get_running_loop()
         self._daemon: connection.Connection | None = None
         self._is_closed = False
+        self._file_thread = ThreadPoolExecutor(
+            1
+        )  # One, since a file's steps must keep their order.
+        self._slow_work: set[asyncio.Future[Any]] = set()
+        self._next_heartbeat: asyncio.TimerHandle | None = None
 
     def receive(self, kind: str | None, data: bytes) -> None:
         if self._is_closed:
@@ -51,10 +67,11 @@ class Session:
                     self._answer(int(data), Look(self._origin, self._home.daemon_listens()))
                 case Kind.IDLE | Kind.RELEASE | Kind.SHUTDOWN:
                     number, _, details = data.partition(b" ")
-                    answer = partial(self._answer_with, int(number))
                     work = self._loop.run_in_executor(None, self._act_on_box, kind, details)
-                    work.add_done_callback(answer)
-                    self._send_heartbeats(work)
+                    self._await(work, partial(self._answer, int(number)))
+                case Kind.FILE:
+                    work = self._loop.run_in_executor(self._file_thread, self._use_file, data)
+                    self._await(work, partial(self.send, Kind.FILE))
                 case Kind.PING:
                     self.send(Kind.PING, b"")
                 case Kind.CLOSE:
@@ -71,6 +88,7 @@ class Session:
     def close(self, why: str, kind: Kind = Kind.CLOSE) -> None:
         self.send(kind, why.encode(errors="replace"))
         self._is_closed = True
+        self._file_thread.shutdown(wait=False, cancel_futures=True)
         daemon, self._daemon = self._daemon, None
         if daemon is not None:
             for descriptor in daemon.descriptors:
@@ -91,20 +109,36 @@ class Session:
         box.release()
         return None
 
-    def _send_heartbeats(self, work: asyncio.Future[object]) -> None:
-        """Without them, the client would take slow work for a dead daemon."""
-        if not work.done():
-            self._answer(None, None)
-            self._loop.call_later(wire.HEARTBEAT_INTERVAL, self._send_heartbeats, work)
+    def _use_file(self, data: bytes) -> bytes:
+        number = data[: data.index(b" ")]
+        step = _decode_step(memoryview(data)[len(number) + 1 :])
+        outcome = step.carry_out(wire.to_bytes(self._origin.cwd), self._home)
+        return msgspec.msgpack.encode((int(number), outcome))
 
-    def _answer_with(self, number: int, work: asyncio.Future[object]) -> None:
-        if (error := work.exception()) is None:
-            self._answer(number, work.result())
-        else:
-            self.refuse(str(error) if isinstance(error, _FAILURES) else repr(error))
+    def _await(self, work: asyncio.Future[Any], answer: Callable[[Any], None]) -> None:
+        def finish(_: object) -> None:
+            self._slow_work.remove(work)
+            if work.cancelled():
+                return
+            if (error := work.exception()) is None:
+                answer(work.result())
+            else:
+                self.refuse(str(error) if isinstance(error, _FAILURES) else repr(error))
 
-    def _answer(self, number: int | None, result: object) -> None:
-        """Reply as the daemon would. With no number, that is a heartbeat."""
+        self._slow_work.add(work)
+        work.add_done_callback(finish)
+        if self._next_heartbeat is None:
+            self._next_heartbeat = self._loop.call_later(wire.HEARTBEAT_INTERVAL, self._beat)
+
+    def _beat(self) -> None:
+        """Without heartbeats, the client would take slow work for a dead daemon."""
+        self._next_heartbeat = None
+        if self._slow_work:
+            self.send(Kind.FRAME, _HEARTBEAT)
+            self._next_heartbeat = self._loop.call_later(wire.HEARTBEAT_INTERVAL, self._beat)
+
+    def _answer(self, number: int, result: object) -> None:
+        """Reply as the daemon would."""
         reply = {"v": wire.VERSION, "id": number, "result": result}
         self.send(Kind.FRAME, msgspec.json.encode(reply))
 
@@ -139,40 +173,60 @@ class Session:
             self.close(_NO_DAEMON)
 
 
-async def serve_login() -> None:
+class Login:
+    """The far end that an exec has started. It serves one session after another."""
+
+    def __init__(self) -> None:
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        self.inbox = asyncio.Queue[tuple[str, bytes]]()
+        self.outbox = Outbox()
+        self._last_part = 0.0
+
+    def receive(self, kind: str, body: bytes) -> None:
+        if kind == Kind.PING:  # At once, even while a daemon starts.
+            self.outbox.put_nowait((Kind.PING, b""))
+        elif kind != Kind.PART:
+            self.inbox.put_nowait((kind, body))
+        elif time.monotonic() - self._last_part > wire.HEARTBEAT_INTERVAL / 2:
+            # On a slow link, the client's pings wait behind this long message.
+            self._last_part = time.monotonic()
+            self.outbox.put_nowait((Kind.PART, b""))
+
+    async def serve(self) -> NoReturn:
+        session, wants_upgrade = None, False
+        while True:
+            kind, body = await self.inbox.get()
+            try:
+                if session is None or kind == Kind.OPEN:
+                    session, wants_upgrade = await self._open(body)
+                elif kind == Kind.FRAME and wants_upgrade:  # The next session will ask for a start.
+                    session.close("The daemon is outdated.", Kind.NO_DAEMON)
+                else:
+                    session.receive(kind, body)
+            except _FAILURES as error:
+                self.outbox.put_nowait((Kind.REFUSE, str(error).encode(errors="replace")))
+            self.inbox.task_done()
+
+    async def _open(self, body: bytes) -> tuple[Session, bool]:
+        """A session, and whether its daemon must be replaced before it is used."""
+        require_linux()
+        opening = msgspec.json.decode(body, type=Opening)
+        home = Home(opening.home)
+        self.outbox.put_nowait((Kind.OPEN, str(home).encode()))
+        if opening.start and (not home.daemon_listens() or is_outdated(home)):
+            await asyncio.to_thread(start_daemon, home, for_login=True)
+        asyncio.get_running_loop().run_in_executor(None, remove_abandoned_drafts, home)
+        session = Session(self.outbox, home, own_origin(), if_no_daemon=Kind.NO_DAEMON)
+        return session, opening.autostart and not opening.start and is_outdated(home)
+
+
+async def serve_login(first_messages: bytes) -> None:
     """Serve until stdin ends."""
-    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    inbox = asyncio.Queue[tuple[str, bytes]]()
-    outbox = Outbox()
+    login = Login()
 
     async def read() -> None:
-        async for kind, body in read_messages(0):
-            if kind == Kind.PING:  # At once, even while a daemon starts.
-                outbox.put_nowait((Kind.PING, b""))
-            else:
-                inbox.put_nowait((kind, body))
+        async for kind, body in read_messages(0, first_messages):
+            login.receive(kind, body)
 
     with suppress(BrokenPipeError):
-        await race(read(), _serve_sessions(inbox, outbox), write_messages(1, outbox))
-
-
-async def _serve_sessions(inbox: asyncio.Queue[tuple[str, bytes]], outbox: Outbox) -> None:
-    session, wants_upgrade = None, False
-    while True:
-        kind, body = await inbox.get()
-        try:
-            if session is None or kind == Kind.OPEN:
-                require_linux()
-                opening = msgspec.json.decode(body, type=Opening)
-                home = Home(opening.home)
-                outbox.put_nowait((Kind.OPEN, str(home).encode()))
-                if opening.start and (not home.daemon_listens() or is_outdated(home)):
-                    await asyncio.to_thread(start_daemon, home, for_login=True)
-                session = Session(outbox, home, own_origin(), if_no_daemon=Kind.NO_DAEMON)
-                wants_upgrade = opening.autostart and not opening.start and is_outdated(home)
-            elif kind == Kind.FRAME and wants_upgrade:  # The next session will ask for a start.
-                session.close("The daemon is outdated.", Kind.NO_DAEMON)
-            else:
-                session.receive(kind, body)
-        except _FAILURES as error:
-            outbox.put_nowait((Kind.REFUSE, str(error).encode(errors="replace")))
+        await race(read(), login.serve(), write_messages(1, login.outbox))

@@ -124,8 +124,8 @@ def test_a_wait_outlives_the_daemon_the_server_and_the_relay(box, sva, site, gat
     assert (box.work / "starts").read_text() == "once\n"
 
 
-def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(box, sva, site):
-    far = site.client(patience="1h")  # So a call that waited would time the test out.
+def test_an_absent_box_is_told_from_a_silent_one_and_a_key_settles_what_happened(box, sva, site):
+    far = site.client(patience=4)
     with pytest.raises(Unavailable, match=r"box one is not connected.*The job was not sent"):
         far.run("true")
     site.start_control()
@@ -136,8 +136,9 @@ def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(bo
     hasty = site.client(patience=10)
     hasty.environment()
     pause(site.relay.pid)
-    with pytest.raises(Unavailable, match=r"^The box one does not answer") as late:
+    with pytest.raises(Unavailable, match=r"The box one does not answer") as late:
         hasty.start("touch late")
+    assert (late.value.box, late.value.may_have_arrived) == ("silent", True)
     site.relay.send_signal(signal.SIGCONT)
     arrived = far.pick_up(late.value.key, wait=None, seal=True)
     assert (box.work / "late").exists() == (arrived is not None)
@@ -145,13 +146,46 @@ def test_an_absent_box_is_unavailable_at_once_and_a_key_settles_what_happened(bo
     site.stop_relay()
     until(lambda: site.servers.use(_is_absent))
     with pytest.raises(Unavailable, match="box one is not connected") as unsent:
-        far.run("touch ran")
+        site.client().run("touch ran")
+    assert (unsent.value.box, unsent.value.may_have_arrived) == ("absent", False)
     site.start_control()
     assert far.pick_up(unsent.value.key, seal=True) is None
     with pytest.raises(KeySealed):
         far.run("touch ran", key=unsent.value.key)
     with pytest.raises(Invalid, match="one home"):
         site.client(home="/elsewhere")
+
+
+def test_a_relays_restart_fails_no_call_of_an_old_client_or_a_new_one(box, sva, site):
+    old = site.start_control()
+    old.status()
+    site.stop_relay()
+    until(lambda: site.servers.use(_is_absent))
+    with ThreadPoolExecutor() as pool:
+        clients = old, site.client(patience=120)
+        calls = [pool.submit(each.run, "echo once >> ran", None) for each in clients]
+        site.start_control()
+        assert all(call.result().ok for call in calls)
+    assert (box.work / "ran").read_text() == "once\n" * 2
+
+
+def test_a_call_wakes_an_absent_box_and_ends_its_hold(box, sva, site):
+    assert site.start_control().idle(hold="1h").held_until
+    site.stop_relay()
+    wakes = []
+    far = site.client(wake=lambda: wakes.append(site.start_relay("--control")))
+    assert (far.run("true", wait=None).ok, len(wakes)) == (True, 1)
+
+
+def test_files_need_control(box, sva, site):
+    site.start_relay()
+    until(site.fleet.boxes)
+    with pytest.raises(Unavailable, match="--control"):
+        site.client(patience=4).write_file("made", b"")
+    site.stop_relay()
+    far, data = site.start_control(), os.urandom(5_000_000)
+    far.write_file("made", data)
+    assert far.read_file("made") == (box.work / "made").read_bytes() == data
 
 
 async def _is_absent(connection):

@@ -24,9 +24,9 @@ async def test_slow_work_sends_heartbeats_until_its_answer(box, monkeypatch):
     async def next_reply():
         return json.loads((await outbox.get())[1])
 
-    assert [(await next_reply())["id"] for _ in range(2)] == [None, None]
+    assert [(await next_reply()).get("id") for _ in range(2)] == [None, None]
     exited.set()
-    while (reply := await next_reply())["id"] is None:
+    while (reply := await next_reply()).get("id") is None:
         pass
     assert (reply["id"], reply["result"]) == (7, 123)
 

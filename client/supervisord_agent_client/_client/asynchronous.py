@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from functools import wraps
 from typing import Any, Self, cast
 
-from . import streams
+from . import files, streams
 from .calls import Calls
 from .link import Pending
 from .methods import Awaiting, Method, P, T, add_methods
@@ -82,6 +82,7 @@ class AsyncClient(Calls, Awaiting):
     """
 
     follow = _stream(streams.follow)
+    stream_file = _stream(files.stream_file)
     events = _stream(streams.events, eager=True)
 
     async def close(self) -> None:

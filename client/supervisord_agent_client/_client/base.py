@@ -7,19 +7,23 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from .._version import __version__
 from ..builds import is_older
 from ..home import Home, StrPath
-from ..hosts import shown
+from ..hosts import Exec, Via, choose_route, name_of
 from ..protocol import wire
 from ..protocol.errors import Invalid, SvaError
 from ..protocol.records import Status
 from ..units import Duration, parse_duration
 from .link import LOCAL_TIMEOUT, REMOTE_TIMEOUT, Link, Steps
 from .local import LocalLink
+from .methods import Awaiting
 from .options import listed_ids
+
+if TYPE_CHECKING:
+    from .callbacks import Callbacks
 
 T = TypeVar("T")
 
@@ -39,6 +43,8 @@ class BaseClient:
         *,
         home: StrPath | None = None,
         host: str | Literal[False] | None = None,
+        via: Via | None = None,
+        wake: Callable[[], object] | None = None,
         autostart: bool = True,
         patience: Duration | None = None,
     ) -> None:
@@ -50,13 +56,15 @@ class BaseClient:
         `host` is a machine to reach through ssh, and `home` is then a path on that machine. `host`
         defaults to `$SVA_HOST`. Pass `False` to use this machine even if that variable is set. A
         `nats://SERVER:PORT/BOX` URL names a box of a fleet instead.
+
+        `via` reaches a box through its own exec, in place of `host`. It is an argv such as
+        `["docker", "exec", "-i", "box"]`, or a function that runs a shell command there and returns
+        its stdout. It defaults to `$SVA_VIA`. `wake` is called when the box is absent or silent.
         """
-        if host is None:
-            host = os.environ.get("SVA_HOST") or False
-        self.host = None if host is False else shown(str(host))
-        if patience is None:
-            patience = LOCAL_TIMEOUT if host is False else REMOTE_TIMEOUT
-        seconds = parse_duration(patience, "patience")
+        route = choose_route(host, via)
+        self.host = None if route is None else name_of(route)
+        usual = LOCAL_TIMEOUT if route is None else REMOTE_TIMEOUT
+        seconds = parse_duration(usual if patience is None else patience, "patience")
         # Allow for two heartbeats and, with autostart, for the time to replace a dead daemon.
         least = 4 if autostart else 2
         if seconds < least:
@@ -64,13 +72,23 @@ class BaseClient:
         self.owner = (
             owner or os.environ.get("SVA_OWNER") or os.environ.get("SVA_JOB_OWNER") or "default"
         )
+        if not (wake is None or callable(wake)):
+            raise Invalid("wake is not a function. Give one that takes no arguments.")
+        self._wake = wake
+        self._callbacks: Callbacks | None = None
+        if wake is not None or isinstance(route, Exec):
+            from . import callbacks  # Imported late, like the link below: it loads `asyncio`.
+
+            run = route.run if isinstance(route, Exec) else None
+            self._callbacks = callbacks.Callbacks(wake, run, can_await=isinstance(self, Awaiting))
         self._make_link: Callable[[], Link]
-        if host is False:
+        if route is None:
             self._make_link = partial(LocalLink, Home(home), autostart, seconds)
         else:
-            from .._remote.link import RemoteLink  # Imported late: it loads `asyncio`.
+            from .._remote.link import RemoteLink
 
-            self._make_link = partial(RemoteLink, host, home, autostart, seconds)
+            given = None if patience is None else seconds
+            self._make_link = partial(RemoteLink, route, home, autostart, given, self._callbacks)
         self._open_link()
         self._lender: BaseClient | None = None
         self._known_id: str | None = None
@@ -84,7 +102,12 @@ class BaseClient:
 
     def _open_link(self) -> None:
         self._own_link = self._make_link()
-        weakref.finalize(self, self._own_link.close).atexit = False
+        if self._wake is not None and self._callbacks is not None:
+            from .waking import Waker
+
+            self._own_link.waker = Waker(self._own_link, self._wake, self._callbacks)
+        # Collection must not block the event loop on which the link's last requests have to run.
+        weakref.finalize(self, self._own_link.close, wait=self._callbacks is None).atexit = False
         _links.add(self._own_link)
 
     @property
@@ -92,6 +115,8 @@ class BaseClient:
         holder = self._lender or self
         if holder._own_link.inherited:
             holder._open_link()
+        if self._callbacks is not None:
+            self._callbacks.note_caller()
         return holder._own_link
 
     def _close(self) -> None:

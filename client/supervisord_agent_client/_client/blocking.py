@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import wraps
 from typing import Any, Self, cast
 
-from . import streams
+from . import files, streams
 from .calls import Calls
 from .link import Pending
 from .methods import Blocking, Method, P, T, add_methods
@@ -52,6 +52,7 @@ class Client(Calls, Blocking):
     """A connection to the daemon that any number of threads can share."""
 
     follow = _stream(streams.follow)
+    stream_file = _stream(files.stream_file)
     events = _stream(streams.events, eager=True)
 
     def close(self) -> None:

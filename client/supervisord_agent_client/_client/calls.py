@@ -11,7 +11,7 @@ from ..protocol import records, wire
 from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import Chunk, Job, Queue, Schedule, ShellState, State, Status, Stream
 from ..units import Duration, parse_duration, parse_size
-from . import downloads, streams
+from . import downloads, files, streams
 from .base import BaseClient
 from .link import Steps
 from .methods import call
@@ -19,6 +19,8 @@ from .options import Command, Options, SandboxOptions, describe, listed, listed_
 from .origin import Origin
 
 T = TypeVar("T")
+
+_NOT_SENT = "The job was not sent."
 
 JobId = str
 """A job's id, or a name that the owner gave to one."""
@@ -189,6 +191,12 @@ class Calls(BaseClient):
 
     download = call(downloads.download)
 
+    read_file = call(files.read_file)
+
+    write_file = call(files.write_file)
+
+    _file_mode = call(files.file_mode)
+
     @call
     def send(
         self,
@@ -216,8 +224,12 @@ class Calls(BaseClient):
         ]
         ops[-1].keys, ops[-1].eof = listed(keys), eof
         job = yield from self._ask(ops[0])
-        for op in ops[1:]:
-            yield from self._ask(op)
+        try:
+            for op in ops[1:]:
+                yield from self._ask(op)
+        except Unavailable as error:
+            error.may_have_arrived = True  # The first part has.
+            raise
         return job
 
     @call
@@ -254,7 +266,11 @@ class Calls(BaseClient):
         added = describe("", {"env": extra_env or {}, "cwd": "/"})
         op = wire.Restart(id, caller.key, caller.env, added.env, seconds, with_skipped)
         op.by, op.reason = by or None, reason or None
-        return (yield from self._ask_by_id(op))
+        try:
+            return (yield from self._ask_by_id(op))
+        except Unavailable as error:
+            error.key = op.key
+            raise
 
     @call
     def cancel(
@@ -484,19 +500,16 @@ class Calls(BaseClient):
     def _submit(
         self, command: Command, options: Options, wait: float | None, attend: bool
     ) -> Steps[wire.Started]:
+        key = options.get("key")
         try:
             spec = yield from self._describe(command, options)
-        except Unavailable as error:
-            key = options.get("key") or wire.new_token()
-            raise Unavailable(f"{error} The job was not sent.", key=key) from None
-        try:
+            key = spec.key
             return (yield from self._ask(wire.Start(spec, wire.new_token(), attend), wait))
         except Unavailable as error:
-            raise Unavailable(
-                f"{error} To learn whether the job started, "
-                f"pick up its key {spec.key!r} with a seal.",
-                key=spec.key,
-            ) from None
+            error.key = key or wire.new_token()
+            advice = f"To learn whether the job started, pick up its key {key!r} with a seal."
+            error.args = (f"{error} {advice if error.may_have_arrived else _NOT_SENT}",)
+            raise
 
     def _describe(self, command: Command, options: Options) -> Steps[wire.JobSpec]:
         return describe(command, options, (yield from self._link.origin()))

@@ -1,22 +1,18 @@
 """Fetching a result file through the daemon, which may be on another machine."""
 
 import os
-import threading
-from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING
 
 from ..home import StrPath, to_path
 from ..protocol import wire
 from ..protocol.errors import Invalid, NotFound, OutputExpired, StorageError
 from ..protocol.records import Artifact, Job
 from .base import BaseClient
-from .link import Pending, Steps
+from .link import Steps, in_thread
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-T = TypeVar("T")
 
 
 def download(self: BaseClient, id: str, path: str, to: StrPath) -> Steps["Path"]:
@@ -31,8 +27,8 @@ def download(self: BaseClient, id: str, path: str, to: StrPath) -> Steps["Path"]
         advice = have if job.done else "They are listed when it ends, so wait for it."
         raise NotFound(f"Job {job.id} has no result file {path!r}. {advice}", job.id)
     target = to_path(os.path.expanduser(to))
-    if os.fspath(to).endswith("/") or (yield from _in_thread(os.path.isdir, target)):
-        target = yield from _in_thread(_path_inside, target, to_path(path).name)
+    if os.fspath(to).endswith("/") or (yield from in_thread(os.path.isdir, target)):
+        target = yield from in_thread(_path_inside, target, to_path(path).name)
     return (yield from _copy(self, job, artifact, target))
 
 
@@ -43,7 +39,7 @@ def download_all(self: BaseClient, id: str, to: StrPath) -> Steps[list["Path"]]:
         advice = "Name them with --artifacts." if job.done else "Wait for it to end."
         raise NotFound(f"Job {job.id} lists no result files. {advice}", job.id)
     folder = to_path(os.path.expanduser(to)).absolute()
-    sources = yield from _in_thread(
+    sources = yield from in_thread(
         lambda: {_path_inside(folder, each["path"]): each for each in job.artifacts}
     )
     if len(sources) < len(job.artifacts):
@@ -79,13 +75,13 @@ def _copy(self: BaseClient, job: Job, artifact: Artifact, target: "Path") -> Ste
 
     digest, offset = hashlib.sha256(), 0
     try:
-        with closing((yield from _in_thread(Draft, target))) as draft:
+        with closing((yield from in_thread(Draft, target))) as draft:
             while offset < artifact["size"]:
                 data = yield from self._ask(wire.Download(job.id, artifact["path"], offset))
                 if not data:
                     break
-                yield from _in_thread(draft.write, data)
-                yield from _in_thread(digest.update, data)
+                yield from in_thread(draft.write, data)
+                yield from in_thread(digest.update, data)
                 offset += len(data)
             if artifact["sha256"] not in ("", digest.hexdigest()):
                 raise OutputExpired(
@@ -93,22 +89,7 @@ def _copy(self: BaseClient, job: Job, artifact: Artifact, target: "Path") -> Ste
                     "copied. Write files to $SVA_ARTIFACTS, where later jobs leave them alone.",
                     job.id,
                 )
-            yield from _in_thread(draft.commit)
+            yield from in_thread(draft.commit)
     except OSError as error:
         raise StorageError(f"Cannot write {target}: {error.strerror}. Choose another.") from None
     return target
-
-
-def _in_thread(blocking: Callable[..., T], *arguments: object) -> Steps[T]:
-    """Run a blocking function on another thread, because the caller may be an event loop."""
-    done = Pending()
-
-    def run() -> None:
-        try:
-            done.settle(blocking(*arguments))
-        except Exception as error:
-            done.settle(error)
-
-    threading.Thread(target=run).start()
-    yield done
-    return cast(T, done.result())

@@ -5,16 +5,23 @@ import os
 import sys
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Literal
 
 from ..builds import is_outdated
 from ..home import SVA, Home
 from ..platforms import is_in_a_limited_job, require_linux
 from ..protocol.errors import Unavailable
 from .connection import Connection
-from .link import TICK, Link, Steps
+from .link import TICK, Link, Pending, Steps
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from .file_access import Step
 
 _START_TIMEOUT = 30.0
+_BRIDGE_LOOKS = 10
 _UNIT_TIMEOUT = 5.0  # If the unit is only slow, its daemon later takes over from ours.
 
 
@@ -28,11 +35,36 @@ class LocalLink(Link):
         yield from ()
         return self._home.daemon_listens()
 
+    def use_file(self, step: "Step", *, awaited: bool = True) -> Pending:
+        """This process does it, so a caller in a sandbox reaches only what it could anyway."""
+        self._require_open()
+        pending = Pending()
+        work = self._file_thread.submit(step.carry_out, b"/", self._home)
+        work.add_done_callback(lambda _: pending.settle(work.exception() or work.result()))
+        return pending
+
+    @cached_property
+    def _file_thread(self) -> "Executor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(1, "sva-files")
+
+    def close(self, *, wait: bool = True) -> None:
+        super().close(wait=wait)
+        if "_file_thread" in vars(self) and not self.inherited:
+            self._file_thread.shutdown(wait)
+
     def _maintain_connection(self) -> None:
         if self._connection is not None or not self._awaited():
             return
         home = self._home
         listens = home.daemon_listens()
+        if listens and _is_bridged(home):
+            raise Unavailable(
+                f"No daemon of this machine has {home}, yet its socket answers, as a bridge to "
+                "another machine would. A job would take this machine's environment there. Reach "
+                "that box with via= (--via) or host= (--host)."
+            )
         if (self._autostart and is_outdated(home)) if listens else self._may_start():
             began = time.monotonic()
             listens = start_daemon(home) and home.daemon_listens()
@@ -45,6 +77,29 @@ class LocalLink(Link):
         if self._connection is None and not self._autostart:
             return f"{silence} Start one with `sva daemon`."
         return f"{silence} Check that it is not stopped, and see {self._home.log}."
+
+    def _state_of_box(self) -> Literal["absent", "silent"]:
+        return "absent" if self._connection is None else "silent"
+
+    def _is_surely_away(self) -> bool:
+        return self._connection is None and not self._autostart
+
+
+def _is_bridged(home: Home) -> bool:
+    """A daemon holds its home's lock for as long as it listens, and a bridge does not."""
+    for _ in range(_BRIDGE_LOOKS):  # A daemon that is killed may lose its lock first.
+        try:
+            with open(f"{home}/daemon.lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_UN)
+        except FileNotFoundError:
+            pass
+        except OSError:  # It is held, or we cannot tell.
+            return False
+        time.sleep(0.05)
+        if not home.daemon_listens():
+            return False
+    return True
 
 
 def start_daemon(home: Home, *, for_login: bool = False) -> bool:

@@ -9,16 +9,18 @@ import asyncio
 import selectors
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from enum import StrEnum
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from .._client.connection import Arrivals
 from .._client.origin import Origin
+from ..protocol import wire
 from ..protocol.errors import SvaError, Unavailable
 
 T = TypeVar("T")
@@ -42,6 +44,7 @@ class Kind(StrEnum):
     IDLE = "idle"
     RELEASE = "release"
     SHUTDOWN = "shutdown"
+    FILE = "file"
     NO_DAEMON = "no-daemon"
     """Ends a login's session that found no daemon to connect to."""
 
@@ -83,6 +86,8 @@ class Refused(Unavailable):
 class Absent(Unavailable):
     """The network is there, but the box is not."""
 
+    box = "absent"
+
 
 class Broken(Unavailable):
     """The tunnel has ended, and another may work."""
@@ -91,23 +96,50 @@ class Broken(Unavailable):
 class Silent(Broken):
     """The far end has stopped answering."""
 
-
-class Bounced(Broken):
-    """The far end had already gone when we sent it a message."""
+    box = "silent"
 
 
-class Carrier(Protocol):
+class HungUp(Broken):
+    """The client has no more use for the tunnel."""
+
+
+class Carrier(ABC):
     """A way to one machine. It carries each of a link's tunnels in turn."""
 
-    has_connected: bool
-    """Whether this way has ever worked. Until it has, a failure is probably a mistake."""
-    silence: str
-    """What to say when the far end stops answering."""
+    longest_wait: float | None = None
+    """If the far end can speak only when it is asked: how long it may keep its answer back."""
 
+    def __init__(self, name: str, patience: float) -> None:
+        self.name = name
+        self.answer_timeout = max(2 * wire.HEARTBEAT_INTERVAL, patience / 5)
+        """The far end counts as silent after this long."""
+        self.has_connected = False
+        """Whether this way has ever worked. Until it has, a failure is probably a mistake."""
+        self.may_be_paused = False
+        """The client's last request asked whether it could pause the box."""
+        self.silence = self.hang = f"{name} does not answer, so it may be paused. Wake it."
+        self._patience = patience
+        self._home = ""
+
+    @abstractmethod
     async def carry(self, tunnel: "Tunnel") -> None:
         """Send what comes into its outbox, and pass it what arrives. Raise when that fails."""
 
-    def explain_time_out(self, tunnel: "Tunnel | None", last_error: SvaError | None) -> str: ...
+    def pass_on(self, tunnel: "Tunnel", kind: str, body: bytes) -> None:
+        if kind == Kind.REFUSE:
+            raise Refused(f"On {self.name}: {body.decode(errors='replace')}")
+        if kind == Kind.OPEN:
+            self.has_connected, self._home = True, body.decode(errors="replace")
+        tunnel.receive(kind, body)
+
+    def explain_time_out(self, is_open: bool, last_error: SvaError | None) -> str:
+        name, seconds = self.name, f"{self._patience:g} s"
+        if is_open:
+            return (
+                f"No daemon answered in {self._home} on {name} for {seconds}. Start one there with "
+                "`sva daemon --detach`, or check that it is not stopped and see its daemon.log."
+            )
+        return f"{name} was out of reach for {seconds}. {last_error or self.hang}"
 
 
 class Tunnel:
@@ -123,6 +155,11 @@ class Tunnel:
         """Unless there is a `failure` too, the tunnel can take another session."""
         self.last_sent = time.monotonic()
         self.unanswered_since: float | None = None
+        self.is_resting = False
+        """Its carrier hears nothing more until something is sent."""
+        self.has_advanced = False
+        """Part of a long message has got through."""
+        self.file_replies: deque[bytes] = deque()
         self._carrier = carrier
         self._wake = wake
         self._replies: deque[bytes] = deque()
@@ -132,20 +169,24 @@ class Tunnel:
         # `poll` keeps nothing in the kernel that a forked child could disturb.
         self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
         self._thread = threading.Thread(target=self._run_thread, name="sva-tunnel", daemon=True)
-        self._thread.start()
+
+    def start(self) -> None:
+        """What has been sent so far goes with the carrier's first trip."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def open_session(self, opening: bytes) -> None:
         self.session_ended_by, self.unanswered_since, self._subscribed = None, None, False
         self.send(opening, Kind.OPEN)
 
     def send(self, frame: bytes, kind: Kind = Kind.FRAME) -> None:
-        self.last_sent = time.monotonic()
+        self.last_sent, self.is_resting = time.monotonic(), False
         if self.opened.is_set() and kind != Kind.UNSUBSCRIBE:  # The one kind that gets no answer.
             self.unanswered_since = self.unanswered_since or self.last_sent
         self._call(lambda: self.outbox.put_nowait((kind, frame)))
 
     def has_reply(self) -> bool:
-        return bool(self._replies)
+        return bool(self._replies or self.file_replies)
 
     def take_arrivals(self) -> Arrivals:
         hung_up = self.failure is not None or self.session_ended_by is not None
@@ -163,11 +204,12 @@ class Tunnel:
             self.end()
 
     def end(self, failure: SvaError | None = None) -> None:
-        self.failure = self.failure or failure or Broken("The client hung up.")
+        self.failure = self.failure or failure or HungUp("The client hung up.")
         self._call(self._ended.set)
 
     def join(self) -> None:
-        self._thread.join(_CLOSE_TIMEOUT)
+        if self._thread.is_alive():
+            self._thread.join(_CLOSE_TIMEOUT)
 
     def _call(self, function: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop has closed, and `failure` says why.
@@ -180,12 +222,22 @@ class Tunnel:
         match kind:
             case Kind.OPEN:
                 self.opened.set()
+                self._wake()
+            case Kind.PART:
+                self.has_advanced = True
+            case Kind.FILE:
+                self.file_replies.append(data)
+                self._wake()
             case Kind.FRAME | Kind.EVENT:
                 (self._replies if kind == Kind.FRAME else self._broadcasts).append(data)
                 self._wake()
             case Kind.CLOSE | Kind.NO_DAEMON:
                 self.session_ended_by = Kind(kind)
                 self._wake()
+
+    def rest(self) -> None:
+        self.is_resting = True
+        self._wake()
 
     def _run_thread(self) -> None:
         try:

@@ -1,5 +1,7 @@
 """What can go wrong, with the code that names each failure on the wire."""
 
+from typing import Literal
+
 BY_CODE: dict[str, type["SvaError"]] = {}
 
 
@@ -44,6 +46,11 @@ class QueueFull(SvaError, code="queue_full"):
 
 class Unavailable(SvaError, code="unavailable"):
     """No daemon answered. A start may still have arrived: use `key` to find out."""
+
+    box: Literal["absent", "silent"] | None = None
+    """Whether the box was not there or did not answer. `None` if the cause is another."""
+    may_have_arrived: bool = True
+    """False only if the call has surely had no effect, and never will."""
 
 
 class StorageError(SvaError, code="storage"):

@@ -67,6 +67,7 @@ def mcp(
     owner: str | None,
     home: str | None,
     host: str | None,
+    via: str | None,
 ) -> None:
     """Serve the agent tools over MCP, on stdio."""
     import uvloop
@@ -77,7 +78,7 @@ def mcp(
 
     require_sdk()
     profile = profiles.load(harness)
-    conversations = Conversations(profile, owner, home, host)
+    conversations = Conversations(profile, owner, home, host, via)
     settings = load_settings()
     conversations.tool_options = {
         "shell_wait": settings.shell_wait,
@@ -95,7 +96,9 @@ def mcp(
 @click.command()
 @_harness_option
 @connection_options
-def hook(harness: str | None, owner: str | None, home: str | None, host: str | None) -> int:
+def hook(
+    harness: str | None, owner: str | None, home: str | None, host: str | None, via: str | None
+) -> int:
     """Wake a harness's model when a job ends or needs input.
 
     It reads the hook's JSON on stdin. For SessionStart it lists the jobs. For any other event it
@@ -112,4 +115,4 @@ def hook(harness: str | None, owner: str | None, home: str | None, host: str | N
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    return handle(event, Conversations(profile, owner, home, host))
+    return handle(event, Conversations(profile, owner, home, host, via))

@@ -1,5 +1,6 @@
 """`sva idle`: whether the box can be paused, and pausing it safely. It never starts a daemon."""
 
+import os
 import subprocess
 import time
 from collections.abc import Sequence
@@ -10,10 +11,11 @@ import click
 from supervisord_agent.idle.boxes import Box, ask_all, open_boxes
 from supervisord_agent_client import Idle, Invalid
 from supervisord_agent_client._remote.tunnel import Question
+from supervisord_agent_client.hosts import choose_route
 
 from ..display import phrases
 from ..display.printing import given, print_result, tell
-from ..options import DURATION, check_exec, json_option
+from ..options import DURATION, check_exec, json_option, repeated_option
 
 BUSY = 1
 PAUSE_FAILED = 3
@@ -35,9 +37,9 @@ _RECHECK_INTERVAL = 1.0
     "hosts",
     metavar="HOST",
     multiple=True,
-    envvar="SVA_HOST",
     help="Check this ssh host instead. Can be repeated. [default: $SVA_HOST]",
 )
+@repeated_option("--via", "vias", "Check the box that this reaches instead.", metavar="CMD")
 @click.option("--strict", is_flag=True, help="Count services and leftover processes too.")
 @click.option(
     "--users",
@@ -54,6 +56,7 @@ _RECHECK_INTERVAL = 1.0
 def idle(
     homes: tuple[str, ...],
     hosts: tuple[str, ...],
+    vias: tuple[str, ...],
     strict: bool,
     users: bool,
     quiet: float,
@@ -70,18 +73,22 @@ def idle(
     """
     if release and (pause or held or until_idle):
         raise Invalid("--release stands alone. Leave out --exec, --hold and --until-idle.")
+    if not (hosts or vias or os.environ.get("SVA_VIA")):
+        hosts = tuple(os.environ.get("SVA_HOST", "").split())
+    named = [*hosts, *(choose_route(None, via) for via in vias)] or [choose_route(None, None)]
+    routes = [route for route in named if route is not None]
     if pause is not None:
-        if hosts:
+        if routes:
             raise Invalid("--exec works on this machine only. For another, use --hold.")
         check_exec(pause)
-    boxes = click.get_current_context().with_resource(open_boxes(hosts, homes or [None]))
+    boxes = click.get_current_context().with_resource(open_boxes(routes, homes or [None]))
     if release:
         for box in boxes:
             box.release()
         print_result({"released": True})
         return 0
     # A host waits on a thread, which nothing could end if we left, so it waits only briefly.
-    longest_wait = _RECHECK_INTERVAL if hosts else None
+    longest_wait = _RECHECK_INTERVAL if routes else None
     wait = longest_wait if until_idle else 0
     while True:
         recheck_at = time.monotonic() + _RECHECK_INTERVAL

@@ -38,8 +38,14 @@ Found = list[tuple[str | None, Job]]
 @options.owner_option
 @options.home_option
 @repeated_option("--host", "hosts", "List the jobs of this ssh host, in place of $SVA_HOST.")
+@repeated_option("--via", "vias", "List the jobs of the box that this reaches.", metavar="CMD")
 def list_jobs(
-    selection: Selection, before: str | None, limit: int, hosts: tuple[str, ...], **flags: Any
+    selection: Selection,
+    before: str | None,
+    limit: int,
+    hosts: tuple[str, ...],
+    vias: tuple[str, ...],
+    **flags: Any,
 ) -> int:
     """List jobs, newest first.
 
@@ -52,7 +58,9 @@ def list_jobs(
         limit = sys.maxsize
     keep_live = by_default and before is None and not given.json
     fetch = partial(_fetch, selection=selection, before=before, limit=limit, keep_live=keep_live)
-    clients = [ctx.with_resource(Client(**flags, host=h)) for h in dict.fromkeys(hosts or [None])]
+    boxes: list[dict[str, Any]] = [{"host": host} for host in dict.fromkeys(hosts)]
+    boxes += [{"via": via} for via in dict.fromkeys(vias)]
+    clients = [ctx.with_resource(Client(**flags, **box)) for box in boxes or [{}]]
     if len(clients) == 1:
         found, failed = [(clients[0].host, job) for job in fetch(clients[0])], False
     elif before is not None or selection.ids:
@@ -121,7 +129,7 @@ def _ask_hosts(clients: list[Client], fetch: Callable[[Client], list[Job]]) -> t
 @options.owner_option
 @options.home_option
 @options.host_option
-def top(owner: str | None, home: str | None, host: str | None) -> int:
+def top(owner: str | None, home: str | None, host: str | None, via: str | None) -> int:
     """Watch jobs and their output, live.
 
     It shows every owner's, unless --owner names one. Arrows select a job, `c` cancels it, `r`
@@ -138,7 +146,7 @@ def top(owner: str | None, home: str | None, host: str | None) -> int:
 
     from ..top.app import Top
 
-    app = Top(AsyncClient(owner, home=home, host=host), only_owner=owner or None)
+    app = Top(AsyncClient(owner, home=home, host=host, via=via), only_owner=owner or None)
     if (failure := app.run()) is not None:
         raise failure
     return SVA_FAILED if app.return_code else 0

@@ -51,8 +51,9 @@ def _project() -> str:
 def _project_jobs(client: Client, filters: Filters) -> list[Job]:
     """Of every owner, oldest first."""
     if client.host:
+        variable = "SVA_VIA" if os.environ.get("SVA_VIA") else "SVA_HOST"
         raise Invalid(
-            f"A project is a directory of this machine, but SVA_HOST is {client.host}. "
+            f"A project is a directory of this machine, but {variable} is {client.host}. "
             "Unset it, or log in there and run this."
         )
     jobs = list_all(client, filters | {"labels": {PROJECT: _project()}, "all_owners": True})

@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 
 import click
@@ -8,7 +9,7 @@ from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent.harnesses.setup.plugin import Plugin, plugins
 from supervisord_agent_client import Invalid, SvaError
 from supervisord_agent_client.home import Home
-from supervisord_agent_client.hosts import is_nats
+from supervisord_agent_client.hosts import Argv, Route, choose_route, is_nats
 from supervisord_agent_client.text import one_line
 
 from ..display.printing import given, print_json
@@ -40,6 +41,7 @@ def setup(
     owner: str | None,
     home: str | None,
     host: str | None,
+    via: str | None,
 ) -> int:
     """Put sva into a harness, or with no name, into every one on PATH.
 
@@ -47,10 +49,11 @@ def setup(
     """
     if install and uninstall:
         raise Invalid("Give --install or --uninstall, not both.")
-    host = host or os.environ.get("SVA_HOST")
-    beside = beside or bool(host)  # A harness's own shell runs on this machine.
+    route = choose_route(host or None, via)
+    is_remote = route is not None
+    beside = beside or is_remote  # A harness's own shell runs on this machine.
     choices = Choices(
-        _connection(owner, home, host), _sandbox(sandbox, writable, host), trust, beside
+        _connection(owner, home, route), _sandbox(sandbox, writable, is_remote), trust, beside
     )
     if not (install or uninstall):
         if harness is None:
@@ -75,23 +78,25 @@ def setup(
     return 1 if any(report["error"] for report in reports) else 0
 
 
-def _connection(owner: str | None, home: str | None, host: str | None) -> list[str]:
-    if not host and (home is not None or os.environ.get("SVA_HOME")):
+def _connection(owner: str | None, home: str | None, route: Route | None) -> list[str]:
+    host = route if isinstance(route, str) else None
+    via = shlex.join(route.words) if isinstance(route, Argv) else None
+    if route is None and (home is not None or os.environ.get("SVA_HOME")):
         home = str(Home(home))
     if host and is_nats(host):
         from supervisord_agent_client._remote.nats.address import parse
 
         host = parse(host, with_box=True).url_without_secret()
-    flags = {"owner": owner, "home": home, "host": host}
+    flags = {"owner": owner, "home": home, "host": host, "via": via}
     return [f"--{name}={value}" for name, value in flags.items() if value]
 
 
-def _sandbox(mode: str | None, writable: tuple[str, ...], host: str | None) -> list[str]:
+def _sandbox(mode: str | None, writable: tuple[str, ...], is_remote: bool) -> list[str]:
     if mode is None:
         if writable:
             raise Invalid("--writable describes a sandbox. Give --sandbox too.")
         return []
-    if not host:
+    if not is_remote:
         from supervisord_agent.keeper.sandbox import probe  # Imported late: it needs Linux.
 
         # Make them absolute, because the server starts in other directories.

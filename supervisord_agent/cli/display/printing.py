@@ -17,6 +17,7 @@ class _SharedFlags:
 
     json: bool = False
     host: str | None = None
+    via: str | None = None
     home: str | None = None
     owner: str | None = None
 
@@ -24,14 +25,16 @@ class _SharedFlags:
 given = _SharedFlags()
 
 
-def hint(command: str, *arguments: str, flags: tuple[str, ...] = ("host", "home", "owner")) -> str:
+def hint(
+    command: str, *arguments: str, flags: tuple[str, ...] = ("host", "via", "home", "owner")
+) -> str:
     """A command to suggest, with the flags that the user gave to reach these jobs."""
     import shlex
 
     words = []
     for name in flags:
         if value := getattr(given, name):
-            words += [f"--{name}", shown(value)]
+            words += [f"--{name}", "..." if name == "via" else shown(value)]  # It may hold secrets.
     return f"`{shlex.join(['sva', command, *words, *arguments])}`"
 
 

@@ -33,7 +33,7 @@ class Choices(NamedTuple):
 
     @property
     def host(self) -> bool:
-        return any(each.startswith("--host=") for each in self.connection)
+        return any(each.startswith(("--host=", "--via=")) for each in self.connection)
 
     def server(self, profile: str) -> list[str]:
         return [*SVA, "mcp", f"--harness={profile}", *self.connection, *self.sandbox]

@@ -1,5 +1,7 @@
 """Users' ssh settings and profiles, and every way in which a login can fail."""
 
+import os
+import shutil
 import socket
 import subprocess
 
@@ -146,3 +148,18 @@ def test_a_host_is_given_in_any_form_that_ssh_takes(far):
     far.alias(LOOPBACK, Port=1)
     user = far.root.owner()
     assert not far.client(host=f"ssh://{user}@{LOOPBACK}:{far.wire.port}").daemon_listens()
+
+
+def test_ssh_with_a_key_and_a_config_of_its_own_is_a_via(box, far):
+    config = far.root / "own_config"
+    config.write_text(far.ssh_config.read_text().replace(f"IdentityFile {far.key}", ""))
+    ssh = shutil.which("ssh", path=os.defpath)
+    sva = box.client(
+        autostart=True, via=[ssh, "-F", config, "-i", far.key, far.host], home=far.home
+    )
+    # This is no login, so the profile is not read.
+    assert (
+        sva.run("echo $PWD ${WHERE-unset}", cwd="~", wait=None).tail == f"{far.login_home} unset\n"
+    )
+    sva.write_file("~/made", data := os.urandom(1_000_000))
+    assert far.client().read_file("~/made") == data

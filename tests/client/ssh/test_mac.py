@@ -112,7 +112,9 @@ def test_a_mac_as_the_host_is_refused_too(box, far):
 
 def test_writing_to_an_ssh_that_has_stopped_reading_raises_no_sigpipe(far):
     # It closes its input, says that the tunnel is open, and stays until the client has pinged it.
-    write_script(far.bin / "ssh", '[ $1 = -G ] && exit; exec <&-; echo "sva:open /"; sleep 60')
+    write_script(
+        far.bin / "ssh", '[ $1 = -G ] && exit; exec <&-; printf "\\nsva:open 1\\n/"; sleep 60'
+    )
     program = """
 import signal
 from supervisord_agent_client import Client, Unavailable

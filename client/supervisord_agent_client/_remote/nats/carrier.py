@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from ...protocol import wire
 from ...protocol.errors import SvaError
-from ..tunnel import Absent, Bounced, Broken, Kind, Outbox, Refused, Tunnel, race
+from ..tunnel import Absent, Broken, Carrier, Kind, Outbox, Refused, Silent, Tunnel, race
 from . import CONTROL, REPLIES
 from .address import parse
 from .connection import Connection, connected
@@ -68,13 +68,11 @@ class Side:
         return kind, data
 
 
-class NatsCarrier:
-    def __init__(self, host: str, patience: float, answer_timeout: float) -> None:
+class NatsCarrier(Carrier):
+    def __init__(self, host: str, patience: float) -> None:
         self._address = parse(host, with_box=True)
         self._box = self._address.box
-        self._patience = patience
-        self._answer_timeout = answer_timeout
-        self.has_connected = False
+        super().__init__(str(self._box), patience)
         self.silence = f"The box {self._box} does not answer, so it may be paused. Wake it."
 
     async def carry(self, tunnel: Tunnel) -> None:
@@ -91,7 +89,7 @@ class NatsCarrier:
                 if tunnel.opened.is_set() and connection.nats.is_connected:
                     await side.publish(Kind.CLOSE)
 
-    def explain_time_out(self, tunnel: Tunnel | None, last_error: SvaError | None) -> str:
+    def explain_time_out(self, is_open: bool, last_error: SvaError | None) -> str:
         cause = last_error or "Check that neither it nor its daemon is stopped."
         return f"The box {self._box} did not answer for {self._patience:g} s. {cause}"
 
@@ -99,9 +97,9 @@ class NatsCarrier:
         """The rest waits for the answer to `open`, which says where to send it."""
         await side.publish(*await tunnel.outbox.get())
         try:
-            await asyncio.wait_for(tunnel.opened.wait(), self._answer_timeout)
+            await asyncio.wait_for(tunnel.opened.wait(), self.answer_timeout)
         except TimeoutError:
-            raise Absent(self.silence) from None
+            raise Silent(self.silence) from None
         await side.deliver(tunnel.outbox)
 
     async def _receive(self, messages: asyncio.Queue[Msg], side: Side, tunnel: Tunnel) -> NoReturn:
@@ -109,7 +107,7 @@ class NatsCarrier:
             message = await messages.get()
             if (message.headers or {}).get("Status") == "503":  # The server's "no responders".
                 if tunnel.opened.is_set():
-                    raise Bounced("Its relay has gone.")
+                    raise Broken("Its relay has gone.")
                 raise Absent(
                     f"The box {self._box} is not connected to {self._address}. Wake it, and check "
                     "that it runs `sva relay --control`."

@@ -1,0 +1,104 @@
+"""Waking a paused box for a call, and ending the hold under which it was paused."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+import msgspec
+
+from ..protocol import wire
+from ..protocol.errors import SvaError
+from ..protocol.records import Idle
+from .callbacks import Callbacks
+from .link import Link, Pending
+
+# Whoever takes a hold gets this long to pause the box. To end the hold sooner could start a job
+# that the pause then catches.
+_TIME_TO_PAUSE = 5.0
+_RETRY_INTERVAL = 2.0
+_STARTS = ("start", "restart", "tool_shell", "tool_recover")
+
+
+class Waker:
+    """One outage gets one call of `wake`, however many calls wait, unless that raises.
+
+    A box has one hold, and a runner that was restarted cannot know that it took it. So this ends
+    any hold that is older than the wake-up.
+    """
+
+    def __init__(self, link: Link, wake: Callable[[], object], callbacks: Callbacks) -> None:
+        self.error: BaseException | None = None
+        self._link, self._wake, self._callbacks = link, wake, callbacks
+        self._attempt: Future[object] | None = None
+        self._next_attempt = 0.0
+        self._hold: Pending | None = None
+        """This client's latest request for a hold."""
+        self._held_at = self._next_check = 0.0
+        self._turns = 0
+        """It counts holds and wake-ups, each of which makes an earlier check out of date."""
+
+    def note_request(self, pending: Pending, op: wire.Op[object], wait: float | None) -> None:
+        """A box can answer and still be held: its provider woke it, or the pause never came."""
+        now, starts = time.monotonic(), op.__struct_config__.tag in _STARTS
+        if isinstance(op, wire.GetIdle):
+            if op.hold:
+                self._hold, self._next_check = pending, 0
+                self._held_at, self._turns = now, self._turns + 1
+        elif (starts or wait != 0) and now >= self._next_check:
+            self._next_check = now + _TIME_TO_PAUSE
+            check, turn = self._link.send_aside(wire.GetIdle()), self._turns
+            check.when_settled(lambda: self._plan_release(check, starts, turn))
+
+    def note_outage(self) -> None:
+        with self._link.lock:
+            is_waking = self._attempt is not None and not self._attempt.done()
+            if is_waking or time.monotonic() < self._next_attempt:
+                return
+            if self.error is None:
+                self._link.renew_patience()
+            hold = self._hold
+            is_earlier = hold is None or not self._link.expects(hold)
+            self._next_attempt, self._turns = float("inf"), self._turns + 1
+            self._attempt = attempt = self._callbacks.start(self._wake)
+            attempt.add_done_callback(lambda _: self._finish(attempt, hold, is_earlier))
+
+    def note_end_of_outage(self, has_answered: bool) -> None:
+        self._next_attempt, self.error = 0, None
+        if not has_answered and self._attempt and not self._attempt.done():
+            self._attempt = None  # It hangs, and the next call must not wait for it.
+
+    def _finish(self, attempt: Future[object], hold: Pending | None, is_earlier: bool) -> None:
+        with suppress(SvaError), self._link.lock:  # The client may be closed.
+            if attempt is not self._attempt:
+                return
+            # An error may only mean that the box was not paused, so the calls go on waiting.
+            if (error := attempt.exception()) is None:
+                self._link.renew_patience()
+            else:
+                self._next_attempt = time.monotonic() + _RETRY_INTERVAL
+            self.error, self._turns = error, self._turns + 1
+            if is_earlier and hold is self._hold:  # A newer hold is for the next pause.
+                self._link.send_aside(wire.Release())
+
+    def _plan_release(self, check: Pending, starts: bool, turn: int) -> None:
+        def wake_unless_overtaken() -> None:
+            with self._link.lock:
+                if turn == self._turns and not self._link.is_closed:
+                    self.note_outage()
+
+        if (idle := _answer_to(check)) and idle.held_until and (starts or idle.queued):
+            own = _answer_to(self._hold)
+            is_own = own is not None and own.held_until == idle.held_until
+            age = time.monotonic() - self._held_at if is_own else 0
+            timer = threading.Timer(_TIME_TO_PAUSE - age, wake_unless_overtaken)
+            timer.daemon = True
+            timer.start()
+
+
+def _answer_to(request: Pending | None) -> Idle | None:
+    with suppress(SvaError):
+        if request is not None and request.is_settled:
+            return msgspec.json.decode(request.result(), type=Idle)
+    return None
