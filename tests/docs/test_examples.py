@@ -15,7 +15,7 @@ from tests.docs.pages import PAGES, blocks
 from tests.harness import SVA
 
 # These need another machine or a fixed port. test_names.py checks their calls.
-NEEDS_MORE = re.compile(r"Fleet\(|host=|localhost")
+NEEDS_MORE = re.compile(r"Fleet\(|host=|via=|localhost")
 PYTHON = [
     pytest.param(example, id=f"{page}-{number}")
     for page, text in sorted(PAGES.items())
