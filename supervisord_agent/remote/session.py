@@ -51,6 +51,7 @@ class Session:
         self._file_thread = ThreadPoolExecutor(
             1
         )  # One, since a file's steps must keep their order.
+        self._file_thread.submit(remove_abandoned_drafts, home)
         self._slow_work: set[asyncio.Future[Any]] = set()
         self._next_heartbeat: asyncio.TimerHandle | None = None
 
@@ -215,7 +216,6 @@ class Login:
         self.outbox.put_nowait((Kind.OPEN, str(home).encode()))
         if opening.start and (not home.daemon_listens() or is_outdated(home)):
             await asyncio.to_thread(start_daemon, home, for_login=True)
-        asyncio.get_running_loop().run_in_executor(None, remove_abandoned_drafts, home)
         session = Session(self.outbox, home, own_origin(), if_no_daemon=Kind.NO_DAEMON)
         return session, opening.autostart and not opening.start and is_outdated(home)
 

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -84,8 +85,7 @@ def test_a_write_that_fails_midway_leaves_the_old_file_and_no_draft(sva):
     Path("file").write_text("old")
     with pytest.raises(ZeroDivisionError):
         sva.write_file("file", breaks())
-    until(lambda: os.listdir() == ["file"])
-    assert Path("file").read_text() == "old"
+    assert (os.listdir(), Path("file").read_text()) == (["file"], "old")
 
 
 def test_a_write_whose_draft_is_deleted_fails(sva):
@@ -113,6 +113,17 @@ def test_a_read_never_mixes_two_versions(box, change):
     else:
         with pytest.raises(OSError, match="changed while"):
             list(pieces)
+
+
+def test_a_small_file_that_is_replaced_all_the_time_can_be_read(box, monkeypatch):
+    def replace_first(step, *arguments, real=file_access.Step.carry_out):
+        Path("next").write_text(str(next(numbers)))
+        os.replace("next", "file")
+        return real(step, *arguments)
+
+    numbers = itertools.count()
+    monkeypatch.setattr(file_access.Step, "carry_out", replace_first)
+    assert box.client().read_file("file") == b"0"
 
 
 def test_a_commit_that_comes_twice_writes_once(box):

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 
 from ..protocol.errors import Invalid
@@ -37,6 +37,8 @@ class Callbacks:
                         awaited = self._on_the_loop(result)
                         outcome.add_done_callback(lambda _: awaited.cancel())
                         result = awaited.result()
+                except CancelledError:  # This must not cancel whoever awaits the outcome.
+                    outcome.set_exception(RuntimeError("It was cancelled."))
                 except Exception as error:
                     outcome.set_exception(error)
                 else:

@@ -66,13 +66,21 @@ class Read(Step):
 
     def _act(self, path: bytes, home: Home) -> Outcome:
         with _opened(path) as file:
-            before, data = os.fstat(file), b""
-            while more := os.pread(file, self.size - len(data), self.offset + len(data)):
-                data += more
-            after = os.fstat(file)
-        is_fresh = abs(time.time() - before.st_ctime) < _CLOCK_STEP
-        is_fresh |= _version(before) != _version(after)
+            before, data, after = os.fstat(file), self._read(file), os.fstat(file)
+            is_steady = _version(before) == _version(after)
+            if is_steady and data and not after.st_size:
+                return Outcome(None, data)  # The kernel's own files have no size, and no versions.
+            is_fresh = not is_steady or abs(time.time() - before.st_ctime) < _CLOCK_STEP
+            if is_fresh and self.offset == 0 and len(data) < self.size:
+                # Check a small file here. By the client's next step, a busy one would have changed.
+                is_fresh = not self._read(file).startswith(data)
         return Outcome(_version(after), data, after.st_mode & 0o777, is_fresh)
+
+    def _read(self, file: int) -> bytes:
+        data = b""
+        while more := os.pread(file, self.size - len(data), self.offset + len(data)):
+            data += more
+        return data
 
 
 class Verify(Step):

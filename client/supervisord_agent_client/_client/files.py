@@ -62,13 +62,9 @@ class _Transfer:
         self.send(step)
         return self.receive()
 
-    def close(self, last: "Step | None" = None) -> None:
-        """Nobody waits for the `last` step."""
+    def close(self) -> None:
         while self.under_way:
             self._link.abandon(self.under_way.pop())
-        if last is not None and not self._link.inherited:
-            with suppress(SvaError):
-                self._link.use_file(last, awaited=False)
 
 
 def stream_file(self: BaseClient, path: StrPath) -> Items[bytes]:
@@ -83,13 +79,10 @@ def stream_file(self: BaseClient, path: StrPath) -> Items[bytes]:
     with closing(_Transfer(self, path)) as transfer:
         piece = yield from transfer.ask(Read(transfer.path, 0, PIECE))
         first = piece.version
-        assert first is not None
-        # The kernel's own files have a size of 0, whatever they hold.
-        size = first.size if first.size >= len(piece.data) == PIECE else len(piece.data)
-        is_unsized = first.size < len(piece.data)
+        size = max(first.size, PIECE) if first and len(piece.data) == PIECE else len(piece.data)
         is_in_doubt, checksum, offset, asked = piece.is_fresh, 0, 0, len(piece.data)
         while True:
-            if is_unsized and len(piece.data) == PIECE:
+            if first is None and len(piece.data) == PIECE:
                 size += PIECE
             while asked < size and not transfer.is_full:
                 transfer.send(Read(transfer.path, asked, min(PIECE, size - asked)))
@@ -100,11 +93,11 @@ def stream_file(self: BaseClient, path: StrPath) -> Items[bytes]:
             if not transfer.under_way:
                 break
             piece = yield from transfer.receive()
-            if (now := piece.version) != first and not is_unsized:
+            if first is not None and (now := piece.version) != first:
                 if now is None or now.inode != first.inode or now.size <= first.size:
                     raise OSError(errno.ESTALE, changed().strerror, path)
                 is_in_doubt = True
-        if is_in_doubt and offset and not is_unsized:
+        if is_in_doubt:
             yield from transfer.ask(Verify(transfer.path, size, checksum))
 
 
@@ -163,7 +156,12 @@ def write_file(
         is_committing = True
         yield from transfer.ask(Commit(transfer.path, token, draft.inode, size, mode))
     except BaseException as error:
-        transfer.close(Discard(transfer.path, token))
+        transfer.close()
+        with suppress(OSError, SvaError):
+            if isinstance(error, Exception) and not isinstance(error, Unavailable):
+                yield from transfer.ask(Discard(transfer.path, token))
+            else:  # We cannot wait.
+                self._link.use_file(Discard(transfer.path, token), awaited=False)
         if isinstance(error, Unavailable) and not is_committing:
             error.may_have_arrived = False  # The file is as it was.
         raise

@@ -52,7 +52,7 @@ class LocalLink(Link):
     def close(self, *, wait: bool = True) -> None:
         super().close(wait=wait)
         if "_file_thread" in vars(self) and not self.inherited:
-            self._file_thread.shutdown(wait)
+            self._file_thread.shutdown(wait=False)
 
     def _maintain_connection(self) -> None:
         if self._connection is not None or not self._awaited():

@@ -178,7 +178,10 @@ def test_a_wait_takes_few_commands_and_holds_up_no_other_call(container, gate):
 
 async def test_a_coroutine_runs_on_the_callers_loop_and_receipts_get_through(container):
     async def run(command):
+        is_first = not loops
         loops.add(asyncio.get_running_loop())
+        if is_first:
+            raise asyncio.CancelledError
         return (await asyncio.to_thread(container.function, command)).encode()
 
     loops = set()
