@@ -17,12 +17,14 @@ from .link import Link, Pending
 # Whoever takes a hold gets this long to pause the box. To end the hold sooner could start a job
 # that the pause then catches.
 _TIME_TO_PAUSE = 5.0
-_RETRY_INTERVAL = 2.0
+_AFTER_AN_ERROR = 2.0
+# The box may have been paused again, or its pause may not have been complete.
+_AFTER_NO_EFFECT = 10.0
 _STARTS = ("start", "restart", "tool_shell", "tool_recover")
 
 
 class Waker:
-    """One outage gets one call of `wake`, however many calls wait, unless that raises.
+    """It calls `wake` once however many calls wait, and again only if that has not helped.
 
     A box has one hold, and a runner that was restarted cannot know that it took it. So this ends
     any hold that is older than the wake-up.
@@ -33,6 +35,8 @@ class Waker:
         self._link, self._wake, self._callbacks = link, wake, callbacks
         self._attempt: Future[object] | None = None
         self._next_attempt = 0.0
+        self._has_renewed = False
+        """Only an outage's first wake-up renews patience, or a call could wait for ever."""
         self._hold: Pending | None = None
         """This client's latest request for a hold."""
         self._held_at = self._next_check = 0.0
@@ -56,16 +60,16 @@ class Waker:
             is_waking = self._attempt is not None and not self._attempt.done()
             if is_waking or time.monotonic() < self._next_attempt:
                 return
-            if self.error is None:
+            if not self._next_attempt:
                 self._link.renew_patience()
             hold = self._hold
             is_earlier = hold is None or not self._link.expects(hold)
-            self._next_attempt, self._turns = float("inf"), self._turns + 1
+            self._next_attempt, self._turns = time.monotonic(), self._turns + 1
             self._attempt = attempt = self._callbacks.start(self._wake)
             attempt.add_done_callback(lambda _: self._finish(attempt, hold, is_earlier))
 
     def note_end_of_outage(self, has_answered: bool) -> None:
-        self._next_attempt, self.error = 0, None
+        self._next_attempt, self._has_renewed, self.error = 0, False, None
         if not has_answered and self._attempt and not self._attempt.done():
             self._attempt = None  # It hangs, and the next call must not wait for it.
 
@@ -74,10 +78,13 @@ class Waker:
             if attempt is not self._attempt:
                 return
             # An error may only mean that the box was not paused, so the calls go on waiting.
-            if (error := attempt.exception()) is None:
+            error = attempt.exception()
+            if self._next_attempt:  # The box has not answered meanwhile.
+                pause = _AFTER_NO_EFFECT if error is None else _AFTER_AN_ERROR
+                self._next_attempt = time.monotonic() + pause
+            if error is None and not self._has_renewed:
+                self._has_renewed = True
                 self._link.renew_patience()
-            else:
-                self._next_attempt = time.monotonic() + _RETRY_INTERVAL
             self.error, self._turns = error, self._turns + 1
             if is_earlier and hold is self._hold:  # A newer hold is for the next pause.
                 self._link.send_aside(wire.Release())

@@ -213,6 +213,8 @@ class RemoteLink(Link):
         is_stuck = isinstance(cause, Unavailable) and cause.box and not self._awaited()
         if is_stuck and self._tunnel is not None:
             self._tunnel.end(Silent(self._carrier.silence))  # Or it would go on trying to send.
+            self._disconnect()
+            self._origin = self._last_error = None
 
     def _is_surely_away(self) -> bool:
         return isinstance(self._last_error, Absent | Silent)

@@ -73,6 +73,14 @@ async def test_a_coroutine_wakes_the_box_for_a_file_and_is_tried_again_if_it_rai
     assert loops == [asyncio.get_running_loop()] * 2
 
 
+def test_a_wake_that_had_no_effect_is_repeated_and_patience_still_ends(container):
+    container.put_away()
+    wakes = []
+    with pytest.raises(Unavailable):
+        container.client(wake=lambda: wakes.append(1), patience=14).run("true")
+    assert len(wakes) == 2
+
+
 def test_a_wake_that_keeps_raising_is_the_cause_of_the_error(container):
     container.put_away()
     with pytest.raises(Unavailable, match="ZeroDivisionError") as caught:
