@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 from supervisord_agent import prerequisites
 from supervisord_agent.settings import Settings, load_settings
@@ -59,13 +60,35 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     except BlockingIOError:
         if detach:
             return
-        raise Invalid(
-            f"A daemon already serves {home}. `sva shutdown --home {shlex.quote(str(home))}` "
-            "stops it and leaves its jobs running."
-        ) from None
+        raise _already_served(home) from None
     except OSError as error:
         raise StorageError(f"Cannot start in {home}: {error}. Check its space and mode.") from None
     serve(pid_one.tell_serving)
+
+
+def run_with_relay(
+    home: Home, options: dict[str, Any] | None, *, detach: bool, take_over: bool
+) -> NoReturn:
+    """Give the home this relay, or none. Then start again, with no secret for `ps` to show."""
+    from . import own_relay
+
+    is_served = pid_one.is_served_from_outside if os.getpid() == 1 else Home.daemon_listens
+    if not (take_over or detach) and is_served(home):
+        raise _already_served(home)
+    load_settings()
+    home.create()
+    os.environ.pop("SVA_NATS", None)
+    own_relay.remember(home, options)
+    # A daemon reads the relay's settings when it starts, so one that is running must make way.
+    argv = [*pid_one.daemon_command(home, take_over or detach), *(["--detach"] if detach else [])]
+    os.execve(argv[0], argv, os.environ)
+
+
+def _already_served(home: Home) -> Invalid:
+    return Invalid(
+        f"A daemon already serves {home}. `sva shutdown --home {shlex.quote(str(home))}` "
+        "stops it and leaves its jobs running."
+    )
 
 
 def _serve(

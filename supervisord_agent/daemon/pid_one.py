@@ -38,7 +38,7 @@ def run(home: Home, take_over: bool) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     has_served = False
     # A client in this container may have been quicker to start a daemon.
-    daemon = _start_daemon(home, take_over or not _is_served_from_outside(home))
+    daemon = _start_daemon(home, take_over or not is_served_from_outside(home))
     while True:
         got = (
             signal.sigwaitinfo(_SIGNALS)
@@ -47,7 +47,7 @@ def run(home: Home, take_over: bool) -> int:
         )
         if got is None:
             # Two containers that share a home must not take it from each other without end.
-            daemon = None if _is_served_from_outside(home) else _start_daemon(home, take_over=True)
+            daemon = None if is_served_from_outside(home) else _start_daemon(home, take_over=True)
         elif got.si_signo == _SERVING:
             has_served = True
         elif got.si_signo != signal.SIGCHLD:
@@ -80,7 +80,7 @@ def _start_daemon(home: Home, take_over: bool) -> int | None:
         return None
 
 
-def _is_served_from_outside(home: Home) -> bool:
+def is_served_from_outside(home: Home) -> bool:
     with suppress(OSError, SvaError), socket.socket(socket.AF_UNIX) as control:
         control.setblocking(False)
         control.connect(home.endpoint("control").removeprefix("ipc://"))

@@ -32,6 +32,7 @@ from .conversation.tools import builtin, listing, requests, shell, terminal, wai
 from .dispatcher import Dispatcher
 from .identity import embargo
 from .identity.home_lock import HomeLock, loss, watch
+from .own_relay import OwnRelay
 from .supervision.crash_cleanup import sweeper
 from .supervision.supervisor import Supervisor
 from .worker import watch_fork_server
@@ -58,8 +59,14 @@ async def serve(
     loop.set_default_executor(_started_threads())
     stops: asyncio.Queue[SvaError | None] = asyncio.Queue()  # An error, unless it was asked for.
     stop = partial(stops.put_nowait, None)
+    signalled = asyncio.Event()
+
+    def stop_for_good() -> None:
+        signalled.set()
+        stop()
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, stop)
+        loop.add_signal_handler(number, stop_for_good)
 
     def check_lock() -> None:  # Any thread may call this.
         if not lock.is_ours():
@@ -105,6 +112,7 @@ async def serve(
         store.listeners.append(lambda event: notifier.changed.set())
         check_lock()  # Binding would take the sockets from a daemon that has the lock now.
         lock.record_build()
+        relay = OwnRelay(home)
         control = home.endpoint("control")
         try:
             with (
@@ -119,7 +127,11 @@ async def serve(
                     start(supervisor.warm_up())
                 log.info("Version %s serves %s as process %d.", __version__, home, os.getpid())
                 async with notifier.serving(partial(machine.status, daemon)):
+                    keeping_up = asyncio.create_task(relay.keep_up())
                     failure = await stops.get()
+                    keeping_up.cancel()
+                    if signalled.is_set():  # It still needs us, to send the last events.
+                        await relay.stop()
         except zmq.ZMQError as error:
             raise StorageError(
                 f"Cannot make the sockets in {home}: {error}. "

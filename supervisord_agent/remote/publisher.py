@@ -52,6 +52,16 @@ class Publisher:
         self._last_message = 0
         self._last_report: BoxReport | None = None
         self._repeat_at = 0.0
+        self._is_flushing = asyncio.Event()
+        self._reported = asyncio.Event()
+
+    async def flush(self) -> None:
+        """Wait until the fleet has all the events so far, and a report from after them."""
+        self._is_flushing.set()
+        status = await self._daemon.status()
+        while status.seq > (self._saved.sent.seq if self._saved.sent else 0):
+            self._reported.clear()
+            await self._reported.wait()
 
     async def send_reports(self, connection: Connection, home: str, control: bool) -> None:
         """Report, and save the cursor in the home, until something fails."""
@@ -65,7 +75,9 @@ class Publisher:
                 await asyncio.to_thread(save, home, cursor)
                 self._saved = cursor
                 await self._report(connection, control)
-            await asyncio.sleep(_LEAST_REPORT_INTERVAL)
+            self._reported.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_flushing.wait(), _LEAST_REPORT_INTERVAL)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_INTERVAL - _LEAST_REPORT_INTERVAL):
                     await self._advanced.wait()

@@ -14,12 +14,13 @@ from functools import partial
 from typing import NoReturn
 
 import uvloop
+from msgspec.structs import replace
 
 from supervisord_agent.files import relay_cursor
 from supervisord_agent.files.relay_cursor import RelayCursor
 from supervisord_agent.system import sd_notify
 from supervisord_agent_client import AsyncClient, Invalid, StorageError, SvaError
-from supervisord_agent_client._client.origin import own_origin
+from supervisord_agent_client._client.origin import Origin, own_origin
 from supervisord_agent_client._remote.nats import streams
 from supervisord_agent_client._remote.nats.address import Address
 from supervisord_agent_client._remote.nats.connection import (
@@ -32,6 +33,7 @@ from supervisord_agent_client._remote.nats.connection import (
 )
 from supervisord_agent_client._remote.tunnel import Refused, race
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.protocol.wire import to_bytes
 from supervisord_agent_client.text import one_line
 
 from .control import Twins, serve_control
@@ -43,6 +45,8 @@ _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
 # An attempt that lasted this long was working, because every request times out sooner.
 _STEADY_AFTER = 30.0
+# A container's first process waits 2 s for us.
+_FLUSH_TIMEOUT = 1.5
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,20 @@ class RelayConfig:
         ]
 
 
-def run(home: Home, config: RelayConfig) -> None:
+def run(home: Home, config: RelayConfig, remembered: Origin | None = None) -> None:
+    """A daemon's own relay is given the origin of the `sva daemon --relay` that asked for it."""
     handler = logging.StreamHandler()
     handler.setFormatter(sd_notify.log_format())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # Jobs that come through --control inherit our environment.
     sd_notify.take_variables()
-    for name in ("SVA_NATS", "SVA_HOST"):
+    for name in ("SVA_NATS", "SVA_HOST", "SVA_SERVING", "SVA_RELAY_OF", "SVA_RELAY_VERSION"):
         os.environ.pop(name, None)
+    origin = own_origin()
+    if remembered:
+        origin = replace(remembered, env=origin.env)
+        with suppress(OSError):  # Events must go out even if jobs cannot start there.
+            os.chdir(to_bytes(origin.cwd))
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     config.address.connect_options()  # Fail now if a file cannot be read.
     home.create()
@@ -79,7 +89,10 @@ def run(home: Home, config: RelayConfig) -> None:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Invalid(f"Another relay serves {home}. Stop it first.") from None
+            if not remembered:
+                raise Invalid(f"Another relay serves {home}. Stop it first.") from None
+            log.info("Another relay serves %s. This one waits until it has stopped.", home)
+            fcntl.flock(lock, fcntl.LOCK_EX)
         earlier = relay_cursor.read(str(home))
         sent = earlier.sent if earlier and earlier.box == config.box else None
         cursor = RelayCursor(config.box, config.keep_awake, sent)
@@ -87,14 +100,13 @@ def run(home: Home, config: RelayConfig) -> None:
             save(str(home), cursor)  # From now on, results keep the box awake until they are sent.
         except StorageError as error:  # The cursor is saved again whenever it moves.
             log.warning("%s", error)
-        uvloop.run(_serve(home, config, cursor))
+        uvloop.run(_serve(home, config, cursor, origin))
 
 
-async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
+async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor, origin: Origin) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    origin = own_origin()
     daemon = AsyncClient(home=home.path, host=False)
     publisher = Publisher(daemon, cursor)
     fatal: set[type[SvaError]] = {OpenToAll, Outdated}
@@ -120,8 +132,14 @@ async def _serve(home: Home, config: RelayConfig, cursor: RelayCursor) -> None:
                 work.append(serve_control(connection, config.box, home, origin, twins))
             await race(*work)
 
+    async def stop_when_told() -> None:
+        await stopping.wait()
+        with suppress(TimeoutError, SvaError):  # The next relay sends what is left.
+            if home.daemon_listens():
+                await asyncio.wait_for(publisher.flush(), _FLUSH_TIMEOUT)
+
     async with daemon:
-        await race(_keep_trying("connect", serve_one_connection, fatal), stopping.wait())
+        await race(_keep_trying("connect", serve_one_connection, fatal), stop_when_told())
 
 
 async def _use_jetstream(connection: Connection, work: Callable[[], Awaitable[None]]) -> None:

@@ -1,3 +1,4 @@
+import re
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -24,7 +25,8 @@ class Site:
         servers = Servers(self._box.root / "nats", ["one", "two"], **options)
         self.servers = self._box.cleanup.enter_context(servers).start()
         self.server = servers.all[0]
-        self.fleet = self._box.cleanup.enter_context(Fleet(servers.url()))
+        fleet = Fleet(servers.url(), signing_key=servers.signing_key)
+        self.fleet = self._box.cleanup.enter_context(fleet)
         return self
 
     def start_relay(self, *flags, url=None, **options):
@@ -66,9 +68,7 @@ def bare_site(box):
     site.clients.close()
     site.stop_relay()  # Or it would start the daemon again.
     assert "Traceback" not in site.log()
-    assert not [
-        path for path in box.root.glob("nats/passwords/*") if path.read_text().strip() in site.log()
-    ]
+    assert not re.search(r"\bS[OU][A-Z2-7]{56}", site.log() + box.logs())  # A private key.
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ class Server:
         self._command = [program(), "--config", f"{name}.conf"]
         self._command += ["--addr", "127.0.0.1", "--port", str(port)]
         config = f"server_name: {name}\n" + config.replace('"data"', f'"data-{name}"')
-        (folder / f"{name}.conf").write_text(config)
+        (folder / f"{name}.conf").write_text(config.replace('"accounts"', f'"accounts-{name}"'))
 
     def start(self):
         self.log.touch()
@@ -75,6 +75,7 @@ class Servers(ExitStack):
         super().__init__()
         assert program(), f"This needs {NEEDED}."
         self.folder = folder
+        self.signing_key = folder / "signing.key"
         self.has_users = config is None
         server_config.write(folder, boxes)
         config = f"{config or (folder / 'server.conf').read_text()}\n{extra}\n"
@@ -94,7 +95,8 @@ class Servers(ExitStack):
         return self
 
     def password(self, user):
-        return (self.folder / "passwords" / user).read_text().strip()
+        lines = (self.folder / "passwords" / user).read_text().splitlines()
+        return "~".join(line for line in lines if line and not line.startswith("-"))
 
     def url(self, user="harness", server=None):
         login = f"{user}:{self.password(user)}@" if self.has_users else ""

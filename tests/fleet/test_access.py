@@ -91,7 +91,7 @@ def test_a_box_speaks_only_for_itself_and_cannot_command_another(box, sva, site)
     site.servers.use(lambda c: c.jetstream.publish("sva.events.three"), user="three")
     with Fleet(url_of_two) as removed, pytest.raises(Unavailable, match="the credentials"):
         removed.boxes()
-    secrets = [folder / "accounts.conf", *(folder / "passwords").iterdir()]
+    secrets = [folder / "signing.key", *(folder / "passwords").iterdir()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in secrets} == {0o600}
 
 

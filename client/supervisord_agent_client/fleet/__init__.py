@@ -8,6 +8,6 @@ with Fleet("nats://harness:PASSWORD@nats.example.com") as fleet:
 
 from .._remote import nats as _  # noqa: F401  # First, because it explains a missing extra.
 from ._events import FleetEvent
-from ._fleet import AsyncFleet, BoxReport, Fleet
+from ._fleet import AsyncFleet, BoxLogin, BoxReport, Fleet
 
-__all__ = ["AsyncFleet", "BoxReport", "Fleet", "FleetEvent"]
+__all__ = ["AsyncFleet", "BoxLogin", "BoxReport", "Fleet", "FleetEvent"]

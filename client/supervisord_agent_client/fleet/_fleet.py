@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import CancelledError, Future
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -14,10 +15,12 @@ from msgspec import Struct
 from .._client.asynchronous import AsyncClient
 from .._client.blocking import Client
 from .._client.link import REMOTE_TIMEOUT
-from .._remote.nats import BUCKET, check_name, streams
+from .._remote.nats import BUCKET, REPORTS, accounts, check_name, streams
+from .._remote.nats.accounts import SYSTEM, Account, Signer
 from .._remote.nats.address import parse
-from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, connect
+from .._remote.nats.connection import FAILURES, REQUEST_TIMEOUT, Connection, connect, connected
 from .._remote.tunnel import Refused, race
+from ..home import StrPath
 from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import Idle, Status
 from ..units import Duration, parse_duration
@@ -41,15 +44,30 @@ class BoxReport(Struct, frozen=True):
     """Whether its relay takes requests."""
 
 
+@dataclass(frozen=True)
+class BoxLogin:
+    """What a box's relay needs. Give it either one of these secrets."""
+
+    box: str
+    url: str = field(repr=False)
+    """The servers and the credentials, for `SVA_NATS`."""
+    creds: str = field(repr=False)
+    """The credentials alone, as the text of a file for `password_file=` or `creds=`."""
+
+
 class AsyncFleet:
     """A connection to a fleet's NATS servers, which the tasks of one event loop can share."""
 
-    def __init__(self, url: str, *, patience: Duration = REMOTE_TIMEOUT) -> None:
+    def __init__(
+        self, url: str, *, patience: Duration = REMOTE_TIMEOUT, signing_key: StrPath | None = None
+    ) -> None:
         """Nothing connects until the first call, which makes the stream and bucket if needed.
 
-        A call raises `Unavailable` once the servers have failed it for `patience`.
+        A call raises `Unavailable` once the servers have failed it for `patience`. Only `add_box`
+        and `remove_box` need the file `signing_key`.
         """
         self._address = parse(url, with_box=False)
+        self._signer = None if signing_key is None else Signer(signing_key)
         self._patience = parse_duration(patience, "patience")
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
@@ -63,6 +81,27 @@ class AsyncFleet:
     def client(self, box: str, owner: str | None = None, **options: Any) -> AsyncClient:
         """A new client of a box whose relay has `--control`. Close it when you are done."""
         return AsyncClient(owner, host=self.host(box), **options)
+
+    async def add_box(self, box: str) -> BoxLogin:
+        """Let a box in. Until it is removed, adding it again gives the same login."""
+        signer, before = await self._change(box, is_open=True)
+        await self._persist(streams.prepare)  # A box cannot make them.
+        credentials = signer.credentials(before.opened())
+        # Our files are not on the box, but it must use TLS if we do.
+        scheme = "tls" if self._address.files.keys() & {"ca", "cert"} else self._address.scheme
+        address = replace(
+            self._address, scheme=scheme, login=f"{box}:{credentials.word()}", files={}
+        )
+        return BoxLogin(box, address.url(), credentials.file())
+
+    async def remove_box(self, box: str) -> bool:
+        """Drop a box's connections, and void its login for good. Returns whether it had one.
+
+        Its events stay in the stream. Its report is deleted.
+        """
+        _, before = await self._change(box, is_open=False)
+        await self._persist(partial(_delete_report, box))
+        return before.is_open
 
     async def boxes(self) -> list[BoxReport]:
         """The last report of each box, by name. Paused boxes are listed too."""
@@ -104,7 +143,30 @@ class AsyncFleet:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
+    async def _change(self, box: str, *, is_open: bool) -> tuple[Signer, Account]:
+        accounts.check_box(box)
+        if (signer := self._signer) is None:
+            raise Invalid("Adding or removing a box takes the fleet's key. Give signing_key=.")
+        login = f"system:{signer.credentials(Account(SYSTEM).opened()).word()}"
+        files = {k: path for k, path in self._address.files.items() if k in ("ca", "cert", "key")}
+        address = replace(self._address, login=login, files=files)
+
+        async def attempt() -> Account:
+            async with AsyncExitStack() as stack:
+                try:
+                    system = await stack.enter_async_context(connected(address))
+                except Refused as error:
+                    raise Refused(f"{error} The signing key must be this fleet's own.") from None
+                return await race(accounts.change(system, signer, box, is_open), system.lost())
+
+        return signer, await self._retry(attempt)
+
     async def _persist(self, act: Act[T], *, may_be_mistyped: bool = False) -> T:
+        return await self._retry(partial(self._attempt, act), may_be_mistyped)
+
+    async def _retry(
+        self, attempt: Callable[[], Coroutine[Any, Any, T]], may_be_mistyped: bool = False
+    ) -> T:
         """Try again through an outage.
 
         With `may_be_mistyped`, give up at once if no server has ever answered.
@@ -112,7 +174,7 @@ class AsyncFleet:
         deadline = time.monotonic() + self._patience
         while not self._is_closed:
             try:
-                return await race(self._attempt(act))  # It makes sure of a cancellation.
+                return await race(attempt())  # It makes sure of a cancellation.
             except Unavailable as error:
                 is_mistyped = may_be_mistyped and self._connection is None
                 if is_mistyped or isinstance(error, Refused) or time.monotonic() > deadline:
@@ -143,8 +205,10 @@ class Fleet:
     `AsyncFleet` describes the calls.
     """
 
-    def __init__(self, url: str, *, patience: Duration = REMOTE_TIMEOUT) -> None:
-        self._fleet = AsyncFleet(url, patience=patience)
+    def __init__(
+        self, url: str, *, patience: Duration = REMOTE_TIMEOUT, signing_key: StrPath | None = None
+    ) -> None:
+        self._fleet = AsyncFleet(url, patience=patience, signing_key=signing_key)
         self._loop = asyncio.new_event_loop()
         self._closing = Future[None]()
         self._lock = threading.Lock()
@@ -156,6 +220,12 @@ class Fleet:
 
     def client(self, box: str, owner: str | None = None, **options: Any) -> Client:
         return Client(owner, host=self.host(box), **options)
+
+    def add_box(self, box: str) -> BoxLogin:
+        return self._block_on(lambda: self._fleet.add_box(box))
+
+    def remove_box(self, box: str) -> bool:
+        return self._block_on(lambda: self._fleet.remove_box(box))
 
     def boxes(self) -> list[BoxReport]:
         return self._block_on(self._fleet.boxes)
@@ -205,6 +275,11 @@ class Fleet:
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(serve())
+
+
+async def _delete_report(box: str, connection: Connection) -> None:
+    """A bucket's own delete would leave a marker for each box that there ever was."""
+    await connection.jetstream.purge_stream(f"KV_{BUCKET}", subject=f"{REPORTS}.{box}")
 
 
 async def _read_reports(connection: Connection) -> list[BoxReport]:

@@ -1,6 +1,7 @@
 """The commands that start, stop and look after the daemon."""
 
 import os
+from typing import Any
 
 import click
 import msgspec
@@ -14,6 +15,7 @@ from supervisord_agent_client.units import parse_size
 from ..display import phrases, render
 from ..display.printing import given, hint, print_result
 from ..options import Parsed, WithClient, home_option, owner_option
+from .fleet import options_to_remember, relay_options
 
 
 @click.command(cls=WithClient, without=[owner_option], autostart=False)
@@ -36,7 +38,21 @@ def status(client: Client) -> None:
 @click.option("--take-over", is_flag=True, help="First stop the daemon that serves now, if any.")
 @click.option("--on-demand", is_flag=True, hidden=True, help="A client is starting it.")
 @click.option("--upgrade", is_flag=True, hidden=True, help="Take over from an older daemon.")
-def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool, upgrade: bool) -> None:
+@click.option(
+    "--relay/--no-relay",
+    default=None,
+    help="From now on, have this home's daemon run `sva relay` with the next options, or not.",
+)
+@relay_options
+def daemon(
+    home: str | None,
+    detach: bool,
+    take_over: bool,
+    on_demand: bool,
+    upgrade: bool,
+    relay: bool | None,
+    **for_relay: Any,
+) -> None:
     """Serve in the foreground, until TERM or Ctrl-C.
 
     As a container's first process, it also reaps orphans, and stops every job before it exits.
@@ -45,6 +61,9 @@ def daemon(home: str | None, detach: bool, take_over: bool, on_demand: bool, upg
     from supervisord_agent.daemon import main
     from supervisord_agent.daemon.identity.home_lock import may_upgrade
 
+    options = options_to_remember(bool(relay), **for_relay)
+    if relay is not None:
+        main.run_with_relay(Home(home), options, detach=detach, take_over=take_over)
     if upgrade and not (take_over := may_upgrade(Home(home))):
         return
     main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)

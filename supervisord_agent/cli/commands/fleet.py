@@ -1,5 +1,6 @@
 """`sva relay` on each box, and `sva fleet` wherever the boxes are looked after."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from ..options import DURATION, ListByDefault, combined, home_option, json_optio
 
 if TYPE_CHECKING:
     from supervisord_agent.remote.relay import RelayConfig
-    from supervisord_agent_client.fleet import BoxReport
+    from supervisord_agent_client.fleet import BoxReport, Fleet
 
 nats_option = click.option(
     "--nats",
@@ -39,8 +40,20 @@ relay_options = combined(
 
 def relay_flags(relay: bool, **options: Any) -> list[str] | None:
     """What the unit of `sva service install --relay` passes to `sva relay`."""
+    return None if (chosen := _config_if(relay, options)) is None else chosen.flags()
+
+
+def options_to_remember(relay: bool, **options: Any) -> dict[str, Any] | None:
+    """What `sva daemon --relay` keeps in the home. The paths in its URL are absolute."""
+    if (chosen := _config_if(relay, options)) is None:
+        return None
+    chosen.address.connect_options()  # Fail now if a file cannot be read.
+    return options | {"url": chosen.address.url()}
+
+
+def _config_if(relay: bool, options: dict[str, Any]) -> "RelayConfig | None":
     if relay:
-        return relay_config(**options).flags()
+        return relay_config(**options)
     source_of = click.get_current_context().get_parameter_source
     if click.core.ParameterSource.COMMANDLINE in map(source_of, options):
         raise click.UsageError("Some of these options belong to the relay. Give --relay too.")
@@ -60,22 +73,26 @@ def relay_config(url: str | None, box: str | None, **options: Any) -> "RelayConf
 @click.command()
 @relay_options
 @home_option
-def relay(home: str | None, **options: Any) -> None:
+@click.option("--remembered", is_flag=True, hidden=True, help="The home's daemon is starting it.")
+def relay(home: str | None, remembered: bool, **options: Any) -> None:
     """Connect this box to a fleet, through NATS.
 
     It sends every event once and in order, and keeps trying through any outage. It runs until TERM
     or Ctrl-C, and starts the daemon whenever none runs.
     """
     require_linux()
-    configured = relay_config(**options)
+    from supervisord_agent.files import relay_settings
+
+    settings = relay_settings.read(Home(home)) if remembered else None
+    configured = relay_config(**(settings.options if settings else options))
     from supervisord_agent.remote.relay import run
 
-    run(Home(home), configured)
+    run(Home(home), configured, settings.origin if settings else None)
 
 
 @click.group(cls=ListByDefault)
 def fleet() -> None:
-    """List a fleet's boxes, or set up its NATS server."""
+    """List, add and remove a fleet's boxes, or set up its NATS server."""
 
 
 @fleet.command("list")
@@ -83,13 +100,17 @@ def fleet() -> None:
 @json_option
 def list_boxes(url: str | None) -> None:
     """List the boxes, each as it last reported."""
+    with _open(url) as servers:
+        reports = servers.boxes()
+    render.print_listing(reports, map(_row, reports), "no box has reported yet.")
+
+
+def _open(url: str | None, signing_key: str | None = None) -> "Fleet":
     if url is None:
         raise click.UsageError("Name the fleet's server with --nats URL, or set SVA_NATS.")
     from supervisord_agent_client.fleet import Fleet
 
-    with Fleet(url, patience=10) as servers:
-        reports = servers.boxes()
-    render.print_listing(reports, map(_row, reports), "no box has reported yet.")
+    return Fleet(url, patience=10, signing_key=signing_key)
 
 
 def _row(report: "BoxReport") -> dict[str, object]:
@@ -113,22 +134,62 @@ def _ago(moment: str) -> str:
         return moment
 
 
+_box_options = combined(
+    click.argument("box"),
+    nats_option,
+    click.option(
+        "--signing-key",
+        metavar="FILE",
+        envvar="SVA_SIGNING_KEY",
+        required=True,
+        help="The signing.key that `sva fleet config` wrote. [default: $SVA_SIGNING_KEY]",
+    ),
+    json_option,
+)
+
+
+@fleet.command()
+@_box_options
+def add(box: str, url: str | None, signing_key: str) -> None:
+    """Let a box in, and print the URL for its relay.
+
+    The URL holds the box's credentials. Until the box is removed, this prints the same again.
+    """
+    with _open(url, signing_key) as servers:
+        login = servers.add_box(box)
+    print_result(asdict(login), login.url)
+
+
+@fleet.command()
+@_box_options
+def remove(box: str, url: str | None, signing_key: str) -> None:
+    """Drop a box's connection, and void its credentials. Its events stay."""
+    with _open(url, signing_key) as servers:
+        removed = servers.remove_box(box)
+    text = f"Removed the box {box}." if removed else f"The fleet has no box {box}."
+    print_result({"box": box, "removed": removed}, text)
+
+
 @fleet.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("boxes", nargs=-1)
+@click.option("--upgrade", is_flag=True, help="Convert a folder of sva 0.3.0. Passwords change.")
 @json_option
-def config(folder: Path, boxes: tuple[str, ...]) -> None:
-    """Write a nats-server configuration, or add boxes to one.
+def config(folder: Path, boxes: tuple[str, ...], upgrade: bool) -> None:
+    """Write a nats-server configuration, and the fleet's keys.
 
-    Each box gets a password and an account, in which it can speak only for itself. To remove a
-    box, delete its file in FOLDER/passwords and run this again.
+    Each box that you name gets an account, and a file in FOLDER/passwords. Once the server runs,
+    `sva fleet add` and `sva fleet remove` need no restart.
     """
     from supervisord_agent.remote import server_config
 
-    names = server_config.write(folder, boxes)
+    names = server_config.write(folder, boxes, upgrade)
     text = (
         f"Wrote {folder}/server.conf for {phrases.counted(len(names), 'box', 'es')}. Passwords "
         f"are in {folder}/passwords. Start or restart nats-server in {folder}. It must be "
-        "2.10.27, 2.11.1 or later."
+        f"2.10.27, 2.11.1 or later. {folder}/signing.key adds and removes boxes: keep it safe."
     )
-    print_result({"boxes": names}, text)
+    note = ""
+    if upgrade and not server_config.streams_of(folder).exists():
+        note = "the streams are not carried over yet. Follow docs/fleet.md#upgrading-a-fleet."
+    print_result({"boxes": names}, text, note=note)

@@ -5,7 +5,7 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ...hosts import is_nats, shown
@@ -15,6 +15,24 @@ from . import check_name
 _OPTIONS = ("password_file", "token_file", "creds", "ca", "cert", "key")
 _SERVER = re.compile(r"(?:(?:nats|tls)://)?([\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?(,\s*|/|$)")
 _FORM = "Write nats://USER:PASSWORD@SERVER:PORT, or tls:// in place of nats://."
+_CREDENTIALS = re.compile(r"(eyJ[\w-]+\.[\w-]+\.[\w-]+)[^\w-].*?\b(SU[A-Z2-7]{56})\b", re.DOTALL)
+
+
+class Credentials(NamedTuple):
+    """A user's JWT and private key. They can stand wherever a password can."""
+
+    jwt: str
+    seed: str
+
+    def word(self) -> str:
+        return f"{self.jwt}~{self.seed}"
+
+    def file(self) -> str:
+        """As a `.creds` file, which every NATS client reads."""
+        parts = {"NATS USER JWT": self.jwt, "USER NKEY SEED": self.seed}
+        return "\n".join(
+            f"-----BEGIN {k}-----\n{v}\n------END {k}------\n" for k, v in parts.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -65,22 +83,26 @@ class Address:
         user, colon, password = map(unquote, self.login.partition(":"))
         options: dict[str, Any] = {}
         if "creds" in self.files:
-            text = self._read("creds")
-            # nats-py would search for ever in a file that lacks these lines.
-            if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
+            options = _as_credentials(self._read("creds"))
+            if not options:
                 raise Invalid(f"{self.files['creds']} is no NATS credentials file. Give a .creds.")
-            from nats.aio.client import RawCredentials
-
-            options["user_credentials"] = RawCredentials(f"{text}\n")
-        if "password_file" in self.files:
-            return options | {"user": user, "password": self._read("password_file")}
-        if colon:
-            return options | {"user": user, "password": password}
+        if colon or "password_file" in self.files:
+            password = self._read("password_file") if "password_file" in self.files else password
+            return options | (_as_credentials(password) or {"user": user, "password": password})
         token = self._read("token_file") if "token_file" in self.files else user
         return options | {"token": token or None}
 
     def _read(self, option: str) -> str:
         return Path(self.files[option]).read_text("utf-8-sig").strip()
+
+
+def _as_credentials(text: str) -> dict[str, Any]:
+    from nats.aio.client import RawCredentials
+
+    found = _CREDENTIALS.search(text)
+    return (
+        {"user_credentials": RawCredentials(Credentials(*found.groups()).file())} if found else {}
+    )
 
 
 def parse(url: str, *, with_box: bool) -> Address:
