@@ -3,11 +3,13 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from supervisord_agent.remote.server_config import streams_of
 from supervisord_agent_client import Invalid, Unavailable
 from supervisord_agent_client._remote.nats.accounts import new_signing_key
 from supervisord_agent_client._remote.nats.address import parse
@@ -154,6 +156,20 @@ def test_a_deleted_password_file_is_replaced_by_another(box, site):
     assert site.servers.stream() == [1]
 
 
+def test_a_new_signing_key_voids_every_login_and_keeps_the_streams(box, site):
+    folder, old = site.servers.folder, site.fleet.add_box("new")
+    use(old.url, lambda connection: connection.jetstream.publish("sva.events.new", b"1"))
+    site.server.kill()
+    site.servers.signing_key.unlink()
+    (folder / "accounts.conf").unlink()
+    shutil.rmtree(folder / "accounts-n0")
+    box.cli("fleet", "config", folder)
+    site.server.start()
+    with Fleet(site.servers.url(), signing_key=site.servers.signing_key) as fleet:
+        assert (is_let_in(fleet.add_box("new").url), is_let_in(old.url)) == (True, False)
+    assert site.servers.stream() == [1]
+
+
 def test_a_fleet_of_0_3_0_works_as_it_is_and_keeps_its_events_and_consumers_in_an_upgrade(
     box, sva, bare_site
 ):
@@ -191,8 +207,19 @@ def test_a_fleet_of_0_3_0_works_as_it_is_and_keeps_its_events_and_consumers_in_a
     for _ in range(2):
         assert "for 1 box" in box.cli("fleet", "config", folder, "--upgrade").stdout
     assert (folder / "before-upgrade/accounts.conf").read_bytes() == stored
+    assert (folder / "data/jetstream/SVA").samefile(streams_of(folder))
     server.start()
     handle_one_job("after")
     with Fleet(harness, signing_key=folder / "signing.key") as fleet:
         assert next(fleet.events("from-the-start")).job.key == "before"
         assert is_let_in(fleet.add_box("two").url)
+    as_creds = harness.replace("password_file=", "creds=")
+    assert box.cli("fleet", "--nats", as_creds, env=release).returncode == 0
+
+    server.process.terminate()
+    server.process.wait()
+    shutil.copytree(folder / "before-upgrade", folder, dirs_exist_ok=True)
+    (link := folder / "data/jetstream/SVA").unlink(missing_ok=True)
+    streams_of(folder).rename(link)
+    server.start()
+    handle_one_job("back")
