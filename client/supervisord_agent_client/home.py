@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-SVA = (sys.executable, "-P", "-m", "supervisord_agent")
-"""Runs this installation's `sva`, ignoring PATH. -P keeps a project from shadowing modules."""
+SVA = (sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "supervisord_agent")
+"""Runs this installation's `sva`, ignoring PATH. Either flag keeps a project from shadowing our
+modules. With -I, the PYTHON* variables that this process ignores are ignored by that one too."""
 
 _MAX_SOCKET_PATH = 107
 # These find the settings, Python and its libraries, bash, the locale and the time zone.
@@ -31,6 +32,12 @@ def to_path(*parts: StrPath) -> "Path":
     return Path(*parts)
 
 
+def expand_user(path: str) -> str:
+    """For a user with no HOME and no passwd entry, `~` is the root, as Docker has it."""
+    first, _, rest = (expanded := os.path.expanduser(path)).partition("/")
+    return f"/{rest}" if first == "~" else expanded
+
+
 def xdg_folder(variable: str, default: str) -> "Path":
     return to_path(_xdg_folder(variable, default))
 
@@ -38,9 +45,7 @@ def xdg_folder(variable: str, default: str) -> "Path":
 def _xdg_folder(variable: str, default: str) -> str:
     """Our folder under an XDG base directory. The specification ignores relative values."""
     given = os.environ.get(variable, "")
-    base = given if os.path.isabs(given) else os.path.expanduser(f"~/{default}")
-    if base.startswith("~"):
-        raise Invalid(f"This user has no home directory. Set HOME or {variable}.")
+    base = given if os.path.isabs(given) else expand_user(f"~/{default}")
     return os.path.join(base, "supervisord-agent")
 
 
