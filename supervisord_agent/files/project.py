@@ -13,6 +13,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from supervisord_agent_client.home import expand_user
+
 from .job_folder import open_at_once
 
 if TYPE_CHECKING:
@@ -57,7 +59,7 @@ def _may_be_a_project(folder: Path) -> bool:
     """Not all of a home or of `/tmp`, where something always changes."""
     with suppress(OSError):
         is_shared = folder.stat().st_mode & stat.S_ISVTX
-        return not (is_shared or Path.home().resolve().is_relative_to(folder))
+        return not (is_shared or Path(expand_user("~")).resolve().is_relative_to(folder))
     return False
 
 

@@ -75,7 +75,14 @@ def run(home: Home, config: RelayConfig, remembered: Origin | None = None) -> No
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # Jobs that come through --control inherit our environment.
     sd_notify.take_variables()
-    for name in ("SVA_NATS", "SVA_HOST", "SVA_SERVING", "SVA_RELAY_OF", "SVA_RELAY_VERSION"):
+    for name in (
+        "SVA_NATS",
+        "SVA_HOST",
+        "SVA_VIA",
+        "SVA_SERVING",
+        "SVA_RELAY_OF",
+        "SVA_RELAY_VERSION",
+    ):
         os.environ.pop(name, None)
     origin = own_origin()
     if remembered:

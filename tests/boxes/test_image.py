@@ -184,3 +184,7 @@ def test_it_does_so_under_runc_with_a_read_only_root(tmp_path):
         finally:
             subprocess.run([*runc, "kill", name, "KILL"])
             running.wait(30)
+
+
+def test_the_doctor_finds_no_fault_for_a_user_with_no_home(bare):
+    assert json.loads(bare(user=NAMELESS).sh("sva doctor --json"))["ok"]

@@ -1,6 +1,5 @@
 """The commands that start, stop and look after the daemon."""
 
-import os
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ import msgspec
 from supervisord_agent.settings import parse_retention
 from supervisord_agent_client import Client, Unavailable
 from supervisord_agent_client.home import Home
+from supervisord_agent_client.hosts import choose_route
 from supervisord_agent_client.platforms import require_linux
 from supervisord_agent_client.units import parse_size
 
@@ -87,8 +87,8 @@ def shutdown(client: Client) -> None:
     from supervisord_agent.idle.boxes import open_boxes
 
     # Only a process on the daemon's own machine can see it exit.
-    hosts = [given.host or os.environ["SVA_HOST"]] if client.host else []
-    with open_boxes(hosts, [given.home]) as (box,):
+    route = choose_route(given.host, given.via)
+    with open_boxes([] if route is None else [route], [given.home]) as (box,):
         pid = box.shut_down()
     text = (
         f"Stopped the daemon (process {pid}). Jobs run on." if pid else _no_daemon_message(client)

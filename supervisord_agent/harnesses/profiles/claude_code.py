@@ -119,7 +119,7 @@ class ClaudeCode(Plugin):
         ]
 
     def settings_with_servers(self) -> list[Settings]:
-        return [Settings(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))]
+        return [Settings(folder_named_by("CLAUDE_CONFIG_DIR", "~") / ".claude.json")]
 
     def server_name(self) -> str:
         self.settings_with_servers(), _settings()  # Read only to raise before anything changes.

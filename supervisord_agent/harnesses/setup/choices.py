@@ -75,7 +75,7 @@ def require_sdk() -> None:
 def runs_sva(argv: object, command: str) -> bool:
     """Whether this is `sva COMMAND` itself, and not a program of the user's with a similar name."""
     match argv:
-        case [_, "-P", "-m", "supervisord_agent", found, *_]:
+        case [_, "-P" | "-I", "-m", "supervisord_agent", found, *_]:
             return bool(found == command)
         case [_, "-m", "supervisord_agent", found, *_]:
             return bool(found == command)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from supervisord_agent_client import Invalid, Unavailable, __version__, whole_file
-from supervisord_agent_client.home import SVA
+from supervisord_agent_client.home import SVA, expand_user
 
 from .. import profiles
 from ..builtin import Support
@@ -213,7 +213,7 @@ def plugins() -> dict[str, Plugin]:
 
 
 def folder_named_by(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
+    return Path(expand_user(os.environ.get(variable) or default)).absolute()
 
 
 def write(path: Path, content: object) -> None:
