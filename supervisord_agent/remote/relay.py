@@ -38,6 +38,7 @@ from supervisord_agent_client.text import one_line
 
 from .control import Twins, serve_control
 from .publisher import Publisher, save
+from .session import drop_own_variables
 
 log = logging.getLogger(__name__)
 
@@ -75,15 +76,7 @@ def run(home: Home, config: RelayConfig, remembered: Origin | None = None) -> No
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # Jobs that come through --control inherit our environment.
     sd_notify.take_variables()
-    for name in (
-        "SVA_NATS",
-        "SVA_HOST",
-        "SVA_VIA",
-        "SVA_SERVING",
-        "SVA_RELAY_OF",
-        "SVA_RELAY_VERSION",
-    ):
-        os.environ.pop(name, None)
+    drop_own_variables()
     origin = own_origin()
     if remembered:
         origin = replace(remembered, env=origin.env)

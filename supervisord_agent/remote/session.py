@@ -1,6 +1,7 @@
 """The far end of a session, and `sva remote`, which serves sessions on stdin and stdout."""
 
 import asyncio
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -28,8 +29,22 @@ _NO_DAEMON = "The box is up, but its daemon is not. See the relay's log."
 _MAX_BACKLOG = 1000
 _FAILURES = (SvaError, ValueError, OSError, msgspec.DecodeError, connection.Error)
 _HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
+_OWN_VARIABLES = (
+    "SVA_NATS",
+    "SVA_HOST",
+    "SVA_VIA",
+    "SVA_SERVING",
+    "SVA_RELAY_OF",
+    "SVA_RELAY_VERSION",
+)
 
 _decode_step = msgspec.msgpack.Decoder(AnyStep).decode
+
+
+def drop_own_variables() -> None:
+    """Jobs inherit a far end's environment. These would give them a password, or another box."""
+    for name in _OWN_VARIABLES:
+        os.environ.pop(name, None)
 
 
 def is_heartbeat(frame: bytes) -> bool:
@@ -179,6 +194,7 @@ class Login:
 
     def __init__(self) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        drop_own_variables()
         self.inbox = asyncio.Queue[tuple[str, bytes]]()
         self.outbox = Outbox()
         self._last_part = 0.0

@@ -36,6 +36,12 @@ def test_a_job_gets_the_execs_environment_and_its_daemon_outlives_the_exec(
     assert not box.home.exists()
 
 
+def test_a_job_gets_neither_the_relays_password_nor_a_way_to_another_box(container, via):
+    container.argv += ["env", "SVA_NATS=nats://a:hunter2@127.0.0.1:1", "SVA_HOST=h", "SVA_VIA=v"]
+    job = container.client(via).run("echo $WHERE $SVA_NATS $SVA_HOST $SVA_VIA", None)
+    assert job.tail == "box\n"
+
+
 def test_an_exec_that_joins_its_words_into_a_shell_command_works_too(container):
     joins = [*container.argv, "sh", "-c", 'echo banner; exec sh -c "$*"', "-"]
     assert container.client(joins).run("echo $WHERE", None).tail == "box\n"
