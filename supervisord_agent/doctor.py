@@ -69,9 +69,11 @@ def examine(home: Home) -> list[Check]:
         "sqlite": lambda: _prerequisite(prerequisites.sqlite()),
         "systemd": lambda: _prerequisite(prerequisites.systemd(), is_optional=True),
     }
-    if host := os.environ.get("SVA_HOST"):
-        note = f"These checks are of this machine, but SVA_HOST sends the rest to {shown(host)}."
-        fix = "Run `sva doctor` there, or unset SVA_HOST."
+    if (host := os.environ.get("SVA_HOST")) or os.environ.get("SVA_VIA"):
+        # Any word of a via could be a secret.
+        variable, there = ("SVA_HOST", shown(host)) if host else ("SVA_VIA", "another box")
+        note = f"These checks are of this machine, but {variable} sends the rest to {there}."
+        fix = f"Run `sva doctor` there, or unset {variable}."
         probes["host"] = partial(Finding, "warn", note, fix)
     for name, plugin in plugins().items():
         if plugin.folder.exists():

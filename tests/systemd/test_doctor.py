@@ -59,6 +59,13 @@ def test_it_says_when_other_commands_go_to_another_host(monkeypatch):
     assert (check("host").status, "far.invalid" in check("host").detail) == ("warn", True)
 
 
+def test_it_says_when_other_commands_go_through_a_via_and_shows_none_of_it(monkeypatch):
+    monkeypatch.setenv("SVA_VIA", "env TOKEN=hunter2")
+    found = check("host")
+    assert found.status == "warn"
+    assert ("SVA_VIA" in found.detail, "hunter2" in repr(found)) == (True, False)
+
+
 def test_permissions(box, monkeypatch):
     box.home = box.root / "it's $HOME"
     monkeypatch.setenv("SVA_HOME", str(box.home))
