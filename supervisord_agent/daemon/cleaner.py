@@ -22,6 +22,8 @@ from supervisord_agent.store.writer import NewEvent, Store
 from supervisord_agent.system.clock import timestamp
 from supervisord_agent.system.wall_alarm import WallAlarm
 from supervisord_agent_client import Cleaned
+from supervisord_agent_client._client.file_access import remove_abandoned_drafts
+from supervisord_agent_client.home import Home
 from supervisord_agent_client.protocol import wire
 
 from . import troubles
@@ -172,6 +174,7 @@ class Cleaner:
                 await self._remove_the_rest(last_event)
                 unused = max(keep_for, _LEAST_SESSION) if op.retention is None else keep_for
                 await asyncio.to_thread(sessions.remove_unused, self._home, unused)
+                await asyncio.to_thread(remove_abandoned_drafts, Home(self._home))
                 await self._read_totals()
                 # What has outlived this clean-up, such as an unread result, is no cause for more.
                 self._oldest = max(self._oldest, min(cutoff, timestamp(-self._settings.retention)))

@@ -1,6 +1,7 @@
 """Clean-up by age and by size."""
 
 import asyncio
+import os
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,18 @@ def test_the_oldest_go_first_unread_last_and_live_never(sva):
     assert sva.clean(max_disk=0).jobs == [new.id, unread.id]
     assert kept(running, leftover, unread, old, new) == [True, True, False, False, False]
     assert [job.id for job in sva.inbox()] == [unread.id]
+
+
+def test_a_draft_goes_once_its_write_has_been_abandoned(box, sva):
+    (notes := box.home / "drafts").mkdir()
+    for name in "old", "new":
+        (draft := box.work / f".sva-{name}").touch()
+        (notes / name).symlink_to(draft)
+    os.utime(box.work / ".sva-old", (0, 0))
+    sva.clean(dry_run=True)
+    assert len(os.listdir(box.work)) == 2
+    sva.clean()
+    assert (os.listdir(box.work), os.listdir(notes)) == ([".sva-new"], ["new"])
 
 
 def test_keys_and_records_outlive_the_files_and_a_subscriber_is_told(box, sva):
