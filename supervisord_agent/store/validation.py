@@ -7,7 +7,6 @@ import shlex
 import site
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from msgspec import Struct, json
@@ -324,10 +323,8 @@ def _sandbox_spec(sandbox: wire.Sandbox, cwd: str, record: str) -> SandboxSpec:
     own += [*supervisord_agent.__path__, *supervisord_agent_client.__path__]
     own += [f"{xdg_folder('XDG_CONFIG_HOME', '.config')}/", str(settings_file().absolute())]
     own.append(os.path.expanduser("~/.config/systemd/"))
-    hidden = []
     # Another daemon may serve the default home, and would run anything for a job that reached it.
-    with suppress(Invalid):
-        hidden.append(str(xdg_folder("XDG_STATE_HOME", ".local/state")))
+    hidden = [str(xdg_folder("XDG_STATE_HOME", ".local/state"))]
     return SandboxSpec(
         cwd=cwd,
         offline=sandbox.mode == "offline",

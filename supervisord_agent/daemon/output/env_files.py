@@ -22,7 +22,7 @@ from supervisord_agent.files.job_folder import JobFolder, open_at_once
 from supervisord_agent.keeper.sandbox.settings import is_in
 from supervisord_agent.rules import dotenv
 from supervisord_agent.system import linux, mounts
-from supervisord_agent_client import Invalid, Job, SvaError
+from supervisord_agent_client import Job, SvaError
 from supervisord_agent_client.home import xdg_folder
 
 from .. import directories
@@ -88,9 +88,8 @@ async def digests_for(home: str, job: Job) -> list[str]:
     """Those that the files have now, and those that they had at each earlier look."""
     view = None
     if job.sandbox:
-        view = _View([job.workspace or job.cwd, *job.writable], [home])
-        with suppress(Invalid):
-            view.hidden.append(str(xdg_folder("XDG_STATE_HOME", ".local/state")))
+        default_home = str(xdg_folder("XDG_STATE_HOME", ".local/state"))
+        view = _View([job.workspace or job.cwd, *job.writable], [home, default_home])
     remote = set(mounts.remote())
 
     def look_here() -> _Found:
