@@ -2,16 +2,18 @@
 
 python example_loop.py anthropic MODEL chat.json "Run the tests"
 python example_loop.py anthropic MODEL chat.json    # carry on
+python example_loop.py anthropic MODEL chat.json "Run the tests" --via "docker exec -i box"
 """
 
 import argparse
 import asyncio
 import json
 import os
+import sys
 import uuid
 from pathlib import Path
 
-from supervisord_agent_client import AsyncClient
+from supervisord_agent_client import AsyncClient, Unavailable
 from supervisord_agent_client.adapter import Adapter, Step
 
 
@@ -44,7 +46,19 @@ def save(chat, path):
     os.replace(file.name, path)
 
 
-async def converse(api, model, path, prompt):
+async def patiently(method, *arguments, **options):
+    """While the box is away, call the adapter again. It runs nothing twice."""
+    while True:
+        try:
+            return await method(*arguments, **options)
+        except Unavailable as error:
+            if error.box is None:  # Waiting would not help, as with a refused login.
+                raise
+            print(error, file=sys.stderr)
+            await asyncio.sleep(2)
+
+
+async def converse(api, model, path, prompt, via):
     new_chat = {"id": uuid.uuid4().hex, "turn": 0, "messages": []}
     chat = json.loads(path.read_text()) if path.exists() else new_chat
     messages = chat["messages"]
@@ -58,24 +72,25 @@ async def converse(api, model, path, prompt):
         for message in new:
             print(json.dumps(message), flush=True)
 
-    async def deliver(delivery):
+    async def deliver(method, *arguments, **options):
+        delivery = await patiently(method, messages, *arguments, **options)
         add(delivery.messages)
-        await adapter.saved(delivery)
+        await patiently(adapter.saved, delivery)
 
-    async with AsyncClient(owner=chat["id"]) as client:
+    async with AsyncClient(owner=chat["id"], via=via) as client:
         adapter = Adapter(client, api)
-        await deliver(await adapter.recover(messages, step()))
+        await deliver(adapter.recover, step())
         if prompt:
             chat["turn"] += 1
             add([{"role": "user", "content": prompt}])
         while messages:
-            await deliver(await adapter.notifications(messages))
+            await deliver(adapter.notifications)
             if messages[-1].get("role") != "assistant":
                 # The reply is saved before its calls run, or a restart could not ask about them.
                 add(await ask(api, model=model, messages=messages, tools=adapter.tools))
                 labels = {"task": f"turn-{chat['turn']}"}
-                await deliver(await adapter.answer(messages, step(), labels=labels))
-            elif not await adapter.wait(or_idle=True, tasks_only=True):
+                await deliver(adapter.answer, step(), labels=labels)
+            elif not await patiently(adapter.wait, or_idle=True, tasks_only=True):
                 break
 
 
@@ -85,4 +100,5 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("path", type=Path, help="the file that keeps the conversation")
     parser.add_argument("prompt", nargs="?")
+    parser.add_argument("--via", help="a command that runs another in the box")
     asyncio.run(converse(**vars(parser.parse_args())))

@@ -35,6 +35,7 @@ class Conversation:
         name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
+        self.unanswered_file = folder / f"{name}.unanswered"
 
     @cached_property
     def tools(self) -> "AgentTools":

@@ -20,7 +20,7 @@ else:
 # A harness strips the environment to keep secrets from its servers. So sva restores only the
 # variables that say where things are or which one is meant, and the user's name, shell and locale.
 _RESTORED_VARIABLES = (
-    r"SVA_(CONFIG|OWNER|HOST)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
+    r"SVA_(CONFIG|OWNER|HOST|VIA)|(\w+_)?(HOME|ROOT|PREFIX|DIRS?)|\w*PATH|VIRTUAL_ENV|TMPDIR"
     r"|USER|LOGNAME|SHELL|LANG|LC_[A-Z]+|TZ|(?i:\w+_PROXY)|\w*(CONFIG|DISPLAY)"
     r"|\w+_(HOST|CONTEXT|PROFILE|PROJECT|REGION|NAMESPACE|WORKSPACE|DEVICES|ENV|VERSION|TOOLCHAIN)"
     r"|\w+_(CONFIG_FILE|CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO)"

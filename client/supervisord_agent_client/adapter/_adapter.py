@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from .. import AsyncClient
 from ..protocol.conversation import Seen
-from ..protocol.errors import Invalid
+from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import Job
 from ..tools import TOOLS, AgentTools, ToolResult
 from . import _formats
@@ -87,6 +87,8 @@ class Adapter:
         """Run the unanswered calls in order, and give one result for each call id.
 
         `labels` go on the jobs. `results` has the answers of your own tools, by call id.
+
+        After `Unavailable`, call this again with the same `step`. Nothing runs twice.
         """
         run = partial(self._tools.call, labels=labels)
         return await self._resolve(messages, step, results or {}, run)
@@ -146,9 +148,11 @@ class Adapter:
                         # A lost session refuses the whole reply, which was written for it.
                         refusals.add(Seen(result.seen.positions))
                         self._tools.withdraw(refusals)
-        except BaseException:  # The model gets none of the results so far.
+        except BaseException as error:  # The model gets none of the results so far.
             for result in chain(*by_id.values()):
                 self._tools.withdraw(result.seen)
+                if isinstance(error, Unavailable) and result.job:
+                    error.may_have_arrived = True  # An earlier call of this reply has.
             raise
         self._tools.note(refusals)
         results = list(chain(*by_id.values()))

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, MutableMapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar, cast, get_args
 
@@ -29,7 +29,17 @@ T = TypeVar("T")
 # How long a call may overrun `max_wait`. It covers a cancel's grace period, and keeps the total
 # under a client's usual time-out of 60 s.
 _OVERTIME = 8.0
+# A box that is there answers a small request within this time.
+_PROMPTLY = 1.5
+_NOT_TAKEN = (
+    "The call took too long, because the job has not read all of this input. It may yet. "
+    "Look with job_output before you send more."
+)
 _HAS_A_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+
+
+class _TookTooLong(Unavailable):
+    """The tools' time limit ran out before the client's patience."""
 
 
 class AgentTools:
@@ -106,8 +116,11 @@ class AgentTools:
     ) -> ToolResult:
         """Run a tool, with its arguments as the model sent them: an object or its JSON.
 
-        Any failure is returned as an error result. `key` and `labels` go to the job that `shell`
-        starts. The result also reports the owner's unread results, without acknowledging them.
+        `key` and `labels` go to the job that `shell` starts. The result also reports the owner's
+        unread results, without acknowledging them.
+
+        A failure is returned as an error result, except for `Unavailable`, which is raised. Call
+        again with that error's `key`, and nothing happens twice.
         """
         result = await self.draft(name, arguments, Options(key=key, labels=labels))
         if (job := result.job) and job.id in result.seen.endings and job.id not in result.endings:
@@ -117,15 +130,42 @@ class AgentTools:
 
     async def draft(self, name: str, arguments: object, options: Options) -> ToolResult:
         """`call`, for a server that may fail to deliver. `confirm` or `withdraw` its `seen`."""
+        if (key := options.get("key")) is None:
+            key = wire.new_token()
         try:
-            async with asyncio.timeout(self._max_wait + _OVERTIME):
-                return await self._answer(name, arguments, options)
+            async with self._in_time(key):
+                return await self._answer(name, arguments, options | Options(key=key))
+        except _TookTooLong:
+            if name == tools.JobSend.tool and await self._box_is_answering():
+                return message(_NOT_TAKEN, is_error=True)  # No harness could mend that.
+            raise
+
+    @asynccontextmanager
+    async def _in_time(self, key: str) -> AsyncIterator[None]:
+        """Limit a call's time. Whatever keeps it from an answer is raised with its key."""
+        link, seconds = self._client._link, self._max_wait + _OVERTIME
+        if link.waker is not None:  # Patience begins anew when a wake-up starts, and when it ends.
+            seconds += link._wake_after + 2 * link._timeout
+        try:
+            async with asyncio.timeout(seconds):
+                yield
         except TimeoutError:
-            return message(
-                "The call took too long, and may or may not have taken effect. Jobs run on. "
-                "Check with job_list or job_output before you repeat it.",
-                is_error=True,
+            late = _TookTooLong(
+                f"The call got no answer in {seconds:g} s. Send it again with its key.", key=key
             )
+            late.box = link._state_of_box()
+            raise late from None
+        except Unavailable as error:
+            error.key = key
+            raise
+
+    async def _box_is_answering(self) -> bool:
+        """Whether it has been heard lately, and answers now."""
+        link = self._client._link
+        if link._clock - link._last_heard < link._wake_after:
+            with suppress(TimeoutError, SvaError):
+                return bool(await asyncio.wait_for(self._client.status(), _PROMPTLY))
+        return False
 
     def note(self, seen: Seen) -> None:
         """This is on its way to the model, so later calls do not repeat it."""
@@ -150,7 +190,8 @@ class AgentTools:
 
     async def recover(self, key: str) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""
-        ran = await self._ask(ops.Recover(key, self._session))
+        async with self._in_time(key):
+            ran = await self._ask(ops.Recover(key, self._session))
         return self._result(ran, self._on_shell(ran)) if ran.report else None
 
     async def notification(self, job: Job) -> str:
@@ -244,9 +285,8 @@ class AgentTools:
     async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
         try:
             return await self._run(tools.parse(name, arguments, self._session), options)
-        except Unavailable as error:
-            advice = "Jobs run on. Call job_list before you start a command again."
-            return message(f"{error} {advice}", is_error=True)
+        except Unavailable:
+            raise
         except SvaError as error:
             refused = Answer(refusal=wire.Failure(error.code, str(error)))
         with suppress(SvaError):  # Like any result, a refusal carries the owner's news.
@@ -273,7 +313,7 @@ class AgentTools:
             case tools.JobSend():
                 return self._result(await self._ask(await self._send(asked, options)))
             case tools.JobCancel(job_id):
-                cancelled = await self._ask(ops.CancelJob(job_id, wire.new_token()))
+                cancelled = await self._ask(ops.CancelJob(job_id, _token(options)))
                 return self._result(cancelled, _remarks.on_cancel(cancelled))
             case tools.JobList():
                 listing, cwd = await self._ask(ops.ListJobs(self._session)), None
@@ -372,13 +412,17 @@ class AgentTools:
         ends_in_a_key = bool(keys) or not send.input[-1:].isprintable()
         if not ends_in_a_key if send.enter is None else send.enter:
             keys = [*keys, "enter"]
-        key, launcher = options.get("key"), [*(options.get("launcher") or ())]
-        token = key and hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
+        token, launcher = _token(options), [*(options.get("launcher") or ())]
         sandbox = await self._client.resolve_sandbox(**self._sandbox)
-        token = token or wire.new_token()
         return ops.TypeInto(
             send.job_id, token, send.input, keys, self._shell_wait, sandbox, launcher
         )
+
+
+def _token(options: Options) -> str:
+    """The daemon acts on a job once for each token, and a repeated call has the same one."""
+    key = options.get("key") or wire.new_token()
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def _leave_for_others(answer: Answer, result: ToolResult) -> ToolResult:

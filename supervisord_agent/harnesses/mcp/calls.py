@@ -17,6 +17,7 @@ from ..conversation import Conversation, Conversations
 from .approval import Approval
 from .resources import Resources, as_mcp_error, link_to
 from .review import PLACE_OF, place_of
+from .unanswered import Unanswered
 
 _PROGRESS_INTERVAL = 2
 # A client ignores the result of a call that it has cancelled, and the two can cross on the way.
@@ -45,11 +46,13 @@ class Calls:
         self.is_written: Callable[[], Awaitable[bool]] | None = None
         """Waits until the client's pipe has taken all output, and says whether it is still open."""
         self._handovers: dict[asyncio.Task[None], _Handover] = {}
+        self._unanswered: dict[Conversation, Unanswered] = {}
         self._closing = asyncio.get_running_loop().create_future()
 
     async def close(self) -> None:
         self._closing.set_result(None)
         await asyncio.gather(*self._handovers, return_exceptions=True)
+        await asyncio.gather(*(each.finish_checks() for each in self._unanswered.values()))
 
     async def cancelled(
         self, context: ServerRequestContext, params: types.CancelledNotificationParams
@@ -98,9 +101,13 @@ class Calls:
             return launcher
         if self._conversations.tool_options["sandbox"]:  # The user chose that one in its place.
             launcher = []
+        if conversation not in self._unanswered:
+            self._unanswered[conversation] = Unanswered(conversation)
         heartbeat = asyncio.create_task(_report_progress(context.session))
         try:
-            result = await _answer(conversation.tools, params, launcher)
+            result = await _answer(
+                conversation.tools, self._unanswered[conversation], params, launcher
+            )
         except asyncio.CancelledError:
             if self._resources:
                 self._resources.catch_up(context)
@@ -137,11 +144,14 @@ class Calls:
 
 
 async def _answer(
-    tools: AgentTools, call: types.CallToolRequestParams, launcher: list[str]
+    tools: AgentTools,
+    unanswered: Unanswered,
+    call: types.CallToolRequestParams,
+    launcher: list[str],
 ) -> ToolResult:
     if (key := _key_in(call, _PICK_UP)) is None:
         options = Options(key=_key_in(call, _KEY), launcher=launcher)
-        return await tools.draft(call.name, call.arguments, options)
+        return await unanswered.draft(call.name, call.arguments, options)
     if call.name != "shell" or call.arguments:
         # A server that does not know `sva/pickUp` would run the command.
         raise MCPError(types.INVALID_PARAMS, f"Send {_PICK_UP} on a shell call with no arguments.")
@@ -150,6 +160,7 @@ async def _answer(
     except SvaError as error:
         # Not an error result, which a harness could pass to the model as the command's failure.
         raise as_mcp_error(error) from None
+    unanswered.forget(key)
     if result is None:
         return ToolResult(_NEVER_STARTED, {"message": _NEVER_STARTED, "started": False})
     return replace(result, structured=result.structured | {"started": True})

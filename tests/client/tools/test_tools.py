@@ -275,11 +275,13 @@ async def test_a_result_is_told_when_the_wait_ran_out_before_a_daemon_answered(b
         assert (await hasty("job_wait")).endings == (job.id,)
 
 
-async def test_an_absent_daemon_is_an_error_result(box):
+async def test_an_absent_daemon_is_raised_to_the_harness(box):
     async with AsyncClient(autostart=False, patience=2) as client:
-        result = await AgentTools(client).call("shell", {"command": "true"})
-    assert result.is_error
-    assert "job_list before you start" in result.text
+        tools = AgentTools(client)
+        calls = tools.call("shell", {"command": "true"}, key="a"), tools.recover("b")
+        errors = await asyncio.gather(*calls, return_exceptions=True)
+    fields = [(each.key, each.box, each.may_have_arrived) for each in errors]
+    assert fields == [("a", "absent", False), ("b", "absent", False)]
 
 
 async def test_an_inbox_that_was_empty_does_not_hide_the_next_result(box, sva):
