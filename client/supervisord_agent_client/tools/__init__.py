@@ -7,10 +7,12 @@ await tools.acknowledge(result.endings)
 """
 
 from ._definitions import INSTRUCTIONS, TOOLS, Tool
-from ._definitions import JobSend as JobSend  # These three are for `sva mcp`, and are not public.
+from ._definitions import JobSend as JobSend  # Names outside `__all__` are only for `sva mcp`.
 from ._definitions import Shell as Shell
 from ._definitions import parse as parse
 from ._results import ToolResult
+from ._results import message as message
+from ._results import with_remarks as with_remarks
 from ._toolbox import AgentTools
 
 __all__ = ["INSTRUCTIONS", "TOOLS", "AgentTools", "Tool", "ToolResult"]

@@ -13,9 +13,7 @@ import msgspec
 
 from supervisord_agent_client import Invalid, Options, SvaError, Unavailable
 from supervisord_agent_client.protocol.wire import new_token
-from supervisord_agent_client.tools import ToolResult
-from supervisord_agent_client.tools._definitions import JobSend, Shell, parse
-from supervisord_agent_client.tools._results import message, with_remarks
+from supervisord_agent_client.tools import JobSend, Shell, ToolResult, message, parse, with_remarks
 
 from .. import owners
 from ..conversation import Conversation
