@@ -7,13 +7,15 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 
 import pytest
 
 from supervisord_agent.idle.boxes import open_boxes
-from supervisord_agent_client import AsyncClient, Invalid, KeySealed, NotFound, Unavailable
+from supervisord_agent_client import AsyncClient, Client, Invalid, KeySealed, NotFound, Unavailable
 from supervisord_agent_client._remote.tunnel import Question
+from tests.boxes.routes import MID_REPLY, Cut, Wire
 from tests.client.tools.conftest import round_trips_of_each_tool
 from tests.harness import SVA, pause, printed, until
 from tests.idle.test_users import SERVER
@@ -175,6 +177,25 @@ def test_a_call_wakes_an_absent_box_and_ends_its_hold(box, sva, site):
     wakes = []
     far = site.client(wake=lambda: wakes.append(site.start_relay("--control")))
     assert (far.run("true", wait=None).ok, len(wakes)) == (True, 1)
+
+
+def test_a_first_connection_that_is_cut_in_the_greeting_is_tried_again(sva, site):
+    site.start_control()
+    cuts = []
+    with closing(Wire(site.server.port)) as cable:
+        cable.cut = Cut(MID_REPLY, is_due=lambda: True, when_made=lambda: cuts.append(1))
+        with Client(host=f"{site.servers.url(server=cable)}/one") as client:
+            assert client.run("true", None).ok
+    assert cuts
+
+
+@pytest.mark.slow
+def test_a_new_client_with_wake_waits_for_a_server_that_is_down(sva, site):
+    site.start_control()
+    site.server.kill()
+    with pytest.raises(Unavailable, match=r"did not answer for 4 s.*Cannot connect") as caught:
+        site.client(wake=pytest.fail, patience=4).status()
+    assert caught.value.box is None
 
 
 def test_files_need_control(box, sva, site):

@@ -109,6 +109,8 @@ class Waking(Protocol):
 
     def note_request(self, pending: Pending, op: wire.Op[Any], wait: float | None) -> None: ...
 
+    def check_for_hold(self, starts: bool = False) -> None: ...
+
     def note_outage(self) -> None: ...
 
     def note_end_of_outage(self, has_answered: bool) -> None: ...
@@ -401,6 +403,8 @@ class Link(ABC):
     def _expire(self) -> None:
         if self.waker is not None and self._needs_waking():
             self.waker.note_outage()
+        elif self.waker is not None and any(each.is_call for each in self._awaited()):
+            self.waker.check_for_hold()
         cutoff = self._clock - self._timeout
         if max(self._last_heard, self._patient_since) <= cutoff and (
             overdue := [pending for pending in self._awaited() if pending.since <= cutoff]

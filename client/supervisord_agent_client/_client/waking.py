@@ -40,18 +40,27 @@ class Waker:
         self._hold: Pending | None = None
         """This client's latest request for a hold."""
         self._held_at = self._next_check = 0.0
+        self._owes_a_check = False
         self._turns = 0
         """It counts holds and wake-ups, each of which makes an earlier check out of date."""
 
     def note_request(self, pending: Pending, op: wire.Op[object], wait: float | None) -> None:
-        """A box can answer and still be held: its provider woke it, or the pause never came."""
-        now, starts = time.monotonic(), op.__struct_config__.tag in _STARTS
+        starts = op.__struct_config__.tag in _STARTS
         if isinstance(op, wire.GetIdle):
             if op.hold:
-                self._hold, self._next_check = pending, 0
-                self._held_at, self._turns = now, self._turns + 1
-        elif (starts or wait != 0) and now >= self._next_check:
-            self._next_check = now + _TIME_TO_PAUSE
+                self._hold, self._next_check, self._owes_a_check = pending, 0, False
+                self._held_at, self._turns = time.monotonic(), self._turns + 1
+        elif starts or wait != 0:
+            self._owes_a_check = True
+            self.check_for_hold(starts)
+
+    def check_for_hold(self, starts: bool = False) -> None:
+        """A box can answer and still be held: its provider woke it, or the pause never came.
+
+        Checks are spaced out, so the link also calls this while a call waits.
+        """
+        if self._owes_a_check and (now := time.monotonic()) >= self._next_check:
+            self._owes_a_check, self._next_check = False, now + _TIME_TO_PAUSE
             check, turn = self._link.send_aside(wire.GetIdle()), self._turns
             check.when_settled(lambda: self._plan_release(check, starts, turn))
 

@@ -61,7 +61,8 @@ class ArgvCarrier(Carrier):
 
     async def carry(self, tunnel: Tunnel) -> None:
         argv, limit = self._plan(tunnel)
-        script = self._script(f"remote {__version__} {drain(tunnel.outbox).hex()}")
+        arguments = f"remote {__version__} {drain(tunnel.outbox).hex()}"
+        script = f"echo {_IN_THE_BOX.strip()} >&2; {self._script(arguments)}"
         if shutil.which(argv[0]) is None:
             raise Refused(
                 f"Cannot reach {self.name}, as no `{argv[0]}` is on the PATH. Install it."
@@ -73,14 +74,15 @@ class ArgvCarrier(Carrier):
                 child.wait(_EXIT_TIMEOUT)
             stderr.seek(0)
             code = -1 if child.returncode is None else child.returncode
-            raise self._explain_exit(code, stderr.read(), tunnel.opened.is_set())
+            _, ran, after = stderr.read().rpartition(_IN_THE_BOX.encode())
+            raise self._explain_exit(code, after, bool(ran), tunnel.opened.is_set())
 
     def _plan(self, tunnel: Tunnel) -> tuple[Sequence[str], float]:
         """The command that reaches the box, and how long that may take."""
         return self._argv, self._patience
 
     def _script(self, arguments: str) -> str:
-        return f'echo {_IN_THE_BOX.strip()} >&2; {find_sva()}; exec "$sva" {arguments}'
+        return f'{find_sva()}; exec "$sva" {arguments}'
 
     async def _send(self, stdin: int, script: str, tunnel: Tunnel) -> NoReturn:
         await write_all(stdin, f"{script}\n".encode())
@@ -97,9 +99,9 @@ class ArgvCarrier(Carrier):
         except TimeoutError:
             raise Silent(self.silence) from None
 
-    def _explain_exit(self, code: int, stderr: bytes, was_open: bool) -> Unavailable:
-        _, ran, after = stderr.rpartition(_IN_THE_BOX.encode())
-        name, said = self.name, last_line(after)
+    def _explain_exit(self, code: int, stderr: bytes, ran: bool, was_open: bool) -> Unavailable:
+        """`ran` says whether our script began in the box."""
+        name, said = self.name, last_line(stderr)
         if was_open or code < 0:
             return Broken(f"The link to {name} dropped: {said}")
         if ran:

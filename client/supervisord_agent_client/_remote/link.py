@@ -201,7 +201,7 @@ class RemoteLink(Link):
     def _ends(self, pending: Pending, failure: SvaError) -> bool:
         if isinstance(failure, Refused):
             return True
-        if self.waker is not None and isinstance(failure, Absent | Broken):
+        if self.waker is not None:
             return False
         if not self._carrier.has_connected:
             return not isinstance(failure, Broken) or self._failures + 1 >= _FIRST_TRIES

@@ -13,10 +13,11 @@ from .tunnel import Absent, Broken, Refused, Silent, Tunnel
 _SSH_FAILED = 255
 
 # sshd does not load the profile, so we run sva through a login shell (sh for csh, which has no
-# `-l -c`). The profile must not read our stdin. It may replace PATH, so we search the old one too.
+# `-l -c`, and behind a gateway that names no shell). The profile must not read our stdin. It may
+# replace PATH, so we search the old one too.
 _AFTER_PROFILE = f'{find_sva("$PATH:$SVA_SSH_PATH")}; unset SVA_SSH_PATH; exec "$sva" %s <&3 3<&-'
 _BEFORE_PROFILE = (
-    "case $SHELL in *csh) shell=/bin/sh;; *) shell=$SHELL;; esac; "
+    "case $SHELL in *csh|'') shell=/bin/sh;; *) shell=$SHELL;; esac; "
     'SVA_SSH_PATH=$PATH; export SVA_SSH_PATH; exec "$shell" -l -c "$0" 3<&0 </dev/null'
 )
 _EXEC_SH = ["exec", "/bin/sh", "-c"]
@@ -117,10 +118,15 @@ class SshCarrier(ArgvCarrier):
         lines = os.fsdecode(listed.stdout).splitlines()
         return {name: value for name, _, value in (line.partition(" ") for line in lines)}
 
-    def _explain_exit(self, code: int, stderr: bytes, was_open: bool) -> Unavailable:
+    def _explain_exit(self, code: int, stderr: bytes, ran: bool, was_open: bool) -> Unavailable:
         host, said = self.name, last_line(stderr)
         if was_open:  # Once sva has answered, any exit is a dropped link.
             code = _SSH_FAILED
+        if 0 <= code < _SSH_FAILED and not ran:  # As from a gateway whose box is paused.
+            return Absent(
+                f"The login to {host} ended with code {code} before it ran a command: {said} "
+                f"Check that the box is running, and that `ssh {host} echo ok` prints ok."
+            )
         if refusal := explain_missing_sva(host, code, said):
             return refusal
         if 0 <= code < _SSH_FAILED:

@@ -163,3 +163,24 @@ def test_ssh_with_a_key_and_a_config_of_its_own_is_a_via(box, far):
     )
     sva.write_file("~/made", data := os.urandom(1_000_000))
     assert far.client().read_file("~/made") == data
+
+
+def gateway(far, script):
+    """A host whose forced command runs `script`, and then enters a box that has no SHELL."""
+    enter = f'exec env -i HOME={far.login_home} PATH={os.defpath} sh -c "$SSH_ORIGINAL_COMMAND"'
+    write_script(far.root / "enter", f"{script}\n{enter}")
+    return far.alias("gateway", Port=far.start_sshd(ForceCommand=far.root / "enter"))
+
+
+def test_a_gateway_that_sets_no_shell_gives_jobs_the_profile_of_sh(far):
+    assert far.client(host=gateway(far, "")).run("echo $WHERE", wait=None).tail == "far\n"
+
+
+@pytest.mark.parametrize("code", [0, 1, 125, 127])
+def test_a_box_that_its_gateway_cannot_enter_is_absent_and_can_be_woken(far, code):
+    (paused := far.root / "paused").touch()
+    host = gateway(far, f"if [ -e {paused} ]; then echo It is paused >&2; exit {code}; fi")
+    with pytest.raises(Unavailable, match=f"code {code}.*It is paused") as caught:
+        far.client(host=host).daemon_listens()
+    assert caught.value.box == "absent"
+    assert not far.client(host=host, wake=paused.unlink).daemon_listens()

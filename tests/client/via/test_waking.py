@@ -128,3 +128,11 @@ def test_a_local_daemon_is_absent_or_silent_too_and_can_be_woken(box):
     pause(box.daemon.pid)
     assert fields_of_a_failed_run(sva, "true") == ("silent", True)
     assert box.client(wake=lambda: box.daemon.send_signal(signal.SIGCONT)).run("true", None).ok
+
+
+@pytest.mark.slow
+def test_a_hold_that_comes_between_two_quick_calls_is_ended_too(container):
+    sva = container.client(wake=container.wake)
+    assert sva.run("true", None).ok
+    assert container.client().idle(hold="1h", wait=None).held_until
+    assert sva.run("true", wait=40).ok

@@ -17,7 +17,7 @@ import nats.errors
 from nats.aio.client import Client, ServerVersion
 
 from ...protocol.errors import Invalid, Unavailable
-from ..tunnel import Refused
+from ..tunnel import Broken, Refused
 from .address import Address
 
 FAILURES = (nats.errors.Error, OSError, RuntimeError)
@@ -146,10 +146,11 @@ class Connection:
                 "ca, cert and key."
             )
         if isinstance(error, ConnectionResetError | BrokenPipeError):  # It can overtake a refusal.
-            return Unavailable(
+            return Broken(
                 f"The NATS server {self.server} hung up. Check the credentials, and that it is up."
             )
-        return Unavailable(
+        # The rest of nats-py's own errors are about a greeting, which may have been cut short.
+        return (Unavailable if isinstance(error, OSError) else Broken)(
             f"Cannot connect to the NATS server {self.server}: {_said(error)}. Check that it is up."
         )
 
