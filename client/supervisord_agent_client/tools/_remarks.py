@@ -22,6 +22,7 @@ _IF_WOKEN = {
     "wake you.",
 }
 IF_IT_HANGS = "If it hangs, job_cancel interrupts it, as Ctrl-C would, and gets its report."
+_WAIT_ENDED = f"That silence ended the wait. {IF_IT_HANGS}"
 _NOT_KEPT = "Any change that it made to the directory or variables was not kept."
 _MOST_NAMED = 3
 _MOST_FILES = 10
@@ -187,7 +188,7 @@ def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
 
 def on_wait(waited: Waited, pattern: str | None, said: Said) -> Iterator[str]:
     if waited.report and waited.outcome == "silent":
-        yield from said.once(waited.report.job.id, [IF_IT_HANGS])
+        yield from said.once(waited.report.job.id, [_WAIT_ENDED])
     if found := waited.report and waited.report.matches:
         if len(found.lines) == 1:
             yield f"That line matches {pattern!r}."
@@ -229,7 +230,7 @@ def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
     if options := said.once(None, map(_quoted, dict.fromkeys(ran.unkept_options))):
         yield f"Options last for one call: put {', '.join(options)} in each command that needs it."
     if ran.fell_silent:
-        yield from said.once(job.id, [IF_IT_HANGS])
+        yield from said.once(job.id, [_WAIT_ENDED])
     if ran.replaced:
         yield f"It replaces job {ran.replaced}, which was stopped."
     for task in [each for each in ran.beside if not _serves(each)][:_MOST_NAMED]:

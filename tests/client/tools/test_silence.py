@@ -93,3 +93,11 @@ async def test_shell_can_wait_for_a_slow_result_but_not_through_a_silence(hasty,
     job = await asyncio.to_thread(until, lambda: [it for it in sva.list() if it.output_bytes == 3])
     fell_silent(job[0], 20)
     assert re.search("(?s)Silent for 2.*If it hangs", (await patient).text)
+
+
+async def test_a_model_that_expects_slow_work_waits_longer_for_a_job_that_computes(hasty):
+    job = await start(hasty, "echo up; while :; do :; done")
+    fell_silent(job, 25)
+    assert "ended the wait" not in (await hasty("job_wait", wait=0.6)).text
+    fell_silent(job, 200)
+    assert "ended the wait" in (await hasty("job_wait", wait=40)).text

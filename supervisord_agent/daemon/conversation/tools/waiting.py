@@ -83,7 +83,7 @@ async def wait(turn: Turn, op: WaitForJob) -> Waited:
                         return Waited(report)
         if deadline.passed and sum(not live.job.done for live in jobs) == len(unfinished):
             break
-        silent, soonest = await first_silent(turn, jobs, ENDS_A_WAIT)
+        silent, soonest = await first_silent(turn, jobs, ENDS_A_WAIT, patient=op.keep_waiting)
         if silent and not silent.job.done:
             return Waited(await (await turn.reader(silent)).new(_PROGRESS_LIMIT), outcome="silent")
         await deadline.wait(*changes, at_most=soonest)
