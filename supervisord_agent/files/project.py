@@ -7,8 +7,10 @@ import os
 import re
 import stat
 import time
+from collections import deque
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,30 +29,48 @@ _MARKS_OF_A_TOOLS_FOLDER = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 _EXCLUDES_FILE = re.compile(r'(?im)^\s*excludesfile\s*=\s*"?(.*?)"?\s*$')
 _MOST_READ = 64 << 10
 _MOST_FOUND = 10_000
+_LISTINGS_KEPT = 16
 
 _Rules = list[tuple[str, "GitIgnoreSpec"]]
 """Each with the folder that its patterns start from. The first that matches decides."""
 
 
+_Listing = dict[str, set[str]]
+"""By folder, the paths in it. A folder's path ends in `/`."""
+
+
 class Changes(NamedTuple):
     times: dict[str, float]
-    """By path. A path that ends in `/` is a folder from which something was deleted."""
     is_complete: bool
 
 
-def changes(directory: str, since: float, seconds: float, avoid: Container[str]) -> Changes:
-    """In the repository that holds `directory`, or else below it. It gives up after `seconds`."""
-    start = Path(directory).resolve()
-    if not (places := [*takewhile(_may_be_a_project, (start, *start.parents))]):
+class Place(NamedTuple):
+    directory: str
+    may_go_up: bool = True
+    """To the root of the repository that holds it."""
+
+
+def changes(place: Place, since: float, seconds: float, avoid: Container[str]) -> Changes:
+    """It gives up after `seconds`. It sees a deletion only if it has been asked this before."""
+    start = Path(place.directory).resolve()
+    folders = (start, *start.parents) if place.may_go_up else (start,)
+    if not (candidates := [*takewhile(_may_be_a_project, folders)]):
         return Changes({}, is_complete=True)
-    root = next((each for each in places if os.path.exists(each / ".git")), start)
+    root = next((each for each in candidates if os.path.exists(each / ".git")), start)
     deadline, times = time.monotonic() + seconds, {}
-    for path, changed_at in _walk(os.path.join(root, ""), os.path.join(start, ""), since, avoid):
+    top, first = os.path.join(root, ""), os.path.join(start, "")
+    for path, changed_at in _walk(top, first, since, avoid, _listing_at(place, since)):
         if changed_at > since:
             times[path] = changed_at
         if time.monotonic() > deadline or len(times) >= _MOST_FOUND:
             return Changes(times, is_complete=False)
     return Changes(times, is_complete=True)
+
+
+@lru_cache(_LISTINGS_KEPT)
+def _listing_at(place: Place, moment: float) -> _Listing:
+    """The first walk fills it."""
+    return {}
 
 
 def _may_be_a_project(folder: Path) -> bool:
@@ -62,34 +82,41 @@ def _may_be_a_project(folder: Path) -> bool:
 
 
 def _walk(
-    root: str, first: str, since: float, avoid: Container[str]
+    root: str, first: str, since: float, avoid: Container[str], listing: _Listing
 ) -> Iterator[tuple[str, float]]:
     """Each path and when it changed, beginning with the folder `first`. An ignored one has 0."""
     users = "".join(_EXCLUDES_FILE.findall(_read("~/.gitconfig"))[-1:]) or "~/.config/git/ignore"
     lines = f"{_read(users)}\n{_read(f'{root}.git/info/exclude')}".splitlines()
-    ahead = [(root, _rules(root, _NEVER_SOURCE + lines))]
+    ahead = deque([(root, _rules(root, _NEVER_SOURCE + lines))])
     while ahead:
         folder, rules = ahead.pop()
+        try:
+            times, folder_changed = dict(_entries(folder, avoid)), os.stat(folder).st_mtime
+        except OSError:
+            continue
+        names = {path.removeprefix(folder).rstrip("/") for path in times}
+        if folder != root and names & _MARKS_OF_A_TOOLS_FOLDER:
+            continue
+        if ".gitignore" in names:
+            rules = _rules(folder, _read(f"{folder}.gitignore").splitlines()) + rules
+        before = listing.setdefault(folder, {path for path, at in times.items() if at <= since})
+        deleted = dict.fromkeys(before - times.keys(), folder_changed)
+        for path, changed in (times | deleted).items():
+            if path in deleted or not path.endswith("/"):
+                yield path, changed if changed > since and not _is_ignored(path, rules) else 0
+            elif first.startswith(path):
+                ahead.append((path, rules))
+            elif not _is_ignored(path, rules):
+                ahead.appendleft((path, rules))
+        yield folder, 0
+
+
+def _entries(folder: str, avoid: Container[str]) -> Iterator[tuple[str, float]]:
+    for entry in (each for each in list(os.scandir(folder)) if each.path not in avoid):
         with suppress(OSError):
-            newest, folder_changed = 0.0, os.stat(folder).st_mtime
-            entries = {entry.name: entry for entry in os.scandir(folder)}
-            if folder != root and entries.keys() & _MARKS_OF_A_TOOLS_FOLDER:
-                continue
-            if ".gitignore" in entries:
-                rules = _rules(folder, _read(f"{folder}.gitignore").splitlines()) + rules
-            for entry in (each for each in entries.values() if each.path not in avoid):
-                with suppress(OSError):
-                    # Unlike the time of modification, this one also shows a `mv` or a `cp -p`.
-                    changed = entry.stat(follow_symlinks=False).st_ctime
-                    newest = max(newest, changed)
-                    if not entry.is_dir(follow_symlinks=False):
-                        counts = changed > since and not _is_ignored(entry.path, rules)
-                        yield entry.path, changed if counts else 0
-                    elif first.startswith(inner := f"{entry.path}/"):
-                        ahead.append((inner, rules))
-                    elif not _is_ignored(inner, rules):
-                        ahead.insert(0, (inner, rules))
-            yield folder, folder_changed if newest < folder_changed else 0
+            # Unlike the time of modification, this one also shows a `mv` or a `cp -p`.
+            changed = entry.stat(follow_symlinks=False).st_ctime
+            yield entry.path + "/" * entry.is_dir(follow_symlinks=False), changed
 
 
 def _rules(folder: str, lines: list[str]) -> _Rules:

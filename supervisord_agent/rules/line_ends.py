@@ -12,7 +12,9 @@ _UNQUOTED_CRLF = re.compile(
 
 
 def for_bash(script: bytes) -> bytes:
-    """CRs stay if only some lines end in one, or if all are quoted, as in an HTTP request."""
-    if b"\r" not in script or _PLAIN_LINE_END.search(script) or not _UNQUOTED_CRLF.match(script):
+    """CRs stay if all are quoted, as in an HTTP request, or may be only a heredoc's."""
+    if b"\r" not in script or not _UNQUOTED_CRLF.match(script):
+        return script
+    if b"<<" in script and _PLAIN_LINE_END.search(script):
         return script
     return script.replace(b"\r\n", b"\n").removesuffix(b"\r")  # `$(cat file)` drops the last LF.

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -32,7 +33,8 @@ class StoredState:
     """A session's file, and beside it the records that its jobs write. The methods block.
 
     A job that outlasts its call also has a `.late` file, which tells what the session was when the
-    job began. Once it has ended, its record gives way to a `.changes` file.
+    job began. Once it has ended, its record gives way to a `.changes` file. When the session takes
+    those, both give way to a `.taken` file, which has only digests.
     """
 
     def __init__(
@@ -64,7 +66,7 @@ class StoredState:
     ) -> tuple[State, Literal["kept", "lost", "none"]]:
         """The state after the job, and the fate of its changes. An unfinished job has none."""
         with _changing:
-            if os.path.exists(f"{self.path}.{job.id}.late"):
+            if self._file(job.id, "late").exists():
                 return self.read(), "none"
             record, old = _take(self._record(job.key)), self.read()
             if not job.done:
@@ -82,41 +84,51 @@ class StoredState:
         return (new, "kept") if new else (old, "none" if record is None else "lost")
 
     def outlasts_its_call(self, job: Job, began_with: State) -> None:
-        if not os.path.exists(late := f"{self.path}.{job.id}.late"):
-            sessions.write(late, " ".join(began_with.marks()).encode())
+        if not (late := self._file(job.id, "late")).exists():
+            sessions.write(str(late), " ".join(began_with.marks()).encode())
 
     def changes_of(self, job: Job) -> State | None:
         """Those of a finished job that outlasted its call, even if it was stopped half-way."""
-        path = f"{self.path}.{job.id}"
         with _changing, suppress(OSError, ValueError):
-            if os.path.exists(f"{path}.late"):
-                if changes := State().after(_take(self._record(job.key)) or ""):
-                    _save(f"{path}.changes", changes)
-                return _load(f"{path}.changes")
+            late, path = self._file(job.id, "late"), self._file(job.id, "changes")
+            if late.exists() and (changes := State().after(_take(self._record(job.key)) or "")):
+                _save(str(path), changes)
+            return _load(str(path))
         return None
 
-    def collect(self, job: Job, is_awaited: bool) -> tuple[State, Fate | None]:
+    def took_before(self, earlier: Job, later: Job) -> bool:
+        """Whether the session had one job's changes already when another was given."""
+        with suppress(OSError):
+            taken_at = self._file(earlier.id, "taken").stat().st_mtime
+            return taken_at < datetime.fromisoformat(later.created_at).timestamp()
+        return False
+
+    def collect(self, job: Job, is_awaited: bool, has_heirs: bool) -> tuple[State, Fate | None]:
         """Take the changes of a job that outlasted its call, unless the session has moved on.
 
         A result that nobody awaits can arrive between two commands, so then any command counts as
         moving on. Returns the state, and the fate of the changes if there are any that matter.
         """
-        changes, late = self.changes_of(job), Path(f"{self.path}.{job.id}.late")
+        changes, late = self.changes_of(job), self._file(job.id, "late")
         with _changing:
+            if taken := self._marks_in(job.id, "taken"):  # Its result is shown once more.
+                return (state := self.read()), "took" if taken <= state.marks() else None
             if not late.exists() or (state := self.read()).is_new or job.pid is None:
                 return State(), None
             if changes is None:
                 return state, "lost"
-            known = changes.marks() | {*late.read_text().split()}
-            for earlier in job.after:  # It began with their changes.
-                with suppress(OSError, ValueError):
-                    known |= _load(f"{self.path}.{earlier}.changes").marks()
+            marks, inherited = changes.marks(), (self._marks_in(it, "taken") for it in job.after)
             is_in_use = os.path.getmtime(self.path) > os.path.getmtime(late)
-            if state.marks() <= known and (is_awaited or not is_in_use):
-                self._write(state := state.plus(changes))
-        if not changes.marks():
-            return state, None
-        return state, "took" if changes.marks() <= state.marks() else "did_not_take"
+            if state.marks() - marks.union(self._marks_in(job.id, "late"), *inherited) or (
+                is_in_use and not is_awaited
+            ):
+                return state, None if marks <= state.marks() else "did_not_take"
+            self._write(state := state.plus(changes))
+            sessions.write(str(self._file(job.id, "taken")), " ".join(marks).encode())
+            late.unlink()
+            if not has_heirs:  # It may hold secrets.
+                self._file(job.id, "changes").unlink()
+        return state, "took" if marks else None
 
     def reset(self, only_cwd: bool) -> State:
         with _changing:
@@ -127,6 +139,14 @@ class StoredState:
                     with suppress(FileNotFoundError):
                         os.unlink(file)
             return self.read()
+
+    def _file(self, job_id: str, kind: Literal["late", "changes", "taken"]) -> Path:
+        return Path(f"{self.path}.{job_id}.{kind}")
+
+    def _marks_in(self, job_id: str, kind: Literal["late", "taken"]) -> set[str]:
+        with suppress(FileNotFoundError):
+            return set(self._file(job_id, kind).read_text().split())
+        return set()
 
     def _record(self, key: str) -> str:
         return f"{self.path}.{sessions.name_for(key)}"
@@ -146,7 +166,8 @@ def with_inheritance(tx: Transaction, job: Job, launch_spec: bytes) -> bytes:
         return launch_spec
     stored, spec = of_job(tx, job), json.loads(launch_spec)
     for earlier in filter(None, (queries.by_id_if_known(tx, each) for each in job.after)):
-        if earlier.done and (changes := stored.changes_of(earlier)):
+        is_due = earlier.done and not stored.took_before(earlier, job)
+        if is_due and (changes := stored.changes_of(earlier)):
             if earlier.cwd != job.cwd:  # It was sent somewhere else.
                 changes = replace(changes, cwd=None)
             spec["prelude"] = inheriting(spec["prelude"], changes)

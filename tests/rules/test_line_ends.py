@@ -12,6 +12,7 @@ from supervisord_agent_client.tools import AgentTools
     [
         (b"touch a\r\ntouch b", b"touch a\ntouch b"),
         (b"touch a\r", b"touch a"),
+        (b"touch a\r\ntouch b\r\nls\n", b"touch a\ntouch b\nls\n"),
         (b"\ntouch a \\\r\n b\r\n\r\n", b"\ntouch a \\\n b\n\n"),
         (b"# don't\r\ntouch a # won't\r\n", b"# don't\ntouch a # won't\n"),
         (b"cat >a <<'EOF'\r\nit's\r\nEOF\r\n", b"cat >a <<'EOF'\nit's\nEOF\n"),

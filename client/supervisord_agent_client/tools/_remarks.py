@@ -160,8 +160,7 @@ def on_silence(job: Job) -> Iterator[str]:
 def on_since(since: Since | None) -> Iterator[str]:
     if since and (changed := since.changed):
         more = changed.count - len(changed.first)
-        names = [f"a deletion in {each}" if each.endswith("/") else each for each in changed.first]
-        if files := one_line(", ".join(names)) + (f" and {more} more" if more else ""):
+        if files := one_line(", ".join(changed.first)) + (f" and {more} more" if more else ""):
             yield f"Files changed after it began, so it may be OUT OF DATE: {files}."
         else:
             yield "There are too many files to tell whether any changed after it began."

@@ -44,7 +44,7 @@ _LOGIN = re.compile(rb"://(?:[\w.%+-]{0,200}+:)?((?:(?![/\"'\\])[!-~]){1,1000})(
 
 _OTHER_NAME = re.compile(
     r"^_KEYS?$|_(NEXT|PAGE|STARTING|CONTINUATION|SYNC|GPG|PGP|HOST|PUB|SITE)_?(TOKEN|KEY)|PUBLIC"
-    r"|_(HASH|DIGEST|SHA\d*|CHECKSUM|FINGERPRINT|IDS|AMZ_CREDENTIAL)$"
+    r"|_(HASH|DIGEST|SHA\d*|CHECKSUM|FINGERPRINT|IDS|ADDR|ADDRESS|AMZ_CREDENTIAL)$"
 )
 # As `ClientToken` and `ChangeToken` are, in many an API.
 _MAY_NAME_AN_ID = re.compile(r"\w(?<!AUTH)(?<!API)(?<!ACCESS)(?<!REFRESH)_TOKEN$")

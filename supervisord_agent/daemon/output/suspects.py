@@ -32,12 +32,13 @@ _LABEL = re.compile(
     r"(?P<marker>(?<![\w/.-])(?<!\w=)(?:"
     r"(?i:error|fatal|panic|failure|failed|exception)s?(?: ?\[?[A-Z]*\d+\]?| in \w+)?:(?!:)"
     r"|(?:ERROR|FATAL|CRITICAL|PANIC|FAIL|FAILED|FAILURE|ERR!)(?![\w/.-])"
-    r"|\[(?i:error|fatal|fail|failed)\]"
+    r"|\[(?i:error|fatal|fail|failed)\]|(?i:level\W{1,4}(?:error|fatal))\b|^Failed to "
+    r"|(?<=\w )not found:"
     r"|Traceback \(most|panicked at|undefined (?:reference|symbol)|Segmentation fault"
     r"|core dumped|command not found|Assertion .{0,200} failed"
     r")"
-    r"|(?:Error|Exception)(?: \[\w+\])?(?::(?!:|$)|$|\) )"
-    r"|^E {3}|^\s*not ok\b|^\s*[\u2715-\u2718\u00d7])"
+    r"|(?:Error|Exception)(?: \[\w+\])?(?::(?!:|$)|$|\) | \((?=\w+ \w))"
+    r"|^E {3}|^\s*not ok\b|^\s*[\u2715-\u2718\u00d7\u2a2f])"
 )
 _BAD_EXIT = re.compile(
     r"\b(?i:exit(?:ed with)?(?: code| status):? [1-9]|exited with [1-9]|non-zero (?:exit|code))"
@@ -77,7 +78,7 @@ _KEYWORDS = (
     b"err|fail|fatal|panic|exception|critical|traceback|undefined |segmentation|dumped|not found"
     b"|not ok|cannot|could not|n't|unable to|denied|refused|no such|timed out|killed|aborted"
     b"|of memory|invalid|unexpected|exit|non-zero|e   |*** |"
-    + "\u2715|\u2716|\u2717|\u2718|\u00d7".encode()
+    + "\u2715|\u2716|\u2717|\u2718|\u00d7|\u2a2f".encode()
 ).split(b"|")
 _LIKE_A_PLACE = (
     re.compile(rb"\.[a-z]\w{0,7}+(?:\x1b\[[\d;]*[mk])*+(?:[:(][\d\x1b]|: \w+ \d+:)"),

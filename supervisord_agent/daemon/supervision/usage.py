@@ -4,11 +4,13 @@ import os
 import time
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 
 import psutil
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.observe import shell_of
+from supervisord_agent.keeper.interruption import pipe_readers
 from supervisord_agent.keeper.sandbox.sandbox import helpers_among, is_init
 from supervisord_agent.store.validation import shown
 from supervisord_agent.system import linux, processes
@@ -69,6 +71,8 @@ def _measure(live: LiveJob, tree: list[Process]) -> Usage:
     if now - then >= _SHORTEST_SPAN:
         percent = round(100 * max(0, cpu_seconds - cpu_then) / (now - then), 1)
         live.cpu_sample = (now, cpu_seconds, percent)
+    readers = pipe_readers(tree) if len(tree) > 1 else set()
+    telling = max(tree, key=partial(_how_telling, readers), default=None)
     return Usage(
         cpu_seconds=round(cpu_seconds, 2),
         cpu_percent=percent,
@@ -77,8 +81,8 @@ def _measure(live: LiveJob, tree: list[Process]) -> Usage:
         ports=sorted({port for _, port in listening(tree)}),
         quiet_seconds=round(silence(live)[0], 3),
         watches_files=any(process.watches_files() for process in tree),
-        held_by=next(filter(None, map(_holds_output, reversed(tree))), None),
-        program=_command_of(max(tree, key=_how_telling)) if len(tree) > 1 else None,
+        held_by=next((it.name() for it in tree[::-1] if it.pid in readers and _holds(it)), None),
+        program=_command_of(telling) if telling and len(tree) > 1 else None,
     )
 
 
@@ -93,13 +97,9 @@ def silence(live: LiveJob) -> tuple[float, bool]:
     return max(0, time.time() - max(writes, default=started)), bool(writes)
 
 
-def _how_telling(process: Process) -> tuple[bool, bool, int, int]:
+def _how_telling(readers: set[int], process: Process) -> tuple[bool, bool, int, int]:
     """One that runs, or else the newest that does not just wait for a pipeline's earlier stage."""
-    return process.state in b"RD", not _reads_a_pipe(process), process.start_ticks, process.pid
-
-
-def _reads_a_pipe(process: Process) -> bool:
-    return (processes.stdin_of(process.pid) or "").startswith("pipe:")
+    return process.state in b"RD", process.pid not in readers, process.start_ticks, process.pid
 
 
 def _command_of(process: Process) -> str:
@@ -110,11 +110,8 @@ def _command_of(process: Process) -> str:
     return shown(os.fsencode(command))
 
 
-def _holds_output(process: Process) -> str | None:
-    name = process.name()
-    if name in _HOLDS_OUTPUT and _reads_a_pipe(process):
-        return None if _UNBUFFERED.intersection(process.arguments()) else name
-    return None
+def _holds(process: Process) -> bool:
+    return process.name() in _HOLDS_OUTPUT and not _UNBUFFERED.intersection(process.arguments())
 
 
 def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:

@@ -284,3 +284,16 @@ async def test_the_model_hears_what_a_person_did_to_its_job(box, agent, hasty, g
     (note,) = (await agent("job_list")).structured["notifications"]
     assert re.search(f"by user .* `sva restart`.* job {new['id']}.*wrong branch", note)
     assert "error: old" not in note.partition("<summary>")[2]
+
+
+async def test_a_services_open_input_is_no_pipeline(agent):
+    write("feed", "up\n")
+    served = await agent(
+        "shell", command="tail -f feed; :", service=True, name="a", ready={"log": "up"}
+    )
+    assert served.job.usage.held_by is None
+
+
+async def test_a_public_address_is_no_secret(agent):
+    write("a.js", source := 'const tokenAddress = "0x6B175474E89094C44Da98b954EedeAC495271d0F"\n')
+    assert (await agent("shell", command="cat a.js")).job.tail == source

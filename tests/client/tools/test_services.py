@@ -69,3 +69,15 @@ async def test_a_service_that_a_person_keeps_up_is_not_replaced(agent, sva):
     theirs = sva.start("sleep 999", service=True, name="db")
     assert (await agent("shell", command="cat", service=True, name="db")).is_error
     assert sva.get(theirs.id).state == "running"
+
+
+async def test_errors_are_told_as_servers_write_them(after_logging):
+    for line in [
+        '{"level":"error","msg":"db down"}',
+        'time=12 level=error msg="queue down"',
+        "Module not found: Can't resolve './x'",
+        "Failed to compile.",
+        "NoMethodError (undefined method `x' for nil):",
+        *(f"NameError: name '{name}' is not defined" for name in "abcd"),
+    ]:
+        assert await after_logging(line, "GET /favicon.ico 404 not found") == [line]

@@ -100,3 +100,27 @@ async def test_after_inherits_from_a_job_that_has_ended_unread(model, setup, gat
     await model.client.wait(setup.id)
     assert await where(model, after="setup") == "app v"
     assert await where(model) == "app v"
+
+
+async def test_what_was_taken_once_is_not_taken_again_and_stays_in_no_file(
+    box, model, in_background, gate
+):
+    await model("shell", command="cd app")
+    await in_background(f"cd sub; export VENV=hunter$((1 + 1)); {gate}", name="setup")
+    gate.open()
+    await model("job_wait")
+    await model("shell", command="cd ..; unset VENV")
+    await model("job_cancel", job_id="setup")
+    assert await where(model, after="setup") == "app system"
+    assert not [file for file in box.home.glob("sessions/*") if b"hunter2" in file.read_bytes()]
+
+
+async def test_a_job_that_still_waits_for_another_inherits_after_the_collection(
+    box, model, setup, in_background, gate
+):
+    await in_background(f"{(other := box.gate('other'))}", name="other")
+    await in_background(WHERE, after=["setup", "other"], name="last")
+    gate.open()
+    await model("job_wait", job_ids=["setup"])
+    other.open()
+    assert (await model("job_wait", job_ids=["last"])).job.tail == "app v\n"

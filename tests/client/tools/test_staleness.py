@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -82,7 +83,7 @@ async def test_an_edit_stands_out_among_a_builds_files_in_the_project_that_it_en
 
 
 def changed(since, directory=".", seconds=30):
-    found = project.changes(os.path.abspath(directory), since, seconds, ())
+    found = project.changes(project.Place(os.path.abspath(directory)), since, seconds, ())
     return sorted(path.removeprefix(f"{os.getcwd()}/") for path in found.times)
 
 
@@ -102,17 +103,39 @@ def test_ignored_files_do_not_count(box, monkeypatch):
 
 
 def test_a_rename_a_deletion_and_a_copy_with_its_old_time_all_count(box):
-    save("a/moved", "b/deleted", "b/kept", "c/copied")
-    since = now()
+    save("a/moved", "b/deleted", "b/kept", "b/old.log", "c/copied", "d/gone")
+    assert changed(since := now()) == []
+    shutil.rmtree("d")
+    os.unlink("b/old.log")
     os.rename("a/moved", "a/here")
     os.unlink("b/deleted")
     os.utime("c/copied", (0, 0))
-    assert changed(since) == ["a/here", "b/", "c/copied"]
+    save("b/__pycache__/kept.pyc")
+    os.mkdir("out")
+    assert changed(since) == ["a/here", "a/moved", "b/deleted", "c/copied", "d/"]
 
 
 def test_the_search_gives_up_in_time_and_leaves_a_whole_home_alone(box, monkeypatch):
     save("a", "b")
-    assert not project.changes(os.getcwd(), 0, 0, ()).is_complete
+    assert not project.changes(project.Place(os.getcwd()), 0, 0, ()).is_complete
     assert changed(0) == ["a", "b"]
     monkeypatch.setenv("HOME", os.getcwd())
     assert changed(0) == changed(0, "/tmp") == []
+
+
+async def test_a_deleted_source_and_a_file_that_an_option_names_count(hasty, gate):
+    save("cart.py", "ci.ini")
+    await begin(hasty, f"echo 1 passed --config=ci.ini --junit-xml=r.xml; {gate}; touch r.xml")
+    save("ci.ini")
+    os.unlink("cart.py")
+    gate.open()
+    assert named_in((await hasty("job_wait")).text) == ["cart.py, ci.ini"]
+
+
+@pytest.mark.usefixtures("bubblewrap_works")
+async def test_a_sandboxed_job_is_told_of_no_file_outside_its_workspace(agent):
+    save("repo/.git/HEAD", "repo/app/a.py")
+    boxed = Agent(agent.client, shell_wait=0.01, sandbox="workspace", cwd="repo/app")
+    await begin(boxed, "echo passed; until [ -e b.py ]; do sleep 0.02; done")
+    save("repo/outside.txt", "repo/app/b.py")
+    assert named_in((await boxed("job_wait")).text) == ["b.py"]

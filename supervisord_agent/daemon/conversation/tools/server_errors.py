@@ -21,6 +21,7 @@ _OLD_BYTES = 128 << 10
 _WIDTH = 300
 # An error that has come with this many different names in it is routine.
 _MOST_VARIANTS = 3
+_EXCEPTION = re.compile(r"[\w.]+(Error|Exception)\b")  # Each edit can bring another.
 _NUMBER_OR_ID = re.compile(r"\b(?=\w*\d)\w+")
 
 
@@ -66,7 +67,7 @@ def _look(folder: JobFolder, mask: Mask, start: int) -> tuple[list[str], int]:
     new = {}
     for line in errors:
         variants = known.get(shape_of(variant := _NUMBER_OR_ID.sub("", line)), set())
-        if variant not in variants and len(variants) < _MOST_VARIANTS:
+        if variant not in variants and (len(variants) < _MOST_VARIANTS or _EXCEPTION.match(line)):
             new[variant] = line
     return [*new.values()], block.end
 

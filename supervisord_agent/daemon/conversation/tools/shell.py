@@ -79,6 +79,8 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
             _start_over_once_seen(turn, session.state)
             ran.left_directory, ran.session_cwd = True, None
+    if job.state == "running" and not (job.ready or job.pty):
+        await changed_files([job], str(call.daemon.home))  # So that a later look sees deletions.
     reader = await turn.reader(live, job)
     ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
     ran.report = await reader.result(from_start=job.done)
@@ -208,7 +210,7 @@ async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | Non
 
     def keep() -> tuple[State, str]:
         if job.done:  # This may be a repeat of a call that the job outlasted.
-            stored.collect(job, is_awaited=True)
+            stored.collect(job, is_awaited=True, has_heirs=True)
         elif began_with and ends_by_itself(job) and not (job.ready or job.pty):
             stored.outlasts_its_call(job, began_with)
         return stored.keep(job)

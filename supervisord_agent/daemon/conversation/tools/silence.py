@@ -25,30 +25,36 @@ async def first_silent(
     `once` is for waking a model. One silence is worth that, and a server's or watcher's is not.
     A model that is `patient` expects slow work, so a task that computes gets longer.
     """
-    soonest = math.inf
-    for live in jobs:
+    tasks = [it for it in jobs if ends_by_itself(it.job) and not (it.job.ready or it.job.paused)]
+    if not tasks:
+        return None, math.inf
+    # A queued job can start at any moment, and any job can begin to print.
+    soonest, silent = least, {}
+    silences = await asyncio.to_thread(lambda: list(map(usage.silence, tasks)))
+    for live, (quiet, has_printed) in zip(tasks, silences, strict=True):
         job = live.job
         told = max(each.silences.get(job.id, 0) for each in (turn.marks.saved, turn.marks.unsaved))
-        if not ends_by_itself(job) or job.ready or job.paused or (once and told >= least):
+        if job.state != "running" or (once and told >= least):
             continue
-        quiet, has_printed = await asyncio.to_thread(usage.silence, live)
-        left = least  # A queued job can start at any moment, and any job can begin to print.
-        if job.state == "running" and (has_printed or "|" in job.command):  # It may be held back.
-            left = max(least, 0 if once else _GROWTH * told) - quiet
-        if left <= 0 and (use := await _usage_now(live)):
+        if (left := max(least, 0 if once else _GROWTH * told) - quiet) > 0:
+            soonest = min(soonest, left)
+        elif has_printed or "|" in job.command:
+            silent[live] = has_printed
+    uses = await _usage_now([*silent]) if silent else {}
+    for live, has_printed in silent.items():
+        if (use := uses.get(live.job.id)) and (has_printed or use.held_by):
             is_serving = once and (use.ports or use.watches_files)
-            is_working = patient and use.cpu_percent >= _BUSY and quiet < _GROWTH * least
-            if not (is_serving or is_working):
+            is_working = use.cpu_percent >= _BUSY and use.quiet_seconds < _GROWTH * least
+            if not (is_serving or (patient and is_working)):
                 return live, 0
-        soonest = min(soonest, left if left > 0 else least)
     return None, soonest
 
 
-async def _usage_now(live: LiveJob) -> Usage | None:
+async def _usage_now(jobs: list[LiveJob]) -> dict[str, Usage]:
     """The first look would give the CPU's use since some earlier one."""
-    await asyncio.to_thread(usage.measure, [live])
+    await asyncio.to_thread(usage.measure, jobs)
     await asyncio.sleep(_CPU_SAMPLE)
-    return (await asyncio.to_thread(usage.measure, [live])).get(live.job.id)
+    return await asyncio.to_thread(usage.measure, jobs)
 
 
 async def falls_silent(turn: Turn, live: LiveJob, deadline: Deadline) -> bool:

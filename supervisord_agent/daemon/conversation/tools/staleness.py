@@ -21,7 +21,10 @@ _SEARCH_SECONDS = 1.0
 _PATIENCE = 3.0
 _MOST_NAMED = 5
 _CD = re.compile(r"""\s*\(?\s*cd +["']?([^;&|\n"'$`]+?)["']? *(?:&&|[;\n])""")
-_OUTPUT_FILE = re.compile(r"""(?:>|\btee (?:-a )?|\s-o |\s--[\w-]+=) *["']?([^\s;&|()"']+)""")
+_OUTPUT_FILE = re.compile(
+    r"""(?:>|\btee (?:-a )?|\s-o |\s--[\w-]*(?:out|report|junit|log)[\w-]*[= ]) *"""
+    r"""["']?([^\s;&|()"']+)"""
+)
 
 _worker = Worker("sva-changes")
 
@@ -30,12 +33,12 @@ async def changed_files(
     jobs: Collection[Job], home: str, *, ended: bool = False
 ) -> dict[str, Changed]:
     """By id, the tasks whose project has changed since they began, or else since they `ended`."""
-    moments: dict[str, dict[str, float]] = {}
+    moments: dict[project.Place, dict[str, float]] = {}
     for job in jobs:
         moment = job.finished_at if ended else job.started_at
         if moment and job.state not in ("cancelled", "lost", "skipped") and not job.is_service:
             since = datetime.fromisoformat(moment).timestamp()
-            moments.setdefault(_directory_of(job), {})[job.id] = since
+            moments.setdefault(_place_of(job), {})[job.id] = since
     searches = (_search(each, min(times.values()), home) for each, times in moments.items())
     by_id, found = {job.id: job for job in jobs}, {}
     for changes, times in zip(await asyncio.gather(*searches), moments.values(), strict=True):
@@ -48,19 +51,21 @@ async def changed_files(
     return found
 
 
-def _directory_of(job: Job) -> str:
-    """Models begin most commands with a `cd`. In a sandbox, that may not show what it hides."""
-    if job.sandbox or not (cd := _CD.match(job.command[:4096])):
-        return job.cwd
-    return os.path.join(job.cwd, re.sub("^~/", lambda _: os.path.expanduser("~/"), cd[1]))
+def _place_of(job: Job) -> project.Place:
+    """Models begin most commands with a `cd`. A sandbox may hide all but the workspace."""
+    if job.sandbox:
+        return project.Place(job.workspace or job.cwd, may_go_up=False)
+    target = cd[1] if (cd := _CD.match(job.command[:4096])) else ""
+    target = os.path.expanduser(target) if target.startswith("~/") else target
+    return project.Place(os.path.join(job.cwd, target))
 
 
-async def _search(directory: str, since: float, home: str) -> project.Changes:
+async def _search(place: project.Place, since: float, home: str) -> project.Changes:
     avoid = {home, *map(os.fsdecode, mounts.remote())}
     with suppress(TimeoutError, SvaError, OSError):
         async with asyncio.timeout(_PATIENCE):
-            if not await directories.why_unreachable(os.fsencode(directory)):
-                return await _worker.call(project.changes, directory, since, _SEARCH_SECONDS, avoid)
+            if not await directories.why_unreachable(os.fsencode(place.directory)):
+                return await _worker.call(project.changes, place, since, _SEARCH_SECONDS, avoid)
     return project.Changes({}, is_complete=False)
 
 
@@ -71,4 +76,4 @@ def _not_its_own(job: Job, paths: list[str]) -> list[str]:
     kinds = Counter(os.path.splitext(path)[1] for path in paths)
     paths.sort(key=lambda path: (kinds[os.path.splitext(path)[1]], path))
     inside = os.path.join(job.cwd, "")
-    return [shown(os.fsencode(path.removeprefix(inside) or "./")) for path in paths]
+    return [shown(os.fsencode(path.removeprefix(inside))) for path in paths]

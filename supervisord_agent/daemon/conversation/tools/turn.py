@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 from msgspec import DecodeError, json
@@ -157,7 +157,9 @@ class Turn:
         if job.owner == self.call.owner:
             stored = await self.daemon.store.read(of_job, job)
             with suppress(OSError):  # On a full disk, the result matters more.
-                state, since.session = await asyncio.to_thread(stored.collect, job, is_awaited)
+                has_heirs = any(job.id in live.job.after for live in self.unfinished())
+                collect = partial(stored.collect, job, is_awaited, has_heirs)
+                state, since.session = await asyncio.to_thread(collect)
                 since.session_cwd = state.shown_cwd
         return (await self.mask(job)).apply(since)
 
