@@ -21,6 +21,11 @@ _LONGER_SUITES = [
         *("client/ssh", "compatibility", "daemon/identity", "faults", "fleet"),
         *("agents/test_typescript.py", "client/adapter/test_example.py"),
         *("daemon/test_pid_one.py", "system/test_kernel.py"),
+        *("agents/test_builtin_shell.py", "agents/test_opencode.py", "agents/test_profiles.py"),
+        *("agents/test_claude_code_rules.py", "agents/test_codex_rules.py"),
+        *("agents/test_keys.py", "agents/test_subagents.py", "cli/test_pace.py"),
+        *("client/tools/test_directory_environments.py", "client/tools/test_users_shell.py"),
+        *("daemon/api/test_request_limits.py", "idle/test_leftovers.py"),
     )
 ]
 

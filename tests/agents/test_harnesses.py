@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -47,12 +46,13 @@ class StandIn:
         return self.outcome()
 
     def start_waiting(self):
-        """Start a Stop hook, and return its process once it has reached the daemon."""
+        """Start a Stop hook, and return its process once it waits for news."""
 
         def connected():
             for child in psutil.Process(self.process.pid).children(recursive=True):
                 with suppress(psutil.Error):
-                    if child.num_threads() > 1:
+                    # Its event loop has two sockets. It connects after it has taken its lock.
+                    if len(child.net_connections("unix")) > 2:
                         return child
             return None
 
@@ -133,9 +133,6 @@ def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
     sva.for_owner("me").start(f"{gate}; echo survived")
     harness = StandIn(box, SVA_OWNER="me")
     hook = harness.start_waiting()
-    # It takes its lock, reads the settings, and then connects. Its event loop has two sockets.
-    until(lambda: any(re.search(r"/notes/\w+\.lock", file.path) for file in hook.open_files()))
-    until(lambda: len(hook.net_connections("unix")) > 2)
     box.config.write_text("not toml")
     box.stop_daemon()
     until(hook.children)
