@@ -25,6 +25,7 @@ TOOLS = """
 from supervisord_agent_client import AsyncClient, adapter, tools
 tools.AgentTools(AsyncClient())
 """
+NATS = ["nats", "nkeys", "nacl", "_cffi_backend"]
 
 
 class Alone:
@@ -39,7 +40,9 @@ class Alone:
 
     def add(self, *packages):
         for name in packages:
-            (self._packages / name).symlink_to(Path(find_spec(name).origin).parent)
+            file = Path(find_spec(name).origin)
+            source = file.parent if file.name == "__init__.py" else file
+            (self._packages / source.name).symlink_to(source)
 
     def run(self, program, **variables):
         """Its output, or its last words. It runs in the clone, where the daemon's source is."""
@@ -70,7 +73,7 @@ def test_it_starts_the_sva_on_the_path_and_needs_none_once_a_daemon_runs(box, al
     ("program", "extra", "packages"),
     [
         (TOOLS, "tools", ["tree_sitter", "tree_sitter_bash"]),
-        ("import supervisord_agent_client.fleet", "nats", ["nats"]),
+        ("import supervisord_agent_client.fleet", "nats", NATS),
     ],
     ids=["tools", "nats"],
 )
@@ -89,5 +92,5 @@ def test_it_works_over_ssh(far, alone):  # noqa: F811
 def test_it_works_over_nats(site, alone):  # noqa: F811
     site.start_control(env=os.environ | {"WHERE": "one"})
     assert "client[nats]" in alone.run(RUN, SVA_HOST=site.fleet.host("one"))
-    alone.add("nats")
+    alone.add(*NATS)
     assert alone.run(RUN, SVA_HOST=site.fleet.host("one")) == "ran one\n"
