@@ -18,8 +18,8 @@ class Draft:
     """
 
     def __init__(self, path: Path, *, like: Path | None = None, follow_link: bool = True) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._target = Path(os.path.realpath(path)) if follow_link else path
+        self._target.parent.mkdir(parents=True, exist_ok=True)
         if follow_link or not path.is_symlink():
             with suppress(FileNotFoundError):
                 if not stat.S_ISREG(path.stat().st_mode):

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from supervisord_agent.system.own_environment import undo_locale_coercion
 from supervisord_agent_client import SvaError, __version__
 from supervisord_agent_client._client import connection
 from supervisord_agent_client._client.file_access import AnyStep, remove_abandoned_drafts
@@ -45,6 +46,7 @@ def drop_own_variables() -> None:
     """Jobs inherit a far end's environment. These would give them a password, or another box."""
     for name in _OWN_VARIABLES:
         os.environ.pop(name, None)
+    undo_locale_coercion()
 
 
 def is_heartbeat(frame: bytes) -> bool:
@@ -62,16 +64,14 @@ class Session:
         self._if_no_daemon = if_no_daemon
         self._loop = asyncio.get_running_loop()
         self._daemon: connection.Connection | None = None
-        self._is_closed = False
-        self._file_thread = ThreadPoolExecutor(
-            1
-        )  # One, since a file's steps must keep their order.
+        self._is_closing = self._is_closed = False
+        self._file_thread = ThreadPoolExecutor(1)  # A file's steps must keep their order.
         self._file_thread.submit(remove_abandoned_drafts, home)
         self._slow_work: set[asyncio.Future[Any]] = set()
         self._next_heartbeat: asyncio.TimerHandle | None = None
 
     def receive(self, kind: str | None, data: bytes) -> None:
-        if self._is_closed:
+        if self._is_closing:
             return
         try:
             match kind:
@@ -103,7 +103,7 @@ class Session:
 
     def close(self, why: str, kind: Kind = Kind.CLOSE) -> None:
         self.send(kind, why.encode(errors="replace"))
-        self._is_closed = True
+        self._is_closing = self._is_closed = True
         self._file_thread.shutdown(wait=False, cancel_futures=True)
         daemon, self._daemon = self._daemon, None
         if daemon is not None:
@@ -166,7 +166,9 @@ class Session:
         watched = set(self._daemon.descriptors) if self._daemon else set()
         if self._daemon is None:
             if not self._home.daemon_listens():
-                self.close(_NO_DAEMON, self._if_no_daemon)
+                files_done = self._loop.run_in_executor(self._file_thread, lambda: None)
+                self._await(files_done, lambda _: self.close(_NO_DAEMON, self._if_no_daemon))
+                self._is_closing = True
                 return
             self._daemon = connection.Connection(self._home.endpoints())
         act(self._daemon)

@@ -185,3 +185,16 @@ def test_cp_copies_either_way_with_the_mode(box):
     assert box.cli("cp", ":piped", "-").stdout == "piped"
     assert box.json("cp", ":missing", ".")["error"]["code"] == "not_found"
     assert "colon" in box.cli("cp", "script", "box:there").stderr
+
+
+@pytest.mark.parametrize("path", ["new/.", "new/x/.."])
+def test_a_path_that_can_only_be_a_folder_is_refused(box, path):
+    with pytest.raises(IsADirectoryError):
+        box.client().write_file(path, "text")
+    assert not (box.work / "new").exists()
+
+
+def test_a_write_makes_the_folders_that_a_link_leads_to(box):
+    (box.work / "link").symlink_to("no/where")
+    box.client().write_file("link", "text")
+    assert (box.work / "no/where").read_text() == "text"

@@ -132,7 +132,7 @@ class Write(Writing):
         return Outcome(_version(found))
 
     def _begin(self, path: bytes, draft: Path, home: Home) -> None:
-        if path.endswith(b"/") or os.path.isdir(path):
+        if os.path.basename(path) in (b"", b".", b"..") or os.path.isdir(path):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         with suppress(FileNotFoundError):
             os.stat(path)  # This names a loop of links, or a file where a folder should be.

@@ -94,7 +94,7 @@ def stream_file(self: BaseClient, path: StrPath) -> Items[bytes]:
                 break
             piece = yield from transfer.receive()
             if first is not None and (now := piece.version) != first:
-                if now is None or now.inode != first.inode or now.size <= first.size:
+                if now is None or now.inode != first.inode or now.size < first.size:
                     raise OSError(errno.ESTALE, changed().strerror, path)
                 is_in_doubt = True
         if is_in_doubt:

@@ -107,6 +107,10 @@ class Waking(Protocol):
 
     error: BaseException | None
 
+    def before_request(self) -> None: ...
+
+    def before_close(self) -> None: ...
+
     def note_request(self, pending: Pending, op: wire.Op[Any], wait: float | None) -> None: ...
 
     def check_for_hold(self, starts: bool = False) -> None: ...
@@ -155,6 +159,19 @@ class Link(ABC):
     def is_closed(self) -> bool:
         return self._close_deadline is not None
 
+    @property
+    def awaits_the_daemon(self) -> bool:
+        return any(pending.request for pending in self._awaited())
+
+    @property
+    def longest_wake_up(self) -> float:
+        """Patience begins anew when a wake-up starts, and when it ends."""
+        return self._wake_after + 2 * self._timeout if self.waker else 0
+
+    @property
+    def was_heard_lately(self) -> bool:
+        return self._clock - self._last_heard < self._wake_after
+
     def send(
         self, owner: str, op: wire.Op[Any], wait: float | None = 0, *, awaited: bool = True
     ) -> Pending:
@@ -162,6 +179,8 @@ class Link(ABC):
         request = wire.Request(wire.VERSION, next(self._numbers), op, owner, wait)
         frame = _encode(request)
         with self.lock:
+            if self.waker is not None and awaited:
+                self.waker.before_request()
             pending = self._expect(request.id)
             pending.request, pending.awaited = request, awaited
             pending.deadline = time.monotonic() + wait if wait else None
@@ -243,6 +262,8 @@ class Link(ABC):
         """Fail the calls in progress, deliver the requests that nobody awaits, and hang up."""
         if self.inherited:
             return
+        if wait and self.waker is not None and not self.is_closed:
+            self.waker.before_close()
         with self.lock:
             if self._close_deadline is None:
                 self._fail(self._awaited(), Unavailable(_CLOSED))
@@ -293,7 +314,7 @@ class Link(ABC):
     def _explain_silence(self) -> str: ...
 
     @abstractmethod
-    def _state_of_box(self) -> Literal["absent", "silent"] | None:
+    def state_of_box(self) -> Literal["absent", "silent"] | None:
         """Why nothing has been heard."""
 
     def _is_surely_away(self) -> bool:
@@ -352,7 +373,8 @@ class Link(ABC):
     def _attach(self, connection: Channel) -> None:
         with self.lock:
             self._connection, self._takes_requests = connection, True
-            for pending in list(self._pending.values()):
+            # Files go first, because a request that finds no daemon ends the session.
+            for pending in sorted(self._pending.values(), key=lambda each: bool(each.request)):
                 self._resend(pending)
 
     def _resend(self, pending: Pending) -> None:
@@ -410,7 +432,7 @@ class Link(ABC):
             overdue := [pending for pending in self._awaited() if pending.since <= cutoff]
         ):
             error = Unavailable(self._explain_silence())
-            error.box = self._state_of_box()
+            error.box = self.state_of_box()
             if self.waker is not None and (cause := self.waker.error):
                 error.args, error.__cause__ = (f"{error} Waking it raised {cause!r}.",), cause
             self._fail(overdue, error)
@@ -422,7 +444,7 @@ class Link(ABC):
         if began is None:
             return False
         is_silent = self._clock - max(began, self._last_heard) >= self._wake_after
-        return self._is_surely_away() or (is_silent and self._state_of_box() is not None)
+        return self._is_surely_away() or (is_silent and self.state_of_box() is not None)
 
     def _give_up(self, error: SvaError) -> None:
         self._hang_up()

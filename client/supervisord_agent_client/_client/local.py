@@ -78,7 +78,7 @@ class LocalLink(Link):
             return f"{silence} Start one with `sva daemon`."
         return f"{silence} Check that it is not stopped, and see {self._home.log}."
 
-    def _state_of_box(self) -> Literal["absent", "silent"]:
+    def state_of_box(self) -> Literal["absent", "silent"]:
         return "absent" if self._connection is None else "silent"
 
     def _is_surely_away(self) -> bool:

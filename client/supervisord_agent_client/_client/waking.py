@@ -20,6 +20,8 @@ _TIME_TO_PAUSE = 5.0
 _AFTER_AN_ERROR = 2.0
 # The box may have been paused again, or its pause may not have been complete.
 _AFTER_NO_EFFECT = 10.0
+# After this long, a hold may be somebody's newer one.
+_RELEASE_STAYS_DUE = 30.0
 _STARTS = ("start", "restart", "tool_shell", "tool_recover")
 
 
@@ -41,13 +43,28 @@ class Waker:
         """This client's latest request for a hold."""
         self._held_at = self._next_check = 0.0
         self._owes_a_check = False
+        self._releasing: Pending | None = None
+        self._release_due_until = 0.0
+        """Ending a hold takes a daemon, so a call for a file leaves that to the next request."""
+        self._no_job_is_held = threading.Event()
+        self._no_job_is_held.set()
         self._turns = 0
         """It counts holds and wake-ups, each of which makes an earlier check out of date."""
+
+    def before_request(self) -> None:
+        is_due, self._release_due_until = time.monotonic() < self._release_due_until, 0
+        if is_due:
+            self._release()
+
+    def before_close(self) -> None:
+        """Or a job that was just started could stay queued for the whole of a hold."""
+        self._no_job_is_held.wait(2 * _TIME_TO_PAUSE)
 
     def note_request(self, pending: Pending, op: wire.Op[object], wait: float | None) -> None:
         starts = op.__struct_config__.tag in _STARTS
         if isinstance(op, wire.GetIdle):
             if op.hold:
+                self._no_job_is_held.set()  # Any that is, is held on purpose.
                 self._hold, self._next_check, self._owes_a_check = pending, 0, False
                 self._held_at, self._turns = time.monotonic(), self._turns + 1
         elif starts or wait != 0:
@@ -59,8 +76,12 @@ class Waker:
 
         Checks are spaced out, so the link also calls this while a call waits.
         """
+        if self._releasing and self._link.expects(self._releasing):
+            return  # The check could overtake it.
         if self._owes_a_check and (now := time.monotonic()) >= self._next_check:
             self._owes_a_check, self._next_check = False, now + _TIME_TO_PAUSE
+            if starts:
+                self._no_job_is_held.clear()
             check, turn = self._link.send_aside(wire.GetIdle()), self._turns
             check.when_settled(lambda: self._plan_release(check, starts, turn))
 
@@ -96,7 +117,14 @@ class Waker:
                 self._link.renew_patience()
             self.error, self._turns = error, self._turns + 1
             if is_earlier and hold is self._hold:  # A newer hold is for the next pause.
-                self._link.send_aside(wire.Release())
+                if self._link.awaits_the_daemon or not self._no_job_is_held.is_set():
+                    self._release()
+                else:
+                    self._release_due_until = time.monotonic() + _RELEASE_STAYS_DUE
+
+    def _release(self) -> None:
+        self._releasing = self._link.send_aside(wire.Release())
+        self._releasing.when_settled(self._no_job_is_held.set)
 
     def _plan_release(self, check: Pending, starts: bool, turn: int) -> None:
         def wake_unless_overtaken() -> None:
@@ -105,12 +133,16 @@ class Waker:
                     self.note_outage()
 
         if (idle := _answer_to(check)) and idle.held_until and (starts or idle.queued):
+            if turn == self._turns:
+                self._no_job_is_held.clear()
             own = _answer_to(self._hold)
             is_own = own is not None and own.held_until == idle.held_until
             age = time.monotonic() - self._held_at if is_own else 0
             timer = threading.Timer(_TIME_TO_PAUSE - age, wake_unless_overtaken)
             timer.daemon = True
             timer.start()
+        else:
+            self._no_job_is_held.set()
 
 
 def _answer_to(request: Pending | None) -> Idle | None:

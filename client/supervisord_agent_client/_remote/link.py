@@ -219,7 +219,7 @@ class RemoteLink(Link):
     def _is_surely_away(self) -> bool:
         return isinstance(self._last_error, Absent | Silent)
 
-    def _state_of_box(self) -> Literal["absent", "silent"] | None:
+    def state_of_box(self) -> Literal["absent", "silent"] | None:
         if self._lacks_daemon:
             return None
         error = self._last_error

@@ -143,9 +143,8 @@ class AgentTools:
     @asynccontextmanager
     async def _in_time(self, key: str) -> AsyncIterator[None]:
         """Limit a call's time. Whatever keeps it from an answer is raised with its key."""
-        link, seconds = self._client._link, self._max_wait + _OVERTIME
-        if link.waker is not None:  # Patience begins anew when a wake-up starts, and when it ends.
-            seconds += link._wake_after + 2 * link._timeout
+        link = self._client._link
+        seconds = self._max_wait + _OVERTIME + link.longest_wake_up
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -153,7 +152,7 @@ class AgentTools:
             late = _TookTooLong(
                 f"The call got no answer in {seconds:g} s. Send it again with its key.", key=key
             )
-            late.box = link._state_of_box()
+            late.box = link.state_of_box()
             raise late from None
         except Unavailable as error:
             error.key = key
@@ -161,8 +160,7 @@ class AgentTools:
 
     async def _box_is_answering(self) -> bool:
         """Whether it has been heard lately, and answers now."""
-        link = self._client._link
-        if link._clock - link._last_heard < link._wake_after:
+        if self._client._link.was_heard_lately:
             with suppress(TimeoutError, SvaError):
                 return bool(await asyncio.wait_for(self._client.status(), _PROMPTLY))
         return False

@@ -62,6 +62,8 @@ class Unanswered:
             cause = "" if is_away else f" If this goes on, tell the user: {error}"
             return message(_NO_ANSWER + cause, is_error=True)
         self.forget(key)
+        if name == Shell.tool:  # The model has moved on, so the same command later is a new one.
+            self._by_key = {key: it for key, it in self._by_key.items() if not it.has_started}
         remarks = [_DID_START.format(id) for id in started if not result.job or id != result.job.id]
         return with_remarks(result, [_REPEAT, *remarks] if earlier else remarks)
 

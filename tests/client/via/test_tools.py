@@ -173,11 +173,24 @@ async def test_a_call_that_is_cancelled_is_remembered_only_if_the_box_was_silent
                 container.wake()
             gate.open()
             job = container.client().wait(container.client().list(limit=1)[0].id)
-            other = await mcp.call("shell", command="echo other")
-            assert other.structured_content["tail"] == "other\n"
+            other = await mcp.call("job_list")
             assert (f"did start, as job {job.id}" in text(other)) == is_silent
             await mcp.call("shell", command=command)
     assert ran(container) == ["silent", "there", "there"]
+
+
+async def test_a_command_runs_anew_once_the_model_has_heard_of_it_and_moved_on(container, gate):
+    async with server(container, max_wait=3) as mcp:
+        command = f"echo once >>ran; {gate}"
+        call = asyncio.create_task(mcp.call("shell", command=command))
+        await freeze_at(container, "once")
+        assert (await call).is_error
+        container.thaw()
+        gate.open()
+        job = container.client().wait(container.client().list()[0].id)
+        assert f"did start, as job {job.id}" in text(await mcp.call("shell", command="echo edit"))
+        await mcp.call("shell", command=command)
+        await eventually(lambda: ran(container) == ["once", "once"])
 
 
 @pytest.mark.parametrize("second", ["first", "second"])

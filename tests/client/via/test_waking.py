@@ -136,3 +136,27 @@ def test_a_hold_that_comes_between_two_quick_calls_is_ended_too(container):
     assert sva.run("true", None).ok
     assert container.client().idle(hold="1h", wait=None).held_until
     assert sva.run("true", wait=40).ok
+
+
+def test_waking_a_box_for_a_file_starts_no_daemon(container):
+    container.put_away()
+    sva = container.client(wake=container.wake)
+    sva.write_file("made", "text")
+    assert (sva.read_file("made"), sva.daemon_listens()) == (b"text", False)
+
+
+def test_a_file_gets_through_while_another_call_finds_no_daemon(container):
+    sva = container.client(autostart=False, patience=4)
+    with ThreadPoolExecutor() as pool:
+        status = pool.submit(sva.status)
+        sva.write_file("large", data := bytes(40 << 20))
+        assert isinstance(status.exception(), Unavailable)
+    assert (container.work / "large").read_bytes() == data
+
+
+def test_a_client_that_closes_leaves_no_job_under_a_hold(container):
+    watcher = container.client()
+    assert watcher.idle(hold="1h").held_until
+    with container.client(wake=container.wake) as sva:
+        job = sva.start("true")
+    assert watcher.wait(job.id, wait=20).ok
