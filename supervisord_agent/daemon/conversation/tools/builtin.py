@@ -242,7 +242,7 @@ def _remark(job: Job) -> str:
     if job.exit_code is None or job.state not in ("succeeded", "failed"):
         return f"\nsva: job {job.id} ended as {job.state}. {said}\n"
     is_killed = _KILLED in (job.exit_code, *(each.exit_code for each in job.failed_stages))
-    return f"\nsva: {said}\n" if is_killed or stages else ""
+    return f"\nsva: {said}\n" if is_killed or (stages and job.ok) else ""
 
 
 async def _server_errors(call: Call, masked: bool) -> str:

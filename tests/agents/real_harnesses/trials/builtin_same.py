@@ -45,7 +45,7 @@ SAME = [
     "ls missing",
     "grep absent ~/project/notes",
     "diff <(echo a) <(echo b)",
-    "false | true; echo $? ${PIPESTATUS[*]}",
+    "grep x /dev/null | true; echo $? ${PIPESTATUS[*]}",
     "set -euo pipefail; false | true; echo unreachable",
     "cat <<'END'\n$HOME 'single' \"double\" \\back !bang `tick`\nEND",
     'echo "$0" $# $- $SHLVL; echo it\\\'s',
