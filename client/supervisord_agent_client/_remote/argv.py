@@ -25,6 +25,7 @@ from .tunnel import Absent, Broken, Carrier, Kind, Refused, Silent, Tunnel, race
 _SVA_FAILED = 125
 _NOT_FOUND = 127
 _EXIT_TIMEOUT = 2.0
+_SHORTEST_TRY = 5.0
 # The script prints this on stderr. Without it, an exit code is the command's own.
 _IN_THE_BOX = "sva: in the box\n"
 
@@ -58,9 +59,14 @@ class ArgvCarrier(Carrier):
     def __init__(self, argv: Sequence[str], name: str, patience: float) -> None:
         super().__init__(name, patience)
         self._argv = argv
+        self._has_stalled = False
 
     async def carry(self, tunnel: Tunnel) -> None:
         argv, limit = self._plan(tunnel)
+        # A link that dies while it opens must leave time for another try. It may also just be
+        # slow, so that try gets the whole limit.
+        if not self._has_stalled:
+            limit = min(limit, max(_SHORTEST_TRY, self._patience / 3))
         arguments = f"remote {__version__} {drain(tunnel.outbox).hex()}"
         script = f"echo {_IN_THE_BOX.strip()} >&2; {self._script(arguments)}"
         if shutil.which(argv[0]) is None:
@@ -95,8 +101,10 @@ class ArgvCarrier(Carrier):
                 async for kind, body in read_messages(stdout):
                     if kind == Kind.OPEN:
                         opening.reschedule(None)
+                        self._has_stalled = False
                     self.pass_on(tunnel, kind, body)
         except TimeoutError:
+            self._has_stalled = True
             raise Silent(self.silence) from None
 
     def _explain_exit(self, code: int, stderr: bytes, ran: bool, was_open: bool) -> Unavailable:

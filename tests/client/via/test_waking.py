@@ -136,3 +136,12 @@ def test_a_hold_that_comes_between_two_quick_calls_is_ended_too(container):
     assert sva.run("true", None).ok
     assert container.client().idle(hold="1h", wait=None).held_until
     assert sva.run("true", wait=40).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", ["mkdir {once} && sleep 300", "sleep 8"], ids=["dead", "slow"])
+def test_a_command_that_stalls_on_its_way_to_the_box_is_tried_again(container, delay):
+    script = f'{delay.format(once=container.root / "once")}; exec "$@"'
+    assert not container.client(
+        ["sh", "-c", script, "-", *container.argv], patience=21
+    ).daemon_listens()
