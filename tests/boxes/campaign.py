@@ -40,6 +40,8 @@ _CALLS_TO_CUT = {
 _LONG_PAUSE = 32
 _PAUSES_FOR_A_LONG_ONE = 12
 _STALLED_AFTER = 90
+# Under the default, since a client waits a fifth of it before it wakes a silent box.
+_PATIENCE = 12
 
 
 class Trial:
@@ -248,7 +250,7 @@ class Trial:
         self._is_frozen = self._is_paused = False
 
 
-def campaign(root, count, seed, patience=15, transports=tuple(CLIENTS)):
+def campaign(root, count, seed, patience=_PATIENCE, transports=tuple(CLIENTS)):
     image()
     shares = [len(range(index, count, len(transports))) for index in range(len(transports))]
     trials = [
@@ -284,7 +286,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000, help="commands in all")
     parser.add_argument("--seed", type=int, default=Random().randrange(10**6))
-    parser.add_argument("--patience", type=float, default=15, help="the clients', in seconds")
+    parser.add_argument("--patience", type=float, default=_PATIENCE, help="in seconds")
     parser.add_argument("--transports", nargs="+", choices=CLIENTS, default=list(CLIENTS))
     options = parser.parse_args()
     root = Path(tempfile.mkdtemp(prefix="sva-boxes-"))

@@ -39,7 +39,7 @@ def conversation(count, random):
             case "quick":
                 add("run", "echo héllo")
             case "slow":
-                add("run", f"echo early; sleep {random.uniform(0.1, 1.2):.2f}; echo late")
+                add("run", f"echo early; sleep {random.uniform(0.1, 0.8):.2f}; echo late")
             case "failing":
                 add("run", f"echo failed >&2; (exit {random.randint(1, 255)})")
             case "large":

@@ -18,7 +18,7 @@ from tests.needs import require
 def test_the_runner_in_the_docs_survives_each_kind_of_fault_through_each_transport(tmp_path):
     require(SSHD, "sshd, from openssh-server")
     require(program(), NEEDED)
-    trials = campaign(tmp_path, count=64, seed=1, patience=12)
+    trials = campaign(tmp_path, count=64, seed=1)
     violations = {trial.transport: trial.violations for trial in trials}
     assert violations == {"stream": [], "function": [], "ssh": [], "nats": []}
 
