@@ -160,3 +160,12 @@ def test_a_client_that_closes_leaves_no_job_under_a_hold(container):
     with container.client(wake=container.wake) as sva:
         job = sva.start("true")
     assert watcher.wait(job.id, wait=20).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", ["mkdir {once} && sleep 300", "sleep 8"], ids=["dead", "slow"])
+def test_a_command_that_stalls_on_its_way_to_the_box_is_tried_again(container, delay):
+    script = f'{delay.format(once=container.root / "once")}; exec "$@"'
+    assert not container.client(
+        ["sh", "-c", script, "-", *container.argv], patience=21
+    ).daemon_listens()
