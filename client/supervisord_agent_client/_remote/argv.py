@@ -65,7 +65,7 @@ class ArgvCarrier(Carrier):
         argv, limit = self._plan(tunnel)
         # A link that dies while it opens must leave time for another try. It may also just be
         # slow, so that try gets the whole limit.
-        if not self._has_stalled:
+        if self.expects_outages and not self._has_stalled:
             limit = min(limit, max(_SHORTEST_TRY, self._patience / 3))
         arguments = f"remote {__version__} {drain(tunnel.outbox).hex()}"
         script = f"echo {_IN_THE_BOX.strip()} >&2; {self._script(arguments)}"

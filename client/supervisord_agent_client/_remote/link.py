@@ -121,6 +121,7 @@ class RemoteLink(Link):
 
     def _open_session(self) -> None:
         """Only looks go with the opening, so no other request can reach a box that is silent."""
+        self._carrier.expects_outages = self.waker is not None
         if self._tunnel is None or self._tunnel.failure is not None:
             self._tunnel, self._opened_at = Tunnel(self._carrier, self._wake_thread), self._clock
         needs_daemon = any(pending.number not in self._questions for pending in self._awaited())

@@ -115,6 +115,8 @@ class Carrier(ABC):
         """The far end counts as silent after this long."""
         self.has_connected = False
         """Whether this way has ever worked. Until it has, a failure is probably a mistake."""
+        self.expects_outages = False
+        """The client has `wake=`, so an opening that stalls is more likely dead than slow."""
         self.may_be_paused = False
         """The client's last request asked whether it could pause the box."""
         self.silence = self.hang = f"{name} does not answer, so it may be paused. Wake it."

@@ -167,5 +167,5 @@ def test_a_client_that_closes_leaves_no_job_under_a_hold(container):
 def test_a_command_that_stalls_on_its_way_to_the_box_is_tried_again(container, delay):
     script = f'{delay.format(once=container.root / "once")}; exec "$@"'
     assert not container.client(
-        ["sh", "-c", script, "-", *container.argv], patience=21
+        ["sh", "-c", script, "-", *container.argv], patience=21, wake=container.wake
     ).daemon_listens()
