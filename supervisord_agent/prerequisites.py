@@ -49,10 +49,6 @@ class Found(NamedTuple):
         return _FIXES[self.name]
 
     def require(self) -> None:
-        if not self.version and not os.access(self.path, os.X_OK):
-            raise Unavailable(
-                f"Found no {self.name}, and sva needs {OLDEST[self.name]} or newer. Install it."
-            )
         if self.is_too_old:
             raise Unavailable(f"{self} {self.fix}")
 

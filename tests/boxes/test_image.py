@@ -121,7 +121,7 @@ def test_a_job_gets_a_sandbox_if_the_image_has_bubblewrap(bare):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        ("rm /bin/bash", "Found no bash, and sva needs 4.4 or newer"),
+        ("rm /bin/bash", "Install bash"),
         ("umount /proc", "needs /proc"),
         ("mount -o remount,bind,ro /", "Cannot use /sva/home as the home: Read-only"),
     ],

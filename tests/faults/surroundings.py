@@ -53,7 +53,7 @@ class SmallDisk:
         require(holder.stdout.readline(), "user and mount namespaces")
         self.enter = ["nsenter", f"--target={holder.pid}", "-U", "-m", "--preserve-credentials"]
         self.home = Path(f"/proc/{holder.pid}/root{box.home}")
-        for name in ("control.sock", "events.sock", "daemon.log"):
+        for name in ("control.sock", "events.sock", "daemon.lock", "daemon.log"):
             (box.home / name).symlink_to(self.home / name)
 
     def start_daemon(self):
