@@ -205,8 +205,9 @@ async def test_the_next_call_seals_a_command_that_is_still_on_its_way(container,
         first = {"command": "echo first >>ran"}
         call = asyncio.create_task(mcp.client.call_tool("shell", first, meta={"sva/key": "late"}))
         await eventually(lambda: kept.exists() and b"echo first" in kept.read_bytes())
+        (stalled,) = container.far_ends()
         await give_up(call)
-        await eventually(lambda: not container.far_ends())
+        await eventually(lambda: stalled not in container.far_ends())
         slow.unlink()
         assert not (await mcp.call("shell", command=f"echo {second} >>ran")).is_error
     with pytest.raises(KeySealed):
