@@ -61,7 +61,7 @@ SAME = [
     "export CARRIED=1; carried() { :; }; umask 077",
     "echo ${CARRIED-unset}; type carried 2>&1; umask",
     "ulimit -Sn; ulimit -Ss; ulimit -Sc; nice",
-    f"env | grep -Ev '^({OWN_VARIABLES}|{JOB_VARIABLES}|GITHUB_TOKEN)=' | sort",
+    f"env | grep -Ev '^({OWN_VARIABLES}|{JOB_VARIABLES}|GITHUB_TOKEN|GPG_TTY)=' | sort",
     "trap 'echo bye' EXIT; echo working",
     "{ sh -c 'kill -KILL $$'; } 2>/dev/null; echo $?",
     "exec echo replaced",
@@ -79,6 +79,7 @@ SAME = [
 ]
 INTENDED = {
     "echo $GITHUB_TOKEN": "[masked $GITHUB_TOKEN]",
+    "echo ${GPG_TTY-no terminal for pinentry}": "no terminal for pinentry",
     "seq 40000; echo 'error: the cause'; seq 40000; exit 1": "error: the cause",
     # Its excerpt is longer than an error that Claude Code would leave whole.
     "for e in a b c d e f g; do printf 'step %s\\n' {a..z}{a..z}{a..z}; echo error: $e; done; "
@@ -94,7 +95,7 @@ class Trial(Stage):
 
     def run(self):
         self.program.allow_own_shell()
-        os.environ["GITHUB_TOKEN"] = SECRET
+        os.environ.update(GITHUB_TOKEN=SECRET, GPG_TTY="/dev/tty")
         for rc in ("~/.bashrc", "~/.zshrc", "~/.zshenv", "~/bash-env"):
             write(rc, RC)
         os.environ["BASH_ENV"] = "~/bash-env"

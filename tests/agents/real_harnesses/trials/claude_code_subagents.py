@@ -1,6 +1,7 @@
 """Claude Code's subagents, and a conversation that moves to the background."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -97,4 +98,5 @@ class Trial(Stage):
         until(
             lambda: f"still in {os.getcwd()}/below." in self.model.context[name], seconds=PATIENCE
         )
-        assert self.model.context[name].count(f"verdict-{name}-42") == 1
+        # A job that ends during the move is also in the list that the new process begins with.
+        assert len(re.findall(f"(?<!Last line: )verdict-{name}-42", self.model.context[name])) == 1
