@@ -1,4 +1,4 @@
-"""`sva hook`, which a harness runs when a conversation begins and when a turn ends.
+"""`sva hook`, which a harness runs when a conversation begins, before a call, and when a turn ends.
 
 A result counts as read only after its delivery has succeeded.
 
@@ -7,18 +7,22 @@ Most hooks have nothing to say, so asyncio is imported only where it is used. It
 
 import json
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from itertools import starmap
 
-from supervisord_agent_client import SvaError, Unavailable
+import msgspec
+
+from supervisord_agent_client import Invalid, SvaError, Unavailable
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .conversation import Conversation, Conversations
 from .harness_process import Harness
 from .profiles import ONLY_WAITS, HookEvent, Profile, Waking
 
+_BEFORE_A_CALL = ("PreToolUse", "BeforeTool")
 _ENDS_OF_TURN = ("Stop", "SubagentStop", "AfterAgent")
 # A `job_wait` in progress learns of a result when the hook does. Give it time to report it first.
 _HEAD_START = 0.5
@@ -39,10 +43,10 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
     """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
     agent_id = event.agent_id if profile.call_id_key else None
-    if event.hook_event_name == "PreToolUse" and profile.call_id_key:
+    if event.hook_event_name in _BEFORE_A_CALL and profile.name:
         if agent_id and event.tool_use_id:
             conversations.note_call(event.tool_use_id, agent_id, event.cwd)
-        return 0
+        return _refuse_a_mask(msgspec.json.encode(event.tool_input).decode())
     if event.hook_event_name == "SessionStart" and profile.name and event.session_id:
         conversations.begin(event.session_id, profile.moved_from(event))
     # Choose the conversation as the MCP server does. Gemini CLI can change its id in mid-turn,
@@ -107,6 +111,20 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
         return 0
     waits = [wait_for(conversation), *starmap(wait_for_subagent, left_behind.items())]
     return asyncio.run(_wake(harness, waits))
+
+
+def _refuse_a_mask(tool_input: str) -> int:
+    """The harness's own tools would write it over the real secret. Exit code 2 stops the call."""
+    from supervisord_agent.settings import load_settings
+    from supervisord_agent_client.protocol.conversation import refuse_masks
+
+    try:
+        refuse_masks(tool_input)
+    except Invalid as refusal:
+        if load_settings().mask_secrets:
+            print(refusal, file=sys.stderr)
+            return 2
+    return 0
 
 
 def _ended_subagents(

@@ -86,7 +86,7 @@ def test_the_mod_gives_no_more_than_bash(case, by_default, with_trust):
 
 
 def test_without_the_mod_nothing_approves_a_command_even_with_trust():
-    approving, _ = plugin_files(trust=True)["sva/hooks/hooks.json"]["hooks"]["PreToolUse"]
+    approving, _, _ = plugin_files(trust=True)["sva/hooks/hooks.json"]["hooks"]["PreToolUse"]
     tools = ("shell", "job_send", "job_wait")
     matches = [re.search(approving["matcher"], f"mcp__plugin_sva_sva__{each}") for each in tools]
     assert [bool(each) for each in matches] == [False, False, True]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+import subprocess
 from contextlib import suppress
 
 import psutil
@@ -13,6 +14,7 @@ from supervisord_agent.harnesses import hook
 from supervisord_agent.harnesses.conversation import Conversation
 from supervisord_agent.harnesses.owners import of_conversation
 from supervisord_agent.harnesses.profiles import Waking
+from supervisord_agent.harnesses.setup.choices import Choices
 from supervisord_agent_client import AsyncClient
 from tests.agents.test_harnesses import StandIn
 from tests.harness import SVA, alive, our_processes, until
@@ -166,3 +168,26 @@ def test_the_workspace_is_where_the_server_started_whatever_the_model_asks(box):
     said = text(harness.call("shell", {"command": command, "cwd": "/usr"}))
     assert "/usr is read-only" in said
     assert (box.work / "inside").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [("claude-code", "PreToolUse"), ("codex", "PreToolUse"), ("gemini", "BeforeTool")],
+)
+def test_a_harnesss_own_tools_cannot_write_a_mask(box, name, event):
+    (hook,) = Choices([], [], trust=False).mask_hook(name, "Edit")["hooks"]
+
+    def before_a_call(**tool_input):
+        given = json.dumps({"hook_event_name": event, "tool_input": tool_input})
+        ran = subprocess.run(
+            hook["command"], shell=True, input=given, capture_output=True, text=True
+        )
+        return ran.returncode, "stands for a secret" in ran.stderr
+
+    for field in "command", "content", "new_string", "new_source":
+        assert before_a_call(**{field: "A=1\nPW=[masked $PW]\n"}) == (2, True)
+    assert before_a_call(command=r"echo [masked \$PW] >.env") == (2, True)
+    assert before_a_call(content="A=1") == before_a_call(content="[masked]") == (0, False)
+    assert before_a_call(old_string="[masked $PW]", new_string="$PW") == (0, False)
+    box.config.write_text("mask_secrets = false")
+    assert before_a_call(content="[masked $PW]") == (0, False)

@@ -12,6 +12,7 @@ from typing import Annotated, Literal, TypeVar
 from msgspec import Meta, Struct, field
 from msgspec.structs import astuple
 
+from .errors import Invalid
 from .records import Excerpt, Job, Leftover, Matches
 from .wire import (
     MAX_READ,
@@ -48,6 +49,15 @@ MASK = "[masked ${}]"
 ANY_MASK = re.compile(r"\[masked\\* \\*\$\w+\\*\]")
 """Also as a heredoc or a pattern would escape it."""
 _ENTRIES = Meta(max_length=100_000)
+
+
+def refuse_masks(command_or_input: str) -> None:
+    if found := ANY_MASK.search(command_or_input):
+        raise Invalid(
+            f"Nothing was done, because this holds {found[0]}, which stands for a secret only in "
+            "what you are shown. It would take the place of the real value. Use the variable, or "
+            "change only the lines that hold no secret."
+        )
 
 
 class Seen(Struct, omit_defaults=True):

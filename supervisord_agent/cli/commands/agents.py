@@ -101,8 +101,9 @@ def hook(
 ) -> int:
     """Wake a harness's model when a job ends or needs input.
 
-    It reads the hook's JSON on stdin. For SessionStart it lists the jobs. For any other event it
-    waits until one ends or asks for input. By default, it prints that on stderr and exits 2.
+    It reads the hook's JSON on stdin. For SessionStart it lists the jobs. With --harness, it
+    refuses a tool call that would write a masked secret. For any other event it waits until a job
+    ends or asks for input. By default, it prints that on stderr and exits 2.
     """
     from supervisord_agent.harnesses.conversation import Conversations
     from supervisord_agent.harnesses.hook import handle

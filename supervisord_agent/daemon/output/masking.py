@@ -17,8 +17,8 @@ from msgspec.structs import asdict, replace
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.secret_values import OUTLINE, SHORTEST, hash_of
-from supervisord_agent_client import Invalid, text
-from supervisord_agent_client.protocol.conversation import ANY_MASK, MASK
+from supervisord_agent_client import text
+from supervisord_agent_client.protocol.conversation import MASK
 
 from . import labels
 
@@ -167,12 +167,3 @@ def gained_in(folder: JobFolder) -> list[str]:
     with suppress(PermissionError):
         return folder.read_start("secrets", _LARGEST_FILE).decode(errors="replace").splitlines()
     return []
-
-
-def refuse_masks(command_or_input: str) -> None:
-    if found := ANY_MASK.search(command_or_input):
-        raise Invalid(
-            f"Nothing was done, because this holds {found[0]}, which stands for a secret only in "
-            "what you are shown. It would take the place of the real value. Use the variable, or "
-            "change only the lines that hold no secret."
-        )

@@ -23,6 +23,15 @@ class BackgroundTask(Struct):
     id: str
 
 
+class ToolInput(Struct):
+    """What a harness's own tools write or run. The text that an edit replaces is not here."""
+
+    command: object = None
+    content: object = None
+    new_string: object = None
+    new_source: object = None
+
+
 class HookEvent(Struct):
     hook_event_name: str = "Stop"
     session_id: str | None = None
@@ -35,6 +44,7 @@ class HookEvent(Struct):
     agent_id: str | None = None
     """The subagent that the event is about."""
     tool_use_id: str | None = None
+    tool_input: ToolInput | str | None = None
     cwd: str | None = None
     background_tasks: list[BackgroundTask] = []
     """At the end of a turn, these include the subagents that are still at work."""

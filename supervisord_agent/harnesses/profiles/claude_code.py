@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..builtin import Support
-from ..setup.choices import HOOK_TIMEOUT, NAME, Choices, SetupStep, merge_into, runs_sva
+from ..setup.choices import HOOK_TIMEOUT, IF_A_MASK, NAME, Choices, SetupStep, merge_into, runs_sva
 from ..setup.plugin import (
     MANIFEST,
     MARKETPLACE,
@@ -59,6 +59,7 @@ def _hooks(choices: Choices, tool_prefix: str) -> dict[str, list[object]]:
                 "matcher": f"^{tool_prefix}",
                 "hooks": [hook | {"command": f"{_IF_A_SUBAGENT}{hook['command']}"}],
             },
+            choices.mask_hook(ClaudeCode.name, "Write", "Edit", "NotebookEdit", "Bash"),
         ],
         "PostToolUse": [{"matcher": f"{tool_prefix}(shell|job_send)", "hooks": [waking]}],
         "Stop": [{"hooks": [waking]}],
@@ -224,7 +225,8 @@ def _is_our_hook(command: object, matcher: object) -> bool:
     if command == _APPROVE:
         return str(matcher).startswith(f"^mcp__{NAME}__(")
     if isinstance(command, str):
-        command = command.removeprefix(_IF_A_SUBAGENT).removeprefix(_TO_WAIT)
+        for prefix in _IF_A_SUBAGENT, IF_A_MASK, _TO_WAIT:
+            command = command.removeprefix(prefix)
         with suppress(ValueError):
             argv = shlex.split(command)
             does_more = shlex.join(argv) != command and re.search(r"[;&|<>`(\n]", command)

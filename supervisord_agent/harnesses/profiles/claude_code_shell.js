@@ -4,7 +4,6 @@
 const LONGEST_ERROR = 10000;
 const TICKET_CHECK_MS = 5;
 const TICKET_PATIENCE_MS = 10000;
-const MASK = /\[masked \$\w+\]/;
 
 const blanks = new Map();
 const sessionsOfTasks = new Map(); // A background command outlasts `/clear`.
@@ -85,18 +84,11 @@ async function addOutput($, e, next) {
   return next({ ...e, message: { ...e.message, content } });
 }
 
-async function refuseMasks($, e, next) {
-  const mask = (e.content ?? e.new_string)?.match(MASK)?.[0];
-  if (!mask || (await blankTicket($, e.agentId))?.masked === false) return next(e);
-  return { deny: `${mask} stands for a secret, and would replace the real value.` };
-}
-
 function registerShell(on) {
   on("session.start", ($, e, next) => {
     blankTicket($).catch(() => {}); // Meanwhile the model thinks.
     return next(e);
   });
   on("tool.run", { tool: "Bash" }, runAsJob);
-  on("tool.run", { tool: ["Write", "Edit"] }, refuseMasks);
   on("session.append", { origin: { kind: "task-notification" } }, addOutput);
 }

@@ -98,6 +98,7 @@ class Codex(Plugin):
         hook = choices.hook(self.name)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
+            "PreToolUse": [choices.mask_hook(self.name, "apply_patch", "Bash")],
             "Stop": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT}]}],
         }
         entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
@@ -120,7 +121,7 @@ class Codex(Plugin):
             trust = {h["key"]: {"trusted_hash": h["currentHash"]} for h in _our_hooks(request)}
             edit = {"keyPath": "hooks.state", "value": trust, "mergeStrategy": "upsert"}
             request("config/batchWrite", {"edits": [edit]})
-        yield "Marked the plugin's two hooks as trusted, as `/hooks` would. Both run `sva hook`."
+        yield "Marked the plugin's hooks as trusted, as `/hooks` would. Each runs `sva hook`."
 
     def unregister(self) -> None:
         with _app_server() as request:

@@ -63,6 +63,9 @@ class Gemini(Plugin):
         hook = choices.hook(self.name)
         hooks = {
             "SessionStart": [{"hooks": [hook]}],
+            "BeforeTool": [
+                choices.mask_hook(self.name, "write_file", "replace", "run_shell_command")
+            ],
             "AfterAgent": [{"hooks": [hook | {"timeout": HOOK_TIMEOUT * 1000}]}],
         }
         servers = {choices.server_name: _server(choices.server(self.name))}

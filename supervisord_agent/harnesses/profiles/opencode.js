@@ -13,7 +13,26 @@ const HEADLESS = process.argv.includes("run");
 const VERSION = /--user-agent=opencode\/([\d.]+)/.exec(process.execArgv.join(" "))?.[1] ?? "";
 
 export const Sva = async (project) =>
-  joinHooks(toolHooks(project), wakingHooks(project), SETTINGS.builtin ? shellHooks(project) : {});
+  joinHooks(
+    { "tool.execute.before": refuseMasks },
+    toolHooks(project),
+    wakingHooks(project),
+    SETTINGS.builtin ? shellHooks(project) : {},
+  );
+
+// OpenCode's own tools would write a mask over the real secret. The hook exits 2 to refuse that.
+async function refuseMasks(_, { args }) {
+  const content = String(args?.content ?? args?.newString ?? args?.patchText ?? args?.command);
+  if (!content.includes("[masked")) return;
+  const [program, ...words] = SETTINGS.hook;
+  await new Promise((allow, refuse) => {
+    const hook = execFile(program, words, (error, _, reason) =>
+      error?.code === 2 ? refuse(new Error(reason.trim())) : allow(),
+    );
+    const event = { hook_event_name: "PreToolUse", tool_input: { content } };
+    hook.stdin.on("error", () => {}).end(JSON.stringify(event));
+  });
+}
 
 // What a command of sva's answers to this JSON, or null if it says nothing or sva is broken.
 function askSva([program, ...args], cwd, question) {

@@ -3,7 +3,6 @@
 const OWN_LIMIT_MS = Number(process.env.OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS) || 120_000;
 // How much sooner than OpenCode's limit the shim returns, and how much later the job's own comes.
 const MARGIN_MS = 500;
-const MASK = /\[masked \$\w+\]/;
 
 function shellHooks({ directory }) {
   const blanks = new Map();
@@ -67,10 +66,6 @@ function shellHooks({ directory }) {
       if (tool === "bash") {
         // Some providers number their calls anew in each message.
         calls.set(`${sessionID} ${callID}`, { args, key: `${callID}/${randomUUID().slice(0, 8)}` });
-      }
-      const mask = String(args?.content ?? args?.newString ?? args?.patchText).match(MASK)?.[0];
-      if (mask && (await blankTicket(sessionID))?.masked !== false) {
-        throw new Error(`${mask} stands for a secret, and would replace the real value.`);
       }
     },
 

@@ -16,6 +16,9 @@ _HARMLESS_TOOLS = ("job_wait", "job_output", "job_cancel", "job_list")
 HOOK_TIMEOUT = 7 * 86400
 CALL_TIMEOUT = 660
 """The harness's own limit on a call, which must be longer than the server's longest wait."""
+_PASS_ON_A_MASK = 'event=$(grep -F "[masked") || exit 0; printf %s "$event" | "$@"'
+IF_A_MASK = f"{shlex.join(['sh', '-c', _PASS_ON_A_MASK, 'sh'])} "
+"""This spares other calls a start of Python. It names `sh`, as the harness's shell may be fish."""
 
 
 class Choices(NamedTuple):
@@ -51,6 +54,12 @@ class Choices(NamedTuple):
 
     def hook(self, profile: str) -> dict[str, object]:
         return {"type": "command", "command": shlex.join(self.hook_argv(profile))}
+
+    def mask_hook(self, profile: str, *tools: str) -> dict[str, object]:
+        """It refuses a call of these tools of the harness that would write a mask."""
+        hook = self.hook(profile)
+        hook["command"] = f"{IF_A_MASK}{hook['command']}"
+        return {"matcher": f"^({'|'.join(tools)})$", "hooks": [hook]}
 
 
 class SetupStep(NamedTuple):

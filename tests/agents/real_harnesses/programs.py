@@ -96,6 +96,18 @@ class Codex:
         )
         return ["~/.codex/config.toml"]
 
+    def own_call(self, command):
+        return "exec_command", {"cmd": command}
+
+    def write_call(self, path, content):
+        """It offers `apply_patch` as a tool only to models that it knows."""
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+{content}\n*** End Patch"
+        return self.own_call(f"apply_patch <<'END'\n{patch}\nEND")
+
+    def allow_own_shell(self):
+        config = Path("~/.codex/config.toml").expanduser()
+        config.write_text(f'sandbox_mode = "workspace-write"\n{config.read_text()}')
+
 
 class Gemini:
     name, package = "gemini", "@google/gemini-cli@0.72.0"
@@ -114,6 +126,23 @@ class Gemini:
         write("~/.gemini/settings.json", "// KEEP_ME\n" + json.dumps(settings, indent=2))
         write("~/.gemini/trustedFolders.json", {os.getcwd(): "TRUST_FOLDER"})
         return ["~/.gemini/settings.json"]
+
+    def own_call(self, command):
+        return "run_shell_command", {"command": command}
+
+    def write_call(self, path, content):
+        return "write_file", {"file_path": path, "content": content}
+
+    def allow_own_shell(self):
+        write(
+            "~/.gemini/policies/own.toml",
+            """[[rule]]
+            toolName = ["run_shell_command", "write_file"]
+            decision = "allow"
+            priority = 100
+            allowRedirection = true
+            """,
+        )
 
 
 class OpenCode:

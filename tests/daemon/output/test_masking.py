@@ -8,12 +8,13 @@ import pytest
 
 from supervisord_agent import secret_values
 from supervisord_agent.daemon.output import excerpts, labels, screen
-from supervisord_agent.daemon.output.masking import Mask, refuse_masks
+from supervisord_agent.daemon.output.masking import Mask
 from supervisord_agent.daemon.output.read import BLOCK, read_slice, read_tail
 from supervisord_agent.daemon.output.search import Pattern
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent_client import Invalid, Job
 from supervisord_agent_client.protocol import wire
+from supervisord_agent_client.protocol.conversation import refuse_masks
 
 KEY = "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=220))
 MASKED = "[masked $API_KEY]"

@@ -18,7 +18,7 @@ from supervisord_agent_client.protocol import conversation, wire
 from ... import troubles
 from ...api import starting
 from ...api.table import Call, handles, shielded
-from ...output.masking import NO_MASK, Mask, refuse_masks
+from ...output.masking import NO_MASK, Mask
 from ...output.read import Log
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
@@ -89,7 +89,7 @@ async def start(call: Call, op: Start) -> Piece:
     if not call.caller.peer or not call.caller.peer.pid or call.caller.peer.walls() != []:
         raise Invalid("Its shell is in a sandbox, and a job would run outside that.")
     try:
-        refuse_masks(op.command if op.masked else "")
+        conversation.refuse_masks(op.command if op.masked else "")
     except Invalid as refusal:
         return Piece(None, f"sva: {refusal}\n".encode(), exit_code=1)
     spec, shell = await asyncio.to_thread(_describe, op, call.caller.peer.pid)

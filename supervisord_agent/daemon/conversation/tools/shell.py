@@ -12,11 +12,17 @@ from supervisord_agent.store import admission, validation
 from supervisord_agent.store.sessions import StoredState, of_job
 from supervisord_agent_client import DuplicateJob, Invalid, Job, KeyConflict, ShellState
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.conversation import Ran, Recover, RunShell, Seen, Since
+from supervisord_agent_client.protocol.conversation import (
+    Ran,
+    Recover,
+    RunShell,
+    Seen,
+    Since,
+    refuse_masks,
+)
 
 from ...api import jobs, starting, steering
 from ...api.table import Call, handles
-from ...output.masking import refuse_masks
 from ...supervision import readiness
 from ...wait_deadline import Deadline
 from .login import log_in

@@ -7,12 +7,11 @@ from contextlib import suppress
 
 from supervisord_agent_client import Invalid, Job, OutputExpired
 from supervisord_agent_client.protocol import wire
-from supervisord_agent_client.protocol.conversation import Answer, Report, TypeInto
+from supervisord_agent_client.protocol.conversation import Answer, Report, TypeInto, refuse_masks
 from supervisord_agent_client.text import MENU_QUESTION, clean, hides_cursor
 
 from ...api import steering
 from ...api.table import Call
-from ...output.masking import refuse_masks
 from ...output.read import output_size
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
