@@ -21,7 +21,10 @@ SHORTEST = 8
 MOST_DIGESTS = 1000
 OUTLINE = b"0123" * 64
 """A table for `bytes.translate`."""
-HINTS = ("KEY", "TOKEN", "SECRET", "PASS", "PW", "CRED", "AUTH", "_PAT=", "_PAT_", "URL", "://")
+_PACKED = ("DIRENV_DIFF", "__MISE_DIFF", "__MISE_SESSION")
+"""Where direnv and mise keep a compressed copy of the variables that they loaded."""
+_HINTS = ("KEY", "TOKEN", "SECRET", "PASS", "PW", "CRED", "AUTH", "_PAT=", "_PAT_", "URL", "://")
+HINTS = (*_HINTS, *_PACKED)
 """Every `NAME=value` that holds a secret has one of these, in upper case."""
 SALT = os.urandom(6).hex()
 """One for each daemon, so that the jobs which share a secret share its digest."""
@@ -54,7 +57,7 @@ def secrets_in(name: str, value: str) -> set[str]:
     """Each line counts alone, since a result may number the lines or show only some."""
     if not has_hint(f"{name}={value}"):
         return set()
-    found = [value] if _is_secret(name, value) else []
+    found = [value] if name in _PACKED or _is_secret(name, value) else []
     found += _embedded(value)
     lines = {line.strip() for secret in found for line in secret.splitlines()}
     return {line for line in lines if not ORDINARY.fullmatch(line) and line not in name}

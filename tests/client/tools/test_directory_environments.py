@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 
@@ -124,6 +125,16 @@ async def test_a_secret_that_a_hook_loads_is_masked(box, hook, shell, call):
     await shell("direnv allow a")
     result = await shell(**{"command": "echo $PAY_KEY"} | call)
     assert ("[masked $PAY_KEY]" in result.text, TOKEN in result.text) == (True, False)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+async def test_the_copy_that_a_hook_packs_of_what_it_loaded_is_masked(hook, shell, tool):
+    hook(tool)
+    for command in ("cd a; env", "env", "export -p"):
+        shown = said(await shell(command))
+        packed = re.findall(r'(?:DIRENV_DIFF|__MISE_DIFF|__MISE_SESSION)="?(.{7})', shown)
+        assert set(packed) == {"[masked"}
+    assert last_line(await shell(f"cd ../b; {SHOW}")) == "[tool-b  1]"
 
 
 async def test_hooks_leave_the_script_as_it_was(hook, shell):
