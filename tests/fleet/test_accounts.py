@@ -38,8 +38,9 @@ def is_let_in(url, server=None):
             use(url, lambda connection: connection.nats.flush())
         except Refused:
             return False
-        except Unavailable as error:  # A server's hang-up can overtake its refusal.
-            if "hung up" not in str(error):
+        except Unavailable as error:
+            # A hang-up can overtake a refusal, and a server that catches up drops whom it let in.
+            if "hung up" not in str(error) and "was lost" not in str(error):
                 raise
         else:
             return True
