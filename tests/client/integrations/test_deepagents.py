@@ -1,0 +1,266 @@
+"""Real deep agents on a real daemon, with a model that follows a script."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import CompositeBackend, LocalShellBackend, StateBackend
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from supervisord_agent_client import Unavailable
+from supervisord_agent_client.integrations.deepagents import SvaBackend
+from tests.harness import until
+
+SECRET = "ghp_Zx81kQm2Lw07Tn4Rv9Yb3Hc6"
+MASK = "[masked $GITHUB_TOKEN]"
+THREAD = {"configurable": {"thread_id": "chat"}}
+COUNT = "echo run >> runs; wc -l < runs"
+
+
+class Model(BaseChatModel):
+    """Makes the replies that `script` has for its prompt, and then quotes its last result."""
+
+    script: dict
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, *arguments, **options):
+        prompt = next(each.text for each in messages if each.type == "human")
+        replies = self.script[prompt][sum(each.type == "ai" for each in messages) :]
+        reply = AIMessage(messages[-1].text)
+        if replies:  # Every reply uses the same ids, as some models do.
+            calls = [{"id": f"call_{n}"} | each for n, each in enumerate(replies[0])]
+            reply = AIMessage("", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def call(name, **arguments):
+    return {"name": name, "args": arguments}
+
+
+def execute(command, **arguments):
+    return call("execute", command=command, **arguments)
+
+
+def agent_of(backend, *replies, subagent=(), **options):
+    model = Model(script={"Go.": replies, "Help.": subagent})
+    return create_deep_agent(model, backend=backend, checkpointer=InMemorySaver(), **options)
+
+
+def go():
+    return {"messages": [("user", "Go.")]}
+
+
+def results(state):
+    return [each.text for each in state["messages"] if each.type == "tool"]
+
+
+def play(backend, *replies, **options):
+    return results(agent_of(backend, *replies, **options).invoke(go(), THREAD))
+
+
+def runs():
+    return len(Path("runs").read_text().splitlines()) if Path("runs").exists() else 0
+
+
+async def cancel_in_the_command(agent):
+    invocation = asyncio.create_task(agent.ainvoke(go(), THREAD, durability="sync"))
+    await asyncio.to_thread(until, runs)
+    invocation.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await invocation
+
+
+@pytest.fixture(autouse=True)
+def no_tracing(monkeypatch):
+    for name in [each for each in os.environ if each.startswith(("LANGSMITH_", "LANGCHAIN_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def backend(sva):
+    with SvaBackend(extra_env={"GITHUB_TOKEN": SECRET}, autostart=False) as backend:
+        yield backend
+
+
+def test_the_model_gets_the_output_and_the_exit_code_and_nothing_stays_unread(backend, sva):
+    told = play(backend, [execute("echo out; echo err >&2; exit 37")], [call("ls", path="/dev")])
+    assert told[0] == "out\nerr\n\n[Command failed with exit code 37]"
+    assert "/dev/null" in told[1]
+    assert sva.list(unread=True) == []
+
+
+def test_calls_with_one_id_and_one_command_each_run(backend):
+    agent = agent_of(backend, [execute(COUNT), execute(COUNT)], [execute(COUNT)])
+    for thread in "one", "two":
+        agent.invoke(go(), {"configurable": {"thread_id": thread}})
+    assert runs() == 6
+
+
+@pytest.mark.parametrize("caller", ["agent", "subagent", "composite"])
+async def test_a_resumed_call_gets_the_result_of_its_first_run(backend, sva, gate, caller):
+    replies = [[execute(f"echo run >> runs; {gate}; echo $((6*7)); exit 3")]]
+    if caller == "subagent":
+        delegation = call("task", description="Help.", subagent_type="general-purpose")
+        agent = agent_of(backend, [delegation], subagent=replies)
+    elif caller == "composite":
+        routes = {"/large_tool_results/": StateBackend()}
+        agent = agent_of(CompositeBackend(backend, routes), *replies)
+    else:
+        agent = agent_of(backend, *replies)
+    await cancel_in_the_command(agent)
+    gate.open()
+    assert results(await agent.ainvoke(None, THREAD)) == ["42\n\n[Command failed with exit code 3]"]
+    assert runs() == 1
+    assert sva.list(unread=True) == []
+
+
+async def test_a_call_that_is_resumed_in_another_directory_does_not_run_again(
+    backend, gate, monkeypatch, tmp_path
+):
+    agent = agent_of(backend, [execute(f"echo run >> runs; {gate}; pwd")])
+    await cancel_in_the_command(agent)
+    first = Path.cwd()
+    monkeypatch.chdir(tmp_path)
+    gate.open()
+    assert results(await agent.ainvoke(None, THREAD))[0].startswith(f"{first}\n")
+
+
+async def test_the_next_command_acknowledges_an_abandoned_call_but_no_other_job(backend, sva, gate):
+    await cancel_in_the_command(agent_of(backend, [execute(f"echo run >> runs; {gate}")]))
+    other = sva.start("true")
+    gate.open()
+    until(lambda: len(sva.inbox()) == 2)
+    play(backend, [execute("true")])  # A blocking agent, on a thread that has a loop.
+    assert [job.id for job in sva.list(unread=True)] == [other.id]
+
+
+def test_a_tool_that_repeats_a_command_runs_it_again(backend):
+    @tool
+    def count_twice() -> str:
+        """Count twice."""
+        return "".join(backend.execute(COUNT).output for _ in range(2))
+
+    assert play(backend, [call("count_twice")], tools=[count_twice]) == ["1\n2\n"]
+
+
+@pytest.mark.parametrize("again", ["resume", "retry"])
+def test_an_outage_is_raised_and_the_command_runs_once(backend, monkeypatch, again):
+    run = backend.client.run
+
+    async def lose_the_answer(*arguments, **options):
+        monkeypatch.setattr(backend.client, "run", run)
+        await run(*arguments, **options)
+        raise Unavailable("The box is silent.")
+
+    monkeypatch.setattr(backend.client, "run", lose_the_answer)
+    if again == "retry":
+        told = play(backend, [execute(COUNT)], middleware=[ToolRetryMiddleware(initial_delay=0)])
+    else:
+        agent = agent_of(backend, [execute(COUNT)])
+        with pytest.raises(Unavailable):
+            agent.invoke(go(), THREAD)
+        told = results(agent.invoke(None, THREAD))
+    assert told == ["1\n\n[Command succeeded with exit code 0]"]
+
+
+def test_a_time_out_is_no_success_even_if_the_command_exits_with_0(backend, gate):
+    (told,) = play(backend, [execute(f"trap 'exit 0' TERM; echo begun; {gate} & wait", timeout=1)])
+    assert told.startswith("begun\n")
+    assert "timed out after 1 s" in told
+    assert told.endswith("[Command failed with exit code 124]")
+
+
+def test_a_job_that_someone_cancels_has_no_exit_code(backend):
+    cancel = f"{sys.executable} -m supervisord_agent cancel $SVA_JOB_ID"
+    (told,) = play(backend, [execute(f"trap 'exit 0' TERM; {cancel} & wait")])
+    assert "It was cancelled." in told
+    assert "exit code" not in told
+
+
+def test_long_output_is_an_excerpt_that_names_no_tool_of_ours(backend, sva):
+    command = "seq 20000; echo 'error: no such total'; seq 20000; exit 2"
+    lines, one_line = play(backend, [execute(command)], [execute("seq 20000 | tr -d '\n'")])
+    assert "20001:error: no such total" in lines
+    assert "left out]" in lines
+    for told, job in zip((one_line, lines), sva.list(), strict=True):
+        assert len(told) < 25_000
+        assert f"{job.dir}/output" in told
+        assert "job_output" not in told
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_file_tools_get_exact_output(backend, box, is_async):
+    text = "".join(f"line {n} {SECRET}\n" for n in range(1000))
+    path = str(box.work / "long.txt")
+    agent = agent_of(
+        backend,
+        [call("write_file", file_path=path, content=text)],
+        [call("edit_file", file_path=path, old_string="line 500 ", new_string="middle ")],
+        [call("read_file", file_path=path, limit=1000), call("grep", pattern="middle", path=path)],
+    )
+    state = await agent.ainvoke(go(), THREAD) if is_async else agent.invoke(go(), THREAD)
+    edited = text.replace("line 500 ", "middle ")
+    assert edited.rstrip() in results(state)[2]
+    assert path in results(state)[3]
+    assert backend.execute(f"cat {path}").output == edited
+
+
+def test_secrets_are_masked_and_no_tool_writes_a_mask_back(backend, box):
+    path = box.work / "settings"
+    path.write_text(f"token {SECRET}\n")
+    shown, gained, *refused = play(
+        backend,
+        [execute("cat settings")],
+        [execute("export API_TOKEN=$(echo $GITHUB_TOKEN | rev); echo $API_TOKEN")],
+        [execute(f"echo 'token {MASK}' > settings")],
+        [call("write_file", file_path=str(path), content=f"token {MASK}\n")],
+        [call("edit_file", file_path=str(path), old_string=SECRET, new_string=MASK)],
+    )
+    assert shown.startswith(f"token {MASK}\n")
+    assert gained.startswith("[masked $API_TOKEN]\n")
+    assert ["Nothing was done" in each for each in refused] == [True] * 3
+    assert path.read_text() == f"token {SECRET}\n"
+    assert backend.write(str(box.work / "conversation_history/chat.md"), shown).error is None
+
+
+def test_a_command_that_cannot_run_is_an_error_for_the_model(backend):
+    (told,) = play(backend, [execute("echo \0")])
+    assert told.startswith("Error: ")
+    assert "NUL" in told
+
+
+def test_each_file_of_a_transfer_has_its_own_outcome(backend, box):
+    good, folder = str(box.work / "new/data"), str(box.work)
+    uploads = backend.upload_files([(folder, b""), (good, b"\xff\0"), ("relative", b"")])
+    assert [each.error for each in uploads] == ["is_directory", None, "invalid_path"]
+    downloads = backend.download_files([f"{good}.missing", good])
+    assert [(each.content, each.error) for each in downloads] == [
+        (None, "file_not_found"),
+        (b"\xff\0", None),
+    ]
+
+
+async def test_a_wrapped_backend_keeps_its_own_environment_and_becomes_durable(box, sva, gate):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    provider = LocalShellBackend(box.work, env={"PATH": path, "PLACE": "box"}, inherit_env=True)
+    with SvaBackend(via=provider, autostart=False) as backend:
+        agent = agent_of(backend, [execute(f"echo run >> runs; {gate}; echo $PLACE")])
+        await cancel_in_the_command(agent)
+        gate.open()
+        told = results(await agent.ainvoke(None, THREAD))
+    assert told == ["box\n\n[Command succeeded with exit code 0]"]
+    assert runs() == 1
