@@ -19,7 +19,6 @@ from supervisord_agent_client import Invalid, SvaError, Unavailable
 from supervisord_agent_client.protocol.records import UNFINISHED_STATES
 
 from .conversation import Conversation, Conversations
-from .harness_process import Harness
 from .profiles import ONLY_WAITS, HookEvent, Profile, Waking
 
 _BEFORE_A_CALL = ("PreToolUse", "BeforeTool")
@@ -39,8 +38,8 @@ _BATCH_JOBS = 20
 _Deliver = Callable[[Conversation], Awaitable[int | None]]
 
 
-def handle(event: HookEvent, conversations: Conversations) -> int:
-    """Returns the hook's exit code."""
+def handle(event: HookEvent, conversations: Conversations, *, attached: bool = False) -> int:
+    """Returns the hook's exit code. An `attached` hook lives only while its stdin is open."""
     profile, harness = conversations.profile, conversations.harness
     agent_id = event.agent_id if profile.call_id_key else None
     if event.hook_event_name in _BEFORE_A_CALL and profile.name:
@@ -110,7 +109,14 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
     if not harness.is_alive():
         return 0
     waits = [wait_for(conversation), *starmap(wait_for_subagent, left_behind.items())]
-    return asyncio.run(_wake(harness, waits))
+    return asyncio.run(_wake(_wait_for_end_of_input if attached else harness.wait_for_exit, waits))
+
+
+def _wait_for_end_of_input() -> None:
+    """Inside a box, the hook cannot see a harness that is outside. It only sees its exec close."""
+    with suppress(OSError):
+        while os.read(0, 4096):
+            pass
 
 
 def _refuse_a_mask(tool_input: str) -> int:
@@ -169,7 +175,9 @@ async def _has_pending_jobs(conversation: Conversation) -> bool:
     return has_task or await conversation.tools.wait_for_news(or_idle=True, tasks_only=True)
 
 
-async def _wake(harness: Harness, waits: Sequence[Coroutine[None, None, int]]) -> int:
+async def _wake(
+    wait_for_harness_to_exit: Callable[[], None], waits: Sequence[Coroutine[None, None, int]]
+) -> int:
     import asyncio
 
     async def first_to_tell() -> int:
@@ -183,7 +191,7 @@ async def _wake(harness: Harness, waits: Sequence[Coroutine[None, None, int]]) -
 
     def stop_with_the_harness() -> None:
         """This leaves the results unread for the next harness."""
-        harness.wait_for_exit()
+        wait_for_harness_to_exit()
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(task.cancel)
 

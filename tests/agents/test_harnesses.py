@@ -129,6 +129,19 @@ def test_one_hook_waits_for_an_owner_and_its_notice_fits_what_is_shown(box, sva,
     assert "sva setup claude-code" in garbled.stderr
 
 
+def test_an_attached_hook_gives_way_to_the_next_when_its_stdin_closes(box, sva, gate):
+    sva.for_owner("me").start(f"{gate}; exit 9")
+    first = box.popen("hook", "--attached", "--owner=me", stdin=subprocess.PIPE)
+    until(lambda: f" {first.pid} " in Path("/proc/locks").read_text())
+    first.stdin.close()
+    assert first.wait(30) == 0
+
+    second = box.popen("hook", "--attached", "--owner=me", stdin=subprocess.PIPE)
+    gate.open()
+    assert second.wait(30) == 2
+    assert "<exit_code>9</exit_code>" in second.stderr.read()
+
+
 def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):
     sva.for_owner("me").start(f"{gate}; echo survived")
     harness = StandIn(box, SVA_OWNER="me")

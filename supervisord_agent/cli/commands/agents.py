@@ -95,9 +95,19 @@ def mcp(
 
 @click.command()
 @_harness_option
+@click.option(
+    "--attached",
+    is_flag=True,
+    help="Read no event, and stop waiting when stdin closes. For a harness outside the box.",
+)
 @connection_options
 def hook(
-    harness: str | None, owner: str | None, home: str | None, host: str | None, via: str | None
+    harness: str | None,
+    attached: bool,
+    owner: str | None,
+    home: str | None,
+    host: str | None,
+    via: str | None,
 ) -> int:
     """Wake a harness's model when a job ends or needs input.
 
@@ -109,11 +119,11 @@ def hook(
     from supervisord_agent.harnesses.hook import handle
 
     profile = profiles.load(harness)
-    given = b"" if sys.stdin.isatty() else profile.read_hook_input().strip()
+    given = b"" if attached or sys.stdin.isatty() else profile.read_hook_input().strip()
     try:
         event = msgspec.json.decode(given or b"{}", type=profiles.HookEvent)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    return handle(event, Conversations(profile, owner, home, host, via))
+    return handle(event, Conversations(profile, owner, home, host, via), attached=attached)
