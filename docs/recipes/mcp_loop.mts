@@ -1,13 +1,18 @@
 // An agent loop in TypeScript, with sva as its shell. See ../adapter.md.
 //   npm install @modelcontextprotocol/client @anthropic-ai/sdk tsx
 //   node --import tsx mcp_loop.mts MODEL CHAT [PROMPT]
-import { spawnSync } from "node:child_process";
+// With BOX_EXEC="docker exec -i box", sva runs inside that box, and this machine needs no Python.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { text as readAll } from "node:stream/consumers";
 import Anthropic from "@anthropic-ai/sdk";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
 const [model, chat, prompt] = process.argv.slice(2);
+const exec = process.env.BOX_EXEC?.match(/\S+/g) ?? [];
+const [command, ...args] = [...exec, "sva"];
 const file = `${chat}.json`;
 const messages: Anthropic.MessageParam[] = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [];
 
@@ -32,8 +37,18 @@ async function answerCalls({ afterCrash = false } = {}) {
   if (results.length) add({ role: "user", content: results });
 }
 
+async function waitForNews() {
+  // An exec can outlive this program. With --attached, the hook exits when its stdin closes.
+  const hook = spawn(command, [...args, "hook", "--attached", "--owner", chat]);
+  const [news, [status]] = await Promise.all([readAll(hook.stderr), once(hook, "exit")]);
+  if (status !== 0 && status !== 2) throw new Error(news);
+  return status === 2 ? news : null; // null: no job is left.
+}
+
 const sva = new Client({ name: "recipe", version: "1" });
-await sva.connect(new StdioClientTransport({ command: "sva", args: ["mcp", "--owner", chat] }));
+// The transport passes on only a few variables by default, and an exec may need DOCKER_HOST or the like.
+const env = exec.length ? (process.env as Record<string, string>) : undefined;
+await sva.connect(new StdioClientTransport({ command, args: [...args, "mcp", "--owner", chat], env }));
 const tools = (await sva.listTools()).tools.map(({ name, description, inputSchema }) => (
   { name, description, input_schema: inputSchema as Anthropic.Tool.InputSchema }
 ));
@@ -49,9 +64,8 @@ while (true) {
     for (const block of reply.content) if (block.type === "text") console.log(block.text);
     await answerCalls();
   }
-  const hook = spawnSync("sva", ["hook", "--owner", chat], { input: "", encoding: "utf8" });
-  if (hook.status === 0) break; // No job is left.
-  if (hook.status !== 2) throw new Error(hook.stderr);
-  add({ role: "user", content: hook.stderr });
+  const news = await waitForNews();
+  if (news === null) break;
+  add({ role: "user", content: news });
 }
 await sva.close();

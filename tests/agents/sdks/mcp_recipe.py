@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 from tests.agents.sdks.trial import PROMPT, VERDICT, Trial
-from tests.harness import our_processes
+from tests.harness import our_processes, until
 
 
 def hook_is_running():
@@ -45,6 +45,7 @@ class McpRecipe(Trial):
             (said,) = self.heard
             assert PROMPT in said
             assert "STILL RUNNING" in said
+        until(lambda: not hook_is_running())  # One that stayed would take the next one's news.
         gate.open()
         with self.running("twice"):
             assert self.finish().count(VERDICT) == 1

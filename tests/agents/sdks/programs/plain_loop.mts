@@ -4,7 +4,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import Anthropic from "@anthropic-ai/sdk";
 
 const [model, chat, prompt] = process.argv.slice(2);
-const exec: string[] = JSON.parse(process.env.BOX_EXEC ?? "[]");
+const exec = process.env.BOX_EXEC?.match(/\S+/g) ?? [];
 const file = `${chat}.json`;
 const messages: Anthropic.MessageParam[] = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [];
 const tools: Anthropic.Tool[] = [
