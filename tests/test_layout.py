@@ -38,6 +38,7 @@ IMPORT_ORDER = """
     supervisord_agent_client.fleet
     supervisord_agent_client.tools
     supervisord_agent_client.adapter
+    supervisord_agent_client.integrations
 
     supervisord_agent
     supervisord_agent._version

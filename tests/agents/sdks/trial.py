@@ -94,6 +94,9 @@ class Trial:
             return "I will wait."
         return self.call(request) if len(self.heard) <= 5 else "I give up."
 
+    def owner(self, chat):
+        return chat
+
     def prompt(self):
         return PROMPT
 
@@ -128,14 +131,14 @@ class Trial:
         return [int(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     @contextmanager
-    def running(self, *arguments):
+    def running(self, *arguments, cwd=None, env=None):
         """Kills the program's process group on the way out."""
         self.heard.clear()
         with self.log.open("w") as log:
             self.program = subprocess.Popen(
                 [*self.argv, *arguments],
-                cwd=self.box.work,
-                env=self.env,
+                cwd=cwd or self.box.work,
+                env=self.env | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -176,8 +179,9 @@ class Trial:
     def check_one_run(self, chat):
         assert (outcome := self.outcome(chat)) == ONE_TRUE_RUN, outcome
         if self.backend == "sva":
-            sva = self.box.client(chat)
-            assert [job.exit_code for job in sva.list()] == [37], sva.list()
+            sva = self.box.client(self.owner(chat))
+            jobs = [job for job in sva.list() if f"{chat}.runs" in job.command]
+            assert [job.exit_code for job in jobs] == [37], jobs
             assert sva.inbox() == [], "The result is still unread."
 
     def connections(self):
@@ -223,7 +227,7 @@ class Trial:
     def resumed_after_the_command_ended(self):
         self.kill_in_the_command("late").open()
         until(lambda: not alive(self.runs("late")[0]))
-        sva = self.box.client("late")
+        sva = self.box.client(self.owner("late"))
         until(lambda: all(job.done for job in sva.list()))
         with self.running("late"):
             return self.observe("late")
