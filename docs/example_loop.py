@@ -58,7 +58,7 @@ async def patiently(method, *arguments, **options):
             await asyncio.sleep(2)
 
 
-async def converse(api, model, path, prompt, via):
+async def converse(api, model, path, prompt, via, **options):
     new_chat = {"id": uuid.uuid4().hex, "turn": 0, "messages": []}
     chat = json.loads(path.read_text()) if path.exists() else new_chat
     messages = chat["messages"]
@@ -78,7 +78,7 @@ async def converse(api, model, path, prompt, via):
         await patiently(adapter.saved, delivery)
 
     async with AsyncClient(owner=chat["id"], via=via) as client:
-        adapter = Adapter(client, api)
+        adapter = Adapter(client, api, **options)
         await deliver(adapter.recover, step())
         if prompt:
             chat["turn"] += 1
@@ -101,4 +101,6 @@ if __name__ == "__main__":
     parser.add_argument("path", type=Path, help="the file that keeps the conversation")
     parser.add_argument("prompt", nargs="?")
     parser.add_argument("--via", help="a command that runs another in the box")
+    parser.add_argument("--shell", choices=["sva", "native"], default="sva")
+    parser.add_argument("--open-calls", action="store_true")
     asyncio.run(converse(**vars(parser.parse_args())))

@@ -4,7 +4,7 @@ from .protocol.records import Excerpt, Line
 from .text import repeated
 
 
-def as_summary(excerpt: Excerpt) -> str:
+def as_summary(excerpt: Excerpt, *, has_job_tools: bool = True) -> str:
     """The passages, with a note in place of each gap. A line that matches has its number."""
     if excerpt.text is not None:
         return excerpt.text
@@ -13,7 +13,8 @@ def as_summary(excerpt: Excerpt) -> str:
     for passage in _passages(excerpt.lines):
         first, last = passage[0], passage[-1]
         if first.offset > offset:
-            pieces.append(_gap(offset, number, first))
+            gap, place = _gap(offset, number, first)
+            pieces.append(f"[{gap}: job_output {place}]" if has_job_tools else f"[{gap}]")
         pieces.append(_written(passage, numbers_context=False))
         offset, number = last.next_offset, last.number and last.number + last.count
     return "".join(f"{piece}\n" for piece in pieces)
@@ -52,7 +53,8 @@ def _written(passage: list[Line], *, numbers_context: bool) -> str:
     return "\n".join(rows)
 
 
-def _gap(offset: int, number: int | None, following: Line) -> str:
+def _gap(offset: int, number: int | None, following: Line) -> tuple[str, str]:
+    """What is left out, and the argument of `job_output` that reads it."""
     if number and following.number and number < following.number:
-        return f"[lines {number}-{following.number - 1} left out: job_output line={number}]"
-    return f"[{following.offset - offset:,} bytes left out: job_output offset={offset}]"
+        return f"lines {number}-{following.number - 1} left out", f"line={number}"
+    return f"{following.offset - offset:,} bytes left out", f"offset={offset}"

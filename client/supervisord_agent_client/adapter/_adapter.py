@@ -1,24 +1,24 @@
 """Making the next messages of a conversation: tool results, then notifications."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote
 
 from .. import AsyncClient
-from ..protocol.conversation import Seen
+from ..protocol.conversation import OUTPUT_LIMIT, Seen
 from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import Job
-from ..tools import TOOLS, AgentTools, ToolResult
-from . import _formats
-from ._formats import Api, Json, ToolCall
+from ..tools import TOOLS, AgentTools, PlainShell, ToolResult, message
+from . import _formats, _native
+from ._formats import Answer, Api, ToolCall
+from ._native import Json
+from ._open_calls import CALL_LABEL, OpenCalls
 
-_READ_ONLY = {tool.name for tool in TOOLS if tool.read_only}
+_READ_ONLY = {"wait", *(tool.name for tool in TOOLS if tool.read_only)}
 _INTERRUPTED = "The harness was interrupted before it answered this call."
 _LONGEST_PART = 200
 
@@ -58,23 +58,51 @@ class Delivery:
 class Adapter:
     """The tools for one conversation. Its jobs belong to the client's owner."""
 
-    def __init__(self, client: AsyncClient, api: Api, **options: Any) -> None:
-        """`options` are those of `AgentTools`, such as `cwd`, `shell_wait` and `guard`."""
+    def __init__(
+        self,
+        client: AsyncClient,
+        api: Api,
+        *,
+        shell: Literal["sva", "native"] = "sva",
+        open_calls: bool = False,
+        **options: Any,
+    ) -> None:
+        """With `shell="native"`, the model gets its API's own shell tool in place of ours.
+
+        With `open_calls`, a slow call stays open until its job ends, and there is no notification.
+        `options` are those of `AgentTools`, such as `cwd`, `shell_wait` and `guard`.
+        """
         if not isinstance(client, AsyncClient):
             raise Invalid(f"The adapter needs an AsyncClient, not a {type(client).__name__}.")
         if api not in get_args(Api):
             raise Invalid(f"Unknown API {api!r}. The APIs are {', '.join(get_args(Api))}.")
+        if shell not in ("sva", "native"):
+            raise Invalid(f"Unknown shell {shell!r}. Give sva or native.")
+        if api == "openai-chat" and (shell == "native" or open_calls):
+            raise Invalid("openai-chat has no shell tool and no open calls. Use openai-responses.")
+        if shell == "native" and open_calls:
+            raise Invalid("An API's own shell call cannot stay open. Leave out one of the options.")
         self._api = api
-        self._tools = AgentTools(client, **options)
+        self._native = self._open = None
+        if shell == "native":
+            options = {"session": api == "anthropic"} | options  # Only `bash` promises state.
+            self._native = PlainShell(client, job_tools=True, **options)
+        elif open_calls:
+            self._open = OpenCalls(client, api, **options)
+        self._tools = self._native or self._open or AgentTools(client, **options)
 
     @property
     def tools(self) -> list[Json]:
         """The request's `tools`: a copy, which you can add to or change."""
-        return deepcopy([_formats.definition(self._api, tool) for tool in self._tools.definitions])
+        offered = [_formats.definition(self._api, tool) for tool in self._tools.definitions]
+        if self._native:
+            offered.insert(0, _native.DEFINITIONS[self._api])
+        return deepcopy(self._open.offer(offered) if self._open else offered)
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
         """The calls in the model's newest reply that have no result yet."""
-        return _formats.unanswered(self._api, messages)
+        calls = _formats.unanswered(self._api, messages)
+        return [call for call in calls if self._native or not call.is_shell_call]
 
     async def answer(
         self,
@@ -90,8 +118,7 @@ class Adapter:
 
         After `Unavailable`, call this again with the same `step`. Nothing runs twice.
         """
-        run = partial(self._tools.call, labels=labels)
-        return await self._resolve(messages, step, results or {}, run)
+        return await self._resolve(messages, step, results or {}, partial(self._run, labels or {}))
 
     async def recover(
         self, messages: Sequence[object], step: Step, *, results: Mapping[str, str] | None = None
@@ -108,10 +135,11 @@ class Adapter:
         if self.unanswered(messages):
             return Delivery([], [], ())
         self._tools.tell_again()
-        news = await self._tools.take_notifications(limit)
-        jobs = [job for job, _ in news]
-        notes = [{"role": "user", "content": text} for _, text in news]
-        return Delivery(notes, jobs, tuple(Seen.of(jobs).endings))
+        ended: list[Answer] = []
+        if self._open:
+            self._open.look_at(messages)
+            ended = [answer async for answer in self._open.last_results()]
+        return self._delivery(ended, await self._tools.take_notifications(limit))
 
     async def saved(self, delivery: Delivery) -> None:
         """Confirm that the messages are stored durably, so their results are not reported again."""
@@ -130,43 +158,92 @@ class Adapter:
         messages: Sequence[object],
         step: Step,
         given: Mapping[str, str],
-        outcome: Callable[..., Awaitable[ToolResult]],
+        outcome: Callable[[ToolCall, str], AsyncIterator[ToolResult]],
     ) -> Delivery:
         calls = self.unanswered(messages)
-        by_id: defaultdict[str, list[ToolResult]] = defaultdict(list)
+        # Some models give one id to several calls in a reply, or repeat the same call.
+        distinct = [call for position, call in enumerate(calls) if call not in calls[:position]]
+        answers = {call.id: Answer(call) for call in calls}
         refusals = Seen()
+        if self._open:
+            self._open.look_at(messages)
         try:
-            for position, call in enumerate(calls):
-                # Some models give one id to several calls in a reply, or repeat the same call.
+            for position, call in enumerate(distinct):
+                answer = answers[call.id]
                 if call.id in given:
-                    by_id[call.id] = [ToolResult(given[call.id], {})]
-                elif call not in calls[:position]:
-                    key = step.key(call.id, repeat=len(by_id[call.id]))
-                    result = await outcome(call.name, call.arguments, key=key)
-                    by_id[call.id].append(result)
+                    answer.results = [ToolResult(given[call.id], {"message": given[call.id]})]
+                    continue
+                repeat = sum(each.id == call.id for each in distinct[:position])
+                async for result in outcome(call, step.key(call.id, repeat)):
+                    answer.results.append(result)
                     if result.is_error and not result.job and result.seen.positions:
                         # A lost session refuses the whole reply, which was written for it.
                         refusals.add(Seen(result.seen.positions))
                         self._tools.withdraw(refusals)
+                if self._open and sum(each.id == call.id for each in distinct) == 1:
+                    self._open.keep_open(answer)
+            if self._open:
+                async for answer in self._open.last_results(but=set(answers)):
+                    answers[answer.call.id] = answer
         except BaseException as error:  # The model gets none of the results so far.
-            for result in chain(*by_id.values()):
+            for result in (result for answer in answers.values() for result in answer.results):
                 self._tools.withdraw(result.seen)
                 if isinstance(error, Unavailable) and result.job:
                     error.may_have_arrived = True  # An earlier call of this reply has.
             raise
         self._tools.note(refusals)
-        results = list(chain(*by_id.values()))
-        unread_ids = tuple(id for result in results for id in result.endings)
-        jobs = {job.id: job for each in results for job in (each.job, *each.notified) if job}
-        return Delivery(_formats.answers(self._api, by_id), list(jobs.values()), unread_ids)
+        return self._delivery([*answers.values()])
 
-    async def _recover(self, tool: str, arguments: object, key: str) -> ToolResult:
-        if tool == "shell":
-            if result := await self._tools.recover(key):
-                return result
-            outcome = "Its command never started, and now never will. Call shell again to run it."
-        elif tool in _READ_ONLY:
-            outcome = "It changes nothing, so call it again."
+    def _delivery(self, answers: list[Answer], news: Sequence[tuple[Job, str]] = ()) -> Delivery:
+        results = [result for answer in answers for result in answer.results]
+        notified = [job for job, _ in news]
+        reported = [job for result in results for job in (result.job, *result.notified) if job]
+        return Delivery(
+            _formats.as_messages(self._api, answers, [text for _, text in news]),
+            [*{job.id: job for job in reported + notified}.values()],
+            (*(id for result in results for id in result.endings), *Seen.of(notified).endings),
+        )
+
+    async def _run(
+        self, labels: Mapping[str, str], call: ToolCall, key: str
+    ) -> AsyncIterator[ToolResult]:
+        name = _name(call)
+        if self._native and (call.is_shell_call or name == "bash"):
+            tool = _native.shell_call if call.is_shell_call else _native.bash
+            async for result in tool(partial(self._native.run, labels=labels), call.arguments, key):
+                yield result
+        elif self._open and name == "wait":
+            yield await self._open.wait(call.arguments)
         else:
-            outcome = "It may or may not have taken effect. Check before you repeat it."
-        return ToolResult(f"{_INTERRUPTED} {outcome}", {}, is_error=True)
+            labels = {**labels, CALL_LABEL: call.id} if self._open else labels
+            yield await self._tools.call(name, call.arguments, key=key, labels=labels)
+
+    async def _recover(self, call: ToolCall, key: str) -> AsyncIterator[ToolResult]:
+        name = _name(call)
+        if self._native and (call.is_shell_call or name == "bash"):
+            tool = partial(_native.shell_call, starts=False) if call.is_shell_call else _native.bash
+            async for result in tool(self._pick_up, call.arguments, key):
+                yield result
+        elif name == "shell":
+            yield await self._pick_up("", key)
+        elif name in _READ_ONLY:
+            yield _interrupted("It changes nothing, so call it again.")
+        else:
+            yield _interrupted("It may or may not have taken effect. Check before you repeat it.")
+
+    async def _pick_up(
+        self, command: str, key: str, output_limit: int = OUTPUT_LIMIT, **options: object
+    ) -> ToolResult:
+        """Takes the arguments of `PlainShell.run`."""
+        return await self._tools.recover(key, output_limit) or _interrupted(
+            "Its command never started, and now never will. To run it, make the call again."
+        )
+
+
+def _name(call: ToolCall) -> str:
+    """A toolset's `wait` or `shell` is not ours."""
+    return f"{call.toolset}.{call.name}" if call.toolset else call.name
+
+
+def _interrupted(outcome: str) -> ToolResult:
+    return message(f"{_INTERRUPTED} {outcome}", is_error=True)

@@ -1,28 +1,41 @@
 """How each model API formats a tool, a call and a result. Nothing here does any I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from ..protocol.errors import Invalid
 from ..tools import Tool, ToolResult
+from . import _native
+from ._native import Json
 
+T = TypeVar("T")
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
-Json = dict[str, Any]
-
-# OpenAI can run these tools itself, and their outputs then stand in the middle of a reply.
-_HOSTED_OUTPUTS = ("shell_call_output", "tool_search_output", "program_output")
 
 
-class ToolCall(NamedTuple):
+@dataclass(frozen=True)
+class ToolCall:
     """A call as the model made it. `arguments` is JSON text from OpenAI, a dict from Anthropic."""
 
     id: str
     name: str
     arguments: object
+    toolset: str | None = None
+    """The Anthropic toolset or OpenAI namespace that the tool belongs to."""
+    caller: Json | None = None
+    is_async: bool = False
+    is_shell_call: bool = False
+    """It is OpenAI's `shell_call`, whose `arguments` are its `action`."""
+
+
+@dataclass
+class Answer:
+    call: ToolCall
+    results: list[ToolResult] = field(default_factory=list)
+    stays_open: bool = False
 
 
 def definition(api: Api, tool: Tool) -> Json:
@@ -35,19 +48,60 @@ def definition(api: Api, tool: Tool) -> Json:
     return {"type": "function", **named, "parameters": tool.schema, "strict": False}
 
 
-def answers(api: Api, results: Mapping[str, Sequence[ToolResult]]) -> list[Json]:
-    """The messages that give each call id its results."""
+def as_messages(api: Api, answers: Sequence[Answer], notes: Sequence[str] = ()) -> list[Json]:
+    """The results, and then a user message for each note."""
     items: list[Json] = []
-    for id, group in results.items():
-        text, failed = "\n\n".join(r.text for r in group), any(r.is_error for r in group)
+    said: list[str] = []
+    for answer in answers:
+        call, text = answer.call, "\n\n".join(result.text for result in answer.results)
         if api == "anthropic":
-            item = {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}
+            item: Json = {"type": "tool_result", "tool_use_id": call.id}
+            item |= {"content": text} if text else {}
+            failed = any(result.is_error for result in answer.results)
+            item |= {"status": "running"} if answer.stays_open else {"is_error": failed}
+            items.append(item | ({"toolset_name": call.toolset} if call.toolset else {}))
         elif api == "openai-chat":
-            item = {"role": "tool", "tool_call_id": id, "content": text}
+            items.append({"role": "tool", "tool_call_id": call.id, "content": text})
+        elif answer.stays_open:  # Here a call has only one output, so this cannot be it.
+            said.append(f"The call {call.id} stays open.\n{text}")
         else:
-            item = {"type": "function_call_output", "call_id": id, "output": text}
-        items.append(item)
-    return [{"role": "user", "content": items}] if api == "anthropic" and items else items
+            item = {"type": "function_call_output", "call_id": call.id, "output": text}
+            if call.is_shell_call:
+                item |= _shell_call_output(answer)
+                said += [note for result in answer.results for note in _notifications(result)]
+            items.append(item | ({"caller": call.caller} if call.caller else {}))
+    if api == "anthropic" and items:
+        items = [{"role": "user", "content": items}]
+    return items + [{"role": "user", "content": text} for text in (*said, *notes)]
+
+
+def _shell_call_output(answer: Answer) -> Json:
+    item = {"type": "shell_call_output", "output": [*map(_native.command_output, answer.results)]}
+    length = _read(answer.call.arguments or {}, _Length).max_output_length
+    return item | ({"max_output_length": length} if length else {})
+
+
+def _notifications(result: ToolResult) -> list[str]:
+    return msgspec.convert(result.structured.get("notifications", []), list[str])
+
+
+# What we read from a conversation. Each is given as a dict or as an SDK's object.
+
+
+class _Length(Struct):
+    max_output_length: Any = None
+
+
+class _Caller(Struct, omit_defaults=True):
+    type: str
+    caller_id: str | None = None
+
+
+class _Head(Struct):
+    """All that we read from an item of a type that we do not know."""
+
+    role: str | None = None
+    type: str | None = None
 
 
 class _Part(Struct):
@@ -58,22 +112,29 @@ class _Part(Struct):
     function: "_Part | None" = None
     custom: "_Part | None" = None
     name: str | None = None
+    toolset_name: str | None = None
+    caller: _Caller | None = None
     arguments: Any = None
     input: Any = None
     tool_use_id: str | None = None
+    status: Any = None
 
 
-class _Message(Struct):
-    """The fields that we read from a message or a Responses item (a dict or an SDK object)."""
+class _Item(_Head):
+    """A message, or a Responses item that is one of our calls or its output."""
 
-    role: str | None = None
-    type: str | None = None
     content: str | list[_Part] | None = None
     tool_calls: list[_Part] | None = None
     tool_call_id: str | None = None
     call_id: str | None = None
     name: str | None = None
+    namespace: str | None = None
+    caller: _Caller | None = None
     arguments: Any = None
+    action: Any = None
+    environment: _Head | None = None
+    is_async: bool | None = msgspec.field(name="async", default=None)
+    async_: bool | None = None  # The same, as the SDK's objects name it.
 
     @property
     def blocks(self) -> list[_Part]:
@@ -81,48 +142,103 @@ class _Message(Struct):
 
     @property
     def is_from_model(self) -> bool:
-        is_answer = (self.type or "").endswith(("_output", "_approval_response"))
-        return self.role in ("assistant", None) and not is_answer
+        return self.role == "assistant" or self.type in ("function_call", "shell_call")
 
     def calls(self) -> Iterator[ToolCall]:
         """As Chat Completions, Responses and Anthropic write them, in that order."""
         for call in self.tool_calls or ():
             function = call.function or call.custom or _Part()
             yield ToolCall(call.id or "", function.name or "", function.arguments)
+        id, caller = self.call_id or "", msgspec.to_builtins(self.caller)
         if self.type == "function_call":
-            yield ToolCall(self.call_id or "", self.name or "", self.arguments)
-        for block in self.blocks:
-            if block.type == "tool_use":
-                yield ToolCall(block.id or "", block.name or "", block.input)
+            is_async = bool(self.is_async or self.async_)
+            yield ToolCall(id, self.name or "", self.arguments, self.namespace, caller, is_async)
+        if self.type == "shell_call" and (not self.environment or self.environment.type == "local"):
+            yield ToolCall(id, "shell", self.action, caller=caller, is_shell_call=True)
+        for use in self.blocks:
+            if use.type == "tool_use":
+                caller = msgspec.to_builtins(use.caller)
+                yield ToolCall(use.id or "", use.name or "", use.input, use.toolset_name, caller)
+
+    def answered(self) -> set[str | None]:
+        """The ids of the calls that it has results for."""
+        return {self.call_id, self.tool_call_id, *(each.tool_use_id for each in self.blocks)}
 
 
 def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
-    """The unanswered calls of the newest reply only: older replies had other job keys."""
+    """The unanswered calls of the newest reply only: older replies had other job keys.
+
+    A Responses reply is a run of items. It reaches back to one that only a harness can have added.
+    """
+    calls: list[ToolCall] = []
+    answered: set[str | None] = set()
+    is_in_reply = is_followed_by_a_message = False
+    for item in _newest_first(messages):
+        if item.is_from_model:
+            calls[:0] = [call for call in item.calls() if call.id not in answered]
+            if api != "openai-responses":
+                break
+            is_in_reply = True
+        elif is_in_reply and item.type != "shell_call_output":  # OpenAI may have run that one.
+            break
+        else:
+            answered |= item.answered()
+            is_followed_by_a_message |= item.role is not None
+    return [call for call in calls if not (call.is_async and is_followed_by_a_message)]
+
+
+def open_calls(messages: Sequence[object]) -> list[ToolCall]:
+    """The calls, in any reply, that were left open and still wait for their last result."""
+    calls: list[ToolCall] = []
+    running: set[str | None] = set()
+    ended: set[str | None] = set()
+    is_followed_by_a_message = False
+    for item in _newest_first(messages):
+        if item.is_from_model:
+            calls[:0] = [
+                call
+                for call in item.calls()
+                if call.id not in ended
+                if call.id in running or (call.is_async and is_followed_by_a_message)
+            ]
+            ended |= {call.id for call in item.calls()}  # An older call may have the same id.
+        else:
+            running |= {each.tool_use_id for each in item.blocks if each.status == "running"}
+            ended |= {each.tool_use_id for each in item.blocks if each.status != "running"}
+            ended.add(item.call_id)
+            is_followed_by_a_message |= item.role is not None
+    return calls
+
+
+_KNOWN = (
+    None,
+    "message",
+    "function_call",
+    "function_call_output",
+    "shell_call",
+    "shell_call_output",
+)
+
+
+def _newest_first(messages: Sequence[object]) -> Iterator[_Item]:
+    """Items of other types are passed over. Whoever added them, they say nothing of our calls."""
     if not isinstance(messages, list | tuple):
         raise Invalid(
             f"messages must be a list that ends with the model's reply, not a "
             f"{type(messages).__name__}. Give the conversation as you would send it to the API."
         )
-    answered: set[str | None] = set()
-    for item in (rest := map(_read, reversed(messages))):
-        if item.is_from_model:
-            reply = [item]
-            if api == "openai-responses":  # There, a reply is a run of items.
-                reply += takewhile(lambda it: it.is_from_model or it.type in _HOSTED_OUTPUTS, rest)
-            calls = [call for each in reversed(reply) for call in each.calls()]
-            return [call for call in calls if call.id not in answered]
-        answered |= {item.call_id, item.tool_call_id, *(each.tool_use_id for each in item.blocks)}
-    return []
+    for message in reversed(messages):
+        if (head := _read(message, _Head)) == _Head():
+            raise Invalid(
+                f"A {type(message).__name__} with no role and no type is not a message. Add "
+                "`choices[0].message` of a chat completion, and each item in a response's `output`."
+            )
+        if head.type in _KNOWN:
+            yield _read(message, _Item)
 
 
-def _read(message: object) -> _Message:
+def _read(message: object, kind: type[T]) -> T:
     try:
-        read = msgspec.convert(message, _Message, from_attributes=True)
+        return msgspec.convert(message, kind, from_attributes=True)
     except msgspec.ValidationError as error:
         raise Invalid(f"A message cannot be read: {error}. Give it as the API does.") from None
-    if read.role is None and read.type is None:
-        raise Invalid(
-            f"A {type(message).__name__} with no role and no type is not a message. Add "
-            "`choices[0].message` of a chat completion, and each item in a response's `output`."
-        )
-    return read

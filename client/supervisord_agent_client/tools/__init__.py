@@ -10,9 +10,10 @@ from ._definitions import INSTRUCTIONS, TOOLS, Tool
 from ._definitions import JobSend as JobSend  # Names outside `__all__` are only for `sva mcp`.
 from ._definitions import Shell as Shell
 from ._definitions import parse as parse
+from ._plain import PlainShell
 from ._results import ToolResult
 from ._results import message as message
 from ._results import with_remarks as with_remarks
 from ._toolbox import AgentTools
 
-__all__ = ["INSTRUCTIONS", "TOOLS", "AgentTools", "Tool", "ToolResult"]
+__all__ = ["INSTRUCTIONS", "TOOLS", "AgentTools", "PlainShell", "Tool", "ToolResult"]

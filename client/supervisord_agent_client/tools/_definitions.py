@@ -171,7 +171,8 @@ def _as_meant(given: object, takes: tuple[str, ...] = ()) -> object:
     meant = {}
     for name, value in given.items():
         value = _as_meant(value)
-        if value in (None, "", [], {}) or (name in _NEVER_ZERO and value in (0, "0")):
+        is_left_out = value in (None, "", [], {}) or (name in _NEVER_ZERO and value in (0, "0"))
+        if is_left_out and (name, value) != ("command", ""):
             continue
         name = _ALIASES[name] if name not in takes and _ALIASES.get(name) in takes else name
         if name in _LISTS and isinstance(value, str):

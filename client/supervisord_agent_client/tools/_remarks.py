@@ -13,7 +13,7 @@ from ..protocol.records import Excerpt, Job, Leftover
 from ..text import one_line, shorten
 from ._definitions import SessionShell, Shell
 
-_IF_WOKEN = {
+IF_WOKEN = {
     None: "Do not start it again: call job_wait, or do other work until its <task_notification> "
     "comes.",
     True: "Do not start it again: do other work or end your turn, and its <task_notification> "
@@ -22,6 +22,7 @@ _IF_WOKEN = {
     "wake you.",
 }
 IF_IT_HANGS = "If it hangs, job_cancel interrupts it, as Ctrl-C would, and gets its report."
+CHECK_FIRST = "Check what it did before you run it again."
 _WAIT_ENDED = f"That silence ended the wait. {IF_IT_HANGS}"
 _NOT_KEPT = "Any change that it made to the directory or variables was not kept."
 _MOST_NAMED = 3
@@ -75,6 +76,20 @@ def on_job(job: Job) -> Iterator[str]:
             f"Its output is piped to {_quoted(job.usage.held_by)}, which holds it back until the "
             "end, so there may be more than you see."
         )
+    yield from on_confinement(job)
+    if job.state == "timed_out":
+        yield "If it needs longer, run it with a larger `timeout`."
+    if job.state == "lost":
+        yield CHECK_FIRST
+    yield from leftovers(job)
+    if job.artifacts:
+        files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
+        if more := files[_MOST_FILES:]:
+            files[_MOST_FILES:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
+        yield f"Result files: {one_line(', '.join(files))}."
+
+
+def on_confinement(job: Job) -> Iterator[str]:
     if job.sandbox and job.state == "failed" and _HITS_THE_SANDBOX.search(job.tail or ""):
         paths = one_line(", ".join([job.workspace or job.cwd, *job.writable]))
         network = "has no network, and " if job.sandbox == "offline" else ""
@@ -85,16 +100,6 @@ def on_job(job: Job) -> Iterator[str]:
         )
     if job.launcher and job.state == "failed" and _HITS_A_LAUNCHER.search(job.tail or ""):
         yield "It ran in the sandbox of your own shell tool. Only that tool can ask to leave it."
-    if job.state == "timed_out":
-        yield "If it needs longer, run it with a larger `timeout`."
-    if job.state == "lost":
-        yield "Check what it did before you run it again."
-    yield from leftovers(job)
-    if job.artifacts:
-        files = [f"{file['location']} ({file['size']:,} bytes)" for file in job.artifacts]
-        if more := files[_MOST_FILES:]:
-            files[_MOST_FILES:] = [f"and {len(more)} more, which `sva show {job.id}` lists"]
-        yield f"Result files: {one_line(', '.join(files))}."
 
 
 def leftovers(job: Job) -> Iterator[str]:
@@ -114,7 +119,7 @@ def _processes(found: Sequence[Leftover]) -> str:
     return ", ".join(named)
 
 
-def next_step(job: Job, is_own: bool = True, is_woken: bool | None = None) -> Iterator[str]:
+def next_step(job: Job, is_own: bool = True, meanwhile: str = IF_WOKEN[None]) -> Iterator[str]:
     if job.done:
         return
     if job.paused:
@@ -137,7 +142,7 @@ def next_step(job: Job, is_own: bool = True, is_woken: bool | None = None) -> It
             "job_cancel. Otherwise call job_wait. Do not start it again."
         )
     elif is_own:
-        yield f"This is not its result. {_IF_WOKEN[is_woken]}"
+        yield f"This is not its result. {meanwhile}"
     else:
         yield (
             "This is not its result. The job is someone else's, so no notification will come: "
@@ -181,6 +186,10 @@ def on_excerpt(excerpt: Excerpt, job: Job) -> Iterator[str]:
             "The search for errors stopped early: to go on, call job_output with grep and "
             f"offset={excerpt.unsearched_at}."
         )
+    yield from on_losses(excerpt, job)
+
+
+def on_losses(excerpt: Excerpt, job: Job) -> Iterator[str]:
     if lost := [_LOSSES[each] for each in excerpt.losses if each in _LOSSES]:
         yield f"Some {', and some '.join(lost)}: to see the bytes, run `cat -v {job.dir}/output`."
 
@@ -216,18 +225,22 @@ def on_cancel(cancelled: Cancelled) -> Iterator[str]:
         yield "It had already ended, so nothing was stopped."
 
 
-def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
+def on_set_up(ran: Ran, said: Said, can_start_afresh: bool = False) -> Iterator[str]:
     if ran.login and ran.login.problem == "noise":
         first = (ran.login.job.tail or "").strip().partition("\n")[0][:_NOISE_SHOWN]
         yield f"The user's login files printed {first!r} as they loaded (job {ran.login.job.id})."
     elif ran.login:
         why = "took too long" if ran.login.problem == "slow" else "did not finish"
-        again = " `fresh` tries them again." if isinstance(shell, SessionShell) else ""
+        again = " `fresh` tries them again." if can_start_afresh else ""
         yield f"The user's login files {why} (job {ran.login.job.id}).{again}"
-    if shell.ready and not (job.ready or job.done):
-        yield f"It is NOT READY: {(job.reason or '').removeprefix('Not ready yet: ')}"
     if options := said.once(None, map(_quoted, dict.fromkeys(ran.unkept_options))):
         yield f"Options last for one call: put {', '.join(options)} in each command that needs it."
+
+
+def on_shell(ran: Ran, job: Job, shell: Shell, said: Said) -> Iterator[str]:
+    yield from on_set_up(ran, said, isinstance(shell, SessionShell))
+    if shell.ready and not (job.ready or job.done):
+        yield f"It is NOT READY: {(job.reason or '').removeprefix('Not ready yet: ')}"
     if ran.fell_silent:
         yield from said.once(job.id, [_WAIT_ENDED])
     if ran.replaced:

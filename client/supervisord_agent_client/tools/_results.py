@@ -66,16 +66,21 @@ def job_result(
             remarks.insert(0, "It printed nothing." if job.done else "No output so far.")
     if output.isspace():
         remarks.insert(0, "It printed only blank space.")
-    before, output = _inert(status(job)), _inert(output)
     about = job.id, job.state, job.attempt, job.prompts
-    after = [*map(_inert, [*remarks, *on_call, *said.once(about, _remarks.on_job(job))])]
-    after += said.once(about, next_step)
+    remarks += [*on_call, *said.once(about, _remarks.on_job(job))]
+    return worded(job, status(job), output, remarks, said.once(about, next_step))
+
+
+def worded(
+    job: Job, headline: str, output: str, remarks: Iterable[str], next_step: Iterable[str]
+) -> ToolResult:
+    before, output, after = _inert(headline), _inert(output), [*map(_inert, remarks), *next_step]
     text = "\n".join(filter(None, [before, output.rstrip("\n"), *after]))
     structured: dict[str, object] = {
         "id": job.id,
         "state": job.state,
         "exit_code": job.exit_code,
-        "message": " ".join([before, *after]),
+        "message": " ".join(filter(None, [before, *after])),
         "tail": output,
     }
     if job.paused:
@@ -178,7 +183,7 @@ def _listed(
 def with_remarks(result: ToolResult, sentences: Iterable[str]) -> ToolResult:
     if not (added := [*map(_inert, sentences)]):
         return result
-    said = " ".join([str(result.structured["message"]), *added])
+    said = " ".join([str(result.structured["message"]), *added]).lstrip()
     text = "\n".join([result.text, *added])
     return replace(result, text=text, structured=result.structured | {"message": said})
 

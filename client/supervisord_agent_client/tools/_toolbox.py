@@ -16,7 +16,7 @@ from .._client.options import describe, listed
 from ..home import StrPath
 from ..protocol import conversation as ops
 from ..protocol import wire
-from ..protocol.conversation import Answer, Notice, Ran, Seen
+from ..protocol.conversation import Answer, Notice, Ran, Report, Seen
 from ..protocol.errors import Invalid, SvaError, Unavailable
 from ..protocol.records import Job, SandboxMode
 from ..units import Duration, parse_duration
@@ -186,10 +186,11 @@ class AgentTools:
         if self._session:
             self._told_cwd = ""  # So that the next result names the directory.
 
-    async def recover(self, key: str) -> ToolResult | None:
+    async def recover(self, key: str, output_limit: int = ops.OUTPUT_LIMIT) -> ToolResult | None:
         """The result of this key's `shell` call, or `None` if it did not start and never will."""
+        op = ops.Recover(key, self._session, min(output_limit, ops.OUTPUT_LIMIT))
         async with self._in_time(key):
-            ran = await self._ask(ops.Recover(key, self._session))
+            ran = await self._ask(op)
         return self._result(ran, self._on_shell(ran)) if ran.report else None
 
     async def notification(self, job: Job) -> str:
@@ -282,7 +283,9 @@ class AgentTools:
 
     async def _answer(self, name: str, arguments: object, options: Options) -> ToolResult:
         try:
-            return await self._run(tools.parse(name, arguments, self._session), options)
+            if not isinstance(arguments, tools.Shell):
+                arguments = tools.parse(name, arguments, self._session)
+            return await self._run(arguments, options)
         except Unavailable:
             raise
         except SvaError as error:
@@ -339,9 +342,7 @@ class AgentTools:
             lines.append(_remarks.now_in(since.session_cwd))
             self._told_cwd = since.session_cwd
         if report := answer.report:
-            is_own = report.job.owner == self._client.owner
-            next_step = _remarks.next_step(report.job, is_own, self.is_woken)
-            result = _results.job_result(report, asked, lines, next_step, self._said)
+            result = self._describe(answer, report, lines, asked)
         else:
             result = message("\n".join(lines))
         result = _results.with_remarks(result, (each.sentence for each in answer.errors))
@@ -358,6 +359,19 @@ class AgentTools:
         result = _results.with_notifications(result, notices, answer.more_notices)
         endings, is_error = (*owed, *news.endings), answer.refusal is not None
         return replace(result, is_error=is_error, endings=endings, notified=jobs, seen=seen)
+
+    def _describe(
+        self, answer: Answer, report: Report, lines: list[str], asked: tools.JobOutput | None
+    ) -> ToolResult:
+        return _results.job_result(report, asked, lines, self._next_step(report.job), self._said)
+
+    def _next_step(self, job: Job) -> Iterable[str]:
+        return _remarks.next_step(job, job.owner == self._client.owner, self._meanwhile)
+
+    @property
+    def _meanwhile(self) -> str:
+        """What the model should do while its job runs."""
+        return _remarks.IF_WOKEN[self.is_woken]
 
     async def _shell(self, shell: tools.Shell, options: Options) -> ops.RunShell:
         if self._guard:
@@ -388,8 +402,9 @@ class AgentTools:
             watch_pipelines=bool(_HAS_A_PIPE.search(shell.command)),
             **cast(Options, self._sandbox),
         )
+        command = shell.command if shell.command.strip() else ":"  # The daemon refuses a blank.
         return ops.RunShell(
-            describe(shell.command, options, origin),
+            describe(command, options, origin),
             wire.new_token(),
             self._shell_wait,
             cwd or shell.cwd,

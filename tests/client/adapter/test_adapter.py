@@ -3,8 +3,10 @@ import json
 import subprocess
 import sys
 from types import SimpleNamespace
+from typing import get_args
 
 import pytest
+from openai.types.responses import ResponseFunctionToolCall, ResponseOutputItem
 
 from supervisord_agent_client import AsyncClient, Invalid, KeySealed
 from supervisord_agent_client.adapter import Adapter, Step
@@ -12,12 +14,6 @@ from tests.client.adapter.scripted_model import APIS, check_pairing, parts, repl
 from tests.harness import until
 
 STEP = Step(turn=1, run=1, step=1)
-
-
-@pytest.fixture
-async def client(sva):
-    async with AsyncClient(autostart=False) as client:
-        yield client
 
 
 def shell(id, command):
@@ -195,17 +191,16 @@ async def test_only_the_newest_reply_is_read_from_dicts_or_objects(box, api):
             adapter.unanswered(wrong)
 
 
-@pytest.mark.parametrize(
-    ("call", "output", "may_be_hosted"),
-    [
-        ("custom_tool_call", "custom_tool_call_output", False),
-        ("computer_call", "computer_call_output", False),
-        ("mcp_approval_request", "mcp_approval_response", False),
-        ("shell_call", "shell_call_output", True),
-        ("tool_search_call", "tool_search_output", True),
-    ],
-)
-async def test_the_output_of_another_kind_of_tool_hides_no_call(box, call, output, may_be_hosted):
+def item_types():
+    """Every type of item in the SDK, and one that it does not have yet."""
+    kinds = get_args(get_args(ResponseOutputItem)[0])
+    types = {name for kind in kinds for name in get_args(kind.model_fields["type"].annotation)}
+    assert {"clock_call_output", "additional_tools"} <= types
+    ours = {"message", "function_call", "function_call_output", "shell_call"}
+    return sorted(types - ours | {"next_output"})
+
+
+async def test_an_item_of_another_type_hides_no_call(box):
     async with AsyncClient(autostart=False) as client:
         adapter = Adapter(client, "openai-responses")
 
@@ -213,12 +208,42 @@ async def test_the_output_of_another_kind_of_tool_hides_no_call(box, call, outpu
         return [each.id for each in adapter.unanswered(items)]
 
     c1, c3 = ({"type": "function_call", "call_id": id, "name": "shell"} for id in ("c1", "c3"))
-    call, output = ({"type": kind, "call_id": "c2"} for kind in (call, output))
     answer = {"type": "function_call_output", "call_id": "c1"}
-    assert unanswered(c1, c3, call, answer, output) == ["c3"]
-    assert unanswered(c1, c3, call, output, answer) == ["c3"]
-    # An output that only the harness can have given ends the reply before it.
-    assert unanswered(c1, call, output, c3) == (["c1", "c3"] if may_be_hosted else ["c3"])
+    said = {"type": "message", "role": "assistant", "content": []}
+    hosted = {"type": "shell_call", "call_id": "c2", "environment": {"type": "container_reference"}}
+    assert unanswered(c1, c3, hosted, answer, {"type": "shell_call_output"}) == ["c3"]
+    assert unanswered(c1, hosted, {"type": "shell_call_output"}, c3) == ["c1", "c3"]
+    for kind in item_types():
+        other = {"type": kind, "call_id": "c2"}
+        if kind != "shell_call_output":
+            other |= {"role": "developer", "content": {"of": "any shape"}}
+        assert unanswered(c1, c3, other, answer, other) == ["c3"], kind
+        assert unanswered(c1, other, other, said) == ["c1"], kind
+        assert unanswered(c1, other, c3, other) == ["c1", "c3"], kind
+
+
+async def test_a_result_names_its_toolset_or_caller(client):
+    use = {"type": "tool_use", "name": "shell", "input": {"command": "true"}, "toolset_name": "vm"}
+    messages = [{"role": "assistant", "content": [use | {"id": "a"}, use | {"id": "b"}]}]
+    delivery = await Adapter(client, "anthropic").answer(messages, STEP, results={"a": "Done."})
+    given, unknown = delivery.messages[0]["content"]
+    assert (given["toolset_name"], given["content"]) == ("vm", "Done.")
+    assert (unknown["toolset_name"], "no tool 'vm.shell'" in unknown["content"]) == ("vm", True)
+    assert await client.list() == []
+
+    caller = {"type": "program", "caller_id": "p1"}
+    call = {"type": "function_call", "name": "job_list", "arguments": "{}", "caller": caller}
+    messages = [call | {"call_id": "a"}, ResponseFunctionToolCall(**call, call_id="b")]
+    adapter = Adapter(client, "openai-responses")
+    delivery = await adapter.answer(messages, STEP, results={"a": "Done."})
+    assert [each["caller"] for each in delivery.messages] == [caller, caller]
+
+
+async def test_an_empty_command_succeeds(client):
+    api = "openai-chat"
+    messages = reply(api, [shell("a", ""), shell("b", " \n"), ("c", "shell", {})])
+    answers = texts(api, await Adapter(client, api, shell_wait=50).answer(messages, STEP))
+    assert ["exit code 0" in text for text in answers.values()] == [True, True, False]
 
 
 async def test_a_wrong_client_or_api_is_named(box):
@@ -227,6 +252,14 @@ async def test_a_wrong_client_or_api_is_named(box):
     async with AsyncClient(autostart=False) as client:
         with pytest.raises(Invalid, match="openai-chat, openai-responses, anthropic"):
             Adapter(client, "openai")
+        for api, options, why in [
+            ("anthropic", {"shell": "bash"}, "sva or native"),
+            ("openai-chat", {"shell": "native"}, "Use openai-responses"),
+            ("openai-chat", {"open_calls": True}, "Use openai-responses"),
+            ("anthropic", {"shell": "native", "open_calls": True}, "cannot stay open"),
+        ]:
+            with pytest.raises(Invalid, match=why):
+                Adapter(client, api, **options)
 
 
 def test_neither_sdk_is_imported():

@@ -74,16 +74,16 @@ class Reader:
     mask: Mask
     marks: Marks
 
-    async def result(self, *, from_start: bool = False) -> Report:
+    async def result(self, *, from_start: bool = False, limit: int = OUTPUT_LIMIT) -> Report:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
         unread = self.marks.first_unread(self.job)
         # An earlier excerpt may have left out what turns out to be the cause.
         position = unread if self._has_failed else self.marks.position(self.job)
         try:
             start = 0 if from_start else await self._lead_in(position)
-            excerpt = await self._since(start, OUTPUT_LIMIT)
+            excerpt = await self._since(start, limit)
             if start and self._is_part_of_a_drawing(excerpt):
-                excerpt = await self._since(0, OUTPUT_LIMIT)
+                excerpt = await self._since(0, limit)
         except SvaError:  # Its files are gone, but we have the tail.
             self.marks.advance(self.job, self.job.output_bytes)
             return Report(self.job, "tail")

@@ -89,7 +89,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         await changed_files([job], str(call.daemon.home))  # So that a later look sees deletions.
     reader = await turn.reader(live, job)
     ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
-    ran.report = await reader.result(from_start=job.done)
+    ran.report = await reader.result(from_start=job.done, limit=op.output_limit)
     ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
     ran.session_cwd = reader.mask.apply(ran.session_cwd)
     if wait > 0 and started.yours and started.job.done:
@@ -108,7 +108,7 @@ async def recover(call: Call, op: Recover) -> Ran:
             stored = await call.daemon.store.read(of_job, found)
             await _keep(stored, found, ran, await asyncio.to_thread(stored.read))
             ran.session_cwd = reader.mask.apply(ran.session_cwd)
-        ran.report = await reader.result(from_start=True)
+        ran.report = await reader.result(from_start=True, limit=op.output_limit)
         turn.marks.shown.add(Seen.of([reader.job]))
     return ran
 

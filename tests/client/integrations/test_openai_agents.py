@@ -1,0 +1,94 @@
+import asyncio
+
+import pytest
+from agents import Agent, RunConfig, Runner, ShellTool
+from agents.testing import ScriptedModel, assistant_message
+
+from supervisord_agent_client import AsyncClient
+from supervisord_agent_client.integrations.openai_agents import SvaExecutor
+from tests.client.adapter.test_native_shell import LONG_FAILURE, SECRET, exited, shell_call
+from tests.harness import until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def client(sva):
+    async with AsyncClient("chat", autostart=False) as client:
+        yield client
+
+
+@pytest.fixture
+def run(client):
+    async def run(*calls, chat="chat", **options):
+        """One run of a new agent, whose model makes `calls`. Returns the outputs that it got."""
+        model = ScriptedModel([[*calls], [assistant_message("Done.")]])
+        tool = ShellTool(executor=SvaExecutor(chat, client, **options))
+        config = RunConfig(tracing_disabled=True)
+        result = await Runner.run(Agent("a", model=model, tools=[tool]), "Go.", run_config=config)
+        items = [each for each in result.to_input_list() if each.get("type") == "shell_call_output"]
+        return [entry for item in items for entry in item["output"]]
+
+    return run
+
+
+async def interrupt(box, running):
+    task = asyncio.create_task(running)
+    await asyncio.to_thread(until, (box.work / "began").exists)
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_a_replayed_call_runs_once_and_a_new_one_runs_again(box, client, run):
+    command = "echo >>runs; echo verdict; exit 3"
+    for id in "aab":
+        (output,) = await run(shell_call(command, id=id))
+        assert (output["stdout"], output["outcome"]) == ("verdict\n", exited(3))
+    assert (box.work / "runs").read_text() == "\n\n"
+    assert await client.inbox() == []
+
+
+async def test_output_is_cut_and_masked_and_names_no_tool_that_the_model_lacks(run):
+    call = shell_call(LONG_FAILURE, "echo $API_TOKEN", max_output_length=5000)
+    failure, secret = await run(call, extra_env={"API_TOKEN": SECRET})
+    assert "error: the cause" in failure["stdout"]
+    assert failure["stdout"].endswith("the end\n")
+    assert "job_" not in str(failure)
+    assert secret["stdout"] == "[masked $API_TOKEN]\n"
+
+
+async def test_it_waits_past_one_requests_limit_until_the_time_out(run, gate):
+    (output,) = await run(shell_call(f"echo began; {gate}", timeout_ms=1000), max_wait=0.2)
+    assert (output["stdout"], output["outcome"]) == ("began\n", {"type": "timeout"})
+    assert "timed out" in output["stderr"]
+
+
+async def test_the_commands_of_an_interrupted_call_do_not_run_again(box, client, run, gate):
+    commands = "echo one | tee -a runs", f"echo two >>runs; touch began; {gate}; echo verdict"
+    await interrupt(box, run(shell_call(*commands)))
+    (elsewhere,) = await run(shell_call("true"), chat="another")
+    assert elsewhere["stderr"] == ""
+    gate.open()
+    one, two = await run(shell_call(*commands, id="b"))
+    assert (one["stdout"], two["stdout"]) == ("one\n", "verdict\n")
+    assert "result of that run" in two["stderr"]
+    assert ((box.work / "runs").read_text(), await client.inbox()) == ("one\ntwo\n", [])
+
+
+async def test_a_model_that_does_not_ask_again_is_told(box, client, run, gate):
+    await interrupt(box, run(shell_call(f"touch began; {gate}; exit 3")))
+    (job,) = await client.list()
+    assert "still running" in (await run(shell_call("true", id="b")))[0]["stderr"]
+    gate.open()
+    await client.wait(job.id)
+    assert "exit code 3" in (await run(shell_call("true", id="c")))[0]["stderr"]
+    assert (await run(shell_call("true", id="d")))[0]["stderr"] == ""
+    assert await client.inbox() == []
+
+
+async def test_a_call_that_is_still_awaited_is_not_taken_for_an_interrupted_one(box, run):
+    command = "echo >>runs; until [ $(wc -l <runs) = 2 ]; do sleep 0.01; done"
+    first = asyncio.create_task(run(shell_call(command)))
+    await asyncio.to_thread(until, (box.work / "runs").exists)
+    outputs = [*await run(shell_call(command, id="b")), *await first]
+    assert outputs == [{"stdout": "", "stderr": "", "outcome": exited(0)}] * 2
