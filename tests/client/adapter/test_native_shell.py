@@ -89,7 +89,7 @@ async def test_bash_gives_exit_codes_excerpts_and_masks(box, bash):
     assert "Nothing was done" in await bash(command="echo '[masked $API_TOKEN]' > .env")
     for wrong in ({}, {"command": ["ls"]}, {"restart": False}):
         assert "Bad arguments" in await bash(**wrong)
-    assert "Unicode" in await bash(command="echo \ud800")
+    assert "surrogates not allowed" in await bash(command="echo \ud800")
 
 
 async def test_bash_is_recovered(bash):
