@@ -61,7 +61,7 @@ def replace_notes(folder: Path, old: str, new: str) -> None:
 def claim_owner(slots: Path, harness: Harness, place: str, has_work: Callable[[str], bool]) -> str:
     """Return the owner for a harness in the directory `place`. Prefer a vacant slot with work."""
     with locked(slots):
-        slot = next((each for each in slots.iterdir() if _holder(each, harness) == harness), None)
+        slot = next((each for each in slots.iterdir() if _holder(each) == harness), None)
         slot = slot or _choose_slot(slots, harness, place, has_work)
         with open(slot, "r+" if slot.exists() else "w") as record:  # A full disk must not empty it.
             record.write(" ".join(map(str, harness)))
@@ -86,16 +86,15 @@ def _owner_prefix(place: str) -> str:
     return f"{stem}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
 
 
-def _holder(slot: Path, us: Harness) -> Harness | None:
-    # Version 0.2 recorded no namespace. Assume ours: the start time must still match the PID's.
-    match [*slot.read_text(errors="replace").split(), us.namespace]:
+def _holder(slot: Path) -> Harness | None:
+    match slot.read_text(errors="replace").split():
         case [boot_id, pid, start_time, namespace, *_] if (pid + start_time).isdecimal():
             return Harness(boot_id, int(pid), int(start_time), namespace)
     return None
 
 
 def _is_held(slot: Path, us: Harness) -> bool:
-    holder = _holder(slot, us)
+    holder = _holder(slot)
     if holder and (holder.boot_id, holder.namespace) == (us.boot_id, us.namespace):
         return holder.is_alive()
     return is_locked(slot)

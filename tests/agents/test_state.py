@@ -79,16 +79,6 @@ def test_a_pid_from_another_namespace_or_boot_does_not_hold_a_slot(box):
         assert heir.owner == first.owner
 
 
-def test_a_slot_recorded_without_a_namespace_stays_with_its_harness(box, sva):
-    harness = StandIn(box)
-    harness.hook("SessionStart")
-    (slot,) = (box.home / "harnesses/seats").iterdir()
-    slot.write_text(" ".join(slot.read_text().split()[:3]))
-    job = sva.for_owner(slot.name).start("true")
-    assert Session(box).owner != slot.name
-    assert job.id in harness.hook("SessionStart")[1]
-
-
 def test_old_files_are_removed_unless_they_are_in_use(box, new_namespace):
     seats, notes = box.home / "harnesses/seats", box.home / "harnesses/notes"
     live, ended = [Session(box), Session(box, *new_namespace)], Session(box)
