@@ -34,7 +34,8 @@ def to_path(*parts: StrPath) -> "Path":
 
 def expand_user(path: str) -> str:
     """For a user with no HOME and no passwd entry, `~` is the root, as Docker has it."""
-    first, _, rest = (expanded := os.path.expanduser(path)).partition("/")
+    expanded = os.path.expanduser(path)
+    first, _, rest = expanded.partition("/")
     return f"/{rest}" if first == "~" else expanded
 
 

@@ -1,7 +1,7 @@
 """Writing out an excerpt for a model: its lines, what is left out, and how to read that."""
 
 from .protocol.records import Excerpt, Line
-from .text import repeated
+from .text import repeat_note, repeated
 
 
 def as_summary(excerpt: Excerpt) -> str:
@@ -45,8 +45,7 @@ def _written(passage: list[Line], *, numbers_context: bool) -> str:
         if not (line.matches or numbers_context) or line.number is None:
             rows.append(repeated(line.text, line.count))
         elif line.count > 2:
-            rows.append(f"{line.number}{mark}{line.text}")
-            rows.append(f"[the line above repeats {line.count - 1:,} more times]")
+            rows += [f"{line.number}{mark}{line.text}", repeat_note(line.count)]
         else:
             rows += [f"{line.number + each}{mark}{line.text}" for each in range(line.count)]
     return "\n".join(rows)

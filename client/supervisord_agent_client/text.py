@@ -117,10 +117,14 @@ def collapse(text: str) -> str:
 
 
 def repeated(line: str, count: int) -> str:
-    note = f"[the line above repeats {count - 1:,} more times]"
+    note = repeat_note(count)
     if count > 2 and len(note) < (len(line) + 1) * (count - 1) - 1:
         return f"{line}\n{note}"
     return "\n".join([line] * count)
+
+
+def repeat_note(count: int) -> str:
+    return f"[the line above repeats {count - 1:,} more times]"
 
 
 def _drawn(text: str) -> str:
@@ -134,7 +138,8 @@ def _drawn(text: str) -> str:
             lines[row][column : column + len(written)] = written
             column += len(written)
             continue
-        steps = max(1, count := int(step[3] or 0))
+        count = int(step[3] or 0)
+        steps = max(1, count)
         match step[2] or step[4]:
             case "\r":
                 column = 0

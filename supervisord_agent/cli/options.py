@@ -120,16 +120,15 @@ json_option = click.option(
 home_option = _single_option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
-via_option = _single_option(
-    "--via",
-    metavar="CMD",
-    help="Reach a box through a command, like 'docker exec -i box'. [default: $SVA_VIA]",
-)
 host_option = combined(
     _single_option(
         "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
     ),
-    via_option,
+    _single_option(
+        "--via",
+        metavar="CMD",
+        help="Reach a box through a command, like 'docker exec -i box'. [default: $SVA_VIA]",
+    ),
 )
 owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"

@@ -1,7 +1,6 @@
 """The owners, clients and state that the MCP server and the hooks of one harness share."""
 
 import fcntl
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -31,8 +30,8 @@ class Conversation:
         self.cwd: str | None = tool_options.get("cwd")
         self._tool_options = tool_options
         with owners.locked(folder):
-            owners.prune(folder, owners.is_locked)
-        name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
+            owners.prune(folder)
+        name = owners.digest(f"{client.host}:{client.owner}")
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
         self.unanswered_file = folder / f"{name}.unanswered"
@@ -112,7 +111,7 @@ class Conversations:
         self._folder = self._local.path / "harnesses"
         self._by_owner: dict[str, Conversation] = {}
 
-    def begin(self, conversation_id: str, moved_from: str | None = None) -> None:
+    def begin(self, conversation_id: str, moved_from: str | None) -> None:
         """Record the new conversation's id. Most harnesses give it only to hooks, not to MCP."""
         if moved_from:
             self._move(moved_from, conversation_id)
@@ -134,7 +133,7 @@ class Conversations:
         if agent_id:
             if not (file := self._subagent_file(owner, agent_id)).exists():
                 with owners.locked(file.parent):
-                    owners.prune(file.parent, owners.is_locked)
+                    owners.prune(file.parent)
                     file.write_text(agent_id)
             owner = owners.of_subagent(owner, agent_id)
         if owner not in self._by_owner:
@@ -152,7 +151,7 @@ class Conversations:
             return self.get(None, *json.loads(note))
         return self.get()
 
-    def subagents(self, conversation_id: str | None = None) -> dict[str, Conversation]:
+    def subagents(self, conversation_id: str | None) -> dict[str, Conversation]:
         """By their ids, those of this conversation that may have jobs."""
         pattern = f"{owners.digest(self._owner(conversation_id))}.*"
         with owners.locked(folder := self._folder / "subagents"):

@@ -142,8 +142,9 @@ def _go_to_the_background() -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
+    nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        os.dup2(nothing, descriptor)
 
 
 async def _list_jobs(conversation: Conversation, profile: Profile) -> int:

@@ -40,7 +40,7 @@ def of_subagent(parent: str, agent_id: str) -> str:
 def remember(folder: Path, key: str, text: str) -> None:
     """Leave a note for the harness's server and its other hooks."""
     with locked(folder):
-        prune(folder, is_locked)
+        prune(folder)
         (folder / digest(key)).write_text(text)
 
 
@@ -126,7 +126,7 @@ def is_locked(file: Path) -> bool:
         return not _try_lock(probe.fileno(), fcntl.LOCK_EX)
 
 
-def prune(folder: Path, in_use: Callable[[Path], bool]) -> None:
+def prune(folder: Path, in_use: Callable[[Path], bool] = is_locked) -> None:
     """Remove the files that are neither in use nor among the most recently changed."""
     if len(files := list(folder.iterdir())) > FILES_KEPT:
         with suppress(OSError):  # A draft was renamed meanwhile. The next caller prunes instead.

@@ -85,9 +85,9 @@ class LocalBox:
             for _ in _tries(_CLOSE_TIMEOUT):
                 if not self.home.daemon_listens():
                     break
-        elif (daemon := processes.inspect(last.pid)) and not processes.await_exit(
-            daemon, _EXIT_TIMEOUT
-        ):
+            return last.pid
+        daemon = processes.inspect(last.pid)
+        if daemon and not processes.await_exit(daemon, _EXIT_TIMEOUT):
             raise Unavailable(
                 f"The daemon has not exited yet. `kill -9 {last.pid}` is safe for jobs."
             )

@@ -56,8 +56,8 @@ def check(home: Home, strict: bool, quiet: float) -> Idle:
             _count_as_ended(jobs, job, exit_record, awaited)
             if awaited_anyhow and not job.restart:
                 jobs.startable.count += 1
-            if exit_record and not job.is_service and (relay := relay_cursor.read(str(home))):
-                jobs.unrelayed += exit_record["finished_at"] > timestamp(-relay.keep_awake)
+            if exit_record and not job.is_service and _awaits_relay(home, exit_record):
+                jobs.unrelayed += 1
     jobs.running.count += sum(
         os.path.basename(task["socket"]) not in alive for task in homeless_tasks(str(home))
     )
@@ -71,6 +71,11 @@ def check(home: Home, strict: bool, quiet: float) -> Idle:
             )
     # Last, so that a job which has ended meanwhile counts either as running or here.
     return decide(jobs, leftovers.find(str(home)), str(home), strict, quiet)
+
+
+def _awaits_relay(home: Home, exit_record: ExitRecord) -> bool:
+    relay = relay_cursor.read(str(home))
+    return relay is not None and exit_record["finished_at"] > timestamp(-relay.keep_awake)
 
 
 def _count_as_ended(

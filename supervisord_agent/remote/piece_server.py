@@ -12,7 +12,7 @@ from supervisord_agent_client._remote.framing import Reassembly, Unconfirmed, he
 from supervisord_agent_client._remote.function import FAR_END_IDLE, answer
 from supervisord_agent_client._remote.tunnel import Kind, race
 
-from .session import Login, is_heartbeat
+from .session import HEARTBEAT, Login
 
 _LONGEST_PIECE = 1 << 18
 # Answers often come in twos and threes, and each piece costs the client a round trip.
@@ -50,7 +50,7 @@ class _PieceServer:
             if kind == Kind.EVENT:
                 is_news, last_broadcast = body != last_broadcast, body
             else:
-                is_news = kind != Kind.PART and not is_heartbeat(body)
+                is_news = kind != Kind.PART and body != HEARTBEAT
             if is_news:
                 self._has_news = True
                 self._turn.set()

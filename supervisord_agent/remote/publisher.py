@@ -185,7 +185,7 @@ class Publisher:
             raise JetStreamError("it took an event for a repeat")
         self._last_message, self._sent = stored.seq, position
         self._advanced.set()
-        return self._sent
+        return position
 
 
 def save(home: str, cursor: RelayCursor) -> None:

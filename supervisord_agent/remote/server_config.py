@@ -109,7 +109,8 @@ def _set_passwords_aside(folder: Path, upgrade: bool) -> None:
     if streams.is_dir() and not (streams.is_symlink() or streams.with_name("$SYS").exists()):
         streams.rename(streams_of(folder))
         streams.symlink_to(account_id(HARNESS))  # The server may be running.
-    (aside := folder / "before-upgrade").mkdir(0o700, exist_ok=True)
+    aside = folder / "before-upgrade"
+    aside.mkdir(0o700, exist_ok=True)
     if not (aside / "accounts.conf").exists():
         shutil.copytree(folder / "passwords", aside / "passwords", dirs_exist_ok=True)
         shutil.copy(folder / "accounts.conf", aside)

@@ -29,7 +29,7 @@ _NO_DAEMON = "The box is up, but its daemon is not. See the relay's log."
 # A client that falls this far behind loses broadcasts, and gets them back by replay.
 _MAX_BACKLOG = 1000
 _FAILURES = (SvaError, ValueError, OSError, msgspec.DecodeError, connection.Error)
-_HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
+HEARTBEAT = msgspec.json.encode({"v": wire.VERSION})
 _OWN_VARIABLES = (
     "SVA_NATS",
     "SVA_HOST",
@@ -47,10 +47,6 @@ def drop_own_variables() -> None:
     for name in _OWN_VARIABLES:
         os.environ.pop(name, None)
     undo_locale_coercion()
-
-
-def is_heartbeat(frame: bytes) -> bool:
-    return frame == _HEARTBEAT
 
 
 class Session:
@@ -150,7 +146,7 @@ class Session:
         """Without heartbeats, the client would take slow work for a dead daemon."""
         self._next_heartbeat = None
         if self._slow_work:
-            self.send(Kind.FRAME, _HEARTBEAT)
+            self.send(Kind.FRAME, HEARTBEAT)
             self._next_heartbeat = self._loop.call_later(wire.HEARTBEAT_INTERVAL, self._beat)
 
     def _answer(self, number: int, result: object) -> None:

@@ -24,13 +24,14 @@ def read(folder: JobFolder, script: str) -> list[FailedStage]:
 def parse(written: bytes, script: str) -> list[FailedStage]:
     stages: list[FailedStage] = []
     for line in _LINE.finditer(written.decode(errors="replace")):
-        *codes, _ = map(int, line[2].split())
-        words = line[3].split(" ")[-len(codes) - 1 :]
+        may_be_stale, statuses, programs = line.groups()
+        *codes, _ = map(int, statuses.split())
+        words = programs.split(" ")[-len(codes) - 1 :]
         failed = [(at, code) for at, code in enumerate(codes) if code not in _HARMLESS]
         # Bash gives no word for a stage in braces, so trust them only if the script agrees.
         pipeline = _PIPE.join(re.escape(word) + _ARGUMENTS for word in words) + f"(?!{_PIPE})"
         named = failed and all(words) and len(words) > len(codes) and re.search(pipeline, script)
-        if line[1] and not named:  # These are still the codes of the pipeline before.
+        if may_be_stale and not named:  # These are still the codes of the pipeline before.
             continue
         for at, code in failed:
             program = words[at] if named and "=" not in words[at] else None

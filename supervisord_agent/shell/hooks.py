@@ -41,7 +41,8 @@ def _commands(code: str) -> Iterator[str]:
     """Split a list of commands, but not inside one such as `if`."""
     command = ""
     for piece in _PIECE.findall(code):
-        bare = re.sub(_QUOTED, "''", command := command + piece)
+        command += piece
+        bare = re.sub(_QUOTED, "''", command)
         is_closed = len(_OPENS.findall(bare)) <= len(_CLOSES.findall(bare))
         if is_closed and bare.count("(") <= bare.count(")"):
             yield command.strip("; \n")

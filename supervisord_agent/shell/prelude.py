@@ -89,7 +89,7 @@ def without_session(withheld: Mapping[str, str], watch_pipelines: bool) -> str:
 def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
     state, record = session
     loaders = state.loaders()
-    step = ("__sva_step_with_hooks", "9>&2") if loaders else ("__sva_step", "")
+    step, redirection = ("__sva_step_with_hooks", "9>&2") if loaders else ("__sva_step", "")
     return "\n".join(
         [
             _callers_own(withheld),
@@ -105,7 +105,7 @@ def for_session(withheld: Mapping[str, str], session: Session, cwd: str) -> str:
             _INHERITED,
             "__sva_prompt 9>&2; __sva_dump prompt" if loaders else "",
             "((! ${#BASH_ALIASES[@]})) || builtin shopt -s expand_aliases",
-            _BEFORE_EACH_COMMAND.format(*step),
+            _BEFORE_EACH_COMMAND.format(step, redirection),
             *_modes(withheld),
         ]
     )

@@ -104,7 +104,7 @@ class Writing(Step):
     token: Annotated[str, Meta(pattern="^[0-9a-f]{24}$")]
 
     def _draft(self, path: bytes) -> Path:
-        return Path(os.fsdecode(os.path.realpath(path))).with_name(f".sva-{self.token}")
+        return _real_path(path).with_name(f".sva-{self.token}")
 
     def _note(self, home: Home) -> Path:
         """A link to the draft, by which it is found if its client never comes back."""
@@ -154,7 +154,7 @@ class Commit(Writing):
     """For a file that is new, before the umask."""
 
     def _act(self, path: bytes, home: Home) -> Outcome:
-        draft, target = self._draft(path), Path(os.fsdecode(os.path.realpath(path)))
+        draft, target = self._draft(path), _real_path(path)
         try:
             with _opened(os.fsencode(draft)) as file:
                 self._check(os.fstat(file))
@@ -210,6 +210,10 @@ def changed() -> OSError:
 
 def _draft_lost() -> OSError:
     return OSError(errno.ESTALE, "Something in the box removed the file while it was being written")
+
+
+def _real_path(path: bytes) -> Path:
+    return Path(os.fsdecode(os.path.realpath(path)))
 
 
 def _version(found: os.stat_result) -> Version:

@@ -207,7 +207,9 @@ def _reader(data: Any, size: int, on_a_loop: bool) -> Callable[[], Steps[Any]]:
 
 
 def _next(chunks: Iterator[object], may_block: bool) -> Steps[object]:
-    return (yield from in_thread(next, chunks, _END)) if may_block else next(chunks, _END)
+    if may_block:
+        return (yield from in_thread(next, chunks, _END))
+    return next(chunks, _END)
 
 
 def _await_next(chunks: Any) -> Steps[object]:

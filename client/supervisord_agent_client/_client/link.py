@@ -348,6 +348,9 @@ class Link(ABC):
         with self.lock:
             return [pending for pending in list(self._pending.values()) if pending.awaited]
 
+    def _calls(self) -> list[Pending]:
+        return [pending for pending in self._awaited() if pending.is_call]
+
     def _sleep(self) -> None:
         """Sleep until there may be work."""
         poller, limit = select.poll(), TICK
@@ -423,24 +426,25 @@ class Link(ABC):
             self._tell(wire.Shutdown())
 
     def _expire(self) -> None:
-        if self.waker is not None and self._needs_waking():
-            self.waker.note_outage()
-        elif self.waker is not None and any(each.is_call for each in self._awaited()):
-            self.waker.check_for_hold()
+        if self.waker is not None:
+            if self._needs_waking():
+                self.waker.note_outage()
+            elif self._calls():
+                self.waker.check_for_hold()
         cutoff = self._clock - self._timeout
-        if max(self._last_heard, self._patient_since) <= cutoff and (
-            overdue := [pending for pending in self._awaited() if pending.since <= cutoff]
-        ):
+        if max(self._last_heard, self._patient_since) > cutoff:
+            return
+        if overdue := [pending for pending in self._awaited() if pending.since <= cutoff]:
             error = Unavailable(self._explain_silence())
             error.box = self.state_of_box()
             if self.waker is not None and (cause := self.waker.error):
                 error.args, error.__cause__ = (f"{error} Waking it raised {cause!r}.",), cause
             self._fail(overdue, error)
-            if self.waker is not None and not any(each.is_call for each in self._awaited()):
+            if self.waker is not None and not self._calls():
                 self.waker.note_end_of_outage(has_answered=False)
 
     def _needs_waking(self) -> bool:
-        began = min((each.since for each in self._awaited() if each.is_call), default=None)
+        began = min((each.since for each in self._calls()), default=None)
         if began is None:
             return False
         is_silent = self._clock - max(began, self._last_heard) >= self._wake_after

@@ -65,7 +65,8 @@ class LocalLink(Link):
                 "another machine would. A job would take this machine's environment there. Reach "
                 "that box with via= (--via) or host= (--host)."
             )
-        if (self._autostart and is_outdated(home)) if listens else self._may_start():
+        should_start = (self._autostart and is_outdated(home)) if listens else self._may_start()
+        if should_start:
             began = time.monotonic()
             listens = start_daemon(home) and home.daemon_listens()
             self._clock += min(time.monotonic() - began, TICK)

@@ -52,7 +52,8 @@ class Waker:
         """It counts holds and wake-ups, each of which makes an earlier check out of date."""
 
     def before_request(self) -> None:
-        is_due, self._release_due_until = time.monotonic() < self._release_due_until, 0
+        is_due = time.monotonic() < self._release_due_until
+        self._release_due_until = 0
         if is_due:
             self._release()
 

@@ -34,20 +34,23 @@ class Decoder:
 
     def feed(self, data: bytes) -> Iterator[tuple[str, bytes]]:
         """The messages that this completes. A `part` says that a long one is still arriving."""
-        data, self._unread, position = self._unread + data, b"", 0
+        data, position = self._unread + data, 0
+        self._unread = b""
         while True:
             if self._kind is None:
                 if (found := _HEADER.search(data, position)) is None:
                     self._unread = data[max(position, len(data) - _LONGEST_HEADER) :]
                     return
                 self._kind, self._missing, position = found[1].decode(), int(found[2]), found.end()
-            self._parts.append(part := memoryview(data)[position : position + self._missing])
+            part = memoryview(data)[position : position + self._missing]
+            self._parts.append(part)
             position += len(part)
             self._missing -= len(part)
             if self._missing:
                 yield Kind.PART, b""
                 return
-            kind, self._kind, parts, self._parts = self._kind, None, self._parts, []
+            kind, parts = self._kind, self._parts
+            self._kind, self._parts = None, []
             yield kind, b"".join(parts)
 
 

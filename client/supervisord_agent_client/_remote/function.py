@@ -185,7 +185,8 @@ class _Pieces:
             return self._take_failure(number, bytes(output))
         self._outgoing.confirm(int(found[2]))
         self._up.note_success(sent)
-        self._down.note_success(len(data := b64decode(found[4])))
+        data = b64decode(found[4])
+        self._down.note_success(len(data))
         try:
             for kind, body in self._incoming.feed(int(found[3]), data):
                 self._carrier.pass_on(tunnel, kind, body)

@@ -208,7 +208,8 @@ async def _lost_between(jetstream: JetStreamContext, durable: str, after: int, l
                 with suppress(NotFoundError):
                     found = await jetstream.get_msg(STREAM, seq, f"{EVENTS}.*", next=True)
                     next_stored = found.seq or next_stored
-            lost += next_stored != seq
+            if next_stored != seq:
+                lost += 1
     return lost
 
 

@@ -88,7 +88,7 @@ class AsyncFleet:
         await self._persist(streams.prepare)  # A box cannot make them.
         credentials = signer.credentials(before.opened())
         # Our files are not on the box, but it must use TLS if we do.
-        scheme = "tls" if self._address.files.keys() & {"ca", "cert"} else self._address.scheme
+        scheme = "tls" if self._address.uses_tls else "nats"
         address = replace(
             self._address, scheme=scheme, login=f"{box}:{credentials.word()}", files={}
         )

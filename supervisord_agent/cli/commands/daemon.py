@@ -64,9 +64,9 @@ def daemon(
     options = options_to_remember(bool(relay), **for_relay)
     if relay is not None:
         main.run_with_relay(Home(home), options, detach=detach, take_over=take_over)
-    if upgrade and not (take_over := may_upgrade(Home(home))):
+    if upgrade and not may_upgrade(Home(home)):
         return
-    main.run(Home(home), detach=detach, take_over=take_over, on_demand=on_demand)
+    main.run(Home(home), detach=detach, take_over=take_over or upgrade, on_demand=on_demand)
 
 
 @click.command(cls=WithClient, without=[owner_option])

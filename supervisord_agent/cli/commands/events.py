@@ -147,7 +147,8 @@ def _default_cursor(client: Client, command: str | None, wanted: _Filter) -> Cur
         return None
     home = Home(None if client.host else given.home)  # With a host, --home is a folder there.
     home.create()
-    (folder := home.path / "cursors").mkdir(exist_ok=True)
+    folder = home.path / "cursors"
+    folder.mkdir(exist_ok=True)
     hook = (command, *wanted, client.host, given.home) if client.host else (command, *wanted)
     shared = folder / _digest(hook)
     stem = f"{shared.name}-{_digest((os.getcwd(), client.owner))}"

@@ -40,7 +40,8 @@ relay_options = combined(
 
 def relay_flags(relay: bool, **options: Any) -> list[str] | None:
     """What the unit of `sva service install --relay` passes to `sva relay`."""
-    return None if (chosen := _config_if(relay, options)) is None else chosen.flags()
+    chosen = _config_if(relay, options)
+    return None if chosen is None else chosen.flags()
 
 
 def options_to_remember(relay: bool, **options: Any) -> dict[str, Any] | None:

@@ -77,7 +77,8 @@ def list_jobs(
         render.print_listing(records, rows, "no jobs found.")
     if len(shown) < len(found) and not given.json:
         what = "older finished jobs" if keep_live else "older jobs"
-        tell(f"{what} are left out. --all {'' if by_default else 'without --limit '}lists them.")
+        how = "--all" if by_default else "--all without --limit"
+        tell(f"{what} are left out. {how} lists them.")
     return SVA_FAILED if failed else 0
 
 

@@ -53,7 +53,8 @@ def run(client: Client, command: Any, wait: float, interactive: bool, **options:
         raise Invalid("-i cannot give its input again after a restart. Use --stdin and `sva send`.")
     if interactive and not options["pty"]:
         options["stdin"] = True
-    if not (is_given_a_key := options["key"] is not None):
+    is_given_a_key = options["key"] is not None
+    if not is_given_a_key:
         options["key"] = wire.new_token()
     hinted = interactive or _hint_at_unread_input()
     job, gaps = None, Gaps()

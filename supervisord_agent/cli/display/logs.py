@@ -175,7 +175,8 @@ class Log:
         # Subscribe before looking at the jobs again, so that no start or restart is missed.
         may_change = follow and any(job.is_service or job.state == "queued" for job in self._jobs)
         events = self._later.events if self._later else None
-        if is_late := events is None and may_change:
+        subscribes_now = events is None and may_change
+        if subscribes_now:
             events = self._client.events()
         for job in self._jobs:
             if job.done or not follow:
@@ -184,7 +185,7 @@ class Log:
                 self._queued.add(job.id)  # There may be thousands, so they get no thread yet.
             else:
                 self._start_reader(job, whole=job.state == "queued")
-        if is_late:
+        if subscribes_now:  # A service may have been restarted since it was selected.
             for owner, name in list(self._services):
                 self._on_change(self._client.for_owner(owner).get(name))
         if events is not None:

@@ -145,10 +145,9 @@ def outcome(job: Job) -> str:
         attach, send = hint("attach", job.id), hint("send")
         return f"{obstacle(job)}. Answer with {attach}, or {send}."
     if not job.done:
-        return (
-            f"is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
-            f"Wait with {hint('wait', job.id)}, or stop it with {hint('cancel', job.id)}."
-        )
+        wait, cancel = hint("wait", job.id), hint("cancel", job.id)
+        status = _join_nonempty(job.state, obstacle(job))
+        return f"is still {status}. Wait with {wait}, or stop it with {cancel}."
     line = job.state.replace("_", " ")
     if job.exit_code is not None:
         line += f", exit code {job.exit_code}, after {took(job)}"

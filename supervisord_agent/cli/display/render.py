@@ -50,7 +50,7 @@ def field_lines(fields: Mapping[str, object]) -> list[str]:
 
 
 def details(job: Job) -> list[str]:
-    """A line for each field that says something, so a new field needs nothing here."""
+    """A line for each field of the job that is not empty. A new field shows up by itself."""
     fields = msgspec.structs.asdict(job) | {
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
         "ready_when": [f"{name} {value}" for name, value in job.ready_when.items()],

@@ -165,7 +165,8 @@ class Top(App[SvaError]):
         while True:
             self._stale.clear()
             self._draw()
-            if all_are_due := time.monotonic() >= next_measure:
+            all_are_due = time.monotonic() >= next_measure
+            if all_are_due:
                 next_measure = time.monotonic() + _MEASURE_EVERY
             watched = self._table.watched_jobs
             stale = (job for job in watched if job.tail is None or (all_are_due and not job.done))
@@ -173,7 +174,8 @@ class Top(App[SvaError]):
             self._draw()
             await asyncio.sleep(_FRAME)  # Draw a burst of events only once.
             if (job := self._table.selected) and not job.done and job is not followed:
-                self._measure_when_it_writes(followed := job)
+                followed = job
+                self._measure_when_it_writes(job)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stale.wait(), _CLOCK_TICK - _FRAME)
 

@@ -1,5 +1,7 @@
 """Following a harness's rules for its own shell, and asking the user where they say so."""
 
+from contextlib import suppress
+
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.types.version import is_version_at_least
@@ -48,10 +50,8 @@ class Approval:
             if is_version_at_least(context.protocol_version, _FIRST_VERSION_WITHOUT_REQUESTS):
                 request = types.ElicitRequest(params=form)  # The client then repeats its call.
                 return types.InputRequiredResult(input_requests={_QUESTION: request})
-            try:
+            with suppress(MCPError):
                 answer = await context.session.elicit_form(message, _FORM, context.request_id)
-            except MCPError:
-                answer = None
         match answer:
             case types.ElicitResult(action="accept", content={"run": "Yes"}):
                 return permit.launcher

@@ -130,15 +130,16 @@ class Calls:
         )
 
     def _conversation_of(self, call: types.CallToolRequestParams) -> Conversation:
-        named = dict(call.meta or {}).get("threadId")  # Codex sends this.
-        if (argument := self._conversations.profile.conversation_argument) and call.arguments:
-            named = call.arguments.pop(argument, None)
+        profile, meta = self._conversations.profile, dict(call.meta or {})
+        named = meta.get("threadId")  # Codex sends this.
+        if profile.conversation_argument and call.arguments:
+            named = call.arguments.pop(profile.conversation_argument, None)
         if isinstance(named, str):
             conversation = self._conversations.get(named)
         else:
-            conversation = self._conversations.of_call(dict(call.meta or {}))
+            conversation = self._conversations.of_call(meta)
         conversation.note_tool_call()
-        if self._conversations.profile.is_never_woken(dict(call.meta or {})):
+        if profile.is_never_woken(meta):
             conversation.tools.is_woken = False
         return conversation
 

@@ -123,17 +123,20 @@ class ClaudeCode(Plugin):
         return [Settings(folder_named_by("CLAUDE_CONFIG_DIR", "~") / ".claude.json")]
 
     def server_name(self) -> str:
-        self.settings_with_servers(), _settings()  # Read only to raise before anything changes.
+        # Read both files now, so that a broken one stops the set-up before anything changes.
+        self.settings_with_servers()
+        _settings()
         return NAME  # A plugin's servers have a namespace of their own.
 
     def files(self, choices: Choices) -> Mapping[str, object]:
         # Only the mod acts on --trust, because only it can apply the user's rules.
         hooks = _hooks(choices._replace(trust=False), f"{_PLUGINS_SERVER}__")
+        handover = self.builtin_shell.handover_script()
         settings = {
             "trust": choices.trust,
             "hasSandbox": bool(choices.sandbox),
             "builtin": choices.builtin_shell_argv(self.name),
-            "handover": (handover := self.builtin_shell.handover_script()),
+            "handover": handover,
         }
         if not choices.beside:
             # Claude Code puts these files in front of each command, that of a Setup hook first.

@@ -53,7 +53,7 @@ class Codex(Plugin):
         return meta.get("sessionId") not in (None, meta.get("threadId"))
 
     def what_is_granted(self, choices: Choices) -> str:
-        if choices.host:
+        if choices.is_remote:
             return super().what_is_granted(choices)
         rules = "Your rules hold: what they forbid is refused, and a `prompt` rule asks you."
         if choices.sandbox:
@@ -103,7 +103,7 @@ class Codex(Plugin):
         }
         entry = {"name": NAME, "source": {"source": "local", "path": f"./{NAME}"}}
         # In Codex's sandbox, the server knows which commands need the user. Elsewhere all do.
-        server_asks = not (choices.trust or choices.sandbox or choices.host)
+        server_asks = not (choices.trust or choices.sandbox or choices.is_remote)
         argv = [*choices.server(self.name), *(["--ask"] if server_asks else [])]
         servers = {choices.server_name: _server(argv, choices.trust or server_asks)}
         return {

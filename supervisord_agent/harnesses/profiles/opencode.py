@@ -103,9 +103,11 @@ class OpenCode(Plugin):
         }
 
     def register(self, choices: Choices) -> Iterator[str]:
-        script, *_ = self._our_scripts() or [
-            self._script(free_name("plugins", lambda name: os.path.lexists(self._script(name))))
-        ]
+        if ours := self._our_scripts():
+            script = ours[0]
+        else:
+            name = free_name("plugins", lambda each: os.path.lexists(self._script(each)))
+            script = self._script(name)
         write(script, (self.folder / _SCRIPT).read_text())
         yield f"Wrote the plugin {script}."
 

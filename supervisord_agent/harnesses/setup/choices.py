@@ -35,7 +35,7 @@ class Choices(NamedTuple):
         return GUARDED_TOOLS + _HARMLESS_TOOLS if self.trust else _HARMLESS_TOOLS
 
     @property
-    def host(self) -> bool:
+    def is_remote(self) -> bool:
         return any(each.startswith(("--host=", "--via=")) for each in self.connection)
 
     def server(self, profile: str) -> list[str]:

@@ -85,7 +85,8 @@ class Settings:
         """Copy the file as it is on disk. No earlier copy is overwritten."""
         copy, content, number = Path(f"{self.path}.before-sva"), self.path.read_bytes(), 1
         while copy.exists() and copy.read_bytes() != content:
-            copy = Path(f"{self.path}.before-sva.{(number := number + 1)}")
+            number += 1
+            copy = Path(f"{self.path}.before-sva.{number}")
         if not copy.exists():
             whole_file.write(copy, content, like=self.path, follow_link=False)
         return copy

@@ -139,7 +139,8 @@ async def change(connection: Connection, signer: Signer, box: str, is_open: bool
 
 
 async def _ask(connection: Connection, servers: int, subject: str, text: str = "") -> list[str]:
-    answers = await connection.nats.subscribe(inbox := connection.nats.new_inbox())
+    inbox = connection.nats.new_inbox()
+    answers = await connection.nats.subscribe(inbox)
     await connection.nats.publish(subject, text.encode(), inbox)
     async with asyncio.timeout(REQUEST_TIMEOUT):
         return [(await answers.next_msg(None)).data.decode() for _ in range(servers)]

@@ -45,6 +45,10 @@ class Address:
     files: dict[str, str]
     """The options, each of which is an absolute path."""
 
+    @property
+    def uses_tls(self) -> bool:
+        return self.scheme == "tls" or "ca" in self.files or "cert" in self.files
+
     def url(self, box: str | None = None) -> str:
         """The whole URL, with any secret."""
         login = f"{self.login}@" if self.login else ""
@@ -69,7 +73,7 @@ class Address:
         """For nats-py. The files are read each time, so a secret can be replaced."""
         try:
             options = {} if anonymous else self._credentials()
-            if self.scheme == "tls" or self.files.keys() & {"ca", "cert"}:
+            if self.uses_tls:
                 options["tls"] = context = ssl.create_default_context(cafile=self.files.get("ca"))
                 if "cert" in self.files and not anonymous:
                     context.load_cert_chain(self.files["cert"], self.files.get("key"), password="")
@@ -99,10 +103,9 @@ class Address:
 def _as_credentials(text: str) -> dict[str, Any]:
     from nats.aio.client import RawCredentials
 
-    found = _CREDENTIALS.search(text)
-    return (
-        {"user_credentials": RawCredentials(Credentials(*found.groups()).file())} if found else {}
-    )
+    if (found := _CREDENTIALS.search(text)) is None:
+        return {}
+    return {"user_credentials": RawCredentials(Credentials(*found.groups()).file())}
 
 
 def parse(url: str, *, with_box: bool) -> Address:
