@@ -14,7 +14,7 @@ def own_record() -> bytes:
 
 
 def is_outdated(home: Home) -> bool:
-    """Its version is lower, or it is the same and has been installed anew under the daemon."""
+    """Whether the daemon's version is lower, or sva was reinstalled since the daemon started."""
     try:
         with open(f"{home}/daemon.lock", "rb") as lock:
             version, stamp, file = lock.read().split(b"\n", 2)

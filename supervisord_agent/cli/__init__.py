@@ -8,7 +8,8 @@ from supervisord_agent._version import __version__
 
 
 def main() -> NoReturn:
-    if len(sys.argv) > 3 and sys.argv[1] == "piece":  # It cannot wait for the rest to load.
+    # It runs for every exchange, so skip our imports.
+    if len(sys.argv) > 3 and sys.argv[1] == "piece":
         from supervisord_agent.remote import piece
 
         sys.exit(piece.main(*sys.argv[2:]))

@@ -18,7 +18,7 @@ Decorator = Callable[[Command], Command]
 
 
 class Parsed(click.ParamType[float]):
-    """A value that `parse` reads. That also gets the flag, for its errors."""
+    """A value that `parse` reads. `parse` also gets the flag's name, to use in its errors."""
 
     def __init__(self, name: str, parse: Callable[[str, str], float]) -> None:
         self.name, self._parse = name, parse

@@ -46,7 +46,7 @@ class Selection(NamedTuple):
 
     @property
     def is_one_job(self) -> bool:
-        """It goes by what was typed, so the output's form never depends on how many jobs match."""
+        """Whether one ID was typed. The output's form must not depend on how many jobs match."""
         return len(self.ids) == 1 and not self.has_filters
 
     @property
@@ -56,7 +56,7 @@ class Selection(NamedTuple):
 
     @property
     def filters(self) -> Filters:
-        """All but the IDs."""
+        """The selection without its IDs, as arguments of `Client.list`."""
         return {
             "state": self.states,
             "labels": self.labels,
@@ -89,7 +89,7 @@ class Selection(NamedTuple):
         return sorted(found.values(), key=lambda job: job.created_at)
 
     def passes(self, job: Job, owner: str) -> bool:
-        """Whether the filters select a job that came too late for `jobs`."""
+        """Whether the filters select a job that started after `jobs` was called."""
         queue = None if job.is_service else job.queue or "default"
         return (
             (self.all_owners or job.owner == owner)

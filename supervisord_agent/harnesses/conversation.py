@@ -128,7 +128,7 @@ class Conversations:
         agent_id: str | None = None,
         cwd: str | None = None,
     ) -> Conversation:
-        """By default, the one that this harness began last. `cwd` is where its shell starts."""
+        """By default, this harness's newest conversation. `cwd` is where its shell starts."""
         owner = self._owner(conversation_id)
         if agent_id:
             if not (file := self._subagent_file(owner, agent_id)).exists():
@@ -145,14 +145,14 @@ class Conversations:
         owners.remember(self._folder / "calls", call_id, json.dumps([agent_id, cwd]))
 
     def of_call(self, meta: Mapping[str, object]) -> Conversation:
-        """The one that a call with this `_meta` comes from."""
+        """The conversation that a call with this `_meta` comes from."""
         call_id = meta.get(self.profile.call_id_key or "")
         if isinstance(call_id, str) and (note := owners.recall(self._folder / "calls", call_id)):
             return self.get(None, *json.loads(note))
         return self.get()
 
     def subagents(self, conversation_id: str | None) -> dict[str, Conversation]:
-        """By their ids, those of this conversation that may have jobs."""
+        """The subagents of this conversation that may have jobs, by their ids."""
         pattern = f"{owners.digest(self._owner(conversation_id))}.*"
         with owners.locked(folder := self._folder / "subagents"):
             ids = [file.read_text() for file in folder.glob(pattern)]
@@ -192,7 +192,7 @@ class Conversations:
                     self._inherit_calls(each)
 
     def _inherit_calls(self, conversation: Conversation) -> None:
-        """Or the hook would report a background command that the harness reports too."""
+        """Without this, both the hook and the harness would report a background command."""
         from supervisord_agent_client.protocol.conversation import InheritCalls  # Rarely needed.
 
         if not self.client.host:
@@ -217,7 +217,7 @@ class Conversations:
         )
 
     def surely_has_no_jobs(self, conversation: Conversation) -> bool:
-        """None that is unfinished or unread. A quick look, which starts no daemon and no login."""
+        """Whether no job is unfinished or unread. This quick check starts no daemon or login."""
         if self.client.host:
             return False
         owner, home = conversation.client.owner, self._local.path

@@ -93,7 +93,8 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
 
     async def wait_for(source: Conversation) -> int:
         # A hook that marks nothing as read needs no lock, and an interrupted one may still have it.
-        # Nor does a subagent's, whose parent may have had the lock since it last ended.
+        # Nor does a subagent's hook: its parent may have taken the lock when the subagent last
+        # ended.
         with source.try_lock_waiter() as is_first:
             if is_first or waking.may_be_dropped or agent_id:
                 return await _wait_and_deliver(source, deliver, waking.blocks_harness)
@@ -114,7 +115,7 @@ def handle(event: HookEvent, conversations: Conversations) -> int:
 
 
 def _refuse_a_mask(tool_input: str) -> int:
-    """The harness's own tools would write it over the real secret. Exit code 2 stops the call."""
+    """A tool of the harness would write the mask over the real secret. Exit code 2 stops it."""
     from supervisord_agent.settings import load_settings
     from supervisord_agent_client.protocol.conversation import refuse_masks
 
@@ -130,7 +131,7 @@ def _refuse_a_mask(tool_input: str) -> int:
 def _ended_subagents(
     event: HookEvent, subagents: dict[str, Conversation]
 ) -> dict[str, Conversation]:
-    """Their news goes to the parent. One that was stopped ran no hook, so the parent notes it."""
+    """Subagents whose news now goes to the parent. A stopped one ran no hook, so note its end."""
     if event.hook_event_name == "Stop":
         for agent_id in subagents.keys() - {task.id for task in event.background_tasks}:
             subagents[agent_id].note_end_of_turn()

@@ -52,7 +52,7 @@ def _start_far_end(address: str) -> None:
 
     from .piece_server import serve  # Now, so that the client sees it if this fails.
 
-    # It must not keep the exec waiting, nor end with it.
+    # Detach, so that the exec command can return while the far end runs on.
     os.setsid()
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):

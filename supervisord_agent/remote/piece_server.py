@@ -42,7 +42,7 @@ class _PieceServer:
         self._turn.set()
 
     async def _collect(self) -> NoReturn:
-        """A sign of life goes with the next answer, but does not end a wait."""
+        """Buffer what goes to the client. A heartbeat is not news, so it does not end a wait."""
         last_broadcast = None
         while True:
             kind, body = await self._login.outbox.get()

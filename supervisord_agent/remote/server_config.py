@@ -44,7 +44,7 @@ ping_max: 2
 include "accounts.conf"
 """
 
-# For a server.conf that lacks them, each with the names that nats-server knows it by.
+# Settings to add if server.conf lacks them, each with the spellings that nats-server accepts.
 _NEEDED = {
     "sync_interval: always": "sync|sync_interval",
     "max_file_store: 1T": "max_file|max_file_store|max_store",
@@ -97,7 +97,7 @@ def streams_of(folder: Path) -> Path:
 
 
 def _set_passwords_aside(folder: Path, upgrade: bool) -> None:
-    """Until 0.3.0, the configuration listed passwords, and the fleet's account was named SVA."""
+    """Convert a folder whose configuration lists passwords, and whose account is named SVA."""
     if not upgrade:
         raise Invalid(
             f"{folder} is from an earlier sva, and its fleet works as it is. To add or remove "

@@ -73,7 +73,7 @@ class Session(NamedTuple):
 
 
 def may_gain_secrets(script: bytes) -> bool:
-    """Only such a script gets a prelude that it has not asked for."""
+    """Whether the script may load a secret. If so, it gets a prelude without asking for one."""
     if len(script) > _LONGEST_SEARCHED:
         return True
     assigned = b" ".join(_ASSIGNED.findall(script)).decode()

@@ -40,7 +40,7 @@ class State(Struct, frozen=True):
     definitions: dict[str, str] = {}
     """The command for each function, alias, option and soft limit, and for the umask."""
     functions: str = ""
-    """As 0.3.0 stored them. `definitions` apply on top."""
+    """All functions as one text, which only an older state has. `definitions` apply on top."""
     is_new: bool = False
     is_lost: bool = False
     """There was a state, but a clean-up or a power cut has taken it."""
@@ -141,7 +141,7 @@ class State(Struct, frozen=True):
 
 
 def unkept(record: str) -> list[str]:
-    """The options that a job set for later commands, in vain. One like `set -o pipefail` each.
+    """The options, like `set -o pipefail`, that a job set for later commands but that are lost.
 
     A script that sets an option and then goes to work has had what it wanted.
     """
@@ -158,7 +158,7 @@ def unkept(record: str) -> list[str]:
 
 
 def _affects_commands(key: str, command: str) -> bool:
-    """Even those that do not name it. A loop's counter, for example, does not."""
+    """Whether this change affects commands that do not name it. A loop's counter does not."""
     if " " in key or key in ("PATH", "HOME", "CDPATH") or hooks.HOLDS_HOOKS.fullmatch(key):
         return True
     return key != "OLDPWD" and (not command or is_exported(command))

@@ -35,7 +35,7 @@ class Pause(msgspec.Struct, frozen=True):
     command: str
     quiet: float
     users: bool = False
-    """Whether people count as activity. A timer from before `--users` stays as it was."""
+    """Whether people count as activity. A timer that was installed without this keeps that."""
 
 
 class Installation:

@@ -144,7 +144,7 @@ class Write(Writing):
         _NamedDraft(Path(os.fsdecode(path))).leave_as(draft)
         if self.mode is not None and not os.path.exists(path):
             with suppress(PermissionError):  # On some mounts, such as FAT, the mount decides.
-                draft.chmod(self.mode & ~own_umask() | 0o600)  # We have yet to fill it.
+                draft.chmod(self.mode & ~own_umask() | 0o600)  # It must stay writable for now.
 
 
 class Commit(Writing):

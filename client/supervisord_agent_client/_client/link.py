@@ -190,7 +190,7 @@ class Link(ABC):
         return pending
 
     def send_aside(self, op: wire.Op[Any]) -> Pending:
-        """Send a request for the client's own ends."""
+        """Send a request that the client itself needs, and that no caller has made."""
         with self.lock:
             pending = self.send("default", op)
             pending.is_call = False

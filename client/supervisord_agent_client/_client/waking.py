@@ -58,14 +58,14 @@ class Waker:
             self._release()
 
     def before_close(self) -> None:
-        """Or a job that was just started could stay queued for the whole of a hold."""
+        """Wait for a hold to be released, or a job that was just started could stay queued."""
         self._no_job_is_held.wait(2 * _TIME_TO_PAUSE)
 
     def note_request(self, pending: Pending, op: wire.Op[object], wait: float | None) -> None:
         starts = op.__struct_config__.tag in _STARTS
         if isinstance(op, wire.GetIdle):
             if op.hold:
-                self._no_job_is_held.set()  # Any that is, is held on purpose.
+                self._no_job_is_held.set()  # Whatever this hold keeps queued is meant to wait.
                 self._hold, self._next_check, self._owes_a_check = pending, 0, False
                 self._held_at, self._turns = time.monotonic(), self._turns + 1
         elif starts or wait != 0:
@@ -78,7 +78,7 @@ class Waker:
         Checks are spaced out, so the link also calls this while a call waits.
         """
         if self._releasing and self._link.expects(self._releasing):
-            return  # The check could overtake it.
+            return  # The check could overtake the release.
         if self._owes_a_check and (now := time.monotonic()) >= self._next_check:
             self._owes_a_check, self._next_check = False, now + _TIME_TO_PAUSE
             if starts:

@@ -37,7 +37,7 @@ _OVERHEAD = 400
 """The most that a command or its output holds besides data."""
 _SMALLEST = 256
 _PAUSES = (0.002, 0.002, 0.05, 0.1, 0.25)
-"""Before a piece, by the number of failures in a row. The first lets messages gather."""
+"""The pause before a piece, by the number of failures in a row. The first lets messages gather."""
 _LONGEST_DELAY = 10.0
 _NO_WAIT = 0.05
 _FAREWELL_TIMEOUT = 2.0

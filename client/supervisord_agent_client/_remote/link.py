@@ -155,7 +155,8 @@ class RemoteLink(Link):
         autostart_from = self._autostart_from
         super()._receive(connection)
         if self._connection is None:
-            if tunnel.session_ended_by == Kind.NO_DAEMON:  # So none has just been stopped.
+            # No daemon was stopped, so skip the grace period.
+            if tunnel.session_ended_by == Kind.NO_DAEMON:
                 self._autostart_from = autostart_from
             self._recover(tunnel)
         elif is_open and not self._takes_requests:
@@ -213,7 +214,8 @@ class RemoteLink(Link):
         super()._fail(calls, cause)
         is_stuck = isinstance(cause, Unavailable) and cause.box and not self._awaited()
         if is_stuck and self._tunnel is not None:
-            self._tunnel.end(Silent(self._carrier.silence))  # Or it would go on trying to send.
+            # End the tunnel, or it would go on trying to send.
+            self._tunnel.end(Silent(self._carrier.silence))
             self._disconnect()
             self._origin = self._last_error = None
 

@@ -89,7 +89,7 @@ class Consumer:
         self._reported = 0
         self._count_at = 0.0
         self._drift = 0
-        """How far the losses that we know of put an event's number past its delivery's."""
+        """An event's number in the stream less its delivery's, given the losses we know of."""
 
     async def fetch(self, connection: Connection) -> FleetEvent | None:
         """`None` means that there is nothing to deliver yet."""
@@ -126,7 +126,7 @@ class Consumer:
                 await pulls.unsubscribe()
 
     async def _notice(self, jetstream: JetStreamContext) -> FleetEvent | None:
-        """Of the losses that neither we nor an acknowledged notice have reported."""
+        """A notice of the lost events that have not been reported yet, if there are any."""
         # In this order, an event that arrives in between cannot look like a lost one.
         stream = await jetstream.stream_info(STREAM)
         consumer, settled, total = await self._count(jetstream, stream)
@@ -191,7 +191,7 @@ async def acknowledge_loss(connection: Connection, receipt: str) -> None:
 
 
 def _drift_of(message: Msg) -> int:
-    """It rises when the server passes over an event, so we need not wait for the next count."""
+    """The drift rises when the server skips an event, which shows a loss before the next count."""
     return message.metadata.sequence.stream - message.metadata.sequence.consumer
 
 

@@ -174,7 +174,7 @@ class AsyncFleet:
         deadline = time.monotonic() + self._patience
         while not self._is_closed:
             try:
-                return await race(attempt())  # It makes sure of a cancellation.
+                return await race(attempt())  # `race` cancels even if nats-py swallows that.
             except Unavailable as error:
                 is_mistyped = may_be_mistyped and self._connection is None
                 if is_mistyped or isinstance(error, Refused) or time.monotonic() > deadline:

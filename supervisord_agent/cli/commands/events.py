@@ -138,10 +138,11 @@ def events(
 
 
 def _default_cursor(client: Client, command: str | None, wanted: _Filter) -> Cursor | None:
-    """The same hook, place and variables give the same file.
+    """The same command, filters, directory and variables always give the same file.
 
-    A new file goes on from the hook's last one in that place, so that mending a token skips no
-    event. Failing that, it goes on from the file that all places shared up to version 0.3.0.
+    If only a variable has changed, such as a token that was mended, the new file starts from the
+    last one, so that no event is skipped. Otherwise it starts from any file that an older sva kept
+    for this command in all directories.
     """
     if command is None:
         return None

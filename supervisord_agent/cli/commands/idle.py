@@ -87,7 +87,7 @@ def idle(
             box.release()
         print_result({"released": True})
         return 0
-    # A host waits on a thread, which nothing could end if we left, so it waits only briefly.
+    # A host waits on a thread that would outlive this command, so ask it to wait only briefly.
     longest_wait = _RECHECK_INTERVAL if routes else None
     wait = longest_wait if until_idle else 0
     while True:

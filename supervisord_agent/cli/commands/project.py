@@ -49,7 +49,7 @@ def _project() -> str:
 
 
 def _project_jobs(client: Client, filters: Filters) -> list[Job]:
-    """Of every owner, oldest first."""
+    """This project's jobs, of every owner, oldest first."""
     if client.host:
         variable = "SVA_VIA" if os.environ.get("SVA_VIA") else "SVA_HOST"
         raise Invalid(

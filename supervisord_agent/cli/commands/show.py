@@ -91,7 +91,7 @@ def logs(
         return 0
     later = None
     if follow and not selection.ids:
-        # Subscribe before listing, so that no job falls between the two.
+        # Subscribe before listing, so that no job is missed in between.
         passes = partial(selection.passes, owner=client.owner)
         later = Later(client.events(), passes, is_endless=selection.everything)
     if later and later.is_endless:

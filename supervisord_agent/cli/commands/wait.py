@@ -181,7 +181,7 @@ def ack(client: Client, ids: tuple[str, ...]) -> None:
 
 
 def _wait_for_one(client: Client, job: Job, seconds: float, or_input: bool) -> Job:
-    """Meanwhile, one line on the terminal says how the job is doing."""
+    """Wait, and meanwhile show how the job is doing on one line of the terminal."""
     if given.json or not _has_status_line():
         return client.wait(job.id, seconds, or_input=or_input)
     deadline = time.monotonic() + seconds

@@ -52,10 +52,10 @@ class Part(NamedTuple):
 
 
 class Later(NamedTuple):
-    """How to pick up the jobs that were not there to be selected."""
+    """How to find the jobs that start after the selection was made."""
 
     events: Iterable[Event]
-    """They must begin before the selection was made."""
+    """Subscribe to these before selecting the jobs, so that none is missed."""
     passes: Callable[[Job], bool]
     is_endless: bool
     """Whether to wait for more once every job has ended."""
@@ -135,7 +135,7 @@ def _prefixed(prefix: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class Log:
-    """The jobs' output as one. With `name_of`, each line starts with what that calls its job.
+    """Several jobs' output as one log. With `name_of`, each line starts with its job's name.
 
     When following, a thread reads each running job, and one more reads events. They all report
     through one short queue, and only the main thread prints. So lines never mix, and a slow stdout
@@ -163,7 +163,7 @@ class Log:
         self._queued: set[str] = set()
         self._readers: dict[str, threading.Thread] = {}
         self._unended = {job.id for job in jobs if later and not job.done}
-        """We wait for the last event of each, to pick up every job that came before it."""
+        """We wait for each one's last event, so as to find every job that started before then."""
         self._services = {
             (job.owner, job.name): job.id for job in jobs if job.is_service and job.name
         }
@@ -212,7 +212,7 @@ class Log:
         return click.style(text, fg=self._colours[name]) if self._is_coloured else text
 
     def _command(self, job: Job, name: str) -> bytes:
-        """Output is marked with `|`, so a job cannot print what passes for a command."""
+        """Commands are marked `$` and output `|`, so a job cannot print a fake command."""
         lines = [one_line(line) for line in job.command.strip("\n").split("\n")]
         if self._is_coloured:
             lines = [click.style(line, bold=True) for line in lines]

@@ -85,7 +85,7 @@ def obstacle(job: Job) -> str:
 
 
 def broken_stage(job: Job) -> str:
-    """The job's state and exit code do not show this."""
+    """Names a failed stage of a pipeline, which the job's state and exit code do not show."""
     return f"{stages[0]} in a pipeline" if (stages := job.broken_stages) else ""
 
 
@@ -118,7 +118,7 @@ def caller(command: str) -> str:
     who = f"user {os.getuid()}"
     with suppress(KeyError):
         who = f"user {pwd.getpwuid(os.getuid()).pw_name}"
-    if job_id := os.environ.get("SVA_JOB_ID"):  # A script or a model, and not a person.
+    if job_id := os.environ.get("SVA_JOB_ID"):  # Inside a job, the caller is not a person.
         who = f"job {job_id}"
     return f"{who} with `sva {command}`"
 

@@ -13,7 +13,7 @@ from supervisord_agent_client.protocol import wire
 
 
 class _SharedFlags:
-    """Parsing sets them, once. Click's context would hide them from other threads."""
+    """Flags that many commands have. They are global because other threads lack click's context."""
 
     json: bool = False
     host: str | None = None

@@ -1,6 +1,6 @@
 """Tables and job details for people. Whatever a user or a job wrote is printed as plain text.
 
-The table is not rich's, which takes longer than the rest of `sva list`.
+We draw the table ourselves, because rich would take longer than the rest of `sva list`.
 """
 
 import os
@@ -20,7 +20,7 @@ from . import phrases
 from .printing import given, print_result
 
 Row = Mapping[str, object]
-"""Cells by their headings. `NOTE` is no column, but a remark on the row."""
+"""Cells by their headings. `NOTE` is a remark on the row, and gets no column."""
 
 _SHOWN_WHEN_ZERO = ("exit_code", "duration", "cpu_seconds", "output_bytes")
 _GAP = "  "

@@ -55,7 +55,7 @@ def stream(
     def copy(name: Stream, wait: float) -> None:
         attempt, offset = reached[name]
         chunks = client.follow(job.id, offset, name, wait, attempt=attempt, pace=pace)
-        with closing(chunks):  # Or after a failure, the job would go on waiting for us.
+        with closing(chunks):  # After a failure, the job must not go on waiting for us.
             for chunk in gaps.noting(chunks, attempt if name == "output" else None):
                 if name == "output":
                     show(chunk)

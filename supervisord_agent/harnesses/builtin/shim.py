@@ -175,7 +175,7 @@ def _take_call() -> int:
     except Refused as refusal:
         return _decline(ticket, str(refusal))
     except Stopped:
-        if deadline is None or time.monotonic() < deadline:  # Past it, the job goes on.
+        if deadline is None or time.monotonic() < deadline:  # A job past its deadline runs on.
             daemon.minds_the_shell = False
             daemon.connect()  # The last frame may be half read.
             key, harness = ticket["call"]["key"], ticket["harness"]

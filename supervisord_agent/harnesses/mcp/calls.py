@@ -99,7 +99,8 @@ class Calls:
             return types.CallToolResult(content=content, is_error=True)
         if isinstance(launcher, types.InputRequiredResult):
             return launcher
-        if self._conversations.tool_options["sandbox"]:  # The user chose that one in its place.
+        # The user chose sva's sandbox over the harness's.
+        if self._conversations.tool_options["sandbox"]:
             launcher = []
         if conversation not in self._unanswered:
             self._unanswered[conversation] = Unanswered(conversation)

@@ -94,7 +94,7 @@ async def place_of(asked: object, conversations: Conversations) -> str:
 async def _place(
     call: Shell, conversation: Conversation, options: dict[str, Any]
 ) -> tuple[str | None, bool]:
-    """Its directory, and whether it would do there what it does in a new shell."""
+    """The call's directory, and whether its command would do the same as in a new shell."""
     if conversation.client.host:  # The rules about directories are for this machine's.
         return None, False
     start, is_plain = conversation.cwd or ".", True

@@ -1,4 +1,4 @@
-"""Calls that the box never answered, and what keeps a model's second try from acting twice.
+"""Calls that the box never answered. When a model tries one again, it must not act twice.
 
 An MCP server has nobody to raise `Unavailable` to, so it keeps such a call's key. Before the next
 call is sent, it seals the key of each such command, which then has started or never will. Typing
@@ -34,7 +34,7 @@ class _Call(msgspec.Struct):
 
 
 class Unanswered:
-    """Those of one conversation. A file keeps the unsettled ones for the next server."""
+    """One conversation's unanswered calls. A file keeps the unsettled ones for the next server."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
@@ -80,7 +80,7 @@ class Unanswered:
         return next(keys, None)
 
     async def _seal_commands(self, but: str) -> list[str]:
-        """Returns the jobs that had started. A harness may send the key `but` again itself."""
+        """Returns the jobs that had started. It skips `but`, which the harness is now sending."""
         started = []
         for key, call in list(self._by_key.items()):
             if call.tool == Shell.tool and not call.has_started and key != but:

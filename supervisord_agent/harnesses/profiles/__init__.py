@@ -62,7 +62,7 @@ class Waking(NamedTuple):
     tell: Callable[[str], bool] = _tell_on_stderr
     """Hands a message to the harness, and returns whether it took it. It may block."""
     exit_code: int = 2
-    """The hook's, once it has told."""
+    """The hook exits with this once it has delivered its message."""
     blocks_harness: bool = False
     """The harness waits for the hook. A headless one must, or it would exit first."""
     detaches: bool = False
@@ -70,7 +70,7 @@ class Waking(NamedTuple):
     may_be_dropped: bool = False
     """The harness may drop a message, so the hook only asks the model to call `job_wait`."""
     max_wakes: float = math.inf
-    """It also only asks after this many wakes with no tool call between them."""
+    """After this many wakes with no tool call between them, the hook also only asks for a call."""
 
 
 class Permit(NamedTuple):
@@ -101,7 +101,7 @@ class Profile:
     hides_subagents: ClassVar[bool] = False
     """Nothing tells a subagent's call from its parent's."""
     capabilities: ClassVar[tuple[str, ...]] = ()
-    """The experimental ones that the MCP server declares."""
+    """The experimental capabilities that the MCP server declares."""
     call_id_key: ClassVar[str | None] = None
     """Where `_meta` has the id of a call, if a `PreToolUse` hook says which subagent makes it."""
 

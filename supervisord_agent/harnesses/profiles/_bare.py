@@ -14,7 +14,7 @@ class Bare(Profile):
     is_woken = None
 
     def waking(self, event: HookEvent, arguments: list[str]) -> Waking:
-        """Claude Code is the only harness that was ever set up to run this hook."""
+        """A hook without `--harness` is taken to be Claude Code's."""
         # Here a subagent shares its parent's jobs.
         waking = claude_code.ClaudeCode().waking(replace(event, agent_id=None), arguments)
         if event.session_id and "CLAUDE_CODE_ENTRYPOINT" in os.environ:

@@ -54,7 +54,7 @@ def _launcher(codex: str, state: Mapping[str, Any]) -> list[str]:
 
 
 def _judge(script: str, rules: "_Rules", permit: Permit) -> Permit:
-    """Codex looks only into a plain script. This looks into any, so it finds no less."""
+    """Check every command of the script. Codex does so only in a plain one, so we find no less."""
     if (read := read_script(script)) is None:
         return permit._replace(question="It is too long to check against your rules.")
     if not read.is_plain:
@@ -78,7 +78,7 @@ def _danger(words: list[str]) -> str | None:
 
 
 class _Rules:
-    """Those of the machine, the user and the project. All of this blocks."""
+    """The rules of the machine, the user and the project. Its methods block, so use a thread."""
 
     def __init__(self, codex: str, cwd: Path) -> None:
         home, upwards = folder_named_by("CODEX_HOME", "~/.codex"), [cwd, *cwd.parents]
@@ -123,13 +123,13 @@ def _cause(verdict: Mapping[str, Any]) -> str:
 
 
 def _rule_files(folder: Path) -> list[Path]:
-    """Not by `glob`, to which a folder that may not be read is empty."""
+    """This avoids `glob`, which would treat an unreadable folder as empty."""
     files = sorted(folder.iterdir()) if folder.is_dir() else []
     return [each for each in files if each.suffix == ".rules" and each.is_file()]
 
 
 def _required_rules() -> Iterator[str]:
-    """An administrator's, in the language of rule files."""
+    """The rules that an administrator requires, written as in a rule file."""
     rules = _settings(SYSTEM_FOLDER / "requirements.toml").get("rules", {})
     for rule in rules.get("prefix_rules", []):
         pattern = [each.get("any_of") or each["token"] for each in rule["pattern"]]

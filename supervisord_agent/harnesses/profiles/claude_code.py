@@ -208,7 +208,7 @@ def _copy_permission_rules() -> Iterator[str]:
 
 
 def _remove_our_hooks(settings: Settings) -> None:
-    """From the end, so that the other indexes hold. What they leave empty goes too."""
+    """Work backwards, so that the indexes stay valid. A group that becomes empty is removed too."""
     for event in reversed(settings.keys("hooks")):
         for index in reversed(settings.keys("hooks", event)):
             group: tuple[Key, ...] = ("hooks", event, index)

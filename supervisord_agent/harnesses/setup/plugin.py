@@ -34,7 +34,7 @@ _OWN_SHELL_MAKES_JOBS = "Each command of its own shell is now a job, once it has
 _BESIDE = "beside"
 _VERSION = "sva-version"
 NAMES = (NAME, f"{NAME}-jobs")
-"""The second is for where something of the user's own has the first."""
+"""sva takes the second name if the user already has something with the first."""
 
 
 class Plugin(Profile, ABC):
@@ -137,11 +137,11 @@ class Plugin(Profile, ABC):
 
     @property
     def is_outdated(self) -> bool:
-        file = self.folder / _VERSION  # 0.3.0 wrote none.
+        file = self.folder / _VERSION  # An older plugin may lack it.
         return not file.exists() or file.read_text() != __version__
 
     def server_name(self) -> str:
-        """One that no server of the user's has. It raises if the settings cannot be read."""
+        """A name that none of the user's servers has. Raises if the settings cannot be read."""
         files = self.settings_with_servers()
         return free_name("servers", lambda name: self.has_users_server(files, name))
 
@@ -164,7 +164,7 @@ class Plugin(Profile, ABC):
 
     @abstractmethod
     def files(self, choices: Choices) -> Mapping[str, object]:
-        """By their paths in `folder`. Whatever is not text is written as JSON."""
+        """The plugin's files, by their paths in `folder`. All but text is written as JSON."""
 
     @abstractmethod
     def register(self, choices: Choices) -> Iterator[str]: ...

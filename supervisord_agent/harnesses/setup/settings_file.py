@@ -44,7 +44,7 @@ class Settings:
         return value
 
     def keys(self, *keys: Key) -> list[Key]:
-        """Those of an object, or the indexes of an array."""
+        """The keys of an object, or the indexes of an array."""
         return _keys_of(self.get(*keys))
 
     def remove(self, *keys: Key) -> None:
@@ -125,7 +125,7 @@ def _find(text: str, keys: tuple[Key, ...]) -> _Entry:
 
 
 def _entries(text: str, opening: int) -> Iterator[tuple[Key, _Entry]]:
-    """Those of the object or array that opens there."""
+    """The entries of the object or array that begins at `opening`."""
     index, end = 0, opening + 1
     while text[start := _next_token(text, end)] not in "]}":
         key, value_start = index, start

@@ -56,11 +56,11 @@ class Account(NamedTuple):
         return cls(claims["name"], claims["iat"], "signing_keys" in claims["nats"])
 
     def opened(self) -> "Account":
-        """It leaves the clock out, so that all who open it at once get the same credentials."""
+        """The next open version. It uses no clock, so concurrent callers get the same login."""
         return self if self.is_open else Account(self.user, self.issued + 1, True)
 
     def closed(self) -> "Account":
-        """It goes by the clock, to outrank even a version that the caller has not seen."""
+        """The next closed version. It uses the clock, to outrank any that we have not seen."""
         return Account(self.user, max(self.issued + 1, int(time.time())))
 
 

@@ -90,7 +90,7 @@ class Connection:
                 connect_timeout=_CONNECT_TIMEOUT,
                 ping_interval=_PING_INTERVAL,
                 error_cb=self._note_error,
-                no_echo=True,  # Or a relay would take itself for its twin.
+                no_echo=True,  # A relay must not take itself for its twin.
                 **options,
             )
             if not self.nats.is_connected:
@@ -228,7 +228,7 @@ async def require_credentials(address: Address, server: str) -> None:
 
 
 async def _asks_for_credentials(server: str) -> bool:
-    """By the server's greeting, which comes before any login or TLS. nats-py does not show it."""
+    """Read the server's greeting, which comes before any login or TLS. nats-py does not show it."""
     host, _, port = server.rpartition(":")
     async with asyncio.timeout(_CONNECT_TIMEOUT):
         reader, writer = await asyncio.open_connection(host.strip("[]"), port)
