@@ -188,8 +188,7 @@ class Box:
     def shut_down(self):
         """End everything through the product. Whatever is still alive afterwards has leaked."""
         try:
-            if self.listening() or named("sva-keeper"):
-                self._cancel_everything()
+            self.end_jobs()
             self.cleanup.close()
             until(self._is_empty, seconds=15)
         finally:
@@ -200,6 +199,11 @@ class Box:
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
+
+    def end_jobs(self):
+        """Cancel every job, and stop the daemon. It starts none unless a keeper is alive."""
+        if self.listening() or named("sva-keeper"):
+            self._cancel_everything()
 
     def _is_empty(self):
         if self.listening():  # A client that was still waiting has started another daemon.

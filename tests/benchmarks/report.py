@@ -97,6 +97,5 @@ def conditions(disk, quick):
         f"{subprocess.check_output(findmnt, text=True).strip()}, Linux {platform.release()}, "
         f"Python {platform.python_version()}. The load was {os.getloadavg()[0]:.1f} at the start. "
         "Commits are synced, and settings are the defaults unless stated."
-        + " **This is a quick run: its figures are too small to judge by.**"
-        * quick
+        + (" **This is a quick run: its figures are too small to judge by.**" if quick else "")
     )

@@ -63,7 +63,8 @@ class Terminal:
 
         self._read(0)
         try:
-            seen() or until(lambda: self._read(0.1) and seen())
+            if not seen():
+                until(lambda: self._read(0.1) and seen())
         except AssertionError:
             pytest.fail(f"expected {wanted} without {without!r} on this screen:\n{self.text}")
 

@@ -150,6 +150,10 @@ class Rig:
     def blows(self):
         return notes(self.root / "blows")
 
+    def orphans(self):
+        """The folders of the jobs whose keeper was killed. Only these may be lost."""
+        return {blow["orphan"] for blow in self.blows() if blow["signal"] == signal.SIGKILL}
+
     def strike(self, victim, pid, number=signal.SIGKILL):
         """Returns whether the process was still there to be hit."""
         with suppress(psutil.NoSuchProcess, OSError):

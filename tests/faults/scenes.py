@@ -62,12 +62,17 @@ def closed_gate(rig):
     return closing(Gate(rig.root / "gate"))
 
 
-def straight_through(rig, trap, **fields):
+def play(rig, trap, orders):
+    """Arm the trap, submit the orders, and see them through. Returns their owner."""
     sprung = spring(rig, trap)
-    owner = rig.submit([new_order(rig, trap, **fields)])
+    owner = rig.submit(orders)
     sprung()
     rig.finish()
     return owner
+
+
+def straight_through(rig, trap, **fields):
+    return play(rig, trap, [new_order(rig, trap, **fields)])
 
 
 def with_a_listener(rig, trap):
@@ -189,38 +194,23 @@ def in_loss(rig, trap):
 
 
 def in_a_restart(rig, trap):
-    sprung = spring(rig, trap)
-    rig.submit(services.restarted(f"{len(rig.orders)} service", restarts=1))
-    sprung()
-    rig.finish()
+    play(rig, trap, services.restarted(f"{len(rig.orders)} service", restarts=1))
 
 
 def in_a_restart_by_policy(rig, trap):
-    sprung = spring(rig, trap)
-    rig.submit(restart_policies.until_it_succeeds(f"{len(rig.orders)} {trap}", failures=1))
-    sprung()
-    rig.finish()
+    play(rig, trap, restart_policies.until_it_succeeds(f"{len(rig.orders)} {trap}", failures=1))
 
 
 def amid_input(rig, trap):
-    sprung = spring(rig, trap)
-    rig.submit([Reader(f"{len(rig.orders)} {trap}", options={"stdin": True})])
-    sprung()
-    rig.finish()
+    play(rig, trap, [Reader(f"{len(rig.orders)} {trap}", options={"stdin": True})])
 
 
 def around_a_pause(rig, trap):
-    sprung = spring(rig, trap)
-    rig.submit([Paused(f"{len(rig.orders)} {trap}")])
-    sprung()
-    rig.finish()
+    play(rig, trap, [Paused(f"{len(rig.orders)} {trap}")])
 
 
 def in_a_gap(rig, trap):
-    sprung = spring(rig, trap)
-    rig.submit([Dump(f"{len(rig.orders)} {trap}")])
-    sprung()
-    rig.finish()
+    play(rig, trap, [Dump(f"{len(rig.orders)} {trap}")])
 
 
 def in_a_sweep(rig, trap):

@@ -66,7 +66,7 @@ def bare_site(box):
     site = Site(box)
     yield site
     site.clients.close()
-    site.stop_relay()  # Or it would start the daemon again.
+    site.stop_relay()  # A live relay would start the daemon again.
     assert "Traceback" not in site.log()
     assert not re.search(r"\bS[OU][A-Z2-7]{56}", site.log() + box.logs())  # A private key.
 

@@ -84,8 +84,9 @@ class Servers(ExitStack):
         self.all = []
         for number in range(count):
             listen = f"127.0.0.1:{ports[count + number]}"
-            cluster = f'cluster {{ name: sva, listen: "{listen}", routes: {routes} }}' * (count > 1)
-            self.all.append(Server(folder, f"n{number}", ports[number], config + cluster))
+            cluster = f'cluster {{ name: sva, listen: "{listen}", routes: {routes} }}'
+            settings = config + cluster if count > 1 else config
+            self.all.append(Server(folder, f"n{number}", ports[number], settings))
             self.callback(self.all[-1].kill)
         self.place = ",".join(f"127.0.0.1:{server.port}" for server in self.all)
 

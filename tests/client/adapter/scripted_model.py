@@ -8,8 +8,9 @@ APIS = ["openai-chat", "openai-responses", "anthropic"]
 PATHS = dict(zip(["/v1/chat/completions", "/v1/responses", "/v1/messages"], APIS, strict=True))
 
 
-def reply(api, calls=(), text="Working."):
+def reply(api, calls=()):
     """The model's messages for `calls`, each an id, a name and arguments."""
+    text = "Working."
     if api == "anthropic":
         blocks = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
         return [{"role": "assistant", "content": [{"type": "text", "text": text}, *blocks]}]

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from supervisord_agent_client import Unavailable
-from tests.harness import SVA, Box, named, until
+from tests.harness import SVA, Box, until
 from tests.needs import require
 
 LOOPBACK = "127.0.0.1"
@@ -176,8 +176,7 @@ class Far(Box):
 
     def shut_down(self):
         """The local box checks for leaked processes afterwards."""
-        if self.listening() or named("sva-keeper"):
-            self._cancel_everything()
+        self.end_jobs()
         self.cleanup.close()
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.client.ssh.sshd import write_script
-from tests.harness import SVA, Box, named, our_processes
+from tests.harness import SVA, Box, our_processes
 
 
 class Container(Box):
@@ -98,8 +98,7 @@ def container(box):
     container.wake()
     container.cleanup.close()
     container.cut()  # A far end stays a while for a client that has failed, or took a hold.
-    if container.listening() or named("sva-keeper"):
-        container._cancel_everything()
+    container.end_jobs()
     assert "Traceback" not in container.logs()
 
 

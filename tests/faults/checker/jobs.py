@@ -13,7 +13,7 @@ _TERM, _KILL = 128 + signal.SIGTERM, 128 + signal.SIGKILL
 
 def check(evidence):
     rig, cases = evidence.rig, evidence.cases
-    orphans = {blow["orphan"] for blow in rig.blows() if blow["signal"] == signal.SIGKILL}
+    orphans = rig.orphans()
     for case in cases.values():
         earlier = [cases[key] for key in case.order.after if key in cases]
         yield from _result(case, earlier, orphans)

@@ -14,9 +14,8 @@ _MARKERS = (".start", ".cancelled", ".running", ".exit")
 _WORKERS = ("sva-render", "sva-scan", "sva-lookup")
 # Stdin, stdout, stderr and the daemon's socket. A keeper also has a pipe for SIGCHLD, and the
 # workers' fork server has a socket for each of them.
-_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-workers": 6} | dict.fromkeys(
-    _WORKERS, 3
-)
+_IDLE_DESCRIPTORS = {"sva-launcher": 4, "sva-keeper": 6, "sva-workers": 6}
+_IDLE_DESCRIPTORS |= dict.fromkeys(_WORKERS, 3)
 _MOST_IDLE = dict.fromkeys(_IDLE_DESCRIPTORS, 1) | {"sva-keeper": 8}
 
 

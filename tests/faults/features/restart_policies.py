@@ -1,7 +1,5 @@
 """Services that come back by their restart policy."""
 
-import signal
-
 from ..evidence import Violation
 from ..orders import AMPLE, FOREVER, Order
 
@@ -52,8 +50,7 @@ def cancelled_in_its_pause(key):
 
 
 def check(evidence):
-    blows = evidence.rig.blows()
-    orphans = {blow["orphan"] for blow in blows if blow["signal"] == signal.SIGKILL}
+    orphans = evidence.rig.orphans()
     for case in evidence.cases_of(Flapper):
         job, attempts = case.job, [mark.attempt for mark in case.marks]
         if attempts != sorted(attempts) or any(mark.what == "overlapped" for mark in case.marks):
