@@ -217,5 +217,6 @@ def _command(*arguments: str, through: tuple[str, ...] = ()) -> list[str]:
             f"systemd runs no program with a quote or a backslash in its path: {sys.executable}. "
             "Install supervisord-agent in another folder."
         )
-    program, *words = *through, *SVA, *arguments
+    command = [*through, *SVA, *arguments]
+    program, *words = command
     return ["ExecStart=", f"ExecStart={' '.join(map(systemd.quote, [f':{program}', *words]))}"]
