@@ -1,7 +1,6 @@
 """The owners, clients and state that the MCP server and the hooks of one harness share."""
 
 import fcntl
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -31,8 +30,8 @@ class Conversation:
         self.cwd: str | None = tool_options.get("cwd")
         self._tool_options = tool_options
         with owners.locked(folder):
-            owners.prune(folder, owners.is_locked)
-        name = hashlib.sha256(os.fsencode(f"{client.host}:{client.owner}")).hexdigest()[:24]
+            owners.prune(folder)
+        name = owners.digest(f"{client.host}:{client.owner}")
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
         self.unanswered_file = folder / f"{name}.unanswered"
@@ -112,7 +111,7 @@ class Conversations:
         self._folder = self._local.path / "harnesses"
         self._by_owner: dict[str, Conversation] = {}
 
-    def begin(self, conversation_id: str, moved_from: str | None = None) -> None:
+    def begin(self, conversation_id: str, moved_from: str | None) -> None:
         """Record the new conversation's id. Most harnesses give it only to hooks, not to MCP."""
         if moved_from:
             self._move(moved_from, conversation_id)
@@ -129,12 +128,12 @@ class Conversations:
         agent_id: str | None = None,
         cwd: str | None = None,
     ) -> Conversation:
-        """By default, the one that this harness began last. `cwd` is where its shell starts."""
+        """By default, this harness's newest conversation. `cwd` is where its shell starts."""
         owner = self._owner(conversation_id)
         if agent_id:
             if not (file := self._subagent_file(owner, agent_id)).exists():
                 with owners.locked(file.parent):
-                    owners.prune(file.parent, owners.is_locked)
+                    owners.prune(file.parent)
                     file.write_text(agent_id)
             owner = owners.of_subagent(owner, agent_id)
         if owner not in self._by_owner:
@@ -146,14 +145,14 @@ class Conversations:
         owners.remember(self._folder / "calls", call_id, json.dumps([agent_id, cwd]))
 
     def of_call(self, meta: Mapping[str, object]) -> Conversation:
-        """The one that a call with this `_meta` comes from."""
+        """The conversation that a call with this `_meta` comes from."""
         call_id = meta.get(self.profile.call_id_key or "")
         if isinstance(call_id, str) and (note := owners.recall(self._folder / "calls", call_id)):
             return self.get(None, *json.loads(note))
         return self.get()
 
-    def subagents(self, conversation_id: str | None = None) -> dict[str, Conversation]:
-        """By their ids, those of this conversation that may have jobs."""
+    def subagents(self, conversation_id: str | None) -> dict[str, Conversation]:
+        """The subagents of this conversation that may have jobs, by their ids."""
         pattern = f"{owners.digest(self._owner(conversation_id))}.*"
         with owners.locked(folder := self._folder / "subagents"):
             ids = [file.read_text() for file in folder.glob(pattern)]
@@ -193,7 +192,7 @@ class Conversations:
                     self._inherit_calls(each)
 
     def _inherit_calls(self, conversation: Conversation) -> None:
-        """Or the hook would report a background command that the harness reports too."""
+        """Without this, both the hook and the harness would report a background command."""
         from supervisord_agent_client.protocol.conversation import InheritCalls  # Rarely needed.
 
         if not self.client.host:
@@ -218,7 +217,7 @@ class Conversations:
         )
 
     def surely_has_no_jobs(self, conversation: Conversation) -> bool:
-        """None that is unfinished or unread. A quick look, which starts no daemon and no login."""
+        """Whether no job is unfinished or unread. This quick check starts no daemon or login."""
         if self.client.host:
             return False
         owner, home = conversation.client.owner, self._local.path

@@ -37,7 +37,7 @@ _OVERHEAD = 400
 """The most that a command or its output holds besides data."""
 _SMALLEST = 256
 _PAUSES = (0.002, 0.002, 0.05, 0.1, 0.25)
-"""Before a piece, by the number of failures in a row. The first lets messages gather."""
+"""The pause before a piece, by the number of failures in a row. The first lets messages gather."""
 _LONGEST_DELAY = 10.0
 _NO_WAIT = 0.05
 _FAREWELL_TIMEOUT = 2.0
@@ -185,7 +185,8 @@ class _Pieces:
             return self._take_failure(number, bytes(output))
         self._outgoing.confirm(int(found[2]))
         self._up.note_success(sent)
-        self._down.note_success(len(data := b64decode(found[4])))
+        data = b64decode(found[4])
+        self._down.note_success(len(data))
         try:
             for kind, body in self._incoming.feed(int(found[3]), data):
                 self._carrier.pass_on(tunnel, kind, body)

@@ -138,16 +138,18 @@ def events(
 
 
 def _default_cursor(client: Client, command: str | None, wanted: _Filter) -> Cursor | None:
-    """The same hook, place and variables give the same file.
+    """The same command, filters, directory and variables always give the same file.
 
-    A new file goes on from the hook's last one in that place, so that mending a token skips no
-    event. Failing that, it goes on from the file that all places shared up to version 0.3.0.
+    If only a variable has changed, such as a token that was mended, the new file starts from the
+    last one, so that no event is skipped. Otherwise it starts from any file that an older sva kept
+    for this command in all directories.
     """
     if command is None:
         return None
     home = Home(None if client.host else given.home)  # With a host, --home is a folder there.
     home.create()
-    (folder := home.path / "cursors").mkdir(exist_ok=True)
+    folder = home.path / "cursors"
+    folder.mkdir(exist_ok=True)
     hook = (command, *wanted, client.host, given.home) if client.host else (command, *wanted)
     shared = folder / _digest(hook)
     stem = f"{shared.name}-{_digest((os.getcwd(), client.owner))}"

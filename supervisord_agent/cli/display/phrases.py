@@ -85,7 +85,7 @@ def obstacle(job: Job) -> str:
 
 
 def broken_stage(job: Job) -> str:
-    """The job's state and exit code do not show this."""
+    """Names a failed stage of a pipeline, which the job's state and exit code do not show."""
     return f"{stages[0]} in a pipeline" if (stages := job.broken_stages) else ""
 
 
@@ -118,7 +118,7 @@ def caller(command: str) -> str:
     who = f"user {os.getuid()}"
     with suppress(KeyError):
         who = f"user {pwd.getpwuid(os.getuid()).pw_name}"
-    if job_id := os.environ.get("SVA_JOB_ID"):  # A script or a model, and not a person.
+    if job_id := os.environ.get("SVA_JOB_ID"):  # Inside a job, the caller is not a person.
         who = f"job {job_id}"
     return f"{who} with `sva {command}`"
 
@@ -145,10 +145,9 @@ def outcome(job: Job) -> str:
         attach, send = hint("attach", job.id), hint("send")
         return f"{obstacle(job)}. Answer with {attach}, or {send}."
     if not job.done:
-        return (
-            f"is still {job.state}{f', {why}' if (why := obstacle(job)) else ''}. "
-            f"Wait with {hint('wait', job.id)}, or stop it with {hint('cancel', job.id)}."
-        )
+        wait, cancel = hint("wait", job.id), hint("cancel", job.id)
+        status = _join_nonempty(job.state, obstacle(job))
+        return f"is still {status}. Wait with {wait}, or stop it with {cancel}."
     line = job.state.replace("_", " ")
     if job.exit_code is not None:
         line += f", exit code {job.exit_code}, after {took(job)}"

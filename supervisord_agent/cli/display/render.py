@@ -1,6 +1,6 @@
 """Tables and job details for people. Whatever a user or a job wrote is printed as plain text.
 
-The table is not rich's, which takes longer than the rest of `sva list`.
+We draw the table ourselves, because rich would take longer than the rest of `sva list`.
 """
 
 import os
@@ -20,7 +20,7 @@ from . import phrases
 from .printing import given, print_result
 
 Row = Mapping[str, object]
-"""Cells by their headings. `NOTE` is no column, but a remark on the row."""
+"""Cells by their headings. `NOTE` is a remark on the row, and gets no column."""
 
 _SHOWN_WHEN_ZERO = ("exit_code", "duration", "cpu_seconds", "output_bytes")
 _GAP = "  "
@@ -50,7 +50,7 @@ def field_lines(fields: Mapping[str, object]) -> list[str]:
 
 
 def details(job: Job) -> list[str]:
-    """A line for each field that says something, so a new field needs nothing here."""
+    """A line for each field of the job that is not empty. A new field shows up by itself."""
     fields = msgspec.structs.asdict(job) | {
         "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
         "ready_when": [f"{name} {value}" for name, value in job.ready_when.items()],
