@@ -14,7 +14,6 @@ from supervisord_agent.files import sessions
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.files.tree import Walk
 from supervisord_agent.idle import leftovers
-from supervisord_agent.rules import restarts
 from supervisord_agent.settings import Settings
 from supervisord_agent.store import lifecycle, retention
 from supervisord_agent.store.retention import BATCH, KEY_MEMORY, Kept
@@ -134,10 +133,10 @@ class Cleaner:
     async def _measure(self) -> bool:
         """Returns whether it left out a job, because its leftover processes may write more."""
         attempts = {}
-        for job in [live.job for live in self._live.values() if live.job.attempt > 1]:
-            # Beside the current attempt, the one before it stays: it says why the job runs again.
-            for number in restarts.kept_attempts(job.attempt, job.restart is not None)[:-2]:
-                kept = Kept(job.id, job.owner, range(number, number + 1), disk=0)
+        for live in [each for each in self._live.values() if each.job.attempt > 1]:
+            # The current attempt stays, and so does the one before: it says why the job runs again.
+            for number in live.kept_attempts()[:-2]:
+                kept = Kept(live.job.id, live.job.owner, range(number, number + 1), disk=0)
                 key = kept.job_id, kept.attempts
                 attempts[key] = self._attempts.get(key) or await self._measured(kept)
         self._attempts = attempts

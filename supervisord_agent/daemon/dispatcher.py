@@ -66,7 +66,7 @@ class Dispatcher:
             any_suspended = fires and schedules.fire_due(tx)
             is_held = not queues.fill_slots(tx)
             held_until = hold.until(tx.home) if is_held else None
-            is_locked = is_held and held_until is None
+            is_locked = is_held and held_until is None  # A hold with no end time is a `flock`.
             return [held_until, activity.next_due(tx.db, began)], is_locked, any_suspended
 
         write = partial(self._store.run, start_due)

@@ -278,9 +278,10 @@ class JobFolder:
             connection = self.connect()
         except BlockingIOError:  # Alive, and too busy or stopped to accept.
             return True
-        if connection is not None:
-            connection.close()
-        return connection is not None
+        if connection is None:
+            return False
+        connection.close()
+        return True
 
     def read_marker(self) -> Marker | None:
         return parse_marker(self.read_start(".running"))

@@ -9,7 +9,7 @@ restart policy. A final state never changes.
 import signal
 
 from supervisord_agent.files.formats import Cancellation, ExitRecord
-from supervisord_agent_client import Job, State
+from supervisord_agent_client import FailedStage, Job, State
 from supervisord_agent_client.protocol.records import EventType
 from supervisord_agent_client.text import one_line
 
@@ -61,9 +61,13 @@ def outcome(job: Job, exit_record: ExitRecord) -> tuple[State, str | None]:
     if (number := exit_record.get("signal")) is not None:
         on_memory = f" {_on_memory(exit_record)}" if number == signal.SIGKILL else ""
         return state, f"Ended by signal {number} ({signal.strsignal(number)}).{on_memory}"
-    if _KILLED in (code, *(stage.exit_code for stage in job.failed_stages)):
+    if suggests_sigkill(code, job.failed_stages):
         return state, f"Exit code {_KILLED} usually means SIGKILL. {_on_memory(exit_record)}"
     return state, None
+
+
+def suggests_sigkill(exit_code: int | None, stages: list[FailedStage]) -> bool:
+    return _KILLED in (exit_code, *(stage.exit_code for stage in stages))
 
 
 def _on_memory(exit_record: ExitRecord) -> str:

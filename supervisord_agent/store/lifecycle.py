@@ -85,10 +85,9 @@ def enqueue(tx: Transaction, job: Job, blockers: Sequence[Job] = ()) -> None:
 
 def cancel_queued(tx: Transaction, job_id: str, cancellation: Cancellation | None = None) -> Job:
     """Cancel the job if it is still queued, and return it as it is now."""
-    job = queries.by_id(tx, job_id)
-    ending = cancelled_unstarted()
-    ending["cancellation"] = cancellation or {}
-    return finish(tx, job_id, ending) if job.state == "queued" else job
+    if (job := queries.by_id(tx, job_id)).state != "queued":
+        return job
+    return finish(tx, job_id, {**cancelled_unstarted(), "cancellation": cancellation or {}})
 
 
 def cancelled_unstarted() -> ExitRecord:
@@ -170,10 +169,8 @@ def lose(
     stages: Sequence[FailedStage] = (),
 ) -> Job:
     job, now = queries.by_id(tx, job_id), timestamp()
-    lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
-    return _finish_with_dependants(
-        tx, replace(lost, dropped_bytes=dropped, failed_stages=list(stages))
-    )
+    job = replace(job, pid=pid, output_bytes=size, dropped_bytes=dropped, failed_stages=[*stages])
+    return _finish_with_dependants(tx, replace(job, state="lost", reason=reason, finished_at=now))
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:

@@ -55,8 +55,8 @@ class JobViews:
                     job = replace(job, waiting_for=waits[job.id])
                 if job.state == "running":
                     pid, use = pids.get(job.id), uses.get(job.id)
-                    job = replace(job, pid=pid, output_bytes=output_size(folder), usage=use)
-                    job = replace(job, dropped_bytes=folder.count_dropped())
+                    size, dropped = output_size(folder), folder.count_dropped()
+                    job = replace(job, pid=pid, output_bytes=size, dropped_bytes=dropped, usage=use)
                     if "|" in job.command:  # They are stored only when it ends.
                         job = replace(job, failed_stages=failed_stages.read(folder, job.command))
                 elif tails and job.done:  # The file may have been deleted or cut short since.

@@ -5,10 +5,10 @@ import asyncio
 from msgspec.structs import replace
 
 from supervisord_agent.store import queries
-from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches, Screen
+from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches
 from supervisord_agent_client.protocol import wire
 
-from ..output import excerpts, renderer
+from ..output import excerpts
 from ..output.masking import NO_MASK, Mask
 from ..output.read import Log, read_slice
 from ..output.search import Pattern
@@ -163,10 +163,6 @@ async def lines_of(live: LiveJob, op: wire.GetLines, mask: Mask = NO_MASK) -> Ex
         found, _ = await pattern.find(folder, start, _MOST_MATCHES, mask)
         return await _scanner.call(excerpts.around, folder, start, found, op, mask)
     return _NO_OUTPUT
-
-
-async def screen_of(live: LiveJob, mask: Mask) -> Screen:
-    return await renderer.read_screen(live.folder(), mask)
 
 
 async def text(live: LiveJob, start: int, stop: int, mask: Mask) -> str:

@@ -88,7 +88,7 @@ class _Collection:
         """From now on, avoid only those that hang. Returns whether it has met any others."""
         causes = await asyncio.gather(*map(directories.why_unreachable, self.avoided.values()))
         for cause in filter(None, causes):
-            self._note(f"Some result files are not listed. {cause}")
+            self._note_missing(f"Some result files are not listed. {cause}")
         self._avoid = {point for point, cause in zip(self.avoided, causes, strict=True) if cause}
         return not all(causes)
 
@@ -108,13 +108,15 @@ class _Collection:
         )
         for count, (root, path) in enumerate(steps):
             if count == _MAX_STEPS:
-                self._note("The search for its result files was too wide, and was cut short.")
+                self._note_missing(
+                    "The search for its result files was too wide, and was cut short."
+                )
                 break
             if path is not None:
                 self._add(root, os.path.normpath(path))
             if len(self.files) > _MAX_LISTED:
                 self.files.popitem()
-                self._note(f"Only {_MAX_LISTED:,} of its result files are listed.")
+                self._note_missing(f"Only {_MAX_LISTED:,} of its result files are listed.")
                 break
             yield
         self.is_searched = True
@@ -132,12 +134,12 @@ class _Collection:
                 del self.files[artifact["path"]]
                 self._note_left_out(error)
 
-    def _note(self, sentence: str) -> None:
+    def _note_missing(self, sentence: str) -> None:
         self.shortfalls[sentence] = True
 
     def _note_left_out(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
-            self._note(f"Some result files are not listed: {error.strerror or error}.")
+            self._note_missing(f"Some result files are not listed: {error.strerror or error}.")
 
     def _may_touch(self, path: str) -> bool:
         try:
@@ -155,7 +157,9 @@ class _Collection:
             location, own = os.path.realpath(location), os.path.realpath(self._folder.artifacts)
             is_shown = not is_in(location, *sandbox["hidden"])
             if not (is_in(location, own) or (is_shown and is_in(location, *sandbox["writable"]))):
-                self._note("Result files outside its sandbox's writable paths are not listed.")
+                self._note_missing(
+                    "Result files outside its sandbox's writable paths are not listed."
+                )
                 return
         try:
             status = os.stat(location)
@@ -166,9 +170,9 @@ class _Collection:
             return
         is_late = self._ended + _LAST_WRITES < status.st_mtime <= time.time()
         if is_late and root != self._folder.artifacts:
-            self._note("Result files that were changed after it ended are not listed.")
+            self._note_missing("Result files that were changed after it ended are not listed.")
         elif os.fsencode(location).decode(errors="replace") != location:
-            self._note("Result files whose names are not UTF-8 are not listed.")
+            self._note_missing("Result files whose names are not UTF-8 are not listed.")
         else:
             if path in self.files and self.files[path]["location"] != location:
                 path = location

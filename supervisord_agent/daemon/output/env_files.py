@@ -28,7 +28,7 @@ from supervisord_agent_client.home import xdg_folder
 from .. import directories
 from . import labels
 
-_MOST_OF_A_COMMAND = 64 << 10
+MOST_OF_A_COMMAND = 64 << 10
 _MOST_PATHS = 100
 _LONGEST_PATH = 1024
 _MOST_ENTRIES = 10_000  # Of one directory.
@@ -93,7 +93,7 @@ async def digests_for(home: str, job: Job) -> list[str]:
     remote = set(mounts.remote())
 
     def look_here() -> _Found:
-        digests, beyond = _look(_paths_in(job.command[:_MOST_OF_A_COMMAND], job.cwd), view, remote)
+        digests, beyond = _look(_paths_in(job.command[:MOST_OF_A_COMMAND], job.cwd), view, remote)
         return _Found(_save(home, job, digests), beyond)
 
     digests, beyond = await asyncio.to_thread(look_here)
@@ -144,9 +144,8 @@ def _paths_in(command: str, cwd: str) -> list[str]:
         return os.path.join(base, os.path.expanduser(word) if word.startswith("~/") else word)
 
     bases = {cwd: None}
-    for target in _CD.findall(command)[
-        :_MOST_LEVELS
-    ]:  # A `cd` in a subshell does not last, so try both.
+    for target in _CD.findall(command)[:_MOST_LEVELS]:
+        # A `cd` in a subshell does not last, so go from `cwd` as well as from the last `cd`.
         bases |= dict.fromkeys([absolute(cwd, target), absolute([*bases][-1], target)])
     words = dict.fromkeys(_WORD.findall(command) + _QUOTED.findall(command))
     likeliest = sorted(words, key=lambda word: ("env" not in word, "/" not in word))[:_MOST_PATHS]

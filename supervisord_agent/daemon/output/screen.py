@@ -42,6 +42,11 @@ _KEYS = {
 _PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
 
 
+def spell_key(name: str) -> str:
+    """`^C`, `C-c` and `Control+C` all become `ctrl-c`."""
+    return re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
+
+
 def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     keys = _PIPE_KEYS
     if job.pty:
@@ -53,8 +58,7 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
         keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
     codes = []
     for name in names:
-        spelled = re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
-        if spelled in keys:
+        if (spelled := spell_key(name)) in keys:
             codes.append(keys[spelled])
         elif spelled in _KEYS or spelled in _CURSOR_KEYS:
             raise Invalid(

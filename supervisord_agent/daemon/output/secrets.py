@@ -21,7 +21,6 @@ from .masking import Mask, gained_in
 
 _MOST_OWNERS = 64
 _MOST_JOBS = 1000
-_MOST_OF_A_COMMAND = 64 << 10
 
 _mask_of = lru_cache(maxsize=16)(Mask)  # A mask builds its index once.
 
@@ -54,9 +53,8 @@ class Secrets:
             for each in {owner, *(job.owner for job in jobs)}:
                 digests.update(self._conversation(tx, each))
             for job in jobs:
-                digests.update(
-                    labels.digests_in(job.command[:_MOST_OF_A_COMMAND].encode(errors="replace"))
-                )
+                command = job.command[: env_files.MOST_OF_A_COMMAND]
+                digests.update(labels.digests_in(command.encode(errors="replace")))
             return _mask_of(tuple(sorted(digests)), not all(job.done for job in jobs))
 
         return await self._store.read(read)

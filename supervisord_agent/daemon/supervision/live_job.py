@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -79,6 +80,11 @@ class LiveJob:
     def is_up(self) -> bool:
         """Whether its keeper has said that the attempt runs, and not yet that it has ended."""
         return self._link is not None and self.pid is not None
+
+    @property
+    def start_time(self) -> float:
+        """When this attempt started, as `time.time` counts."""
+        return datetime.fromisoformat(self.job.started_at or self.job.created_at).timestamp()
 
     def kept_attempts(self) -> range:
         return restarts.kept_attempts(self.job.attempt, self.job.restart is not None)

@@ -2,14 +2,13 @@
 
 import os
 import time
-from contextlib import suppress
-from datetime import datetime
 from typing import NamedTuple
 
 from supervisord_agent.files.job_folder import JobFolder
 from supervisord_agent.system import processes, sockets
 from supervisord_agent.system.processes import Process
 
+from ..output.read import output_size
 from . import usage
 from .live_job import LiveJob
 
@@ -46,9 +45,9 @@ class Lookout:
         hosts = {port: host for host, port in sorted(usage.listening(own), reverse=True)}
         missing, holder = next((port for port in self._wanted if port not in hosts), None), ""
         if missing and (taken := sockets.listening_on(missing)):
-            holder = f"Port {missing} is held by {self._told(self._holder_of(min(taken)))}"
+            holder = f"Port {missing} is held by {self._describe(self._holder_of(min(taken)))}"
         cpu_seconds = sum(each.cpu_seconds() for each in own)
-        return Sighting(hosts, missing, holder, cpu_seconds, self._output_size())
+        return Sighting(hosts, missing, holder, cpu_seconds, output_size(live.folder()))
 
     def _started_for(self, tree: list[Process]) -> list[Process]:
         """A daemon such as Gradle's starts the job's program, and gives it the job's variables.
@@ -60,11 +59,6 @@ class Lookout:
         others = processes.every_process() if tree else ()
         newer = (each for each in others if each.start_ticks >= began and each.pid not in pids)
         return [each for each in newer if each.has_variable(mark)]
-
-    def _output_size(self) -> int:
-        with suppress(OSError):
-            return os.stat(self._live.folder().file("output")).st_size
-        return 0
 
     def _holder_of(self, socket: str) -> Process | None:
         known = self._holders.get(socket)
@@ -82,7 +76,7 @@ class Lookout:
             process = processes.inspect(process.parent)
         return None
 
-    def _told(self, process: Process | None) -> str:
+    def _describe(self, process: Process | None) -> str:
         if process is None:
             return "another user's or a container's process, such as Docker's proxy"
         first, *_ = process.arguments() or [process.name()]
@@ -94,7 +88,6 @@ class Lookout:
             if folder.name != self._live.folder().name:
                 return f"{who} of an earlier attempt of job {job.id}"
             return f"{who}, which this job left running" if job.done else who
-        began = datetime.fromisoformat(job.started_at or job.created_at)
-        if process.age() > time.time() - began.timestamp():
+        if process.age() > time.time() - self._live.start_time:
             return f"{who}, which is older than this job"
         return f"{who}, which started after this job and may be serving for it"

@@ -7,7 +7,6 @@ in between, the next one finds the same ended attempt, and stops them itself.
 import asyncio
 import time
 from contextlib import suppress
-from datetime import datetime
 
 from supervisord_agent.files.formats import ExitRecord
 from supervisord_agent.files.tree import Walk
@@ -64,8 +63,7 @@ async def lose(live: LiveJob, this_boot: bool) -> None:
     dropped = await asyncio.to_thread(folder.count_dropped)
     await asyncio.to_thread(folder.tidy)
     if job.restart and not survivors:
-        began = datetime.fromisoformat(job.started_at or job.created_at).timestamp()
-        await _restart(live, f"{cause}.", time.time() - began, ok=False)
+        await _restart(live, f"{cause}.", time.time() - live.start_time, ok=False)
         return
     sequel = _not_restarted(survivors) if job.restart else "It will not be run again."
     reason = f"{cause}, so nobody knows how it ended. {sequel}"

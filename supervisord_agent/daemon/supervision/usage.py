@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import closing, suppress
-from datetime import datetime
 from functools import partial
 
 import psutil
@@ -66,8 +65,7 @@ def measure(jobs: list[LiveJob]) -> dict[str, Usage]:
 
 def _measure(live: LiveJob, tree: list[Process]) -> Usage:
     cpu_seconds, now = sum(process.cpu_seconds() for process in tree), time.time()
-    started = datetime.fromisoformat(live.job.started_at or live.job.created_at).timestamp()
-    then, cpu_then, percent = live.cpu_sample or (started, 0.0, 0.0)
+    then, cpu_then, percent = live.cpu_sample or (live.start_time, 0.0, 0.0)
     if now - then >= _SHORTEST_SPAN:
         percent = round(100 * max(0, cpu_seconds - cpu_then) / (now - then), 1)
         live.cpu_sample = (now, cpu_seconds, percent)
@@ -93,8 +91,7 @@ def silence(live: LiveJob) -> tuple[float, bool]:
         with suppress(OSError):
             if (found := os.stat(live.folder().file(stream))).st_size:
                 writes.append(found.st_mtime)
-    started = datetime.fromisoformat(live.job.started_at or live.job.created_at).timestamp()
-    return max(0, time.time() - max(writes, default=started)), bool(writes)
+    return max(0, time.time() - max(writes, default=live.start_time)), bool(writes)
 
 
 def _how_telling(readers: set[int], process: Process) -> tuple[bool, bool, int, int]:

@@ -4,12 +4,12 @@ import asyncio
 import os
 import re
 import resource
-import signal
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from supervisord_agent.files.job_folder import JobFolder
+from supervisord_agent.rules.states import suggests_sigkill
 from supervisord_agent.store import admission, queries, validation
 from supervisord_agent.system import linux, processes
 from supervisord_agent_client import Invalid, Job, KeyConflict, SvaError, text
@@ -30,7 +30,6 @@ _GATHERING = 0.05
 _LONGEST_COMMIT = 1.0
 _CANCEL_GRACE = 3.0
 _SVA_FAILED = 125
-_KILLED = 128 + signal.SIGKILL
 _REUSED_ID = "The model's provider gave two calls the same id."
 _RLIMITS = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
 _Text = Annotated[str, Meta(max_length=wire.MAX_COMMAND)]
@@ -241,7 +240,7 @@ def _remark(job: Job) -> str:
     said = " ".join(filter(None, [job.reason, *stages]))
     if job.exit_code is None or job.state not in ("succeeded", "failed"):
         return f"\nsva: job {job.id} ended as {job.state}. {said}\n"
-    is_killed = _KILLED in (job.exit_code, *(each.exit_code for each in job.failed_stages))
+    is_killed = suggests_sigkill(job.exit_code, job.failed_stages)
     return f"\nsva: {said}\n" if is_killed or (stages and job.ok) else ""
 
 

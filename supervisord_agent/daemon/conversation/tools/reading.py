@@ -20,6 +20,7 @@ from supervisord_agent_client.protocol.conversation import (
 
 from ...api import streams
 from ...output.masking import Mask
+from ...output.renderer import read_screen
 from ...supervision.live_job import LiveJob
 
 # A job's last output is shown after a little that was already read, for context.
@@ -98,7 +99,7 @@ class Reader:
         return self._show("new", await self._since(start, limit))
 
     async def screen(self) -> Screen:
-        return await streams.screen_of(self.live, self.mask)
+        return await read_screen(self.live.folder(), self.mask)
 
     def as_screen(self, shown: str) -> Report:
         size = self.job.output_bytes
@@ -194,8 +195,12 @@ class Reader:
             if is_faithful and len(whole := text.collapse(tail)) <= limit:
                 lost = ["encoding"] if "\ufffd" in tail else []
                 return Excerpt(offset=0, next_offset=size, size=size, text=whole, losses=lost)
-        shares = _OF_A_SUCCESS if self.job.ok else _OTHERWISE
-        shares = _OF_A_FAILURE if self._has_failed else shares
+        if self._has_failed:
+            shares = _OF_A_FAILURE
+        elif self.job.ok:
+            shares = _OF_A_SUCCESS
+        else:
+            shares = _OTHERWISE
         # The rest of the limit is for the notes on the gaps, and for what is said of the job.
         scale = min(1, max(0, 0.95 * limit - _TWO_NOTES) / sum(shares))
         op = wire.GetExcerpt(self.job.id, start, limit, *(int(scale * each) for each in shares))

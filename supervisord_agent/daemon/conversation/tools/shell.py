@@ -113,13 +113,18 @@ async def recover(call: Call, op: Recover) -> Ran:
     return ran
 
 
+def _is_plain_task(job: Job) -> bool:
+    """It is neither a server nor a program that the model types into."""
+    return ends_by_itself(job) and not (job.ready or job.pty)
+
+
 async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
     """Work in two directories side by side is taken to be unrelated."""
     cwd = validation.shown(wire.to_bytes(spec.cwd))
     tasks = [
         job
         for job in (live.job for live in turn.unfinished())
-        if job.state == "running" and ends_by_itself(job) and not (job.ready or job.pty)
+        if job.state == "running" and _is_plain_task(job)
         if os.path.commonpath([job.cwd, cwd]) in (job.cwd, cwd) and not spec.after
     ]
     return await turn.described(tasks) if tasks else []
@@ -217,7 +222,7 @@ async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | Non
     def keep() -> tuple[State, str]:
         if job.done:  # This may be a repeat of a call that the job outlasted.
             stored.collect(job, is_awaited=True, has_heirs=True)
-        elif began_with and ends_by_itself(job) and not (job.ready or job.pty):
+        elif began_with and _is_plain_task(job):
             stored.outlasts_its_call(job, began_with)
         return stored.keep(job)
 

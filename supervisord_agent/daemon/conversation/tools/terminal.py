@@ -13,14 +13,13 @@ from supervisord_agent_client.text import MENU_QUESTION, clean, hides_cursor
 from ...api import steering
 from ...api.table import Call
 from ...output.read import output_size
+from ...output.screen import spell_key
 from ...supervision.live_job import LiveJob
 from ...wait_deadline import Deadline
 from .reading import Reader, read_before, read_bytes
 from .turn import Turn, tool
 
-_CTRL = r"(\^|c-|(ctrl|control)[-+])"
-_INTERRUPT = re.compile(f"{_CTRL}[cd]")
-_CTRL_C = re.compile(f"{_CTRL}c|\x03")
+_CTRL_C = {"ctrl-c", "\x03"}
 _MOVES_UP = re.compile(rb"\x1b\[\d*[AF]")
 _LONGEST_REDRAW = 64 << 10
 
@@ -38,8 +37,9 @@ async def send(turn: Turn, op: TypeInto) -> Answer:
             f"Nothing was sent, because job {job.id} runs outside your sandbox. "
             "Start your own with shell and pty=true."
         )
-    names = [key.strip().lower() for key in op.keys]
-    is_signal = not job.pty and _are_ctrl_c([*op.text, *names])
+    names = set(map(spell_key, op.keys))
+    pressed = names.union(op.text)
+    is_signal = not job.pty and bool(pressed) and pressed <= _CTRL_C
     if is_signal:
         answer = await steering.press_ctrl_c(turn.call, live, op.token)
         offset = answer.get("offset", size) if answer else None
@@ -49,15 +49,11 @@ async def send(turn: Turn, op: TypeInto) -> Answer:
         refusal = wire.Failure(Invalid.code, "Nothing was sent.", job.id)
         return Answer(await (await turn.reader(live)).result(), refusal)
     ends_a_line = "enter" in names or "\n" in op.text or "\r" in op.text
-    interrupts = any(map(_INTERRUPT.fullmatch, names)) or "\x03" in op.text or "\x04" in op.text
+    interrupts = bool(names & {"ctrl-c", "ctrl-d"}) or "\x03" in op.text or "\x04" in op.text
     prompt = not is_signal and (interrupts or (ends_a_line and job.needs_input))
     output = is_signal or ends_a_line
     await await_reply(live, offset, op.reply_wait, prompt=prompt, output=output, typed=op.text)
     return Answer(await _reply(await turn.reader(live), offset, is_repeat=offset < size))
-
-
-def _are_ctrl_c(keys: list[str]) -> bool:
-    return bool(keys) and all(map(_CTRL_C.fullmatch, keys))
 
 
 async def _type(call: Call, live: LiveJob, op: TypeInto, size: int) -> int | None:
