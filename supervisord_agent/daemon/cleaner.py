@@ -181,7 +181,7 @@ class Cleaner:
             return Cleaned([each for each in jobs if each not in self._undeletable], freed, events)
 
     async def _due_and_fresh(self, cutoff: str, if_unread: str) -> tuple[list[Kept], list[Kept]]:
-        """What cannot go is never among the fresh, lest it cost other jobs their files."""
+        """Files that cannot be deleted are never fresh, or other jobs would lose theirs instead."""
         finished = await self._kept()
         # A job that has ended since it was measured is among the finished, with all its attempts.
         attempts = [each for each in self._attempts.values() if each.job_id in self._live]

@@ -70,8 +70,10 @@ class OwnRelay:
 
     async def stop(self, but_for: str | None = None) -> Process | None:
         """Stop the relays that daemons started. Returns one that it spared for its version."""
+        if not self._may_exist:
+            return None
         spared = None
-        for relay in await asyncio.to_thread(self._find) if self._may_exist else ():
+        for relay in await asyncio.to_thread(self._find):
             if not spared and relay.has_variable(f"SVA_RELAY_VERSION={but_for}"):
                 spared = relay
                 continue
@@ -93,7 +95,7 @@ class OwnRelay:
         return [each for each in processes.every_process() if each.has_variable(mark)]
 
     def _start(self, settings: RelaySettings, version: str) -> Process | None:
-        # The relay of a backup would be the box's twin.
+        # A backup of the home must not start a second relay under the box's name.
         if (settings.home, settings.walls) != (str(self._home), _own_walls()):
             raise Invalid(
                 "it was set up for a home at another path, or across a sandbox's wall. To run it "

@@ -23,7 +23,7 @@ _SERVING = signal.SIGUSR1
 _SIGNALS = {_SERVING, signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _IS_OUR_CHILD = "SVA_UNDER_PID_ONE"
 _EXPLAINED_FAILURE = 125
-_RESTART_PAUSE = 1.0
+_PAUSE = 1.0  # Before a daemon that has ended is started again.
 _GRACE = 5.0
 _REASON = "Stopped because its container was told to stop."
 # With the grace period, these fit in the 10 s that Docker waits before it kills the container.
@@ -40,11 +40,7 @@ def run(home: Home, take_over: bool) -> int:
     # A client in this container may have been quicker to start a daemon.
     daemon = _start_daemon(home, take_over or not is_served_from_outside(home))
     while True:
-        got = (
-            signal.sigwaitinfo(_SIGNALS)
-            if daemon
-            else signal.sigtimedwait(_SIGNALS, _RESTART_PAUSE)
-        )
+        got = signal.sigwaitinfo(_SIGNALS) if daemon else signal.sigtimedwait(_SIGNALS, _PAUSE)
         if got is None:
             # Two containers that share a home must not take it from each other without end.
             daemon = None if is_served_from_outside(home) else _start_daemon(home, take_over=True)

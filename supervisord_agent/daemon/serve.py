@@ -101,7 +101,8 @@ async def serve(
             cleaner.may_run.set()
             return lifted is not None
 
-        # Looking at a backup must not clean it up. With no work to repeat, using it activates it.
+        # A copy is not cleaned up until it is activated, since it may be a backup. If it has no
+        # stored work, its first job activates it.
         if not is_copy:
             cleaner.may_run.set()
         elif found is None:

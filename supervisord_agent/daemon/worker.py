@@ -56,7 +56,7 @@ def start_fork_server() -> None:
 
 
 async def watch_fork_server(on_loss: Callable[[SvaError], None]) -> None:
-    """Only a new daemon can have another."""
+    """The daemon has threads by now, so it cannot fork another. It must stop instead."""
     with suppress(ConnectionError):
         await asyncio.get_running_loop().sock_recv(_fork_server, 1)
     on_loss(SvaError("The helper sva-workers was killed, so the daemon has stopped. Jobs run on."))

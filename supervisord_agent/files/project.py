@@ -71,7 +71,7 @@ def changes(place: Place, since: float, seconds: float, avoid: Container[str]) -
 
 @lru_cache(_LISTINGS_KEPT)
 def _listing_at(place: Place, moment: float) -> _Listing:
-    """The first walk fills it."""
+    """The arguments are only the cache's key. The first walk fills it, and later ones compare."""
     return {}
 
 
@@ -87,8 +87,7 @@ def _walk(
     root: str, first: str, since: float, avoid: Container[str], listing: _Listing
 ) -> Iterator[tuple[str, float]]:
     """Each path and when it changed, beginning with the folder `first`. An ignored one has 0."""
-    users = "".join(_EXCLUDES_FILE.findall(_read("~/.gitconfig"))[-1:]) or "~/.config/git/ignore"
-    lines = f"{_read(users)}\n{_read(f'{root}.git/info/exclude')}".splitlines()
+    lines = [*_users_excludes(), *_read(f"{root}.git/info/exclude").splitlines()]
     ahead = deque([(root, _rules(root, _NEVER_SOURCE + lines))])
     while ahead:
         folder, rules = ahead.pop()
@@ -113,12 +112,17 @@ def _walk(
         yield folder, 0
 
 
+def _users_excludes() -> list[str]:
+    named = _EXCLUDES_FILE.findall(_read("~/.gitconfig")) or [""]
+    return _read(named[-1] or "~/.config/git/ignore").splitlines()
+
+
 def _entries(folder: str, avoid: Container[str]) -> Iterator[tuple[str, float]]:
     for entry in (each for each in list(os.scandir(folder)) if each.path not in avoid):
         with suppress(OSError):
             # Unlike the time of modification, this one also shows a `mv` or a `cp -p`.
             changed = entry.stat(follow_symlinks=False).st_ctime
-            yield entry.path + "/" * entry.is_dir(follow_symlinks=False), changed
+            yield f"{entry.path}/" if entry.is_dir(follow_symlinks=False) else entry.path, changed
 
 
 def _rules(folder: str, lines: list[str]) -> _Rules:

@@ -37,7 +37,8 @@ class Walk:
 
     def _walk(self, top: str) -> Iterator[None]:
         # For each folder on the way here: its status, and the subfolders that are still to do.
-        trail = [(os.fstat(self._here), tops := [top])]
+        tops = [top]
+        trail = [(os.fstat(self._here), tops)]
         while tops:
             yield
             status, subfolders = trail[-1]

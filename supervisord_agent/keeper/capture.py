@@ -34,7 +34,7 @@ _FAIR_SHARE = 0.75
 ROOM_CHECK_INTERVAL = 0.25
 # The job itself may be about to free that room, so it does not wait for long.
 _ROOM_TIMEOUT = 10.0
-# How long a reader keeps its place while no daemon speaks for it.
+# How long the job still waits for a slow reader while no daemon is connected.
 _READER_GRACE = 10.0
 
 _held = memoryview(bytearray(4)).cast("i")  # A C int, for the kernel to fill in.
@@ -66,7 +66,8 @@ class Capture:
 
     def pace(self, read_to: int | None) -> None:
         """Keep all from this offset on, where the slowest reader is. `None`: there is no reader."""
-        self._read_to, self._paced_until = read_to or 0, 0.0 if read_to is None else NEVER
+        self._read_to = read_to or 0
+        self._paced_until = 0.0 if read_to is None else NEVER
         self._full_until = 0.0  # What the reader has had can be freed.
 
     def await_next_daemon(self) -> None:
@@ -105,7 +106,7 @@ class Capture:
             self._give_way()
 
     def whole_if_small(self) -> bytes:
-        """Otherwise nothing. It saves the daemon a trip to the disk before it can answer."""
+        """All the output if it is small, or else b"". The daemon then need not read the file."""
         with suppress(OSError):
             if 0 < self.size <= _BLOCK and not self._holes:
                 return self._folder.read_start(self.stream, self.size)

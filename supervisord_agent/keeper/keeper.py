@@ -70,12 +70,12 @@ class Keeper:
         self._prompts: PromptDetector | None = None
         self._deadline = NEVER
         self._time_left: float | None = None
-        """Of the time limit, while the job is paused."""
+        """While the job is paused, the seconds that are left of its time limit."""
         self._why: Why = "exited"
         self._reason: str | None = None
         self._cancellation: Cancellation | None = None
         self._pacer: _socket.socket | None = None
-        """The daemon that last spoke for the readers."""
+        """The daemon that sent the last `pace` order."""
         self._receipts = protocol.Receipts()
         self._exit_record: ExitRecord | None = None
         self._recorded = self._has_leftovers = self._ends_with_output = False
@@ -335,8 +335,9 @@ class Keeper:
                 del self._peers[peer]
                 peer.close()
                 self.reusable &= peer is not self._daemon
-                for capture in self._captures.values() if peer is self._pacer else ():
-                    capture.await_next_daemon()
+                if peer is self._pacer:
+                    for capture in self._captures.values():
+                        capture.await_next_daemon()
             case {"type": "watch", "stream": stream, "offset": int() as offset}:
                 if watched := self._captures.get(stream):
                     watched.watched_from = min(offset, watched.watched_from)

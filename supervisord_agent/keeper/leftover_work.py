@@ -38,7 +38,7 @@ class LeftoverWork:
         effort = _Effort(members, self._tree.cpu_seconds, self._captures)
         if has_worked := effort.shows_work_since(self._effort):
             self._worked_at = effort.at
-        # Frequent questions must not cut the work into parts too small.
+        # Keep the old sample until the next is due, or frequent calls would each see too little.
         if has_worked or effort.at >= self.due:
             self._pause = _SHORTEST_PAUSE if has_worked else min(2 * self._pause, _LONGEST_PAUSE)
             self._effort, self.due = effort, effort.at + self._pause

@@ -207,7 +207,7 @@ class ProcessTree:
             self._signal_main(first_signal)
         if self._main is not None:
             grace = self._grace = min(grace, self._grace)
-            if first_signal is not None:  # A new daemon sends it again, which cuts no wait short.
+            if first_signal is not None:  # A new daemon repeats the order, so keep waiting.
                 self._next_kill = time.monotonic()
                 return
             self._main, self._next_kill = None, NEVER
@@ -225,7 +225,7 @@ class ProcessTree:
         """Like `stop`, but with an INT before the TERM."""
         if not self.is_stopping():
             self._interruption = interruption.interrupt(self._job_members, self.pid, grace)
-            self._pause = None  # It lets each process go on in its turn.
+            self._pause = None  # The interruption continues each process itself.
         self._next_kill = min(self._next_kill, time.monotonic() + grace)
 
     def _signal_main(self, number: int) -> None:

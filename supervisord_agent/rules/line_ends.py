@@ -12,7 +12,7 @@ _UNQUOTED_CRLF = re.compile(
 
 
 def for_bash(script: bytes) -> bytes:
-    """CRs stay if all are quoted, as in an HTTP request, or may be only a heredoc's."""
+    """The CRs stay if all are in quotes, as in an HTTP request, or if they may be a heredoc's."""
     if b"\r" not in script or not _UNQUOTED_CRLF.match(script):
         return script
     if b"<<" in script and _PLAIN_LINE_END.search(script):

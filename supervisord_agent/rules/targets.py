@@ -43,7 +43,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
         return name not in self.digests and self.values.get(name) == value
 
     def choosing(self) -> set[str]:
-        """A path in `VIRTUAL_ENV` or `GITHUB_ENV` is left out: it is another in each CI step."""
+        """A path in `VIRTUAL_ENV` or `GITHUB_ENV` is left out, as each CI step has its own."""
         paths = {name for name, value in self.values.items() if to_bytes(value).startswith(b"/")}
         named = filter(_CHOOSES.fullmatch, self.values.keys() | self.digests.keys())
         return {

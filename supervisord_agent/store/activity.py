@@ -16,12 +16,12 @@ _IS_BETWEEN_ATTEMPTS = (
     "EXISTS (SELECT 1 FROM jobs WHERE id = job_id AND json_extract(progress, '$.attempt') > 1)"
 )
 _IS_RESTARTING = f"{IS_SERVICE} AND {_IS_BETWEEN_ATTEMPTS}"
-# Tasks that need only a slot, now or after the pause before a retry.
+# Tasks that need only a slot, now (?1) or after the pause before a retry (by ?2).
 _STARTABLE = (
     f"SELECT job_id FROM waiting WHERE NOT {IS_SERVICE} AND {UNBLOCKED} "
     f"AND due_at <= ?2 AND (due_at <= ?1 OR {_IS_BETWEEN_ATTEMPTS})"
 )
-# Tasks that wait for a starting service. Only recent ones, since it may never be ready.
+# Tasks that wait for a starting service. It may never be ready, so they must be newer than ?3.
 _AWAITING_READINESS = (
     "SELECT DISTINCT task.id FROM jobs AS service INDEXED BY jobs_unfinished "
     "CROSS JOIN dependencies ON after_id = service.id CROSS JOIN waiting USING (job_id) "
@@ -95,7 +95,9 @@ def measure(db: sqlite3.Connection) -> Activity:
         queued=value(f"SELECT count(*) FROM waiting WHERE NOT {IS_SERVICE}"),
         startable=tally(
             f"{_STARTABLE} UNION ALL {_AWAITING_READINESS}",
-            *(now, timestamp(LONGEST_RETRY_PAUSE), timestamp(-_LONGEST_START_UP)),
+            now,
+            timestamp(LONGEST_RETRY_PAUSE),
+            timestamp(-_LONGEST_START_UP),
         ),
         unread=tally(unread, timestamp(-grace)) if grace else Tally(0, []),
         services=tally(f"{running} AND {IS_SERVICE} UNION ALL {restarting}", most=-1),
@@ -106,10 +108,11 @@ def measure(db: sqlite3.Connection) -> Activity:
 
 
 def results_after(db: sqlite3.Connection, store_id: str, seq: int, since: str) -> int:
-    """How many tasks ended after both that event and that time. Another store's `seq` is 0."""
+    """How many tasks ended after that event and that time. Another store's `seq` counts as 0."""
     count: int = db.execute(
         "SELECT count(*) FROM jobs WHERE finished_at > ? "
-        f"AND finished_seq > (SELECT (store.id = ?) * ? FROM store) AND NOT {IS_SERVICE}",
+        "AND finished_seq > (SELECT CASE store.id WHEN ? THEN ? ELSE 0 END FROM store) "
+        f"AND NOT {IS_SERVICE}",
         (since, store_id, seq),
     ).fetchone()[0]
     return count

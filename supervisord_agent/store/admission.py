@@ -115,8 +115,8 @@ def create(tx: Transaction, submission: Submission, digest: bytes) -> Job:
         queues.refuse_under_embargo(tx)
     if at_once:
         job = replace(job, state="running", started_at=now)
-    # `max_queued` spares a firing, which cannot try again, and a restart or a service that only a
-    # hold keeps waiting, since the job that it replaces has been ended.
+    # `max_queued` does not refuse a scheduled job, which cannot try again. Nor does it refuse a
+    # restart, or a service that has no delay or dependency: their old job may be gone already.
     is_spared = at_once or job.schedule or job.previous_id or (spec.service and not is_held_back)
     if not is_spared and (queued := tx.memory.queued.total()) >= tx.settings.max_queued:
         raise QueueFull(
@@ -180,8 +180,9 @@ def by_key(tx: Transaction, submission: Submission) -> wire.Started | None:
         with suppress(Invalid):  # It may be only another spelling of the directory.
             work = tx.value("SELECT work FROM jobs WHERE id = ?", job_id)
             is_same_work = work == submission.work_digest()
-    # A session moves on, as when the job itself exports a variable.
-    difference = _difference(tx, job, submission, is_same_work, not submission.spec.session)
+    # A session's variables are not compared, because the job itself may have changed them.
+    inherited_too = not submission.spec.session
+    difference = _difference(tx, job, submission, is_same_work, inherited_too)
     if difference or _is_another_restart(tx, job, submission):
         how = f"with {difference}" if difference else "which is not a restart of this job"
         conflict = f"The key {key!r} already started job {job_id}, {how}."

@@ -215,7 +215,7 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
     """`None` says that the job no longer waits for input."""
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
-        count = job.prompts + (prompt is not None and is_new)
+        count = job.prompts + 1 if prompt is not None and is_new else job.prompts
         job = amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_new:
             announce(tx, "job.needs_input", job)
@@ -240,6 +240,10 @@ def note_restart(tx: Transaction, old: Job, restart: Cancellation) -> None:
 
 
 def note_shown(tx: Transaction, services: list[Job]) -> None:
+    """Record whether the inbox last showed each as a crash loop, or as a result.
+
+    An acknowledgement of the crash loop must not also mark a later result as read.
+    """
     tx.db.executemany(
         "UPDATE jobs SET warning_shown = ?1 WHERE id = ?2 AND warning_shown != ?1",
         [(not job.done, job.id) for job in services],

@@ -159,10 +159,12 @@ def peek_unread(
     tx: Transaction, owner: str, op: wire.PeekInbox, hidden: Iterable[str]
 ) -> InboxHead:
     but = {*op.but, *hidden, *tx.acknowledged}
+    # `+owner` keeps SQLite from going through all of the owner's jobs by their index.
     total = tx.value(
         "SELECT (SELECT count(*) FROM jobs WHERE owner = ?1 AND unread_seq IS NOT NULL) - count(*) "
         "FROM json_each(?2) CROSS JOIN jobs ON jobs.id = value WHERE +owner = ?1 AND unread_seq",
-        *(owner, json.dumps([*but])),
+        owner,
+        json.dumps([*but]),
     )
     if not total:
         return InboxHead([], 0)
@@ -245,6 +247,6 @@ def list_jobs(
 
 
 def _found_by(*searches: str) -> str:
-    """Otherwise SQLite walks through all jobs from the newest, because that needs no sorting."""
+    """A subquery makes SQLite use the indexes. It would rather scan all jobs than sort a few."""
     found = " UNION ALL ".join(f"SELECT number FROM jobs {search}" for search in searches)
     return f"number IN ({found})"

@@ -62,7 +62,7 @@ def has_room_for(tx: Transaction, job: Job) -> bool:
 
 
 def refuse_under_embargo(tx: Transaction) -> None:
-    """Work that is stored now would be started by a daemon in other surroundings."""
+    """This daemon may not start stored work, so a daemon in other surroundings would run it."""
     if tx.embargo:
         raise Invalid(f"No job can be queued, retried or scheduled here, because {tx.embargo}.")
 
@@ -74,12 +74,12 @@ def is_held(tx: Transaction) -> bool:
 
 def _startable(tx: Transaction) -> Iterator[str]:
     """The jobs to start, by priority and then by age."""
-    if not (with_jobs := +tx.memory.queued):
+    if not (with_jobs := {queue for queue, count in tx.memory.queued.items() if count}):
         return
     tx.db.execute(f"UPDATE waiting SET {DUE} WHERE due_at > '' AND due_at <= ?", (timestamp(),))
     running = tx.memory.running.copy()
     candidates, settings = [], _in_force(tx)
-    for queue in with_jobs.keys() - tx.memory.paused:
+    for queue in with_jobs - tx.memory.paused:
         candidates += tx.db.execute(
             "SELECT -priority, position, job_id, queue FROM waiting "
             f"WHERE blockers = 0 AND {DUE} AND queue = ? ORDER BY priority DESC, position LIMIT ?",

@@ -66,7 +66,7 @@ def evicted(oldest_first: list[Kept], room: int) -> list[Kept]:
     """Which files must go, so that the rest fit in `room`.
 
     Read results go before unread ones. Each time, the owner with the most loses its oldest.
-    A job is spared after all if the large ones that come later in that order make room enough.
+    A small job is kept after all if the larger ones that were chosen after it free enough.
     """
     owned: Counter[str] = Counter()
     for job in oldest_first:
@@ -109,7 +109,7 @@ def mark_cleaned(tx: Transaction, cleaned: list[Kept], remains: Container[str]) 
 
 
 def expired_events(tx: Transaction, after: int, cutoff: str) -> int:
-    """The last of the next batch that is old. A time in the future is from a wrong clock."""
+    """The `seq` of the next batch's last old event. It passes over any dated in the future."""
     for seq, at in tx.db.execute(
         "SELECT seq, at FROM events WHERE seq > ? AND at <= ? ORDER BY seq LIMIT ?",
         (after, timestamp(), 4 * BATCH),
@@ -129,6 +129,7 @@ def drop_events(tx: Transaction, last: int) -> int:
 
 
 def forget_jobs(tx: Transaction) -> bool:
+    """Delete a batch of old jobs with their keys. Returns whether there were any."""
     rows = tx.db.execute(
         "SELECT id, finished_seq FROM jobs WHERE finished_at < ? AND disk IS NULL LIMIT ?",
         (timestamp(-KEY_MEMORY), BATCH),

@@ -46,7 +46,7 @@ class StoredState:
             owner += f"\0{msgspec.json.encode(sandbox).decode()}"
         self.path = f"{home}/sessions/{sessions.name_for(owner)}"
         self.unkept: list[str] = []
-        """The options that the jobs given to `keep` have set in vain."""
+        """The shell options that jobs have set, but that `keep` does not carry over."""
 
     def read(self) -> State:
         try:
@@ -103,7 +103,9 @@ class StoredState:
             return taken_at < datetime.fromisoformat(later.created_at).timestamp()
         return False
 
-    def collect(self, job: Job, is_awaited: bool, has_heirs: bool) -> tuple[State, Fate | None]:
+    def collect(
+        self, job: Job, is_awaited: bool, has_dependants: bool
+    ) -> tuple[State, Fate | None]:
         """Take the changes of a job that outlasted its call, unless the session has moved on.
 
         A result that nobody awaits can arrive between two commands, so then any command counts as
@@ -118,15 +120,14 @@ class StoredState:
             if changes is None:
                 return state, "lost"
             marks, inherited = changes.marks(), (self._marks_in(it, "taken") for it in job.after)
-            is_in_use = os.path.getmtime(self.path) > os.path.getmtime(late)
-            if state.marks() - marks.union(self._marks_in(job.id, "late"), *inherited) or (
-                is_in_use and not is_awaited
-            ):
+            known_to_job = marks.union(self._marks_in(job.id, "late"), *inherited)
+            was_used_since = os.path.getmtime(self.path) > os.path.getmtime(late)
+            if state.marks() - known_to_job or (was_used_since and not is_awaited):
                 return state, None if marks <= state.marks() else "did_not_take"
             self._write(state := state.plus(changes))
             sessions.write(str(self._file(job.id, "taken")), " ".join(marks).encode())
             late.unlink()
-            if not has_heirs:  # It may hold secrets.
+            if not has_dependants:  # No job will need the file, and it may hold secrets.
                 self._file(job.id, "changes").unlink()
         return state, "took" if marks else None
 
@@ -166,9 +167,9 @@ def with_inheritance(tx: Transaction, job: Job, launch_spec: bytes) -> bytes:
         return launch_spec
     stored, spec = of_job(tx, job), json.loads(launch_spec)
     for earlier in filter(None, (queries.by_id_if_known(tx, each) for each in job.after)):
-        is_due = earlier.done and not stored.took_before(earlier, job)
-        if is_due and (changes := stored.changes_of(earlier)):
-            if earlier.cwd != job.cwd:  # It was sent somewhere else.
+        is_lacking = earlier.done and not stored.took_before(earlier, job)
+        if is_lacking and (changes := stored.changes_of(earlier)):
+            if earlier.cwd != job.cwd:  # This job was given a directory of its own.
                 changes = replace(changes, cwd=None)
             spec["prelude"] = inheriting(spec["prelude"], changes)
     return encode_launch_spec(spec)

@@ -160,7 +160,7 @@ class Store:
         except sqlite3.Error as error:
             raise database.explain(self._home, error) from error
         finally:
-            if self._thread.stopping:  # Its last word must find the event loop still open.
+            if self._thread.stopping:  # The thread reports its end to the event loop.
                 await self._thread.stopping
         return self
 
@@ -232,12 +232,12 @@ class Store:
 
         def save(tx: Transaction) -> None:
             mark = "UPDATE jobs SET warning_shown = 0, unread_seq = NULL WHERE id = ?"
-            tx.db.executemany(mark, zip(job_ids))
+            tx.db.executemany(mark, [(job_id,) for job_id in job_ids])
 
         def forget(saved: asyncio.Future[None]) -> None:
             timer.cancel()
             self._acknowledged.difference_update(job_ids)
-            saved.exception()  # Nobody need be waiting.
+            saved.exception()  # Retrieve any error, or asyncio logs it if nobody waits.
 
         self._acknowledged.update(job_ids)
         saved = self._loop.create_future()

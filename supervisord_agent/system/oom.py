@@ -4,8 +4,8 @@ import os
 
 from . import linux
 
-# In thousandths of all memory. A job is picked before the daemon unless that has a quarter of it,
-# and a small job is still not picked before a much larger program of the user's.
+# In thousandths of all memory. So the kernel kills a job before the daemon, unless the daemon has
+# a quarter of all memory. It still kills a much larger program of the user's before a small job.
 _HANDICAP = 250
 _HIGHEST = 1000
 _SCORE = "/proc/self/oom_score_adj"

@@ -131,8 +131,10 @@ class Process:
         size, start_code, env_start, env_end = map(now._field, (23, 26, 50, 51))
         if start_code:
             return len(block) >= env_end - env_start
-        # A zombie or a kernel thread has no memory, and gVisor shows no addresses at all.
-        return not size or not ((ours := inspect(os.getpid())) and ours._field(26))
+        if not size:  # A zombie or a kernel thread has no memory.
+            return True
+        ours = inspect(os.getpid())
+        return ours is None or not ours._field(26)  # gVisor shows no addresses, not even ours.
 
     def read(self, name: str) -> bytes:
         """One of its files in /proc."""
@@ -147,8 +149,10 @@ class Process:
 
 def set_title(title: bytes) -> None:
     """Put this in place of our arguments, which takes us out of reach of `pkill -9 -f python`."""
-    if (ours := inspect(os.getpid())) and (size := ours._field(49) - ours._field(48)) > len(title):
-        linux.overwrite(ours._field(48), title.ljust(size, b"\0"))
+    if ours := inspect(os.getpid()):
+        start, end = ours._field(48), ours._field(49)
+        if end - start > len(title):
+            linux.overwrite(start, title.ljust(end - start, b"\0"))
 
 
 def inspect(pid: int) -> Process | None:
@@ -172,7 +176,9 @@ def send_signals(process: Process, *signals: int) -> None:
     Without pidfds, its PID could be reused in the moment between the check and the signal.
     """
     with _pidfd_of(process) as pidfd, suppress(ProcessLookupError, PermissionError):
-        for number in signals if process.is_alive() else ():
+        if not process.is_alive():
+            return
+        for number in signals:
             if pidfd is None:
                 os.kill(process.pid, number)
             else:

@@ -1,7 +1,7 @@
 """How a process is confined, and whether a caller is walled in more tightly than this one.
 
-A wall takes rights away, as a sandbox does. A priority, a set of CPUs or a `ulimit` is none. Walls
-are read only from what one process may learn about any other, because sshd's hide the rest.
+A wall takes rights away, as a sandbox does. A priority, a set of CPUs or a `ulimit` is not a wall.
+To find walls, this reads only what /proc shows of every process, because sshd's hide the rest.
 
 A confinement names each way in which a process differs from an ordinary one, and gives a value to
 compare. Some of these ways are walls, and the others only limit what it can use.
@@ -145,7 +145,7 @@ def beyond(first: Confinement, second: Confinement) -> list[str]:
     return [way for way, value in first.items() if second.get(way) != value]
 
 
-def may_succeed(new: Confinement, old: Confinement) -> bool:
+def may_be_the_same(new: Confinement, old: Confinement) -> bool:
     """Whether `new` may be `old` set up again, as by a reboot or a container's restart."""
     ways = beyond(new, old)
     if not all(way in old and way in (*NAMESPACES, PID_NAMESPACE) for way in ways):

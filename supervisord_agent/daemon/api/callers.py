@@ -30,8 +30,8 @@ class Callers:
     def admit(self, caller: Caller, op: wire.Op[Any]) -> None:
         """Call this before each request. It raises if the caller may not make it."""
         if self._accepted_in is not None and self._may_replace(caller):
-            # A daemon of this caller's might end the embargo. One that cannot be seen is outside
-            # our PID namespace, so it is worth a try.
+            # A daemon that this caller starts might be free of the embargo. A caller that we
+            # cannot see is outside our PID namespace, so it is worth a try.
             theirs = _confinement_of(caller.peer)
             if theirs is None or not walls.beyond(theirs, self._accepted_in):
                 caller.suggest_replacing()

@@ -53,9 +53,10 @@ async def wait(call: Call, op: wire.Wait) -> Job:
     if not op.ids:
         raise Invalid("There is nothing to wait for. Give at least one job id.")
     jobs = await call.daemon.supervisor.track(call.owner, op.ids)
-    for live in jobs if call.wait != 0 and not op.or_input else ():
-        if live.attendant == call.caller.connection:  # It wants the result, and not the output.
-            live.expect_no_reader()
+    if call.wait != 0 and not op.or_input:
+        for live in jobs:
+            if live.attendant == call.caller.connection:  # It wants the result, not the output.
+                live.expect_no_reader()
     live = await _first(jobs, call.wait, op.or_input)
     return await call.daemon.views.one(live.job, live.small_output, measured=True)
 

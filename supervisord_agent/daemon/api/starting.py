@@ -104,11 +104,11 @@ async def restart(call: Call, op: wire.Restart) -> Restarted:
         await call.daemon.supervisor.cancel(live, op.grace, promise)
     new = await directories.submit(store, accept_restart, submission)
     for earlier in await store.run(dependencies.never_met, old):
-        awaited = "is not ready" if earlier.is_service else "has not succeeded"
+        unmet = "is not ready" if earlier.is_service else "has not succeeded"
         how = earlier.broken_stages[0] if earlier.ok and earlier.broken_stages else earlier.state
         warnings.append(
             f"Job {new.id} runs although it was to come after job {label(earlier)}, which "
-            f"{awaited if earlier.id in old.after else 'has not ended'} ({how})."
+            f"{unmet if earlier.id in old.after else 'has not ended'} ({how})."
         )
     if op.with_skipped:
         for skipped in await store.run(dependencies.skipped_because_of, new):
@@ -187,7 +187,7 @@ async def _check_confinement(
 ) -> None:
     """Refuse new work that would run in a stranger's confinement, or without its sandbox.
 
-    A known key is not new.
+    A key that has a job already is not new work, so it is let through.
     """
     daemon = call.daemon
     objection = stranger = daemon.callers.objection(call.caller)

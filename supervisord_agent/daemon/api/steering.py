@@ -36,7 +36,7 @@ async def cancel(call: Call, op: wire.Cancel) -> Job:
 def cancellation_of(
     call: Call, job: Job, by: str | None = None, reason: str | None = None
 ) -> Cancellation:
-    """A caller that gives no name is known by its owner, which the job's own need not be told."""
+    """A caller that gives no name is named by its owner, unless that is the job's owner too."""
     cancellation = Cancellation(reason=reason) if reason else Cancellation()
     if by or call.owner != job.owner:
         cancellation["by"] = by or f"owner {call.owner!r}"
@@ -144,7 +144,7 @@ async def send(call: Call, op: wire.Send) -> Job:
 
 
 async def _offset_without_sending(live: LiveJob, token: str | None) -> int:
-    """As for any send with a known token, the offset is that of the first one."""
+    """The offset at which the job took the input with this token, or else the output's size."""
     # While the lock is held, input is on its way, and a slow job could keep us waiting for long.
     if token and not live.sending.locked():
         async with live.sending:

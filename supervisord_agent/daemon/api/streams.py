@@ -19,7 +19,7 @@ from .table import Call, handles
 
 _MOST_MATCHES = 100
 _NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
-# A daemon that is stopping drops its requests too, and must be gone before this has passed.
+# A stopping daemon cancels `pace` requests too. It must exit before it forgets their readers.
 _LEAST_LINGER = 1.0
 
 # Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.

@@ -80,7 +80,7 @@ def _objection(tx: Transaction, own: Confinement, on_demand: bool, copied: bool)
         )
     # Whoever starts a daemon by hand has chosen its confinement.
     ways = walls.beyond(own, last.confinement) if on_demand else []
-    if ways and not walls.may_succeed(own, last.confinement):
+    if ways and not walls.may_be_the_same(own, last.confinement):
         return Embargo(
             f"the daemon was started with its own {walls.describe(ways)}, and this work "
             f"was accepted outside that. Run `sva list` outside it or, {activate}",

@@ -58,7 +58,7 @@ _NO_VALUE = re.compile(
 
 
 class _View(NamedTuple):
-    """What a sandboxed job can surely read. A mask would tell it if a guess at more is right."""
+    """What a sandboxed job can surely read. Masks from other files would confirm its guesses."""
 
     granted: list[str]
     hidden: list[str]

@@ -126,7 +126,8 @@ def _label(written: str, sign: str) -> _Label | None:
     """`None` if the name does not say secret."""
     name = "_" + re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", written.strip("-_")).upper()
     is_variable, is_space = written.isupper() and sign.startswith("="), not sign.strip(" \"'")
-    widest = _QUOTED if sign.endswith(("'", '"')) else _REST_OF_LINE if is_variable else _BARE
+    unquoted = _REST_OF_LINE if is_variable else _BARE
+    widest = _QUOTED if sign.endswith(("'", '"')) else unquoted
     if name.endswith(("_AUTHORIZATION", "_BEARER")):
         return _Label("TOKEN", widest, None)
     if _OTHER_NAME.search(name) or (written == "PASS" and not is_variable):  # A test's verdict.
@@ -166,6 +167,7 @@ def _is_random(value: str) -> bool:
     parts = _PART.findall(value)
     switches = len(parts) - len(re.findall(r"[^\W_]+", value))
     rest = "".join(each for each in parts if not _PRONOUNCEABLE.fullmatch(each)).encode()
+    # A character is no surprise if it continues a run such as `aa`, `ab` or `a1b`.
     triples = zip(b"  " + rest, b" " + rest, rest, strict=False)
     surprises = sum(c - b not in (0, 1) and c - a != 1 for a, b, c in triples)
     return switches >= 3 and surprises >= max(8, min(0.4 * len(value), 12))

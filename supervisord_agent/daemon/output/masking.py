@@ -92,7 +92,8 @@ class Mask:
         pieces = []
         if self.expects_more:
             stop = min(stop, labels.undecided_from(data))
-        for begin, end, stand_in in self._find(data, self.expects_more) if self else ():
+        secrets = self._find(data, self.expects_more) if self else ()
+        for begin, end, stand_in in secrets:
             if self.expects_more and end == len(data):
                 stop = min(stop, begin)
             elif begin < stop and end > start:
@@ -152,14 +153,18 @@ class Mask:
                 for (length, salt), hashes in candidates.items():
                     if stand_in := hashes.get(hash_of(data[at : at + length], salt)):
                         yield at, at + length, stand_in
-                    # Only the outline can tell, so take it only at the start of a word.
-                    elif last_word <= at > len(data) - length and not data[at - 1 : at].isalnum():
+                    # A half-printed secret has no hash to check, so it must at least start a word.
+                    elif at >= last_word and at + length > len(data) and _starts_a_word(data, at):
                         yield at, len(data), next(iter(hashes.values()))
         for value in labels.find(data, is_unfinished):
             yield value.begin, value.end, chr(_FIRST_STAND_IN)
 
 
 NO_MASK = Mask(is_on=False)
+
+
+def _starts_a_word(data: bytes, at: int) -> bool:
+    return not data[at - 1 : at].isalnum()
 
 
 def gained_in(folder: JobFolder) -> list[str]:

@@ -133,7 +133,7 @@ def _is_drawn(written: bytes) -> bool:
 
 @lru_cache(maxsize=16)
 def _kept(path: str, mask: Mask, rows: int, columns: int) -> Terminal:
-    """It needs no lock, because a job has one rendering at a time."""
+    """One for each job and mask. It needs no lock, because a job has one rendering at a time."""
     return Terminal(rows, columns)
 
 

@@ -60,7 +60,7 @@ class Secrets:
         return await self._store.read(read)
 
     async def _of_env_files(self, jobs: Iterable[Job]) -> set[str]:
-        """None without a job, or any caller could have its guesses at a file checked."""
+        """Only for a job's output. In any other text, a mask would confirm a guess at a secret."""
         digests: set[str] = set()
         for job in jobs:
             found = await env_files.digests_for(self._home, job)

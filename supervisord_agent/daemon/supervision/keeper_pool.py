@@ -118,6 +118,7 @@ class KeeperPool:
             pid = await asyncio.to_thread(self._spawn, theirs)
             launcher = socket.socket(fileno=ours.detach())
         launcher.setblocking(False)
+        # The event loop keeps only a weak reference to a task.
         self._listening = asyncio.create_task(self._listen(launcher, pid))
         return launcher
 

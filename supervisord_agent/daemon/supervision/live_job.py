@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
 
@@ -35,6 +35,12 @@ REACH_KEEPER = "start or reach its keeper"
 _READERS_RETURN = 3.0
 
 
+class _Order(NamedTuple):
+    kind: str
+    fields: Message
+    answer: asyncio.Future[Message | None]
+
+
 class LiveJob:
     def __init__(self, home: str, store: Store, job: Job) -> None:
         self._loop = asyncio.get_running_loop()
@@ -55,17 +61,18 @@ class LiveJob:
         self.ending: ExitRecord | None = None
         """How the last attempt ended, even if that cannot be stored yet."""
         self.cpu_sample: tuple[float, float, float] | None = None
+        """When `usage.py` last looked, the CPU seconds by then, and the percentage it reported."""
         self.attendant: bytes | None = None
         """The connection that started the job, and may go on to set its pace."""
         self.cancellation: Cancellation = {}
-        """Of the first request to stop it."""
+        """Who first asked to stop it, and why."""
         self.keeper_level = 0
         self._link: KeeperLink | None = None
         self._is_walled_out = False
         # Orders are kept until they are answered, so they can be sent again after a reconnect.
         self._grace: float | None = None
         self._first_step: Message = {}
-        self._orders: dict[str, tuple[str, Message, asyncio.Future[Message | None]]] = {}
+        self._orders: dict[str, _Order] = {}
         self._watches: dict[str, int] = {}
         self._written: dict[str, int] = {}
         self._slowest_readers: dict[str, tuple[int, int] | None] = {}
@@ -150,7 +157,8 @@ class LiveJob:
 
     def _drop_orders(self) -> None:
         while self._orders:
-            self._orders.popitem()[1][2].set_result(None)
+            _, order = self._orders.popitem()
+            order.answer.set_result(None)
 
     def stop(self, grace: float, cancellation: Cancellation, first_step: Message) -> None:
         """`first_step` has the fields of the keeper's order that say what comes before TERM."""
@@ -166,9 +174,9 @@ class LiveJob:
         if self.job.done:
             return None
         if token not in self._orders:
-            self._orders[token] = (kind, fields, self._loop.create_future())
+            self._orders[token] = _Order(kind, fields, self._loop.create_future())
             self._send(kind, token=token, **fields)
-        answer = await asyncio.shield(self._orders[token][2])
+        answer = await asyncio.shield(self._orders[token].answer)
         self.require_access()
         return answer
 
@@ -209,8 +217,9 @@ class LiveJob:
 
     def pace(self, stream: str, slowest: tuple[int, int] | None) -> None:
         """Have the job wait for the reader at this attempt and offset, or for nobody."""
-        self._slowest_readers[stream], offset = slowest, None
-        if slowest is not None:
+        self._slowest_readers[stream] = slowest
+        offset = None
+        if slowest is not None:  # A reader of an earlier attempt has had none of this one.
             offset = slowest[1] if slowest[0] == self.job.attempt else 0
         self._send("pace", stream=stream, offset=offset)
         if self._link is None:  # For `await_readers`.
@@ -264,7 +273,7 @@ class LiveJob:
                     case {"type": "needs_input", "waiting": waiting}:
                         await self._note_prompt(waiting, secrets)
                     case {"token": token} if token in self._orders:
-                        self._orders.pop(token)[2].set_result(message)
+                        self._orders.pop(token).answer.set_result(message)
             return message
         finally:
             self._link = None

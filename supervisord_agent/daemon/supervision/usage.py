@@ -70,7 +70,7 @@ def _measure(live: LiveJob, tree: list[Process]) -> Usage:
         percent = round(100 * max(0, cpu_seconds - cpu_then) / (now - then), 1)
         live.cpu_sample = (now, cpu_seconds, percent)
     readers = pipe_readers(tree) if len(tree) > 1 else set()
-    telling = max(tree, key=partial(_how_telling, readers), default=None)
+    main = max(tree, key=partial(_rank_as_main_program, readers), default=None)
     return Usage(
         cpu_seconds=round(cpu_seconds, 2),
         cpu_percent=percent,
@@ -80,7 +80,7 @@ def _measure(live: LiveJob, tree: list[Process]) -> Usage:
         quiet_seconds=round(silence(live)[0], 3),
         watches_files=any(process.watches_files() for process in tree),
         held_by=next((it.name() for it in tree[::-1] if it.pid in readers and _holds(it)), None),
-        program=_command_of(telling) if telling and len(tree) > 1 else None,
+        program=_command_of(main) if main and len(tree) > 1 else None,
     )
 
 
@@ -94,7 +94,7 @@ def silence(live: LiveJob) -> tuple[float, bool]:
     return max(0, time.time() - max(writes, default=live.start_time)), bool(writes)
 
 
-def _how_telling(readers: set[int], process: Process) -> tuple[bool, bool, int, int]:
+def _rank_as_main_program(readers: set[int], process: Process) -> tuple[bool, bool, int, int]:
     """One that runs, or else the newest that does not just wait for a pipeline's earlier stage."""
     return process.state in b"RD", process.pid not in readers, process.start_ticks, process.pid
 
@@ -118,7 +118,7 @@ def leftovers(job: Job, folder: JobFolder) -> list[Leftover] | None:
             return []
         with closing(connection):
             pid = linux.peer_pid(connection.fileno())
-            if not pid or pid == os.getpid():  # The latter: gVisor.
+            if not pid or pid == os.getpid():  # gVisor gives our own PID.
                 return None
         below = processes.descendants([pid], processes.living_children(), folder.home)
     except OSError:

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 
 
 class Queries:
-    """It follows the cursor's common moves. Few programs ask, so it waits until one does."""
+    """Few programs ask where the cursor is, so this works that out only when one does."""
 
     def __init__(self) -> None:
         self._since_last_query = b""
@@ -69,7 +69,7 @@ class Queries:
             row, column = self._after(token, columns)
             self._row = max(1, min(row, rows))
             # Text that fills a row leaves the cursor past its end, until more text wraps.
-            self._column = max(1, min(column, columns + bool(token[4])))
+            self._column = max(1, min(column, columns + 1 if token[4] else columns))
 
     def _after(self, token: re.Match[str], columns: int) -> tuple[int, int]:
         row, column = self._row, self._column

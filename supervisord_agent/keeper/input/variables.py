@@ -5,7 +5,6 @@ import os
 
 def with_own_terminal(environment: str, stdin: int) -> str:
     """gpg's pinentry draws on `GPG_TTY`. The caller's is a terminal that the job must not touch."""
-    before, found, rest = f"\0{environment}".partition("\0GPG_TTY=")
-    if found:
-        environment = f"{before}\0"[1:] + rest.partition("\0")[2]
+    if (start := f"\0{environment}".find("\0GPG_TTY=")) >= 0:
+        environment = environment[:start] + environment[start:].partition("\0")[2]
     return f"{environment}GPG_TTY={os.ttyname(stdin)}\0" if os.isatty(stdin) else environment

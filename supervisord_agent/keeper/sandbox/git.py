@@ -29,7 +29,7 @@ class Repository:
         """What a linked worktree shares with the main one. Otherwise it is the real `folder`."""
 
     def settings(self, user_configs: list[str]) -> Iterator[str]:
-        """A folder's path ends in `/`."""
+        """The paths that a job could use to make Git run a program. A folder's ends in `/`."""
         if os.path.isfile(f"{self.tree}/.git"):
             yield f"{self.tree}/.git"
         if is_linked := os.path.exists(f"{self.folder}/gitdir"):
@@ -74,7 +74,7 @@ class Repository:
 
 
 def at(folder: str) -> Repository | None:
-    """It goes by files that a sandboxed job cannot remove."""
+    """The repository whose top is this folder, told by files that no sandboxed job can remove."""
     dot_git = f"{folder}/.git"
     if os.path.isfile(dot_git) or any(
         os.path.lexists(f"{dot_git}/{name}") for name in ("config", "HEAD")

@@ -94,10 +94,10 @@ class MountTable:
             self._mount(path, kind)
 
         for path in (*granted, *own):
-            for link in self._replaceable_links(path):
+            if links := self._replaceable_links(path):
                 raise OSError(
                     f"the sandbox depends on {path!r}, and the job could redirect the link "
-                    f"{link!r}. Use the real path, or a workspace that does not hold that link."
+                    f"{links[0]!r}. Use the real path, or a workspace that does not hold that link."
                 )
         self._links = {
             link: os.readlink(link) for path in theirs for link in self._replaceable_links(path)
@@ -113,7 +113,8 @@ class MountTable:
 
     def add(self, path: str, *, writable: bool, source: str | None = None) -> None:
         """One of the job's own files. As a mount point, it cannot be removed or replaced."""
-        self._mounts[path] = _DEVICE if path.startswith("/dev/") else _WRITE if writable else _READ
+        kind = _WRITE if writable else _READ
+        self._mounts[path] = _DEVICE if path.startswith("/dev/") else kind
         self._sources[path] = source or path
 
     def arguments(self) -> Iterator[str]:
@@ -175,7 +176,8 @@ class MountTable:
         return wanted
 
     def _make_theirs(self, paths: list[str], placeholders: Placeholders) -> dict[str, str]:
-        ends = {os.path.realpath(path): "/" * path.endswith("/") for path in paths}
+        """Other programs' settings. A missing one gets a placeholder while the job runs."""
+        ends = {os.path.realpath(path): "/" if path.endswith("/") else "" for path in paths}
         ends = {real: end for real, end in ends.items() if self._is_open(real)}
         _refuse_too_many(ends)
         needed = {real + end for real, end in ends.items()}
@@ -244,7 +246,7 @@ def _pin(link: str, target: str, pid: int) -> bool:
             path, flags = os.fsencode(link), _OPEN_TREE_CLONE | _AT_SYMLINK_NOFOLLOW
             copy = check(libc.syscall(_SYS_OPEN_TREE, _AT_FDCWD, path, flags))
             check(libc.syscall(_SYS_MOVE_MOUNT, copy, b"", _AT_FDCWD, path, _MOVE_EMPTY_PATH))
-            os._exit(os.readlink(link) != target)
+            os._exit(0 if os.readlink(link) == target else 1)
         finally:
             os._exit(1)
     return os.waitpid(helper, 0)[1] == 0

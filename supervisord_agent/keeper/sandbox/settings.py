@@ -44,8 +44,8 @@ _GIT_CONFIG_MOVED_BY = {
 # A folder that has none of these names needs no closer look.
 _TELLING_NAMES = {".git", "objects", *(name.partition("/")[0] for name in _OF_A_PROJECT)}
 _CLAUDES_WORKTREES = ".claude/worktrees"
-# Nothing but a search finds a repository, and each start searches anew. So below the first
-# levels it goes on only for as many names as take about a fifth of a second.
+# Each start must search for repositories. Below the first levels, the search stops after this
+# many names, which take about a fifth of a second.
 _LEAST_DEPTH, _MOST_NAMES = 2, 100_000
 _MAX_PROJECTS = 8  # Each takes about 20 placeholders, and each of those slows the start.
 
@@ -91,7 +91,7 @@ class Settings:
             if depth > _LEAST_DEPTH and names_seen > _MOST_NAMES:
                 return
             if not os.access(folder, os.R_OK | os.X_OK):
-                if os.path.isdir(folder):  # A job may have hidden a repository so.
+                if os.path.isdir(folder):  # A job may have used chmod to hide a repository.
                     self.paths.add(f"{folder}/")
                 continue
             entries = []
@@ -118,9 +118,10 @@ class Settings:
     def _add_repository(self, first: git.Repository | None) -> None:
         repositories = [first] if first else []
         for repository in repositories:
-            if (key := (repository.tree, os.path.realpath(repository.folder))) in self._seen:
+            real_folder = os.path.realpath(repository.folder)
+            if (repository.tree, real_folder) in self._seen:
                 continue
-            self._seen.add(key)
+            self._seen.add((repository.tree, real_folder))
             if os.path.lexists(f"{repository.tree}/.git"):
                 self._trees[repository.tree] = None
             for path in repository.settings(self._git_configs):
@@ -128,7 +129,7 @@ class Settings:
             for submodule in repository.submodules():
                 self._except(submodule.folder)
                 repositories.append(submodule)
-            if key[1] == repository.common or repository is first:
+            if real_folder == repository.common or repository is first:
                 repositories += repository.worktrees()
 
     def _add(self, path: str) -> None:

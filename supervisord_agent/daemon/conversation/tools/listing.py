@@ -47,13 +47,13 @@ async def list_jobs(turn: Turn, op: ListJobs) -> Listing:
 
 
 def _newest(tx: Transaction, owner: str, session: bool) -> tuple[list[Job], Job | None]:
-    """And the last that ran in a session, because each sandbox has a session of its own."""
+    """The owner's latest jobs, and the last that ran in a session, which tells its sandbox."""
     found = queries.latest(tx, owner, "", _LOOKED_AT)[::-1]
     return found, next((job for job in found if session and queries.spec_of(tx, job).session), None)
 
 
 def _is_the_models(job: Job) -> bool:
-    """A login that went well is not its business, even if that left an ssh-agent."""
+    """The model did not ask for a login, so it sees one only if that failed."""
     return not (job.ok and job.command.partition(" ")[0] == LOGIN)
 
 

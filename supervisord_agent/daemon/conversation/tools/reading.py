@@ -27,17 +27,21 @@ from ...supervision.live_job import LiveJob
 _LEAD_IN_LINES = 3
 _LEAD_IN_BYTES = 400
 # Characters for the start, the errors and the end of an excerpt. A command that succeeded was
-# probably run for its output, so it gets more of its start. Nobody seeks a cause in the
-# others: a job that still runs, or a service that was stopped.
+# probably run for its output, so it gets more of its start. A failure gets more of its errors.
 _OF_A_SUCCESS = (10_000, 2000, 3000)
 _OF_A_FAILURE = (500, 16_300, 2000)
-_OTHERWISE = (800, 4000, 2000)
-_OF_A_CAUSE = (0, 1560, 430)
+_OTHERWISE = (800, 4000, 2000)  # A job that still runs, or a service that was stopped.
+_OF_A_CAUSE = (0, 1560, 430)  # For the notification of a failure.
 _TWO_NOTES = 120
 
 Purpose = Literal["", "/gap", "/until", "/end"]
-"""Plain reads; the first gap in those, if they have had one; searches and jumps, which skip lines;
-and `job_wait` having returned its end."""
+"""Which of a job's positions is meant:
+
+    ""        how far plain reads have come
+    "/gap"    the first byte that those left out, if they left out any
+    "/until"  how far searches and jumps have come, which skip lines
+    "/end"    1 once `job_wait` has returned the job's end
+"""
 
 
 @dataclass

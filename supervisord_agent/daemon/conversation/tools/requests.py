@@ -29,7 +29,8 @@ async def output(turn: Turn, op: conversation.ReadOutput) -> Answer:
 @tool
 async def cancel(turn: Turn, op: conversation.CancelJob) -> Cancelled:
     live, is_repeat = await turn.target(op.id, op.token)
-    (job,) = await turn.described([live.job]) if live.job.done else [live.job]
+    if (job := live.job).done:
+        (job,) = await turn.described([job])  # To see which leftovers the cancel stops.
     ended = await steering.cancel(turn.call, wire.Cancel(job.id, interrupt=not job.is_service))
     reader = await turn.reader(live, ended)
     surviving = {each.pid for each in reader.job.leftovers or ()}

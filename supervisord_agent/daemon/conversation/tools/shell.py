@@ -81,7 +81,8 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         job = await call.daemon.views.one(live.job, measured=True)
     if session:
         await _keep(stored, job, ran, None if op.ready or op.only_login else session.state)
-        ran.session_cwd = None if op.only_login else ran.session_cwd
+        if op.only_login:
+            ran.session_cwd = None
         if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
             _start_over_once_seen(turn, session.state)
             ran.left_directory, ran.session_cwd = True, None
@@ -139,7 +140,7 @@ async def _start(
     except KeyConflict:
         if session is None:
             raise
-        # The key stands for the directory too, and a session moves on.
+        # The session may have changed directory since the key's first use, so retry in that one.
         spec.cwd = (await _earlier_job(call, spec) or spec).cwd
         return await starting.start_from(call, start, session)
     except validation.UnusableDirectory as error:
@@ -157,11 +158,12 @@ async def _start(
 
 
 def _is_replaced(twin: Job, owner: str, spec: wire.JobSpec) -> bool:
-    """Not one in another directory, which may be another server, nor one that a person keeps up."""
+    """Whether `spec` is a new command for the model's own service, in the same directory."""
     command, cwd = validation.command_and_script(spec)[0], wire.to_bytes(spec.cwd)
     is_namesake = twin.is_service and spec.service and (twin.owner, twin.name) == (owner, spec.name)
     is_new_version = twin.cwd == validation.shown(cwd) and twin.command != validation.shown(command)
-    return is_namesake and is_new_version and twin.stdin and not twin.restart
+    is_the_models = twin.stdin and not twin.restart  # A person's service is left alone.
+    return is_namesake and is_new_version and is_the_models
 
 
 async def _refuse_twin(turn: Turn, error: DuplicateJob, twin: Job, spec: wire.JobSpec) -> Ran:
@@ -221,7 +223,7 @@ async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | Non
 
     def keep() -> tuple[State, str]:
         if job.done:  # This may be a repeat of a call that the job outlasted.
-            stored.collect(job, is_awaited=True, has_heirs=True)
+            stored.collect(job, is_awaited=True, has_dependants=True)
         elif began_with and _is_plain_task(job):
             stored.outlasts_its_call(job, began_with)
         return stored.keep(job)

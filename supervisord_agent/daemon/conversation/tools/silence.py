@@ -22,7 +22,7 @@ async def first_silent(
 ) -> tuple[LiveJob | None, float]:
     """A task that has been silent for `least` seconds. If none has, how soon one may have.
 
-    `once` is for waking a model. One silence is worth that, and a server's or watcher's is not.
+    `once` is for waking a model: each task does so once at most, and a server or watcher never.
     A model that is `patient` expects slow work, so a task that computes gets longer.
     """
     tasks = [it for it in jobs if ends_by_itself(it.job) and not (it.job.ready or it.job.paused)]
@@ -51,7 +51,7 @@ async def first_silent(
 
 
 async def _usage_now(jobs: list[LiveJob]) -> dict[str, Usage]:
-    """The first look would give the CPU's use since some earlier one."""
+    """Measure twice, because each look gives the CPU's use since the one before."""
     await asyncio.to_thread(usage.measure, jobs)
     await asyncio.sleep(_CPU_SAMPLE)
     return await asyncio.to_thread(usage.measure, jobs)

@@ -43,9 +43,8 @@ async def changed_files(
     by_id, found = {job.id: job for job in jobs}, {}
     for changes, times in zip(await asyncio.gather(*searches), moments.values(), strict=True):
         for job_id, since in times.items():
-            paths = _not_its_own(
-                by_id[job_id], [p for p, at in changes.times.items() if at > since]
-            )
+            changed = [path for path, at in changes.times.items() if at > since]
+            paths = _not_its_own(by_id[job_id], changed)
             if paths or not changes.is_complete:
                 found[job_id] = Changed(paths[:_MOST_NAMED], len(paths))
     return found
@@ -70,7 +69,7 @@ async def _search(place: project.Place, since: float, home: str) -> project.Chan
 
 
 def _not_its_own(job: Job, paths: list[str]) -> list[str]:
-    """Nobody knows who wrote a file. But a job writes many of one kind, so rare kinds lead."""
+    """Without the files it names as output. Rare kinds go first: a job writes many alike."""
     own = set(map(os.path.basename, _OUTPUT_FILE.findall(job.command[:4096])))
     paths = [path for path in paths if os.path.basename(path) not in own]
     kinds = Counter(os.path.splitext(path)[1] for path in paths)

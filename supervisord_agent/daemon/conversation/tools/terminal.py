@@ -166,7 +166,8 @@ async def await_reply(
             if latest is not None or len(reply) <= _MOST_WATCHED + 2 * len(echo):
                 piece = await read_bytes(live, offset, _MOST_WATCHED)
                 if latest is None:
-                    is_echo = echo.startswith(b"".join((reply := reply + piece.data).split()))
+                    reply += piece.data
+                    is_echo = echo.startswith(b"".join(reply.split()))
                     has_begun = b"\x1b[?1049h" in reply if prompt else not is_echo
                     latest = now() + _LONGEST_REPLY if has_begun else None
                 if latest is not None and piece.data:

@@ -157,8 +157,8 @@ class Turn:
         if job.owner == self.call.owner:
             stored = await self.daemon.store.read(of_job, job)
             with suppress(OSError):  # On a full disk, the result matters more.
-                has_heirs = any(job.id in live.job.after for live in self.unfinished())
-                collect = partial(stored.collect, job, is_awaited, has_heirs)
+                has_dependants = any(job.id in live.job.after for live in self.unfinished())
+                collect = partial(stored.collect, job, is_awaited, has_dependants)
                 state, since.session = await asyncio.to_thread(collect)
                 since.session_cwd = state.shown_cwd
         return (await self.mask(job)).apply(since)
@@ -175,12 +175,13 @@ class Turn:
         return await new_errors(self.daemon, jobs, self.marks, self._op.masked)
 
     async def add_notices(self, answer: Answer) -> None:
-        subject, most = answer.report and answer.report.job, conversation.NOTICES_PER_ANSWER
+        subject = answer.report.job if answer.report else None
+        most = conversation.NOTICES_PER_ANSWER
         ended = subject.id if subject and subject.done else None
         unread = await self.unread(most + 1, first=ended)
         others = [job for job in unread.jobs if job.id != ended]
         is_unread, shown = len(others) < len(unread.jobs), others[:most]
-        if subject and is_unread:
+        if subject and is_unread:  # This answer takes the place of its notification.
             self.marks.shown.endings[subject.id] = True
         if subject and subject.needs_input:
             self.marks.shown.prompts[subject.id] = subject.prompts
@@ -188,7 +189,7 @@ class Turn:
             self.marks.shown.silences |= Seen.of([subject]).silences
         answer.errors = await self.server_errors(but=subject.id if subject else None)
         answer.notices = await asyncio.gather(*map(self.notice, shown))
-        answer.more_notices = unread.total - len(shown) - is_unread
+        answer.more_notices = unread.total - len(shown) - (1 if is_unread else 0)
 
 
 def tool(run: Callable[[Turn, Any], Awaitable[Answer]]) -> None:

@@ -49,7 +49,8 @@ async def news(call: Call, op: GetNews) -> Answer:
         left = tasks if op.tasks_only else unfinished
         watched = [live for live in turn.unfinished() if live.job.id in tasks and not jobs]
         silent, soonest = await first_silent(turn, watched, SILENT_ENOUGH_TO_WAKE, once=True)
-        jobs += [silent.job] if silent and not silent.job.done else []
+        if silent and not silent.job.done:
+            jobs.append(silent.job)
         if jobs or deadline.passed or (op.or_idle and not left and not held_back):
             notices = [await turn.notice(job, summary=op.summaries) for job in jobs[: op.limit]]
             return Answer(notices=notices, more_notices=more)
@@ -99,8 +100,8 @@ async def wait(turn: Turn, op: WaitForJob) -> Waited:
 
 async def _with_news(turn: Turn, jobs: list[LiveJob], *, are_named: bool) -> LiveJob | None:
     if not are_named:
-        for job in (await turn.unread(limit=1)).jobs:
-            return await turn.daemon.supervisor.current(job)
+        if unread := (await turn.unread(limit=1)).jobs:
+            return await turn.daemon.supervisor.current(unread[0])
     elif ended := [live for live in jobs if live.job.done]:
         # A model may ask again with ids whose results it already has.
         for live in ended:
