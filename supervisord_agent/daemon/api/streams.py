@@ -5,10 +5,10 @@ import asyncio
 from msgspec.structs import replace
 
 from supervisord_agent.store import queries
-from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches, Screen
+from supervisord_agent_client import CursorInvalid, Excerpt, Invalid, Job, Matches
 from supervisord_agent_client.protocol import wire
 
-from ..output import excerpts, renderer
+from ..output import excerpts
 from ..output.masking import NO_MASK, Mask
 from ..output.read import Log, read_slice
 from ..output.search import Pattern
@@ -19,7 +19,7 @@ from .table import Call, handles
 
 _MOST_MATCHES = 100
 _NO_OUTPUT = Excerpt(offset=0, next_offset=0, size=0)
-# A daemon that is stopping drops its requests too, and must be gone before this has passed.
+# A stopping daemon cancels `pace` requests too. It must exit before it forgets their readers.
 _LEAST_LINGER = 1.0
 
 # Scans can take seconds, so they do not share a GIL with the tails that every reply waits for.
@@ -163,10 +163,6 @@ async def lines_of(live: LiveJob, op: wire.GetLines, mask: Mask = NO_MASK) -> Ex
         found, _ = await pattern.find(folder, start, _MOST_MATCHES, mask)
         return await _scanner.call(excerpts.around, folder, start, found, op, mask)
     return _NO_OUTPUT
-
-
-async def screen_of(live: LiveJob, mask: Mask) -> Screen:
-    return await renderer.read_screen(live.folder(), mask)
 
 
 async def text(live: LiveJob, start: int, stop: int, mask: Mask) -> str:
