@@ -18,7 +18,7 @@ Decorator = Callable[[Command], Command]
 
 
 class Parsed(click.ParamType[float]):
-    """A value that `parse` reads. That also gets the flag, for its errors."""
+    """A value that `parse` reads. `parse` also gets the flag's name, to use in its errors."""
 
     def __init__(self, name: str, parse: Callable[[str, str], float]) -> None:
         self.name, self._parse = name, parse
@@ -120,16 +120,15 @@ json_option = click.option(
 home_option = _single_option(
     "--home", metavar="DIR", help="The daemon's folder. [default: $SVA_HOME]"
 )
-via_option = _single_option(
-    "--via",
-    metavar="CMD",
-    help="Reach a box through a command, like 'docker exec -i box'. [default: $SVA_VIA]",
-)
 host_option = combined(
     _single_option(
         "--host", metavar="NAME", help="Use this ssh host or nats:// box. [default: $SVA_HOST]"
     ),
-    via_option,
+    _single_option(
+        "--via",
+        metavar="CMD",
+        help="Reach a box through a command, like 'docker exec -i box'. [default: $SVA_VIA]",
+    ),
 )
 owner_option = _single_option(
     "--owner", metavar="NAME", help="Whose jobs and inbox. [default: $SVA_OWNER]"

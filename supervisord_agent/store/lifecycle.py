@@ -85,10 +85,9 @@ def enqueue(tx: Transaction, job: Job, blockers: Sequence[Job] = ()) -> None:
 
 def cancel_queued(tx: Transaction, job_id: str, cancellation: Cancellation | None = None) -> Job:
     """Cancel the job if it is still queued, and return it as it is now."""
-    job = queries.by_id(tx, job_id)
-    ending = cancelled_unstarted()
-    ending["cancellation"] = cancellation or {}
-    return finish(tx, job_id, ending) if job.state == "queued" else job
+    if (job := queries.by_id(tx, job_id)).state != "queued":
+        return job
+    return finish(tx, job_id, {**cancelled_unstarted(), "cancellation": cancellation or {}})
 
 
 def cancelled_unstarted() -> ExitRecord:
@@ -170,10 +169,8 @@ def lose(
     stages: Sequence[FailedStage] = (),
 ) -> Job:
     job, now = queries.by_id(tx, job_id), timestamp()
-    lost = replace(job, state="lost", reason=reason, pid=pid, finished_at=now, output_bytes=size)
-    return _finish_with_dependants(
-        tx, replace(lost, dropped_bytes=dropped, failed_stages=list(stages))
-    )
+    job = replace(job, pid=pid, output_bytes=size, dropped_bytes=dropped, failed_stages=[*stages])
+    return _finish_with_dependants(tx, replace(job, state="lost", reason=reason, finished_at=now))
 
 
 def skip(tx: Transaction, job: Job, failed: Job) -> Job:
@@ -218,7 +215,7 @@ def note_prompt(tx: Transaction, job_id: str, prompt: str | None, is_new: bool) 
     """`None` says that the job no longer waits for input."""
     job = queries.by_id(tx, job_id)
     if job.needs_input != (prompt is not None):
-        count = job.prompts + (prompt is not None and is_new)
+        count = job.prompts + 1 if prompt is not None and is_new else job.prompts
         job = amend(tx, replace(job, needs_input=prompt is not None, prompt=prompt, prompts=count))
         if job.needs_input and is_new:
             announce(tx, "job.needs_input", job)
@@ -243,6 +240,10 @@ def note_restart(tx: Transaction, old: Job, restart: Cancellation) -> None:
 
 
 def note_shown(tx: Transaction, services: list[Job]) -> None:
+    """Record whether the inbox last showed each as a crash loop, or as a result.
+
+    An acknowledgement of the crash loop must not also mark a later result as read.
+    """
     tx.db.executemany(
         "UPDATE jobs SET warning_shown = ?1 WHERE id = ?2 AND warning_shown != ?1",
         [(not job.done, job.id) for job in services],

@@ -88,7 +88,7 @@ class AsyncFleet:
         await self._persist(streams.prepare)  # A box cannot make them.
         credentials = signer.credentials(before.opened())
         # Our files are not on the box, but it must use TLS if we do.
-        scheme = "tls" if self._address.files.keys() & {"ca", "cert"} else self._address.scheme
+        scheme = "tls" if self._address.uses_tls else "nats"
         address = replace(
             self._address, scheme=scheme, login=f"{box}:{credentials.word()}", files={}
         )
@@ -174,7 +174,7 @@ class AsyncFleet:
         deadline = time.monotonic() + self._patience
         while not self._is_closed:
             try:
-                return await race(attempt())  # It makes sure of a cancellation.
+                return await race(attempt())  # `race` cancels even if nats-py swallows that.
             except Unavailable as error:
                 is_mistyped = may_be_mistyped and self._connection is None
                 if is_mistyped or isinstance(error, Refused) or time.monotonic() > deadline:

@@ -42,6 +42,11 @@ _KEYS = {
 _PIPE_KEYS = {"enter": "\n", "tab": "\t", "space": " "}
 
 
+def spell_key(name: str) -> str:
+    """`^C`, `C-c` and `Control+C` all become `ctrl-c`."""
+    return re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
+
+
 def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
     keys = _PIPE_KEYS
     if job.pty:
@@ -53,8 +58,7 @@ def encode_keys(names: list[str], job: Job, folder: JobFolder) -> bytes:
         keys = _KEYS | {name: prefix + letter for name, letter in _CURSOR_KEYS.items()}
     codes = []
     for name in names:
-        spelled = re.sub(r"^(\^|c-|ctrl\+|control[-+])", "ctrl-", name.strip().lower())
-        if spelled in keys:
+        if (spelled := spell_key(name)) in keys:
             codes.append(keys[spelled])
         elif spelled in _KEYS or spelled in _CURSOR_KEYS:
             raise Invalid(
@@ -129,7 +133,7 @@ def _is_drawn(written: bytes) -> bool:
 
 @lru_cache(maxsize=16)
 def _kept(path: str, mask: Mask, rows: int, columns: int) -> Terminal:
-    """It needs no lock, because a job has one rendering at a time."""
+    """One for each job and mask. It needs no lock, because a job has one rendering at a time."""
     return Terminal(rows, columns)
 
 

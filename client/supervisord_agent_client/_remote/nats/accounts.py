@@ -56,11 +56,11 @@ class Account(NamedTuple):
         return cls(claims["name"], claims["iat"], "signing_keys" in claims["nats"])
 
     def opened(self) -> "Account":
-        """It leaves the clock out, so that all who open it at once get the same credentials."""
+        """The next open version. It uses no clock, so concurrent callers get the same login."""
         return self if self.is_open else Account(self.user, self.issued + 1, True)
 
     def closed(self) -> "Account":
-        """It goes by the clock, to outrank even a version that the caller has not seen."""
+        """The next closed version. It uses the clock, to outrank any that we have not seen."""
         return Account(self.user, max(self.issued + 1, int(time.time())))
 
 
@@ -139,7 +139,8 @@ async def change(connection: Connection, signer: Signer, box: str, is_open: bool
 
 
 async def _ask(connection: Connection, servers: int, subject: str, text: str = "") -> list[str]:
-    answers = await connection.nats.subscribe(inbox := connection.nats.new_inbox())
+    inbox = connection.nats.new_inbox()
+    answers = await connection.nats.subscribe(inbox)
     await connection.nats.publish(subject, text.encode(), inbox)
     async with asyncio.timeout(REQUEST_TIMEOUT):
         return [(await answers.next_msg(None)).data.decode() for _ in range(servers)]

@@ -20,23 +20,28 @@ from supervisord_agent_client.protocol.conversation import (
 
 from ...api import streams
 from ...output.masking import Mask
+from ...output.renderer import read_screen
 from ...supervision.live_job import LiveJob
 
 # A job's last output is shown after a little that was already read, for context.
 _LEAD_IN_LINES = 3
 _LEAD_IN_BYTES = 400
 # Characters for the start, the errors and the end of an excerpt. A command that succeeded was
-# probably run for its output, so it gets more of its start. Nobody seeks a cause in the
-# others: a job that still runs, or a service that was stopped.
+# probably run for its output, so it gets more of its start. A failure gets more of its errors.
 _OF_A_SUCCESS = (10_000, 2000, 3000)
 _OF_A_FAILURE = (500, 16_300, 2000)
-_OTHERWISE = (800, 4000, 2000)
-_OF_A_CAUSE = (0, 1560, 430)
+_OTHERWISE = (800, 4000, 2000)  # A job that still runs, or a service that was stopped.
+_OF_A_CAUSE = (0, 1560, 430)  # For the notification of a failure.
 _TWO_NOTES = 120
 
 Purpose = Literal["", "/gap", "/until", "/end"]
-"""Plain reads; the first gap in those, if they have had one; searches and jumps, which skip lines;
-and `job_wait` having returned its end."""
+"""Which of a job's positions is meant:
+
+    ""        how far plain reads have come
+    "/gap"    the first byte that those left out, if they left out any
+    "/until"  how far searches and jumps have come, which skip lines
+    "/end"    1 once `job_wait` has returned the job's end
+"""
 
 
 @dataclass
@@ -74,16 +79,16 @@ class Reader:
     mask: Mask
     marks: Marks
 
-    async def result(self, *, from_start: bool = False) -> Report:
+    async def result(self, *, from_start: bool = False, limit: int = OUTPUT_LIMIT) -> Report:
         """The job as `shell` reports it, and as `job_wait` and `job_cancel` report its end."""
         unread = self.marks.first_unread(self.job)
         # An earlier excerpt may have left out what turns out to be the cause.
         position = unread if self._has_failed else self.marks.position(self.job)
         try:
             start = 0 if from_start else await self._lead_in(position)
-            excerpt = await self._since(start, OUTPUT_LIMIT)
+            excerpt = await self._since(start, limit)
             if start and self._is_part_of_a_drawing(excerpt):
-                excerpt = await self._since(0, OUTPUT_LIMIT)
+                excerpt = await self._since(0, limit)
         except SvaError:  # Its files are gone, but we have the tail.
             self.marks.advance(self.job, self.job.output_bytes)
             return Report(self.job, "tail")
@@ -98,7 +103,7 @@ class Reader:
         return self._show("new", await self._since(start, limit))
 
     async def screen(self) -> Screen:
-        return await streams.screen_of(self.live, self.mask)
+        return await read_screen(self.live.folder(), self.mask)
 
     def as_screen(self, shown: str) -> Report:
         size = self.job.output_bytes
@@ -194,8 +199,12 @@ class Reader:
             if is_faithful and len(whole := text.collapse(tail)) <= limit:
                 lost = ["encoding"] if "\ufffd" in tail else []
                 return Excerpt(offset=0, next_offset=size, size=size, text=whole, losses=lost)
-        shares = _OF_A_SUCCESS if self.job.ok else _OTHERWISE
-        shares = _OF_A_FAILURE if self._has_failed else shares
+        if self._has_failed:
+            shares = _OF_A_FAILURE
+        elif self.job.ok:
+            shares = _OF_A_SUCCESS
+        else:
+            shares = _OTHERWISE
         # The rest of the limit is for the notes on the gaps, and for what is said of the job.
         scale = min(1, max(0, 0.95 * limit - _TWO_NOTES) / sum(shares))
         op = wire.GetExcerpt(self.job.id, start, limit, *(int(scale * each) for each in shares))

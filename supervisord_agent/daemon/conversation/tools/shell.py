@@ -81,7 +81,8 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         job = await call.daemon.views.one(live.job, measured=True)
     if session:
         await _keep(stored, job, ran, None if op.ready or op.only_login else session.state)
-        ran.session_cwd = None if op.only_login else ran.session_cwd
+        if op.only_login:
+            ran.session_cwd = None
         if session.state.cwd and started.yours and not op.cwd and _was_hidden(job):
             _start_over_once_seen(turn, session.state)
             ran.left_directory, ran.session_cwd = True, None
@@ -89,7 +90,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         await changed_files([job], str(call.daemon.home))  # So that a later look sees deletions.
     reader = await turn.reader(live, job)
     ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
-    ran.report = await reader.result(from_start=job.done)
+    ran.report = await reader.result(from_start=job.done, limit=op.output_limit)
     ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
     ran.session_cwd = reader.mask.apply(ran.session_cwd)
     if wait > 0 and started.yours and started.job.done:
@@ -108,9 +109,14 @@ async def recover(call: Call, op: Recover) -> Ran:
             stored = await call.daemon.store.read(of_job, found)
             await _keep(stored, found, ran, await asyncio.to_thread(stored.read))
             ran.session_cwd = reader.mask.apply(ran.session_cwd)
-        ran.report = await reader.result(from_start=True)
+        ran.report = await reader.result(from_start=True, limit=op.output_limit)
         turn.marks.shown.add(Seen.of([reader.job]))
     return ran
+
+
+def _is_plain_task(job: Job) -> bool:
+    """It is neither a server nor a program that the model types into."""
+    return ends_by_itself(job) and not (job.ready or job.pty)
 
 
 async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
@@ -119,7 +125,7 @@ async def _tasks_near(turn: Turn, spec: wire.JobSpec) -> list[Job]:
     tasks = [
         job
         for job in (live.job for live in turn.unfinished())
-        if job.state == "running" and ends_by_itself(job) and not (job.ready or job.pty)
+        if job.state == "running" and _is_plain_task(job)
         if os.path.commonpath([job.cwd, cwd]) in (job.cwd, cwd) and not spec.after
     ]
     return await turn.described(tasks) if tasks else []
@@ -134,7 +140,7 @@ async def _start(
     except KeyConflict:
         if session is None:
             raise
-        # The key stands for the directory too, and a session moves on.
+        # The session may have changed directory since the key's first use, so retry in that one.
         spec.cwd = (await _earlier_job(call, spec) or spec).cwd
         return await starting.start_from(call, start, session)
     except validation.UnusableDirectory as error:
@@ -152,11 +158,12 @@ async def _start(
 
 
 def _is_replaced(twin: Job, owner: str, spec: wire.JobSpec) -> bool:
-    """Not one in another directory, which may be another server, nor one that a person keeps up."""
+    """Whether `spec` is a new command for the model's own service, in the same directory."""
     command, cwd = validation.command_and_script(spec)[0], wire.to_bytes(spec.cwd)
     is_namesake = twin.is_service and spec.service and (twin.owner, twin.name) == (owner, spec.name)
     is_new_version = twin.cwd == validation.shown(cwd) and twin.command != validation.shown(command)
-    return is_namesake and is_new_version and twin.stdin and not twin.restart
+    is_the_models = twin.stdin and not twin.restart  # A person's service is left alone.
+    return is_namesake and is_new_version and is_the_models
 
 
 async def _refuse_twin(turn: Turn, error: DuplicateJob, twin: Job, spec: wire.JobSpec) -> Ran:
@@ -216,8 +223,8 @@ async def _keep(stored: StoredState, job: Job, ran: Ran, began_with: State | Non
 
     def keep() -> tuple[State, str]:
         if job.done:  # This may be a repeat of a call that the job outlasted.
-            stored.collect(job, is_awaited=True, has_heirs=True)
-        elif began_with and ends_by_itself(job) and not (job.ready or job.pty):
+            stored.collect(job, is_awaited=True, has_dependants=True)
+        elif began_with and _is_plain_task(job):
             stored.outlasts_its_call(job, began_with)
         return stored.keep(job)
 
