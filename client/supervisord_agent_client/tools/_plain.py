@@ -88,7 +88,7 @@ class PlainShell(AgentTools):
         else:
             output = passages.as_summary(excerpt, has_job_tools=self._has_job_tools)
             remarks += _remarks.on_losses(excerpt, job)
-            if excerpt.text is None or excerpt.dropped:
+            if excerpt.text is None or excerpt.dropped or excerpt.shortened_at is not None:
                 path = one_line(f"{job.dir}/output")
                 remarks.insert(0, f"That is an excerpt of the output of job {job.id}, in {path}.")
         if job.state == "lost":
