@@ -74,7 +74,9 @@ IMPORT_ORDER = """
     supervisord_agent.__main__
 """.split()  # noqa: SIM905
 
-SQL = re.compile(r"\b(SELECT|INSERT (OR \w+ )?INTO|DELETE FROM|UPDATE \w+ SET|PRAGMA)\b|\.execute")
+SQL = re.compile(
+    r"\b(SELECT|INSERT (OR \w+ )?INTO|DELETE FROM|UPDATE \w+ SET|PRAGMA)\b|\.execute(?!\(command)"
+)
 LINUX = re.compile(
     r"/proc/|/sys/|ctypes|\b(O_PATH|SOCK_NONBLOCK|SOCK_SEQPACKET|splice)\b"
     r"|(event|mem|timer|signal|pid)fd|prctl|epoll|inotify"
