@@ -10,7 +10,6 @@ import asyncio
 import errno
 import hashlib
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +25,7 @@ from ..hosts import Via
 from ..platforms import missing_extra
 from ..protocol.conversation import OUTPUT_LIMIT, refuse_masks
 from ..protocol.errors import Invalid
-from ..tools import AgentTools
+from ..tools import PlainShell
 from ..units import Duration, parse_duration
 
 try:
@@ -49,7 +48,6 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _LABELS = {"sdk": "deepagents"}
 _TIMED_OUT = 124  # As from `timeout`, and from deepagents' own backend.
 _PROVIDERS_OUTPUT = 90_000  # deepagents' own backend cuts output at 100,000 bytes.
-_POINTER_TO_JOB_OUTPUT = re.compile(r"(?<= left out): job_output \w+=\d+(?=\]$)", re.MULTILINE)
 # deepagents saves what the model was shown in these folders, so masks belong there.
 _TRANSCRIPT_FOLDERS = {"conversation_history", "large_tool_results"}
 _FILE_ERRORS: dict[int | None, str] = {
@@ -148,23 +146,18 @@ class SvaBackend(BaseSandbox):
         return response
 
     async def _run(self, command: str, options: Options) -> Job:
+        script = command if command.strip() else ":"  # The daemon refuses a blank.
         try:
-            return await self.client.run(command, wait=None, **(self._options | options))
+            return await self.client.run(script, wait=None, **(self._options | options))
         except KeyConflict as conflict:  # The agent was resumed in another directory or setting.
             return await self.client.wait(conflict.job_id or "")
 
     async def _for_the_model(self, job: Job) -> ExecuteResponse:
-        tools = AgentTools(self.client, guard=False, mask_secrets=self._mask_secrets)
-        result = await tools.recover(job.key)
-        if result is None or result.job is None:  # Clean-up has just removed it.
-            return ExecuteResponse("[It has run, but its result is no longer on disk.]")
-        output, gaps = _POINTER_TO_JOB_OUTPUT.subn("", str(result.structured["tail"]))
-        is_cut = bool(gaps or result.job.dropped_bytes) or job.output_bytes > OUTPUT_LIMIT
-        if result.job.dropped_bytes:
-            output += f"\n[{result.job.dropped_bytes:,} bytes of output are no longer on disk.]"
-        elif is_cut:
-            output += f"\n[For the whole output, run grep or sed on {job.dir}/output]"
-        return _response(result.job, output, is_cut)
+        result = await PlainShell(self.client, mask_secrets=self._mask_secrets).recover(job.key)
+        if result is None:  # Clean-up has just removed the job.
+            return _response(job, "", "Its output is no longer on disk.", is_cut=True)
+        output, note = str(result.structured["tail"]), str(result.structured["message"])
+        return _response(job, output, note, is_cut=job.output_bytes > OUTPUT_LIMIT)
 
     async def _exact(self, job: Job) -> ExecuteResponse:
         output = bytearray()
@@ -172,7 +165,8 @@ class SvaBackend(BaseSandbox):
             with suppress(OutputExpired):
                 async for chunk in self.client.follow(job.id):
                     output += chunk
-        return _response(job, output.decode(errors="replace"), len(output) < job.output_bytes)
+        text = output.decode(errors="replace")
+        return _response(job, text, job.reason, is_cut=len(output) < job.output_bytes)
 
     ls, als = _file_tool(BaseSandbox.ls), _file_tool(BaseSandbox.als)
     read, aread = _file_tool(BaseSandbox.read), _file_tool(BaseSandbox.aread)
@@ -252,15 +246,9 @@ def _answered(task: ExecutionInfo) -> Counter[str]:
     return Counter()
 
 
-def _response(job: Job, output: str, is_cut: bool) -> ExecuteResponse:
-    """A job that was stopped may have exited with 0, which deepagents would call a success."""
-    exit_code, note = job.exit_code, job.reason
-    if job.state == "timed_out":
-        exit_code = _TIMED_OUT
-        note = f"It timed out after {job.timeout:g} s, and was stopped. Give a larger `timeout`."
-    elif job.state in ("cancelled", "lost"):
-        exit_code = None
-        note = f"It was {job.state}. {note or ''} Check what it did before you run it again."
+def _response(job: Job, output: str, note: str | None, *, is_cut: bool) -> ExecuteResponse:
+    # A job that was stopped may have exited with 0, which deepagents would call a success.
+    exit_code = {"timed_out": _TIMED_OUT, "cancelled": None}.get(job.state, job.exit_code)
     return ExecuteResponse(f"{output}\n[{note}]" if note else output, exit_code, is_cut)
 
 
@@ -277,7 +265,7 @@ async def _transfer(
 
 
 def _block_on(coroutine: Coroutine[Any, Any, T]) -> T:
-    """`AgentTools` has no blocking form, and an `AsyncClient` works on any loop."""
+    """`PlainShell` has no blocking form, and an `AsyncClient` works on any loop."""
 
     def run() -> T:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:

@@ -98,7 +98,8 @@ def backend(sva):
 
 def test_the_model_gets_the_output_and_the_exit_code_and_nothing_stays_unread(backend, sva):
     told = play(backend, [execute("echo out; echo err >&2; exit 37")], [call("ls", path="/dev")])
-    assert told[0] == "out\nerr\n\n[Command failed with exit code 37]"
+    assert told[0].startswith("out\nerr\n")
+    assert told[0].endswith("[Command failed with exit code 37]")
     assert "/dev/null" in told[1]
     assert sva.list(unread=True) == []
 
@@ -123,7 +124,9 @@ async def test_a_resumed_call_gets_the_result_of_its_first_run(backend, sva, gat
         agent = agent_of(backend, *replies)
     await cancel_in_the_command(agent)
     gate.open()
-    assert results(await agent.ainvoke(None, THREAD)) == ["42\n\n[Command failed with exit code 3]"]
+    (told,) = results(await agent.ainvoke(None, THREAD))
+    assert told.startswith("42\n")
+    assert told.endswith("[Command failed with exit code 3]")
     assert runs() == 1
     assert sva.list(unread=True) == []
 
@@ -180,14 +183,14 @@ def test_an_outage_is_raised_and_the_command_runs_once(backend, monkeypatch, aga
 def test_a_time_out_is_no_success_even_if_the_command_exits_with_0(backend, gate):
     (told,) = play(backend, [execute(f"trap 'exit 0' TERM; echo begun; {gate} & wait", timeout=1)])
     assert told.startswith("begun\n")
-    assert "timed out after 1 s" in told
+    assert "timed out" in told
     assert told.endswith("[Command failed with exit code 124]")
 
 
 def test_a_job_that_someone_cancels_has_no_exit_code(backend):
     cancel = f"{sys.executable} -m supervisord_agent cancel $SVA_JOB_ID"
     (told,) = play(backend, [execute(f"trap 'exit 0' TERM; {cancel} & wait")])
-    assert "It was cancelled." in told
+    assert "was cancelled" in told
     assert "exit code" not in told
 
 
@@ -235,6 +238,10 @@ def test_secrets_are_masked_and_no_tool_writes_a_mask_back(backend, box):
     assert ["Nothing was done" in each for each in refused] == [True] * 3
     assert path.read_text() == f"token {SECRET}\n"
     assert backend.write(str(box.work / "conversation_history/chat.md"), shown).error is None
+
+
+def test_an_empty_command_succeeds(backend):
+    assert play(backend, [execute("")]) == ["\n[Command succeeded with exit code 0]"]
 
 
 def test_a_command_that_cannot_run_is_an_error_for_the_model(backend):
