@@ -52,7 +52,7 @@ class Integration(Trial):
             [*pytest, *options, PROGRAMS / "deepagents_suite.py"],
             cwd=self.box.work,
             env=self.env | {"BACKEND": backend},
-            stdout=subprocess.DEVNULL,
+            capture_output=True,
         )
         cases = ElementTree.parse(report).findall(".//testcase")
         passed = {case.get("name") for case in cases if len(case) == 0}
