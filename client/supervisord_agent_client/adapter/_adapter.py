@@ -1,7 +1,7 @@
 """Making the next messages of a conversation: tool results, then notifications."""
 
 import hashlib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +9,16 @@ from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote
 
 from .. import AsyncClient
-from ..protocol.conversation import OUTPUT_LIMIT, Seen
+from ..protocol.conversation import Seen
 from ..protocol.errors import Invalid, Unavailable
 from ..protocol.records import Job
-from ..tools import TOOLS, AgentTools, PlainShell, ToolResult, message
-from . import _formats, _native
+from ..tools import TOOLS, AgentTools, PlainShell, ToolResult, message, native
+from ..tools.native import Json
+from . import _formats
 from ._formats import Answer, Api, ToolCall
-from ._native import Json
-from ._open_calls import CALL_LABEL, OpenCalls
+from ._open_calls import OpenCalls
 
-_READ_ONLY = {"wait", *(tool.name for tool in TOOLS if tool.read_only)}
+_READ_ONLY = {tool.name for tool in TOOLS if tool.read_only}
 _INTERRUPTED = "The harness was interrupted before it answered this call."
 _LONGEST_PART = 200
 
@@ -96,7 +96,7 @@ class Adapter:
         """The request's `tools`: a copy, which you can add to or change."""
         offered = [_formats.definition(self._api, tool) for tool in self._tools.definitions]
         if self._native:
-            offered.insert(0, _native.DEFINITIONS[self._api])
+            offered.insert(0, native.DEFINITIONS[self._api])
         return deepcopy(self._open.offer(offered) if self._open else offered)
 
     def unanswered(self, messages: Sequence[object]) -> list[ToolCall]:
@@ -118,13 +118,13 @@ class Adapter:
 
         After `Unavailable`, call this again with the same `step`. Nothing runs twice.
         """
-        return await self._resolve(messages, step, results or {}, partial(self._run, labels or {}))
+        return await self._resolve(messages, step, results or {}, labels)
 
     async def recover(
         self, messages: Sequence[object], step: Step, *, results: Mapping[str, str] | None = None
     ) -> Delivery:
         """Answer each call of an interrupted step with its outcome. Starts nothing."""
-        return await self._resolve(messages, step, results or {}, self._recover)
+        return await self._resolve(messages, step, results or {}, recovers=True)
 
     async def notifications(self, messages: Sequence[object], limit: int | None = None) -> Delivery:
         """A user message for each job that has ended, in order, or that waits for input.
@@ -158,7 +158,9 @@ class Adapter:
         messages: Sequence[object],
         step: Step,
         given: Mapping[str, str],
-        outcome: Callable[[ToolCall, str], AsyncIterator[ToolResult]],
+        labels: Mapping[str, str] | None = None,
+        *,
+        recovers: bool = False,
     ) -> Delivery:
         calls = self.unanswered(messages)
         # Some models give one id to several calls in a reply, or repeat the same call.
@@ -174,8 +176,8 @@ class Adapter:
                     answer.results = [ToolResult(given[call.id], {"message": given[call.id]})]
                     continue
                 repeat = sum(each.id == call.id for each in distinct[:position])
-                async for result in outcome(call, step.key(call.id, repeat)):
-                    answer.results.append(result)
+                await self._run(call, step.key(call.id, repeat), answer.results, labels, recovers)
+                for result in answer.results:
                     if result.is_error and not result.job and result.seen.positions:
                         # A lost session refuses the whole reply, which was written for it.
                         refusals.add(Seen(result.seen.positions))
@@ -183,7 +185,7 @@ class Adapter:
                 if self._open and sum(each.id == call.id for each in distinct) == 1:
                     self._open.keep_open(answer)
             if self._open:
-                async for answer in self._open.last_results(but=set(answers)):
+                async for answer in self._open.last_results([*answers.values()]):
                     answers[answer.call.id] = answer
         except BaseException as error:  # The model gets none of the results so far.
             for result in (result for answer in answers.values() for result in answer.results):
@@ -205,44 +207,51 @@ class Adapter:
         )
 
     async def _run(
-        self, labels: Mapping[str, str], call: ToolCall, key: str
-    ) -> AsyncIterator[ToolResult]:
-        name = _name(call)
+        self,
+        call: ToolCall,
+        key: str,
+        results: list[ToolResult],
+        labels: Mapping[str, str] | None,
+        recovers: bool,
+    ) -> None:
+        """Add the call's results to `results`. Only a `shell_call` has more than one."""
+        name = f"{call.toolset}.{call.name}" if call.toolset else call.name
         if self._native and (call.is_shell_call or name == "bash"):
-            tool = _native.shell_call if call.is_shell_call else _native.bash
-            async for result in tool(partial(self._native.run, labels=labels), call.arguments, key):
-                yield result
+            run = self._pick_up if recovers else partial(self._native.run, labels=labels)
+            if not call.is_shell_call:
+                results.append(await native.bash(run, call.arguments, key))
+                return
+            item = {"action": call.arguments, "status": call.status}
+            if isinstance(asked := native.read(item, native.ShellCall), ToolResult):
+                results.append(asked)
+                return
+            await native.shell_call(run, asked, key, results, recovers=recovers)
+            if length := asked.action.max_output_length:
+                results[:] = await self._native.fit(results, length)
+        elif recovers:
+            results.append(await self._recover(name, key))
         elif self._open and name == "wait":
-            yield await self._open.wait(call.arguments)
+            results.append(await self._open.wait(call.arguments))
+        elif self._native and name not in (
+            names := [each.name for each in self._native.definitions]
+        ):
+            why = f"There is no tool {name!r}. Besides your shell, there are {', '.join(names)}."
+            results.append(message(why, is_error=True))
         else:
-            labels = {**labels, CALL_LABEL: call.id} if self._open else labels
-            yield await self._tools.call(name, call.arguments, key=key, labels=labels)
+            results.append(await self._tools.call(name, call.arguments, key=key, labels=labels))
 
-    async def _recover(self, call: ToolCall, key: str) -> AsyncIterator[ToolResult]:
-        name = _name(call)
-        if self._native and (call.is_shell_call or name == "bash"):
-            tool = partial(_native.shell_call, starts=False) if call.is_shell_call else _native.bash
-            async for result in tool(self._pick_up, call.arguments, key):
-                yield result
-        elif name == "shell":
-            yield await self._pick_up("", key)
-        elif name in _READ_ONLY:
-            yield _interrupted("It changes nothing, so call it again.")
-        else:
-            yield _interrupted("It may or may not have taken effect. Check before you repeat it.")
+    async def _recover(self, tool: str, key: str) -> ToolResult:
+        if tool == "shell":
+            return await self._pick_up(key=key)
+        if tool in _READ_ONLY or (self._open and tool == "wait"):
+            return _interrupted("It changes nothing, so call it again.")
+        return _interrupted("It may or may not have taken effect. Check before you repeat it.")
 
-    async def _pick_up(
-        self, command: str, key: str, output_limit: int = OUTPUT_LIMIT, **options: object
-    ) -> ToolResult:
-        """Takes the arguments of `PlainShell.run`."""
-        return await self._tools.recover(key, output_limit) or _interrupted(
+    async def _pick_up(self, *command: str, key: str, **limits: object) -> ToolResult:
+        """Stands in for `PlainShell.run`, of whose arguments it needs only the key."""
+        return await self._tools.recover(key) or _interrupted(
             "Its command never started, and now never will. To run it, make the call again."
         )
-
-
-def _name(call: ToolCall) -> str:
-    """A toolset's `wait` or `shell` is not ours."""
-    return f"{call.toolset}.{call.name}" if call.toolset else call.name
 
 
 def _interrupted(outcome: str) -> ToolResult:

@@ -1,5 +1,6 @@
 """How each model API formats a tool, a call and a result. Nothing here does any I/O."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -8,12 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from ..protocol.errors import Invalid
-from ..tools import Tool, ToolResult
-from . import _native
-from ._native import Json
+from ..tools import Tool, ToolResult, native
+from ..tools.native import Json
 
 T = TypeVar("T")
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
+
+_OPEN_CALL = '<open_call job="{job}">{call}</open_call>\n'
+"""Begins the first result of a call that stays open. It is the only record of the call's job."""
+_IS_OPEN_CALL = re.compile(_OPEN_CALL.format(job=r"(?P<job>\w+)", call="(?P<call>.*)"))
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,15 @@ class ToolCall:
     is_async: bool = False
     is_shell_call: bool = False
     """It is OpenAI's `shell_call`, whose `arguments` are its `action`."""
+    status: str | None = None
 
 
 @dataclass
 class Answer:
     call: ToolCall
     results: list[ToolResult] = field(default_factory=list)
-    stays_open: bool = False
+    open_until: str | None = None
+    """If the call stays open, the id of its job."""
 
 
 def definition(api: Api, tool: Tool) -> Json:
@@ -54,16 +60,18 @@ def as_messages(api: Api, answers: Sequence[Answer], notes: Sequence[str] = ()) 
     said: list[str] = []
     for answer in answers:
         call, text = answer.call, "\n\n".join(result.text for result in answer.results)
+        if answer.open_until:
+            text = _OPEN_CALL.format(job=answer.open_until, call=call.id) + text
         if api == "anthropic":
             item: Json = {"type": "tool_result", "tool_use_id": call.id}
             item |= {"content": text} if text else {}
             failed = any(result.is_error for result in answer.results)
-            item |= {"status": "running"} if answer.stays_open else {"is_error": failed}
+            item |= {"status": "running"} if answer.open_until else {"is_error": failed}
             items.append(item | ({"toolset_name": call.toolset} if call.toolset else {}))
         elif api == "openai-chat":
             items.append({"role": "tool", "tool_call_id": call.id, "content": text})
-        elif answer.stays_open:  # Here a call has only one output, so this cannot be it.
-            said.append(f"The call {call.id} stays open.\n{text}")
+        elif answer.open_until:  # Here a call has only one output, so this cannot be it.
+            said.append(text)
         else:
             item = {"type": "function_call_output", "call_id": call.id, "output": text}
             if call.is_shell_call:
@@ -76,7 +84,7 @@ def as_messages(api: Api, answers: Sequence[Answer], notes: Sequence[str] = ()) 
 
 
 def _shell_call_output(answer: Answer) -> Json:
-    item = {"type": "shell_call_output", "output": [*map(_native.command_output, answer.results)]}
+    item = {"type": "shell_call_output", "output": [*map(native.command_output, answer.results)]}
     length = _read(answer.call.arguments or {}, _Length).max_output_length
     return item | ({"max_output_length": length} if length else {})
 
@@ -118,6 +126,8 @@ class _Part(Struct):
     input: Any = None
     tool_use_id: str | None = None
     status: Any = None
+    content: Any = None
+    text: Any = None
 
 
 class _Item(_Head):
@@ -132,6 +142,7 @@ class _Item(_Head):
     caller: _Caller | None = None
     arguments: Any = None
     action: Any = None
+    status: str | None = None
     environment: _Head | None = None
     is_async: bool | None = msgspec.field(name="async", default=None)
     async_: bool | None = None  # The same, as the SDK's objects name it.
@@ -154,15 +165,29 @@ class _Item(_Head):
             is_async = bool(self.is_async or self.async_)
             yield ToolCall(id, self.name or "", self.arguments, self.namespace, caller, is_async)
         if self.type == "shell_call" and (not self.environment or self.environment.type == "local"):
-            yield ToolCall(id, "shell", self.action, caller=caller, is_shell_call=True)
+            yield ToolCall(
+                id, "shell", self.action, None, caller, is_shell_call=True, status=self.status
+            )
         for use in self.blocks:
             if use.type == "tool_use":
                 caller = msgspec.to_builtins(use.caller)
                 yield ToolCall(use.id or "", use.name or "", use.input, use.toolset_name, caller)
 
-    def answered(self) -> set[str | None]:
-        """The ids of the calls that it has results for."""
-        return {self.call_id, self.tool_call_id, *(each.tool_use_id for each in self.blocks)}
+    def answered(self) -> dict[str | None, str | None]:
+        """The ids of the calls that it answers. Each has its job's id, if the call stays open."""
+        answered: dict[str | None, str | None] = {self.call_id: None, self.tool_call_id: None}
+        for block in self.blocks:
+            opened = _opened(block.content) if block.status == "running" else None
+            answered[block.tool_use_id] = opened["job"] if opened else None
+        if opened := _opened(self.content):
+            answered[opened["call"]] = opened["job"]
+        return answered
+
+
+def _opened(content: object) -> re.Match[str] | None:
+    if isinstance(content, list) and content:  # As a store may have turned our text into a part.
+        content = _read(content[0], _Part).text
+    return _IS_OPEN_CALL.match(content) if isinstance(content, str) else None
 
 
 def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
@@ -172,7 +197,7 @@ def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
     """
     calls: list[ToolCall] = []
     answered: set[str | None] = set()
-    is_in_reply = is_followed_by_a_message = False
+    is_in_reply = False
     for item in _newest_first(messages):
         if item.is_from_model:
             calls[:0] = [call for call in item.calls() if call.id not in answered]
@@ -182,32 +207,22 @@ def unanswered(api: Api, messages: Sequence[object]) -> list[ToolCall]:
         elif is_in_reply and item.type != "shell_call_output":  # OpenAI may have run that one.
             break
         else:
-            answered |= item.answered()
-            is_followed_by_a_message |= item.role is not None
-    return [call for call in calls if not (call.is_async and is_followed_by_a_message)]
-
-
-def open_calls(messages: Sequence[object]) -> list[ToolCall]:
-    """The calls, in any reply, that were left open and still wait for their last result."""
-    calls: list[ToolCall] = []
-    running: set[str | None] = set()
-    ended: set[str | None] = set()
-    is_followed_by_a_message = False
-    for item in _newest_first(messages):
-        if item.is_from_model:
-            calls[:0] = [
-                call
-                for call in item.calls()
-                if call.id not in ended
-                if call.id in running or (call.is_async and is_followed_by_a_message)
-            ]
-            ended |= {call.id for call in item.calls()}  # An older call may have the same id.
-        else:
-            running |= {each.tool_use_id for each in item.blocks if each.status == "running"}
-            ended |= {each.tool_use_id for each in item.blocks if each.status != "running"}
-            ended.add(item.call_id)
-            is_followed_by_a_message |= item.role is not None
+            answered |= item.answered().keys()
     return calls
+
+
+def open_calls(messages: Sequence[object]) -> dict[str, ToolCall]:
+    """The calls that still wait for their last result, by the id of their job, oldest first."""
+    newest_answers: dict[str | None, str | None] = {}
+    calls: dict[str, ToolCall] = {}
+    for item in _newest_first(messages):
+        if not item.is_from_model:
+            newest_answers = item.answered() | newest_answers
+        for call in reversed([*item.calls()]):
+            if job_id := newest_answers.get(call.id):
+                calls[job_id] = call
+            newest_answers[call.id] = None  # An API could not tell an older call with this id.
+    return dict(reversed(calls.items()))
 
 
 _KNOWN = (

@@ -2,29 +2,45 @@
 
 agent = Agent("assistant", tools=[ShellTool(executor=SvaExecutor("chat-42"))])
 
-A call's id is its key. But the SDK saves a call only with its result, so after a crash the model
-asks again under a new id. A command that an interrupted call had started then gets that run.
+A call's id is its key. But the SDK saves a reply only with all its results, so after a crash the
+model asks again under new ids. The commands that the interrupted reply had started get those runs.
 """
 
+import hashlib
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
-from .. import AsyncClient, Job
-from ..adapter import _native
+from .. import AsyncClient, Job, Unavailable
 from ..platforms import missing_extra
-from ..text import one_line
-from ..tools import PlainShell, ToolResult, with_remarks
+from ..protocol.records import UNFINISHED_STATES
+from ..text import one_line, shorten
+from ..tools import PlainShell, ToolResult, message, native, with_remarks
 
 try:
     from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, ShellResult
 except ModuleNotFoundError:
     raise missing_extra("openai-agents") from None
 
-_CALL = "sva.shell_call"
-"""The label that has the id of a job's call."""
+_REPLY = "sva.reply"
+"""The label that the jobs of one reply share."""
 _RAN_BEFORE = "An interrupted call had started this command, so this is the result of that run."
+_OUTAGE = "The box did not answer, so this may have started. If you send it again, it runs once."
 
 _awaited: list[str] = []
-"""The ids of the calls and jobs that this process is waiting for, in any executor."""
+"""The ids of the replies and jobs that this process is waiting for, in any executor."""
+
+
+@dataclass
+class _Reply:
+    """One reply of the model, which can have several calls."""
+
+    place: tuple[object, int]
+    interrupted: list[Job]
+    """Jobs of earlier replies that the model has no result of, oldest first."""
+    id: str = field(default_factory=lambda: uuid4().hex)
+    has_run_a_command: bool = False
 
 
 class SvaExecutor:
@@ -34,54 +50,102 @@ class SvaExecutor:
         """The jobs belong to the owner `conversation`. `options` are those of `AgentTools`."""
         self._client = (client or AsyncClient()).for_owner(conversation)
         self._shell = PlainShell(self._client, **options)
+        self._reply: _Reply | None = None
+        self._told: set[str] = set()
+        """The interrupted jobs that the model has heard of."""
 
     async def __call__(self, request: ShellCommandRequest) -> ShellResult:
-        call_id, action = request.data.call_id, request.data.action
-        interrupted = await self._interrupted()
-        asked_again = [job for job in interrupted if job.command in action.commands]
-        others = [job for job in interrupted if job not in asked_again]
-        news = [await self._shell.mask(_news_of(job)) for job in others]
-
-        async def run(command: str, key: str, **limits: Any) -> ToolResult:
-            earlier = next((job for job in asked_again if job.command == command), None)
-            if earlier:
-                asked_again.remove(earlier)
-                result = await self._shell.run(command, key=earlier.key, **limits)
-                if result.job:  # Otherwise it ran in another directory, and is other work.
-                    return with_remarks(result, [_RAN_BEFORE])
-            return await self._shell.run(command, key=key, labels={_CALL: call_id}, **limits)
-
-        ids = [call_id, *(job.id for job in interrupted)]
-        _awaited.extend(ids)
+        call = native.read(request.data.raw or request.data, native.ShellCall)
         try:
-            results = _native.shell_call(run, action, f"shell_call/{call_id}", remarks=news)
-            outputs = [result async for result in results]
-            # Until now, a crash would have left each of these for the next call to find.
-            read = [id for result in outputs for id in result.endings]
-            await self._shell.acknowledge([*read, *(job.id for job in others if job.done)])
+            results = [call] if isinstance(call, ToolResult) else await self._answer(request, call)
+        except Unavailable:  # The SDK would give it to the model as the command's own failure.
+            self._reply = None  # So that the next call finds what this one started.
+            results = [message(_OUTAGE)] * len(request.data.action.commands)
+        return ShellResult([*map(_output, request.data.action.commands, results)])
+
+    async def _answer(
+        self, request: ShellCommandRequest, call: native.ShellCall
+    ) -> list[ToolResult]:
+        place = request.ctx_wrapper, request.ctx_wrapper.usage.requests
+        if (reply := self._reply) is None or reply.place != place:
+            reply = self._reply = _Reply(place, await self._interrupted())
+        awaited = [reply.id, *(job.id for job in reply.interrupted)]
+        results: list[ToolResult] = []
+        _awaited.extend(awaited)
+        try:
+            await native.shell_call(partial(self._run, reply), call, _key(request), results)
         finally:
-            for id in ids:
+            for id in awaited:
                 _awaited.remove(id)
-        return ShellResult([*map(_output, action.commands, outputs)])
+        news = reply.interrupted
+        results[0] = with_remarks(results[0], [await self._news_of(job) for job in news])
+        if length := call.action.max_output_length:
+            results = await self._shell.fit(results, length)
+            if (
+                sum(
+                    len(each["stdout"] + each["stderr"])
+                    for each in map(native.command_output, results)
+                )
+                > length
+            ):
+                news = []  # The SDK cuts it off.
+        # Until now, a crash would have left each of these for the next call to find.
+        read = [id for result in results for id in result.endings]
+        await self._shell.acknowledge([*read, *(job.id for job in news if job.done)])
+        self._told |= {job.id for job in news if job.done}
+        return results
+
+    async def _run(
+        self, reply: _Reply, command: str, key: str, time_limit: float | None
+    ) -> ToolResult:
+        if earlier := next((job for job in reply.interrupted if job.command == command), None):
+            if earlier.done and reply.has_run_a_command:  # That may have changed its input.
+                return message(
+                    "Not run, because it has run already. To run it anew, send it again."
+                )
+            reply.interrupted.remove(earlier)
+            if not (await self._client.wait(earlier.id, time_limit)).done:
+                await self._client.cancel(earlier.id, reason="It ran past this call's time limit.")
+            if result := await self._shell.recover(earlier.key):
+                self._told.add(earlier.id)
+                return with_remarks(result, [_RAN_BEFORE])
+        reply.has_run_a_command = True
+        labels = {_REPLY: reply.id}
+        return await self._shell.run(command, key=key, labels=labels, time_limit=time_limit)
 
     async def _interrupted(self) -> list[Job]:
-        """The jobs whose results no call has handed over or is waiting for, oldest first."""
-        unfinished = await self._client.list(("queued", "running"), without_usage=True)
-        unread = await self._client.list(unread=True, without_usage=True)
-        jobs = {job.id: job for job in (*unfinished, *unread) if _CALL in job.labels}
-        found = [job for job in jobs.values() if {job.id, job.labels[_CALL]}.isdisjoint(_awaited)]
-        return sorted(found, key=lambda job: job.created_at)
+        async def find(**filters: Any) -> list[Job]:
+            jobs = await self._client.list(without_usage=True, **filters)
+            ours = [job for job in jobs if _REPLY in job.labels]
+            return [job for job in ours if {job.id, job.labels[_REPLY]}.isdisjoint(_awaited)]
+
+        jobs = [*await find(state=UNFINISHED_STATES), *await find(unread=True)]
+        if jobs and (newest := await find(limit=1)) and newest[0].id in {job.id for job in jobs}:
+            # Nothing has run since. The results of that reply's earlier calls were lost with it.
+            siblings = await find(labels={_REPLY: newest[0].labels[_REPLY]})
+            jobs += [job for job in siblings if job.id not in self._told]
+        return sorted({job.id: job for job in jobs}.values(), key=lambda job: job.created_at)
+
+    async def _news_of(self, job: Job) -> str:
+        command = shorten(one_line(await self._shell.mask(job.command)), 200)
+        start = f"An interrupted call had started `{command}`."
+        if not job.done:
+            return f"{start} It is still running. To wait for its result, send the same command."
+        code = "" if job.exit_code is None else f" with exit code {job.exit_code}"
+        return f"{start} It ended as {job.state}{code}, and its output is in {job.dir}/output."
 
 
-def _news_of(job: Job) -> str:
-    start = f"An interrupted call had started `{one_line(job.command)}`."
-    if not job.done:
-        return f"{start} It is still running. To wait for its result, send the same command."
-    code = "" if job.exit_code is None else f" with exit code {job.exit_code}"
-    return f"{start} It ended as {job.state}{code}, and its output is in {job.dir}/output."
+def _key(request: ShellCommandRequest) -> str:
+    """Some models give every call the same id, so the key also counts its earlier uses."""
+    id, earlier = request.data.call_id, request.ctx_wrapper.turn_input
+    uses = sum(
+        item.get("type") == "shell_call_output" and item.get("call_id") == id for item in earlier
+    )
+    digest = hashlib.sha256(ascii(request.data.action.commands).encode()).hexdigest()[:12]
+    return f"shell_call/{id}/{uses}/{digest}"
 
 
 def _output(command: str, result: ToolResult) -> ShellCommandOutput:
-    entry = _native.command_output(result)
+    entry = native.command_output(result)
     outcome = ShellCallOutcome(**entry["outcome"])
     return ShellCommandOutput(entry["stdout"], entry["stderr"], outcome, command)

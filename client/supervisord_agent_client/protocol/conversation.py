@@ -49,7 +49,6 @@ MASK = "[masked ${}]"
 ANY_MASK = re.compile(r"\[masked\\* \\*\$\w+\\*\]")
 """Also as a heredoc or a pattern would escape it."""
 _ENTRIES = Meta(max_length=100_000)
-_Characters = Annotated[int, Meta(ge=0, le=OUTPUT_LIMIT)]
 
 
 def refuse_masks(command_or_input: str) -> None:
@@ -248,7 +247,6 @@ class RunShell(ToolOp[Ran], tag="tool_shell"):
     fresh: bool = False
     only_login: bool = False
     """The session keeps what the login files set, and none of this job's changes."""
-    output_limit: _Characters = OUTPUT_LIMIT
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -260,7 +258,7 @@ class Recover(ToolOp[Ran], tag="tool_recover"):
 
     key: Key
     session: bool = False
-    output_limit: _Characters = OUTPUT_LIMIT
+    output_limit: Annotated[int, Meta(ge=0, le=OUTPUT_LIMIT)] = OUTPUT_LIMIT
 
 
 class WaitForJob(ToolQuery[Waited], tag="tool_wait"):

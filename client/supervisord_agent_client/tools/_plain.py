@@ -1,22 +1,20 @@
 """The shell tools that APIs and SDKs define. They take a command, and give its output."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import AsyncClient, Options, passages
+from .. import AsyncClient, Job, Options, passages
 from ..protocol import conversation as ops
 from ..protocol import wire
-from ..protocol.conversation import OUTPUT_LIMIT, Answer, Notice, Ran, Report
+from ..protocol.conversation import Answer, Notice, Ran, Report
 from ..text import collapse, one_line
 from . import _definitions as tools
 from . import _remarks, _results
 from ._results import ToolResult
 from ._toolbox import AgentTools
 
-
-class _Command(tools.SessionShell):
-    limit: int = OUTPUT_LIMIT
+_SHORTEST_EXCERPT = 1000
 
 
 class PlainShell(AgentTools):
@@ -26,16 +24,17 @@ class PlainShell(AgentTools):
         """`options` are those of `AgentTools`. With `job_tools`, the model has `job_wait` and the
         rest, so a slow command can go on as a job.
         """
-        # The guard's advice is about arguments that these shells do not have.
-        defaults = {"guard": False, "shell_wait": options.get("max_wait", 50)}
-        super().__init__(client, **defaults | options)
+        if not job_tools or "shell_wait" not in options:
+            options["shell_wait"] = options.get("max_wait", 50)
+        options.setdefault("guard", False)  # Its advice names arguments that these shells lack.
+        super().__init__(client, **options)
         self._has_job_tools = job_tools
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
-        """The job tools. No command has a terminal to type into."""
-        others = tools.Shell.tool, tools.JobSend.tool
-        return tuple(each for each in super().definitions if each.name not in others)
+        """The job tools, if any. No command has a terminal to type into."""
+        offered = super().definitions if self._has_job_tools else ()
+        return tuple(each for each in offered if each.name not in ("shell", "job_send"))
 
     async def run(
         self,
@@ -44,15 +43,13 @@ class PlainShell(AgentTools):
         key: str | None = None,
         labels: Mapping[str, str] | None = None,
         time_limit: float | None = None,
-        output_limit: int = OUTPUT_LIMIT,
         fresh: bool = False,
     ) -> ToolResult:
         """Run a command to its end, once for each key. Then `acknowledge` the result's `endings`.
 
         In `structured`, `tail` is the output and `message` is all the rest.
         """
-        limit = min(output_limit, OUTPUT_LIMIT)
-        asked = _Command(command, timeout=time_limit, fresh=fresh, limit=limit)
+        asked = tools.SessionShell(command, timeout=time_limit, fresh=fresh)
         options = Options(key=wire.new_token() if key is None else key, labels=labels)
         while True:  # Each request waits for `shell_wait`, so a box that goes silent is noticed.
             result = await self.draft(asked.tool, asked, options)
@@ -60,13 +57,33 @@ class PlainShell(AgentTools):
                 return replace(result, endings=tuple({*result.endings, job.id}))
             if job is None or self._has_job_tools:
                 return result
-            self.withdraw(result.seen)
+            self._unsaved.remove(result.seen)
+
+    async def fit(self, results: Sequence[ToolResult], length: int) -> list[ToolResult]:
+        """Cut the longest outputs, so that all `tail`s and `message`s have `length` characters."""
+        fitted = [*results]
+        room = max(length // 2, length - sum(len(_part(each, "message")) for each in results))
+        shortest_first = sorted(enumerate(results), key=lambda each: len(_part(each[1], "tail")))
+        for done, (position, result) in enumerate(shortest_first):
+            share = room // (len(results) - done)
+            if result.job and len(_part(result, "tail")) > share:
+                fitted[position] = await self._cut(result, result.job, share)
+            room -= min(share, len(_part(result, "tail")))
+        return fitted
+
+    async def _cut(self, result: ToolResult, job: Job, length: int) -> ToolResult:
+        if (pointer := _pointer(job)) not in result.text and len(pointer) < length // 2:
+            result, length = _results.with_remarks(result, [pointer]), length - len(pointer) - 1
+        output = _part(result, "tail")
+        if length >= _SHORTEST_EXCERPT and (shorter := await self.recover(job.key, length)):
+            output = _part(shorter, "tail")
+        if len(output) > length:
+            output = f"…{output[len(output) - length + 1 :]}"[:length]
+        return replace(result, structured=result.structured | {"tail": output})
 
     async def _shell(self, shell: tools.Shell, options: Options) -> ops.RunShell:
         op = await super()._shell(shell, options)
         op.job.unique = self._has_job_tools  # Or the model could not follow the twin.
-        if isinstance(shell, _Command):
-            op.output_limit = shell.limit
         return op
 
     def _take(self, answer: Answer) -> Iterable[Notice]:
@@ -89,9 +106,16 @@ class PlainShell(AgentTools):
             output = passages.as_summary(excerpt, has_job_tools=self._has_job_tools)
             remarks += _remarks.on_losses(excerpt, job)
             if excerpt.text is None or excerpt.dropped or excerpt.shortened_at is not None:
-                path = one_line(f"{job.dir}/output")
-                remarks.insert(0, f"That is an excerpt of the output of job {job.id}, in {path}.")
+                remarks.insert(0, _pointer(job))
         if job.state == "lost":
             remarks.append(_remarks.CHECK_FIRST)
         headline = "" if job.ok else _results.status(job)
         return _results.worded(job, headline, output, remarks, self._next_step(job))
+
+
+def _pointer(job: Job) -> str:
+    return f"That is an excerpt of the output of job {job.id}, in {one_line(job.dir)}/output."
+
+
+def _part(result: ToolResult, name: str) -> str:
+    return str(result.structured.get(name, ""))

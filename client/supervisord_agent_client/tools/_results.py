@@ -184,7 +184,7 @@ def with_remarks(result: ToolResult, sentences: Iterable[str]) -> ToolResult:
     if not (added := [*map(_inert, sentences)]):
         return result
     said = " ".join([str(result.structured["message"]), *added]).lstrip()
-    text = "\n".join([result.text, *added])
+    text = "\n".join(filter(None, [result.text, *added]))
     return replace(result, text=text, structured=result.structured | {"message": said})
 
 

@@ -163,3 +163,25 @@ async def test_only_a_local_unanswered_shell_call_is_ours(client, openai):
     assert Adapter(client, "openai-responses").unanswered([shell_call("ls")]) == []
     (bad,) = await outputs(openai.answer, shell_call())
     assert "Bad arguments" in bad["stderr"]
+
+
+async def test_output_is_cut_only_if_it_does_not_fit_and_keeps_its_end(openai):
+    numbers = "".join(f"{n}\n" for n in range(1, 151))
+    first, *_ = await outputs(
+        openai.answer, shell_call("seq 150", *["true"] * 4, max_output_length=500)
+    )
+    assert (first["stdout"], first["stderr"]) == (numbers, "")
+    for length in 200, 700:
+        call = shell_call("seq 400; echo the end", max_output_length=length)
+        (cut,) = await outputs(openai.answer, call, Step(2, 1, length))
+        assert cut["stdout"].endswith("400\nthe end\n")
+        assert len(cut["stdout"] + cut["stderr"]) <= length
+    assert "excerpt" in cut["stderr"]
+
+
+async def test_a_call_that_was_cut_short_or_names_a_missing_tool_runs_nothing(client, openai):
+    (cut,) = await outputs(openai.answer, shell_call("rm -r bui") | {"status": "incomplete"})
+    assert "cut short" in cut["stderr"]
+    messages = reply("openai-responses", [("a", "shell", {"command": "true"})])
+    assert "no tool 'shell'" in (await openai.answer(messages, STEP)).messages[0]["output"]
+    assert await client.list() == []

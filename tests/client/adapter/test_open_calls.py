@@ -98,6 +98,7 @@ async def test_it_ends_even_if_someone_else_has_read_the_result(client, api, gat
     chat = Chat(client, api)
     await chat.calls("slow", "shell", command=f"{gate}; echo verdict")
     await client.ack([(await end(client, gate)).id])
+    assert await chat.adapter.wait()
     assert "verdict" in (await chat.hears())["slow"]
 
 
@@ -146,9 +147,39 @@ async def test_a_call_that_its_api_would_not_keep_open_gets_a_handle(client, gat
 async def test_anthropics_wait_ends_with_a_result_or_at_its_time_out(client, gate):
     chat = Chat(client, "anthropic")
     await chat.calls("slow", "shell", command=f"{gate}; echo verdict")
-    assert await chat.calls("w1", "wait", timeout_seconds=0.05) == {"w1": "The wait timed out."}
+    assert await chat.calls("w1", "wait", timeout_seconds=0) == {"w1": "The wait timed out."}
     waiting = asyncio.create_task(chat.calls("w2", "wait"))
     gate.open()
     said = await waiting
     assert (said["w2"], "verdict" in said["slow"]) == ("A job has news.", True)
     assert "No job is running" in (await chat.calls("w3", "wait"))["w3"]
+
+
+@both_apis
+async def test_a_job_that_ends_within_its_reply_leaves_no_call_open(client, api):
+    chat = Chat(client, api)
+    calls = [("a", "shell", {"command": "echo verdict"}), ("b", "job_wait", {})]
+    chat.messages += reply(api, calls)
+    if api == "openai-responses":
+        chat.messages[-2]["async"] = True
+    said = await chat.save(await chat.adapter.answer(chat.messages, Step(1, 1, 1)))
+    assert (list(said), "succeeded" in said["a"]) == (["a", "b"], True)
+    assert not await chat.adapter.wait(or_idle=True)
+
+
+@both_apis
+async def test_of_two_open_calls_with_one_id_the_older_gets_a_notification(box, client, api):
+    chat, old, new = Chat(client, api), box.gate("old"), box.gate("new")
+    await chat.calls("a", "shell", command=f"{old}; echo first")
+    await chat.calls("a", "shell", command=f"{new}; echo second")
+    await end(client, old)
+    assert "<summary>first</summary>" in (await chat.hears())[None]
+    await end(client, new)
+    assert "second" in (await chat.hears())["a"]
+
+
+async def test_an_async_call_is_not_open_until_it_has_been_run(client):
+    chat = Chat(client, "openai-responses")
+    chat.asks("a", "shell", command="true")
+    chat.messages.append({"role": "developer", "content": "Be quick."})
+    assert [call.id for call in chat.adapter.unanswered(chat.messages)] == ["a"]

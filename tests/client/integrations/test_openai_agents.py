@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from agents import Agent, RunConfig, Runner, ShellTool
+from agents import Agent, RunConfig, Runner, ShellTool, SQLiteSession
 from agents.testing import ScriptedModel, assistant_message
 
 from supervisord_agent_client import AsyncClient
@@ -20,12 +20,14 @@ async def client(sva):
 
 @pytest.fixture
 def run(client):
-    async def run(*calls, chat="chat", **options):
+    async def run(*calls, chat="chat", client=client, session=None, **options):
         """One run of a new agent, whose model makes `calls`. Returns the outputs that it got."""
         model = ScriptedModel([[*calls], [assistant_message("Done.")]])
         tool = ShellTool(executor=SvaExecutor(chat, client, **options))
         config = RunConfig(tracing_disabled=True)
-        result = await Runner.run(Agent("a", model=model, tools=[tool]), "Go.", run_config=config)
+        result = await Runner.run(
+            Agent("a", model=model, tools=[tool]), "Go.", run_config=config, session=session
+        )
         items = [each for each in result.to_input_list() if each.get("type") == "shell_call_output"]
         return [entry for item in items for entry in item["output"]]
 
@@ -92,3 +94,54 @@ async def test_a_call_that_is_still_awaited_is_not_taken_for_an_interrupted_one(
     await asyncio.to_thread(until, (box.work / "runs").exists)
     outputs = [*await run(shell_call(command, id="b")), *await first]
     assert outputs == [{"stdout": "", "stderr": "", "outcome": exited(0)}] * 2
+
+
+async def test_every_call_of_an_interrupted_reply_gets_its_first_run(box, client, run, gate):
+    quick, slow = "echo one | tee -a runs", f"echo two >>runs; touch began; {gate}; echo verdict"
+    await interrupt(box, run(shell_call(quick, id="a"), shell_call(slow, id="b")))
+    gate.open()
+    await client.wait((await client.list())[0].id)
+    one, two = await run(shell_call(quick, id="c"), shell_call(slow, id="d"))
+    assert (one["stdout"], two["stdout"]) == ("one\n", "verdict\n")
+    assert ((box.work / "runs").read_text(), await client.inbox()) == ("one\ntwo\n", [])
+
+
+async def test_an_old_result_does_not_stand_in_after_another_command(box, client, run, gate):
+    test = f"cat f; touch began; {gate}"
+    (box.work / "f").write_text("old\n")
+    await interrupt(box, run(shell_call(test)))
+    gate.open()
+    await client.wait((await client.list())[0].id)
+    fix, refused = await run(shell_call("echo new >f", test, id="b"))
+    assert "It ended as succeeded" in fix["stderr"]
+    assert (refused["stdout"], refused["outcome"]) == ("", exited(125))
+    assert (await run(shell_call(test, id="c")))[0]["stdout"] == "new\n"
+
+
+async def test_the_new_time_limit_holds_for_an_interrupted_command(box, client, run, gate):
+    await interrupt(box, run(shell_call(f"touch began; {gate}")))
+    (output,) = await run(shell_call(f"touch began; {gate}", id="b", timeout_ms=100))
+    assert "time limit" in output["stderr"]
+    assert [job.state for job in await client.list()] == ["cancelled"]
+
+
+async def test_news_that_does_not_fit_is_told_again(box, client, run, gate):
+    await interrupt(box, run(shell_call(f"touch began; {gate}; exit 3")))
+    gate.open()
+    await client.wait((await client.list())[0].id)
+    await run(shell_call("true", id="b", max_output_length=50))
+    assert "exit code 3" in (await run(shell_call("true", id="c")))[0]["stderr"]
+
+
+async def test_an_id_that_the_session_has_used_is_a_new_call(box, run):
+    session = SQLiteSession("chat")
+    for command in "echo >>runs", "echo >>runs", "echo >>runs; true":
+        await run(shell_call(command), session=session)
+    session.close()
+    assert (box.work / "runs").read_text() == "\n" * 3
+
+
+async def test_an_outage_is_not_the_commands_failure(run):
+    async with AsyncClient(via="false", patience=4) as away:
+        (output,) = await run(shell_call("true"), client=away)
+    assert (output["outcome"], "may have started" in output["stderr"]) == (exited(125), True)

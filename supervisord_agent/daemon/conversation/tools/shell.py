@@ -90,7 +90,7 @@ async def shell(turn: Turn, op: RunShell) -> Ran:
         await changed_files([job], str(call.daemon.home))  # So that a later look sees deletions.
     reader = await turn.reader(live, job)
     ran.wanted_a_terminal = await wanted_a_terminal(live, reader.job)
-    ran.report = await reader.result(from_start=job.done, limit=op.output_limit)
+    ran.report = await reader.result(from_start=job.done)
     ran.beside = reader.mask.apply([each for each in beside if each.id != job.id])
     ran.session_cwd = reader.mask.apply(ran.session_cwd)
     if wait > 0 and started.yours and started.job.done:
