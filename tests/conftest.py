@@ -19,7 +19,7 @@ _LONGER_SUITES = [
     Path(__file__).parent / path
     for path in (
         *("client/ssh", "client/via", "compatibility", "daemon/identity", "faults", "fleet"),
-        *("agents/test_typescript.py", "client/adapter/test_example.py"),
+        *("agents/test_typescript.py", "client/adapter/test_example.py", "client/integrations"),
         *("daemon/test_pid_one.py", "system/test_kernel.py"),
         *("agents/test_builtin_shell.py", "agents/test_opencode.py", "agents/test_profiles.py"),
         *("agents/test_claude_code_rules.py", "agents/test_codex_rules.py"),

@@ -3,4 +3,4 @@
 The daemon's package links to this file, and so has a copy of its own once it is installed.
 """
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"

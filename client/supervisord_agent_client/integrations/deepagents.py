@@ -10,6 +10,7 @@ import asyncio
 import errno
 import hashlib
 import inspect
+import os
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,8 @@ T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _LABELS = {"sdk": "deepagents"}
+# deepagents' own backend keeps the program's variables, and so its API keys, from commands.
+_INHERITED = ("HOME", "LANG", "PATH", "TMPDIR", "USER")
 _TIMED_OUT = 124  # As from `timeout`, and from deepagents' own backend.
 _PROVIDERS_OUTPUT = 90_000  # deepagents' own backend cuts output at 100,000 bytes.
 # deepagents saves what the model was shown in these folders, so masks belong there.
@@ -99,10 +102,12 @@ class SvaBackend(BaseSandbox):
         Commands run in `cwd`, with `env` and `extra_env`, for `timeout` unless the model gives one.
         """
         self._timeout = parse_duration(timeout, "timeout")
-        self._options = Options(cwd=cwd, env=env, extra_env=extra_env, labels=_LABELS)
         self._mask_secrets = mask_secrets
         route = _exec_of(via) if isinstance(via, SandboxBackendProtocol) else via
         self.client = AsyncClient(owner, via=route, **client_options)
+        if env is None and not self.client.host:
+            env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._options = Options(cwd=cwd, env=env, extra_env=extra_env, labels=_LABELS)
 
     @property
     def id(self) -> str:

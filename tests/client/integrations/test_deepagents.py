@@ -271,3 +271,9 @@ async def test_a_wrapped_backend_keeps_its_own_environment_and_becomes_durable(b
         told = results(await agent.ainvoke(None, THREAD))
     assert told == ["box\n\n[Command succeeded with exit code 0]"]
     assert runs() == 1
+
+
+def test_commands_do_not_get_the_programs_secrets(sva, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", SECRET)
+    with SvaBackend(autostart=False) as backend:
+        assert backend.execute("echo $OPENAI_API_KEY$PATH").output == f"{os.environ['PATH']}\n"

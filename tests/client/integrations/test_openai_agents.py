@@ -9,8 +9,6 @@ from supervisord_agent_client.integrations.openai_agents import SvaExecutor
 from tests.client.adapter.test_native_shell import LONG_FAILURE, SECRET, exited, shell_call
 from tests.harness import until
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 async def client(sva):
