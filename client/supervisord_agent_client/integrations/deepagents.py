@@ -48,7 +48,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 _LABELS = {"sdk": "deepagents"}
 # deepagents' own backend keeps the program's variables, and so its API keys, from commands.
-_INHERITED = ("HOME", "LANG", "PATH", "TMPDIR", "USER")
+_INHERITED = ("HOME", "LANG", "PATH", "SVA_CONFIG", "SVA_HOME", "TMPDIR", "USER")
 _TIMED_OUT = 124  # As from `timeout`, and from deepagents' own backend.
 _PROVIDERS_OUTPUT = 90_000  # deepagents' own backend cuts output at 100,000 bytes.
 # deepagents saves what the model was shown in these folders, so masks belong there.
@@ -136,7 +136,8 @@ class SvaBackend(BaseSandbox):
         try:
             if is_for_the_model and self._mask_secrets:
                 refuse_masks(command)
-            job = await self._run(command, Options(key=key, timeout=timeout or self._timeout))
+            limit = self._timeout if timeout is None else timeout or None  # 0 means no limit.
+            job = await self._run(command, Options(key=key, timeout=limit))
         except Unavailable:
             raise
         except SvaError as refusal:

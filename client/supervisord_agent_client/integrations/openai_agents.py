@@ -6,7 +6,9 @@ A call's id is its key. But the SDK saves a reply only with all its results, so 
 model asks again under new ids. The commands that the interrupted reply had started get those runs.
 """
 
+import asyncio
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -26,6 +28,7 @@ except ModuleNotFoundError:
 _REPLY = "sva.reply"
 """The label that the jobs of one reply share."""
 _RAN_BEFORE = "An interrupted call had started this command, so this is the result of that run."
+_NOT_AGAIN = "Not run, because it has run already. To run it anew, send it again."
 _OUTAGE = "The box did not answer, so this may have started. If you send it again, it runs once."
 
 _awaited: list[str] = []
@@ -39,8 +42,11 @@ class _Reply:
     place: tuple[object, int]
     interrupted: list[Job]
     """Jobs of earlier replies that the model has no result of, oldest first."""
+    follows_other_work: bool
+    """Whether a command has started since those, and may have changed their input."""
     id: str = field(default_factory=lambda: uuid4().hex)
-    has_run_a_command: bool = False
+    told: set[str] = field(default_factory=set)
+    """The jobs whose ends its calls have reported."""
 
 
 class SvaExecutor:
@@ -52,7 +58,7 @@ class SvaExecutor:
         self._shell = PlainShell(self._client, **options)
         self._reply: _Reply | None = None
         self._told: set[str] = set()
-        """The interrupted jobs that the model has heard of."""
+        """The jobs whose ends the model has heard of."""
 
     async def __call__(self, request: ShellCommandRequest) -> ShellResult:
         call = native.read(request.data.raw or request.data, native.ShellCall)
@@ -68,63 +74,64 @@ class SvaExecutor:
     ) -> list[ToolResult]:
         place = request.ctx_wrapper, request.ctx_wrapper.usage.requests
         if (reply := self._reply) is None or reply.place != place:
-            reply = self._reply = _Reply(place, await self._interrupted())
+            reply = self._reply = await self._begin(place)
         awaited = [reply.id, *(job.id for job in reply.interrupted)]
         results: list[ToolResult] = []
         _awaited.extend(awaited)
         try:
             await native.shell_call(partial(self._run, reply), call, _key(request), results)
+        except asyncio.CancelledError:  # The SDK drops the results of the reply's earlier calls.
+            self._told -= reply.told
+            raise
         finally:
             for id in awaited:
                 _awaited.remove(id)
-        news = reply.interrupted
-        results[0] = with_remarks(results[0], [await self._news_of(job) for job in news])
+        news = [await self._news_of(job) for job in reply.interrupted]
+        results[0] = with_remarks(results[0], news)
         if length := call.action.max_output_length:
             results = await self._shell.fit(results, length)
-            if (
-                sum(
-                    len(each["stdout"] + each["stderr"])
-                    for each in map(native.command_output, results)
-                )
-                > length
-            ):
-                news = []  # The SDK cuts it off.
-        # Until now, a crash would have left each of these for the next call to find.
-        read = [id for result in results for id in result.endings]
-        await self._shell.acknowledge([*read, *(job.id for job in news if job.done)])
-        self._told |= {job.id for job in news if job.done}
+        entries = map(native.command_output, results)
+        if not length or sum(len(each["stdout"] + each["stderr"]) for each in entries) <= length:
+            reply.told |= {job.id for job in reply.interrupted if job.done}  # Or the SDK cuts it.
+        reply.told |= {id for result in results for id in result.endings}
+        self._told |= reply.told
+        # Until now, a crash would have left each of these for the next reply to find.
+        with suppress(Unavailable):  # `_begin` tries again.
+            await self._shell.acknowledge(reply.told)
         return results
 
     async def _run(
         self, reply: _Reply, command: str, key: str, time_limit: float | None
     ) -> ToolResult:
-        if earlier := next((job for job in reply.interrupted if job.command == command), None):
-            if earlier.done and reply.has_run_a_command:  # That may have changed its input.
-                return message(
-                    "Not run, because it has run already. To run it anew, send it again."
-                )
-            reply.interrupted.remove(earlier)
-            if not (await self._client.wait(earlier.id, time_limit)).done:
-                await self._client.cancel(earlier.id, reason="It ran past this call's time limit.")
-            if result := await self._shell.recover(earlier.key):
-                self._told.add(earlier.id)
+        if runs := [job for job in reply.interrupted if job.command == command]:
+            oldest, newest = runs[0], runs[-1]
+            if newest.done and reply.follows_other_work:
+                reply.told |= {job.id for job in runs}
+                return message(_NOT_AGAIN)
+            if not (await self._client.wait(newest.id, time_limit)).done:
+                await self._client.cancel(newest.id, reason="It ran past this call's time limit.")
+            reply.interrupted.remove(oldest)  # Each run stands in for one request.
+            reply.told |= {oldest.id, newest.id}
+            if result := await self._shell.recover(newest.key):
                 return with_remarks(result, [_RAN_BEFORE])
-        reply.has_run_a_command = True
+        reply.follows_other_work = True
         labels = {_REPLY: reply.id}
         return await self._shell.run(command, key=key, labels=labels, time_limit=time_limit)
 
-    async def _interrupted(self) -> list[Job]:
-        async def find(**filters: Any) -> list[Job]:
+    async def _begin(self, place: tuple[object, int]) -> _Reply:
+        async def find(**filters: Any) -> dict[str, Job]:
             jobs = await self._client.list(without_usage=True, **filters)
             ours = [job for job in jobs if _REPLY in job.labels]
-            return [job for job in ours if {job.id, job.labels[_REPLY]}.isdisjoint(_awaited)]
+            return {it.id: it for it in ours if {it.id, it.labels[_REPLY]}.isdisjoint(_awaited)}
 
-        jobs = [*await find(state=UNFINISHED_STATES), *await find(unread=True)]
-        if jobs and (newest := await find(limit=1)) and newest[0].id in {job.id for job in jobs}:
-            # Nothing has run since. The results of that reply's earlier calls were lost with it.
-            siblings = await find(labels={_REPLY: newest[0].labels[_REPLY]})
-            jobs += [job for job in siblings if job.id not in self._told]
-        return sorted({job.id: job for job in jobs}.values(), key=lambda job: job.created_at)
+        jobs = await find(state=UNFINISHED_STATES) | await find(unread=True)
+        await self._shell.acknowledge(jobs.keys() & self._told)
+        newest = await find(limit=1) if jobs else {}
+        latest_reply = [jobs[id].labels[_REPLY] for id in newest if id in jobs.keys() - self._told]
+        if latest_reply:  # The results of its earlier calls were lost with it.
+            jobs |= await find(labels={_REPLY: latest_reply[0]})
+        interrupted = [job for job in jobs.values() if job.id not in self._told]
+        return _Reply(place, sorted(interrupted, key=lambda job: job.created_at), not latest_reply)
 
     async def _news_of(self, job: Job) -> str:
         command = shorten(one_line(await self._shell.mask(job.command)), 200)

@@ -277,3 +277,9 @@ def test_commands_do_not_get_the_programs_secrets(sva, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     with SvaBackend(autostart=False) as backend:
         assert backend.execute("echo $OPENAI_API_KEY$PATH").output == f"{os.environ['PATH']}\n"
+
+
+def test_a_timeout_of_0_is_no_limit(backend, sva):
+    backend.execute("true")
+    backend.execute("true", timeout=0)
+    assert [job.timeout for job in sva.list()] == [None, 600]

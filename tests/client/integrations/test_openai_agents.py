@@ -4,8 +4,9 @@ import pytest
 from agents import Agent, RunConfig, Runner, ShellTool, SQLiteSession
 from agents.testing import ScriptedModel, assistant_message
 
-from supervisord_agent_client import AsyncClient
+from supervisord_agent_client import AsyncClient, Unavailable
 from supervisord_agent_client.integrations.openai_agents import SvaExecutor
+from supervisord_agent_client.tools import PlainShell
 from tests.client.adapter.test_native_shell import LONG_FAILURE, SECRET, exited, shell_call
 from tests.harness import until
 
@@ -18,9 +19,9 @@ async def client(sva):
 
 @pytest.fixture
 def run(client):
-    async def run(*calls, chat="chat", client=client, session=None, **options):
+    async def run(*calls, chat="chat", client=client, session=None, then=(), **options):
         """One run of a new agent, whose model makes `calls`. Returns the outputs that it got."""
-        model = ScriptedModel([[*calls], [assistant_message("Done.")]])
+        model = ScriptedModel([[*calls], *([call] for call in then), [assistant_message("Done.")]])
         tool = ShellTool(executor=SvaExecutor(chat, client, **options))
         config = RunConfig(tracing_disabled=True)
         result = await Runner.run(
@@ -143,3 +144,39 @@ async def test_an_outage_is_not_the_commands_failure(run):
     async with AsyncClient(via="false", patience=4) as away:
         (output,) = await run(shell_call("true"), client=away)
     assert (output["outcome"], "may have started" in output["stderr"]) == (exited(125), True)
+
+
+async def test_nor_does_it_after_a_command_of_an_earlier_reply(box, client, run, gate):
+    test = f"touch began; {gate}"
+    await interrupt(box, run(shell_call(test)))
+    await run(shell_call("true", id="b"))
+    gate.open()
+    await client.wait((await client.list())[1].id)
+    (refused,) = await run(shell_call(test, id="c", max_output_length=20))
+    assert refused["outcome"] == exited(125)
+    assert (await run(shell_call(test, id="d")))[0]["outcome"] == exited(0)
+    assert len(await client.list()) == 3
+
+
+async def test_a_command_that_ran_twice_gets_its_newest_result(box, client, run, gate):
+    await interrupt(box, run(shell_call("cat f", "echo new >f", "cat f", f"touch began; {gate}")))
+    assert (await run(shell_call("cat f", id="b")))[0]["stdout"] == "new\n"
+
+
+@pytest.mark.parametrize("method", ["run", "acknowledge"])
+async def test_an_outage_brings_back_no_result_that_the_model_has(client, run, monkeypatch, method):
+    real = getattr(PlainShell, method)
+
+    async def cut_after_the_edit(shell, *arguments, **options):
+        result = await real(shell, *arguments, **options)
+        if any("edit" in job.command for job in await client.list()):
+            monkeypatch.setattr(PlainShell, method, real)
+            raise Unavailable("The link was cut.")
+        return result
+
+    monkeypatch.setattr(PlainShell, method, cut_after_the_edit)
+    read, edit = "cat f", "echo new >>f # edit"
+    again = [shell_call(edit, id="c")] if method == "run" else []
+    then = [*again, shell_call(read, id="d")]
+    *_, last = await run(shell_call(read), shell_call(edit, id="b"), then=then)
+    assert (last["stdout"], await client.inbox()) == ("new\n", [])
