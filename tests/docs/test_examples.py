@@ -10,12 +10,12 @@ import pytest
 
 from supervisord_agent_client import AsyncClient
 from supervisord_agent_client.adapter import Adapter, Step
-from supervisord_agent_client.tools import AgentTools
+from supervisord_agent_client.tools import AgentTools, PlainShell
 from tests.docs.pages import PAGES, blocks
 from tests.harness import SVA
 
-# These need another machine or a fixed port. test_names.py checks their calls.
-NEEDS_MORE = re.compile(r"Fleet\(|host=|via=|localhost")
+# These need another machine, a fixed port or an SDK's engine. test_names.py checks their calls.
+NEEDS_MORE = re.compile(r"Fleet\(|host=|via=|localhost|checkpointer|DBOS")
 PYTHON = [
     pytest.param(example, id=f"{page}-{number}")
     for page, text in sorted(PAGES.items())
@@ -72,7 +72,7 @@ async def test_a_python_example_runs_and_none_of_its_jobs_fails(
         names = {
             "sva": sva,
             "client": client,
-            "AgentTools": AgentTools,
+            **{kind.__name__: kind for kind in (Adapter, AgentTools, PlainShell)},
             "call_key": earlier.key,
             "adapter": Adapter(client, "anthropic"),
             "step": Step(turn=1, run=1, step=1),

@@ -10,11 +10,14 @@ from dataclasses import fields
 import click
 import msgspec
 import pytest
+from agents import Agent, ShellTool
 
 import supervisord_agent_client as client
 from supervisord_agent.cli.program import sva
 from supervisord_agent.settings import Settings, load_settings
 from supervisord_agent_client import adapter, fleet, tools
+from supervisord_agent_client.integrations.deepagents import SvaBackend
+from supervisord_agent_client.integrations.openai_agents import SvaExecutor
 from supervisord_agent_client.protocol import wire
 from tests.docs.pages import EVERYTHING, PAGES, ROOT, blocks, rows, spans
 
@@ -31,6 +34,7 @@ INSTANCES = {
     "tools": [tools.AgentTools],
 }
 FLAGS_OF_OTHER_PROGRAMS = {"--data-binary", "--init", "--token", "--whole-cluster"}
+FLAGS_OF_OTHER_PROGRAMS |= {"--open-calls", "--shell"}  # Of example_loop.py.
 
 
 def none_stale(checked):
@@ -151,6 +155,8 @@ def attributes_of(owner):
 
 
 def test_the_calls_in_the_examples_fit_their_signatures():
+    known = PUBLIC | {each.__name__: each for each in (Agent, ShellTool, SvaBackend, SvaExecutor)}
+
     def checks():
         for example in blocks(EVERYTHING, "python"):
             for node in ast.walk(ast.parse(example)):
@@ -159,7 +165,7 @@ def test_the_calls_in_the_examples_fit_their_signatures():
                         function = getattr(INSTANCES[name][0], method, None)
                         yield ast.unparse(node), function and fits(function, node, "self")
                     case ast.Call(ast.Name(name)) if name[0].isupper():
-                        yield ast.unparse(node), name in PUBLIC and fits(PUBLIC[name], node)
+                        yield ast.unparse(node), name in known and fits(known[name], node)
 
     def fits(function, call, *first):
         with suppress(TypeError):

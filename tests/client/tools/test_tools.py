@@ -49,7 +49,7 @@ async def test_bad_calls_are_errors_that_say_what_to_fix(agent):
         ("shell", '{"command": "ls', "truncated"),
         ("shell", ["ls"], "JSON object with command"),
         ("shell", {"cmd": "ls"}, "unknown field `cmd`"),
-        ("shell", {"command": " "}, "empty"),
+        ("shell", {"command": None}, "missing required field `command`"),
         ("shell", {"command": "echo \ud83d"}, "surrogate"),
         ("shell", {"command": "ls", "timeout": "soon"}, "$.timeout"),
         ("shell", {"command": "ls", "timeout": -1}, "$.timeout"),
