@@ -9,6 +9,7 @@ from itertools import islice
 
 import msgspec
 import pytest
+from nats.js.kv import KeyValue
 
 from supervisord_agent.files import relay_cursor
 from supervisord_agent_client import Unavailable
@@ -206,3 +207,18 @@ def test_no_secret_of_a_job_reaches_the_servers(box, sva, site, gate):
     (report,) = until(site.fleet.boxes)
     assert "(as [masked $GITHUB_TOKEN])" in report.idle.reasons[0]
     assert token not in repr(stream)
+
+
+def test_boxes_waits_for_reports_that_are_still_on_their_way(sva, site, monkeypatch):
+    """A server can say that nothing is pending before its messages arrive."""
+    site.start_relay()
+    until(site.fleet.boxes)
+    watch = KeyValue.watch
+
+    async def ends_too_early(*arguments, **options):
+        watcher = await watch(*arguments, **options)
+        watcher._updates._queue.appendleft(None)
+        return watcher
+
+    monkeypatch.setattr(KeyValue, "watch", ends_too_early)
+    assert [report.box for report in site.fleet.boxes()] == ["one"]

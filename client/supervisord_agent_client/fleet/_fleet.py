@@ -284,13 +284,19 @@ async def _delete_report(box: str, connection: Connection) -> None:
 
 async def _read_reports(connection: Connection) -> list[BoxReport]:
     bucket = await connection.jetstream.key_value(BUCKET)
+    if not (await bucket.status()).values:
+        return []
     # As `Any`, because its methods have no types.
-    watcher: Any = await bucket.watch("*", ignore_deletes=True, inactive_threshold=REQUEST_TIMEOUT)
+    watcher: Any = await bucket.watch(">", inactive_threshold=REQUEST_TIMEOUT)
     reports = {}
     try:
-        while (entry := await watcher.updates(REQUEST_TIMEOUT)) is not None:
-            if report := decode(BoxReport, entry.key, entry.value or b""):
-                reports[report.box] = report
+        # The watcher's mark of the end, `None`, can come before entries that are on their way.
+        is_last = False
+        while not is_last:
+            if entry := await watcher.updates(REQUEST_TIMEOUT):
+                is_last = entry.delta == 0
+                if entry.value and (report := decode(BoxReport, entry.key, entry.value)):
+                    reports[report.box] = report
     finally:
         with suppress(*FAILURES):
             await watcher.stop()
