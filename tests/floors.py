@@ -33,7 +33,7 @@ PACKAGE_TESTS = [
     "cli/test_top.py",  # textual
     "cli/test_up.py::test_the_files_are_read_as_editors_save_them",
     "client/adapter",  # anthropic, openai
-    "client/integrations",  # deepagents, openai-agents
+    "client/integrations/test_deepagents.py",  # openai-agents cannot be imported on Python 3.11.0.
     "client/test_alone.py::test_it_starts_the_sva_on_the_path_and_needs_none_once_a_daemon_runs",
     "client/tools/test_guard.py",  # tree-sitter, hypothesis
     "client/tools/test_staleness.py::test_ignored_files_do_not_count",  # pathspec
