@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -17,6 +18,7 @@ from .. import image
 from . import bare_machine, checker
 
 _TIMEOUT = 900  # For one boot: emulated, on a host that may be busy.
+_BOOT_TIMEOUT = 120  # Until the guest's first note, which comes before it starts sva.
 _MOST_REQUESTS = 200  # In one boot.
 _FOLDERS = ("canaries", "clients", "requests", "subscribers", "tasks", "witnesses")
 _SAFEGUARDS = {
@@ -25,13 +27,32 @@ _SAFEGUARDS = {
 }
 
 
-def _wait(qemu, record, condition):
-    deadline = time.monotonic() + _TIMEOUT
+def _wait(qemu, record, condition, seconds=_TIMEOUT):
+    deadline = time.monotonic() + seconds
     while qemu.poll() is None and time.monotonic() < deadline and not condition():
         time.sleep(0.1)
     if not condition():
         trouble = "is stuck" if qemu.poll() is None else "stopped"
         raise click.ClickException(f"The guest {trouble}. See {record}/log, and console.log.")
+
+
+@contextmanager
+def _booted(base, scratch, boot, *arguments):
+    """On a busy host, the emulated machine can hang before it has run any of the test."""
+    record = scratch / "record"
+
+    def is_up():
+        return len(notes(record / "boots")) > boot
+
+    for _ in range(3):
+        with bare_machine.boot(base, scratch, boot, *arguments) as qemu:
+            with suppress(click.ClickException):
+                _wait(qemu, record, is_up, _BOOT_TIMEOUT)
+            if is_up():
+                yield qemu
+                return
+        click.echo("The guest did not boot.")
+    raise click.ClickException(f"See {record}/log, and console.log.")
 
 
 def _wait_for_a_random_moment(qemu, record, requests, rng):
@@ -51,12 +72,12 @@ def _run(scratch, cuts, seed, edit):
     in_flight = []
     for boot in range(cuts):
         began, requests = time.monotonic(), record / f"requests/{boot}"
-        with bare_machine.boot(base, scratch, boot, seed, cuts) as qemu:
+        with _booted(base, scratch, boot, seed, cuts) as qemu:
             _wait_for_a_random_moment(qemu, record, requests, rng)
         in_flight.append(sum(each["change"] for each in notes(requests)))
         took = time.monotonic() - began
         click.echo(f"Cut {boot + 1} after {took:.0f} s, with {in_flight[-1]} requests in flight")
-    with bare_machine.boot(base, scratch, cuts, seed, cuts) as qemu:
+    with _booted(base, scratch, cuts, seed, cuts) as qemu:
         _wait(qemu, record, (record / "finished").exists)
     return in_flight
 
