@@ -38,4 +38,5 @@ def test_a_cut_loses_what_its_kind_says(kind, arrived, returned):
         with socket.create_connection((LOOPBACK, wire.port)) as client:
             client.sendall(bytes(1000))
             assert len(client.recv(1000, socket.MSG_WAITALL)) == returned
-    assert (len(requests.get(timeout=30)), made) == (arrived, [kind])
+        # The server must still listen, because it may not have accepted the connection yet.
+        assert (len(requests.get(timeout=30)), made) == (arrived, [kind])
