@@ -15,19 +15,22 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar, copy_context
-from functools import lru_cache, wraps
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
+from functools import lru_cache, partial, wraps
 from pathlib import PurePosixPath
 from typing import Any, Self, TypeVar, cast
 
-from .. import AsyncClient, Exec, Job, KeyConflict, Options, OutputExpired, SvaError, Unavailable
+from .. import AsyncClient, Exec, Job, OutputExpired
 from ..home import StrPath
 from ..hosts import Via
 from ..platforms import missing_extra
 from ..protocol.conversation import OUTPUT_LIMIT, refuse_masks
 from ..protocol.errors import Invalid
-from ..tools import PlainShell
+from ..protocol.wire import new_token
+from ..tools import PlainShell, ToolResult, with_remarks
 from ..units import Duration, parse_duration
+from ._reply import Reply
 
 try:
     from deepagents.backends.protocol import (
@@ -35,6 +38,8 @@ try:
         ExecuteResponse,
         FileDownloadResponse,
         FileUploadResponse,
+        GrepResult,
+        ReadResult,
         SandboxBackendProtocol,
         WriteResult,
     )
@@ -47,6 +52,7 @@ T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _LABELS = {"sdk": "deepagents"}
+_THREAD = "sva.thread"
 # deepagents' own backend keeps the program's variables, and so its API keys, from commands.
 _INHERITED = ("HOME", "LANG", "PATH", "SVA_CONFIG", "SVA_HOME", "TMPDIR", "USER")
 _TIMED_OUT = 124  # As from `timeout`, and from deepagents' own backend.
@@ -61,22 +67,33 @@ _FILE_ERRORS: dict[int | None, str] = {
     errno.ENOTDIR: "invalid_path",
 }
 
-_is_for_a_file_tool = ContextVar("is_for_a_file_tool", default=False)
+
+@dataclass
+class _FileCall:
+    """`BaseSandbox` runs commands for it and parses their output, which must be exact."""
+
+    request: str
+    """It stays the same when the call is resumed. Its commands may not: some name random files."""
+    job: Job | None = None
+
+
+_file_call = ContextVar[_FileCall | None]("file_call", default=None)
 
 
 def _file_tool(method: Method) -> Method:
-    """`BaseSandbox` runs a command for this method and parses its output, which must be exact."""
+    def context_for(*args: Any, **kwargs: Any) -> Context:
+        _, *arguments = inspect.signature(method).bind(*args, **kwargs).args
+        context = copy_context()
+        context.run(_file_call.set, _FileCall(ascii([method.__name__, *arguments])))
+        return context
 
     @wraps(method)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        context = copy_context()
-        context.run(_is_for_a_file_tool.set, True)
-        return context.run(method, *args, **kwargs)
+        return context_for(*args, **kwargs).run(method, *args, **kwargs)
 
     @wraps(method)
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        context = copy_context()
-        context.run(_is_for_a_file_tool.set, True)
+        context = context_for(*args, **kwargs)
         return await asyncio.create_task(method(*args, **kwargs), context=context)
 
     return cast(Method, awaiting if inspect.iscoroutinefunction(method) else blocking)
@@ -107,7 +124,9 @@ class SvaBackend(BaseSandbox):
         self.client = AsyncClient(owner, via=route, **client_options)
         if env is None and not self.client.host:
             env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        self._options = Options(cwd=cwd, env=env, extra_env=extra_env, labels=_LABELS)
+        self._shell = partial(PlainShell, self.client, cwd=cwd, env=env, extra_env=extra_env)
+        self._replies: dict[str, Reply] = {}
+        """By checkpoint, those that follow an interruption. Their calls share what they found."""
 
     @property
     def id(self) -> str:
@@ -128,57 +147,107 @@ class SvaBackend(BaseSandbox):
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:  # noqa: ASYNC109
         """Inside a graph, the command has a key and its output is made fit for a model."""
-        task, key = _current_task(), None
-        is_for_the_model = task is not None and not _is_for_a_file_tool.get()
-        digest = hashlib.sha256(command.encode(errors="surrogatepass")).hexdigest()[:16]
-        if task:  # A resume gives the task the same id, and no other call has it.
-            key = f"{task.task_id}/{digest}/{_answered(task)[digest]}"
-        try:
-            if is_for_the_model and self._mask_secrets:
-                refuse_masks(command)
-            limit = self._timeout if timeout is None else timeout or None  # 0 means no limit.
-            job = await self._run(command, Options(key=key, timeout=limit))
-        except Unavailable:
-            raise
-        except SvaError as refusal:
-            return ExecuteResponse(f"Error: {refusal}", exit_code=1)
-        response = await (self._for_the_model(job) if is_for_the_model else self._exact(job))
-        # A call that was cut and never resumed leaves a result, which would keep the box busy.
-        # To acknowledge it loses nothing, because a resume finds it by its key.
-        unread = await self.client.inbox() if is_for_the_model else []
-        await self.client.ack({each.id for each in (job, *unread) if each.labels == _LABELS})
+        task, file_call = _current_task(), _file_call.get()
+        is_for_the_model = task is not None and file_call is None
+        shell = self._shell(
+            mask_secrets=self._mask_secrets and is_for_the_model,
+            shell_timeout=self._timeout if timeout is None else timeout or None,  # 0 is no limit.
+        )
+        request = _digest(file_call.request if file_call else command)
+        # A resume gives the task the same id, and no other call has it.
+        key = f"{task.task_id}/{request}/{_answered(task)[request]}" if task else new_token()
+        reply = await self._reply_of(task if is_for_the_model else None)
+        with reply.answering():
+            result = await reply.run(shell, command, key, None)
+            news, ended = await reply.news(shell)
+            response = await self._response(with_remarks(result, news), is_for_the_model)
+            await shell.acknowledge(reply.told | ended | await self._abandoned(is_for_the_model))
         if task:
-            _answered(task)[digest] += 1
+            _answered(task)[request] += 1
+        if file_call:
+            file_call.job = result.job
         return response
 
-    async def _run(self, command: str, options: Options) -> Job:
-        script = command if command.strip() else ":"  # The daemon refuses a blank.
-        try:
-            return await self.client.run(script, wait=None, **(self._options | options))
-        except KeyConflict as conflict:  # The agent was resumed in another directory or setting.
-            return await self.client.wait(conflict.job_id or "")
+    async def _reply_of(self, task: ExecutionInfo | None) -> Reply:
+        if task is None or task.thread_id is None:  # No later call can be told from another's.
+            return Reply(self.client, new_token(), _LABELS)
+        labels = _LABELS | {_THREAD: _digest(str(task.thread_id))}
+        reply = Reply(self.client, task.checkpoint_id, labels)
+        await reply.look_back(labels)
+        if reply.interrupted:
+            self._replies.setdefault(task.checkpoint_id, reply)
+        return self._replies.get(task.checkpoint_id, reply)
 
-    async def _for_the_model(self, job: Job) -> ExecuteResponse:
-        result = await PlainShell(self.client, mask_secrets=self._mask_secrets).recover(job.key)
-        if result is None:  # Clean-up has just removed the job.
-            return _response(job, "", "Its output is no longer on disk.", is_cut=True)
-        output, note = str(result.structured["tail"]), str(result.structured["message"])
-        return _response(job, output, note, is_cut=job.output_bytes > OUTPUT_LIMIT)
+    async def _abandoned(self, is_time_to_look: bool) -> set[str]:
+        """Results that would keep the box busy, though no thread will ask but by their keys."""
+        unread = await self.client.list(labels=_LABELS, unread=True) if is_time_to_look else []
+        return {job.id for job in unread if _THREAD not in job.labels}
 
-    async def _exact(self, job: Job) -> ExecuteResponse:
-        output = bytearray()
-        if job.output_bytes:
+    async def _response(self, result: ToolResult, is_for_the_model: bool) -> ExecuteResponse:
+        output, note = (str(result.structured.get(part, "")) for part in ("tail", "message"))
+        if (job := result.job) is None:
+            return ExecuteResponse(f"Error: {note}", exit_code=1)
+        is_cut = job.output_bytes > OUTPUT_LIMIT
+        if not is_for_the_model:
+            exact = bytearray()
             with suppress(OutputExpired):
                 async for chunk in self.client.follow(job.id):
-                    output += chunk
-        text = output.decode(errors="replace")
-        return _response(job, text, job.reason, is_cut=len(output) < job.output_bytes)
+                    exact += chunk
+            output, note = exact.decode(errors="replace"), job.reason or ""
+            is_cut = len(exact) < job.output_bytes
+        # A job that was stopped may have exited with 0, which deepagents would call a success.
+        exit_code = {"timed_out": _TIMED_OUT, "cancelled": None}.get(job.state, job.exit_code)
+        return ExecuteResponse(f"{output}\n[{note}]" if note else output, exit_code, is_cut)
 
     ls, als = _file_tool(BaseSandbox.ls), _file_tool(BaseSandbox.als)
-    read, aread = _file_tool(BaseSandbox.read), _file_tool(BaseSandbox.aread)
-    grep, agrep = _file_tool(BaseSandbox.grep), _file_tool(BaseSandbox.agrep)
     glob, aglob = _file_tool(BaseSandbox.glob), _file_tool(BaseSandbox.aglob)
     delete = _file_tool(BaseSandbox.delete)
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        return _block_on(self.aread(file_path, offset, limit))
+
+    @_file_tool
+    async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        result = await super().aread(file_path, offset, limit)
+        if (data := result.file_data) and data["encoding"] != "base64":
+            (data["content"],) = await self._masked([(file_path, data["content"])])
+        return result
+
+    def grep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> GrepResult:
+        return _block_on(self.agrep(pattern, path, glob, max_count=max_count))
+
+    @_file_tool
+    async def agrep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> GrepResult:
+        result = await super().agrep(pattern, path, glob, max_count=max_count)
+        matches = result.matches or []
+        try:
+            texts = await self._masked([(match["path"], match["text"]) for match in matches])
+        except Invalid as refusal:
+            return GrepResult(error=f"Error: {refusal}")
+        for match, text in zip(matches, texts, strict=True):
+            match["text"] = text
+        return result
+
+    async def _masked(self, quotes: list[tuple[str, str]]) -> list[str]:
+        """The texts, as the model may see them. Each follows the path of its file."""
+        call = _file_call.get()
+        if quotes and self._mask_secrets and _current_task() and call and call.job:
+            return await self._shell().mask_quotes(call.job, quotes)
+        return [text for _, text in quotes]
 
     def write(self, file_path: str, content: str) -> WriteResult:
         return _block_on(self.awrite(file_path, content))
@@ -198,7 +267,7 @@ class SvaBackend(BaseSandbox):
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        if refusal := self._refusal_to_write(file_path, new_string):
+        if refusal := self._refusal_to_write(file_path, old_string + new_string):
             return EditResult(error=refusal)
         return await super().aedit(file_path, old_string, new_string, replace_all)
 
@@ -252,10 +321,8 @@ def _answered(task: ExecutionInfo) -> Counter[str]:
     return Counter()
 
 
-def _response(job: Job, output: str, note: str | None, *, is_cut: bool) -> ExecuteResponse:
-    # A job that was stopped may have exited with 0, which deepagents would call a success.
-    exit_code = {"timed_out": _TIMED_OUT, "cancelled": None}.get(job.state, job.exit_code)
-    return ExecuteResponse(f"{output}\n[{note}]" if note else output, exit_code, is_cut)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 async def _transfer(

@@ -469,6 +469,22 @@ class MaskJob(Masking[Job], tag="mask_job"):
     seq: Positive | None = None
 
 
+class MaskQuotes(Masking[list[str]], tag="mask_quotes"):
+    """Paths, each with a text that the job took from that file."""
+
+    id: Name
+    quotes: list[tuple[str, str]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(len(text) for _, text in self.quotes) > MAX_READ:
+            raise Invalid(f"That is over {MAX_READ:,} characters to mask. Ask for less at a time.")
+
+    def only_looks(self) -> bool:
+        """A mask would confirm a guess at a secret in a file that the sandbox hides."""
+        return False
+
+
 class Stopping(Op[Answer], kw_only=True):
     """The job's own `reason` will say who stopped it, and why."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from .. import AsyncClient, Job, Options, passages
 from ..protocol import conversation as ops
@@ -20,15 +20,22 @@ _SHORTEST_EXCERPT = 1000
 class PlainShell(AgentTools):
     """For a model that expects an ordinary shell. A success has no words but its output."""
 
-    def __init__(self, client: AsyncClient, *, job_tools: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        client: AsyncClient,
+        *,
+        job_tools: bool = False,
+        env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
         """`options` are those of `AgentTools`. With `job_tools`, the model has `job_wait` and the
-        rest, so a slow command can go on as a job.
+        rest, so a slow command can go on as a job. `env` takes the place of our own variables.
         """
         if not job_tools or "shell_wait" not in options:
             options["shell_wait"] = options.get("max_wait", 50)
         options.setdefault("guard", False)  # Its advice names arguments that these shells lack.
         super().__init__(client, **options)
-        self._has_job_tools = job_tools
+        self._has_job_tools, self._env = job_tools, env
 
     @property
     def definitions(self) -> tuple[tools.Tool, ...]:
@@ -50,7 +57,9 @@ class PlainShell(AgentTools):
         In `structured`, `tail` is the output and `message` is all the rest.
         """
         asked = tools.SessionShell(command, timeout=time_limit, fresh=fresh)
-        options = Options(key=wire.new_token() if key is None else key, labels=labels)
+        options = Options(
+            key=wire.new_token() if key is None else key, labels=labels, env=self._env
+        )
         while True:  # Each request waits for `shell_wait`, so a box that goes silent is noticed.
             result = await self.draft(asked.tool, asked, options)
             if (job := result.job) and job.done:
@@ -58,6 +67,15 @@ class PlainShell(AgentTools):
             if job is None or self._has_job_tools:
                 return result
             self._unsaved.remove(result.seen)
+
+    async def staleness(self, job: Job) -> Iterable[str]:
+        """Remarks on the files that have changed since a finished job began."""
+        return _remarks.on_since((await self._ask(ops.Summarize(job.id))).since)
+
+    async def mask_quotes(self, job: Job, quotes: Sequence[tuple[str, str]]) -> list[str]:
+        """Mask each text that `job` took from a file, as if it had printed it. Paths come first."""
+        op = wire.MaskQuotes(job.id, [*quotes], env=await self._variables())
+        return cast(list[str], await self._client._request(op))
 
     async def fit(self, results: Sequence[ToolResult], length: int) -> list[ToolResult]:
         """Cut the longest outputs, so that all `tail`s and `message`s have `length` characters."""

@@ -52,7 +52,7 @@ class AgentTools:
         cwd: str | os.PathLike[str] | None = None,
         extra_env: Mapping[str, str] | None = None,
         shell_wait: Duration = 10.0,
-        shell_timeout: Duration = 7200.0,
+        shell_timeout: Duration | None = 7200.0,
         max_wait: Duration = 50.0,
         guard: bool = True,
         prompts: MutableMapping[str, int] | None = None,
@@ -82,7 +82,9 @@ class AgentTools:
         self._extra_env = dict(extra_env or {})
         self._max_wait = parse_duration(max_wait, "max_wait")
         self._shell_wait = min(parse_duration(shell_wait, "shell_wait"), self._max_wait)
-        self._shell_timeout = parse_duration(shell_timeout, "shell_timeout")
+        self._shell_timeout = (
+            None if shell_timeout is None else parse_duration(shell_timeout, "shell_timeout")
+        )
         self._session = session
         self.is_woken = is_woken
         self._shared = shared

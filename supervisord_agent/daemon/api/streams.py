@@ -1,6 +1,7 @@
 """The requests that read or search a job's output."""
 
 import asyncio
+import shlex
 
 from msgspec.structs import replace
 
@@ -130,6 +131,15 @@ async def mask_text(call: Call, op: wire.Mask) -> str:
     owner = None if op.all_owners else call.owner
     mask = await call.daemon.supervisor.secrets.of(owner, environment=op.env)
     return await asyncio.to_thread(mask.text, op.text)
+
+
+@handles
+async def mask_quotes(call: Call, op: wire.MaskQuotes) -> list[str]:
+    """The files that a command names are searched for secrets, so this names the quoted ones."""
+    paths = shlex.join(dict.fromkeys(path for path, _ in op.quotes))
+    job = replace((await call.track(op.id)).job, command=f"cat {paths}")
+    mask = await call.daemon.supervisor.secrets.of(call.owner, job, environment=op.env)
+    return await asyncio.to_thread(mask.apply, [text for _, text in op.quotes])
 
 
 @handles

@@ -17,6 +17,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from supervisord_agent_client import Unavailable
 from supervisord_agent_client.integrations.deepagents import SvaBackend
+from supervisord_agent_client.tools import PlainShell
 from tests.harness import until
 
 SECRET = "ghp_Zx81kQm2Lw07Tn4Rv9Yb3Hc6"
@@ -76,9 +77,9 @@ def runs():
     return len(Path("runs").read_text().splitlines()) if Path("runs").exists() else 0
 
 
-async def cancel_in_the_command(agent):
-    invocation = asyncio.create_task(agent.ainvoke(go(), THREAD, durability="sync"))
-    await asyncio.to_thread(until, runs)
+async def cancel_in_the_command(agent, thread=THREAD, durability="sync", when=runs):
+    invocation = asyncio.create_task(agent.ainvoke(go(), thread, durability=durability))
+    await asyncio.to_thread(until, when)
     invocation.cancel()
     with pytest.raises(asyncio.CancelledError):
         await invocation
@@ -147,7 +148,8 @@ async def test_the_next_command_acknowledges_an_abandoned_call_but_no_other_job(
     other = sva.start("true")
     gate.open()
     until(lambda: len(sva.inbox()) == 2)
-    play(backend, [execute("true")])  # A blocking agent, on a thread that has a loop.
+    (told,) = play(backend, [execute("true")])  # A blocking agent, on a thread that has a loop.
+    assert "An interrupted call had started `echo run" in told
     assert [job.id for job in sva.list(unread=True)] == [other.id]
 
 
@@ -162,14 +164,14 @@ def test_a_tool_that_repeats_a_command_runs_it_again(backend):
 
 @pytest.mark.parametrize("again", ["resume", "retry"])
 def test_an_outage_is_raised_and_the_command_runs_once(backend, monkeypatch, again):
-    run = backend.client.run
+    run = PlainShell.run
 
     async def lose_the_answer(*arguments, **options):
-        monkeypatch.setattr(backend.client, "run", run)
+        monkeypatch.setattr(PlainShell, "run", run)
         await run(*arguments, **options)
         raise Unavailable("The box is silent.")
 
-    monkeypatch.setattr(backend.client, "run", lose_the_answer)
+    monkeypatch.setattr(PlainShell, "run", lose_the_answer)
     if again == "retry":
         told = play(backend, [execute(COUNT)], middleware=[ToolRetryMiddleware(initial_delay=0)])
     else:
@@ -206,7 +208,7 @@ def test_long_output_is_an_excerpt_that_names_no_tool_of_ours(backend, sva):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-async def test_file_tools_get_exact_output(backend, box, is_async):
+async def test_file_tools_work_on_whole_and_exact_output(backend, box, is_async):
     text = "".join(f"line {n} {SECRET}\n" for n in range(1000))
     path = str(box.work / "long.txt")
     agent = agent_of(
@@ -217,7 +219,7 @@ async def test_file_tools_get_exact_output(backend, box, is_async):
     )
     state = await agent.ainvoke(go(), THREAD) if is_async else agent.invoke(go(), THREAD)
     edited = text.replace("line 500 ", "middle ")
-    assert edited.rstrip() in results(state)[2]
+    assert edited.replace(SECRET, MASK).rstrip() in results(state)[2]
     assert path in results(state)[3]
     assert backend.execute(f"cat {path}").output == edited
 
@@ -232,10 +234,11 @@ def test_secrets_are_masked_and_no_tool_writes_a_mask_back(backend, box):
         [execute(f"echo 'token {MASK}' > settings")],
         [call("write_file", file_path=str(path), content=f"token {MASK}\n")],
         [call("edit_file", file_path=str(path), old_string=SECRET, new_string=MASK)],
+        [call("edit_file", file_path=str(path), old_string=MASK, new_string="")],
     )
     assert shown.startswith(f"token {MASK}\n")
     assert gained.startswith("[masked $API_TOKEN]\n")
-    assert ["Nothing was done" in each for each in refused] == [True] * 3
+    assert ["Nothing was done" in each for each in refused] == [True] * 4
     assert path.read_text() == f"token {SECRET}\n"
     assert backend.write(str(box.work / "conversation_history/chat.md"), shown).error is None
 
@@ -283,3 +286,84 @@ def test_a_timeout_of_0_is_no_limit(backend, sva):
     backend.execute("true")
     backend.execute("true", timeout=0)
     assert [job.timeout for job in sva.list()] == [None, 600]
+
+
+@pytest.mark.parametrize("how", ["a new message", "a lost checkpoint"])
+async def test_commands_that_the_model_asks_for_again_get_their_first_runs(backend, sva, gate, how):
+    reply = [execute("echo quick | tee -a runs"), execute(f"echo slow | tee -a runs; {gate}")]
+    agent = agent_of(backend, reply, reply)
+
+    def only_the_slow_one_is_left():
+        return runs() == 2 and len(sva.list(state="running")) == 1 and not sva.list(unread=True)
+
+    await cancel_in_the_command(agent, when=only_the_slow_one_is_left)
+    gate.open()
+    if how == "a lost checkpoint":
+        agent = agent_of(backend, reply)
+    quick, slow = results(await agent.ainvoke(go(), THREAD))[-2:]
+    assert (quick.split()[0], slow.split()[0], runs()) == ("quick", "slow", 2)
+    assert "result of that run" in slow
+    assert sva.list(unread=True) == []
+    play(backend, reply)
+    assert runs() == 4
+
+
+async def test_another_thread_neither_gets_nor_drops_an_interrupted_run(backend, sva, gate):
+    reply = [execute(f"{COUNT}; {gate}")]
+    await cancel_in_the_command(agent_of(backend, reply))
+    gate.open()
+    until(sva.inbox)
+    other = await agent_of(backend, reply).ainvoke(go(), {"configurable": {"thread_id": "other"}})
+    assert results(other) == ["2\n\n[Command succeeded with exit code 0]"]
+    assert play(backend, reply)[0].startswith("1\n")
+
+
+async def test_without_a_thread_an_abandoned_run_is_only_acknowledged(backend, sva, gate):
+    model = Model(script={"Go.": [[execute(f"{COUNT}; {gate}")]]})
+    agent = create_deep_agent(model, backend=backend)
+    await cancel_in_the_command(agent, thread=None, durability=None)
+    gate.open()
+    until(sva.inbox)
+    assert results(await agent.ainvoke(go())) == ["2\n\n[Command succeeded with exit code 0]"]
+    assert sva.list(unread=True) == []
+
+
+def test_parallel_subagents_each_run_the_same_command(backend):
+    both_began = "echo run >> runs; until [ $(wc -l < runs) = 2 ]; do sleep 0.01; done"
+    delegation = call("task", description="Help.", subagent_type="general-purpose")
+    told = play(backend, [delegation] * 2, subagent=[[execute(both_began)]])
+    assert [each.strip() for each in told] == ["[Command succeeded with exit code 0]"] * 2
+
+
+@pytest.mark.parametrize("size", [10, 60_000])
+async def test_a_resumed_edit_is_made_once(backend, box, monkeypatch, size):
+    path, run = box.work / "text", PlainShell.run
+    path.write_text("old")
+
+    async def lose_the_answer(*arguments, **options):
+        monkeypatch.setattr(PlainShell, "run", run)
+        await run(*arguments, **options)
+        raise Unavailable("The box is silent.")
+
+    monkeypatch.setattr(PlainShell, "run", lose_the_answer)
+    new = "old" + "x" * size
+    edit = call("edit_file", file_path=str(path), old_string="old", new_string=new)
+    agent = agent_of(backend, [edit])
+    with pytest.raises(Unavailable):
+        await agent.ainvoke(go(), THREAD)
+    assert "Successfully" in results(agent.invoke(None, THREAD))[0]
+    assert path.read_text() == new
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_reading_and_searching_mask_the_secrets_of_an_env_file(backend, box, is_async):
+    path = box.root / "other project/.env"
+    path.parent.mkdir()
+    path.write_text("DB_PASSWORD=correct-Horse7\nPORT=80\n")
+    search = call("grep", pattern="=", path=str(path.parent), output_mode="content")
+    agent = agent_of(backend, [search], [call("read_file", file_path=str(path))])
+    state = await agent.ainvoke(go(), THREAD) if is_async else agent.invoke(go(), THREAD)
+    for told in results(state):
+        assert "DB_PASSWORD=[masked $DB_PASSWORD]" in told
+        assert "PORT=80" in told
+    assert "correct-Horse7" in backend.read(str(path)).file_data["content"]

@@ -17,20 +17,59 @@ async def client(sva):
         yield client
 
 
+class Crash(BaseException):
+    pass
+
+
+class FrailSession(SQLiteSession):
+    """While it `dies`, the program ends just before a reply is saved."""
+
+    dies = False
+
+    async def add_items(self, items):
+        if self.dies and any(item.get("type") == "shell_call_output" for item in items):
+            raise Crash
+        await super().add_items(items)
+
+
+@pytest.fixture
+def session():
+    session = FrailSession("chat")
+    yield session
+    session.close()
+
+
+@pytest.fixture
+def lose(run, session):
+    async def lose(*calls):
+        session.dies = True
+        with pytest.raises(Crash):
+            await run(*calls, session=session)
+        session.dies = False
+
+    return lose
+
+
 @pytest.fixture
 def run(client):
-    async def run(*calls, chat="chat", client=client, session=None, then=(), **options):
+    async def run(
+        *calls, chat="chat", client=client, session=None, then=(), prompt="Go.", **options
+    ):
         """One run of a new agent, whose model makes `calls`. Returns the outputs that it got."""
         model = ScriptedModel([[*calls], *([call] for call in then), [assistant_message("Done.")]])
         tool = ShellTool(executor=SvaExecutor(chat, client, **options))
         config = RunConfig(tracing_disabled=True)
         result = await Runner.run(
-            Agent("a", model=model, tools=[tool]), "Go.", run_config=config, session=session
+            Agent("a", model=model, tools=[tool]), prompt, run_config=config, session=session
         )
         items = [each for each in result.to_input_list() if each.get("type") == "shell_call_output"]
         return [entry for item in items for entry in item["output"]]
 
     return run
+
+
+async def commands(client):
+    return [job for job in await client.list() if "sva.takes_over" not in job.labels]
 
 
 async def interrupt(box, running):
@@ -121,7 +160,7 @@ async def test_the_new_time_limit_holds_for_an_interrupted_command(box, client, 
     await interrupt(box, run(shell_call(f"touch began; {gate}")))
     (output,) = await run(shell_call(f"touch began; {gate}", id="b", timeout_ms=100))
     assert "time limit" in output["stderr"]
-    assert [job.state for job in await client.list()] == ["cancelled"]
+    assert [job.state for job in await commands(client)] == ["cancelled"]
 
 
 async def test_news_that_does_not_fit_is_told_again(box, client, run, gate):
@@ -132,11 +171,9 @@ async def test_news_that_does_not_fit_is_told_again(box, client, run, gate):
     assert "exit code 3" in (await run(shell_call("true", id="c")))[0]["stderr"]
 
 
-async def test_an_id_that_the_session_has_used_is_a_new_call(box, run):
-    session = SQLiteSession("chat")
+async def test_an_id_that_the_session_has_used_is_a_new_call(box, run, session):
     for command in "echo >>runs", "echo >>runs", "echo >>runs; true":
         await run(shell_call(command), session=session)
-    session.close()
     assert (box.work / "runs").read_text() == "\n" * 3
 
 
@@ -155,7 +192,7 @@ async def test_nor_does_it_after_a_command_of_an_earlier_reply(box, client, run,
     (refused,) = await run(shell_call(test, id="c", max_output_length=20))
     assert refused["outcome"] == exited(125)
     assert (await run(shell_call(test, id="d")))[0]["outcome"] == exited(0)
-    assert len(await client.list()) == 3
+    assert len(await commands(client)) == 3
 
 
 async def test_a_command_that_ran_twice_gets_its_newest_result(box, client, run, gate):
@@ -180,3 +217,62 @@ async def test_an_outage_brings_back_no_result_that_the_model_has(client, run, m
     then = [*again, shell_call(read, id="d")]
     *_, last = await run(shell_call(read), shell_call(edit, id="b"), then=then)
     assert (last["stdout"], await client.inbox()) == ("new\n", [])
+
+
+COUNT = "echo >>runs; wc -l <runs"
+
+
+@pytest.mark.parametrize("crashes", [1, 2])
+@pytest.mark.parametrize("is_first_run", [True, False])
+async def test_a_reply_that_is_lost_after_its_commands_have_ended_does_not_run_again(
+    client, run, lose, session, crashes, is_first_run
+):
+    if not is_first_run:
+        await run(shell_call("true", id="earlier"), session=session)
+    for number in range(crashes):
+        await lose(shell_call(COUNT, id=f"lost-{number}"))
+    *_, first, second = await run(
+        shell_call(COUNT, id="b"), then=[shell_call(COUNT, id="c")], session=session
+    )
+    assert (first["stdout"], second["stdout"]) == ("1\n", "2\n")
+    assert ("result of that run" in first["stderr"], second["stderr"]) == (True, "")
+    assert await client.inbox() == []
+
+
+async def test_news_that_is_lost_with_its_reply_is_told_again(run, lose, session):
+    await lose(shell_call("exit 3"))
+    await lose(shell_call("true", id="b"))
+    (output,) = await run(shell_call("pwd", id="c"), session=session)
+    assert "`exit 3`. It ended as failed with exit code 3" in output["stderr"]
+    assert (await run(shell_call("pwd", id="d"), session=session))[-1]["stderr"] == ""
+
+
+async def test_a_reply_that_was_saved_is_not_forgotten_though_its_run_broke_off(run, session):
+    await run(shell_call(COUNT), session=session)
+    await session.pop_item()
+    assert (await run(shell_call(COUNT, id="b"), session=session))[-1]["stdout"] == "2\n"
+
+
+async def test_a_history_without_tool_calls_has_lost_no_reply(run):
+    history = [{"role": "user", "content": "Go."}]
+    await run(shell_call(COUNT), prompt=history)
+    history += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Again."}]
+    assert (await run(shell_call(COUNT, id="b"), prompt=history))[0]["stdout"] == "2\n"
+
+
+async def test_a_call_that_took_over_a_run_gets_it_again_when_replayed(box, client, run, gate):
+    command = f"touch began; {gate}; {COUNT}"
+    await interrupt(box, run(shell_call(command)))
+    gate.open()
+    outputs = [(await run(shell_call(command, id=id)))[0]["stdout"] for id in "bbc"]
+    assert (outputs, await client.inbox()) == (["1\n", "1\n", "2\n"], [])
+
+
+async def test_an_old_result_names_the_files_that_another_tool_has_changed(box, client, run, gate):
+    test = f"touch began; {gate}"
+    await interrupt(box, run(shell_call(test)))
+    gate.open()
+    await client.wait((await client.list())[0].id)
+    (box.work / "app.py").write_text("edited")
+    (output,) = await run(shell_call(test, id="b"))
+    assert "may be OUT OF DATE: app.py" in output["stderr"]
