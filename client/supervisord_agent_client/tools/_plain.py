@@ -20,6 +20,8 @@ _SHORTEST_EXCERPT = 1000
 class PlainShell(AgentTools):
     """For a model that expects an ordinary shell. A success has no words but its output."""
 
+    _has_our_shell = False
+
     def __init__(self, client: AsyncClient, *, job_tools: bool = False, **options: Any) -> None:
         """`options` are those of `AgentTools`. With `job_tools`, the model has `job_wait` and the
         rest, so a slow command can go on as a job.
@@ -110,7 +112,8 @@ class PlainShell(AgentTools):
         if job.state == "lost":
             remarks.append(_remarks.CHECK_FIRST)
         headline = "" if job.ok else _results.status(job)
-        return _results.worded(job, headline, output, remarks, self._next_step(job))
+        next_step = self._next_step(job) if self._has_job_tools else ()
+        return _results.worded(job, headline, output, remarks, next_step)
 
 
 def _pointer(job: Job) -> str:

@@ -69,7 +69,7 @@ def failed_stages(job: Job) -> Iterator[str]:
         yield f"Inside a pipeline, {one_line(stages)}."
 
 
-def on_job(job: Job) -> Iterator[str]:
+def on_job(job: Job, *, has_our_shell: bool) -> Iterator[str]:
     yield from failed_stages(job)
     if job.usage and job.usage.held_by and not job.pty:
         yield (
@@ -77,7 +77,7 @@ def on_job(job: Job) -> Iterator[str]:
             "end, so there may be more than you see."
         )
     yield from on_confinement(job)
-    if job.state == "timed_out":
+    if job.state == "timed_out" and has_our_shell:
         yield "If it needs longer, run it with a larger `timeout`."
     if job.state == "lost":
         yield CHECK_FIRST
@@ -119,7 +119,9 @@ def _processes(found: Sequence[Leftover]) -> str:
     return ", ".join(named)
 
 
-def next_step(job: Job, is_own: bool = True, meanwhile: str = IF_WOKEN[None]) -> Iterator[str]:
+def next_step(
+    job: Job, is_own: bool = True, meanwhile: str = IF_WOKEN[None], *, has_our_shell: bool
+) -> Iterator[str]:
     if job.done:
         return
     if job.paused:
@@ -127,8 +129,10 @@ def next_step(job: Job, is_own: bool = True, meanwhile: str = IF_WOKEN[None]) ->
             f"It does nothing until someone runs `sva resume {job.id}`. Do not start it again, and "
             "unless you paused it, ask the user before you resume it."
         )
-    elif job.needs_input:
+    elif job.needs_input and has_our_shell:
         yield "Answer with job_send, or end it with job_cancel."
+    elif job.needs_input:
+        yield f"Ask the user to answer it with `sva attach {job.id}`, or end it with job_cancel."
     elif job.is_crash_looping and not job.ready:
         yield (
             f"It has crashed {job.crashes} times in a row, and is restarted each time. Mend the "

@@ -15,7 +15,6 @@ from ..protocol.conversation import (
     Notice,
     Report,
     Seen,
-    Since,
     Waited,
 )
 from ..protocol.records import Excerpt, Job
@@ -58,6 +57,7 @@ def job_result(
     on_call: Iterable[str],
     next_step: Iterable[str],
     said: Said,
+    has_our_shell: bool,
 ) -> ToolResult:
     job, (output, remarks) = report.job, _output_of(report, asked, said)
     if output is None:
@@ -67,7 +67,7 @@ def job_result(
     if output.isspace():
         remarks.insert(0, "It printed only blank space.")
     about = job.id, job.state, job.attempt, job.prompts
-    remarks += [*on_call, *said.once(about, _remarks.on_job(job))]
+    remarks += [*on_call, *said.once(about, _remarks.on_job(job, has_our_shell=has_our_shell))]
     return worded(job, status(job), output, remarks, said.once(about, next_step))
 
 
@@ -192,11 +192,11 @@ def on_masks(result: ToolResult) -> list[str]:
     return [_MASKED] if ANY_MASK.search(result.text) else []
 
 
-def with_notifications(result: ToolResult, notices: list[Notice], held_back: int) -> ToolResult:
-    if not (notes := [notification(each.job, each.summary, each.since) for each in notices]):
+def with_notifications(result: ToolResult, notes: list[str], held_back: int) -> ToolResult:
+    if not notes:
         return result
     if held_back:
-        notes.append(f"More jobs have finished ({held_back}). Call job_wait for their results.")
+        notes = [*notes, f"More jobs have finished ({held_back}). Call job_wait for their results."]
     structured = result.structured | {"notifications": notes}
     return replace(result, text="\n\n".join([result.text, *notes]), structured=structured)
 
@@ -208,16 +208,21 @@ def with_unread(result: ToolResult, job_ids: list[str]) -> ToolResult:
     return with_remarks(result, [note])
 
 
-def notification(job: Job, output: str | None, since: Since | None = None) -> str:
+def notification(notice: Notice, has_our_shell: bool) -> str:
     """A `<task_notification>` for a job that has news. Values are escaped.
 
-    It has the end of the job's tail, unless other `output` is given. "" says that nothing is new.
+    It has the end of the job's tail, unless the notice has a summary. "" says that nothing is new.
     """
-    notes = [job.reason, *_remarks.on_job(job), *_remarks.on_since(since)]
+    job, output, since = notice.job, notice.summary, notice.since
+    notes = [
+        job.reason,
+        *_remarks.on_job(job, has_our_shell=has_our_shell),
+        *_remarks.on_since(since),
+    ]
     if since and since.session == "took" and since.session_cwd not in (None, job.cwd):
         notes.append(_remarks.now_in(since.session_cwd))
     if job.done or job.needs_input or job.is_service:
-        notes += _remarks.next_step(job)
+        notes += _remarks.next_step(job, has_our_shell=has_our_shell)
     else:
         notes += [*_remarks.on_silence(job), _remarks.IF_IT_HANGS]
     note = " ".join(filter(None, notes))

@@ -45,6 +45,9 @@ class _TookTooLong(Unavailable):
 class AgentTools:
     """The tools for one conversation. Its jobs belong to the client's owner."""
 
+    _has_our_shell = True
+    """Whether advice may name `job_send` and the arguments of `shell`."""
+
     def __init__(
         self,
         client: AsyncClient,
@@ -196,7 +199,7 @@ class AgentTools:
     async def notification(self, job: Job) -> str:
         """For a job from `take_news`. It leads with the cause of a failure, and masks secrets."""
         notice = await self._ask(ops.Summarize(job.id, job.tail, job.tail_partial))
-        return notification(notice.job, notice.summary, notice.since)
+        return notification(notice, self._has_our_shell)
 
     async def mask(self, text: str) -> str:
         """Hide secrets in a text, as in every result."""
@@ -244,7 +247,7 @@ class AgentTools:
         """`take_news`, with each job's `notification`. It stops once it has `enough` characters."""
         taken, length = [], 0
         for notice in self._take(await self._ask(ops.GetNews(limit, summaries=True))):
-            text = notification(notice.job, notice.summary, notice.since)
+            text = notification(notice, self._has_our_shell)
             taken.append((notice.job, text))
             if enough is not None and (length := length + len(text)) >= enough:
                 break
@@ -356,17 +359,20 @@ class AgentTools:
             owed.remove(report.job.id)
         notices = list(self._take(answer))
         seen.add(news := Seen.of(jobs := tuple(each.job for each in notices)))
-        result = _results.with_notifications(result, notices, answer.more_notices)
+        notes = [notification(each, self._has_our_shell) for each in notices]
+        result = _results.with_notifications(result, notes, answer.more_notices)
         endings, is_error = (*owed, *news.endings), answer.refusal is not None
         return replace(result, is_error=is_error, endings=endings, notified=jobs, seen=seen)
 
     def _describe(
         self, answer: Answer, report: Report, lines: list[str], asked: tools.JobOutput | None
     ) -> ToolResult:
-        return _results.job_result(report, asked, lines, self._next_step(report.job), self._said)
+        next_step = self._next_step(report.job)
+        return _results.job_result(report, asked, lines, next_step, self._said, self._has_our_shell)
 
     def _next_step(self, job: Job) -> Iterable[str]:
-        return _remarks.next_step(job, job.owner == self._client.owner, self._meanwhile)
+        is_own = job.owner == self._client.owner
+        return _remarks.next_step(job, is_own, self._meanwhile, has_our_shell=self._has_our_shell)
 
     @property
     def _meanwhile(self) -> str:

@@ -7,6 +7,7 @@ import pytest
 from openai.types.responses import ResponseFunctionShellToolCall
 
 from supervisord_agent_client.adapter import Adapter, Step
+from supervisord_agent_client.tools import PlainShell
 from tests.client.adapter.scripted_model import reply
 from tests.client.adapter.sdk_types import MESSAGE, TOOL, checked
 from tests.harness import until
@@ -185,3 +186,34 @@ async def test_a_call_that_was_cut_short_or_names_a_missing_tool_runs_nothing(cl
     messages = reply("openai-responses", [("a", "shell", {"command": "true"})])
     assert "no tool 'shell'" in (await openai.answer(messages, STEP)).messages[0]["output"]
     assert await client.list() == []
+
+
+async def told_of(client, job, way):
+    adapter = Adapter(client, "anthropic", shell="native")
+    if way == "notification":
+        return str((await adapter.notifications([])).messages)
+    arguments = {"command": "true"} if way == "bash" else {"job_id": job.id}
+    return str((await adapter.answer(reply("anthropic", [("a", way, arguments)]), STEP)).messages)
+
+
+@pytest.mark.parametrize("way", ["notification", "bash", "job_wait", "job_output"])
+async def test_the_model_is_not_told_to_give_a_timeout_that_its_shell_lacks(client, gate, way):
+    job = await client.wait((await client.start(str(gate), timeout=0.1)).id)
+    said = await told_of(client, job, way)
+    assert "Stopped at its time limit" in said
+    assert "`timeout`" not in said
+
+
+@pytest.mark.parametrize("way", ["notification", "job_wait", "job_output"])
+async def test_a_model_that_cannot_type_is_told_to_ask_the_user(client, way):
+    job = await client.start("read -p 'Go on? '", pty=True)
+    said = await told_of(client, await client.wait(job.id, or_input=True), way)
+    assert f"sva attach {job.id}" in said
+    assert "job_send" not in said
+
+
+async def test_a_shell_without_job_tools_names_none_for_a_job_that_still_runs(client, gate):
+    await client.start(str(gate), key="cut")
+    result = await PlainShell(client).recover("cut")
+    assert "STILL" in result.text
+    assert "job_" not in result.text
