@@ -5,6 +5,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { createInterface } from "node:readline";
 import { text as readAll } from "node:stream/consumers";
 import Anthropic from "@anthropic-ai/sdk";
 import { Client } from "@modelcontextprotocol/client";
@@ -37,12 +38,16 @@ async function answerCalls({ afterCrash = false } = {}) {
   if (results.length) add({ role: "user", content: results });
 }
 
-async function waitForNews() {
-  // An exec can outlive this program. With --attached, the hook exits when its stdin closes.
+// Waits for news of a job, and adds it to the conversation. Returns false if no job is left.
+async function addNews() {
   const hook = spawn(command, [...args, "hook", "--attached", "--owner", chat]);
-  const [news, [status]] = await Promise.all([readAll(hook.stderr), once(hook, "exit")]);
-  if (status !== 0 && status !== 2) throw new Error(news);
-  return status === 2 ? news : null; // null: no job is left.
+  createInterface(hook.stdout).on("line", (news) => {
+    add({ role: "user", content: JSON.parse(news) });
+    hook.stdin.write("saved\n"); // Without this answer, the next hook would tell the same news.
+  });
+  const [error, [status]] = await Promise.all([readAll(hook.stderr), once(hook, "close")]);
+  if (status !== 0 && status !== 2) throw new Error(error);
+  return status === 2;
 }
 
 const sva = new Client({ name: "recipe", version: "1" });
@@ -56,7 +61,7 @@ const request = { model, max_tokens: 4096, system: sva.getInstructions(), tools,
 
 await answerCalls({ afterCrash: true });
 if (prompt) add({ role: "user", content: prompt });
-while (true) {
+do {
   while (messages.at(-1)?.role === "user") {
     const reply = await new Anthropic().messages.stream(request).finalMessage();
     // Save the reply before its calls run. The API refuses a conversation with an empty reply.
@@ -64,8 +69,5 @@ while (true) {
     for (const block of reply.content) if (block.type === "text") console.log(block.text);
     await answerCalls();
   }
-  const news = await waitForNews();
-  if (news === null) break;
-  add({ role: "user", content: news });
-}
+} while (await addNews());
 await sva.close();

@@ -34,6 +34,8 @@ class Conversation:
         name = owners.digest(f"{client.host}:{client.owner}")
         self._turns = folder / f"{name}.turns"
         """A letter for each thing that has happened since the model last called a tool."""
+        self._attached_hook = folder.with_name("attached") / name
+        """A named pipe, which the newest attached hook has open."""
         self.unanswered_file = folder / f"{name}.unanswered"
 
     @cached_property
@@ -77,6 +79,17 @@ class Conversation:
         """Let another hook wait, although one still holds the lock."""
         with owners.locked(self._turns.parent):
             self._turns.with_suffix(".lock").unlink(missing_ok=True)
+
+    def replace_attached_hook(self) -> int:
+        """Tell the last one to exit. Returns a descriptor on which the next one will tell us."""
+        pipe = self._attached_hook
+        with owners.locked(pipe.parent):
+            with suppress(OSError), open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "w") as last:
+                last.write("\n")  # Opening fails if no hook is there to read this.
+            pipe.unlink(missing_ok=True)
+            owners.prune(pipe.parent, in_use=lambda _: False)  # A Mac cannot lock a pipe.
+            os.mkfifo(pipe, 0o600)
+            return os.open(pipe, os.O_RDWR)  # With O_RDONLY, this would wait for a writer.
 
     def _note(self, letter: bytes) -> None:
         with suppress(OSError), self._turns.open("ab") as file:  # The disk may be full.

@@ -7,10 +7,12 @@ Most hooks have nothing to say, so asyncio is imported only where it is used. It
 
 import json
 import os
+import select
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 
 import msgspec
@@ -38,8 +40,8 @@ _BATCH_JOBS = 20
 _Deliver = Callable[[Conversation], Awaitable[int | None]]
 
 
-def handle(event: HookEvent, conversations: Conversations, *, attached: bool = False) -> int:
-    """Returns the hook's exit code. An `attached` hook lives only while its stdin is open."""
+def handle(event: HookEvent, conversations: Conversations) -> int:
+    """Returns the hook's exit code."""
     profile, harness = conversations.profile, conversations.harness
     agent_id = event.agent_id if profile.call_id_key else None
     if event.hook_event_name in _BEFORE_A_CALL and profile.name:
@@ -110,14 +112,47 @@ def handle(event: HookEvent, conversations: Conversations, *, attached: bool = F
     if not harness.is_alive():
         return 0
     waits = [wait_for(conversation), *starmap(wait_for_subagent, left_behind.items())]
-    return asyncio.run(_wake(_wait_for_end_of_input if attached else harness.wait_for_exit, waits))
+    return asyncio.run(_wake(harness.wait_for_exit, waits))
 
 
-def _wait_for_end_of_input() -> None:
-    """Inside a box, the hook cannot see a harness that is outside. It only sees its exec close."""
-    with suppress(OSError):
-        while os.read(0, 4096):
-            pass
+def handle_attached(conversations: Conversations) -> int:
+    """For a harness outside the box, which the hook knows only through its stdin and stdout."""
+    conversation = conversations.get()
+    newer_hook = conversation.replace_attached_hook()
+    if conversations.surely_has_no_jobs(conversation):
+        return 0
+
+    import asyncio
+
+    return asyncio.run(_wake_through_exec(conversation, newer_hook))
+
+
+async def _wake_through_exec(conversation: Conversation, newer_hook: int) -> int:
+    """A dead link can leave both pipes open, so only an answer proves that the news arrived."""
+    from queue import SimpleQueue
+
+    has_told = threading.Event()
+    is_saved = SimpleQueue[bool]()
+
+    def tell(text: str) -> bool:
+        has_told.set()
+        print(json.dumps(text), flush=True)
+        return is_saved.get()
+
+    def listen_until_unwanted() -> None:
+        inputs = [0, newer_hook]
+        with suppress(OSError):
+            while newer_hook not in select.select(inputs, [], [])[0] and os.read(0, 4096):
+                if has_told.is_set():
+                    is_saved.put(True)
+                    inputs.remove(0)  # The harness may now close it, and the news is still read.
+
+    deliver = partial(_deliver, waking=Waking(tell), to=conversation)
+    wait = _wait_and_deliver(conversation, deliver, blocks_harness=False)
+    try:
+        return await _wake(listen_until_unwanted, [wait])
+    finally:
+        is_saved.put(False)  # `tell` may still be waiting, in a thread that would delay the exit.
 
 
 def _refuse_a_mask(tool_input: str) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shlex
 import subprocess
 import sys
@@ -129,17 +130,69 @@ def test_one_hook_waits_for_an_owner_and_its_notice_fits_what_is_shown(box, sva,
     assert "sva setup claude-code" in garbled.stderr
 
 
-def test_an_attached_hook_gives_way_to_the_next_when_its_stdin_closes(box, sva, gate):
-    sva.for_owner("me").start(f"{gate}; exit 9")
-    first = box.popen("hook", "--attached", "--owner=me", stdin=subprocess.PIPE)
-    until(lambda: f" {first.pid} " in Path("/proc/locks").read_text())
+def attached_hook(box, owner="me"):
+    return box.popen("hook", "--attached", f"--owner={owner}", stdin=subprocess.PIPE)
+
+
+def waiting(hook):
+    # Its event loop has two sockets, and the third is the daemon's.
+    until(lambda: len(psutil.Process(hook.pid).net_connections("unix")) > 2)
+    return hook
+
+
+def news_from(hook):
+    return json.loads(hook.stdout.readline())
+
+
+def confirm(hook):
+    hook.communicate("\n", timeout=30)
+    return hook.returncode
+
+
+def test_an_attached_hook_leaves_the_news_unread_when_its_stdin_closes(box, sva, gate):
+    mine = sva.for_owner("me")
+    job = mine.start(f"{gate}; exit 9")
+    first = waiting(attached_hook(box))
     first.stdin.close()
     assert first.wait(30) == 0
 
-    second = box.popen("hook", "--attached", "--owner=me", stdin=subprocess.PIPE)
+    second = attached_hook(box)
+    print("{}", file=second.stdin, flush=True)  # This comes before the news, so it confirms none.
+    waiting(second)
     gate.open()
-    assert second.wait(30) == 2
-    assert "<exit_code>9</exit_code>" in second.stderr.read()
+    assert "<exit_code>9</exit_code>" in news_from(second)
+    second.stdin.close()
+    assert second.wait(30) == 0
+    assert [each.id for each in mine.inbox()] == [job.id]
+
+
+def test_the_newest_attached_hook_of_an_owner_gets_the_news(box, sva, gate):
+    for owner in "me", "other":
+        sva.for_owner(owner).start(f"{gate}; echo for {owner}")
+    others, killed = waiting(attached_hook(box, "other")), waiting(attached_hook(box))
+    killed.kill()
+    killed.wait()
+    old = waiting(attached_hook(box))
+    new = attached_hook(box)
+    assert (old.wait(30), old.stdout.read(), old.stderr.read()) == (0, "", "")
+
+    gate.open()
+    assert "<summary>for me</summary>" in news_from(new)
+    assert "<summary>for other</summary>" in news_from(others)
+    assert confirm(new) == 2
+    assert sva.for_owner("me").inbox() == []
+    assert attached_hook(box).wait(30) == 0
+
+
+@pytest.mark.parametrize("ending", ["exit 9", "read -p 'Go on? '"])
+def test_news_that_went_into_a_dead_link_is_told_to_the_next_attached_hook(box, sva, ending):
+    sva.for_owner("me").start(f"echo verdict; {ending}", pty=True)
+    old = attached_hook(box)
+    assert select.select([old.stdout, old.stderr], [], [], 30)[0]
+    new = attached_hook(box)
+    assert old.wait(30) == 0
+    assert "<summary>verdict" in news_from(new)
+    assert confirm(new) == 2
 
 
 def test_a_hook_waits_on_while_no_daemon_can_start(box, sva, gate):

@@ -98,7 +98,8 @@ def mcp(
 @click.option(
     "--attached",
     is_flag=True,
-    help="Read no event, and stop waiting when stdin closes. For a harness outside the box.",
+    help="For a harness outside the box: read no event, print the news on stdout as a JSON "
+    "string, and mark it read once a line comes on stdin.",
 )
 @connection_options
 def hook(
@@ -116,14 +117,16 @@ def hook(
     ends or asks for input. By default, it prints that on stderr and exits 2.
     """
     from supervisord_agent.harnesses.conversation import Conversations
-    from supervisord_agent.harnesses.hook import handle
+    from supervisord_agent.harnesses.hook import handle, handle_attached
 
     profile = profiles.load(harness)
-    given = b"" if attached or sys.stdin.isatty() else profile.read_hook_input().strip()
+    if attached:
+        return handle_attached(Conversations(profile, owner, home, host, via))
+    given = b"" if sys.stdin.isatty() else profile.read_hook_input().strip()
     try:
         event = msgspec.json.decode(given or b"{}", type=profiles.HookEvent)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Invalid(
             f"The hook's input is wrong: {error}. See `sva setup claude-code` for how to call it."
         ) from None
-    return handle(event, Conversations(profile, owner, home, host, via), attached=attached)
+    return handle(event, Conversations(profile, owner, home, host, via))
