@@ -153,7 +153,7 @@ async def _start(
             ) from None
         raise Invalid(
             f"Nothing was run, because the session's directory {cwd} cannot be entered: "
-            f"{error.cause.strerror or error.cause}. Give cwd to run a command elsewhere."
+            f"{error.cause.strerror or error.cause}. Start the shell afresh, or give cwd if you can."
         ) from None
 
 
