@@ -6,10 +6,10 @@ python with_claude_agent_sdk.py MODEL CHAT [PROMPT]
 
 import asyncio
 import json
-import subprocess
 import sys
 import uuid
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, get_session_info
 from mcp import Client, StdioServerParameters
@@ -19,6 +19,7 @@ MODEL, CHAT, *PROMPT = sys.argv[1:]
 FILE = Path(f"{CHAT}.json")
 state = json.loads(FILE.read_text()) if FILE.exists() else {"first": PROMPT, "calls": {}}
 calls = state["calls"]  # The shell calls of the turn in progress, by key.
+notices = state.setdefault("notices", [])  # The news that began that turn.
 sva = Client(StdioServerParameters(command="sva", args=["mcp", "--owner", CHAT]))
 
 
@@ -45,11 +46,17 @@ async def recover(key):
     return f"Before a restart, you called shell with {calls[key]}. {result.content[0].text}"
 
 
-def wait_for_news():
-    hook = subprocess.run(["sva", "hook", "--owner", CHAT], input=b"", capture_output=True)
-    if hook.returncode not in (0, 2):
-        sys.exit(hook.stderr.decode())
-    return hook.stderr.decode() if hook.returncode == 2 else None  # None: no job is left.
+def save_news():
+    """Waits for news of a job. Returns false if no job is left."""
+    command = ["sva", "hook", "--attached", "--owner", CHAT]
+    with Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0) as hook:
+        if news := hook.stdout.readline():
+            notices.append(json.loads(news))
+            save()
+            hook.stdin.write(b"saved\n")  # Without this, the next hook would tell the same news.
+        if hook.wait() not in (0, 2):
+            sys.exit(hook.returncode)
+    return bool(news)
 
 
 async def main():
@@ -70,15 +77,16 @@ async def main():
     )
     async with sva:
         options.system_prompt = sva.instructions
-        prompt = "\n\n".join(earlier + [await recover(key) for key in calls] + PROMPT)
+        prompt = "\n\n".join(earlier + notices + [await recover(key) for key in calls] + PROMPT)
         async with ClaudeSDKClient(options) as claude:
-            while prompt := prompt or await asyncio.to_thread(wait_for_news):
-                await claude.query(prompt)
+            while prompt or await asyncio.to_thread(save_news):
+                await claude.query(prompt or notices[-1])
                 async for message in claude.receive_response():
                     if isinstance(message, ResultMessage):
                         print(message.result)
                 prompt = None
                 calls.clear()
+                notices.clear()
                 save()
 
 

@@ -5,9 +5,10 @@ python with_pydantic_ai.py anthropic:MODEL CHAT [PROMPT]
 """
 
 import asyncio
-import subprocess
+import json
 import sys
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from fastmcp.client.transports import StdioTransport
 from pydantic_ai import Agent, ModelMessagesTypeAdapter, ModelRequest
@@ -40,11 +41,16 @@ async def run(agent, prompt=None):
     print(steps.result.output)
 
 
-def wait_for_news():
-    hook = subprocess.run(["sva", "hook", "--owner", CHAT], input=b"", capture_output=True)
-    if hook.returncode not in (0, 2):
-        sys.exit(hook.stderr.decode())
-    return hook.stderr.decode() if hook.returncode == 2 else None  # None: no job is left.
+def save_news():
+    """Waits for news of a job. Returns false if no job is left."""
+    command = ["sva", "hook", "--attached", "--owner", CHAT]
+    with Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0) as hook:
+        if news := hook.stdout.readline():
+            save([*history, ModelRequest.user_text_prompt(json.loads(news))])
+            hook.stdin.write(b"saved\n")  # Without this, the next hook would tell the same news.
+        if hook.wait() not in (0, 2):
+            sys.exit(hook.returncode)
+    return bool(news)
 
 
 async def main():
@@ -61,8 +67,8 @@ async def main():
             await run(agent)
         for prompt in PROMPT:
             await run(agent, prompt)
-        while news := await asyncio.to_thread(wait_for_news):
-            await run(agent, news)
+        while await asyncio.to_thread(save_news):
+            await run(agent)
 
 
 asyncio.run(main())

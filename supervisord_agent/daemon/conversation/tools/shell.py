@@ -153,7 +153,7 @@ async def _start(
             ) from None
         raise Invalid(
             f"Nothing was run, because the session's directory {cwd} cannot be entered: "
-            f"{error.cause.strerror or error.cause}. Start the shell afresh, or give cwd if you can."
+            f"{error.cause.strerror or error.cause}. Start afresh, or give cwd if your tool can."
         ) from None
 
 
