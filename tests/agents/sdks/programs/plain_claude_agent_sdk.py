@@ -16,7 +16,9 @@ async def main():
         tools=["Bash"],
         allowed_tools=["Bash"],
         setting_sources=[],
-        **{"resume" if get_session_info(SESSION) else "session_id": SESSION},
+        # A kill can leave a session that has no messages yet, whose id cannot be used again.
+        session_id=SESSION if PROMPT else None,
+        resume=SESSION if get_session_info(SESSION) else None,
     )
     async for message in query(prompt=" ".join(PROMPT) or "Go on.", options=options):
         print(message)
