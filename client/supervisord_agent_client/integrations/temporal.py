@@ -1,12 +1,23 @@
-"""Runs a command in a Temporal activity, so that a retry gets the first attempt's result."""
+"""Runs a command in a Temporal activity, so that a retry gets the first attempt's result.
+
+Only the box that took a key knows it. So before a command starts, its key is claimed in Temporal,
+and other boxes then refuse it. The claim is a workflow that no worker runs. A heartbeat would not
+do: its details belong to the activity's own code, a reset clears them, and local activities have
+none.
+"""
 
 import asyncio
 from collections.abc import Sequence
-from typing import Unpack
+from contextlib import suppress
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any, Unpack
 
 from temporalio import activity
-from temporalio.client import WorkflowExecutionStatus
-from temporalio.exceptions import ApplicationError
+from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
 from supervisord_agent_client import AsyncClient, Invalid, Job, KeyConflict, KeySealed, Options
 
@@ -22,14 +33,13 @@ async def run_once(
 ) -> Job:
     """Call this in an async activity. It sends heartbeats, and returns the finished job.
 
-    Every attempt must reach the same box, as the same owner. `options` are those of `start`. A
-    `key` counts only within the activity: give one to each command if it runs several.
+    An attempt that reaches another box than the first, or as another owner, fails with a retryable
+    error of the type `WrongBox`. `options` are those of `start`. A `key` counts only within the
+    activity: give one to each command if it runs several.
     """
     info = activity.info()
-    # Activity ids start again in each run. A run's id is a UUID, so it needs no namespace.
-    run_id = info.workflow_run_id or info.activity_run_id
-    key = options["key"] = f"temporal/{run_id}/{info.activity_id}/{options.get('key') or ''}"
-    wait = asyncio.create_task(_finish(client, command, options))
+    key = options["key"] = f"temporal/{_identity(info)}/{options.get('key') or ''}"
+    wait = asyncio.create_task(_finish(client, key, command, options))
     _waits.add(wait)
     wait.add_done_callback(_forget)
     try:
@@ -47,11 +57,81 @@ async def run_once(
         raise
 
 
-async def _finish(client: AsyncClient, command: str | Sequence[str], options: Options) -> Job:
+def _identity(info: activity.Info) -> str:
+    """What all attempts of an activity share. A run's id is a UUID, so it needs no namespace."""
+    if not info.in_workflow:
+        return f"{info.activity_run_id}/{info.activity_id}"
+    if info.is_local:  # It gets a new `scheduled_time` if its worker dies.
+        return f"{info.workflow_run_id}/{info.activity_id}"
+    # A run can use an activity id again, once the first activity with that id has ended.
+    return f"{info.workflow_run_id}/{info.activity_id}@{info.scheduled_time:%Y%m%dT%H%M%S.%f}"
+
+
+async def _finish(
+    client: AsyncClient, key: str, command: str | Sequence[str], options: Options
+) -> Job:
     """Acknowledging before Temporal has the result is safe, because the key finds it again."""
-    job = await client.run(command, wait=None, **options)
+    claim = await _claim(client, key)
+    try:
+        job = await client.start(command, **options)
+    except (Invalid, KeySealed):
+        await _close(claim)
+        raise
+    if claim:
+        with suppress(RPCError):  # An earlier attempt may have closed it.
+            await claim.signal("started")
+    job = await client.wait(job.id)
     await client.ack([job.id])
+    await _close(claim)
     return job
+
+
+async def _claim(client: AsyncClient, key: str) -> WorkflowHandle[Any, Any] | None:
+    """Returns once Temporal has stored the claim. Raises if the command may not run on this box."""
+    try:
+        temporal = activity.client()
+    except RuntimeError:  # A unit test's `ActivityEnvironment` has no server, and never retries.
+        return None
+    claim = temporal.get_workflow_handle(f"sva-claim-{sha256(key.encode()).hexdigest()}")
+    if await client.pick_up(key):
+        return claim
+    status = await client.status()
+    here = f"the owner {client.owner!r} on the box with the store_id {status.store_id}"
+    try:
+        await temporal.start_workflow(
+            "sva-claim",
+            id=claim.id,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={"key": key, "holder": here},
+            task_queue="sva-claims",
+            # A claim that nobody closes ends by itself, when the box would forget the key.
+            start_delay=timedelta(days=30),
+            execution_timeout=timedelta(seconds=1),
+        )
+        return claim
+    except WorkflowAlreadyStartedError:
+        holder = await (await claim.describe()).memo_value("holder")
+    if holder == here:
+        # Copies of a home share its store_id. But if the command started, the original has its key.
+        events = (await claim.fetch_history()).events
+        if not any(
+            each.HasField("workflow_execution_signaled_event_attributes") for each in events
+        ):
+            return claim
+        here = "a copy of that box, which does not have the command"
+    raise ApplicationError(
+        f"The command was not started here, because it could run twice. An earlier attempt gave it "
+        f"to {holder}, and this worker reaches {here}. Give every worker the same `owner`, and the "
+        "same `host` or `via`. If the first box is gone, reset the workflow to run it anew.",
+        type="WrongBox",
+    )
+
+
+async def _close(claim: WorkflowHandle[Any, Any] | None) -> None:
+    """A closed claim still counts, for as long as the namespace retains it."""
+    if claim:
+        with suppress(RPCError):  # It is closed already, or will end by itself.
+            await claim.terminate(reason="The command is over.")
 
 
 def _forget(wait: asyncio.Task[Job]) -> None:

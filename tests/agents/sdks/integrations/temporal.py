@@ -55,7 +55,12 @@ class Integration(WorkflowTrial):
                 server.kill()
 
     def further_scenes(self):
-        return [self.a_retry_on_another_machine, self.retries_resets_and_cancels]
+        return [
+            self.a_retry_on_another_machine,
+            self.a_retry_on_another_box,
+            self.a_local_activity_on_another_box,
+            self.retries_resets_and_cancels,
+        ]
 
     def a_retry_on_another_machine(self):
         """The second worker has only an exec into the first one's box."""
@@ -66,5 +71,20 @@ class Integration(WorkflowTrial):
             gate.open()
             self.check_one_run("moved")
 
+    def a_retry_on_another_box(self, chat="strayed"):
+        """It fails there. A worker with the first box gets the result, also after a restart."""
+        env = self.other_box(chat)
+        self.kill_in_the_command(chat).open()
+        with self.running(chat, env=env):
+            self.until(lambda: "WrongBox" in self.result() or len(self.runs(chat)) > 1)
+            assert len(self.runs(chat)) == 1
+        self.box.restart_daemon()
+        with self.running(chat):
+            self.check_one_run(chat)
+
+    def a_local_activity_on_another_box(self):
+        self.a_retry_on_another_box("local")
+
     def retries_resets_and_cancels(self):
-        self.pytest("temporal_keys.py")
+        other, clone = self.other_box("other"), self.other_box("clone", cloned=True)
+        self.pytest("temporal_keys.py", OTHER_HOME=other["SVA_HOME"], CLONE_HOME=clone["SVA_HOME"])

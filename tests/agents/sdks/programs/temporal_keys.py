@@ -11,13 +11,19 @@ import pytest_asyncio
 from temporalio import activity, workflow
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import (
+    PauseActivityRequest,
+    ResetActivityRequest,
+    ResetWorkflowExecutionRequest,
+    UnpauseActivityRequest,
+)
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.testing import ActivityEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from supervisord_agent_client import AsyncClient
+from supervisord_agent_client import AsyncClient, Unavailable
 from supervisord_agent_client.integrations.temporal import run_once
 
 pytestmark = pytest.mark.asyncio
@@ -33,6 +39,7 @@ class Steps:
             results += await workflow.execute_activity(
                 "shell",
                 plan,
+                activity_id=plan.get("activity_id"),
                 start_to_close_timeout=timedelta(seconds=plan.get("seconds", HOUR)),
                 heartbeat_timeout=timedelta(seconds=4),
                 retry_policy=RetryPolicy(
@@ -66,6 +73,7 @@ class Stage:
         self.release = (folder / "go").touch
         self.has_started = (folder / "runs").exists
         self.attempts = self.ended_attempts = 0
+        self.runs = lambda: len((folder / "runs").read_text())
 
     @activity.defn
     async def shell(self, plan: dict) -> list:
@@ -78,6 +86,30 @@ class Stage:
         if self.attempts <= plan.get("failures", 0):
             raise ConnectionError
         return [int(job.tail) if job.ok else job.state for job in jobs]
+
+    async def attempts_with(self, *clients):
+        """Each attempt runs a command on each of its clients. Returns what the attempts got."""
+        got = []
+
+        @activity.defn(name="shell")
+        async def shell(plan: dict) -> list:
+            got.append([*activity.info().heartbeat_details])
+            try:
+                for key, client in enumerate(clients[len(got) - 1]):
+                    got[-1].append(int((await run_once(client, self.count, key=f"{key}")).tail))
+            except ApplicationError as error:
+                got[-1].append(error.type)
+                if len(got) < len(clients):
+                    raise
+            finally:
+                activity.heartbeat(f"after {len(got)}")
+            if len(got) < len(clients):
+                raise ConnectionError
+            return []
+
+        self.shell = shell
+        await self.result(tries=len(clients))
+        return got
 
     def worker(self, temporal=None):
         return Worker(
@@ -120,6 +152,77 @@ async def stage(tmp_path):
     async with AsyncClient(owner=tmp_path.name) as sva:
         yield Stage(temporal, sva, tmp_path)
         assert await sva.inbox() == []
+
+
+@pytest_asyncio.fixture(params=["another owner", "OTHER_HOME", "CLONE_HOME"])
+async def elsewhere(request, stage):
+    if request.param == "another owner":
+        yield stage.sva.for_owner("another")
+    else:
+        async with AsyncClient(stage.sva.owner, home=os.environ[request.param]) as client:
+            yield client
+
+
+async def test_a_retry_elsewhere_fails_and_the_activity_keeps_its_heartbeats(stage, elsewhere):
+    got = await stage.attempts_with([stage.sva], [elsewhere], [stage.sva])
+    assert got == [[1], ["after 1", "WrongBox"], ["after 2", 1]]
+    assert stage.runs() == 1
+
+
+async def test_each_command_of_an_activity_has_a_box_of_its_own(stage, elsewhere):
+    both = [stage.sva, elsewhere]
+    got = await stage.attempts_with(both, [stage.sva, stage.sva], both)
+    assert got == [[1, 2], ["after 1", 1, "WrongBox"], ["after 2", 1, 2]]
+
+
+async def test_a_retry_starts_a_command_that_was_claimed_but_not_started(stage, monkeypatch):
+    async def fail_once(*_, **__):
+        monkeypatch.undo()
+        raise Unavailable("The link is down.")
+
+    monkeypatch.setattr(AsyncClient, "start", fail_once)
+    assert (await stage.result(tries=2), stage.attempts) == ([1], 2)
+
+
+async def test_no_claim_stays_open_after_its_command_ends_or_is_refused(stage):
+    async def claims():
+        found = stage.temporal.list_workflows("WorkflowType='sva-claim'")
+        return [each.status.name async for each in found if stage.id in (await each.memo())["key"]]
+
+    with pytest.raises(WorkflowFailureError):
+        await stage.result(keyed=[[f"{stage.id}/good", "true"], [f"{stage.id}/bad", []]], tries=1)
+    async with asyncio.timeout(60):
+        while await claims() != ["TERMINATED"] * 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+
+
+async def test_a_unit_test_needs_no_server(stage):
+    assert (await ActivityEnvironment().run(run_once, stage.sva, "true")).ok
+
+
+async def test_an_activity_id_can_be_used_again(stage):
+    assert await stage.result(activities=2, activity_id="same", failures=1) == [1, 2]
+
+
+@pytest.mark.parametrize("action", ["pause", "reset"])
+async def test_an_activity_that_is_paused_or_reset_keeps_its_command(stage, action):
+    service = stage.temporal.workflow_service
+    which = {
+        "namespace": "default",
+        "execution": WorkflowExecution(workflow_id=stage.id),
+        "id": "1",
+    }
+    async with stage.worker():
+        run = await stage.start_held()
+        if action == "pause":
+            await service.pause_activity(PauseActivityRequest(**which))
+            await until(lambda: stage.ended_attempts)
+            await service.unpause_activity(UnpauseActivityRequest(**which, reset_attempts=True))
+        else:
+            await service.reset_activity(ResetActivityRequest(**which, reset_heartbeat=True))
+        await until(lambda: stage.attempts > 1)
+        stage.release()
+        assert await run.result() == [1]
 
 
 async def test_a_retried_activity_gets_the_first_results(stage):

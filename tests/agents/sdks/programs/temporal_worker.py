@@ -1,6 +1,8 @@
 """A Temporal worker that exits once its one workflow has a result.
 
 python temporal_worker.py plain|sva WORKFLOW_ID [COMMAND]
+
+The workflow with the id `local` uses a local activity.
 """
 
 import asyncio
@@ -40,6 +42,10 @@ async def with_subprocess(command: str) -> str:
 class Shell:
     @workflow.run
     async def run(self, command: str) -> str:
+        if WORKFLOW_ID == "local":
+            return await workflow.execute_local_activity(
+                "shell", command, start_to_close_timeout=timedelta(hours=1)
+            )
         return await workflow.execute_activity(
             "shell",
             command,
