@@ -17,13 +17,21 @@ sva = Client(owner="dbos")
 @DBOS.step()
 def new_key():
     """`DBOS.step_id` will not do. It changes in a durable retry, and repeats after a rewind."""
-    return uuid4().hex
+    key = uuid4().hex
+    sva.run("true", key=key)  # This job marks the box and the owner that may run the command.
+    return key
 
 
 @DBOS.step(retries_allowed=True)
-def run_once(command, key):
+def run_once(command, key, name=""):
+    if not sva.pick_up(key):
+        raise RuntimeError(
+            "The command was not started here, because it belongs to another box or owner. Give "
+            "every executor the same `owner`, and the same `host` or `via`. Then call "
+            f"DBOS.rewind_workflow({DBOS.workflow_id!r}, start_step={DBOS.step_id})."
+        )
     # A fork copies the saved key. Its own workflow id makes it run the command anew.
-    job = sva.run(command, key=f"{DBOS.workflow_id}/{key}", wait=None)
+    job = sva.run(command, key=f"{DBOS.workflow_id}/{key}/{name}", wait=None)
     sva.ack([job.id])  # If DBOS never saves the result, the key finds it again.
     return f"{job.state}, exit code {job.exit_code}\n{job.tail}"
 

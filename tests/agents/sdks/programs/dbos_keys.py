@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from dbos import DBOS, SetWorkflowID
+from dbos import DBOS, SetWorkflowID, error
 from with_dbos import new_key, run_once, shell, sva
 
 KEY_STEP, COMMAND_STEP = 1, 2
@@ -45,7 +45,7 @@ def retried(command, durably):
 
 @DBOS.step()
 def two_commands(command, key):
-    return [run_once(command, f"{key}/{part}") for part in ("first", "second")]
+    return [run_once(command, key, part) for part in ("first", "second")]
 
 
 @DBOS.workflow()
@@ -63,6 +63,18 @@ def test_a_retried_step_gets_the_first_result(count, durably):
 
 def test_each_command_of_a_workflow_or_a_step_runs(count):
     assert [run_number(each) for each in four_commands(count)] == [1, 2, 3, 4]
+
+
+def test_another_owner_does_not_run_the_command(count, tmp_path, monkeypatch):
+    first = DBOS.start_workflow(shell, count)
+    first.get_result()
+    with monkeypatch.context() as patch:
+        patch.setattr(sva, "owner", "another")
+        with pytest.raises(error.DBOSMaxStepRetriesExceeded):
+            DBOS.rewind_workflow(first.workflow_id, start_step=COMMAND_STEP).get_result()
+    again = DBOS.rewind_workflow(first.workflow_id, start_step=COMMAND_STEP)
+    assert run_number(again.get_result()) == 1
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 def test_a_fork_runs_the_command_anew(count):
