@@ -24,6 +24,8 @@ from supervisord_agent_client import AsyncClient, Invalid, Job, KeyConflict, Key
 __all__ = ["run_once"]
 
 _HEARTBEAT_SECONDS = 1.0
+# A claim that nobody closes lasts as long as a box remembers a key.
+_CLAIM_LIFETIME = timedelta(days=30)
 # The event loop keeps only weak references to tasks, and these can outlive their attempts.
 _waits: set[asyncio.Task[Job]] = set()
 
@@ -104,9 +106,8 @@ async def _claim(client: AsyncClient, key: str) -> WorkflowHandle[Any, Any] | No
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             memo={"key": key, "holder": here},
             task_queue="sva-claims",
-            # A claim that nobody closes ends by itself, when the box would forget the key.
-            start_delay=timedelta(days=30),
-            execution_timeout=timedelta(seconds=1),
+            execution_timeout=_CLAIM_LIFETIME,
+            start_delay=_CLAIM_LIFETIME,  # Or its task would stay in a queue that nobody polls.
         )
         return claim
     except WorkflowAlreadyStartedError:

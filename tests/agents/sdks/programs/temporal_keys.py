@@ -184,14 +184,19 @@ async def test_a_retry_starts_a_command_that_was_claimed_but_not_started(stage, 
     assert (await stage.result(tries=2), stage.attempts) == ([1], 2)
 
 
-async def test_no_claim_stays_open_after_its_command_ends_or_is_refused(stage):
+async def test_a_claim_is_open_until_its_command_ends_or_is_refused(stage):
     async def claims():
         found = stage.temporal.list_workflows("WorkflowType='sva-claim'")
         return [each.status.name async for each in found if stage.id in (await each.memo())["key"]]
 
-    with pytest.raises(WorkflowFailureError):
-        await stage.result(keyed=[[f"{stage.id}/good", "true"], [f"{stage.id}/bad", []]], tries=1)
-    async with asyncio.timeout(60):
+    keyed = [[f"{stage.id}/good", stage.held], [f"{stage.id}/bad", []]]
+    async with stage.worker(), asyncio.timeout(60):
+        run = await stage.start_held(keyed=keyed, seconds=3, tries=3)
+        await until(lambda: stage.attempts > 1)  # The claim has outlasted an attempt.
+        assert await claims() == ["RUNNING"]
+        stage.release()
+        with pytest.raises(WorkflowFailureError):
+            await run.result()
         while await claims() != ["TERMINATED"] * 2:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
 
