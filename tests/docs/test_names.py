@@ -10,7 +10,7 @@ from dataclasses import fields
 import click
 import msgspec
 import pytest
-from agents import Agent, ShellTool
+from agents import Agent, ShellTool, SQLiteSession
 
 import supervisord_agent_client as client
 from supervisord_agent.cli.program import sva
@@ -155,7 +155,8 @@ def attributes_of(owner):
 
 
 def test_the_calls_in_the_examples_fit_their_signatures():
-    known = PUBLIC | {each.__name__: each for each in (Agent, ShellTool, SvaBackend, SvaExecutor)}
+    others = Agent, ShellTool, SQLiteSession, SvaBackend, SvaExecutor
+    known = PUBLIC | {each.__name__: each for each in others}
 
     def checks():
         for example in blocks(EVERYTHING, "python"):
@@ -164,7 +165,7 @@ def test_the_calls_in_the_examples_fit_their_signatures():
                     case ast.Call(ast.Attribute(ast.Name(name), method)) if name in INSTANCES:
                         function = getattr(INSTANCES[name][0], method, None)
                         yield ast.unparse(node), function and fits(function, node, "self")
-                    case ast.Call(ast.Name(name)) if name[0].isupper():
+                    case ast.Call(ast.Name(name)) if name[0].isupper() and name != "RuntimeError":
                         yield ast.unparse(node), name in known and fits(known[name], node)
 
     def fits(function, call, *first):

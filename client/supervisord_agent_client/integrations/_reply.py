@@ -15,7 +15,7 @@ from ..tools import PlainShell, ToolResult, message, with_remarks
 
 _REPLY = "sva.reply"
 _TAKES_OVER = "sva.takes_over"
-_PAGE = 10
+_PAGE = 50
 _SEND_AGAIN = "To run it anew, send it again."
 _RAN_BEFORE = "An interrupted call had started this command, so this is the result of that run."
 _NOT_AGAIN = f"Not run, because it has run already. {_SEND_AGAIN}"
@@ -25,59 +25,47 @@ _in_progress: list[str] = []
 
 
 class Reply:
-    def __init__(self, client: AsyncClient, id: str, labels: Mapping[str, str]) -> None:
+    def __init__(
+        self, client: AsyncClient, id: str, labels: Mapping[str, str], *, is_ordered: bool
+    ) -> None:
+        """`labels` go on its jobs. `is_ordered` says that its calls run one after another."""
         self._client, self._id, self._labels = client, id, {**labels, _REPLY: id}
+        self._is_ordered = is_ordered
         self.interrupted: set[str] = set()
         """The jobs of earlier replies that the model has no result of."""
         self.told: set[str] = set()
         """The finished jobs that this reply accounts for, which its calls acknowledge."""
-        self._follows_other_work = False
+        self.gives_news = True
+        """Whether to tell the model of interrupted jobs that it has not asked for again."""
+        self._follows_other_work = True
         """Whether a command has started since the interrupted ones, and may have changed files."""
 
     async def look_back(
         self,
         conversation: Mapping[str, str],
         heard: Collection[str] = (),
-        is_forgotten: Callable[[Job], bool] | None = None,
+        is_lost: Callable[[Job], bool] | None = None,
     ) -> None:
         """Find the interrupted jobs among those with the labels `conversation`.
 
-        The model has the results of `heard`, though they may be unread. It lacks those that
-        `is_forgotten`, though they have been acknowledged.
+        The model has the results of `heard`, though they may be unread. `is_lost` knows of others
+        that it lacks, though they have been acknowledged.
         """
-        live = {self._id, *_in_progress}
-
-        async def find(**filters: Any) -> list[Job]:
-            jobs = await self._client.list(labels=conversation, without_usage=True, **filters)
-            live.update(_in_progress)
-            return jobs
-
-        async def newest_first() -> AsyncIterator[Job]:
-            page = await find(limit=_PAGE)
-            while page:
-                for job in page:
-                    yield job
-                page = await find(limit=_PAGE, before=page[-1].id)
-
-        unread = [*await find(state=UNFINISHED_STATES), *await find(unread=True)]
-        unread = [job for job in unread if job.labels[_REPLY] not in live]
-        owed = [job for job in unread if _run_of(job) not in heard]
-        runs, lost_replies = {*map(_run_of, owed)}, {job.labels[_REPLY] for job in owed}
-        self._follows_other_work = True
-        if owed or is_forgotten:
-            # A lost reply takes along the results of its other calls, which are acknowledged.
-            async for job in newest_first():
-                if job.labels[_REPLY] in live:
-                    continue
-                if _run_of(job) in runs:
+        unread = await self._list(conversation, state=UNFINISHED_STATES)
+        unread += await self._list(conversation, unread=True)
+        self.interrupted = {*map(_run_of, unread)}.difference(heard)
+        # A lost reply takes along the results of its other calls, which have been acknowledged.
+        lost_replies = {job.labels[_REPLY] for job in unread if _run_of(job) not in heard}
+        if lost_replies or is_lost:
+            async for job in self._newest_first(conversation):
+                if _run_of(job) in self.interrupted:
                     lost_replies.add(job.labels[_REPLY])
-                is_lost = job.labels[_REPLY] in lost_replies and _run_of(job) not in heard
-                if not (is_lost or (is_forgotten and is_forgotten(job))):
+                is_sibling = job.labels[_REPLY] in lost_replies and _run_of(job) not in heard
+                if not (is_sibling or (is_lost and is_lost(job))):
                     break
-                runs.add(_run_of(job))
+                self.interrupted.add(_run_of(job))
                 self._follows_other_work = False
-        self.interrupted = runs
-        self.told = {job.id for job in unread if job.done} - runs
+        self.told = {job.id for job in unread if job.done} - self.interrupted
 
     @contextmanager
     def answering(self) -> Iterator[None]:
@@ -95,7 +83,7 @@ class Reply:
         if own := await self._client.pick_up(key):
             return await self._replay(shell, own, time_limit)
         if not (runs := [job for job in await self._interrupted() if job.command == command]):
-            self._follows_other_work = True
+            self._follows_other_work |= self._is_ordered
             result = await shell.run(command, key=key, labels=self._labels, time_limit=time_limit)
             self.told.update(result.endings)
             return result
@@ -111,10 +99,11 @@ class Reply:
 
     async def news(self, shell: PlainShell) -> tuple[list[str], set[str]]:
         """A sentence on each interrupted job that no call has taken over, and those that ended."""
-        jobs = await self._interrupted()
+        jobs = [job for job in await self._interrupted() if self.gives_news or job.id in self.told]
         return [await _news_of(shell, job) for job in jobs], {job.id for job in jobs if job.done}
 
     async def _replay(self, shell: PlainShell, own: Job, time_limit: float | None) -> ToolResult:
+        self.gives_news = False  # The reply was saved, so its other calls are replayed too.
         self.interrupted.discard(_run_of(own))
         self.told.add((await self._client.wait(own.id)).id)
         if _TAKES_OVER in own.labels:
@@ -128,6 +117,20 @@ class Reply:
         if result := await shell.recover(job.key):
             return with_remarks(result, [_RAN_BEFORE, *await shell.staleness(job), _SEND_AGAIN])
         return message(_NOT_AGAIN)
+
+    async def _list(self, conversation: Mapping[str, str], **filters: Any) -> list[Job]:
+        """The jobs of other replies that nobody waits for, except those that someone restarted."""
+        live = {self._id, *_in_progress}
+        jobs = await self._client.list(labels=conversation, without_usage=True, **filters)
+        live.update(_in_progress)  # A reply may have begun or ended meanwhile.
+        return [job for job in jobs if job.labels[_REPLY] not in live and not job.previous_id]
+
+    async def _newest_first(self, conversation: Mapping[str, str]) -> AsyncIterator[Job]:
+        page = await self._list(conversation, limit=_PAGE)
+        while page:
+            for job in page:
+                yield job
+            page = await self._list(conversation, limit=_PAGE, before=page[-1].id)
 
     async def _interrupted(self) -> list[Job]:
         """As they are now, oldest first."""

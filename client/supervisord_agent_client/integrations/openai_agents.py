@@ -1,6 +1,6 @@
 """An executor for the `ShellTool` of openai-agents, whose commands run once.
 
-agent = Agent("assistant", tools=[ShellTool(executor=SvaExecutor("chat-42"))])
+agent = Agent("assistant", tools=[ShellTool(executor=SvaExecutor(session))])
 
 A call's id is its key. But the SDK saves a reply only with all its results, so after a crash the
 model asks again under new ids. `Reply` gives those calls the interrupted runs.
@@ -9,7 +9,6 @@ model asks again under new ids. `Reply` gives those calls the interrupted runs.
 import asyncio
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,24 +21,36 @@ from ..tools import PlainShell, ToolResult, message, native, with_remarks
 from ._reply import Reply
 
 try:
-    from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, ShellResult
+    from agents import (
+        Session,
+        ShellCallOutcome,
+        ShellCommandOutput,
+        ShellCommandRequest,
+        ShellResult,
+    )
 except ModuleNotFoundError:
     raise missing_extra("openai-agents") from None
 
 History = Sequence[Any]
 
-_LABELS = {"sdk": "openai-agents"}
-_INPUT = "sva.input"
-"""The label that says where in the conversation a job's run began."""
+_LABELS = {"sva.sdk": "openai-agents"}
+_SAVED = "sva.saved"
+"""The label that says how far the session went when a job began."""
+_INPUT_ROLES = ("user", "system", "developer")
 _OUTAGE = "The box did not answer, so this may have started. If you send it again, it runs once."
 
 
 class SvaExecutor:
     def __init__(
-        self, conversation: str, client: AsyncClient | None = None, **options: Any
+        self, conversation: Session | str, client: AsyncClient | None = None, **options: Any
     ) -> None:
-        """The jobs belong to the owner `conversation`. `options` are those of `AgentTools`."""
-        self._client = (client or AsyncClient()).for_owner(conversation)
+        """`conversation` is the runs' session, whose id owns the jobs, or just an owner's name.
+
+        `options` are those of `AgentTools`.
+        """
+        self._session = None if isinstance(conversation, str) else conversation
+        owner = conversation if isinstance(conversation, str) else conversation.session_id
+        self._client = (client or AsyncClient()).for_owner(owner)
         self._shell = PlainShell(self._client, **options)
         self._latest: tuple[object, Reply] | None = None
         """The model's latest reply, after its run and its number in that run."""
@@ -84,24 +95,22 @@ class SvaExecutor:
         run = request.ctx_wrapper
         if self._latest and self._latest[0] == (run, run.usage.requests):
             return self._latest[1]
-        reply = Reply(self._client, uuid4().hex, _LABELS | {_INPUT: _mark(run.turn_input)})
-        await reply.look_back(_LABELS, self._heard, partial(_is_forgotten, run.turn_input))
+        saved: History = await self._session.get_items() if self._session else []
+        # A session that ends in an answer has no run in progress, so this run is not its own.
+        is_saving = saved and saved[-1].get("role") != "assistant"
+        labels = _LABELS | ({_SAVED: _mark(saved)} if is_saving else {})
+        reply = Reply(self._client, uuid4().hex, labels, is_ordered=True)
+        await reply.look_back(_LABELS, self._heard, partial(_is_lost, saved) if saved else None)
         self._latest = (run, run.usage.requests), reply
         return reply
 
 
-def _is_forgotten(history: History, job: Job) -> bool:
-    """Whether a session has saved the input of the job's run, but not the job's reply."""
-    length = int(job.labels[_INPUT].partition("/")[0])
-    if length >= len(history) or _mark(history[:length]) != job.labels[_INPUT]:
-        return False
-    saved = [it for it in history[length:] if it.get("role") in (None, "assistant")]
-    if saved and saved[-1].get("role"):  # The run got as far as its answer.
-        return False
-    calls = [
-        f"shell_call/{id}/{use}/" for id, uses in _uses(history).items() for use in range(uses)
-    ]
-    return not job.key.startswith(tuple(calls))
+def _is_lost(saved: History, job: Job) -> bool:
+    """Whether the session has the input of a new run in the place where the job's reply belongs."""
+    mark = job.labels.get(_SAVED, "0/")
+    length = int(mark.partition("/")[0])
+    has_gone_on = length < len(saved) and _mark(saved[:length]) == mark
+    return has_gone_on and saved[length].get("role") in _INPUT_ROLES
 
 
 def _mark(history: History) -> str:
@@ -110,12 +119,11 @@ def _mark(history: History) -> str:
 
 def _key(request: ShellCommandRequest) -> str:
     """Some models give every call the same id, so the key also counts its earlier uses."""
-    id, uses = request.data.call_id, _uses(request.ctx_wrapper.turn_input)
-    return f"shell_call/{id}/{uses[id]}/{_digest(request.data.action.commands)}"
-
-
-def _uses(history: History) -> Counter[str]:
-    return Counter(it.get("call_id") for it in history if it.get("type") == "shell_call_output")
+    id, earlier = request.data.call_id, request.ctx_wrapper.turn_input
+    uses = sum(
+        item.get("type") == "shell_call_output" and item.get("call_id") == id for item in earlier
+    )
+    return f"shell_call/{id}/{uses}/{_digest(request.data.action.commands)}"
 
 
 def _digest(value: object) -> str:

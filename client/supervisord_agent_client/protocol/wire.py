@@ -16,6 +16,7 @@ VERSION = 1
 
 MAX_FRAME = 16 << 20
 MAX_COMMAND = 1 << 20
+MAX_QUOTED_PATHS = 100
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
 MAX_TEXT = 100_000
@@ -470,15 +471,11 @@ class MaskJob(Masking[Job], tag="mask_job"):
 
 
 class MaskQuotes(Masking[list[str]], tag="mask_quotes"):
-    """Paths, each with a text that the job took from that file."""
+    """Texts that the job took from these files or directories."""
 
     id: Name
-    quotes: list[tuple[str, str]]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if sum(len(text) for _, text in self.quotes) > MAX_READ:
-            raise Invalid(f"That is over {MAX_READ:,} characters to mask. Ask for less at a time.")
+    paths: Annotated[list[str], Meta(max_length=MAX_QUOTED_PATHS)]
+    texts: list[Annotated[str, Meta(max_length=MAX_READ)]]
 
     def only_looks(self) -> bool:
         """A mask would confirm a guess at a secret in a file that the sandbox hides."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from .. import AsyncClient, Job, Options, passages
 from ..protocol import conversation as ops
@@ -15,6 +15,7 @@ from ._results import ToolResult
 from ._toolbox import AgentTools
 
 _SHORTEST_EXCERPT = 1000
+_BATCH = 1 << 20
 
 
 class PlainShell(AgentTools):
@@ -74,10 +75,19 @@ class PlainShell(AgentTools):
         """Remarks on the files that have changed since a finished job began."""
         return _remarks.on_since((await self._ask(ops.Summarize(job.id))).since)
 
-    async def mask_quotes(self, job: Job, quotes: Sequence[tuple[str, str]]) -> list[str]:
-        """Mask each text that `job` took from a file, as if it had printed it. Paths come first."""
-        op = wire.MaskQuotes(job.id, [*quotes], env=await self._variables())
-        return cast(list[str], await self._client._request(op))
+    async def mask_quotes(self, job: Job, paths: Iterable[str], texts: Iterable[str]) -> list[str]:
+        """Mask texts that `job` took from these files or directories, as if it had printed them."""
+        batches: list[list[str]] = []
+        room = -1
+        for text in texts:
+            if len(text) > room:
+                batches.append([])
+                room = _BATCH
+            batches[-1].append(text)
+            room -= len(text) + 1
+        named, env = [*dict.fromkeys(paths)][: wire.MAX_QUOTED_PATHS], await self._variables()
+        requests = (wire.MaskQuotes(job.id, named, batch, env=env) for batch in batches)
+        return [text for op in requests for text in await self._client._request(op)]
 
     async def fit(self, results: Sequence[ToolResult], length: int) -> list[ToolResult]:
         """Cut the longest outputs, so that all `tail`s and `message`s have `length` characters."""

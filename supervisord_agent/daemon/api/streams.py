@@ -136,10 +136,9 @@ async def mask_text(call: Call, op: wire.Mask) -> str:
 @handles
 async def mask_quotes(call: Call, op: wire.MaskQuotes) -> list[str]:
     """The files that a command names are searched for secrets, so this names the quoted ones."""
-    paths = shlex.join(dict.fromkeys(path for path, _ in op.quotes))
-    job = replace((await call.track(op.id)).job, command=f"cat {paths}")
+    job = replace((await call.track(op.id)).job, command=shlex.join(["cat", *op.paths]))
     mask = await call.daemon.supervisor.secrets.of(call.owner, job, environment=op.env)
-    return await asyncio.to_thread(mask.apply, [text for _, text in op.quotes])
+    return await asyncio.to_thread(mask.apply, op.texts)
 
 
 @handles

@@ -17,6 +17,7 @@ REACH = 8 << 10
 """How far a secret may go on from its label, and still be found in a slice of the text."""
 
 _MOST_DIGESTS = 20  # Each one slows all masking.
+_MOST_KEY_LINES = 64  # An RSA key of 4,096 bits has 50.
 _SHORTEST_TOKEN = 16
 _LONGEST_NAME = 60
 _MOST_JUDGED = 100
@@ -101,8 +102,11 @@ def undecided_from(data: bytes) -> int:
 def digests_in(data: bytes) -> list[str]:
     """For a command or a file, whose secrets a job may print without their labels."""
     found = (each for each in chain(_named(data), _in_urls(data)) if each.is_secret)
-    named = ((name, data[begin:end].decode()) for name, begin, end, _ in found)
-    return secret_values.digests_of_secrets(islice(named, _MOST_DIGESTS))
+    key_lines = islice(_private_keys(data, False), _MOST_KEY_LINES)
+    return secret_values.digests_of_secrets(
+        (name, data[begin:end].decode())
+        for name, begin, end, _ in chain(islice(found, _MOST_DIGESTS), key_lines)
+    )
 
 
 def _named(data: bytes) -> Iterator[Value]:

@@ -1,7 +1,9 @@
 """Real deep agents on a real daemon, with a model that follows a script."""
 
 import asyncio
+import base64
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -339,6 +341,13 @@ def test_parallel_subagents_each_run_the_same_command(backend):
 async def test_a_resumed_edit_is_made_once(backend, box, monkeypatch, size):
     path, run = box.work / "text", PlainShell.run
     path.write_text("old")
+    uploads, write_file = [], backend.client.write_file
+
+    def note_upload(path, content):
+        uploads.append(path)
+        return write_file(path, content)
+
+    monkeypatch.setattr(backend.client, "write_file", note_upload)
 
     async def lose_the_answer(*arguments, **options):
         monkeypatch.setattr(PlainShell, "run", run)
@@ -353,6 +362,8 @@ async def test_a_resumed_edit_is_made_once(backend, box, monkeypatch, size):
         await agent.ainvoke(go(), THREAD)
     assert "Successfully" in results(agent.invoke(None, THREAD))[0]
     assert path.read_text() == new
+    assert not any(map(os.path.exists, uploads))
+    assert bool(uploads) == (size > 50_000)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -367,3 +378,105 @@ async def test_reading_and_searching_mask_the_secrets_of_an_env_file(backend, bo
         assert "DB_PASSWORD=[masked $DB_PASSWORD]" in told
         assert "PORT=80" in told
     assert "correct-Horse7" in backend.read(str(path)).file_data["content"]
+
+
+def grep(pattern, path):
+    return call("grep", pattern=pattern, path=str(path), output_mode="content")
+
+
+@pytest.mark.parametrize("reader", ["grep", "read_file", "execute"])
+def test_a_part_of_a_private_key_is_masked(backend, box, reader):
+    lines = base64.encodebytes(random.Random(1).randbytes(57 * 6)).decode().split()
+    path = box.work / "values.yaml"
+    key = ["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"]
+    path.write_text("\n".join(["a: 1"] * 97 + key))
+    calls = {
+        "grep": grep(lines[4][:3], path),
+        "read_file": call("read_file", file_path=str(path), offset=100),
+        "execute": execute("tail -n 4 values.yaml"),
+    }
+    (told,) = play(backend, [calls[reader]])
+    assert "[masked $PRIVATE_KEY]" in told
+    assert [line for line in lines if line in told] == []
+
+
+def test_a_search_knows_the_env_file_of_its_directory(backend, box):
+    project = box.root.joinpath(*"abcdefgh")
+    (project / "logs").mkdir(parents=True)
+    (project / ".env").write_text("DB_PASSWORD=correct-Horse7\n")
+    (project / "logs/app").write_text("login with correct-Horse7\n")
+    assert "login with [masked $DB_PASSWORD]" in play(backend, [grep("login", project)])[0]
+
+
+def test_a_file_that_is_not_utf_8_is_refused_only_if_it_holds_a_secret(backend, box):
+    (box.work / ".env").write_bytes(b"# cl\xe9\nDB_PASSWORD=correct-Horse7\n")
+    (box.work / "notes").write_bytes(b"cl\xe9\n")
+    reads = [call("read_file", file_path=str(box.work / name)) for name in (".env", "notes")]
+    secret, plain = agent_of(backend, reads).invoke(go(), THREAD)["messages"][2:4]
+    assert "holds a secret" in secret.text
+    assert base64.b64encode(b"cl\xe9\n").decode() in str(plain.content)
+
+
+def test_a_search_can_match_more_than_one_request_can_mask(backend, box):
+    for number in range(25):
+        (box.work / f"{number}.js").write_text(f"useState {SECRET} {'x ' * 110_000}\n")
+
+    @tool
+    def search() -> str:
+        """Search."""
+        matches = backend.grep("useState", str(box.work)).matches
+        return str([(MASK in each["text"], len(each["text"])) for each in matches])
+
+    assert play(backend, [call("search")], tools=[search]) == [str([(True, 100_000)] * 25)]
+
+
+async def test_a_tool_that_sends_one_command_twice_at_once_runs_both(backend):
+    @tool
+    async def twice() -> str:
+        """Count twice."""
+        return str(await asyncio.gather(backend.aexecute(COUNT), backend.aexecute(COUNT)))
+
+    await agent_of(backend, [call("twice")], tools=[twice]).ainvoke(go(), THREAD)
+    assert runs() == 2
+
+
+def test_a_job_that_someone_restarts_is_not_an_interrupted_one(backend, sva):
+    play(backend, [execute(COUNT)])
+    sva.restart(sva.list()[0].id)
+    until(sva.inbox)
+    assert play(backend, [execute(COUNT)]) == ["3\n\n[Command succeeded with exit code 0]"]
+
+
+async def test_a_new_command_in_the_same_reply_does_not_make_the_old_result_stale(
+    backend, sva, gate
+):
+    slow = execute(f"{COUNT}; {gate}")
+    await cancel_in_the_command(agent_of(backend, [slow]))
+    gate.open()
+    until(sva.inbox)
+    one_at_a_time = THREAD | {"max_concurrency": 1}
+    state = agent_of(backend, [execute("true"), slow]).invoke(go(), one_at_a_time)
+    assert (results(state)[1].split()[0], runs()) == ("1", 1)
+
+
+@pytest.mark.parametrize("is_resumed", [True, False])
+async def test_a_subagent_does_not_take_the_news_of_anothers_command(
+    backend, sva, gate, is_resumed
+):
+    script = {name: [[execute(f"echo {name} | tee -a runs; {gate}")]] for name in "AB"}
+    delegate = [call("task", description=name, subagent_type="general-purpose") for name in "AB"]
+
+    def agent_with(*replies):
+        model = Model(script=script | {"Go.": replies})
+        return create_deep_agent(model, backend=backend, checkpointer=InMemorySaver())
+
+    await cancel_in_the_command(agent := agent_with(delegate), when=lambda: runs() == 2)
+    gate.open()
+    until(lambda: len(sva.inbox()) == 2)
+    if is_resumed:
+        a, b = results(await agent.ainvoke(None, THREAD))
+        assert "interrupted" not in a + b
+    else:
+        a, b = results(await agent_with(delegate[:1], delegate[1:]).ainvoke(go(), THREAD))
+        assert "interrupted" in b
+    assert ("echo B" in a, runs(), sva.list(unread=True)) == (False, 2, [])

@@ -57,7 +57,7 @@ def run(client):
     ):
         """One run of a new agent, whose model makes `calls`. Returns the outputs that it got."""
         model = ScriptedModel([[*calls], *([call] for call in then), [assistant_message("Done.")]])
-        tool = ShellTool(executor=SvaExecutor(chat, client, **options))
+        tool = ShellTool(executor=SvaExecutor(session or chat, client, **options))
         config = RunConfig(tracing_disabled=True)
         result = await Runner.run(
             Agent("a", model=model, tools=[tool]), prompt, run_config=config, session=session
@@ -253,11 +253,26 @@ async def test_a_reply_that_was_saved_is_not_forgotten_though_its_run_broke_off(
     assert (await run(shell_call(COUNT, id="b"), session=session))[-1]["stdout"] == "2\n"
 
 
-async def test_a_history_without_tool_calls_has_lost_no_reply(run):
+@pytest.mark.parametrize("role", ["user", "developer"])
+async def test_a_longer_input_is_no_sign_of_a_crash(run, role):
     history = [{"role": "user", "content": "Go."}]
     await run(shell_call(COUNT), prompt=history)
-    history += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Again."}]
+    history += [{"role": role, "content": "Again."}]
     assert (await run(shell_call(COUNT, id="b"), prompt=history))[0]["stdout"] == "2\n"
+
+
+async def test_nor_is_a_run_that_the_session_has_no_part_in(client, run, session):
+    await run(shell_call("true"), session=session)
+    model = ScriptedModel([[shell_call(COUNT, id="b")], [assistant_message("Done.")]])
+    aside = Agent("a", model=model, tools=[ShellTool(executor=SvaExecutor(session, client))])
+    await Runner.run(aside, "Look.", run_config=RunConfig(tracing_disabled=True))
+    assert (await run(shell_call(COUNT, id="c"), session=session))[-1]["stdout"] == "2\n"
+
+
+async def test_a_lost_reply_is_still_known_after_a_turn_with_no_command(run, lose, session):
+    await lose(shell_call(COUNT))
+    await session.add_items([{"role": role, "content": "Now?"} for role in ("user", "assistant")])
+    assert (await run(shell_call(COUNT, id="b"), session=session))[-1]["stdout"] == "1\n"
 
 
 async def test_a_call_that_took_over_a_run_gets_it_again_when_replayed(box, client, run, gate):

@@ -159,7 +159,8 @@ def test_a_sandboxed_caller_may_only_look(box, sva):
         "name": "default",
     }
     values |= {"pattern": "up", "path": "x", "cron": "@daily", "paused": False, "limit": 1}
-    values |= {"text": "x", "keys": [], "quotes": [], "seen": {}, "shell_wait": 1, "reply_wait": 1}
+    values |= {"text": "x", "seen": {}, "shell_wait": 1, "reply_wait": 1}
+    values |= {"keys": [], "paths": [], "texts": []}
     values |= dict.fromkeys(["rows", "columns", "priority", "signal", "slots", "request_id"], 9)
     values |= {"command": "true", "masked": True, "shell": 1, "pid": 1, "umask": 0, "offset": 0}
     values["harness"] = {"pid": 1, "start_ticks": 0, "had_terminal": False}

@@ -1,6 +1,5 @@
 """Each `execute` as a job."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +21,7 @@ from ...tools import PlainShell, ToolResult, with_remarks
 from ...units import Duration, parse_duration
 from .._reply import Reply
 from ._blocking import block_on
-from ._caller import answered, current_file_call, current_task
+from ._caller import current_file_call, current_task, digest, key_for
 from ._file_tools import FileTools
 
 _LABELS = {"sdk": "deepagents"}
@@ -86,28 +85,25 @@ class SvaBackend(FileTools):
         limit = self._timeout if timeout is None else timeout or None  # 0 means no limit.
         masks = self._mask_secrets and is_for_the_model
         shell = self._shell(mask_secrets=masks, shell_timeout=None)
-        request = _digest(file_call.request if file_call else command)
-        # A resume gives the task the same id, and no other call has it.
-        key = f"{task.task_id}/{request}/{answered(task)[request]}" if task else new_token()
         reply = await self._reply_of(task if is_for_the_model else None)
-        with reply.answering():
+        with key_for(task, file_call.request if file_call else command) as key, reply.answering():
             result = await reply.run(shell, command, key, limit)
             news, ended = await reply.news(shell)
             response = await self._response(with_remarks(result, news), is_for_the_model)
             if is_for_the_model:
                 ended |= await self._abandoned()
             await shell.acknowledge(reply.told | ended)
-        if task:
-            answered(task)[request] += 1
         if file_call:
             file_call.job = result.job
         return response
 
     async def _reply_of(self, task: ExecutionInfo | None) -> Reply:
         if task is None or task.thread_id is None:  # There is no conversation to look back on.
-            return Reply(self.client, new_token(), _LABELS)
-        labels = _LABELS | {_THREAD: _digest(str(task.thread_id))}
-        reply = Reply(self.client, task.checkpoint_id, labels)
+            return Reply(self.client, new_token(), _LABELS, is_ordered=False)
+        labels = _LABELS | {_THREAD: digest(str(task.thread_id))}
+        reply = Reply(self.client, task.checkpoint_id, labels, is_ordered=False)
+        # A subagent has a context of its own, so it must leave the news to the main agent.
+        reply.gives_news = task.checkpoint_ns.count("tools:") <= 1
         await reply.look_back(labels)
         if reply.interrupted:
             self._replies.setdefault(task.checkpoint_id, reply)
@@ -143,7 +139,3 @@ def _exec_of(provider: SandboxBackendProtocol) -> Exec:
         return provider.execute(command).output
 
     return Exec(run, name=provider.id, max_output=_PROVIDERS_OUTPUT)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -1,18 +1,20 @@
 """Who asks for a command: a task of a graph, and perhaps one of the file tools."""
 
 import asyncio
+import hashlib
 import inspect
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, wraps
+from itertools import count
 from typing import Any, TypeVar, cast
 
 from langgraph.runtime import ExecutionInfo, get_runtime
 
 from ... import Job
+from ...protocol.wire import new_token
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -24,6 +26,7 @@ class FileCall:
     request: str
     """It stays the same when the call is resumed. Its commands may not: some name random files."""
     job: Job | None = None
+    uploads: list[str] = field(default_factory=list)
 
 
 current_file_call = ContextVar[FileCall | None]("file_call", default=None)
@@ -55,10 +58,30 @@ def current_task() -> ExecutionInfo | None:
     return None
 
 
-@lru_cache(maxsize=10_000)
-def answered(task: ExecutionInfo) -> Counter[str]:
-    """How many results this attempt at a task has had for each command.
+@contextmanager
+def key_for(task: ExecutionInfo | None, request: str) -> Iterator[str]:
+    """A resume gives the task the same id, and no other call has it.
 
-    A tool that repeats a command thus gets a new key, but a retry after an error gets the old one.
+    A tool that repeats a request gets a new key, but a retry after an error gets the old one.
     """
-    return Counter()
+    if task is None:
+        yield new_token()
+        return
+    keys = (f"{task.task_id}/{digest(request)}/{number}" for number in count())
+    key = next(key for key in keys if key not in _keys_of(task))
+    _keys_of(task).add(key)
+    try:
+        yield key
+    except BaseException:
+        _keys_of(task).discard(key)
+        raise
+
+
+@lru_cache(maxsize=10_000)
+def _keys_of(task: ExecutionInfo) -> set[str]:
+    """Those that this attempt at the task has used."""
+    return set()
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]

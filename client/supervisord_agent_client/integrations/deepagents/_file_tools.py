@@ -1,6 +1,7 @@
 """The file tools of deepagents, which show no secret and write no mask."""
 
 import errno
+from base64 import b64decode
 from collections.abc import Callable, Coroutine
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from ._caller import current_file_call, current_task, file_tool
 
 T = TypeVar("T")
 
+_LONGEST_MATCH = 100_000  # A line of a minified file can have megabytes.
 # deepagents saves what the model was shown in these folders, so masks belong there.
 _TRANSCRIPT_FOLDERS = {"conversation_history", "large_tool_results"}
 _FILE_ERRORS: dict[int | None, str] = {
@@ -50,9 +52,15 @@ class FileTools(BaseSandbox):
     @file_tool
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         result = await super().aread(file_path, offset, limit)
-        if (data := result.file_data) and data["encoding"] != "base64":
-            (data["content"],) = await self._masked([(file_path, data["content"])])
-        return result
+        if not (data := result.file_data):
+            return result
+        if data["encoding"] != "base64":
+            (data["content"],) = await self._masked([file_path], [data["content"]])
+            return result
+        text = b64decode(data["content"]).decode(errors="replace")
+        if await self._masked([file_path], [text]) == [text]:
+            return result
+        return ReadResult(error=f"{file_path} holds a secret and is not UTF-8. Print it with cat.")
 
     def grep(
         self,
@@ -75,20 +83,19 @@ class FileTools(BaseSandbox):
     ) -> GrepResult:
         result = await super().agrep(pattern, path, glob, max_count=max_count)
         matches = result.matches or []
-        try:
-            texts = await self._masked([(match["path"], match["text"]) for match in matches])
-        except Invalid as refusal:
-            return GrepResult(error=f"Error: {refusal}")
+        paths = [path or ".", *(match["path"] for match in matches)]
+        # Mask first and cut second, or half a secret would show.
+        texts = await self._masked(paths, [each["text"][: 2 * _LONGEST_MATCH] for each in matches])
         for match, text in zip(matches, texts, strict=True):
-            match["text"] = text
+            match["text"] = text[:_LONGEST_MATCH]
         return result
 
-    async def _masked(self, quotes: list[tuple[str, str]]) -> list[str]:
-        """The texts, as the model may see them. Each follows the path of its file."""
+    async def _masked(self, paths: list[str], texts: list[str]) -> list[str]:
+        """Texts from these files or directories, as the model may see them."""
         call = current_file_call.get()
-        if quotes and self._mask_secrets and current_task() and call and call.job:
-            return await self._shell().mask_quotes(call.job, quotes)
-        return [text for _, text in quotes]
+        if self._mask_secrets and current_task() and call and call.job:
+            return await self._shell().mask_quotes(call.job, paths, texts)
+        return texts
 
     def write(self, file_path: str, content: str) -> WriteResult:
         return block_on(self.awrite(file_path, content))
@@ -110,7 +117,11 @@ class FileTools(BaseSandbox):
     ) -> EditResult:
         if refusal := self._refusal_to_write(file_path, old_string + new_string):
             return EditResult(error=refusal)
-        return await super().aedit(file_path, old_string, new_string, replace_all)
+        result = await super().aedit(file_path, old_string, new_string, replace_all)
+        # A large edit uploads its texts, and its command deletes them. A resumed one runs none.
+        if (call := current_file_call.get()) and call.uploads:
+            await self.client.run(["rm", "-f", "--", *call.uploads], cwd="/")
+        return result
 
     def _refusal_to_write(self, path: str, text: str) -> str | None:
         if self._mask_secrets and _TRANSCRIPT_FOLDERS.isdisjoint(PurePosixPath(path).parts):
@@ -124,6 +135,8 @@ class FileTools(BaseSandbox):
         return block_on(self.aupload_files(files))
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        if call := current_file_call.get():
+            call.uploads += [path for path, _ in files]
         return [
             FileUploadResponse(path, (await _transfer(self.client.write_file, path, content))[1])
             for path, content in files

@@ -27,6 +27,7 @@ def with_subprocess(request):
     return ShellResult([*map(output, request.data.action.commands)])
 
 
-shell = ShellTool(executor=SvaExecutor(CHAT) if BACKEND == "sva" else with_subprocess)
+session = SQLiteSession(CHAT, "chats.db")
+shell = ShellTool(executor=SvaExecutor(session) if BACKEND == "sva" else with_subprocess)
 agent = Agent("assistant", model="scripted", tools=[shell])
-Runner.run_sync(agent, PROMPT[0] if PROMPT else "Go on.", session=SQLiteSession(CHAT, "chats.db"))
+Runner.run_sync(agent, PROMPT[0] if PROMPT else "Go on.", session=session)
