@@ -17,6 +17,7 @@ VERSION = 1
 MAX_FRAME = 16 << 20
 MAX_COMMAND = 1 << 20
 MAX_QUOTED_PATHS = 100
+MAX_QUOTES = 10_000
 MAX_READ = 4 << 20
 MAX_SEND = 16 << 10
 MAX_TEXT = 100_000
@@ -474,8 +475,8 @@ class MaskQuotes(Masking[list[str]], tag="mask_quotes"):
     """Texts that the job took from these files or directories."""
 
     id: Name
-    paths: Annotated[list[str], Meta(max_length=MAX_QUOTED_PATHS)]
-    texts: list[Annotated[str, Meta(max_length=MAX_READ)]]
+    paths: Annotated[list[Text], Meta(max_length=MAX_QUOTED_PATHS)]
+    texts: Annotated[list[Annotated[str, Meta(max_length=MAX_READ)]], Meta(max_length=MAX_QUOTES)]
 
     def only_looks(self) -> bool:
         """A mask would confirm a guess at a secret in a file that the sandbox hides."""

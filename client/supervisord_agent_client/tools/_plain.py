@@ -80,11 +80,11 @@ class PlainShell(AgentTools):
         batches: list[list[str]] = []
         room = -1
         for text in texts:
-            if len(text) > room:
+            if len(text) > room or len(batches[-1]) == wire.MAX_QUOTES:
                 batches.append([])
                 room = _BATCH
             batches[-1].append(text)
-            room -= len(text) + 1
+            room -= len(text)
         named, env = [*dict.fromkeys(paths)][: wire.MAX_QUOTED_PATHS], await self._variables()
         requests = (wire.MaskQuotes(job.id, named, batch, env=env) for batch in batches)
         return [text for op in requests for text in await self._client._request(op)]

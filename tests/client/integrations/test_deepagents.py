@@ -430,6 +430,12 @@ def test_a_search_can_match_more_than_one_request_can_mask(backend, box):
     assert play(backend, [call("search")], tools=[search]) == [str([(True, 100_000)] * 25)]
 
 
+def test_a_search_can_have_more_matches_than_one_request_can_hold(backend, box):
+    (box.work / "log").write_text("hit\n" * 25_000)
+    search = call("grep", pattern="hit", path=str(box.work), output_mode="count", max_count=30_000)
+    assert "25000" in play(backend, [search])[0]
+
+
 async def test_a_tool_that_sends_one_command_twice_at_once_runs_both(backend):
     @tool
     async def twice() -> str:
