@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import os
 import random
 import sys
@@ -18,7 +19,8 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from supervisord_agent_client import Unavailable
-from supervisord_agent_client.integrations.deepagents import SvaBackend
+from supervisord_agent_client.integrations._reply import Reply
+from supervisord_agent_client.integrations.deepagents import SvaBackend, _backend
 from supervisord_agent_client.tools import PlainShell
 from tests.harness import until
 
@@ -486,3 +488,19 @@ async def test_a_subagent_does_not_take_the_news_of_anothers_command(
         a, b = results(await agent_with(delegate[:1], delegate[1:]).ainvoke(go(), THREAD))
         assert "interrupted" in b
     assert ("echo B" in a, runs(), sva.list(unread=True)) == (False, 2, [])
+
+
+async def test_a_backend_does_not_grow_while_an_interrupted_command_runs(
+    backend, gate, monkeypatch
+):
+    def replies_in_memory():
+        gc.collect()
+        return sum(type(each) is Reply for each in gc.get_objects())
+
+    monkeypatch.setattr(_backend, "_MAX_REPLIES", 2)
+    await cancel_in_the_command(agent_of(backend, [execute(f"echo run >> runs; {gate}")]))
+    before = replies_in_memory()
+    told = results(await agent_of(backend, *[[execute("true")]] * 6).ainvoke(go(), THREAD))
+    assert ["It is still running." in each for each in told] == [True] * 6
+    assert replies_in_memory() <= before + 2
+    gate.open()

@@ -1,6 +1,7 @@
 """Each `execute` as a job."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -30,6 +31,7 @@ _THREAD = "sva.thread"
 _INHERITED = ("HOME", "LANG", "PATH", "SVA_CONFIG", "SVA_HOME", "TMPDIR", "USER")
 _TIMED_OUT = 124  # As from `timeout`, and from deepagents' own backend.
 _PROVIDERS_OUTPUT = 90_000  # deepagents' own backend cuts output at 100,000 bytes.
+_MAX_REPLIES = 10_000  # A reply is needed only until all its calls have begun.
 
 
 class SvaBackend(FileTools):
@@ -58,7 +60,7 @@ class SvaBackend(FileTools):
         if env is None and not self.client.host:
             env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._shell = partial(PlainShell, self.client, cwd=cwd, env=env, extra_env=extra_env)
-        self._replies: dict[str, Reply] = {}
+        self._replies = OrderedDict[str, Reply]()
         """By checkpoint, those that follow an interruption. Their calls share what they found."""
 
     @property
@@ -107,6 +109,8 @@ class SvaBackend(FileTools):
         await reply.look_back(labels)
         if reply.interrupted:
             self._replies.setdefault(task.checkpoint_id, reply)
+        if len(self._replies) > _MAX_REPLIES:
+            self._replies.popitem(last=False)
         return self._replies.get(task.checkpoint_id, reply)
 
     async def _abandoned(self) -> set[str]:
