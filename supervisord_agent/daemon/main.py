@@ -53,7 +53,7 @@ def run(home: Home, *, detach: bool, take_over: bool, on_demand: bool = False) -
     prerequisites.sqlite().require()
     try:
         # Lock before binding any socket, because a second bind silently steals the path.
-        serve = partial(_serve, home, settings, HomeLock(home, take_over), on_demand)
+        serve = partial(_serve, home, settings, HomeLock(home, take_over, on_demand), on_demand)
         if detach:
             _serve_in_background(home, serve)
             return

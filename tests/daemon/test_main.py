@@ -1,8 +1,11 @@
 """The daemon as a process: starting, refusing to, stopping and resting."""
 
+import fcntl
 import resource
+import select
 import shutil
 import signal
+import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -19,6 +22,20 @@ def test_a_second_daemon_leaves_the_first_alone(box, sva):
     assert second.returncode == 125
     assert "already serves" in second.stderr
     assert box.client().status().pid == box.daemon.pid
+
+
+@pytest.mark.parametrize("flags", [[], ["--detach"]])
+def test_a_daemon_starts_although_a_killed_ones_child_still_had_its_lock(box, sva, flags):
+    box.stop_daemon()
+    (box.home / "control.sock").unlink()
+    # These are what a child has of its parent's, until it execs.
+    with (box.home / "daemon.lock").open() as lock, socket.socket(socket.AF_UNIX) as control:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        control.bind(str(box.home / "control.sock"))
+        control.listen()
+        daemon = box.popen("daemon", *flags)
+        until(lambda: select.select([control], [], [], 0)[0] or daemon.poll() is not None)
+    assert box.client().run("echo served").tail == "served\n"
 
 
 def test_shutdown_leaves_jobs_running(box, sva):

@@ -22,7 +22,8 @@ from supervisord_agent_client import (
 )
 from supervisord_agent_client.home import Home
 
-_TIMEOUT = 3.0  # For the daemon that is being taken over to answer.
+_AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
+_TIMEOUT = 3.0  # For the daemon that has the lock to answer.
 _CHECK_INTERVAL = 5.0  # Only for when the user has used up the kernel's file watches.
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,19 @@ log = logging.getLogger(__name__)
 class HomeLock:
     """It is held until the process exits."""
 
-    def __init__(self, home: Home, take_over: bool) -> None:
+    def __init__(self, home: Home, take_over: bool, on_demand: bool) -> None:
         """Raises `BlockingIOError` if another daemon has it, unless told to stop that daemon."""
         self._path = str(home.daemon_lock)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        _acquire(self._descriptor, home, take_over)
+        try:
+            fcntl.flock(self._descriptor, _AT_ONCE)
+        except BlockingIOError:
+            if take_over:
+                _take_over(self._descriptor, home)
+            elif on_demand or _answers(home):  # A client that gets no daemon tries again.
+                raise
+            else:  # A killed daemon's newest child shares its lock, until the child execs.
+                fcntl.flock(self._descriptor, _AT_ONCE)
         self._locked = _inode(self._descriptor)
         self._build = builds.own_record()
 
@@ -50,13 +59,8 @@ class HomeLock:
         return _inode(self._path) == self._locked
 
 
-def _acquire(lock: int, home: Home, take_over: bool) -> None:
+def _take_over(lock: int, home: Home) -> None:
     while True:
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not take_over:
-                raise
         print(f"Taking over from the daemon that serves {home}.", file=sys.stderr)
         try:
             with _connect(home) as client:
@@ -67,6 +71,17 @@ def _acquire(lock: int, home: Home, take_over: bool) -> None:
         else:
             # A blocking lock gets ahead of the clients that will now try to start a daemon.
             return fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, _AT_ONCE)
+
+
+def _answers(home: Home) -> bool:
+    try:
+        with _connect(home) as client:
+            client.status()
+    except SvaError as error:
+        return not isinstance(error, Unavailable)  # A refusal is an answer too.
+    return True
 
 
 def _connect(home: Home) -> Client:
