@@ -4,6 +4,7 @@ import json
 from itertools import islice
 
 import pytest
+from nats.js import JetStreamContext
 
 from supervisord_agent_client.fleet import Fleet
 from tests.harness import until
@@ -45,15 +46,32 @@ def age_out(site):
     change(site, max_age=DAY)
 
 
-@pytest.mark.parametrize(("room", "size"), [(None, 8 << 30), ("1GB", 512 << 20)])
-def test_one_box_can_fill_only_an_eighth_of_a_new_stream(bare_site, room, size):
+@pytest.mark.parametrize(
+    ("room", "count", "size"), [(None, 1, 8 << 30), ("1GB", 1, 512 << 20), ("1GB", 3, 512 << 20)]
+)
+def test_one_box_can_fill_only_an_eighth_of_a_new_stream(bare_site, room, count, size):
     config = room and f'jetstream {{ store_dir: "data", max_file_store: {room} }}'
-    site = bare_site.serve(config=config)
+    site = bare_site.serve(config=config, count=count)
     site.fleet.boxes()
     events, reports = info(site).config, info(site, "KV_SVA_BOXES").config
     assert (events.max_age, events.max_bytes) == (30 * DAY, size)
     assert events.max_msgs_per_subject * events.max_msg_size == size / 8
     assert 0 < 100 * reports.max_msgs_per_subject * reports.max_msg_size < reports.max_bytes
+
+
+def test_a_cluster_that_lacks_a_server_for_a_moment_gets_streams_of_full_size(
+    bare_site, monkeypatch
+):
+    async def add_stream(jetstream, config):
+        if config.name == "SVA" and not refused:
+            refused.append(config)
+            config = config.evolve(num_replicas=4)  # One more than the cluster has.
+        return await real(jetstream, config)
+
+    site, real, refused = bare_site.serve(count=3), JetStreamContext.add_stream, []
+    monkeypatch.setattr(JetStreamContext, "add_stream", add_stream)
+    site.fleet.boxes()
+    assert (len(refused), info(site).config.max_bytes) == (1, 8 << 30)
 
 
 def test_a_stream_without_bounds_gets_them_and_keeps_what_it_holds(bare_site):

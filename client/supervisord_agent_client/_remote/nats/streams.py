@@ -16,7 +16,8 @@ from .connection import FAILURES, Connection
 log = logging.getLogger(__name__)
 
 _NOT_A_CLUSTER = 10074
-_NO_ROOM = (10047, 10005)  # From one server, and from a cluster.
+# No code will do, because a cluster gives the same one when it only lacks a server.
+_NO_ROOM = "insufficient storage"
 
 _LEAST_SIZE = 16 << 20
 _MAX_AGE = 30 * 24 * 3600
@@ -96,7 +97,7 @@ async def _store(
         except APIError as error:
             if error.err_code == _NOT_A_CLUSTER and config.num_replicas != 1:
                 config.num_replicas = 1
-            elif error.err_code in _NO_ROOM and size > _LEAST_SIZE:
+            elif _NO_ROOM in str(error.description) and size > _LEAST_SIZE:
                 size //= 2
             else:
                 raise
