@@ -10,9 +10,11 @@ from contextlib import ExitStack, suppress
 from functools import cache
 
 from nats.aio.client import ServerVersion
+from nats.errors import Error
 from nats.js.errors import NotFoundError
 
 from supervisord_agent.remote import server_config
+from supervisord_agent_client import Unavailable
 from supervisord_agent_client._remote.nats.address import parse
 from supervisord_agent_client._remote.nats.connection import Outdated, check_version, connected
 from tests.harness import until
@@ -91,9 +93,29 @@ class Servers(ExitStack):
         self.place = ",".join(f"127.0.0.1:{server.port}" for server in self.all)
 
     def start(self):
-        for server in self.all:
-            server.start()
-        return self
+        """On a busy machine, a new cluster sometimes leaves a server out for good. Start anew."""
+        for _ in range(5):
+            for server in self.all:
+                server.start()
+            if len(self.all) == 1 or self._has_formed_within(15):
+                return self
+            for server in self.all:
+                server.kill()
+            for data in self.folder.glob("data-*"):
+                shutil.rmtree(data)
+        raise AssertionError(f"The cluster did not form. See the logs in {self.folder}.")
+
+    def _has_formed_within(self, seconds):
+        async def replicate(connection):
+            await connection.jetstream.add_stream(name="probe", num_replicas=len(self.all))
+            return await connection.jetstream.delete_stream("probe")
+
+        def has_formed():
+            with suppress(Error, Unavailable):
+                return self.use(replicate)
+
+        with suppress(AssertionError):
+            return until(has_formed, seconds)
 
     def password(self, user):
         lines = (self.folder / "passwords" / user).read_text().splitlines()
