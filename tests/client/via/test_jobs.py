@@ -175,8 +175,9 @@ def test_a_wait_takes_few_commands_and_holds_up_no_other_call(container, gate):
         waiting = pool.submit(sva.run, f"touch begun; {gate}", None)
         until((container.work / "begun").exists)
         before = len(container.commands)
-        assert sva.run("sleep 2.5", None).ok  # The daemon's heartbeats cost no command.
-        assert len(container.commands) - before <= 3
+        assert sva.run("sleep 6.5", None).ok  # The daemon's six heartbeats cost no command.
+        # A run makes two requests. Each can end a wait, and so can a command that began earlier.
+        assert len(container.commands) - before <= 5
         gate.open()
         assert waiting.result().ok
     assert sva.inbox() == []
