@@ -1,5 +1,6 @@
 """Removing what a crash left half done."""
 
+import asyncio
 import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -43,7 +44,8 @@ def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]
         if not is_in_order:
             with suppress(StorageError, OSError):  # The next daemon tries again.
                 await run_in_steps(search())
-                await store.run(_settle, suspects)
+                for finished in await store.run(_settle, suspects):
+                    await asyncio.to_thread(finished.tidy)
                 is_in_order = True
 
     yield sweep
@@ -52,8 +54,13 @@ def sweeper(home: str) -> Iterator[Callable[[Store], Coroutine[None, None, None]
             link.symlink_to(BOOT_ID)
 
 
-def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
-    """Runs as store work, so that no job can start meanwhile."""
+def _settle(tx: Transaction, folders: list[JobFolder]) -> list[JobFolder]:
+    """Runs as store work, so that no job can start meanwhile.
+
+    Returns the folders of finished jobs, to be tidied after the commit. A job may have finished in
+    this very transaction, and until that is committed, its folder is the only record of a cancel.
+    """
+    finished = []
     for folder in folders:
         job = queries.by_id_if_known(tx, folder.job_id)
         if job is not None and job.dir != folder.path:
@@ -64,4 +71,5 @@ def _settle(tx: Transaction, folders: list[JobFolder]) -> None:
                 folder.remove("command", "output", ".exit")
                 tree.remove(folder.path)
         elif job.done:
-            folder.tidy()
+            finished.append(folder)
+    return finished
