@@ -228,3 +228,11 @@ async def test_a_lost_session_refuses_every_command_of_a_reply(box, sva, agent):
     sva.clean(retention=0)
     assert (await run(2, "ls", "rm *.tmp"), precious.exists()) == ([True, True], True)
     assert await run(3, "ls") == [False]
+
+
+async def test_a_call_that_is_repeated_while_its_first_link_lingers_owes_the_result(box, sva):
+    call = "shell", {"command": "echo once"}
+    async with AsyncClient() as cut_off, AsyncClient() as client:
+        lost = await AgentTools(cut_off).draft(*call, {"key": "k"})  # No receipt comes.
+        again = await AgentTools(client).call(*call, key="k")
+    assert again.endings == (lost.job.id,)

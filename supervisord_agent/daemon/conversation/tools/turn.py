@@ -178,10 +178,12 @@ class Turn:
         subject = answer.report.job if answer.report else None
         most = conversation.NOTICES_PER_ANSWER
         ended = subject.id if subject and subject.done else None
+        # The caller that it is held back for may be this one, on a link that has failed.
+        is_held_back = ended in self.daemon.inboxes.held_back(self.call.owner)
         unread = await self.unread(most + 1, first=ended)
         others = [job for job in unread.jobs if job.id != ended]
         is_unread, shown = len(others) < len(unread.jobs), others[:most]
-        if subject and is_unread:  # This answer takes the place of its notification.
+        if subject and (is_unread or is_held_back):  # This answer replaces its notification.
             self.marks.shown.endings[subject.id] = True
         if subject and subject.needs_input:
             self.marks.shown.prompts[subject.id] = subject.prompts
