@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import gc
 import os
 import random
 import sys
@@ -19,7 +18,6 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from supervisord_agent_client import Unavailable
-from supervisord_agent_client.integrations._reply import Reply
 from supervisord_agent_client.integrations.deepagents import SvaBackend, _backend
 from supervisord_agent_client.tools import PlainShell
 from tests.harness import until
@@ -493,14 +491,9 @@ async def test_a_subagent_does_not_take_the_news_of_anothers_command(
 async def test_a_backend_does_not_grow_while_an_interrupted_command_runs(
     backend, gate, monkeypatch
 ):
-    def replies_in_memory():
-        gc.collect()
-        return sum(type(each) is Reply for each in gc.get_objects())
-
     monkeypatch.setattr(_backend, "_MAX_REPLIES", 2)
     await cancel_in_the_command(agent_of(backend, [execute(f"echo run >> runs; {gate}")]))
-    before = replies_in_memory()
     told = results(await agent_of(backend, *[[execute("true")]] * 6).ainvoke(go(), THREAD))
     assert ["It is still running." in each for each in told] == [True] * 6
-    assert replies_in_memory() <= before + 2
+    assert len(backend._replies) == 2
     gate.open()
